@@ -1,0 +1,56 @@
+// Package codec owns MessagePack: the struct tags it reads, and the check that
+// makes bytes from the bus safe to decode.
+package codec
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// tag lets one struct tag name a field in both JSON and MessagePack.
+const tag = "json"
+
+// Marshal encodes v as MessagePack.
+func Marshal(v any) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(enc)
+	enc.Reset(&buf)
+	enc.SetCustomStructTag(tag)
+	enc.UseCompactInts(true)
+	if err := enc.Encode(v); err != nil {
+		return nil, fmt.Errorf("encode %T: %w", v, err)
+	}
+	return buf.Bytes(), nil
+}
+
+// MustMarshal is Marshal for Billet's own types, which always encode.
+func MustMarshal(v any) []byte {
+	data, err := Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
+// Unmarshal checks data and decodes it into v. Unknown fields are skipped, so
+// that a message can gain fields without a new format version.
+func Unmarshal(data []byte, v any) (err error) {
+	if err := Check(data); err != nil {
+		return err
+	}
+	dec := msgpack.GetDecoder()
+	defer func() {
+		// The library's reflection panics on some well-formed values of the wrong type.
+		if r := recover(); r != nil {
+			err = fmt.Errorf("decode %T: %v", v, r)
+			return
+		}
+		msgpack.PutDecoder(dec)
+	}()
+	dec.Reset(bytes.NewReader(data))
+	dec.SetCustomStructTag(tag)
+	return dec.Decode(v)
+}

@@ -1,0 +1,71 @@
+package codec
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+type sample struct {
+	Name  string            `json:"name"`
+	Items []sample          `json:"items,omitempty"`
+	Map   map[string]string `json:"map,omitempty"`
+	Raw   []byte            `json:"raw,omitempty"`
+	When  time.Time         `json:"when"`
+	Ratio float64           `json:"ratio"`
+	Count int64             `json:"count"`
+}
+
+func TestRoundTrip(t *testing.T) {
+	want := sample{
+		Name: strings.Repeat("é", 40000), Items: make([]sample, 70000), Map: map[string]string{"a": "b"},
+		Raw: make([]byte, 300), When: time.Unix(1e9, 5), Ratio: 0.5, Count: -1 << 40,
+	}
+	var got sample
+	if err := Unmarshal(MustMarshal(want), &got); err != nil {
+		t.Fatal(err)
+	}
+	if len(got.Items) != len(want.Items) {
+		t.Fatalf("%d items, want %d", len(got.Items), len(want.Items))
+	}
+	got.Items, want.Items = nil, nil
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestDangerousInputIsRefusedBeforeDecoding(t *testing.T) {
+	for name, c := range map[string]struct {
+		data []byte
+		want string
+	}{
+		"huge array":  {[]byte{0x81, 0xa1, 'i', 0xdd, 0xff, 0xff, 0xff, 0xff}, "more content"},
+		"huge map":    {[]byte{0xdf, 0x01, 0, 0, 0}, "more content"},
+		"huge string": {[]byte{0xdb, 0xff, 0xff, 0xff, 0xff, 'a'}, "more content"},
+		"cut length":  {[]byte{0xdd, 0x01}, "more content"},
+		"empty":       {nil, "more content"},
+		"deep":        {append(bytes.Repeat([]byte{0x91}, 1<<20), 0), "deeper than 32"},
+		"trailing":    {[]byte{0x80, 0x80}, "1 stray bytes"},
+		"unused code": {[]byte{0xc1}, "no type code"},
+	} {
+		if err := Unmarshal(c.data, new(sample)); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}
+
+func FuzzUnmarshal(f *testing.F) {
+	f.Add(MustMarshal(sample{Name: "a", Items: []sample{{}}, Map: map[string]string{"k": "v"}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var v sample
+		if Unmarshal(data, &v) != nil {
+			return
+		}
+		if len(v.Items) > len(data) {
+			t.Fatalf("%d items from %d bytes", len(v.Items), len(data))
+		}
+	})
+}

@@ -1,0 +1,105 @@
+// Package api owns what users write and read: documents, quantities, label
+// requirements, events and the status of tasks and hosts.
+//
+// It is pure: it touches no network, clock or file. Field names are the same in
+// YAML, JSON and MessagePack.
+package api
+
+// Document is one submission. It is accepted or refused whole.
+type Document struct {
+	Tasks []Task `json:"tasks,omitempty"`
+	// Hosts describes the machines that planning and benchmarks use. A live pool
+	// learns its hosts from their agents, and refuses a document that lists any.
+	Hosts []Host `json:"hosts,omitempty"`
+	// Traceparent is the document's W3C trace context. It overrides the
+	// message's header, so that documents sharing a message keep their own traces.
+	Traceparent string `json:"traceparent,omitempty"`
+}
+
+// Task is a command that runs to an end on one host.
+type Task struct {
+	// ID names the task in its pool. Submitting the same task again while it is
+	// retained makes no new task. Empty asks for a generated id.
+	ID string `json:"id,omitempty"`
+	// Command is an argument vector. No shell reads it.
+	Command []string          `json:"command,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	// Context groups tasks as one application. Empty means the document's own.
+	Context string `json:"context,omitempty"`
+	// Exclusivity defaults to Shared.
+	Exclusivity Exclusivity `json:"exclusivity,omitempty"`
+	// Resources is what the task asks for. An absent cpu means one core.
+	Resources Resources `json:"resources,omitempty"`
+	Require   Selector  `json:"require,omitempty"`
+	Tags      []string  `json:"tags,omitempty"`
+	Zone      string    `json:"zone,omitempty"`
+	Pod       string    `json:"pod,omitempty"`
+	Cluster   string    `json:"cluster,omitempty"`
+	// Planner chooses among the hosts that can take the task. Empty means the pool's.
+	Planner Planner `json:"planner,omitempty"`
+	// Queue defaults to DefaultQueue.
+	Queue string `json:"queue,omitempty"`
+	// Priority orders waiting tasks. Larger is more urgent.
+	Priority int `json:"priority,omitempty"`
+	// Retries is how many more attempts may follow one that failed or was lost.
+	Retries int `json:"retries,omitempty"`
+	// Timeout limits each attempt. Zero means no limit.
+	Timeout Duration `json:"timeout,omitempty"`
+	// After lists tasks that must succeed first.
+	After []string `json:"after,omitempty"`
+	// AfterFailure runs the task once those in After have ended in any way.
+	// Without it, the task is cancelled as soon as one of them does not succeed.
+	AfterFailure bool `json:"after_failure,omitempty"`
+}
+
+// Host describes a machine that runs work.
+type Host struct {
+	ID       string            `json:"id"`
+	Zone     string            `json:"zone,omitempty"`
+	Pod      string            `json:"pod,omitempty"`
+	Cluster  string            `json:"cluster,omitempty"`
+	Capacity Resources         `json:"capacity"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Tags     []string          `json:"tags,omitempty"`
+	// MaxTasks limits how many tasks run at once. Zero means no limit.
+	MaxTasks int `json:"max_tasks,omitempty"`
+	// MemoryThreshold is the measured memory use, from 20 to 100 percent, at
+	// which the host takes no more work. Zero means DefaultMemoryThreshold.
+	MemoryThreshold int  `json:"memory_threshold,omitempty"`
+	Disabled        bool `json:"disabled,omitempty"`
+}
+
+// Defaults for fields that a document or a flag leaves out.
+const (
+	DefaultPool            = "default"
+	DefaultQueue           = "default"
+	DefaultMemoryThreshold = 90
+)
+
+// Exclusivity says what may share a host with a task.
+type Exclusivity string
+
+// The kinds of exclusivity.
+const (
+	// Shared tasks run beside any others, on hosts that no other context holds.
+	Shared Exclusivity = "shared"
+	// ContextExclusive tasks share a host only with tasks of their own context.
+	ContextExclusive Exclusivity = "context-exclusive"
+	// Exclusive tasks run alone.
+	Exclusive Exclusivity = "exclusive"
+)
+
+// Planner names a way to choose among the hosts that can take a task.
+type Planner string
+
+// LeastTasks chooses the host that runs the fewest tasks.
+const LeastTasks Planner = "least-tasks"
+
+// Encoding names a wire format.
+type Encoding string
+
+// The wire formats of submissions and of the public streams.
+const (
+	JSON        Encoding = "json"
+	MessagePack Encoding = "msgpack"
+)

@@ -1,0 +1,76 @@
+package api
+
+import "time"
+
+// TaskState is a step in a task's life.
+type TaskState string
+
+// The states of a task. The last four are final.
+const (
+	Pending   TaskState = "pending"
+	Assigned  TaskState = "assigned"
+	Running   TaskState = "running"
+	Succeeded TaskState = "succeeded"
+	Failed    TaskState = "failed"
+	Cancelled TaskState = "cancelled"
+	Lost      TaskState = "lost"
+)
+
+// Final reports whether a task in this state never changes again.
+func (s TaskState) Final() bool {
+	return s == Succeeded || s == Failed || s == Cancelled || s == Lost
+}
+
+// TaskStatus is where a task stands. It never holds the task's environment.
+type TaskStatus struct {
+	ID          string      `json:"id"`
+	State       TaskState   `json:"state"`
+	Context     string      `json:"context"`
+	Owner       string      `json:"owner"`
+	Command     []string    `json:"command,omitempty"`
+	Exclusivity Exclusivity `json:"exclusivity"`
+	Resources   Resources   `json:"resources"`
+	Priority    int         `json:"priority,omitempty"`
+	// Host, Attempt and GPUs describe the latest attempt. Attempts count from 1.
+	Host    string `json:"host,omitempty"`
+	Attempt int    `json:"attempt,omitempty"`
+	GPUs    []int  `json:"gpus,omitempty"`
+	// ExitCode is nil unless a process ended with one. A signal gives 128 plus its number.
+	ExitCode  *int       `json:"exit_code,omitempty"`
+	Reason    string     `json:"reason,omitempty"`
+	Submitted time.Time  `json:"submitted"`
+	Started   *time.Time `json:"started,omitempty"`
+	Ended     *time.Time `json:"ended,omitempty"`
+	TraceID   string     `json:"trace_id,omitempty"`
+}
+
+// HostState says whether a host takes work.
+type HostState string
+
+// The states of a host.
+const (
+	// HostUp hosts take work, as far as their capacity and holds allow.
+	HostUp HostState = "up"
+	// HostOverloaded hosts measure memory use at or above their threshold.
+	HostOverloaded HostState = "overloaded"
+	// HostPaused hosts have just declined a task, or their agent has been shut down.
+	HostPaused HostState = "paused"
+	// HostDisabled hosts were taken out of service.
+	HostDisabled HostState = "disabled"
+	// HostLost hosts have stopped sending heartbeats.
+	HostLost HostState = "lost"
+)
+
+// HostStatus is where a host stands.
+type HostStatus struct {
+	Host
+	State HostState `json:"state"`
+	// Used is the sum of what the host's tasks asked for.
+	Used  Resources `json:"used"`
+	Tasks int       `json:"tasks"`
+	// HeldByTask or HeldByContext is set while an exclusive hold lasts.
+	HeldByTask    string `json:"held_by_task,omitempty"`
+	HeldByContext string `json:"held_by_context,omitempty"`
+	// ReservedFor names the task that the host is emptying for.
+	ReservedFor string `json:"reserved_for,omitempty"`
+}
