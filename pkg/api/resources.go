@@ -1,5 +1,13 @@
 package api
 
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
 // The resources that Billet knows by name. Any other name counts whole units.
 const (
 	CPU    = "cpu"
@@ -22,3 +30,73 @@ type Quantity int64
 // In JSON and MessagePack an amount is written as a plain number of cores,
 // devices, bytes or units, and read from that or from text such as "4Gi".
 type Resources map[string]Quantity
+
+// ParseResources reads a list such as "cpu=4,memory=8Gi". Empty text is an empty list.
+func ParseResources(text string) (Resources, error) {
+	r := Resources{}
+	for item := range strings.SplitSeq(text, ",") {
+		if strings.TrimSpace(item) == "" {
+			continue
+		}
+		name, amount, found := strings.Cut(item, "=")
+		if !found {
+			return nil, fmt.Errorf("%s: write NAME=AMOUNT between commas, as in cpu=1.5,memory=8Gi", quote(item))
+		}
+		name = strings.TrimSpace(name)
+		if err := checkResourceName(name); err != nil {
+			return nil, err
+		}
+		if _, twice := r[name]; twice {
+			return nil, fmt.Errorf("%s is given twice: keep one", name)
+		}
+		q, err := ParseQuantity(name, amount)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		r[name] = q
+	}
+	return r, nil
+}
+
+// String writes r as ParseResources reads it: cpu, memory and gpu, then the rest by name.
+func (r Resources) String() string {
+	items := slices.SortedFunc(maps.Keys(r), func(a, b string) int {
+		return cmp.Or(displayRank(a)-displayRank(b), cmp.Compare(a, b))
+	})
+	for i, name := range items {
+		items[i] = name + "=" + r[name].Text(name)
+	}
+	return strings.Join(items, ",")
+}
+
+var knownResources = []string{CPU, Memory, GPU}
+
+func displayRank(name string) int {
+	if i := slices.Index(knownResources, name); i >= 0 {
+		return i
+	}
+	return len(knownResources)
+}
+
+// checkResourceName refuses names that were probably meant as a known resource.
+// As custom resources they would leave a task waiting for ever.
+func checkResourceName(name string) error {
+	if slices.Contains(knownResources, name) {
+		return nil
+	}
+	if err := checkWord("resource name", name, "=,"); err != nil {
+		return err
+	}
+	var meant string
+	switch lower := strings.ToLower(name); {
+	case slices.Contains([]string{CPU, "cpus", "core", "cores", "vcpu", "vcpus"}, lower):
+		meant = CPU
+	case slices.Contains([]string{GPU, "gpus", "nvidia.com/gpu"}, lower):
+		meant = GPU
+	case lower == "mem" || lower == "ram" || distance(lower, Memory) <= 1:
+		meant = Memory
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s would be a custom resource: write %s", quote(name), meant)
+}

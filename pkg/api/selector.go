@@ -1,5 +1,13 @@
 package api
 
+import (
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
 // Selector maps the name of a host label to what its value must satisfy.
 type Selector map[string]Requirement
 
@@ -16,4 +24,102 @@ type Requirement struct {
 	GTE *float64 `json:"gte,omitempty"`
 	LT  *float64 `json:"lt,omitempty"`
 	LTE *float64 `json:"lte,omitempty"`
+}
+
+// Matches reports whether a host's label satisfies r. A comparison fails on a
+// label that is absent or is not a finite decimal number.
+func (r Requirement) Matches(value string, present bool) bool {
+	switch {
+	case r.Exists != nil && *r.Exists != present:
+		return false
+	case !present:
+		return len(r.In) == 0 && !r.compares()
+	case len(r.In) > 0 && !slices.Contains(r.In, value), slices.Contains(r.Not, value):
+		return false
+	case !r.compares():
+		return true
+	}
+	n, ok := parseFinite(value)
+	return ok && (r.GT == nil || n > *r.GT) && (r.GTE == nil || n >= *r.GTE) &&
+		(r.LT == nil || n < *r.LT) && (r.LTE == nil || n <= *r.LTE)
+}
+
+func (r Requirement) compares() bool {
+	return r.GT != nil || r.GTE != nil || r.LT != nil || r.LTE != nil
+}
+
+func (r Requirement) bounds() [4]*float64 { return [...]*float64{r.GT, r.GTE, r.LT, r.LTE} }
+
+// String puts r in words that can follow a label's name, such as "A10 or T4",
+// "not T4", "present" or ">= 16 and < 80".
+func (r Requirement) String() string {
+	var clauses []string
+	switch {
+	case r.Exists == nil:
+	case *r.Exists:
+		clauses = append(clauses, "present")
+	default:
+		clauses = append(clauses, "absent")
+	}
+	if len(r.In) > 0 {
+		values := make([]string, len(r.In))
+		for i, value := range r.In {
+			values[i] = quoteUnlessWord(value)
+		}
+		clauses = append(clauses, strings.Join(values, " or "))
+	}
+	for _, value := range r.Not {
+		clauses = append(clauses, "not "+quoteUnlessWord(value))
+	}
+	for i, bound := range r.bounds() {
+		if bound != nil {
+			clauses = append(clauses, [...]string{"> ", ">= ", "< ", "<= "}[i]+strconv.FormatFloat(*bound, 'f', -1, 64))
+		}
+	}
+	if len(clauses) == 0 {
+		return "anything"
+	}
+	return strings.Join(clauses, " and ")
+}
+
+// check refuses a requirement that every host meets for want of clauses, or that none can.
+func (r Requirement) check() error {
+	if len(r.In) == 0 && len(r.Not) == 0 && r.Exists == nil && !r.compares() {
+		return errors.New("empty requirement: give a value, a list of values, or clauses such as {exists: true}")
+	}
+	for _, bound := range r.bounds() {
+		if bound != nil && (math.IsNaN(*bound) || math.IsInf(*bound, 0)) {
+			return errors.New("compare with a finite number")
+		}
+	}
+	if !r.satisfiable() {
+		return errors.New("no label can be " + clip(r.String()) + ": remove or change a clause")
+	}
+	return nil
+}
+
+func (r Requirement) satisfiable() bool {
+	if r.Exists != nil && !*r.Exists {
+		return r.Matches("", false)
+	}
+	if len(r.In) > 0 {
+		// Matches would search both lists for each value, which long lists make quadratic.
+		avoided, bounds := sortedSet(r.Not), Requirement{GT: r.GT, GTE: r.GTE, LT: r.LT, LTE: r.LTE}
+		return slices.ContainsFunc(r.In, func(value string) bool {
+			_, found := slices.BinarySearch(avoided, value)
+			return !found && bounds.Matches(value, true)
+		})
+	}
+	below := func(low, high *float64) bool { return low == nil || high == nil || *low < *high }
+	return below(r.GT, r.LT) && below(r.GT, r.LTE) && below(r.GTE, r.LT) &&
+		(r.GTE == nil || r.LTE == nil || *r.GTE <= *r.LTE)
+}
+
+func (r Requirement) equal(s Requirement) bool {
+	return sameSet(r.In, s.In) && sameSet(r.Not, s.Not) && samePointee(r.Exists, s.Exists) &&
+		samePointee(r.GT, s.GT) && samePointee(r.GTE, s.GTE) && samePointee(r.LT, s.LT) && samePointee(r.LTE, s.LTE)
+}
+
+func samePointee[T comparable](a, b *T) bool {
+	return a == b || a != nil && b != nil && *a == *b
 }

@@ -1,0 +1,98 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	maxNameBytes = 128
+	maxPoolBytes = 64
+)
+
+// CheckHostID says why id cannot name a host.
+func CheckHostID(id string) error {
+	if id == "_" {
+		return errors.New(`host id "_" stands for no host in subjects: choose another`)
+	}
+	return checkToken("host id", id, maxNameBytes, "-_.", `ASCII letters, digits, "-", "_" and "."`)
+}
+
+// CheckPool says why name cannot name a pool.
+func CheckPool(name string) error {
+	return checkToken("pool name", name, maxPoolBytes, "-_", `ASCII letters, digits, "-" and "_"`)
+}
+
+// CheckClient says why name cannot name a client. Login names such as
+// john.doe@corp pass.
+func CheckClient(name string) error { return checkWord("client name", name, "*>=") }
+
+// Planners lists the valid planners.
+func Planners() []Planner { return []Planner{LeastTasks} }
+
+// CheckPlanner says why name is not among Planners.
+func CheckPlanner(name Planner) error { return checkChoice("planner", name, Planners()) }
+
+func checkChoice[T ~string](what string, name T, valid []T) error {
+	if slices.Contains(valid, name) {
+		return nil
+	}
+	return fmt.Errorf("unknown %s %s: use %s", what, quote(string(name)), alternatives(valid))
+}
+
+// checkID is for task ids and contexts, which users type as arguments.
+func checkID(what, id string) error {
+	if strings.HasPrefix(id, "-") {
+		return fmt.Errorf(`%s %s would read as a flag: start it with something other than "-"`, what, quote(id))
+	}
+	return checkWord(what, id, "")
+}
+
+func checkLength(what, name string, limit int) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%s is empty: give it at least one character", what)
+	case len(name) > limit:
+		return fmt.Errorf("%s is %d bytes long: shorten it to %d", what, len(name), limit)
+	}
+	return nil
+}
+
+// checkToken admits ASCII letters, digits and the given punctuation.
+func checkToken(what, name string, limit int, punctuation, allowed string) error {
+	if err := checkLength(what, name, limit); err != nil {
+		return err
+	}
+	for _, r := range name {
+		if !alphanumeric(r) && !strings.ContainsRune(punctuation, r) {
+			return fmt.Errorf("%s %s contains %q: use only %s", what, quote(name), string(r), allowed)
+		}
+	}
+	return nil
+}
+
+// checkWord admits printable UTF-8 without white space or banned characters.
+func checkWord(what, name, banned string) error {
+	if err := checkLength(what, name, maxNameBytes); err != nil {
+		return err
+	}
+	if !utf8.ValidString(name) {
+		return fmt.Errorf("%s %s is not valid UTF-8: encode it as UTF-8", what, quote(name))
+	}
+	for _, r := range name {
+		if !alphanumeric(r) && (!visible(r) || strings.ContainsRune(banned, r)) {
+			return fmt.Errorf(`%s %s contains %q: remove it or use "-"`, what, quote(name), string(r))
+		}
+	}
+	return nil
+}
+
+func alphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+func visible(r rune) bool { return r != ' ' && unicode.IsPrint(r) }
