@@ -52,17 +52,17 @@ type layout struct {
 	children uint64 // values per unit of length; 0 where the length counts bytes
 }
 
-var layouts = [...]layout{
-	msgpcode.Bin8: {width: 1}, msgpcode.Bin16: {width: 2}, msgpcode.Bin32: {width: 4},
-	msgpcode.Str8: {width: 1}, msgpcode.Str16: {width: 2}, msgpcode.Str32: {width: 4},
-	msgpcode.Ext8: {width: 1, fixed: 1}, msgpcode.Ext16: {width: 2, fixed: 1}, msgpcode.Ext32: {width: 4, fixed: 1},
-	msgpcode.Float: {fixed: 4}, msgpcode.Double: {fixed: 8},
-	msgpcode.Uint8: {fixed: 1}, msgpcode.Uint16: {fixed: 2}, msgpcode.Uint32: {fixed: 4}, msgpcode.Uint64: {fixed: 8},
-	msgpcode.Int8: {fixed: 1}, msgpcode.Int16: {fixed: 2}, msgpcode.Int32: {fixed: 4}, msgpcode.Int64: {fixed: 8},
-	msgpcode.FixExt1: {fixed: 2}, msgpcode.FixExt2: {fixed: 3}, msgpcode.FixExt4: {fixed: 5},
-	msgpcode.FixExt8: {fixed: 9}, msgpcode.FixExt16: {fixed: 17},
-	msgpcode.Array16: {width: 2, children: 1}, msgpcode.Array32: {width: 4, children: 1},
-	msgpcode.Map16: {width: 2, children: 2}, msgpcode.Map32: {width: 4, children: 2},
+// layouts is indexed by type code.
+var layouts = [256]layout{
+	0xc4: {width: 1}, 0xc5: {width: 2}, 0xc6: {width: 4}, // bin
+	0xc7: {width: 1, fixed: 1}, 0xc8: {width: 2, fixed: 1}, 0xc9: {width: 4, fixed: 1}, // ext
+	0xca: {fixed: 4}, 0xcb: {fixed: 8}, // float
+	0xcc: {fixed: 1}, 0xcd: {fixed: 2}, 0xce: {fixed: 4}, 0xcf: {fixed: 8}, // uint
+	0xd0: {fixed: 1}, 0xd1: {fixed: 2}, 0xd2: {fixed: 4}, 0xd3: {fixed: 8}, // int
+	0xd4: {fixed: 2}, 0xd5: {fixed: 3}, 0xd6: {fixed: 5}, 0xd7: {fixed: 9}, 0xd8: {fixed: 17}, // fixext
+	0xd9: {width: 1}, 0xda: {width: 2}, 0xdb: {width: 4}, // str
+	0xdc: {width: 2, children: 1}, 0xdd: {width: 4, children: 1}, // array
+	0xde: {width: 2, children: 2}, 0xdf: {width: 4, children: 2}, // map
 }
 
 // unusedCode is the one type code that MessagePack leaves undefined.
