@@ -1,0 +1,88 @@
+// Package runner owns processes, their limits and their output. It knows no NATS.
+//
+// Attempts are children of a supervisor: the program's own binary, started
+// again in a session of its own, so that they outlive the program. A Runner is
+// the program's end of the connection to it. A program that opens a Runner must
+// call Main first.
+package runner
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Defaults for the zero values of a Spec.
+const (
+	DefaultKillGrace   = 10 * time.Second
+	DefaultOutputLimit = 10 << 20
+)
+
+// Spec describes one attempt.
+type Spec struct {
+	// Key names the attempt and its directory. A key runs at most once for as
+	// long as that directory exists.
+	Key string `json:"key"`
+	// Command is an argument vector. A first word without a slash is looked up
+	// in the PATH of Env.
+	Command []string `json:"command"`
+	// Env is the whole environment, as NAME=value.
+	Env []string `json:"env,omitempty"`
+	// Timeout counts from the start of the process. Zero means no limit.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// KillGrace is the time from SIGTERM to SIGKILL.
+	KillGrace time.Duration `json:"kill_grace,omitempty"`
+	// OutputLimit is how many bytes of stdout and stderr together stay on disk.
+	OutputLimit int64 `json:"output_limit,omitempty"`
+}
+
+// Outcome says how an attempt ended.
+type Outcome string
+
+// The ways for an attempt to end.
+const (
+	// Exited attempts ended without being asked to, or had a command that could
+	// not be executed. They always have an exit code.
+	Exited Outcome = "exited"
+	// Stopped attempts were ended by Stop, perhaps before they had a process.
+	Stopped Outcome = "stopped"
+	// TimedOut attempts were ended for running too long, whatever their exit code.
+	TimedOut Outcome = "timed-out"
+	// HostFault attempts never ran, because the host lacked something such as
+	// disk space or process slots.
+	HostFault Outcome = "host-fault"
+	// Lost attempts may have run, but their supervisor died. They have no exit code.
+	Lost Outcome = "lost"
+)
+
+// Status is all that is known about an attempt. A later one replaces an earlier.
+type Status struct {
+	Key string `json:"key"`
+	// PID is the id of the main process and of its group. Like Started, it is
+	// zero if there has been no process.
+	PID     int       `json:"pid,omitempty"`
+	Started time.Time `json:"started,omitempty"`
+	// Outcome is empty until the whole process group is gone.
+	Outcome Outcome   `json:"outcome,omitempty"`
+	Ended   time.Time `json:"ended,omitempty"`
+	// ExitCode follows the shell: 126 for a command that cannot be executed, 127
+	// for one that is not found, and 128 plus the number of a fatal signal.
+	ExitCode *int `json:"exit_code,omitempty"`
+	// Reason explains any end but exit code 0.
+	Reason string `json:"reason,omitempty"`
+	// OutputError is the first failure to store output. The attempt carried on.
+	OutputError string `json:"output_error,omitempty"`
+}
+
+// Over reports whether the attempt has ended.
+func (s Status) Over() bool { return s.Outcome != "" }
+
+// maxKey is the longest file name on the file systems of Linux and macOS.
+const maxKey = 255
+
+func checkKey(key string) error {
+	if key == "" || key == "." || key == ".." || len(key) > maxKey || strings.ContainsAny(key, "/\x00") {
+		return fmt.Errorf("attempt key %q is not a file name", key)
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package runner
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// processInfo is the kernel's view of one process.
+type processInfo struct {
+	pid, group, session int
+	// birth is the start time in the kernel's own units. It is only compared.
+	birth  uint64
+	zombie bool
+}
+
+// killGroup kills a process group and returns when it is gone. For the usual
+// empty group that is one system call.
+func killGroup(group int) { awaitGroup(group, syscall.SIGKILL, nil) }
+
+// awaitGroup sends sig, which may be zero, until the group is gone or giveUp
+// fires, and reports whether it is gone. It polls because no portable call
+// waits for a group.
+func awaitGroup(group int, sig syscall.Signal, giveUp <-chan time.Time) bool {
+	const longestPause = 128 * time.Millisecond
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		if errors.Is(syscall.Kill(-group, sig), syscall.ESRCH) {
+			return true
+		}
+		// Zombies keep a group in being for as long as their parent neglects
+		// them. Telling them apart is costly, so it waits until the group lingers.
+		if pause == longestPause && !slices.ContainsFunc(members(group), processInfo.alive) {
+			return true
+		}
+		select {
+		case <-time.After(pause):
+		case <-giveUp:
+			return false
+		}
+	}
+}
+
+func (p processInfo) alive() bool { return !p.zombie }

@@ -1,0 +1,38 @@
+package runner
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+)
+
+// layout is the absolute path of a data directory, and names what is in it.
+type layout string
+
+func (l layout) path(parts ...string) string {
+	return filepath.Join(string(l), filepath.Join(parts...))
+}
+
+// private holds the socket, so its mode decides who may start processes.
+func (l layout) private() string { return l.path("supervisor") }
+func (l layout) lock() string    { return l.path("supervisor", "lock") }
+func (l layout) log() string     { return l.path("supervisor", "log") }
+
+// records holds a file for each attempt that has not been forgotten, so that
+// recovery need not visit the directory of every attempt that ever ran.
+func (l layout) records() string          { return l.path("supervisor", "attempts") }
+func (l layout) record(key string) string { return l.path("supervisor", "attempts", key) }
+
+func (l layout) attempt(key string) string { return l.path("tasks", key) }
+func (l layout) work(key string) string    { return l.path("tasks", key, "work") }
+
+// result is where an attempt's record moves once it is forgotten.
+func (l layout) result(key string) string { return l.path("tasks", key, "result") }
+
+func (l layout) create() error {
+	return errors.Join(
+		os.MkdirAll(l.records(), 0o700),
+		os.Chmod(l.private(), 0o700),
+		os.MkdirAll(l.path("tasks"), 0o700),
+	)
+}

@@ -1,0 +1,52 @@
+package runner
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// BootID returns a text that changes when the machine restarts, or "" if the
+// kernel does not tell.
+func BootID() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return id
+}
+
+func ownBinary() (string, error) { return os.Executable() }
+
+// prepareSupervisor has nothing to do, since launchd reaps every orphan.
+func prepareSupervisor() error { return nil }
+
+func taskAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+func inspect(pid int) (processInfo, bool) {
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return processInfo{}, false
+	}
+	return describe(info), true
+}
+
+func members(group int) []processInfo {
+	infos, _ := unix.SysctlKinfoProcSlice("kern.proc.pgrp", group)
+	found := make([]processInfo, len(infos))
+	for i := range infos {
+		found[i] = describe(&infos[i])
+	}
+	return found
+}
+
+func describe(info *unix.KinfoProc) processInfo {
+	const zombie = 5 // SZOMB in sys/proc.h
+	pid := int(info.Proc.P_pid)
+	session, _ := unix.Getsid(pid)
+	return processInfo{
+		pid:     pid,
+		group:   int(info.Eproc.Pgid),
+		session: session,
+		birth:   uint64(info.Proc.P_starttime.Nano()),
+		zombie:  info.Proc.P_stat == zombie,
+	}
+}

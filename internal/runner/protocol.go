@@ -1,0 +1,105 @@
+package runner
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/billet-sched/billet/internal/codec"
+)
+
+// protocolVersion matters because an upgraded agent meets the supervisor that
+// its predecessor started. Adding a field does not need a new one.
+const protocolVersion = 1
+
+// hello is the supervisor's first frame. After it, each frame is a list of
+// commands one way and of notices the other.
+type hello struct {
+	Version  int      `json:"version"`
+	PID      int      `json:"pid"`
+	Attempts []Status `json:"attempts"`
+}
+
+// command has one of its parts set.
+type command struct {
+	Start  *Spec  `json:"start,omitempty"`
+	Stop   string `json:"stop,omitempty"`
+	Forget string `json:"forget,omitempty"`
+	// Watch asks for one Grew notice, once the attempt's output passes Seen bytes.
+	Watch string `json:"watch,omitempty"`
+	Seen  int64  `json:"seen,omitempty"`
+}
+
+// notice has one of its parts set.
+type notice struct {
+	Status *Status `json:"status,omitempty"`
+	Grew   string  `json:"grew,omitempty"`
+}
+
+func writeFrame(w io.Writer, v any) error {
+	body := codec.MustMarshal(v)
+	frame := net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(len(body))), body}
+	_, err := frame.WriteTo(w)
+	return err
+}
+
+func readFrame(r io.Reader, v any) error {
+	var size [4]byte
+	if _, err := io.ReadFull(r, size[:]); err != nil {
+		return err
+	}
+	body := make([]byte, binary.BigEndian.Uint32(size[:]))
+	if _, err := io.ReadFull(r, body); err != nil {
+		return err
+	}
+	return codec.Unmarshal(body, v)
+}
+
+// mailbox is a queue whose senders never wait, so that neither end of the
+// socket can stall the other. It holds a few items for each live attempt.
+type mailbox[T any] struct {
+	ready chan struct{}
+	mu    sync.Mutex
+	items []T
+}
+
+func newMailbox[T any]() *mailbox[T] { return &mailbox[T]{ready: make(chan struct{}, 1)} }
+
+func (m *mailbox[T]) put(item T) {
+	m.mu.Lock()
+	m.items = append(m.items, item)
+	m.mu.Unlock()
+	poke(m.ready)
+}
+
+func (m *mailbox[T]) take() []T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	items := m.items
+	m.items = nil
+	return items
+}
+
+// forward writes the mailbox's items to w until a write fails or stop closes.
+// What was put before stop closed is still written.
+func (m *mailbox[T]) forward(w io.Writer, stop <-chan struct{}) {
+	for stopped := false; !stopped; {
+		select {
+		case <-m.ready:
+		case <-stop:
+			stopped = true
+		}
+		if items := m.take(); len(items) > 0 && writeFrame(w, items) != nil {
+			return
+		}
+	}
+}
+
+// poke leaves a wake-up in a channel of capacity one.
+func poke(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,135 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ErrUnknownAttempt means that the data directory has no trace of a key.
+var ErrUnknownAttempt = errors.New("no such attempt on this host")
+
+// Offsets is a position in both streams. It counts every byte ever written,
+// including those that have since been dropped.
+type Offsets struct{ Stdout, Stderr int64 }
+
+// Chunk is a run of one stream.
+type Chunk struct {
+	// Dropped is how many bytes are missing between the offset asked for and Data.
+	Dropped int64
+	Data    []byte
+	// Next is the offset to ask for next.
+	Next int64
+	// end is the offset after the stream's last stored byte.
+	end int64
+}
+
+// Output is the result of one read.
+type Output struct {
+	Stdout, Stderr Chunk
+	// Done means that the attempt has ended and nothing follows these chunks.
+	Done bool
+}
+
+// Next returns the position that follows o.
+func (o Output) Next() Offsets { return Offsets{o.Stdout.Next, o.Stderr.Next} }
+
+// Read returns up to limit bytes of each stream. If a live attempt has nothing
+// new, it waits for output, for the attempt's end or for ctx, and in the last
+// case returns an empty Output and no error.
+func (r *Runner) Read(ctx context.Context, key string, from Offsets, limit int) (Output, error) {
+	if err := checkKey(key); err != nil {
+		return Output{}, err
+	}
+	if from.Stdout < 0 || from.Stderr < 0 || limit <= 0 {
+		return Output{}, fmt.Errorf("read output of %s: offsets must not be negative, and the limit must be positive", key)
+	}
+	for {
+		// Asking before reading means that an ended attempt's files are complete.
+		changed, live := r.changes(key)
+		out, err := readOutput(r.dir.attempt(key), from, limit)
+		if errors.Is(err, ErrUnknownAttempt) && live {
+			out, err = Output{Stdout: Chunk{Next: from.Stdout}, Stderr: Chunk{Next: from.Stderr}}, nil
+		}
+		if err != nil {
+			return Output{}, fmt.Errorf("read output of %s: %w", key, err)
+		}
+		out.Done = !live && out.Stdout.Next >= out.Stdout.end && out.Stderr.Next >= out.Stderr.end
+		if !live || out.Next() != from || ctx.Err() != nil {
+			return out, nil
+		}
+		r.send(command{Watch: key, Seen: out.Stdout.end + out.Stderr.end})
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return out, nil
+		}
+	}
+}
+
+func readOutput(dir string, from Offsets, limit int) (Output, error) {
+	for {
+		var out Output
+		entries, err := os.ReadDir(dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return out, ErrUnknownAttempt
+		}
+		if err == nil {
+			out.Stdout, err = readStream(dir, entries, 0, from.Stdout, limit)
+		}
+		if err == nil {
+			out.Stderr, err = readStream(dir, entries, 1, from.Stderr, limit)
+		}
+		// A listed segment that is missing has just been dropped, so the listing is stale.
+		if !errors.Is(err, fs.ErrNotExist) {
+			return out, err
+		}
+	}
+}
+
+// readStream reads from one segment only, which keeps Data contiguous.
+func readStream(dir string, entries []fs.DirEntry, stream int, from int64, limit int) (Chunk, error) {
+	var segments []segment
+	chunk := Chunk{Next: from}
+	for _, entry := range entries {
+		digits, ok := strings.CutPrefix(entry.Name(), streamNames[stream]+".")
+		start, err := strconv.ParseInt(digits, 10, 64)
+		if !ok || err != nil || strconv.FormatInt(start, 10) != digits || !entry.Type().IsRegular() {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return chunk, err
+		}
+		s := segment{start, info.Size()}
+		chunk.end = max(chunk.end, s.end())
+		if s.end() > from {
+			segments = append(segments, s)
+		}
+	}
+	if len(segments) == 0 {
+		return chunk, nil
+	}
+	s := slices.MinFunc(segments, func(a, b segment) int { return cmp.Compare(a.start, b.start) })
+
+	file, err := os.Open(segmentPath(dir, stream, s.start))
+	if err != nil {
+		return chunk, err
+	}
+	defer file.Close()
+	at := max(from, s.start)
+	data := make([]byte, min(int64(limit), s.end()-at))
+	n, err := file.ReadAt(data, at-s.start)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return chunk, err
+	}
+	chunk.Dropped, chunk.Data, chunk.Next = at-from, data[:n], at+int64(n)
+	return chunk, nil
+}

@@ -1,0 +1,261 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// Runner starts and stops attempts through the supervisor of one data
+// directory, and replaces a supervisor that dies. Its methods are safe for
+// concurrent use. Start, Stop and Forget queue their work and never block.
+type Runner struct {
+	dir     layout
+	updates *mailbox[Status]
+	closing chan struct{}
+	once    sync.Once
+	done    chan struct{}
+	// err is set before done closes.
+	err error
+
+	mu       sync.Mutex
+	commands *mailbox[command]
+	live     map[string]*liveAttempt
+	pid      int
+}
+
+// liveAttempt is what a Runner must repeat to a new supervisor, and what its readers wait on.
+type liveAttempt struct {
+	// spec is kept until a supervisor has shown that it knows the attempt.
+	spec     *Spec
+	stopping bool
+	// changed closes, and is replaced, when readers should look again.
+	changed chan struct{}
+}
+
+// Open attaches to the supervisor of dir, starting one if need be. It returns
+// every attempt that has not been forgotten, running or ended. Since the machine
+// last started, no other key has run unless it was forgotten.
+//
+// Only one Runner at a time may have dir open.
+func Open(dir string) (*Runner, []Status, error) {
+	if !mainCalled {
+		return nil, nil, errors.New("this program cannot run tasks: its main or TestMain must call runner.Main first")
+	}
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &Runner{
+		dir:     layout(abs),
+		updates: newMailbox[Status](),
+		closing: make(chan struct{}),
+		done:    make(chan struct{}),
+		live:    map[string]*liveAttempt{},
+	}
+	if err := r.dir.create(); err != nil {
+		return nil, nil, fmt.Errorf("prepare the data directory: %w", err)
+	}
+	l, err := attach(r.dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	r.resume(l.hello)
+	known := r.updates.take()
+	go func() {
+		defer close(r.done)
+		r.err = r.run(l)
+	}()
+	return r, known, nil
+}
+
+// Start runs an attempt. For a key that has been started before it runs
+// nothing, and Updates reports the earlier attempt.
+func (r *Runner) Start(spec Spec) error {
+	if err := checkKey(spec.Key); err != nil {
+		return err
+	}
+	if len(spec.Command) == 0 {
+		return errors.New("the task has no command")
+	}
+	spec.KillGrace = cmp.Or(spec.KillGrace, DefaultKillGrace)
+	spec.OutputLimit = cmp.Or(spec.OutputLimit, DefaultOutputLimit)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.live[spec.Key] == nil {
+		r.live[spec.Key] = &liveAttempt{spec: &spec, changed: make(chan struct{})}
+		r.commands.put(command{Start: &spec})
+	}
+	return nil
+}
+
+// Stop sends an attempt SIGTERM, and SIGKILL after its grace. It does nothing
+// for one that is unknown or has ended.
+func (r *Runner) Stop(key string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a := r.live[key]; a != nil && !a.stopping {
+		a.stopping = true
+		r.commands.put(command{Stop: key})
+	}
+}
+
+// Forget says that an ended attempt's result is safe elsewhere, so Open need not
+// return it again. Its directory and output stay.
+func (r *Runner) Forget(key string) { r.send(command{Forget: key}) }
+
+// Ready receives when Updates may have something.
+func (r *Runner) Ready() <-chan struct{} { return r.updates.ready }
+
+// Updates returns the changes since the last call, oldest first. A status may be
+// repeated, and an end may come without the start before it.
+func (r *Runner) Updates() []Status { return r.updates.take() }
+
+// WorkDir returns the directory in which the attempt runs.
+func (r *Runner) WorkDir(key string) string { return r.dir.work(key) }
+
+// SupervisorPID returns the process id of the current supervisor.
+func (r *Runner) SupervisorPID() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pid
+}
+
+// Done closes after Close, or when no supervisor can be started any more. Close
+// then returns the cause.
+func (r *Runner) Done() <-chan struct{} { return r.done }
+
+// Close delivers the queued work and detaches. Attempts keep running. If there
+// are none, it also waits for the supervisor to exit.
+func (r *Runner) Close() error {
+	r.once.Do(func() { close(r.closing) })
+	<-r.done
+	return r.err
+}
+
+func (r *Runner) send(c command) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.commands.put(c)
+}
+
+// changes returns a channel that closes at the attempt's next change, if it is live.
+func (r *Runner) changes(key string) (<-chan struct{}, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a := r.live[key]; a != nil {
+		return a.changed, true
+	}
+	return nil, false
+}
+
+func (r *Runner) run(l *link) (err error) {
+	for {
+		r.exchange(l)
+		select {
+		case <-r.closing:
+			r.mu.Lock()
+			idle := len(r.live) == 0
+			r.mu.Unlock()
+			if idle {
+				return l.awaitExit(r.dir)
+			}
+			return nil
+		default:
+		}
+		if l, err = attach(r.dir); err != nil {
+			return fmt.Errorf("replace a dead supervisor: %w", err)
+		}
+		r.resume(l.hello)
+	}
+}
+
+// exchange carries commands and notices until the supervisor hangs up. It does
+// that by dying, or once it has read the last command of a closing Runner.
+func (r *Runner) exchange(l *link) {
+	var reader sync.WaitGroup
+	stop := make(chan struct{})
+	hungUp := make(chan struct{})
+	reader.Go(func() {
+		defer close(hungUp)
+		for {
+			var notices []notice
+			if readFrame(l.in, &notices) != nil {
+				return
+			}
+			r.receive(notices)
+		}
+	})
+	reader.Go(func() {
+		select {
+		case <-r.closing:
+			_ = l.conn.SetDeadline(time.Now().Add(attachTimeout))
+		case <-hungUp:
+		}
+		close(stop)
+	})
+	r.commands.forward(l.conn, stop)
+	_ = l.conn.CloseWrite()
+	reader.Wait()
+	_ = l.conn.Close()
+}
+
+func (r *Runner) receive(notices []notice) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, n := range notices {
+		if n.Status != nil {
+			r.observe(*n.Status)
+		} else if a := r.live[n.Grew]; a != nil {
+			a.wakeReaders()
+		}
+	}
+}
+
+// observe takes in a status. The caller holds mu.
+func (r *Runner) observe(status Status) {
+	switch a := r.live[status.Key]; {
+	case a == nil && !status.Over():
+		r.live[status.Key] = &liveAttempt{changed: make(chan struct{})}
+	case a == nil:
+	case status.Over():
+		a.wakeReaders()
+		delete(r.live, status.Key)
+	default:
+		a.spec = nil
+	}
+	r.updates.put(status)
+}
+
+// resume brings the Runner and a supervisor that it has just met into agreement.
+func (r *Runner) resume(h hello) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.pid, r.commands = h.PID, newMailbox[command]()
+	known := make(map[string]bool, len(h.Attempts))
+	for _, status := range h.Attempts {
+		known[status.Key] = true
+		r.observe(status)
+	}
+	for key, a := range r.live {
+		switch {
+		case a.spec != nil:
+			r.commands.put(command{Start: a.spec})
+		case !known[key]:
+			r.observe(Status{Key: key, Outcome: Lost, Ended: time.Now(), Reason: "its supervisor process died and left no record of it"})
+			continue
+		}
+		if a.stopping {
+			r.commands.put(command{Stop: key})
+		}
+		a.wakeReaders()
+	}
+}
+
+func (a *liveAttempt) wakeReaders() {
+	close(a.changed)
+	a.changed = make(chan struct{})
+}

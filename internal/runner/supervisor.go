@@ -1,0 +1,227 @@
+package runner
+
+import (
+	"bufio"
+	"errors"
+	"io/fs"
+	"log"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+// firstAgentWait bounds the wait for the agent that started this supervisor.
+const firstAgentWait = 10 * time.Second
+
+// supervisor keeps the table of attempts and serves it to one agent at a time.
+type supervisor struct {
+	dir    layout
+	boot   string
+	reaper *reaper
+	// launching bounds concurrent launches, each of which occupies a thread.
+	launching chan struct{}
+	ended     chan struct{}
+
+	mu       sync.Mutex
+	attempts map[string]*attempt
+	running  int
+	// agent is nil while none is attached. The next one catches up from hello.
+	agent *mailbox[notice]
+}
+
+// attempt is an entry of the supervisor's table.
+type attempt struct {
+	status Status
+	stop   chan struct{}
+	// output is nil for an attempt that another supervisor ran.
+	output *outputLog
+}
+
+func newSupervisor(dir layout) *supervisor {
+	return &supervisor{
+		dir:       dir,
+		boot:      BootID(),
+		reaper:    startReaper(),
+		launching: make(chan struct{}, 8),
+		ended:     make(chan struct{}, 1),
+		attempts:  map[string]*attempt{},
+	}
+}
+
+// run returns once no agent is attached and nothing runs. Agents are served
+// strictly in turn, so every command that a dead agent managed to send is in
+// the table before its successor is told what the table holds.
+func (s *supervisor) run(listener net.Listener) {
+	agents := make(chan net.Conn)
+	go accept(listener, agents)
+	select {
+	case conn := <-agents:
+		s.serve(conn)
+	case <-time.After(firstAgentWait):
+	}
+	for !s.idle() {
+		select {
+		case conn := <-agents:
+			s.serve(conn)
+		case <-s.ended:
+		}
+	}
+}
+
+func accept(listener net.Listener, agents chan<- net.Conn) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			// Descriptors have run out, and come back as tasks end.
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		agents <- conn
+	}
+}
+
+func (s *supervisor) idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.running == 0
+}
+
+func (s *supervisor) serve(conn net.Conn) {
+	notices := newMailbox[notice]()
+	greeting := hello{Version: protocolVersion, PID: os.Getpid()}
+	s.mu.Lock()
+	for _, a := range s.attempts {
+		greeting.Attempts = append(greeting.Attempts, a.status)
+	}
+	s.agent = notices
+	s.mu.Unlock()
+
+	var writer sync.WaitGroup
+	detached := make(chan struct{})
+	writer.Go(func() {
+		if writeFrame(conn, greeting) == nil {
+			notices.forward(conn, detached)
+		}
+	})
+	for in := bufio.NewReader(conn); ; {
+		var commands []command
+		if readFrame(in, &commands) != nil {
+			break
+		}
+		for _, c := range commands {
+			s.obey(c)
+		}
+	}
+
+	s.mu.Lock()
+	s.agent = nil
+	s.mu.Unlock()
+	close(detached)
+	_ = conn.Close()
+	writer.Wait()
+}
+
+func (s *supervisor) obey(c command) {
+	switch {
+	case c.Start != nil:
+		s.start(*c.Start)
+	case c.Stop != "":
+		if a := s.find(c.Stop); a != nil {
+			poke(a.stop)
+		}
+	case c.Forget != "":
+		s.forget(c.Forget)
+	case c.Watch != "":
+		if a := s.find(c.Watch); a != nil && a.output != nil {
+			a.output.watch(c.Seen)
+		}
+	}
+}
+
+func (s *supervisor) find(key string) *attempt {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.attempts[key]
+}
+
+func (s *supervisor) start(spec Spec) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if a, known := s.attempts[spec.Key]; known {
+		s.announce(a.status)
+		return
+	}
+	a := s.add(Status{Key: spec.Key})
+	a.output = newOutputLog(s.dir.attempt(spec.Key), spec.OutputLimit, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.agent != nil {
+			s.agent.put(notice{Grew: spec.Key})
+		}
+	})
+	go func() { s.publish(a, s.execute(a, spec)) }()
+}
+
+// add enters an attempt in the table. The caller holds mu.
+func (s *supervisor) add(status Status) *attempt {
+	a := &attempt{status: status, stop: make(chan struct{}, 1)}
+	s.attempts[status.Key] = a
+	if !status.Over() {
+		s.running++
+	}
+	return a
+}
+
+// announce tells the agent, if there is one. The caller holds mu.
+func (s *supervisor) announce(status Status) {
+	if s.agent != nil {
+		s.agent.put(notice{Status: &status})
+	}
+}
+
+// publish stores a change and then announces it, so that no successor can know
+// less than the agent does.
+func (s *supervisor) publish(a *attempt, r record) {
+	if err := r.appendTo(s.dir.record(r.Key)); err != nil {
+		log.Printf("record %s: %v", r.Key, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a.status = r.Status
+	s.announce(r.Status)
+	if r.Over() {
+		s.running--
+		poke(s.ended)
+	}
+}
+
+func (s *supervisor) forget(key string) {
+	s.mu.Lock()
+	a := s.attempts[key]
+	over := a != nil && a.status.Over()
+	if over {
+		delete(s.attempts, key)
+	}
+	s.mu.Unlock()
+	if over && os.Rename(s.dir.record(key), s.dir.result(key)) != nil {
+		// The attempt has no directory to keep its result in.
+		_ = os.Remove(s.dir.record(key))
+	}
+}
+
+// syncResults makes the results that no agent has collected safe from a power cut.
+func (s *supervisor) syncResults() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.attempts) == 0 {
+		return nil
+	}
+	var errs []error
+	for key := range s.attempts {
+		if err := syncPath(s.dir.record(key)); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(append(errs, syncPath(s.dir.records()))...)
+}
