@@ -1,0 +1,120 @@
+package machine
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// cgroup is one directory of a cgroup hierarchy. The files of v1 and v2 have
+// different names, so each method tries both and a hybrid host needs no more.
+type cgroup struct {
+	root fs.FS
+	dir  string
+}
+
+// ownCgroups returns this process's cgroups and all their visible ancestors,
+// whose limits bind it too. It returns none on a system without cgroups.
+func ownCgroups(root fs.FS) []cgroup {
+	memberships, _ := fs.ReadFile(root, "proc/self/cgroup")
+	mounts, _ := fs.ReadFile(root, "proc/self/mountinfo")
+	var groups []cgroup
+	for line := range strings.Lines(string(memberships)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) != 3 {
+			continue
+		}
+		// The v2 hierarchy lists no controllers.
+		controllers := strings.Split(fields[1], ",")
+		i := slices.IndexFunc(controllers, func(c string) bool { return c == "" || c == "cpu" || c == "memory" })
+		if i < 0 {
+			continue
+		}
+		point, below, ok := findMount(string(mounts), controllers[i], fields[2])
+		for ; ok; below = path.Dir(below) {
+			groups = append(groups, cgroup{root, strings.TrimPrefix(path.Join(point, below), "/")})
+			ok = below != "/"
+		}
+	}
+	return groups
+}
+
+// findMount returns where the controller's hierarchy is mounted, and group's
+// path below that. In a container, the mount often shows only a subtree.
+func findMount(mountinfo, controller, group string) (point, below string, ok bool) {
+	for line := range strings.Lines(mountinfo) {
+		// proc_pid_mountinfo(5): ID parent device root point ... - type source options
+		before, after, _ := strings.Cut(line, " - ")
+		mount, kind := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(kind) < 3 {
+			continue
+		}
+		v2 := controller == "" && kind[0] == "cgroup2"
+		v1 := kind[0] == "cgroup" && slices.Contains(strings.Split(kind[2], ","), controller)
+		below, inside := strings.CutPrefix(group+"/", strings.TrimSuffix(unescape(mount[3]), "/")+"/")
+		if (v1 || v2) && inside && !strings.HasPrefix(below, "../") {
+			return unescape(mount[4]), path.Clean("/" + below), true
+		}
+	}
+	return "", "", false
+}
+
+// unescape undoes the octal escapes of mountinfo.
+var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+
+func (c cgroup) read(name string) string {
+	data, _ := fs.ReadFile(c.root, path.Join(c.dir, name))
+	return strings.TrimSpace(string(data))
+}
+
+// positive parses a limit. "max" and -1, which mean none, are not positive numbers.
+func positive(text string) (int64, bool) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	return n, err == nil && n > 0
+}
+
+func (c cgroup) cpuLimit() (api.Quantity, bool) {
+	quotaText, periodText, v2 := strings.Cut(c.read("cpu.max"), " ")
+	if !v2 {
+		quotaText, periodText = c.read("cpu.cfs_quota_us"), c.read("cpu.cfs_period_us")
+	}
+	quota, limited := positive(quotaText)
+	period, ok := positive(periodText)
+	if !limited || !ok {
+		return 0, false
+	}
+	return api.Quantity(quota) * api.Core / api.Quantity(period), true
+}
+
+// memoryLimit may exceed the machine's memory, which is how v1 says "none".
+func (c cgroup) memoryLimit() (int64, bool) {
+	if limit, ok := positive(c.read("memory.max")); ok {
+		return limit, true
+	}
+	return positive(c.read("memory.limit_in_bytes"))
+}
+
+// memoryUsed leaves out the page cache, as the machine's available memory does.
+// Otherwise a host that had merely read some large files would stay overloaded.
+func (c cgroup) memoryUsed() (int64, bool) {
+	usage, prefix := c.read("memory.current"), ""
+	if usage == "" {
+		usage, prefix = c.read("memory.usage_in_bytes"), "total_"
+	}
+	used, err := strconv.ParseInt(usage, 10, 64)
+	if err != nil {
+		return 0, false
+	}
+	for line := range strings.Lines(c.read("memory.stat")) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if name == prefix+"inactive_file" || name == prefix+"active_file" || name == "slab_reclaimable" {
+			cached, _ := strconv.ParseInt(value, 10, 64)
+			used -= cached
+		}
+	}
+	return max(used, 0), true
+}

@@ -1,0 +1,149 @@
+// Package machine owns what an agent finds out about the computer it runs on:
+// its capacity, its GPUs and how much of its memory is in use.
+package machine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/cpu"
+	"github.com/shirou/gopsutil/v4/mem"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// The labels that Detect gives a host.
+const (
+	LabelOS       = "os"
+	LabelArch     = "arch"
+	LabelGPUModel = "gpu_model"
+)
+
+// Machine is the result of Detect.
+type Machine struct {
+	// Host is the user's description, completed.
+	Host api.Host
+	// Warnings says what could not be detected, and what follows from that.
+	Warnings []string
+
+	gpus    gpus
+	cgroups []cgroup
+}
+
+// Detect fills in the capacity and labels that given leaves out. It does not
+// change given's maps.
+func Detect(ctx context.Context, given api.Host) *Machine {
+	m := &Machine{Host: given, cgroups: ownCgroups(os.DirFS("/"))}
+	capacity := api.Resources{api.CPU: m.detectCPU(ctx)}
+	labels := map[string]string{LabelOS: runtime.GOOS, LabelArch: runtime.GOARCH}
+
+	if total, err := m.detectMemory(ctx); err == nil {
+		capacity[api.Memory] = total
+	} else if _, set := given.Capacity[api.Memory]; !set {
+		m.warn("cannot detect memory, so tasks that ask for some will not come here; set it with --capacity memory=SIZE: %v", err)
+	}
+
+	if offered, set := given.Capacity[api.GPU]; !set || offered > 0 {
+		m.detectGPUs(ctx)
+		if set {
+			m.offerGPUs(int((offered + api.Device - 1) / api.Device))
+		}
+		if n := len(m.gpus.cards); n > 0 {
+			capacity[api.GPU] = api.Quantity(n) * api.Device
+		}
+		if model := m.gpus.model(); model != "" {
+			labels[LabelGPUModel] = model
+		}
+	}
+
+	maps.Copy(capacity, given.Capacity)
+	maps.Copy(labels, given.Labels)
+	m.Host.Capacity, m.Host.Labels = capacity, labels
+	return m
+}
+
+func (m *Machine) warn(format string, args ...any) {
+	m.Warnings = append(m.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (m *Machine) detectCPU(ctx context.Context) api.Quantity {
+	// NumCPU counts the process's affinity mask, which a cpuset narrows too.
+	cores := runtime.NumCPU()
+	if n, err := cpu.CountsWithContext(ctx, true); err == nil && n > 0 {
+		cores = min(cores, n)
+	}
+	total := api.Quantity(cores) * api.Core
+	for _, group := range m.cgroups {
+		if limit, ok := group.cpuLimit(); ok {
+			total = min(total, limit)
+		}
+	}
+	return total
+}
+
+func (m *Machine) detectMemory(ctx context.Context) (api.Quantity, error) {
+	stat, err := mem.VirtualMemoryWithContext(ctx)
+	if err != nil {
+		return 0, err
+	}
+	total := int64(stat.Total)
+	for _, group := range m.cgroups {
+		if limit, ok := group.memoryLimit(); ok {
+			total = min(total, limit)
+		}
+	}
+	return api.Quantity(total), nil
+}
+
+// MemoryUse is a measurement in bytes.
+type MemoryUse struct{ Used, Total int64 }
+
+func (u MemoryUse) share() float64 { return float64(u.Used) / float64(u.Total) }
+
+// Memory measures the memory in use, not counting what the kernel can reclaim.
+// Of the machine and the cgroups that limit this process, it describes the
+// fullest, since that is where memory runs out first. ok is false if unknown.
+func (m *Machine) Memory(ctx context.Context) (use MemoryUse, ok bool) {
+	stat, err := mem.VirtualMemoryWithContext(ctx)
+	if err != nil || stat.Total == 0 || stat.Available > stat.Total {
+		return MemoryUse{}, false
+	}
+	return fullest(MemoryUse{Used: int64(stat.Total - stat.Available), Total: int64(stat.Total)}, m.cgroups), true
+}
+
+func fullest(whole MemoryUse, groups []cgroup) MemoryUse {
+	use := whole
+	for _, group := range groups {
+		limit, ok := group.memoryLimit()
+		if !ok || limit >= whole.Total {
+			continue
+		}
+		if used, ok := group.memoryUsed(); ok {
+			if own := (MemoryUse{Used: used, Total: limit}); own.share() > use.share() {
+				use = own
+			}
+		}
+	}
+	return use
+}
+
+// VisibleDevices returns the CUDA_VISIBLE_DEVICES of a task that holds the
+// given devices, numbered from 0 as the scheduler numbers them. It is meant to
+// be read with CUDA_DEVICE_ORDER=PCI_BUS_ID, the order that nvidia-smi shows.
+func (m *Machine) VisibleDevices(devices []int) string {
+	names := make([]string, 0, len(devices))
+	for _, device := range devices {
+		switch {
+		case device >= 0 && device < len(m.gpus.cards):
+			names = append(names, m.gpus.cards[device].id)
+		case !m.gpus.restricted:
+			names = append(names, strconv.Itoa(device))
+		}
+	}
+	return strings.Join(names, ",")
+}
