@@ -1,0 +1,213 @@
+package api
+
+import "strings"
+
+var documentFields = []field[Document]{
+	{"tasks", func(d *decoder, t tree, doc *Document) { doc.Tasks = decodeList(d, t, taskFields) }},
+	{"hosts", readHosts},
+	{"services", notSupported},
+	{"current", notSupported},
+	{"traceparent", func(_ *decoder, t tree, doc *Document) { doc.Traceparent = keep(validTraceparent(t[0].text)) }},
+}
+
+var taskFields = []field[Task]{
+	{"id", func(d *decoder, t tree, task *Task) { task.ID = d.text(t) }},
+	{"command", readCommand},
+	{"env", readEnv},
+	{"context", func(d *decoder, t tree, task *Task) { task.Context = d.text(t) }},
+	{"exclusivity", func(d *decoder, t tree, task *Task) { task.Exclusivity = Exclusivity(d.choice(t)) }},
+	{"resources", func(d *decoder, t tree, task *Task) { task.Resources = d.resources(t) }},
+	{"require", func(d *decoder, t tree, task *Task) {
+		task.Require = decodeMap(d, t, "a map such as {gpu_model: [A10, T4]}", readRequirement)
+	}},
+	{"tags", func(d *decoder, t tree, task *Task) { task.Tags = d.texts(t) }},
+	{"zone", func(d *decoder, t tree, task *Task) { task.Zone = d.text(t) }},
+	{"pod", func(d *decoder, t tree, task *Task) { task.Pod = d.text(t) }},
+	{"cluster", func(d *decoder, t tree, task *Task) { task.Cluster = d.text(t) }},
+	{"planner", func(d *decoder, t tree, task *Task) { task.Planner = Planner(d.choice(t)) }},
+	{"queue", func(d *decoder, t tree, task *Task) { task.Queue = d.text(t) }},
+	{"priority", func(d *decoder, t tree, task *Task) { task.Priority = d.integer(t) }},
+	{"retries", func(d *decoder, t tree, task *Task) { task.Retries = d.integer(t) }},
+	{"timeout", readTimeout},
+	{"after", func(d *decoder, t tree, task *Task) { task.After = d.texts(t) }},
+	{"after_failure", func(d *decoder, t tree, task *Task) { task.AfterFailure = d.boolean(t) }},
+}
+
+var hostFields = []field[Host]{
+	{"id", func(d *decoder, t tree, h *Host) { h.ID = d.text(t) }},
+	{"zone", func(d *decoder, t tree, h *Host) { h.Zone = d.text(t) }},
+	{"pod", func(d *decoder, t tree, h *Host) { h.Pod = d.text(t) }},
+	{"cluster", func(d *decoder, t tree, h *Host) { h.Cluster = d.text(t) }},
+	{"capacity", func(d *decoder, t tree, h *Host) { h.Capacity = d.resources(t) }},
+	{"labels", func(d *decoder, t tree, h *Host) {
+		h.Labels = decodeMap(d, t, "a map such as {gpu_model: T4}", readText)
+	}},
+	{"tags", func(d *decoder, t tree, h *Host) { h.Tags = d.texts(t) }},
+	{"max_tasks", func(d *decoder, t tree, h *Host) {
+		h.MaxTasks = d.nonZero(t, "0 is ambiguous: omit max_tasks for no limit, or use disabled: true for no tasks")
+	}},
+	{"memory_threshold", func(d *decoder, t tree, h *Host) {
+		h.MemoryThreshold = d.nonZero(t, "0 is out of range: use 20 to 100")
+	}},
+	{"disabled", func(d *decoder, t tree, h *Host) { h.Disabled = d.boolean(t) }},
+}
+
+var requirementFields = []field[Requirement]{
+	{"in", func(d *decoder, t tree, r *Requirement) { r.In = d.acceptable(t) }},
+	{"not", func(d *decoder, t tree, r *Requirement) { r.Not = d.oneOrMore(t) }},
+	{"exists", func(d *decoder, t tree, r *Requirement) { r.Exists = new(d.boolean(t)) }},
+	{"gt", func(d *decoder, t tree, r *Requirement) { r.GT = d.number(t) }},
+	{"gte", func(d *decoder, t tree, r *Requirement) { r.GTE = d.number(t) }},
+	{"lt", func(d *decoder, t tree, r *Requirement) { r.LT = d.number(t) }},
+	{"lte", func(d *decoder, t tree, r *Requirement) { r.LTE = d.number(t) }},
+}
+
+func isEmptyCollection(t tree) bool {
+	return len(t) == 1 && (t[0].kind == kindList || t[0].kind == kindMap)
+}
+
+func notSupported(d *decoder, t tree, _ *Document) {
+	if !isEmptyCollection(t) {
+		d.fail(t, "not supported by this version of Billet: remove it or leave it empty")
+	}
+}
+
+func readHosts(d *decoder, t tree, doc *Document) {
+	if d.purpose == ForPlan {
+		doc.Hosts = decodeList(d, t, hostFields)
+	} else if !isEmptyCollection(t) {
+		d.fail(t, hostsRefused)
+	}
+}
+
+func readCommand(d *decoder, t tree, task *Task) {
+	if t[0].kind == kindScalar {
+		d.fail(t, `write a list of arguments, such as [echo, hello], or [sh, -c, "..."] to use a shell`)
+		return
+	}
+	task.Command = d.texts(t)
+}
+
+// readEnv keeps doubtful names out of its faults: {A=b}, {A:b} and {A: b,c} all
+// make a key out of what was meant as a value.
+func readEnv(d *decoder, t tree, task *Task) {
+	if !d.expect(t, kindMap, "a map such as {NAME: value}") {
+		return
+	}
+	for key, value := range t.pairs() {
+		name, ok := d.key(key)
+		if !ok {
+			continue
+		}
+		if isBlank(value) {
+			d.add(key[0].position, `a variable has no value: write NAME: value, with "" for empty, and quotes around commas`)
+			continue
+		}
+		d.enter(name)
+		if _, twice := task.Env[name]; twice {
+			d.add(key[0].position, givenTwice)
+		} else if task.Env == nil {
+			task.Env = map[string]string{keep(name): d.text(value)}
+		} else {
+			task.Env[keep(name)] = d.text(value)
+		}
+		d.leave()
+	}
+}
+
+func readText(d *decoder, _ string, t tree) string { return d.text(t) }
+
+func readTimeout(d *decoder, t tree, task *Task) {
+	if !d.expect(t, kindScalar, "a duration such as 30m") {
+		return
+	}
+	if err := task.Timeout.UnmarshalText([]byte(t[0].text)); err != nil {
+		d.fail(t, "%v", err)
+	}
+}
+
+func (d *decoder) resources(t tree) Resources {
+	return decodeMap(d, t, "a map such as {cpu: 2, memory: 4Gi}", readAmount)
+}
+
+func readAmount(d *decoder, resource string, t tree) Quantity {
+	if t[0].kind == kindNull && resource != "" && '0' <= resource[0] && resource[0] <= '9' {
+		// YAML reads {cpu: 1,5} as a cpu of 1 and a resource named 5.
+		d.fail(t, "a comma splits a number here: write a fraction with a point, as in 1.5")
+		return 0
+	}
+	if !d.expect(t, kindScalar, "an amount") {
+		return 0
+	}
+	q, err := ParseQuantity(resource, t[0].text)
+	if err == nil {
+		return q
+	}
+	// Under a name such as CPU, the amount is only wrong because the name is.
+	if checkResourceName(resource) == nil {
+		d.fail(t, "%v", err)
+	}
+	return 0
+}
+
+func readRequirement(d *decoder, _ string, t tree) Requirement {
+	if t[0].kind != kindMap {
+		if isBlank(t) {
+			return Requirement{}
+		}
+		return Requirement{In: d.acceptable(t)}
+	}
+	r, before := new(Requirement), d.total
+	decodeFields(d, t, r, requirementFields)
+	if d.total > before {
+		d.skipValidation()
+	}
+	return *r
+}
+
+// acceptable refuses an empty list, which in a Requirement would accept every value.
+func (d *decoder) acceptable(t tree) []string {
+	if t[0].kind == kindList && len(t) == 1 {
+		d.fail(t, "an empty list accepts no value: list at least one")
+	}
+	return d.oneOrMore(t)
+}
+
+func (d *decoder) oneOrMore(t tree) []string {
+	if t[0].kind == kindList {
+		return d.texts(t)
+	}
+	return []string{d.text(t)}
+}
+
+// nonZero is for a field whose zero stands for absent in Go.
+func (d *decoder) nonZero(t tree, remedy string) int {
+	before := d.total
+	n := d.integer(t)
+	if n == 0 && d.total == before {
+		d.fail(t, "%s", remedy)
+	}
+	return n
+}
+
+// validTraceparent returns "" for a malformed W3C traceparent, and cuts off
+// what versions after 00 may add.
+func validTraceparent(text string) string {
+	const length = 55
+	if len(text) > length && text[length] == '-' && text[:2] != "00" {
+		text = text[:length]
+	}
+	if len(text) != length || text[:2] == "ff" {
+		return ""
+	}
+	for i := range length {
+		c := text[i]
+		if dash := i == 2 || i == 35 || i == 52; dash != (c == '-') || !dash && (c < '0' || c > '9') && (c < 'a' || c > 'f') {
+			return ""
+		}
+	}
+	if trace, span := text[3:35], text[36:52]; strings.Trim(trace, "0") == "" || strings.Trim(span, "0") == "" {
+		return ""
+	}
+	return text
+}

@@ -1,0 +1,109 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Purpose says what a document is read for, which decides what it must and may hold.
+type Purpose int
+
+const (
+	// ForSubmit wants at least one task, a command in each, and no hosts.
+	ForSubmit Purpose = iota
+	// ForPlan allows hosts, and tasks without a command.
+	ForPlan
+)
+
+// MaxDocuments is how many documents one message may hold. Each refusal becomes
+// an event, so a few bytes must not be able to ask for millions.
+const MaxDocuments = 10_000
+
+var byteOrderMark = []byte("\ufeff")
+
+// ReadDocument reads and validates a YAML or JSON file. The name labels the
+// faults, and one that ends in .json rules out YAML. The error is a Faults.
+func ReadDocument(name string, data []byte, p Purpose) (Document, error) {
+	data = bytes.TrimPrefix(data, byteOrderMark)
+	parse := parseYAML
+	// YAML parsers are slow on large JSON, and refuse some of its escapes.
+	if strings.HasSuffix(strings.ToLower(name), ".json") || json.Valid(data) {
+		parse = parseJSON
+	}
+	var read Decoded
+	if root, err := parse(data); err != nil {
+		read.Err = err
+	} else {
+		read = decode(root, p)
+	}
+	faults, refused := errors.AsType[Faults](read.Err)
+	if !refused {
+		return read.Document, read.Err
+	}
+	for i := range faults[:min(len(faults), maxFaults)] {
+		faults[i].File = name
+	}
+	return Document{}, faults
+}
+
+// Decoded is one document of a message.
+type Decoded struct {
+	// Document holds only its Traceparent when Err is set.
+	Document Document
+	// Err is nil or a Faults.
+	Err error
+}
+
+// ReadMessage reads a submission, which is one document or an array of them,
+// and validates each ForSubmit. The error, a Faults, is for a message in which
+// no document can be told apart.
+func ReadMessage(data []byte, enc Encoding) ([]Decoded, error) {
+	var root tree
+	var err error
+	switch enc {
+	case JSON:
+		root, err = parseJSON(bytes.TrimPrefix(data, byteOrderMark))
+	case MessagePack:
+		root, err = parseMsgpack(data)
+	default:
+		err = unreadable(position{}, checkChoice("encoding", enc, []Encoding{JSON, MessagePack}).Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if root[0].kind == kindMap {
+		return []Decoded{decode(root, ForSubmit)}, nil
+	}
+	n := root.count()
+	switch at := root[0].position; {
+	case n == 0:
+		return nil, unreadable(at, `the message holds no document: send {"tasks": [...]}, or an array of those`)
+	case n > MaxDocuments:
+		return nil, unreadable(at, fmt.Sprintf("the message holds %d documents: send at most %d at once", n, MaxDocuments))
+	}
+	documents := make([]Decoded, n)
+	for i, item := range root.children() {
+		documents[i] = decode(item, ForSubmit)
+	}
+	return documents, nil
+}
+
+func decode(root tree, p Purpose) Decoded {
+	d := &decoder{report: newReport(), purpose: p}
+	var doc Document
+	if root[0].kind == kindMap {
+		decodeFields(d, root, &doc, documentFields)
+	} else {
+		d.fail(root, `expected a map with the work under "tasks", found %s`, root.describe())
+	}
+	d.room = maxFaults
+	v := validator{report: &d.report, source: root, undecoded: d.undecoded}
+	v.document(&doc, p)
+	if err := d.err(); err != nil {
+		return Decoded{Document: Document{Traceparent: doc.Traceparent}, Err: err}
+	}
+	return Decoded{Document: doc}
+}

@@ -1,0 +1,61 @@
+package api
+
+// These limits let any one task or host fit a NATS message of the default size.
+const (
+	maxProcessBytes     = 256 << 10
+	maxDescriptionBytes = 64 << 10
+)
+
+// numberBytes is what an amount or a bound counts for.
+const numberBytes = 8
+
+func (v *validator) taskSize(t *Task) {
+	if n := textSize(t.Command...) + textMapSize(t.Env); n > maxProcessBytes {
+		v.fail("command and env take %d bytes, and the most is 256 KiB: pass large input in a file", n)
+	}
+	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) +
+		textSize(t.Tags...) + textSize(t.After...) + resourcesSize(t.Resources)
+	for label, r := range t.Require {
+		n += textSize(label) + textSize(r.In...) + textSize(r.Not...)
+		for _, bound := range r.bounds() {
+			if bound != nil {
+				n += numberBytes
+			}
+		}
+	}
+	if n > maxDescriptionBytes {
+		v.fail("the fields besides command and env take %d bytes, and the most is 64 KiB: shorten after, require or tags", n)
+	}
+}
+
+func (v *validator) hostSize(h *Host) {
+	n := textSize(h.ID, h.Zone, h.Pod, h.Cluster) + textSize(h.Tags...) + textMapSize(h.Labels) + resourcesSize(h.Capacity)
+	if n > maxDescriptionBytes {
+		v.fail("the host's description takes %d bytes, and the most is 64 KiB: shorten labels or tags", n)
+	}
+}
+
+// textSize counts a byte more for each text, so that empty ones are not free.
+func textSize(texts ...string) int {
+	n := len(texts)
+	for _, text := range texts {
+		n += len(text)
+	}
+	return n
+}
+
+func textMapSize(m map[string]string) int {
+	n := 0
+	for name, value := range m {
+		n += textSize(name, value)
+	}
+	return n
+}
+
+func resourcesSize(r Resources) int {
+	n := 0
+	for name := range r {
+		n += textSize(name) + numberBytes
+	}
+	return n
+}

@@ -1,0 +1,215 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+const (
+	// maxTasks is the most tasks, and the most hosts, in a document.
+	maxTasks = 100_000
+	// maxCount bounds retries, max_tasks and, in either direction, priority.
+	maxCount = 1_000_000_000
+	maxGPUs  = 1024
+)
+
+const (
+	tooManyItems = "%d items are too many: a document takes at most %d"
+	hostsRefused = `a pool learns its hosts from their agents: remove hosts, or try them with "billet plan"`
+)
+
+// Validate applies the rules of ReadDocument to a document built in Go. The
+// error is a Faults.
+func (d Document) Validate(p Purpose) error {
+	v := validator{report: new(newReport())}
+	v.document(&d, p)
+	return v.err()
+}
+
+// Validate applies the rules for a document's hosts to h. The error is a Faults.
+func (h Host) Validate() error {
+	v := validator{report: new(newReport())}
+	v.host(&h)
+	return v.err()
+}
+
+func (v *validator) document(d *Document, p Purpose) {
+	if p != ForPlan && len(d.Tasks) == 0 {
+		v.failField("tasks", "there is nothing to run: list at least one task")
+	}
+	v.enter("tasks")
+	index := checkList(v, d.Tasks, func(t *Task) string { v.task(t, p); return t.ID })
+	v.cycles(d.Tasks, index)
+	v.leave()
+
+	v.enter("hosts")
+	if p == ForPlan {
+		checkList(v, d.Hosts, func(h *Host) string { v.host(h); return h.ID })
+	} else if len(d.Hosts) > 0 {
+		v.fail(hostsRefused)
+	}
+	v.leave()
+}
+
+// checkList checks each item and that its id is unique, and returns the items' places by id.
+func checkList[T any](v *validator, items []T, check func(*T) (id string)) map[string]int {
+	if len(items) > maxTasks {
+		v.fail(tooManyItems, len(items), maxTasks)
+		return nil
+	}
+	var index map[string]int
+	if len(items) > 1 {
+		index = make(map[string]int, len(items))
+	}
+	for i := range items {
+		v.enterItem(i)
+		id := check(&items[i])
+		if first, twice := index[id]; twice {
+			v.failField("id", "%s is already the id of %s[%d]: give each its own", quote(id), v.path[0].name, first)
+		} else if id != "" && index != nil {
+			index[id] = i
+		}
+		v.leave()
+	}
+	return index
+}
+
+var exclusivities = []Exclusivity{Shared, ContextExclusive, Exclusive}
+
+func (v *validator) task(t *Task, p Purpose) {
+	if t.ID != "" {
+		v.check("id", checkID("task id", t.ID))
+	}
+	v.command(t.Command, p)
+	checkEntries(v, "env", t.Env, v.variable)
+	if t.Context != "" {
+		v.check("context", checkID("context", t.Context))
+	}
+	if t.Exclusivity != "" {
+		v.check("exclusivity", checkChoice("exclusivity", t.Exclusivity, exclusivities))
+	}
+	v.resources("resources", t.Resources, checkTaskGPU)
+	checkEntries(v, "require", t.Require, v.requirement)
+	v.place(t.Zone, t.Pod, t.Cluster, t.Tags)
+	if t.Planner != "" {
+		v.check("planner", CheckPlanner(t.Planner))
+	}
+	v.word("queue", t.Queue)
+	v.between("priority", t.Priority, -maxCount, maxCount)
+	v.between("retries", t.Retries, 0, maxCount)
+	if t.Timeout < 0 {
+		v.failField("timeout", "%s is negative: omit timeout for no limit", t.Timeout)
+	}
+	v.checkItems("after", t.After, func(id string) error {
+		if id == t.ID && id != "" {
+			return fmt.Errorf("task %s cannot wait for itself: remove it from the list", quote(id))
+		}
+		return checkID("task id", id)
+	})
+	v.taskSize(t)
+}
+
+func (v *validator) command(command []string, p Purpose) {
+	switch {
+	case len(command) == 0 && p != ForPlan:
+		v.failField("command", "a task needs a command, such as [echo, hello]")
+	case len(command) > 0 && command[0] == "":
+		v.enter("command")
+		v.enterItem(0)
+		v.fail("the first item is empty: name the program to run")
+		v.leave()
+		v.leave()
+	}
+	v.checkItems("command", command, checkText)
+}
+
+func (v *validator) variable(name, value string) {
+	switch {
+	case name == "" || strings.ContainsFunc(name, notInEnvName) || '0' <= name[0] && name[0] <= '9':
+		v.checkKey(name, errors.New(`not a variable's name: use ASCII letters, digits and "_", with no digit first`))
+	case strings.HasPrefix(name, "BILLET_") || name == "CUDA_VISIBLE_DEVICES" || name == "TRACEPARENT":
+		v.checkKey(name, errors.New("reserved for Billet to set: remove it or choose another name"))
+	default:
+		v.check(name, checkText(value))
+	}
+}
+
+func notInEnvName(r rune) bool { return !alphanumeric(r) && r != '_' }
+
+// envNameShown cuts a name after its first invalid character, since in a slip
+// such as NAME=value the rest is the value.
+func envNameShown(name string) string {
+	for i, r := range name {
+		if notInEnvName(r) {
+			return name[:i] + string(r) + "..."
+		}
+	}
+	return name
+}
+
+func (v *validator) resources(field string, r Resources, checkGPU func(Quantity) error) {
+	checkEntries(v, field, r, func(name string, q Quantity) {
+		v.checkKey(name, checkResourceName(name))
+		switch {
+		case q < 0:
+			v.check(name, errNegative)
+		case q > largest(name):
+			v.check(name, errTooLarge(name))
+		case name == GPU:
+			v.check(name, checkGPU(q))
+		}
+	})
+}
+
+func checkTaskGPU(q Quantity) error {
+	switch {
+	case q > maxGPUs*Device:
+		return fmt.Errorf("%s devices are more than any host has: use at most %d", q.Text(GPU), maxGPUs)
+	case q > Device && q%Device != 0:
+		return fmt.Errorf("%s: ask for a share of one device, below 1, or for whole devices", q.Text(GPU))
+	}
+	return nil
+}
+
+func checkHostGPU(q Quantity) error {
+	if q%Device != 0 || q > maxGPUs*Device {
+		return fmt.Errorf("%s: count whole devices, at most %d", q.Text(GPU), maxGPUs)
+	}
+	return nil
+}
+
+func (v *validator) requirement(label string, r Requirement) {
+	v.checkKey(label, checkWord("label name", label, "="))
+	for _, values := range [...][]string{r.In, r.Not} {
+		for _, value := range values {
+			v.check(label, checkText(value))
+		}
+	}
+	v.check(label, r.check())
+}
+
+// place checks the fields that tasks ask for and hosts offer under the same names.
+func (v *validator) place(zone, pod, cluster string, tags []string) {
+	v.checkItems("tags", tags, func(tag string) error { return checkWord("tag", tag, "") })
+	v.word("zone", zone)
+	v.word("pod", pod)
+	v.word("cluster", cluster)
+}
+
+func (v *validator) host(h *Host) {
+	v.check("id", CheckHostID(h.ID))
+	v.place(h.Zone, h.Pod, h.Cluster, h.Tags)
+	v.resources("capacity", h.Capacity, checkHostGPU)
+	checkEntries(v, "labels", h.Labels, func(name, value string) {
+		v.checkKey(name, checkWord("label name", name, "="))
+		v.check(name, checkText(value))
+	})
+	if h.MaxTasks != 0 {
+		v.between("max_tasks", h.MaxTasks, 1, maxCount)
+	}
+	if h.MemoryThreshold != 0 {
+		v.between("memory_threshold", h.MemoryThreshold, 20, 100)
+	}
+	v.hostSize(h)
+}
