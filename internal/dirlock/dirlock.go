@@ -1,0 +1,25 @@
+// Package dirlock keeps two processes from using one data directory.
+package dirlock
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+)
+
+// Acquire locks an existing directory until the result is closed or the process ends.
+func Acquire(dir string) (io.Closer, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("lock the data directory: %w", err)
+	}
+	if err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+		return f, nil
+	}
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		err = errors.New("another process is using it; stop that one or choose another --data-dir")
+	}
+	return nil, errors.Join(fmt.Errorf("data directory %s: %w", dir, err), f.Close())
+}

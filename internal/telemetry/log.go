@@ -1,0 +1,24 @@
+// Package telemetry sets up the programs' logs and traces.
+package telemetry
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/term"
+)
+
+// NewLogger logs to out: readable lines on a terminal, and JSON elsewhere.
+func NewLogger(out *os.File, level string) (zerolog.Logger, error) {
+	least, err := zerolog.ParseLevel(level)
+	if err != nil || least < zerolog.DebugLevel || least > zerolog.ErrorLevel {
+		return zerolog.Nop(), fmt.Errorf("log level %q: use debug, info, warn or error", level)
+	}
+	log := zerolog.New(out)
+	if term.IsTerminal(int(out.Fd())) {
+		log = zerolog.New(zerolog.ConsoleWriter{Out: out, TimeFormat: time.TimeOnly})
+	}
+	return log.Level(least).With().Timestamp().Logger(), nil
+}

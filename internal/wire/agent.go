@@ -1,0 +1,181 @@
+// Package wire owns the internal messages between workers, agents and clients.
+// All of them are MessagePack, written and read through package codec.
+package wire
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// Version is the format of the messages here. A reader refuses a larger one.
+const Version = 1
+
+// Stamp places an order in a pool's history.
+type Stamp struct {
+	// Incarnation rises whenever the ledger starts afresh or goes back in time.
+	Incarnation uint64 `json:"inc"`
+	// Ledger is the number of the last commit that the order reflects.
+	Ledger uint64 `json:"seq"`
+}
+
+// Compare orders stamps from older to newer.
+func (s Stamp) Compare(t Stamp) int {
+	return cmp.Or(cmp.Compare(s.Incarnation, t.Incarnation), cmp.Compare(s.Ledger, t.Ledger))
+}
+
+// Heartbeat is an agent's entry in the heartbeat bucket. An agent sends one
+// every Interval, and at once when it starts, reconnects or notices a gap, when
+// it has taken a full order, when its last stray attempt has ended, and before
+// it reports a decline. While Resync is set it repeats it several times a second
+// at first, since the bucket or a worker may not exist yet.
+type Heartbeat struct {
+	Version int      `json:"v"`
+	Host    api.Host `json:"host"`
+	// Instance is a random id of the agent's data directory. It tells a restarted
+	// agent, which remembers what it started, from a new one under the same name.
+	Instance string `json:"instance"`
+	// Stamp and Number echo the last order taken.
+	Stamp  Stamp  `json:"stamp"`
+	Number uint64 `json:"number"`
+	// Resync asks for a full order. It is set from the agent's start, or from a
+	// gap, until one arrives.
+	Resync bool `json:"resync,omitempty"`
+	// Running counts attempts that have not ended, strays included. A lost host
+	// takes no work until this is zero.
+	Running int `json:"running,omitempty"`
+	// Memory is nil when use cannot be measured.
+	Memory   *fleet.MemoryUse `json:"memory,omitempty"`
+	Interval time.Duration    `json:"interval"`
+	// Leaving marks the last heartbeat of an agent that is shutting down.
+	Leaving bool `json:"leaving,omitempty"`
+}
+
+// DefaultInterval is the time between heartbeats until an order sets another.
+const DefaultInterval = 3 * time.Second
+
+// Order tells an agent what to run.
+//
+// The agent ignores an order for another host or instance, and one whose stamp
+// is older than the last it took. It takes any other full order. It takes a
+// partial one only if the incarnation is the same and Number is one more than
+// the last; a lower number is a repeat, and anything else a gap.
+//
+// The stamp, the number and the attempts to start must be on disk before any of
+// them starts.
+type Order struct {
+	Version  int    `json:"v"`
+	Host     string `json:"host"`
+	Instance string `json:"instance"`
+	Stamp    Stamp  `json:"stamp"`
+	Number   uint64 `json:"number"`
+	// Full means that Start, Keep and Stop together list every attempt that the
+	// pool believes active here. Any other is a stray: the agent stops it, and
+	// forgets it once it has ended, without a report. The agent then reports anew
+	// each listed attempt that has ended, and each in Start that has started.
+	Full bool `json:"full,omitempty"`
+	// Interval is how often to send heartbeats. Only full orders set it.
+	Interval time.Duration `json:"interval,omitempty"`
+	// Capacity is the effective capacity to check Start against.
+	Capacity api.Resources `json:"capacity,omitempty"`
+	// Start lists attempts to begin, in order, unless the agent knows them already.
+	Start []Attempt `json:"start,omitempty"`
+	// Keep lists attempts that may have started. One that the agent does not know
+	// is reported as Lost, and never started.
+	Keep []string `json:"keep,omitempty"`
+	// Stop lists attempts to end. One that the agent does not know is reported as
+	// Stopped, and never started.
+	Stop []string `json:"stop,omitempty"`
+	// Forget confirms that these attempts' final reports are in the ledger.
+	Forget []string `json:"forget,omitempty"`
+	// Refusal, when set, is all that the message says: why the pool does not accept
+	// this instance. It has no stamp, and the agent logs it and goes on beating.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// Attempt is one try of a task.
+type Attempt struct {
+	// Key names the attempt for good, with only digits, letters and '-'.
+	Key         string            `json:"key"`
+	Task        string            `json:"task"`
+	Number      int               `json:"number"`
+	Context     string            `json:"context"`
+	Exclusivity api.Exclusivity   `json:"exclusivity,omitempty"`
+	Resources   api.Resources     `json:"resources"`
+	GPUs        []int             `json:"gpus,omitempty"`
+	Command     []string          `json:"command"`
+	Env         map[string]string `json:"env,omitempty"`
+	Timeout     time.Duration     `json:"timeout,omitempty"`
+	Traceparent string            `json:"trace,omitempty"`
+}
+
+// Outcome is how an attempt ended.
+type Outcome string
+
+// The outcomes of an attempt.
+const (
+	// Exited means that the process ended by itself, or could not be started.
+	Exited Outcome = "exited"
+	// Stopped means that an order, or the agent's shutdown, ended it.
+	Stopped  Outcome = "stopped"
+	TimedOut Outcome = "timed-out"
+	// Lost means that the attempt may have run and its result is unobtainable.
+	Lost Outcome = "lost"
+	// Declined means that the agent's own check refused it, so it never started.
+	Declined Outcome = "declined"
+)
+
+// Report is where an attempt stands. It is state rather than news, so a later
+// report replaces an earlier one, and a repeat is harmless.
+type Report struct {
+	Key     string `json:"key"`
+	Started bool   `json:"started,omitempty"`
+	// Outcome is empty while the attempt runs.
+	Outcome  Outcome `json:"outcome,omitempty"`
+	ExitCode *int    `json:"exit_code,omitempty"`
+	// Reason is published. It must not quote the task's environment.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Reports is one message on an agent's report subject, sent as a request for
+// JetStream's acknowledgement. An agent repeats a final report that no order has
+// confirmed after a few heartbeats.
+type Reports struct {
+	Version int      `json:"v"`
+	Reports []Report `json:"reports"`
+}
+
+// MaxControlBytes limits a message of reports, a request or a heartbeat.
+const MaxControlBytes = 512 << 10
+
+// OutputRequest asks an agent for what an attempt printed, from two offsets on.
+type OutputRequest struct {
+	Key    string `json:"key"`
+	Stdout int64  `json:"stdout,omitempty"`
+	Stderr int64  `json:"stderr,omitempty"`
+	// Wait holds the reply for up to MaxHold, until there is output or an end.
+	Wait bool `json:"wait,omitempty"`
+	// Ended says that the pool has recorded the attempt's end. Without it, an
+	// unknown key is an attempt whose order is still on its way.
+	Ended bool `json:"ended,omitempty"`
+}
+
+// Output answers an OutputRequest with at most 256 KiB of each stream.
+type Output struct {
+	Stdout Chunk `json:"stdout"`
+	Stderr Chunk `json:"stderr"`
+	// Done means that the attempt has ended and nothing follows these chunks.
+	Done  bool   `json:"done,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// Chunk is a piece of one output stream.
+type Chunk struct {
+	// Dropped counts the bytes between the offset asked for and Data that the cap removed.
+	Dropped int64  `json:"dropped,omitempty"`
+	Data    []byte `json:"data,omitempty"`
+	// Next is the offset to ask for next.
+	Next int64 `json:"next"`
+}

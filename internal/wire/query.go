@@ -1,0 +1,138 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Request is an operator's message on a control subject, sent as a request for
+// JetStream's acknowledgement.
+type Request struct {
+	Version int `json:"v"`
+	// Cancel lists tasks. One unknown id refuses the whole request.
+	Cancel []string `json:"cancel,omitempty"`
+}
+
+// Cursor is a position in the two inbox streams.
+type Cursor struct {
+	Submissions uint64 `json:"submissions,omitempty"`
+	Control     uint64 `json:"control,omitempty"`
+}
+
+// Reached reports whether c is at or past d in both streams.
+func (c Cursor) Reached(d Cursor) bool {
+	return c.Submissions >= d.Submissions && c.Control >= d.Control
+}
+
+// Op is the last token of a query's subject.
+type Op string
+
+// The queries. Each comment names the fields of Query that it reads and those
+// of Answer that it fills.
+const (
+	// OpPing fills nothing. It shows that the pool has a writing worker.
+	OpPing Op = "ping"
+	// OpOutcome reads Of, which names one message in one inbox stream, and fills
+	// Rejections. It is held until the message has been decided.
+	OpOutcome Op = "outcome"
+	// OpStatus reads Task and fills Tasks with it. With Wait it is held while the
+	// task is pending.
+	OpStatus Op = "status"
+	// OpWait reads Tasks, at most MaxPage of them. It is held until the first is
+	// final, and fills Tasks with the longest prefix that is final and fits a reply.
+	OpWait Op = "wait"
+	// OpTasks reads Context, State and Page, and fills Tasks, in order of arrival, and Page.
+	OpTasks Op = "tasks"
+	// OpHosts reads Page and fills Hosts, in order of id, and Page.
+	OpHosts Op = "hosts"
+	// OpWhy reads Task and fills Why.
+	OpWhy Op = "why"
+	// OpOutput reads Task, Attempt, Stdout, Stderr and Wait, and fills Output.
+	OpOutput Op = "output"
+	// OpEvents and OpActivity read From and Wait, and fill Messages and Next.
+	// Messages start later than From if the stream no longer holds that sequence.
+	OpEvents   Op = "events"
+	OpActivity Op = "activity"
+)
+
+const (
+	// MaxHold is how long a worker or an agent holds a query that waits. It then
+	// answers with what it has, and the caller asks again.
+	MaxHold = time.Second
+	// MaxPage is the most items that one query names or one answer lists.
+	MaxPage = 1000
+)
+
+// Query is the body of every query.
+type Query struct {
+	Version int `json:"v"`
+	// After is a position that the answer must reflect, so that a client reads its
+	// own writes. If the worker is not there within MaxHold, the answer is Behind.
+	After   Cursor        `json:"after"`
+	Of      Cursor        `json:"of"`
+	Task    string        `json:"task,omitempty"`
+	Tasks   []string      `json:"tasks,omitempty"`
+	Context string        `json:"context,omitempty"`
+	State   api.TaskState `json:"state,omitempty"`
+	// Page is empty, or the Page of the previous answer.
+	Page string `json:"page,omitempty"`
+	// Attempt counts from 1.
+	Attempt int   `json:"attempt,omitempty"`
+	Stdout  int64 `json:"stdout,omitempty"`
+	Stderr  int64 `json:"stderr,omitempty"`
+	// From is a stream sequence. Zero asks only for Next, the sequence of the
+	// first message that is still to come.
+	From uint64 `json:"from,omitempty"`
+	Wait bool   `json:"wait,omitempty"`
+}
+
+// Answer is the body of every reply to a query.
+type Answer struct {
+	Failure    *Failure              `json:"failure,omitempty"`
+	Rejections []Rejection           `json:"rejections,omitempty"`
+	Tasks      []api.TaskStatus      `json:"tasks,omitempty"`
+	Hosts      []api.HostStatus      `json:"hosts,omitempty"`
+	Why        *activity.Explanation `json:"why,omitempty"`
+	Output     *Output               `json:"output,omitempty"`
+	Messages   []Message             `json:"messages,omitempty"`
+	Next       uint64                `json:"next,omitempty"`
+	// Page is empty on the last page.
+	Page string `json:"page,omitempty"`
+}
+
+// Rejection is why one document of a submission, or one request, was refused.
+type Rejection struct {
+	Document int    `json:"document,omitempty"`
+	Reason   string `json:"reason"`
+}
+
+// Message is an entry of a public stream, as it is stored.
+type Message struct {
+	Seq         uint64       `json:"seq"`
+	Encoding    api.Encoding `json:"encoding"`
+	Traceparent string       `json:"trace,omitempty"`
+	Data        []byte       `json:"data"`
+}
+
+// Failure is an error that crosses the wire.
+type Failure struct {
+	Code    FailureCode `json:"code"`
+	Message string      `json:"message"`
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// FailureCode is what a caller may branch on.
+type FailureCode string
+
+// The kinds of failure.
+const (
+	// Behind means that the worker has not reached the position asked for. Ask again.
+	Behind   FailureCode = "behind"
+	NotFound FailureCode = "not-found"
+	BadQuery FailureCode = "bad-query"
+	// Unavailable means that the host or stream with the answer does not respond.
+	Unavailable FailureCode = "unavailable"
+)

@@ -1,0 +1,108 @@
+// Package activity owns Billet's explanations: the reasons for a decision, the
+// records that carry them on the activity stream, and the tallies of a
+// scheduling pass. It is pure.
+package activity
+
+import "github.com/billet-sched/billet/pkg/api"
+
+// Code names a cause. Codes are stable, so group and alert on them; the numbers
+// and names of one case go in the detail beside the code.
+type Code string
+
+// Why a host does not take a task now, though it may later.
+const (
+	HostLost       Code = "host-lost"
+	HostPaused     Code = "host-paused"
+	TaskLimit      Code = "task-limit"
+	MemoryOverload Code = "memory-overload"
+	HeldByTask     Code = "held-by-task"
+	HeldByContext  Code = "held-by-context"
+	NotEmpty       Code = "not-empty"
+	HostReserved   Code = "host-reserved"
+	Busy           Code = "busy"
+)
+
+// Why a host does not take a task until the host or the task is changed.
+const (
+	HostDisabled  Code = "host-disabled"
+	TooSmall      Code = "too-small"
+	WrongZone     Code = "wrong-zone"
+	WrongPod      Code = "wrong-pod"
+	WrongCluster  Code = "wrong-cluster"
+	MissingTag    Code = "missing-tag"
+	LabelMismatch Code = "label-mismatch"
+)
+
+// Why a task waits, whatever any host offers.
+const (
+	NoHosts    Code = "no-hosts"
+	Dependency Code = "dependency"
+)
+
+// Why a task got a host.
+const (
+	FewestTasks Code = "fewest-tasks"
+	Reservation Code = "reservation"
+)
+
+// Lasting reports whether the cause stays however many tasks end.
+func (c Code) Lasting() bool {
+	switch c { //nolint:exhaustive // Every other cause passes.
+	case HostDisabled, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts:
+		return true
+	}
+	return false
+}
+
+// MaxNamedHosts is how many hosts a Reason names.
+const MaxNamedHosts = 10
+
+// Reason is one cause, folded over the hosts that it applies to.
+type Reason struct {
+	Code Code `json:"code"`
+	// Subject is the resource, label or tag in question, if there is one.
+	Subject string `json:"subject,omitempty"`
+	// Count is how many hosts the cause applies to, and Hosts the first few by id.
+	// A host with several causes counts under each.
+	Count int      `json:"count"`
+	Hosts []string `json:"hosts"`
+	// Detail sets what was asked against what is on offer.
+	Detail string `json:"detail"`
+}
+
+// NearHost is one of the hosts that come closest to taking a task.
+type NearHost struct {
+	Host string `json:"host"`
+	// Blockers lists everything that keeps the task off this host.
+	Blockers []Blocker `json:"blockers"`
+	// Holders lists the first few tasks that occupy what the task needs here.
+	Holders []Holder `json:"holders,omitempty"`
+}
+
+// Blocker is one cause on one host.
+type Blocker struct {
+	Code   Code   `json:"code"`
+	Detail string `json:"detail"`
+}
+
+// Holder is a task that is in another's way.
+type Holder struct {
+	Task      string        `json:"task"`
+	Context   string        `json:"context"`
+	Resources api.Resources `json:"resources"`
+}
+
+// Explanation says why a task waits, or why it went where it did.
+type Explanation struct {
+	Task  string        `json:"task"`
+	State api.TaskState `json:"state"`
+	// Summary is the answer in words.
+	Summary string     `json:"summary"`
+	Reasons []Reason   `json:"reasons"`
+	Nearest []NearHost `json:"nearest,omitempty"`
+	// WaitingHelps is set for a pending task. It is false when no host that is in
+	// touch could take the task even if it were empty.
+	WaitingHelps *bool `json:"waiting_helps,omitempty"`
+	// Waited is what last kept a task waiting that has since been placed or cancelled.
+	Waited []Reason `json:"waited,omitempty"`
+}

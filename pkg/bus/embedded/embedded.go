@@ -1,0 +1,124 @@
+// Package embedded runs a NATS server inside the calling process.
+package embedded
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/rs/zerolog"
+
+	"github.com/billet-sched/billet/internal/dirlock"
+)
+
+// DefaultListen is where clients look for a server unless told otherwise.
+const DefaultListen = "127.0.0.1:4222"
+
+// maxPayload lets one document hold tens of thousands of tasks.
+const maxPayload = 8 << 20
+
+// Config describes a server.
+type Config struct {
+	// Listen is HOST:PORT, by default DefaultListen. Port 0 picks a free one, and
+	// an empty host means loopback.
+	Listen string
+	// DataDir holds the streams. It is created if need be.
+	DataDir string
+	// Log receives the server's warnings and errors.
+	Log zerolog.Logger
+}
+
+// Server is a running NATS server with JetStream on file storage, which syncs
+// every write before acknowledging it.
+type Server struct {
+	nats *server.Server
+	lock io.Closer
+}
+
+// Start returns once the server accepts connections.
+func Start(cfg Config) (*Server, error) {
+	opts, err := options(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(cfg.DataDir, 0o700); err != nil {
+		return nil, fmt.Errorf("create the data directory: %w", err)
+	}
+	lock, err := dirlock.Acquire(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	ns, err := server.NewServer(opts)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("configure NATS: %w", err), lock.Close())
+	}
+	s := &Server{nats: ns, lock: lock}
+	log := &logger{log: cfg.Log, fatal: make(chan error, 1)}
+	ns.SetLoggerV2(log, false, false, false)
+	ns.Start()
+	for !ns.ReadyForConnections(50 * time.Millisecond) {
+		select {
+		case err := <-log.fatal:
+			s.Stop()
+			return nil, fmt.Errorf("start NATS: %w", err)
+		default:
+		}
+	}
+	return s, nil
+}
+
+func options(cfg Config) (*server.Options, error) {
+	if cfg.DataDir == "" {
+		return nil, errors.New("an embedded NATS server needs a data directory")
+	}
+	host, portText, err := net.SplitHostPort(cmp.Or(cfg.Listen, DefaultListen))
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return nil, fmt.Errorf("listen address %q: use HOST:PORT, such as %s", cfg.Listen, DefaultListen)
+	}
+	return &server.Options{
+		Host:       cmp.Or(host, "127.0.0.1"),
+		Port:       cmp.Or(int(port), server.RANDOM_PORT),
+		JetStream:  true,
+		StoreDir:   cfg.DataDir,
+		SyncAlways: true,
+		MaxPayload: maxPayload,
+		NoSigs:     true,
+	}, nil
+}
+
+// URL is what clients connect to.
+func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// Stop shuts the server down and waits for it.
+func (s *Server) Stop() {
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
+	_ = s.lock.Close() // The lock goes with the process in any case.
+}
+
+// logger passes the server's log on, and turns a fatal start into an error.
+type logger struct {
+	log   zerolog.Logger
+	fatal chan error
+}
+
+func (l *logger) Noticef(format string, v ...any) { l.log.Debug().Msgf("NATS: "+format, v...) }
+func (l *logger) Warnf(format string, v ...any)   { l.log.Warn().Msgf("NATS: "+format, v...) }
+func (l *logger) Errorf(format string, v ...any)  { l.log.Error().Msgf("NATS: "+format, v...) }
+func (l *logger) Debugf(string, ...any)           {}
+func (l *logger) Tracef(string, ...any)           {}
+
+func (l *logger) Fatalf(format string, v ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, v...):
+	default:
+		l.Errorf(format, v...)
+	}
+}

@@ -1,0 +1,59 @@
+package bus
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	hostKeyPrefix  = "host."
+	probeKeyPrefix = "probe."
+	// heartbeatTTL only tidies up. Expiry says nothing about liveness, since live
+	// hosts' entries expire too when the server is away.
+	heartbeatTTL = 5 * time.Minute
+)
+
+// Beat is a write to the heartbeat bucket: by a host, or by a worker's probe.
+type Beat struct {
+	Host, Worker string
+	Data         []byte
+}
+
+// Probe writes to the heartbeat bucket as a worker. Once the worker sees the
+// write come back, it has seen every heartbeat that was stored before it.
+func (s *Store) Probe(worker string, data []byte) error {
+	return s.nc.Publish("$KV."+s.pool.name(heartbeatBucket)+"."+probeKeyPrefix+token(worker), data)
+}
+
+// Beats yields the bucket's entries that are no older than recent, by the
+// server's clock, and then every later write. It ends with an error.
+func (s *Store) Beats(ctx context.Context, recent time.Duration) iter.Seq2[Beat, error] {
+	return func(yield func(Beat, error) bool) {
+		bucket, err := s.js.Stream(ctx, s.beats.CachedInfo().Config.Name)
+		if err != nil {
+			yield(Beat{}, fmt.Errorf("look at the heartbeat bucket: %w", err))
+			return
+		}
+		since := bucket.CachedInfo().TimeStamp.Add(-recent)
+		prefix := "$KV." + s.pool.name(heartbeatBucket) + "."
+		for msg, err := range tail(ctx, bucket, jetstream.OrderedConsumerConfig{
+			DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since,
+		}) {
+			beat := Beat{Data: msg.Data}
+			key := strings.TrimPrefix(msg.Subject, prefix)
+			if host, ok := strings.CutPrefix(key, hostKeyPrefix); ok {
+				beat.Host = untoken(host)
+			} else if worker, ok := strings.CutPrefix(key, probeKeyPrefix); ok {
+				beat.Worker = untoken(worker)
+			}
+			if !yield(beat, err) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package selection
+
+import (
+	"slices"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// refusal is one cause on one host, without words.
+type refusal struct {
+	code    activity.Code
+	subject string
+}
+
+// A filter passes each of its refusals to refuse, and returns false as soon as
+// refuse does. So one set of rules serves both the quick yes or no and the full
+// explanation.
+type filter func(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool
+
+var filters = []filter{available, notOverloaded, exclusivity, resources, description}
+
+func refusals(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	for _, f := range filters {
+		if !f(h, d, refuse) {
+			return false
+		}
+	}
+	return true
+}
+
+func stop(refusal) bool { return false }
+
+// Fits reports whether h can take d now.
+func Fits(h *fleet.Host, d *Demand) bool { return refusals(h, d, stop) }
+
+// Refusals lists everything that keeps d off h. It is empty if d fits.
+func Refusals(h *fleet.Host, d *Demand) []activity.Blocker {
+	var blockers []activity.Blocker
+	refusals(h, d, func(r refusal) bool {
+		blockers = append(blockers, activity.Blocker{Code: r.code, Detail: onHost(r, h, d)})
+		return true
+	})
+	return blockers
+}
+
+// check refuses with code if failed, and reports whether to go on.
+func check(failed bool, code activity.Code, subject string, refuse func(refusal) bool) bool {
+	return !failed || refuse(refusal{code, subject})
+}
+
+func available(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	return check(h.Lost, activity.HostLost, "", refuse) &&
+		check(h.Spec().Disabled, activity.HostDisabled, "", refuse) &&
+		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
+		check(h.ReservedFor != "" && h.ReservedFor != d.Task, activity.HostReserved, "", refuse)
+}
+
+func notOverloaded(h *fleet.Host, _ *Demand, refuse func(refusal) bool) bool {
+	return check(h.Full(), activity.TaskLimit, "", refuse) &&
+		check(h.Measured.Overloaded(h.MemoryThreshold()), activity.MemoryOverload, "", refuse)
+}
+
+func exclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	switch hold := h.Hold(); {
+	case !slices.Contains(knownExclusivity, d.Exclusivity):
+		return refuse(refusal{code: activity.NotEmpty})
+	case hold.Task != "":
+		return refuse(refusal{code: activity.HeldByTask})
+	case hold.Context == "":
+		return check(d.needsEmpty() && h.Tasks() > 0, activity.NotEmpty, "", refuse)
+	case hold.Context != d.Context:
+		return refuse(refusal{code: activity.HeldByContext})
+	}
+	// Exclusive means alone, even among the tasks of its own context.
+	return check(d.Exclusivity == api.Exclusive, activity.NotEmpty, "", refuse)
+}
+
+var knownExclusivity = []api.Exclusivity{api.Shared, api.ContextExclusive, api.Exclusive}
+
+func resources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	for name, need := range d.Need.All() {
+		if need <= offer(h, d, name) {
+			continue
+		}
+		code := activity.Busy
+		if need > h.Capacity().Of(name) {
+			code = activity.TooSmall
+		}
+		if !refuse(refusal{code, name}) {
+			return false
+		}
+	}
+	return true
+}
+
+// offer returns the most of a resource that h can give d now.
+func offer(h *fleet.Host, d *Demand, resource string) api.Quantity {
+	switch {
+	case resource != api.GPU:
+		return h.Free(resource)
+	case d.GPUs == nil:
+		return h.LargestGPU()
+	}
+	var free api.Quantity
+	for _, device := range d.GPUs {
+		free += h.DeviceFree(device)
+	}
+	return free
+}
+
+func description(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	return d.where.test(h.Spec(), refuse)
+}
+
+func (c *constraint) test(spec *api.Host, refuse func(refusal) bool) bool {
+	if !check(c.zone != "" && c.zone != spec.Zone, activity.WrongZone, "", refuse) ||
+		!check(c.pod != "" && c.pod != spec.Pod, activity.WrongPod, "", refuse) ||
+		!check(c.cluster != "" && c.cluster != spec.Cluster, activity.WrongCluster, "", refuse) {
+		return false
+	}
+	for _, tag := range c.tags {
+		if !check(!slices.Contains(spec.Tags, tag), activity.MissingTag, tag, refuse) {
+			return false
+		}
+	}
+	for _, label := range c.labels {
+		value, present := spec.Labels[label.name]
+		if !check(!label.Matches(value, present), activity.LabelMismatch, label.name, refuse) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *constraint) allows(spec *api.Host) bool { return c.test(spec, stop) }
