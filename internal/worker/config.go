@@ -1,0 +1,93 @@
+// Package worker owns the loop around the core: following the ledger, the lease,
+// commits, orders, the public streams and queries.
+package worker
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Defaults for Config.
+const (
+	DefaultHostTimeout  = 15 * time.Second
+	DefaultReserveAfter = time.Minute
+	DefaultKeepFor      = 24 * time.Hour
+	DefaultKeepTasks    = 100_000
+)
+
+// minHostTimeout keeps heartbeats, which come five times as often, affordable.
+const minHostTimeout = time.Second
+
+// Config describes a worker. Zero values are defaults.
+type Config struct {
+	// Conn is required. Make it with bus.Connect, as bus.AsWorker(ID).
+	Conn *nats.Conn
+	Pool string
+	// ID must differ from every other worker's. NewID makes one.
+	ID     string
+	Log    zerolog.Logger
+	Tracer trace.Tracer
+	// HostTimeout is how long a host may be silent before it is lost.
+	HostTimeout time.Duration
+	// ReserveAfter is how long a task that needs an empty host waits before one is
+	// emptied for it.
+	ReserveAfter time.Duration
+	// KeepFor and KeepTasks bound how long, and how many, ended tasks are kept.
+	KeepFor   time.Duration
+	KeepTasks int
+	// Encoding, if set, becomes the pool's encoding of events and activity when
+	// this worker starts to write. A pool keeps it until another is set.
+	Encoding api.Encoding
+}
+
+// NewID returns a name for a worker that says where it runs.
+func NewID() string {
+	host, _ := os.Hostname()
+	host, _, _ = strings.Cut(host, ".")
+	if api.CheckHostID(host) != nil {
+		host = "worker"
+	}
+	return host + "-" + strings.ToLower(rand.Text()[:8])
+}
+
+func (c Config) withDefaults() Config {
+	c.Pool, c.ID = cmp.Or(c.Pool, api.DefaultPool), cmp.Or(c.ID, NewID())
+	c.HostTimeout = cmp.Or(c.HostTimeout, DefaultHostTimeout)
+	c.ReserveAfter = cmp.Or(c.ReserveAfter, DefaultReserveAfter)
+	c.KeepFor, c.KeepTasks = cmp.Or(c.KeepFor, DefaultKeepFor), cmp.Or(c.KeepTasks, DefaultKeepTasks)
+	if c.Tracer == nil {
+		c.Tracer = noop.NewTracerProvider().Tracer("")
+	}
+	return c
+}
+
+// Validate reports every fault in the settings.
+func (c Config) Validate() error {
+	c = c.withDefaults()
+	faults := []error{api.CheckPool(c.Pool)}
+	if c.HostTimeout < minHostTimeout {
+		faults = append(faults, fmt.Errorf("host timeout %s: use at least %s", c.HostTimeout, minHostTimeout))
+	}
+	if c.ReserveAfter < 0 {
+		faults = append(faults, fmt.Errorf("reserve after %s: use a positive time", c.ReserveAfter))
+	}
+	if c.KeepFor < 0 || c.KeepTasks < 0 {
+		faults = append(faults, errors.New("the time and the number for keeping ended tasks must be positive"))
+	}
+	if c.Encoding != "" && c.Encoding != api.JSON && c.Encoding != api.MessagePack {
+		faults = append(faults, fmt.Errorf("encoding %q: use json or msgpack", c.Encoding))
+	}
+	return errors.Join(faults...)
+}
