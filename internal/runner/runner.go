@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -97,6 +99,19 @@ func (r *Runner) Start(spec Spec) error {
 func (r *Runner) Stop(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.stop(key)
+}
+
+// StopAll stops every attempt that has not ended.
+func (r *Runner) StopAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key := range r.live {
+		r.stop(key)
+	}
+}
+
+func (r *Runner) stop(key string) {
 	if a := r.live[key]; a != nil && !a.stopping {
 		a.stopping = true
 		r.commands.put(command{Stop: key})
@@ -116,6 +131,12 @@ func (r *Runner) Updates() []Status { return r.updates.take() }
 
 // WorkDir returns the directory in which the attempt runs.
 func (r *Runner) WorkDir(key string) string { return r.dir.work(key) }
+
+// Tried reports whether a supervisor may have begun to start the key.
+func (r *Runner) Tried(key string) bool {
+	_, err := os.Lstat(r.dir.attempt(key))
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // SupervisorPID returns the process id of the current supervisor.
 func (r *Runner) SupervisorPID() int {

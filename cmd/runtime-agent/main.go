@@ -1,0 +1,77 @@
+// Command runtime-agent offers one machine to a Billet pool and runs the tasks
+// that the pool places on it.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/telemetry"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+func main() {
+	runner.Main()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the program at once.
+	context.AfterFunc(ctx, stop)
+	if err := newCommand().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "runtime-agent:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var f flags
+	cmd := &cobra.Command{
+		Use:   "runtime-agent",
+		Short: "Offer this machine to a Billet pool and run its tasks",
+		Long: `Offer this machine to a Billet pool and run the tasks that it places here.
+
+The agent detects whatever --capacity leaves out, and waits for a server and a
+worker to appear. Tasks keep running when it stops; started again on the same
+data directory, it adopts them.`,
+		Example: `  runtime-agent --server nats://head:4222
+  runtime-agent --id gpu-1 --capacity cpu=30,memory=200Gi --zone eu-1 --label rack=r7 --tag ssd`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unexpected argument %q: this program takes only flags; see runtime-agent --help", args[0])
+			}
+			return nil
+		},
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), f) },
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see runtime-agent --help", err)
+	})
+	f.register(cmd)
+	return cmd
+}
+
+func run(ctx context.Context, f flags) error {
+	cfg, err := f.config()
+	if err != nil {
+		return err
+	}
+	tracer, flush, err := telemetry.NewTracer(ctx, "billet-agent", cfg.Log)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	conn, err := bus.Connect(f.server, bus.AsHost(cfg.Host.ID))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	cfg.Conn, cfg.Tracer = conn, tracer
+	return agent.Run(ctx, cfg)
+}

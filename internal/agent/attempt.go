@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/wire"
+)
+
+// maxReason bounds a reason, which may quote a command of any length.
+const maxReason = 1 << 10
+
+var outcomes = map[runner.Outcome]wire.Outcome{
+	runner.Exited:   wire.Exited,
+	runner.Stopped:  wire.Stopped,
+	runner.TimedOut: wire.TimedOut,
+	runner.Lost:     wire.Lost,
+	// Nothing ran and the task is not to blame, so it should not use up a retry.
+	runner.HostFault: wire.Declined,
+}
+
+// adopt squares the journal with what the runner knows. The runner does not sync
+// its files, so their absence proves something only if the machine has stayed up.
+func (a *agent) adopt(stored desk.State, known []runner.Status, sameBoot bool) {
+	a.observe(known)
+	missing := maps.Clone(stored.Entries)
+	for _, status := range known {
+		delete(missing, status.Key)
+	}
+	for _, key := range slices.Sorted(maps.Keys(missing)) {
+		a.desk.Missing(key, sameBoot && !a.runner.Tried(key))
+	}
+}
+
+func (a *agent) start(ctx context.Context, attempt wire.Attempt) error {
+	// A span in the agent's own context must not adopt an attempt that has no trace.
+	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
+	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(
+		attribute.String("billet.task", attempt.Task),
+		attribute.Int("billet.attempt", attempt.Number),
+		attribute.String("billet.host", a.Host.ID),
+	))
+	a.spans[attempt.Key] = span
+	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
+	return a.runner.Start(runner.Spec{
+		Key: attempt.Key, Command: attempt.Command, Env: a.environment(attempt, tracectx.Of(ctx)),
+		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit,
+	})
+}
+
+func (a *agent) observe(updates []runner.Status) {
+	for _, s := range updates {
+		if len(s.Reason) > maxReason {
+			s.Reason = strings.ToValidUTF8(s.Reason[:maxReason], "") + "…"
+		}
+		a.desk.Observe(wire.Report{Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, Reason: s.Reason})
+		if s.Over() {
+			a.ended(s)
+		}
+	}
+}
+
+func (a *agent) ended(s runner.Status) {
+	event := a.Log.Debug()
+	if s.Outcome == runner.Lost {
+		event = a.Log.Warn()
+	}
+	event.Str("key", s.Key).Str("outcome", string(s.Outcome)).Str("reason", s.Reason).Msg("attempt ended")
+	if s.OutputError != "" {
+		a.Log.Warn().Str("key", s.Key).Str("error", s.OutputError).Msg("some output could not be stored")
+	}
+
+	span, ok := a.spans[s.Key]
+	if !ok {
+		return
+	}
+	delete(a.spans, s.Key)
+	span.SetAttributes(attribute.String("billet.outcome", string(outcomes[s.Outcome])))
+	if s.ExitCode != nil {
+		span.SetAttributes(attribute.Int("process.exit.code", *s.ExitCode))
+	}
+	if s.Reason != "" && s.Outcome != runner.Stopped {
+		span.SetStatus(codes.Error, s.Reason)
+	}
+	span.End()
+}
+
+// endSpans ends the spans of attempts that outlive the agent, so that the spans
+// which the tasks make themselves still have a parent.
+func (a *agent) endSpans() {
+	for _, span := range a.spans {
+		span.SetAttributes(attribute.String("billet.outcome", "detached"))
+		span.End()
+	}
+}

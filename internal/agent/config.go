@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Config sets up an agent. Only Conn is required.
+type Config struct {
+	// Conn comes from bus.Connect as bus.AsHost(Host.ID). The caller closes it
+	// after Run returns.
+	Conn *nats.Conn
+	// Pool defaults to api.DefaultPool.
+	Pool string
+	// Host is what the user gave. The agent detects the capacity and labels that
+	// it leaves out, and its ID defaults to the hostname.
+	Host api.Host
+	// DataDir holds the journal and the tasks' directories, and is for this agent
+	// alone. It defaults to billet/agents/<pool>/<id> in the user's state directory.
+	DataDir string
+	Log     zerolog.Logger
+	// Tracer defaults to one that records nothing.
+	Tracer trace.Tracer
+	// KillGrace is the time from SIGTERM to SIGKILL. It defaults to runner.DefaultKillGrace.
+	KillGrace time.Duration
+	// OutputLimit is how many bytes of output are kept for each attempt. It
+	// defaults to runner.DefaultOutputLimit.
+	OutputLimit int64
+	// StopTasks ends all tasks and their supervisor when the agent shuts down.
+	// Without it they keep running, for the next agent on DataDir to adopt.
+	StopTasks bool
+}
+
+// withDefaults fills in and checks the configuration.
+func (c Config) withDefaults() (_ Config, err error) {
+	c.Pool = cmp.Or(c.Pool, api.DefaultPool)
+	c.KillGrace = cmp.Or(c.KillGrace, runner.DefaultKillGrace)
+	c.OutputLimit = cmp.Or(c.OutputLimit, runner.DefaultOutputLimit)
+	if c.Tracer == nil {
+		c.Tracer = noop.Tracer{}
+	}
+	if c.Host.ID == "" {
+		if c.Host.ID, err = os.Hostname(); err != nil {
+			return c, fmt.Errorf("name this host: %w", err)
+		}
+	}
+
+	faults := []error{api.CheckPool(c.Pool), api.CheckHostID(c.Host.ID)}
+	if c.Conn == nil {
+		faults = append(faults, errors.New("the agent needs a NATS connection"))
+	}
+	if c.KillGrace < 0 || c.OutputLimit < 0 {
+		faults = append(faults, errors.New("the kill grace and the output limit must not be negative"))
+	}
+	if c.DataDir == "" {
+		state, err := stateDir()
+		c.DataDir, faults = filepath.Join(state, "billet", "agents", c.Pool, c.Host.ID), append(faults, err)
+	}
+	return c, errors.Join(faults...)
+}
+
+// stateDir follows the XDG base directory specification.
+func stateDir() (string, error) {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return dir, nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("set --data-dir, since there is no default: %w", err)
+	}
+	return filepath.Join(home, ".local", "state"), nil
+}

@@ -1,0 +1,165 @@
+package desk
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// Verdict says what became of an order.
+type Verdict string
+
+// The verdicts. Only Taken changes what runs.
+const (
+	Taken Verdict = "taken"
+	// Foreign orders are for another host or instance.
+	Foreign Verdict = "foreign"
+	// TooNew orders are in a format that this agent does not know.
+	TooNew Verdict = "too-new"
+	// Refused orders only say why the pool does not accept this instance.
+	Refused Verdict = "refused"
+	// Stale orders have an older stamp than one already taken.
+	Stale  Verdict = "stale"
+	Repeat Verdict = "repeat"
+	// Gap orders follow one that never came. The desk asks for a full order.
+	Gap Verdict = "gap"
+)
+
+// Order takes an order, if the rules of wire.Order allow.
+func (d *Desk) Order(o wire.Order) Verdict {
+	verdict := d.judge(o)
+	if verdict == Gap && !d.resync {
+		d.Resync()
+	}
+	if verdict != Taken {
+		return verdict
+	}
+	d.stamp, d.number, d.moved = o.Stamp, o.Number, true
+	if len(o.Capacity) > 0 && !maps.Equal(o.Capacity, d.account.Spec().Capacity) {
+		effective := d.host
+		effective.Capacity = o.Capacity
+		d.account.Describe(effective)
+	}
+	if o.Full {
+		d.reconcile(o)
+	}
+
+	// Stops and keeps come first, so that a key also listed in Start never starts.
+	for _, key := range o.Stop {
+		if e := d.entries[key]; e != nil {
+			d.stop(e)
+		} else {
+			d.bury(key, wire.Stopped, reasonNeverStarted)
+		}
+	}
+	for _, key := range o.Keep {
+		if d.entries[key] == nil {
+			d.bury(key, wire.Lost, "its host has no record of it")
+		}
+	}
+	for _, a := range o.Start {
+		if d.entries[a.Key] == nil {
+			d.admit(a)
+		}
+	}
+	for _, key := range o.Forget {
+		if e := d.entries[key]; e != nil {
+			d.disown(e)
+		}
+	}
+	return Taken
+}
+
+func (d *Desk) judge(o wire.Order) Verdict {
+	switch {
+	case o.Host != d.host.ID || o.Instance != d.instance:
+		return Foreign
+	case o.Version > wire.Version:
+		return TooNew
+	case o.Refusal != "":
+		return Refused
+	case o.Stamp.Compare(d.stamp) < 0:
+		return Stale
+	case o.Full:
+		return Taken
+	case o.Stamp.Incarnation != d.stamp.Incarnation || o.Number > d.number+1:
+		return Gap
+	case o.Number <= d.number:
+		return Repeat
+	}
+	return Taken
+}
+
+// reconcile sets the entries against a full order.
+func (d *Desk) reconcile(o wire.Order) {
+	d.resync, d.effects.Beat = false, true
+	if o.Interval > 0 {
+		d.interval = o.Interval
+	}
+	// listed is true for the attempts that the pool has not yet seen start.
+	listed := map[string]bool{}
+	for _, key := range slices.Concat(o.Keep, o.Stop) {
+		listed[key] = false
+	}
+	for _, a := range o.Start {
+		listed[a.Key] = true
+	}
+	for _, e := range d.sorted() {
+		awaited, ok := listed[e.Key]
+		if !ok {
+			d.disown(e)
+			continue
+		}
+		if e.Stray {
+			// A pool that went back in time wants it after all, but it is being stopped.
+			e.Stray, d.changed[e.Key] = false, true
+		}
+		if e.Ended() || awaited && e.Started {
+			d.report(e)
+		}
+	}
+}
+
+// bury ends an attempt without starting it. The entry keeps it from starting later.
+func (d *Desk) bury(key string, outcome wire.Outcome, reason string) {
+	d.end(d.add(Entry{Report: wire.Report{Key: key}}), wire.Report{Outcome: outcome, Reason: reason})
+}
+
+func (d *Desk) admit(a wire.Attempt) {
+	e := Entry{
+		Report: wire.Report{Key: a.Key}, Task: a.Task, Context: a.Context,
+		Exclusivity: cmp.Or(a.Exclusivity, api.Shared), Resources: a.Resources, GPUs: a.GPUs,
+	}
+	if objections := d.check(e); len(objections) > 0 {
+		d.bury(a.Key, wire.Declined, strings.Join(objections, "; "))
+		return
+	}
+	d.account.Take(d.add(e).claim())
+	d.effects.Start = append(d.effects.Start, a)
+}
+
+// check repeats the worker's check against what really runs here.
+func (d *Desk) check(e Entry) (objections []string) {
+	for _, device := range e.GPUs {
+		if device < 0 || device >= d.account.Devices() {
+			return []string{fmt.Sprintf("the host has no GPU %d", device)}
+		}
+	}
+	demand := selection.NewDemand(api.Task{})
+	demand.Claim = e.claim()
+	// The worker hears of an end late, so a context's hold can last there when it
+	// has lapsed here. Among its own context, the attempt has what it was promised.
+	if e.Exclusivity == api.ContextExclusive && !d.any(func(other *entry) bool { return !other.Ended() && other.Context != e.Context }) {
+		demand.Exclusivity = api.Shared
+	}
+	for _, blocker := range selection.Refusals(d.account, demand) {
+		objections = append(objections, blocker.Detail)
+	}
+	return objections
+}

@@ -1,0 +1,77 @@
+package desk
+
+import (
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// Entry is what a desk must remember about one attempt. It has no command and
+// no environment, because an attempt is never started from storage.
+type Entry struct {
+	wire.Report `json:"report,noinline"`
+	Task        string          `json:"task,omitempty"`
+	Context     string          `json:"context,omitempty"`
+	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
+	Resources   api.Resources   `json:"resources,omitempty"`
+	GPUs        []int           `json:"gpus,omitempty"`
+	Stopping    bool            `json:"stopping,omitempty"`
+	// Stray means that the pool does not know of the attempt, and wants no report.
+	Stray bool `json:"stray,omitempty"`
+}
+
+// Ended reports whether the attempt has an outcome.
+func (e *Entry) Ended() bool { return e.Outcome != "" }
+
+// holder includes the key, since a stray may run beside a later attempt of its task.
+func (e *Entry) holder() string { return e.Task + "/" + e.Key }
+
+func (e *Entry) claim() fleet.Claim {
+	return fleet.Claim{
+		Task: e.holder(), Context: e.Context, Exclusivity: e.Exclusivity,
+		Need: fleet.AmountsOf(e.Resources), GPUs: e.GPUs,
+	}
+}
+
+// State is all that outlasts a desk. The zero value is a new host's.
+type State struct {
+	// Stamp and Number are those of the last order taken.
+	Stamp   wire.Stamp
+	Number  uint64
+	Entries map[string]Entry
+}
+
+// Change takes one State to the next. It must be stored whole or not at all.
+type Change struct {
+	Stamp  wire.Stamp `json:"stamp"`
+	Number uint64     `json:"number"`
+	Put    []Entry    `json:"put,omitempty"`
+	Drop   []string   `json:"drop,omitempty"`
+}
+
+// Apply makes the change.
+func (s *State) Apply(c Change) {
+	s.Stamp, s.Number = c.Stamp, c.Number
+	if s.Entries == nil {
+		s.Entries = map[string]Entry{}
+	}
+	for _, e := range c.Put {
+		s.Entries[e.Key] = e
+	}
+	for _, key := range c.Drop {
+		delete(s.Entries, key)
+	}
+}
+
+// Effects is the work that a desk asks for, in the order in which to do it.
+type Effects struct {
+	// Store, unless nil, must be durable before anything below is done.
+	Store *Change
+	Start []wire.Attempt
+	Stop  []string
+	// Release lists ended attempts whose results need no longer be kept for Observe.
+	Release []string
+	// Beat asks for a heartbeat now, ahead of the reports.
+	Beat    bool
+	Reports []wire.Report
+}
