@@ -14,7 +14,7 @@ type decoder struct {
 	purpose Purpose
 	// undecoded holds the paths that were refused, so that the validator does
 	// not refuse the zero values left there as well.
-	undecoded map[string]bool
+	undecoded map[pathHash]bool
 	// suggestions remembers the nearest field to each unknown one.
 	suggestions map[suggestionKey]string
 }
@@ -32,10 +32,14 @@ func (d *decoder) fail(at tree, format string, args ...any) {
 
 func (d *decoder) skipValidation() {
 	if d.undecoded == nil {
-		d.undecoded = map[string]bool{}
+		d.undecoded = map[pathHash]bool{}
 	}
 	if len(d.undecoded) < maxUndecoded {
-		d.undecoded[fieldPath(d.path)] = true
+		hash := rootHash
+		for _, s := range d.path {
+			hash = hash.then(s)
+		}
+		d.undecoded[hash] = true
 	}
 }
 
@@ -89,16 +93,17 @@ func unknownField[T any](d *decoder, key tree, fields []field[T]) {
 	// The search is slow, so it stops once its results would not be shown.
 	slip := suggestionKey{fields[len(fields)-1].name, typed}
 	var names []string
-	if d.room > 0 {
+	meant := d.suggestions[slip]
+	if meant == "" && d.room > 0 {
 		for _, f := range fields {
 			names = append(names, f.name)
 		}
 		if d.suggestions == nil {
 			d.suggestions = map[suggestionKey]string{}
 		}
-		d.suggestions[slip] = nearest(typed, names)
+		meant = nearest(typed, names)
+		d.suggestions[slip] = meant
 	}
-	meant := d.suggestions[slip]
 	if meant == "" {
 		d.add(key[0].position, "unknown field %s: use %s", quote(typed), alternatives(names))
 		return

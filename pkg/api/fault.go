@@ -80,6 +80,20 @@ func fieldPath(path []step) string {
 	return b.String()
 }
 
+// pathHash stands for a path, by FNV-1a, where millions of faults would make
+// text too dear. A collision can only hide a fault of a document that has others.
+type pathHash uint64
+
+const rootHash pathHash = 14695981039346656037
+
+func (h pathHash) then(s step) pathHash {
+	const prime = 1099511628211
+	for i := range len(s.name) {
+		h = (h ^ pathHash(s.name[i])) * prime
+	}
+	return (h ^ pathHash(s.index)) * prime
+}
+
 // report gathers a document's faults over two passes: decoding, which knows
 // positions, and validation, which knows only paths. The path is a stack that
 // becomes text only for a fault, so that a sound document costs little.

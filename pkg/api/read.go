@@ -34,10 +34,9 @@ func ReadDocument(name string, data []byte, p Purpose) (Document, error) {
 		parse = parseJSON
 	}
 	var read Decoded
-	if root, err := parse(data); err != nil {
-		read.Err = err
-	} else {
-		read = decode(root, p)
+	b := new(builder)
+	if read.Err = parse(b, data); read.Err == nil {
+		read = decode(b.nodes, p)
 	}
 	faults, refused := errors.AsType[Faults](read.Err)
 	if !refused {
@@ -61,19 +60,21 @@ type Decoded struct {
 // and validates each ForSubmit. The error, a Faults, is for a message in which
 // no document can be told apart.
 func ReadMessage(data []byte, enc Encoding) ([]Decoded, error) {
-	var root tree
+	b := builders.Get().(*builder)
+	defer b.release()
 	var err error
 	switch enc {
 	case JSON:
-		root, err = parseJSON(bytes.TrimPrefix(data, byteOrderMark))
+		err = parseJSON(b, bytes.TrimPrefix(data, byteOrderMark))
 	case MessagePack:
-		root, err = parseMsgpack(data)
+		err = parseMsgpack(b, data)
 	default:
 		err = unreadable(position{}, checkChoice("encoding", enc, []Encoding{JSON, MessagePack}).Error())
 	}
 	if err != nil {
 		return nil, err
 	}
+	root := b.nodes
 	if root[0].kind == kindMap {
 		return []Decoded{decode(root, ForSubmit)}, nil
 	}

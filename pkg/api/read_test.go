@@ -146,7 +146,8 @@ func TestUnreadableMessages(t *testing.T) {
 		data, want string
 	}{
 		{JSON, "", "1:1: not valid JSON: unexpected end of JSON input"},
-		{JSON, "{\"tasks\":\n [1,]}", "2:5: not valid JSON: invalid character looking for beginning of value"},
+		{JSON, "{\"tasks\":\n [1,]}", "2:5: not valid JSON: invalid character looking for beginning of value: " +
+			"JSON takes no comments, trailing commas, single quotes or NaN"},
 		{JSON, "\x81\xa1a\x01", "1:1: not valid JSON: it must be UTF-8 text (MessagePack needs Content-Type: application/msgpack)"},
 		{JSON, "[]", `1:1: the message holds no document: send {"tasks": [...]}, or an array of those`},
 		{JSON, strings.Repeat("[", 40) + strings.Repeat("]", 40), "1:33: lists and maps nest deeper than 32 levels, which no field needs"},
@@ -170,11 +171,11 @@ func checkReadsBack(t *testing.T, doc Document, p Purpose) {
 	if diff := cmp.Diff(doc, fromJSON); err != nil || diff != "" {
 		t.Fatalf("through JSON: %v\n%s", err, diff)
 	}
-	root, err := parseMsgpack(codec.MustMarshal(doc))
-	if err != nil {
+	var b builder
+	if err := parseMsgpack(&b, codec.MustMarshal(doc)); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(Decoded{Document: doc}, decode(root, p)); diff != "" {
+	if diff := cmp.Diff(Decoded{Document: doc}, decode(b.nodes, p)); diff != "" {
 		t.Fatalf("through MessagePack:\n%s", diff)
 	}
 }

@@ -93,7 +93,7 @@ func checkResourceName(name string) error {
 		meant = CPU
 	case slices.Contains([]string{GPU, "gpus", "nvidia.com/gpu"}, lower):
 		meant = GPU
-	case lower == "mem" || lower == "ram" || distance(lower, Memory) <= 1:
+	case lower == "mem" || lower == "ram" || len(lower) <= len(Memory)+1 && distance(lower, Memory) <= 1:
 		meant = Memory
 	default:
 		return nil

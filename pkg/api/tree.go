@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/billet-sched/billet/internal/codec"
 )
@@ -118,9 +119,19 @@ type builder struct {
 	open  []int // the lists and maps that are not closed yet
 }
 
-// newBuilder guesses at the room needed, within a bound, since the bytes may be one long text.
-func newBuilder(bytes int) builder {
-	return builder{nodes: make(tree, 0, min(bytes/5+4, 1<<16)), open: make([]int, 0, 8)}
+// builders saves allocating a tree for each message, which would cost more than its tasks.
+var builders = sync.Pool{New: func() any { return new(builder) }}
+
+// maxPooledValues keeps one large message from holding its memory afterwards.
+const maxPooledValues = 1 << 18
+
+// release gives up b and its tree.
+func (b *builder) release() {
+	if cap(b.nodes) <= maxPooledValues {
+		clear(b.nodes)
+		b.nodes, b.open = b.nodes[:0], b.open[:0]
+		builders.Put(b)
+	}
 }
 
 // add appends n. After a list or a map come its children, and then close.

@@ -10,11 +10,11 @@ import (
 
 // parseJSON leaves syntax and escapes to encoding/json, and finds the tokens
 // itself: that package's tokens have no lines, and cost an allocation each.
-func parseJSON(data []byte) (tree, error) {
+func parseJSON(b *builder, data []byte) error {
 	if !json.Valid(data) {
-		return nil, jsonSyntaxFault(data)
+		return jsonSyntaxFault(data)
 	}
-	b, c := newBuilder(len(data)), newCursor(data)
+	c := newCursor(data)
 	for i := 0; i < len(c.source); {
 		n, length := node{kind: kindScalar}, 1
 		switch rest := c.source[i:]; rest[0] {
@@ -41,11 +41,11 @@ func parseJSON(data []byte) (tree, error) {
 		}
 		n.position = c.advance(i)
 		if err := b.add(n); err != nil {
-			return nil, err
+			return err
 		}
 		i += length
 	}
-	return b.nodes, nil
+	return nil
 }
 
 // jsonString reads the valid string that source starts with.
@@ -82,7 +82,11 @@ func jsonSyntaxFault(data []byte) error {
 	if !utf8.Valid(data) {
 		return unreadable(at, "not valid JSON: it must be UTF-8 text (MessagePack needs Content-Type: application/msgpack)")
 	}
-	return unreadable(at, "not valid JSON: "+jsonQuote.ReplaceAllString(err.Error(), ""))
+	message := jsonQuote.ReplaceAllString(err.Error(), "")
+	if strings.Contains(message, "looking for beginning") {
+		message += ": JSON takes no comments, trailing commas, single quotes or NaN"
+	}
+	return unreadable(at, "not valid JSON: "+message)
 }
 
 // cursor turns rising offsets into positions.

@@ -12,7 +12,7 @@ import (
 )
 
 type msgpackParser struct {
-	builder
+	*builder
 	source string
 	// The decoder does not buffer a reader that can unread a byte, so the two
 	// stay in step, and text can be sliced from source instead of copied.
@@ -20,15 +20,14 @@ type msgpackParser struct {
 	dec    *msgpack.Decoder
 }
 
-func parseMsgpack(data []byte) (tree, error) {
+func parseMsgpack(b *builder, data []byte) error {
 	if err := codec.Check(data); err != nil {
-		return nil, unreadable(position{}, err.Error())
+		return unreadable(position{}, err.Error())
 	}
-	p := msgpackParser{builder: newBuilder(len(data)), source: string(data)}
+	p := msgpackParser{builder: b, source: string(data)}
 	p.reader = strings.NewReader(p.source)
 	p.dec = msgpack.NewDecoder(p.reader)
-	err := p.value()
-	return p.nodes, err
+	return p.value()
 }
 
 func (p *msgpackParser) value() error {

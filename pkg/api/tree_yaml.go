@@ -17,20 +17,19 @@ import (
 const maxAliasBytes = 64 << 20
 
 type yamlParser struct {
-	builder
+	*builder
 	bytesLeft int
 	// merged counts the work of merging, which adds no values when keys are overridden.
 	merged int
 }
 
-func parseYAML(data []byte) (tree, error) {
+func parseYAML(b *builder, data []byte) error {
 	root, err := loadYAML(data)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p := yamlParser{builder: newBuilder(len(data)), bytesLeft: len(data) + maxAliasBytes}
-	err = p.value(root)
-	return p.nodes, err
+	p := yamlParser{builder: b, bytesLeft: len(data) + maxAliasBytes}
+	return p.value(root)
 }
 
 // loadYAML returns the one document in data. Empty ones, as a final "---" makes, do not count.

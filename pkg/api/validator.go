@@ -12,23 +12,32 @@ type validator struct {
 	*report
 	// source and undecoded come from the decoder, and are nil for built values.
 	source    tree
-	undecoded map[string]bool
+	undecoded map[pathHash]bool
 }
 
 func (v *validator) fail(format string, args ...any) { v.record(false, format, args...) }
 
 // record notes a fault at the current path, in its last name if atKey is set.
 func (v *validator) record(atKey bool, format string, args ...any) {
-	for n := 0; v.undecoded != nil && n <= len(v.path); n++ {
-		if v.undecoded[fieldPath(v.path[:n])] {
-			return
-		}
+	if v.underUndecoded() {
+		return
 	}
 	var at position
 	if v.source != nil && v.room > 0 {
 		at = v.source.locate(v.path, atKey)
 	}
 	v.add(at, format, args...)
+}
+
+func (v *validator) underUndecoded() bool {
+	hash := rootHash
+	for _, s := range v.path {
+		if v.undecoded[hash] {
+			return true
+		}
+		hash = hash.then(s)
+	}
+	return v.undecoded[hash]
 }
 
 func (v *validator) failField(name, format string, args ...any) {

@@ -54,6 +54,9 @@ func nearest(typed string, names []string) string {
 	typed = strings.ToLower(strings.TrimSpace(typed))
 	best, least := "", len(typed)/4+2
 	for _, name := range names {
+		if max(len(typed)-len(name), len(name)-len(typed)) >= least {
+			continue
+		}
 		if d := distance(typed, name); d < least {
 			best, least = name, d
 		}
