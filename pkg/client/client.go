@@ -1,0 +1,147 @@
+// Package client is Billet's Go API: it submits documents, asks about tasks and
+// hosts, reads tasks' output and follows a pool's streams.
+//
+// It needs only the pool's submit, control and query subjects and its own inbox,
+// so it works without rights to the JetStream API. A client reads its own writes.
+//
+// While one worker takes over from another, nobody answers. A call therefore
+// tries for about six seconds before it returns ErrNoWorker or ErrNoServer. Once
+// the pool has answered a client, the calls that wait or follow outlast any
+// outage, and only their context ends them.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/user"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// Config describes a client. Zero values are defaults.
+type Config struct {
+	// Server is a NATS URL, or several between commas. The default is NATS_URL,
+	// and then nats://127.0.0.1:4222.
+	Server string
+	// Pool defaults to api.DefaultPool.
+	Pool string
+	// Name owns the tasks that the client submits. It defaults to the login name.
+	Name string
+	// Options are applied to the NATS connection, for credentials and TLS.
+	Options []nats.Option
+	// TracerProvider defaults to OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+	// OnOutage, if set, is told the cause when a call that waits or follows has had
+	// no answer for a while, and nil when answers resume. It must not block or call
+	// the client.
+	OnOutage func(error)
+}
+
+// Client talks to one pool. It is safe for concurrent use.
+type Client struct {
+	nc     *nats.Conn
+	server string
+	pool   bus.Pool
+	name   string
+	tracer trace.Tracer
+	// patience is how long a call that does not wait goes on without an answer.
+	patience time.Duration
+
+	mu sync.Mutex
+	// acknowledged is the furthest that JetStream has stored this client's
+	// messages, and reflected the furthest that a worker's answer has taken in.
+	acknowledged, reflected wire.Cursor
+	answered                bool
+	inOutage                bool
+	onOutage                func(error)
+}
+
+// Connect dials the server, and returns ErrNoServer at once if there is none. It
+// does not look for a worker; Ping does. The context limits only the dialling.
+func Connect(ctx context.Context, cfg Config) (*Client, error) {
+	if cfg.Name == "" {
+		cfg.Name = loginName()
+	}
+	cfg.Pool = cmp.Or(cfg.Pool, api.DefaultPool)
+	if err := errors.Join(api.CheckPool(cfg.Pool), api.CheckClient(cfg.Name)); err != nil {
+		return nil, err
+	}
+	if cfg.TracerProvider == nil {
+		cfg.TracerProvider = otel.GetTracerProvider()
+	}
+	c := &Client{
+		server: bus.Redacted(bus.ServerURL(cfg.Server)), pool: bus.Pool(cfg.Pool), name: cfg.Name,
+		tracer: cfg.TracerProvider.Tracer(tracectx.Scope), patience: defaultPatience, onOutage: cfg.OnOutage,
+	}
+	var err error
+	c.nc, err = dial(ctx, cfg)
+	if unreachable, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, fmt.Errorf("%w at %s (%w): %s", ErrNoServer, c.server, unreachable.Err, startServer)
+	}
+	if errors.Is(err, nats.ErrNoServers) {
+		return nil, c.noServer()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// dial puts a context around nats.Connect, which takes none.
+func dial(ctx context.Context, cfg Config) (*nats.Conn, error) {
+	type result struct {
+		nc  *nats.Conn
+		err error
+	}
+	done := make(chan result)
+	go func() {
+		nc, err := bus.Connect(cfg.Server, bus.AsClient(cfg.Name), cfg.Options...)
+		select {
+		case done <- result{nc, err}:
+		case <-ctx.Done():
+			if err == nil {
+				nc.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.nc, r.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func loginName() string {
+	if u, err := user.Current(); err == nil && api.CheckClient(u.Username) == nil {
+		return u.Username
+	}
+	// Containers often run under a uid that has no name.
+	if name := os.Getenv("USER"); api.CheckClient(name) == nil {
+		return name
+	}
+	return "uid-" + strconv.Itoa(os.Getuid())
+}
+
+// Close ends the connection and every call in progress. Tasks go on running.
+func (c *Client) Close() { c.nc.Close() }
+
+// Ping returns nil if the pool has a writing worker.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.ask(ctx, wire.OpPing, wire.Query{}, giveUp)
+	return err
+}

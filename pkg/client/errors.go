@@ -1,0 +1,70 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/billet-sched/billet/internal/wire"
+)
+
+// Errors to match with errors.Is.
+var (
+	// ErrNoServer means that NATS cannot be reached.
+	ErrNoServer = errors.New("no NATS server")
+	// ErrNoWorker means that NATS answers and none of the pool's workers does.
+	ErrNoWorker = errors.New("no worker")
+	// ErrNotFound is for a task or an attempt that the pool does not know, or no
+	// longer keeps.
+	ErrNotFound = errors.New("not found")
+	// ErrUnavailable means that the host or the stream with the answer cannot give it.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrStored means that the pool has a submission or a cancellation on disk and
+	// will act on it, though the call ended before a worker decided on it.
+	ErrStored = errors.New("stored")
+	// ErrUnconfirmed means that a submission or a cancellation was sent and may or
+	// may not have arrived. Sending it again, under the same ids, is safe.
+	ErrUnconfirmed = errors.New("unconfirmed")
+)
+
+// RejectedError is a worker's refusal of a whole document or cancellation.
+type RejectedError struct {
+	// Sequence is where the message was stored. The rejected event names it too.
+	Sequence uint64
+	// Reason has one fault a line.
+	Reason string
+}
+
+func (e *RejectedError) Error() string { return "rejected: " + e.Reason }
+
+// worded is an error that matches kinds without repeating their words.
+type worded struct {
+	message string
+	kinds   []error
+}
+
+func (e *worded) Error() string   { return e.message }
+func (e *worded) Unwrap() []error { return e.kinds }
+
+func errorOf(message string, kinds ...error) error { return &worded{message, kinds} }
+
+func failureError(f *wire.Failure) error {
+	switch f.Code { //nolint:exhaustive // Callers cannot act on the other codes.
+	case wire.NotFound:
+		return errorOf(f.Message, ErrNotFound)
+	case wire.Unavailable:
+		return errorOf(f.Message, ErrUnavailable)
+	}
+	return errors.New(f.Message)
+}
+
+const startServer = `start one with "billet dev" or "scheduler --embedded --data-dir DIR", or name another with --server or NATS_URL`
+
+func (c *Client) noServer() error {
+	return fmt.Errorf("%w at %s: %s", ErrNoServer, c.server, startServer)
+}
+
+func (c *Client) noWorker() error {
+	return fmt.Errorf(`pool %[1]s at %[2]s has %[3]w: start one with "scheduler --server %[2]s --pool %[1]s", `+
+		`or a server and a worker together with "billet dev" or "scheduler --embedded --data-dir DIR"`,
+		c.pool, c.server, ErrNoWorker)
+}

@@ -1,0 +1,94 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Status returns where a task stands, or ErrNotFound.
+func (c *Client) Status(ctx context.Context, id string) (api.TaskStatus, error) {
+	return c.status(ctx, wire.Query{Task: id}, giveUp)
+}
+
+func (c *Client) status(ctx context.Context, q wire.Query, p persistence) (api.TaskStatus, error) {
+	answer, err := c.ask(ctx, wire.OpStatus, q, p)
+	if err != nil {
+		return api.TaskStatus{}, err
+	}
+	if len(answer.Tasks) == 0 {
+		return api.TaskStatus{}, incomplete(wire.OpStatus)
+	}
+	return answer.Tasks[0], nil
+}
+
+func incomplete(op wire.Op) error { return fmt.Errorf("the answer to a %s query is empty", op) }
+
+// Wait returns the tasks' statuses, in the order of ids, once all have ended. A
+// task that did not succeed is no error. With an error come the statuses so far.
+func (c *Client) Wait(ctx context.Context, ids ...string) ([]api.TaskStatus, error) {
+	ended := make([]api.TaskStatus, 0, len(ids))
+	for len(ended) < len(ids) {
+		rest := ids[len(ended):]
+		answer, err := c.ask(ctx, wire.OpWait, wire.Query{Tasks: rest[:min(len(rest), wire.MaxPage)]}, outlast)
+		if err != nil {
+			return ended, err
+		}
+		ended = append(ended, answer.Tasks...)
+	}
+	return ended, nil
+}
+
+// Why explains why a task waits, or why it went where it did.
+func (c *Client) Why(ctx context.Context, id string) (activity.Explanation, error) {
+	answer, err := c.ask(ctx, wire.OpWhy, wire.Query{Task: id}, giveUp)
+	if err != nil {
+		return activity.Explanation{}, err
+	}
+	if answer.Why == nil {
+		return activity.Explanation{}, incomplete(wire.OpWhy)
+	}
+	return *answer.Why, nil
+}
+
+// TaskFilter narrows a list of tasks. An empty field matches every task.
+type TaskFilter struct {
+	Context string
+	State   api.TaskState
+}
+
+// Tasks yields the pool's tasks in order of arrival. It fetches them a page at a
+// time, so a long list is not a snapshot. An error ends the sequence.
+func (c *Client) Tasks(ctx context.Context, filter TaskFilter) iter.Seq2[api.TaskStatus, error] {
+	return pages(ctx, c, wire.OpTasks, wire.Query{Context: filter.Context, State: filter.State},
+		func(a *wire.Answer) []api.TaskStatus { return a.Tasks })
+}
+
+// Hosts yields the pool's hosts in order of id, as Tasks does tasks.
+func (c *Client) Hosts(ctx context.Context) iter.Seq2[api.HostStatus, error] {
+	return pages(ctx, c, wire.OpHosts, wire.Query{}, func(a *wire.Answer) []api.HostStatus { return a.Hosts })
+}
+
+func pages[T any](ctx context.Context, c *Client, op wire.Op, first wire.Query, items func(*wire.Answer) []T) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for q := first; ; {
+			answer, err := c.ask(ctx, op, q, giveUp)
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for _, item := range items(answer) {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if q.Page = answer.Page; q.Page == "" {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// Position is where to start reading a stream: Now, Beginning, or the sequence
+// of the first item wanted. To resume after an item, use its Seq plus one.
+type Position uint64
+
+const (
+	// Now is fixed when Events or Activity is called, not when the loop over its
+	// result begins. So call it, submit, and then read: nothing is missed.
+	Now Position = 0
+	// Beginning is the oldest item that the stream still holds.
+	Beginning Position = 1
+)
+
+// Events yields the pool's events in order, each once, and waits for more. A jump
+// in Seq means that the stream no longer holds the events between. An error ends
+// the sequence, and is the context's if that ended.
+func (c *Client) Events(ctx context.Context, from Position) iter.Seq2[api.Event, error] {
+	return follow(ctx, c, wire.OpEvents, from, func(e *api.Event, m wire.Message) { e.Traceparent = m.Traceparent })
+}
+
+// Activity yields the pool's activity records, as Events does events.
+func (c *Client) Activity(ctx context.Context, from Position) iter.Seq2[activity.Record, error] {
+	return follow(ctx, c, wire.OpActivity, from, func(r *activity.Record, m wire.Message) { r.Seq = m.Seq })
+}
+
+func follow[T any](ctx context.Context, c *Client, op wire.Op, from Position, complete func(*T, wire.Message)) iter.Seq2[T, error] {
+	start := uint64(from)
+	if from == Now {
+		answer, err := c.ask(ctx, op, wire.Query{}, giveUp)
+		if err != nil {
+			return func(yield func(T, error) bool) { yield(*new(T), err) }
+		}
+		start = max(answer.Next, uint64(Beginning))
+	}
+	return func(yield func(T, error) bool) {
+		for next := start; ; {
+			messages, err := c.read(ctx, op, next)
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for _, m := range messages {
+				var item T
+				if err := bus.Decode(m.Data, m.Encoding, &item); err != nil {
+					yield(*new(T), fmt.Errorf("read message %d of the %s stream: %w", m.Seq, op, err))
+					return
+				}
+				complete(&item, m)
+				if !yield(item, nil) {
+					return
+				}
+				next = m.Seq + 1
+			}
+		}
+	}
+}
+
+// read is one long poll. A worker can be back before its streams are.
+func (c *Client) read(ctx context.Context, op wire.Op, from uint64) ([]wire.Message, error) {
+	var retry retrier
+	for {
+		answer, err := c.ask(ctx, op, wire.Query{From: from, Wait: true}, outlast)
+		if err == nil {
+			return answer.Messages, nil
+		}
+		if !errors.Is(err, ErrUnavailable) {
+			return nil, err
+		}
+		if err := retry.pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// idLength gives 60 random bits, enough for any number of tasks that a pool keeps.
+const idLength = 12
+
+// perByte is the time allowed for sending and syncing a large message: 1 MB a second.
+const perByte = time.Microsecond
+
+// Receipt names what a submission holds.
+type Receipt struct {
+	// IDs has each task's id, in the document's order.
+	IDs []string `json:"ids"`
+	// Sequence is where the document is stored in the pool's inbox.
+	Sequence uint64 `json:"sequence"`
+}
+
+// Submit sends a document, and returns once a worker has accepted it. Tasks
+// without an id get one; doc itself is not changed.
+//
+// An invalid document gives an api.Faults, and one that the worker refuses a
+// *RejectedError. After any error, nothing was queued unless the error matches
+// ErrStored or ErrUnconfirmed. With those two, the receipt holds the ids.
+func (c *Client) Submit(ctx context.Context, doc api.Document) (Receipt, error) {
+	ctx, span := c.tracer.Start(ctx, "submit", trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(
+		attribute.String("billet.pool", string(c.pool)), attribute.Int("billet.tasks", len(doc.Tasks))))
+	defer span.End()
+	receipt, err := c.submit(ctx, doc)
+	if err != nil {
+		span.SetStatus(codes.Error, err.Error())
+	}
+	return receipt, err
+}
+
+func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) {
+	doc.Tasks = slices.Clone(doc.Tasks)
+	receipt := Receipt{IDs: make([]string, len(doc.Tasks))}
+	for i := range doc.Tasks {
+		if doc.Tasks[i].ID == "" {
+			doc.Tasks[i].ID = strings.ToLower(rand.Text()[:idLength])
+		}
+		receipt.IDs[i] = doc.Tasks[i].ID
+	}
+	if err := doc.Validate(api.ForSubmit); err != nil {
+		return Receipt{}, err
+	}
+	msg, err := bus.NewMessage(c.pool.Submit(c.name), doc, api.MessagePack, tracectx.Of(ctx))
+	if err != nil {
+		return Receipt{}, err
+	}
+	if size, limit := int64(msg.Size()-len(msg.Subject)), c.nc.MaxPayload(); size > limit {
+		return Receipt{}, errorOf(fmt.Sprintf("the document takes %d bytes, and the server accepts %d in one message: "+
+			"split it into several documents, or raise the server's max_payload", size, limit), nats.ErrMaxPayload)
+	}
+	// JetStream stores a document whether or not a worker runs. Without this, a
+	// user told "no worker" would leave behind work that starts at some later time.
+	if !c.hasAnswered() {
+		if err := c.Ping(ctx); err != nil {
+			return Receipt{}, fmt.Errorf("nothing was submitted: %w", err)
+		}
+	}
+	receipt.Sequence, err = c.store(ctx, msg)
+	if errors.Is(err, ErrUnconfirmed) {
+		return receipt, fmt.Errorf("the document may or may not have been stored, and submitting it again under the same ids is safe: %w", err)
+	}
+	if err != nil {
+		return Receipt{}, fmt.Errorf("nothing was submitted: %w", err)
+	}
+	err = c.outcome(ctx, wire.Cursor{Submissions: receipt.Sequence})
+	if errors.Is(err, ErrStored) {
+		return receipt, fmt.Errorf("the document is stored and will run once a worker accepts it, so do not submit it again: %w", err)
+	}
+	if err != nil {
+		return Receipt{}, err
+	}
+	return receipt, nil
+}
+
+// Cancel asks for tasks to be stopped, and returns once a worker has recorded
+// that. A running task may take a moment more to end. One that has ended stays as
+// it is. If any id is unknown nothing is cancelled, and the error matches ErrNotFound.
+func (c *Client) Cancel(ctx context.Context, ids ...string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	// Requests have a stream of their own, so this one could overtake the
+	// submission of its tasks. An answer shows that the worker is past that.
+	if err := c.Ping(ctx); err != nil {
+		return fmt.Errorf("nothing was cancelled: %w", err)
+	}
+	msg, err := bus.NewMessage(c.pool.Control(c.name), wire.Request{Version: wire.Version, Cancel: ids}, api.MessagePack, tracectx.Of(ctx))
+	if err != nil {
+		return err
+	}
+	seq, err := c.store(ctx, msg)
+	if errors.Is(err, ErrUnconfirmed) {
+		return fmt.Errorf("the cancellation may or may not have been stored, so send it again: %w", err)
+	}
+	if err != nil {
+		return fmt.Errorf("nothing was cancelled: %w", err)
+	}
+	err = c.outcome(ctx, wire.Cursor{Control: seq})
+	if errors.Is(err, ErrStored) {
+		return fmt.Errorf("the cancellation is stored and takes effect once a worker reads it: %w", err)
+	}
+	if err != nil && c.anyUnknown(ctx, ids) {
+		return errorOf(err.Error(), err, ErrNotFound)
+	}
+	return err
+}
+
+// anyUnknown finds out what a rejection, which has only words, cannot be asked.
+func (c *Client) anyUnknown(ctx context.Context, ids []string) bool {
+	for _, id := range ids {
+		if _, err := c.Status(ctx, id); err != nil {
+			return errors.Is(err, ErrNotFound)
+		}
+	}
+	return false
+}
+
+// store puts a message in the pool's inbox and returns its sequence. It sends the
+// message again while the outcome is unknown, so a repeat must be harmless.
+func (c *Client) store(ctx context.Context, msg *nats.Msg) (uint64, error) {
+	silence := retrier{since: time.Now()}
+	var unsure bool
+	for {
+		if err := ctx.Err(); err != nil {
+			return 0, unconfirmedIf(unsure, err)
+		}
+		reply, err := c.request(ctx, msg, replyTimeout+time.Duration(len(msg.Data))*perByte)
+		if err == nil {
+			seq, err := bus.Acknowledgement(reply)
+			return seq, unconfirmedIf(unsure, err)
+		}
+		unsure = unsure || mayHaveArrived(err)
+		if !isOutage(err) || time.Since(silence.since) > c.patience {
+			return 0, unconfirmedIf(unsure, err)
+		}
+		if err := silence.pause(ctx); err != nil {
+			return 0, unconfirmedIf(unsure, err)
+		}
+	}
+}
+
+func mayHaveArrived(err error) bool {
+	return !slices.ContainsFunc([]error{
+		nats.ErrNoResponders, nats.ErrReconnectBufExceeded, nats.ErrMaxPayload, nats.ErrPermissionViolation,
+	}, func(unsent error) bool { return errors.Is(err, unsent) })
+}
+
+func unconfirmedIf(unsure bool, err error) error {
+	if err == nil || !unsure {
+		return err
+	}
+	return errorOf(err.Error(), err, ErrUnconfirmed)
+}
+
+// outcome waits for the decision on a stored message. The error is a
+// *RejectedError, or matches ErrStored.
+func (c *Client) outcome(ctx context.Context, of wire.Cursor) error {
+	c.stored(of)
+	answer, err := c.ask(ctx, wire.OpOutcome, wire.Query{Of: of}, giveUp)
+	if err != nil {
+		return errorOf(err.Error(), err, ErrStored)
+	}
+	if len(answer.Rejections) > 0 {
+		return &RejectedError{Sequence: max(of.Submissions, of.Control), Reason: answer.Rejections[0].Reason}
+	}
+	return nil
+}
