@@ -1,0 +1,106 @@
+// Command scheduler is a Billet worker: it places a pool's work, or stands by to
+// take over from the worker that does.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/internal/telemetry"
+	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/pkg/bus/embedded"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "scheduler:", err)
+		os.Exit(1)
+	}
+}
+
+type options struct {
+	server, logLevel string
+	embed            bool
+	nats             embedded.Config
+	worker           worker.Config
+}
+
+func newCommand() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "scheduler",
+		Short: "Place a pool's work, or stand by to take over",
+		Example: "  scheduler --embedded --data-dir ./billet-data\n" +
+			"  scheduler --server nats://nats.internal:4222",
+		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.server, "server", "", "NATS `URL` (default: NATS_URL, else nats://127.0.0.1:4222)")
+	flags.BoolVar(&o.embed, "embedded", false, "run a NATS server in this process")
+	flags.StringVar(&o.nats.Listen, "listen", "", "`HOST:PORT` of the embedded server (default "+embedded.DefaultListen+")")
+	flags.StringVar(&o.nats.DataDir, "data-dir", "", "`DIR` where the embedded server stores the pool")
+	flags.StringVar(&o.worker.Pool, "pool", api.DefaultPool, "`NAME` of the pool to serve")
+	flags.StringVar((*string)(&o.worker.Encoding), "encoding", "", "set the pool's events and activity to `json|msgpack` (default: as they are, at first json)")
+	flags.DurationVar(&o.worker.HostTimeout, "host-timeout", worker.DefaultHostTimeout, "how long a host may be silent before it is lost")
+	flags.DurationVar(&o.worker.ReserveAfter, "reserve-after", worker.DefaultReserveAfter, "how long a task that needs an empty host waits before one is emptied for it")
+	flags.DurationVar(&o.worker.KeepFor, "keep-for", worker.DefaultKeepFor, "how long ended tasks are kept")
+	flags.IntVar(&o.worker.KeepTasks, "keep-tasks", worker.DefaultKeepTasks, "how many ended tasks are kept")
+	flags.StringVar(&o.logLevel, "log-level", "info", "`debug|info|warn|error`")
+	return cmd
+}
+
+func (o options) validate() error {
+	var err error
+	switch {
+	case o.embed && o.server != "":
+		err = errors.New("use either --server or --embedded")
+	case o.embed && o.nats.DataDir == "":
+		err = errors.New("--embedded needs --data-dir, the directory that will hold the pool")
+	case !o.embed && (o.nats.DataDir != "" || o.nats.Listen != ""):
+		err = errors.New("--listen and --data-dir need --embedded")
+	case o.worker.HostTimeout == 0 || o.worker.ReserveAfter == 0 || o.worker.KeepFor == 0 || o.worker.KeepTasks == 0:
+		err = errors.New("--host-timeout, --reserve-after, --keep-for and --keep-tasks must be above zero")
+	}
+	return errors.Join(err, o.worker.Validate())
+}
+
+func run(ctx context.Context, o options) error {
+	log, err := telemetry.NewLogger(os.Stderr, o.logLevel)
+	if err := errors.Join(err, o.validate()); err != nil {
+		return err
+	}
+	tracer, flush, err := telemetry.NewTracer(ctx, "billet-scheduler", log)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	if o.embed {
+		o.nats.Log = log
+		server, err := embedded.Start(o.nats)
+		if err != nil {
+			return err
+		}
+		defer server.Stop()
+		o.server = server.URL()
+		log.Warn().Str("url", o.server).Msg("NATS is listening without authentication: whoever can reach it can run commands on the pool's hosts")
+	}
+	cfg := o.worker
+	cfg.ID, cfg.Log, cfg.Tracer = worker.NewID(), log, tracer
+	if cfg.Conn, err = bus.Connect(o.server, bus.AsWorker(cfg.ID)); err != nil {
+		return err
+	}
+	defer cfg.Conn.Close()
+	return worker.Run(ctx, cfg)
+}

@@ -1,0 +1,171 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+var errMisfit = errors.New("it does not fit the state before it")
+
+// apply is the only place where stored state changes. It trusts a change as a
+// decision, and checks only what would otherwise make it panic.
+func (s *State) apply(c *Change) error {
+	t, h := s.tasks[c.Task], s.hosts[c.Host]
+	pending := t != nil && t.state == api.Pending
+	active := t != nil && t.active()
+	var fits bool
+	var do func()
+	switch c.Kind {
+	case accepted:
+		fits, do = t == nil && c.Spec != nil, func() { s.applyAccepted(c) }
+	case rejected:
+		fits, do = c.Refused != nil, func() { s.rejections.add(*c.Refused, c.Reason) }
+	case queued:
+		fits, do = pending, func() {}
+	case reserved:
+		fits, do = pending && t.line != nil && h != nil, func() { s.applyReserved(t, h) }
+	case assigned:
+		fits, do = pending && t.line != nil && h != nil && c.Why != nil, func() { s.applyAssigned(t, h, c) }
+	case started:
+		fits, do = active, func() { t.state, t.started = api.Running, s.now }
+	case stopping:
+		fits, do = active, func() { s.applyStopping(t, c) }
+	case retrying:
+		fits, do = active, func() { s.applyRetrying(t, c) }
+	case succeeded, failed, cancelled, lost:
+		fits, do = active || pending, func() { s.applyEnded(t, c) }
+	case forgotten:
+		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count) }
+	case hostDescribed:
+		fits, do = c.Agent != nil && c.Agent.Spec != nil, func() { s.applyDescribed(h, c.Agent) }
+	case hostCondition:
+		fits, do = h != nil && c.Agent != nil, func() { s.applyCondition(h, c.Agent) }
+	case hostUp, hostLost:
+		fits, do = h != nil, func() { s.applyContact(h, c.Kind == hostLost) }
+	default:
+		return fmt.Errorf("unknown change %q: a newer Billet wrote this ledger", c.Kind)
+	}
+	if !fits {
+		return fmt.Errorf("%s, task %q, host %q: %w", c.Kind, c.Task, c.Host, errMisfit)
+	}
+	do()
+	if c.Kind.public() {
+		s.nextEvent++
+	}
+	return nil
+}
+
+func (s *State) applyAccepted(c *Change) {
+	s.serial++
+	t := &task{
+		spec: c.Spec, id: c.Task, context: c.Context, owner: c.Client, trace: c.Trace, serial: s.serial,
+		state: api.Pending, submitted: s.now,
+	}
+	s.tasks[t.id], s.arrivals = t, append(s.arrivals, t)
+	for _, id := range t.spec.After {
+		// One that is still unknown comes later in the same document.
+		if before := s.tasks[id]; before == nil || !before.state.Final() {
+			t.blockers++
+			s.dependents[id] = append(s.dependents[id], t)
+		}
+	}
+	if t.blockers == 0 {
+		s.enqueue(t)
+	}
+}
+
+func (s *State) applyAssigned(t *task, h *host, c *Change) {
+	claim := t.line.demand.Claim
+	claim.Task, claim.GPUs = t.id, c.GPUs
+	s.dequeue(t)
+	t.state, t.exitCode, t.reason = api.Assigned, nil, ""
+	t.attempts = append(t.attempts, attempt{host: h, incarnation: s.stamp.Incarnation, event: s.nextEvent, gpus: c.GPUs, why: *c.Why})
+	h.active[t.last().key()] = t
+	s.index.Take(h.Host, claim)
+	s.fleetVersion++
+	s.touch(h)
+	if claim.Exclusivity == api.ContextExclusive {
+		s.open(h) // The hold lets in the context's other such tasks.
+	}
+}
+
+func (s *State) applyStopping(t *task, c *Change) {
+	t.stopping = c.Reason
+	s.touch(t.last().host)
+}
+
+func (s *State) applyRetrying(t *task, c *Change) {
+	if c.Declined {
+		h := t.last().host
+		h.Paused, h.declined = true, s.now
+	} else {
+		t.spent++
+	}
+	s.release(t)
+	t.state, t.exitCode, t.reason = api.Pending, c.ExitCode, c.Reason
+	s.enqueue(t)
+}
+
+func (s *State) applyEnded(t *task, c *Change) {
+	if t.active() {
+		s.release(t)
+	} else if t.line != nil {
+		s.dequeue(t)
+	}
+	t.state, t.exitCode, t.reason, t.ended = api.TaskState(c.Kind), c.ExitCode, c.Reason, s.now
+	s.ended = append(s.ended, t)
+	for _, next := range s.dependents[t.id] {
+		if next.blockers--; next.blockers == 0 && next.state == api.Pending {
+			s.enqueue(next)
+		}
+	}
+	delete(s.dependents, t.id)
+}
+
+func (s *State) release(t *task) {
+	h := t.last().host
+	delete(h.active, t.last().key())
+	h.Release(t.id)
+	s.touch(h)
+	s.changed(h)
+}
+
+func (s *State) applyDescribed(h *host, agent *Agent) {
+	if h == nil {
+		h = &host{Host: fleet.NewHost(*agent.Spec), active: map[string]*task{}}
+		h.Lost = true
+		s.hosts[h.ID()] = h
+	}
+	h.Describe(*agent.Spec)
+	h.instance = agent.Instance
+	// The host may no longer suit the task.
+	s.unreserve(h)
+	s.changed(h)
+}
+
+func (s *State) applyCondition(h *host, agent *Agent) {
+	h.Measured, h.Paused = agent.Memory, agent.Paused
+	if h.State() != api.HostUp {
+		s.unreserve(h)
+	}
+	s.changed(h)
+}
+
+func (s *State) applyContact(h *host, isLost bool) {
+	if h.Lost = isLost; isLost {
+		h.Measured, h.Paused = nil, false
+		s.unreserve(h)
+	}
+	s.touch(h)
+	s.changed(h)
+}
+
+// changed brings the index up to date with a host, which may now have room.
+func (s *State) changed(h *host) {
+	s.index.Update(h.Host)
+	s.fleetVersion++
+	s.open(h)
+}

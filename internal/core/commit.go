@@ -1,0 +1,120 @@
+package core
+
+import (
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// Commit is one step of a pool's history, as the ledger stores it. Its field
+// names are a stored format: add to them, and never change their meaning.
+type Commit struct {
+	Incarnation uint64 `json:"inc"`
+	// Number counts commits from 1.
+	Number uint64    `json:"n"`
+	Time   time.Time `json:"time"`
+	// Cursor is how far the inbox has been decided once this commit is applied.
+	Cursor wire.Cursor `json:"cursor"`
+	// FirstEvent is the sequence of the commit's first public event, and Encoding
+	// the format of all of them. With these a commit yields its events by itself.
+	FirstEvent uint64       `json:"event"`
+	Encoding   api.Encoding `json:"enc"`
+	Changes    []Change     `json:"changes,omitempty"`
+}
+
+// Kind says what a Change does. A public change has its event's kind.
+type Kind string
+
+// The public changes.
+const (
+	rejected  = Kind(api.EventRejected)
+	queued    = Kind(api.EventQueued)
+	reserved  = Kind(api.EventReserved)
+	assigned  = Kind(api.EventAssigned)
+	started   = Kind(api.EventStarted)
+	retrying  = Kind(api.EventRetrying)
+	succeeded = Kind(api.EventSucceeded)
+	failed    = Kind(api.EventFailed)
+	cancelled = Kind(api.EventCancelled)
+	lost      = Kind(api.EventLost)
+	hostUp    = Kind(api.EventHostUp)
+	hostLost  = Kind(api.EventHostLost)
+)
+
+// The changes that have no public event.
+const (
+	accepted      Kind = "accepted"
+	stopping      Kind = "stopping"
+	forgotten     Kind = "forgotten"
+	hostDescribed Kind = "host-described"
+	hostCondition Kind = "host-condition"
+)
+
+func (k Kind) public() bool {
+	return k != accepted && k != stopping && k != forgotten && k != hostDescribed && k != hostCondition
+}
+
+// Change is one decision. Replay applies it and never decides it again.
+type Change struct {
+	Kind     Kind   `json:"k"`
+	Task     string `json:"t,omitempty"`
+	Context  string `json:"c,omitempty"`
+	Host     string `json:"h,omitempty"`
+	Attempt  int    `json:"a,omitempty"`
+	GPUs     []int  `json:"gpus,omitempty"`
+	ExitCode *int   `json:"exit,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	Trace    string `json:"trace,omitempty"`
+	// Client is an accepted task's owner, or the sender of what is rejected.
+	Client string `json:"client,omitempty"`
+	// Spec is an accepted task as it was submitted.
+	Spec *api.Task `json:"spec,omitempty"`
+	// Why is the reason for an assignment.
+	Why *selection.Why `json:"why,omitempty"`
+	// Declined marks a retry that costs the task nothing.
+	Declined bool `json:"declined,omitempty"`
+	// Refused locates what is rejected.
+	Refused *Refused `json:"refused,omitempty"`
+	// Agent describes a host, or its condition.
+	Agent *Agent `json:"agent,omitempty"`
+	// Count is how many of the oldest ended tasks are forgotten.
+	Count int `json:"count,omitempty"`
+}
+
+// Refused is a message of one inbox stream, and a document in it.
+type Refused struct {
+	Message  wire.Cursor `json:"message"`
+	Document int         `json:"document,omitempty"`
+}
+
+// Agent is what a heartbeat told of a host.
+type Agent struct {
+	Spec     *api.Host        `json:"spec,omitempty"`
+	Instance string           `json:"instance,omitempty"`
+	Memory   *fleet.MemoryUse `json:"memory,omitempty"`
+	Paused   bool             `json:"paused,omitempty"`
+}
+
+// Events returns the commit's public events.
+func (c *Commit) Events() []api.Event {
+	events := make([]api.Event, 0, len(c.Changes))
+	for i := range c.Changes {
+		change := &c.Changes[i]
+		if !change.Kind.public() {
+			continue
+		}
+		event := api.Event{
+			Seq: c.FirstEvent + uint64(len(events)), Time: c.Time.UTC(), Kind: api.EventKind(change.Kind),
+			Task: change.Task, Context: change.Context, Host: change.Host, Attempt: change.Attempt, GPUs: change.GPUs,
+			ExitCode: change.ExitCode, Reason: change.Reason, Client: change.Client, Traceparent: change.Trace,
+		}
+		if r := change.Refused; r != nil {
+			event.Submission, event.Request, event.Document = r.Message.Submissions, r.Message.Control, r.Document
+		}
+		events = append(events, event)
+	}
+	return events
+}

@@ -1,0 +1,133 @@
+package core
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+type host struct {
+	*fleet.Host
+	instance string
+	// active maps the keys of attempts to their tasks.
+	active map[string]*task
+	// number counts the commits that have told the host something, and touched is the last.
+	number, touched uint64
+	declined        time.Time
+	opened          bool
+
+	// The rest is the writer's own, and starts afresh with each takeover.
+	heard, ordered time.Time
+	order          *wire.Order
+}
+
+const (
+	// beatsPerTimeout is how many heartbeats in a row must go missing to lose a host.
+	beatsPerTimeout = 5
+	// declinePause keeps a host and the writer from passing one task to and fro.
+	declinePause = time.Second
+	// orderTransit is how long a heartbeat may lag behind an order without that being a gap.
+	orderTransit = 500 * time.Millisecond
+	// ProbeInterval is how often the writer should probe the heartbeat bucket.
+	ProbeInterval = 250 * time.Millisecond
+	// blindAfter is the gap between probes that means that heartbeats may have been lost.
+	blindAfter = 4 * ProbeInterval
+	// maxIncarnation keeps a heartbeat from running the counter over.
+	maxIncarnation = 1 << 62
+)
+
+// liveness is how far the writer has seen into the heartbeat bucket.
+type liveness struct {
+	// probed is when the last probe that came back was sent.
+	probed time.Time
+	// sighted is the start of the unbroken run of such probes. No host is blamed
+	// for silence before it.
+	sighted time.Time
+}
+
+// Heartbeat takes note of a valid heartbeat.
+func (s *State) Heartbeat(beat *wire.Heartbeat) {
+	h := s.hosts[beat.Host.ID]
+	newcomer := h == nil || h.instance != beat.Instance
+	if newcomer && h != nil && !h.Lost {
+		if !h.Paused || len(h.active) > 0 {
+			s.refuseTwin(beat)
+			return
+		}
+		s.loseHost(h, "a new agent took its name")
+	}
+	if beat.Stamp.Compare(s.stamp) > 0 && beat.Stamp.Incarnation < maxIncarnation {
+		// The agent has seen commits that the ledger no longer holds.
+		s.stamp.Incarnation, s.step.dirty = incarnationAfter(beat.Stamp.Incarnation, s.now), true
+	}
+	if newcomer || !reflect.DeepEqual(h.Spec(), &beat.Host) {
+		s.decide(Change{Kind: hostDescribed, Host: beat.Host.ID, Agent: &Agent{Spec: &beat.Host, Instance: beat.Instance}})
+		h = s.hosts[beat.Host.ID]
+	}
+	h.heard = s.now
+	inStep := beat.Stamp.Incarnation == s.stamp.Incarnation && beat.Number == h.number
+	// A host that was given up on must first stop whatever it still ran.
+	if h.Lost && beat.Running == 0 && !beat.Leaving && (newcomer || inStep) {
+		s.decide(Change{Kind: hostUp, Host: h.ID()})
+		s.orderFor(h).Full = true
+	}
+	if !h.Lost {
+		s.noteCondition(h, beat)
+	}
+	if beat.Resync || (!inStep || beat.Interval != s.beatInterval()) && s.now.Sub(h.ordered) >= orderTransit {
+		s.orderFor(h).Full = true
+	}
+}
+
+func (s *State) beatInterval() time.Duration { return s.cfg.HostTimeout / beatsPerTimeout }
+
+func (s *State) refuseTwin(beat *wire.Heartbeat) {
+	s.step.refusals = append(s.step.refusals, wire.Order{
+		Version: wire.Version, Host: beat.Host.ID, Instance: beat.Instance,
+		Refusal: fmt.Sprintf("an agent with another data directory is host %s already: choose another --id, "+
+			"or wait until that one has been silent for %s", beat.Host.ID, s.cfg.HostTimeout),
+	})
+}
+
+// noteCondition commits a measurement only when it crosses the host's threshold.
+func (s *State) noteCondition(h *host, beat *wire.Heartbeat) {
+	since := s.now.Sub(h.declined)
+	paused := beat.Leaving || h.Paused && since >= 0 && since < declinePause
+	threshold := h.MemoryThreshold()
+	if paused != h.Paused || beat.Memory.Overloaded(threshold) != h.Measured.Overloaded(threshold) {
+		s.decide(Change{Kind: hostCondition, Host: h.ID(), Agent: &Agent{Memory: beat.Memory, Paused: paused}})
+	}
+}
+
+// Probed says that the probe sent at the given time has come back, after every
+// heartbeat that was stored before it. Hosts are judged only up to that time, so
+// a writer that cannot see the bucket loses none.
+func (s *State) Probed(sent time.Time) {
+	if s.probed.IsZero() || sent.Sub(s.probed) > blindAfter {
+		s.sighted = sent
+	}
+	s.probed = sent
+	if sent.Sub(s.sighted) <= s.cfg.HostTimeout {
+		return
+	}
+	for _, account := range s.index.Hosts() {
+		if account.Lost {
+			continue
+		}
+		if h := s.hosts[account.ID()]; sent.Sub(h.heard) > s.cfg.HostTimeout {
+			s.loseHost(h, "no heartbeat for "+s.cfg.HostTimeout.String())
+		}
+	}
+}
+
+// loseHost counts every attempt there as spent, since any may have started.
+func (s *State) loseHost(h *host, reason string) {
+	s.decide(Change{Kind: hostLost, Host: h.ID(), Reason: reason})
+	for claim := range h.Claims() {
+		s.fail(s.tasks[claim.Task], lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason))
+	}
+	s.orderFor(h).Full = true
+}

@@ -1,0 +1,72 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// touch gives a host its next order number, once per commit. Followers count too,
+// so a takeover needs no resync of hosts that are in step.
+func (s *State) touch(h *host) {
+	if commit := s.stamp.Ledger + 1; h.touched != commit {
+		h.touched = commit
+		h.number++
+	}
+}
+
+// orderFor returns the order that a host gets at the end of this step. Every
+// decision that touches a host must call it, or the agent sees a gap.
+func (s *State) orderFor(h *host) *wire.Order {
+	if h.order == nil {
+		h.order = &wire.Order{Version: wire.Version, Host: h.ID()}
+		s.step.mail = append(s.step.mail, h)
+	}
+	return h.order
+}
+
+func (s *State) takeOrders() []wire.Order {
+	orders := slices.Grow(s.step.refusals, len(s.step.mail))
+	for _, h := range s.step.mail {
+		order := *h.order
+		if order.Full {
+			order = s.fullOrder(h)
+		}
+		order.Instance, order.Stamp, order.Number = h.instance, s.stamp, h.number
+		if len(order.Start) > 0 {
+			order.Capacity = h.Spec().Capacity
+		}
+		h.order, h.ordered = nil, s.now
+		orders = append(orders, order)
+	}
+	return orders
+}
+
+func (s *State) fullOrder(h *host) wire.Order {
+	order := wire.Order{Version: wire.Version, Host: h.ID(), Full: true, Interval: s.beatInterval()}
+	// In order of assignment, so that the agent's own check sees each hold come about.
+	for _, t := range slices.SortedFunc(maps.Values(h.active), func(a, b *task) int { return cmp.Compare(a.last().event, b.last().event) }) {
+		switch a := t.last(); {
+		case t.stopping != "":
+			order.Stop = append(order.Stop, a.key())
+		case t.state == api.Running || a.incarnation != s.stamp.Incarnation:
+			// An earlier incarnation's attempt may have run in history that is gone.
+			order.Keep = append(order.Keep, a.key())
+		default:
+			order.Start = append(order.Start, t.toStart())
+		}
+	}
+	return order
+}
+
+func (t *task) toStart() wire.Attempt {
+	return wire.Attempt{
+		Key: t.last().key(), Task: t.id, Number: len(t.attempts), Context: t.context, Exclusivity: t.spec.Exclusivity,
+		Resources: t.spec.Request(), GPUs: t.last().gpus, Command: t.spec.Command, Env: t.spec.Env,
+		Timeout: time.Duration(t.spec.Timeout), Traceparent: t.trace,
+	}
+}

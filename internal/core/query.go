@@ -1,0 +1,101 @@
+package core
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// TaskState returns a task's state, or "" if the pool has none by that id.
+func (s *State) TaskState(id string) api.TaskState {
+	if t := s.tasks[id]; t != nil {
+		return t.state
+	}
+	return ""
+}
+
+// Task returns a task's status.
+func (s *State) Task(id string) (api.TaskStatus, bool) {
+	if t := s.tasks[id]; t != nil {
+		return t.status(), true
+	}
+	return api.TaskStatus{}, false
+}
+
+// Tasks yields the tasks that arrived after a position, each with its own. An
+// empty context or state matches all.
+func (s *State) Tasks(after uint64, context string, state api.TaskState) iter.Seq2[uint64, api.TaskStatus] {
+	return func(yield func(uint64, api.TaskStatus) bool) {
+		from, _ := slices.BinarySearchFunc(s.arrivals, after+1, func(t *task, serial uint64) int { return cmp.Compare(t.serial, serial) })
+		for _, t := range s.arrivals[from:] {
+			if t.forgotten || context != "" && t.context != context || state != "" && t.state != state {
+				continue
+			}
+			if !yield(t.serial, t.status()) {
+				return
+			}
+		}
+	}
+}
+
+// Hosts yields the hosts whose ids sort after the given one.
+func (s *State) Hosts(after string) iter.Seq[api.HostStatus] {
+	return func(yield func(api.HostStatus) bool) {
+		hosts := s.index.Hosts()
+		from, found := slices.BinarySearchFunc(hosts, after, func(h *fleet.Host, id string) int { return cmp.Compare(h.ID(), id) })
+		if found {
+			from++
+		}
+		for _, h := range hosts[from:] {
+			if !yield(h.Status()) {
+				return
+			}
+		}
+	}
+}
+
+// Whereabouts is where an attempt's output is.
+type Whereabouts struct {
+	Host, Key string
+	Ended     bool
+}
+
+// Attempt locates one of a task's attempts, counting from 1. Zero is the latest.
+func (s *State) Attempt(id string, number int) (Whereabouts, bool) {
+	t := s.tasks[id]
+	if t == nil {
+		return Whereabouts{}, false
+	}
+	if number = cmp.Or(number, len(t.attempts)); number < 1 || number > len(t.attempts) {
+		return Whereabouts{}, false
+	}
+	a := &t.attempts[number-1]
+	return Whereabouts{Host: a.host.ID(), Key: a.key(), Ended: number < len(t.attempts) || !t.active()}, true
+}
+
+func (t *task) status() api.TaskStatus {
+	status := api.TaskStatus{
+		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.spec.Command,
+		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.spec.Request(), Priority: t.spec.Priority,
+		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.reason,
+		Submitted: t.submitted.UTC(), Started: optional(t.started), Ended: optional(t.ended), TraceID: t.traceID(),
+	}
+	if len(t.attempts) > 0 {
+		status.Host, status.GPUs = t.last().host.ID(), t.last().gpus
+	}
+	if t.active() && t.stopping != "" {
+		status.Reason = "stopping: " + t.stopping
+	}
+	return status
+}
+
+func optional(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.UTC())
+}

@@ -1,0 +1,113 @@
+package core
+
+import (
+	"strings"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// A record is kept to about maxWeight attempts' worth, so that it fits a message.
+// A context that needs more in one pass gets further records.
+const (
+	maxWeight = 256
+	// maxAlike is how many requests one attempt lists beside its own.
+	maxAlike = 500
+)
+
+// recorder builds the activity records of one pass.
+type recorder struct {
+	open map[string]*openRecord
+	all  []*activity.Record
+}
+
+type openRecord struct {
+	*activity.Record
+	weight int
+}
+
+// about returns the record for a task's context, with room for so much more.
+func (r *recorder) about(t *task, weight int) *activity.Record {
+	record := r.open[t.context]
+	if record == nil || record.weight+weight > maxWeight {
+		if r.open == nil {
+			r.open = map[string]*openRecord{}
+		}
+		record = &openRecord{Record: activity.NewRecord(0, t.context, api.DefaultQueue, t.spec.Priority)}
+		r.open[t.context], r.all = record, append(r.all, record.Record)
+	}
+	record.weight += weight
+	record.Priority = max(record.Priority, t.spec.Priority)
+	return record.Record
+}
+
+func (r *recorder) close(now time.Time, pass uint64) []*activity.Record {
+	for _, record := range r.all {
+		record.Pass = pass
+		record.Close(now.UTC())
+	}
+	return r.all
+}
+
+func stepFor(t *task, level activity.Level, state activity.State, code activity.Code, diagnostic string) activity.Attempt {
+	return activity.Attempt{
+		Level: level, State: state, Code: code, Diagnostic: diagnostic,
+		RequestID: t.id, RequestPriority: &t.spec.Priority, TraceID: t.traceID(),
+	}
+}
+
+func (r *recorder) allocated(t *task, resources api.Resources, fulfilled bool) {
+	why := t.last().why
+	a := stepFor(t, activity.LevelNode, activity.Allocated, why.Code, why.String())
+	a.Task, a.Host = t.id, t.last().host.ID()
+	record := r.about(t, 1)
+	record.Add(a)
+	record.Allocate(activity.Entry{Task: t.id, Queue: api.DefaultQueue, Fulfilled: fulfilled}, resources)
+}
+
+func (r *recorder) reserved(t *task, state activity.State) {
+	a := stepFor(t, activity.LevelNode, state, activity.Reservation, "the host takes no other work until it is empty")
+	a.Task, a.Host = t.id, t.reservation.ID()
+	record := r.about(t, 1)
+	record.Add(a)
+	if state == activity.ReReserved {
+		record.Renew()
+	} else {
+		record.Reserve(activity.Entry{Task: t.id, Queue: api.DefaultQueue}, t.spec.Request())
+	}
+}
+
+func (r *recorder) dependent(t *task, detail string) {
+	r.about(t, 1).Add(stepFor(t, activity.LevelRequest, activity.Skipped, activity.Dependency, detail))
+}
+
+// blocked records why tasks of one line wait: the nearest hosts, then all hosts folded.
+func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
+	for len(tasks) > 0 {
+		t, alike := tasks[0], tasks[1:min(len(tasks), 1+maxAlike)]
+		tasks = tasks[1+len(alike):]
+		record := r.about(t, 8+len(d.Reasons)+len(alike)/4)
+		for _, near := range d.Nearest {
+			if len(near.Blockers) == 0 {
+				continue
+			}
+			details := make([]string, len(near.Blockers))
+			for i, b := range near.Blockers {
+				details[i] = b.Detail
+			}
+			a := stepFor(t, activity.LevelNode, activity.Rejected, near.Blockers[0].Code, bounded(strings.Join(details, "\n")))
+			a.Host = near.Host
+			record.Add(a)
+		}
+		a := stepFor(t, activity.LevelRequest, activity.Skipped, "", bounded(d.Summary))
+		if a.Reasons = d.Reasons; len(d.Reasons) > 0 {
+			a.Code = d.Reasons[0].Code
+		}
+		for _, other := range alike {
+			a.Alike = append(a.Alike, other.id)
+		}
+		record.Add(a)
+	}
+}

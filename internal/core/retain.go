@@ -1,0 +1,43 @@
+package core
+
+import (
+	"slices"
+	"time"
+)
+
+// keepAtLeast outranks Config.KeepTasks, so that whoever waits on a burst of
+// tasks can still read their results.
+const keepAtLeast = time.Minute
+
+// Tick does what depends on time alone. Call it a few times a second, after the
+// step's other inputs.
+func (s *State) Tick() {
+	s.place()
+	s.reserve()
+	s.forgetOld()
+}
+
+func (s *State) forgetOld() {
+	n := 0
+	for ; n < len(s.ended); n++ {
+		age := s.now.Sub(s.ended[n].ended)
+		if age < s.cfg.KeepFor && (len(s.ended)-n <= s.cfg.KeepTasks || age < keepAtLeast) {
+			break
+		}
+	}
+	if n > 0 {
+		s.decide(Change{Kind: forgotten, Count: n})
+	}
+}
+
+func (s *State) applyForgotten(n int) {
+	for _, t := range s.ended[:n] {
+		t.forgotten = true
+		delete(s.tasks, t.id)
+	}
+	clear(s.ended[:n])
+	s.ended = s.ended[n:]
+	if len(s.arrivals) > 2*len(s.tasks) {
+		s.arrivals = slices.DeleteFunc(s.arrivals, func(t *task) bool { return t.forgotten })
+	}
+}

@@ -1,0 +1,127 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// reviewEvery is the least time between two looks at why one line waits.
+const reviewEvery = time.Second
+
+// explainer finds out why lines wait. That takes a look at every host, so it
+// happens after commits and in slices of bounded size.
+type explainer struct {
+	// fleetVersion rises with every change to a host.
+	fleetVersion uint64
+	// unexplained has the lines with tasks that no record names yet. round has the
+	// lines that have been explained, the least recently reviewed first.
+	unexplained, round []*line
+}
+
+// review is a line's part in that.
+type review struct {
+	diagnosis *selection.Diagnosis
+	version   uint64
+	reviewed  time.Time
+	// unrecorded lists the tasks that no record names yet.
+	unrecorded []*task
+}
+
+func (s *State) askForReview(t *task) {
+	l := t.line
+	if len(l.unrecorded) == 0 {
+		s.unexplained = append(s.unexplained, l)
+	}
+	l.unrecorded = append(l.unrecorded, t)
+}
+
+// Resume has a new writer explain the waits that it has inherited.
+func (s *State) Resume() {
+	for _, t := range s.arrivals {
+		if t.line != nil && t == t.line.first() {
+			s.askForReview(t)
+		}
+	}
+}
+
+// Review returns records for tasks that have begun to wait, and for those whose
+// reasons have changed. It stops once it has looked at about budget hosts. Call
+// it between steps.
+func (s *State) Review(now time.Time, budget int) []*activity.Record {
+	r := reviewer{State: s, now: now, budget: budget}
+	for ; r.budget > 0 && len(s.unexplained) > 0; s.unexplained = s.unexplained[1:] {
+		r.look(s.unexplained[0])
+	}
+	for range len(s.round) {
+		l := s.round[0]
+		if r.budget <= 0 || len(l.tasks) > 0 && now.Sub(l.reviewed) < reviewEvery {
+			break
+		}
+		if s.round = s.round[1:]; len(l.tasks) > 0 {
+			r.look(l)
+			l.reviewed, s.round = now, append(s.round, l)
+		}
+	}
+	return r.records.close(now, s.stamp.Ledger)
+}
+
+// reviewer is one call of Review.
+type reviewer struct {
+	*State
+	now     time.Time
+	budget  int
+	records recorder
+	// diagnoses is shared by lines that differ only in priority, or in contexts
+	// that hold no host.
+	diagnoses map[lineKey]*selection.Diagnosis
+	holders   map[string]bool
+}
+
+// recordCost is what naming a task in a record takes from the budget, and lookCost
+// what any look at a line does.
+const recordCost, lookCost = 2, 20
+
+func (r *reviewer) look(l *line) {
+	r.budget -= lookCost
+	tasks := slices.DeleteFunc(l.unrecorded, func(t *task) bool { return t.line != l })
+	if l.unrecorded = nil; len(l.tasks) == 0 {
+		return
+	}
+	before := l.diagnosis
+	if before == nil {
+		l.reviewed, r.round = r.now, append(r.round, l)
+	}
+	if before == nil || l.version != r.fleetVersion {
+		l.diagnosis, l.version = r.diagnose(l), r.fleetVersion
+	}
+	if before != nil && before != l.diagnosis && before.Causes() != l.diagnosis.Causes() {
+		tasks = slices.SortedFunc(slices.Values(l.tasks), func(a, b *task) int { return cmp.Compare(a.serial, b.serial) })
+	}
+	r.budget -= recordCost * len(tasks)
+	r.records.blocked(tasks, l.diagnosis)
+}
+
+func (r *reviewer) diagnose(l *line) *selection.Diagnosis {
+	if r.diagnoses == nil {
+		r.diagnoses, r.holders = map[lineKey]*selection.Diagnosis{}, map[string]bool{}
+		for _, h := range r.index.Hosts() {
+			if context := h.Hold().Context; context != "" {
+				r.holders[context] = true
+			}
+		}
+	}
+	key := lineKey{shape: l.key.shape}
+	if r.holders[l.key.context] || l.reserver != nil {
+		key = l.key
+	}
+	if r.diagnoses[key] == nil {
+		diagnosis := r.index.Diagnose(cmp.Or(l.reserver, l.first()).demand())
+		r.diagnoses[key] = &diagnosis
+		r.budget -= len(r.hosts)
+	}
+	return r.diagnoses[key]
+}

@@ -1,0 +1,171 @@
+// Package core is a pool's state machine: the life cycles of tasks and hosts, and
+// the passes that place waiting work. It has no goroutines, clock or I/O.
+//
+// State changes only by applying a Change, through the same code on the writer,
+// on followers and in replay. A follower calls Replay. The writer calls Begin,
+// feeds inputs, and calls Finish; it must store the commit that it gets before it
+// sends anything or answers a query, and drop the State if it cannot.
+package core
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// Config holds what a writer's decisions depend on. Replay does not read it.
+type Config struct {
+	HostTimeout  time.Duration
+	ReserveAfter time.Duration
+	KeepFor      time.Duration
+	KeepTasks    int
+}
+
+// State is one pool.
+type State struct {
+	cfg Config
+	// now is the time of the step or commit in hand. On the writer it carries a
+	// monotonic reading, which is what liveness is judged by.
+	now time.Time
+
+	stamp     wire.Stamp
+	cursor    wire.Cursor
+	nextEvent uint64
+	encoding  api.Encoding
+
+	tasks map[string]*task
+	// arrivals lists tasks by serial. It may still hold forgotten ones.
+	arrivals   []*task
+	serial     uint64
+	ended      []*task
+	dependents map[string][]*task
+	rejections rejections
+
+	hosts map[string]*host
+	index *selection.Index
+
+	waiting
+	liveness
+	explainer
+	step step
+}
+
+// step gathers what the writer has decided since Begin.
+type step struct {
+	// dirty means that there is something to commit, even without changes.
+	dirty      bool
+	firstEvent uint64
+	changes    []Change
+	// fresh lists tasks that became pending, and may need a `queued` event.
+	fresh []*task
+	// mail lists the hosts that have an order coming.
+	mail     []*host
+	refusals []wire.Order
+	records  recorder
+}
+
+// Effects is what a step asks of the world. Nothing else may leave before the
+// commit, if there is one, is stored.
+type Effects struct {
+	Commit  *Commit
+	Orders  []wire.Order
+	Records []*activity.Record
+}
+
+// New returns the state of a pool without history.
+func New(cfg Config) *State {
+	index := selection.NewIndex()
+	return &State{
+		cfg: cfg, nextEvent: 1, encoding: api.JSON,
+		tasks: map[string]*task{}, dependents: map[string][]*task{}, hosts: map[string]*host{},
+		index: index, waiting: newWaiting(index),
+	}
+}
+
+// Cursor returns how far the inbox has been decided.
+func (s *State) Cursor() wire.Cursor { return s.cursor }
+
+// Encoding returns the format of the public streams.
+func (s *State) Encoding() api.Encoding { return s.encoding }
+
+// Replay applies a commit from the ledger. After an error the State is unusable.
+func (s *State) Replay(c *Commit) error {
+	if c.Number != s.stamp.Ledger+1 {
+		return fmt.Errorf("commit %d follows commit %d", c.Number, s.stamp.Ledger)
+	}
+	s.now, s.stamp.Incarnation, s.cursor, s.nextEvent, s.encoding = c.Time, c.Incarnation, c.Cursor, c.FirstEvent, c.Encoding
+	for i := range c.Changes {
+		if err := s.apply(&c.Changes[i]); err != nil {
+			return fmt.Errorf("commit %d, change %d: %w", c.Number, i, err)
+		}
+	}
+	s.stamp.Ledger = c.Number
+	return nil
+}
+
+// Streams is where the other streams end, as a new writer finds them.
+type Streams struct {
+	Inbox     wire.Cursor
+	LastEvent uint64
+}
+
+// Takeover returns the commit with which a worker starts to write. It changes
+// nothing, so a worker that loses the race can go on following; the winner passes
+// it to Replay. An empty encoding keeps the pool's.
+func (s *State) Takeover(now time.Time, found Streams, encoding api.Encoding) *Commit {
+	c := &Commit{
+		Incarnation: s.stamp.Incarnation, Number: s.stamp.Ledger + 1, Time: now, FirstEvent: s.nextEvent, Encoding: s.encoding,
+		// An inbox that was emptied numbers its messages afresh.
+		Cursor: wire.Cursor{
+			Submissions: min(s.cursor.Submissions, found.Inbox.Submissions), Control: min(s.cursor.Control, found.Inbox.Control),
+		},
+	}
+	if encoding != "" {
+		c.Encoding = encoding
+	}
+	if c.Number == 1 || found.LastEvent >= s.nextEvent {
+		c.Incarnation, c.FirstEvent = incarnationAfter(c.Incarnation, now), found.LastEvent+1
+	}
+	return c
+}
+
+// incarnationAfter draws on the time so that a ledger begun afresh is newer than
+// any that agents remember.
+func incarnationAfter(last uint64, now time.Time) uint64 {
+	return max(last+1, uint64(max(0, now.UnixMilli())))
+}
+
+// Begin starts a step.
+func (s *State) Begin(now time.Time) {
+	s.now, s.step = now, step{firstEvent: s.nextEvent}
+}
+
+// Finish places what it can and ends the step.
+func (s *State) Finish() Effects {
+	s.place()
+	s.announceWaits()
+	var effects Effects
+	if s.step.dirty {
+		s.stamp.Ledger++
+		effects.Commit = &Commit{
+			Incarnation: s.stamp.Incarnation, Number: s.stamp.Ledger, Time: s.now, Cursor: s.cursor,
+			FirstEvent: s.step.firstEvent, Encoding: s.encoding, Changes: s.step.changes,
+		}
+	}
+	effects.Orders = s.takeOrders()
+	effects.Records = s.step.records.close(s.now, s.stamp.Ledger)
+	s.step = step{}
+	return effects
+}
+
+// decide records a change and applies it.
+func (s *State) decide(c Change) {
+	s.step.dirty, s.step.changes = true, append(s.step.changes, c)
+	if err := s.apply(&s.step.changes[len(s.step.changes)-1]); err != nil {
+		panic(fmt.Errorf("the core decided a change that it cannot apply: %w", err))
+	}
+}

@@ -1,0 +1,159 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Submission is one message of the submissions stream.
+type Submission struct {
+	Seq    uint64
+	Client string
+	// Documents have been validated. A message that cannot be read is one
+	// document with an error.
+	Documents []api.Decoded
+}
+
+// Submit accepts or rejects each document of the next submission.
+func (s *State) Submit(m Submission) {
+	if m.Seq <= s.cursor.Submissions {
+		return
+	}
+	s.cursor.Submissions, s.step.dirty = m.Seq, true
+	for i, decoded := range m.Documents {
+		// The name is the same whichever worker reads the message.
+		name := fmt.Sprintf("doc-%d", m.Seq)
+		if i > 0 {
+			name += fmt.Sprintf(".%d", i)
+		}
+		doc, err := decoded.Document, decoded.Err
+		if err == nil {
+			err = s.admit(doc, name, m.Client)
+		}
+		if err != nil {
+			s.reject(Refused{Message: wire.Cursor{Submissions: m.Seq}, Document: i}, m.Client, doc.Traceparent, err)
+		}
+	}
+}
+
+func (s *State) admit(doc api.Document, name, client string) error {
+	ids := make([]string, len(doc.Tasks))
+	named := make(map[string]bool, len(doc.Tasks))
+	for i, spec := range doc.Tasks {
+		ids[i], named[spec.ID] = spec.ID, true
+	}
+	var faults api.Faults
+	for i := range doc.Tasks {
+		faults = append(faults, s.conflicts(&doc.Tasks[i], i, client, named)...)
+	}
+	if len(faults) > 0 {
+		return faults
+	}
+	var added []*task
+	for i, spec := range doc.Tasks {
+		if ids[i] == "" {
+			for ids[i] = fmt.Sprintf("%s-%d", name, i+1); named[ids[i]] || s.tasks[ids[i]] != nil; {
+				ids[i] += "+"
+			}
+		}
+		if s.tasks[ids[i]] != nil {
+			continue
+		}
+		s.decide(Change{
+			Kind: accepted, Task: ids[i], Context: cmp.Or(spec.Context, name), Client: client, Trace: doc.Traceparent, Spec: &spec,
+		})
+		added = append(added, s.tasks[ids[i]])
+	}
+	s.step.fresh = append(s.step.fresh, added...)
+	for _, t := range added {
+		for _, id := range t.spec.After {
+			s.cancelIfDoomed(t, s.tasks[id])
+		}
+	}
+	return nil
+}
+
+// conflicts lists what only the pool can find wrong with a valid task.
+func (s *State) conflicts(spec *api.Task, i int, client string, named map[string]bool) api.Faults {
+	var faults api.Faults
+	fault := func(field, format string, args ...any) {
+		faults = append(faults, api.Fault{Field: fmt.Sprintf("tasks[%d].%s", i, field), Message: fmt.Sprintf(format, args...)})
+	}
+	if known := s.tasks[spec.ID]; known != nil {
+		switch {
+		case known.owner != client:
+			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known.owner)
+		case !known.spec.Equal(*spec):
+			fault("id", "%q is taken by a different task: choose another id", spec.ID)
+		}
+		return faults
+	}
+	if spec.Queue != "" && spec.Queue != api.DefaultQueue {
+		fault("queue", "the pool has no queue %q: its only queue is %q", spec.Queue, api.DefaultQueue)
+	}
+	for _, id := range spec.After {
+		if !named[id] && s.tasks[id] == nil {
+			fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
+		}
+	}
+	return faults
+}
+
+// maxReason bounds text from outside that goes into the ledger and into events.
+const maxReason = 16 << 10
+
+func bounded(text string) string {
+	if len(text) > maxReason {
+		text = text[:maxReason] + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}
+
+func (s *State) reject(what Refused, client, trace string, err error) {
+	s.decide(Change{Kind: rejected, Refused: &what, Client: bounded(client), Trace: trace, Reason: bounded(err.Error())})
+}
+
+// maxRejections is how many refusals are kept for their senders to ask about.
+const maxRejections = 4096
+
+// rejections remembers the latest refusals.
+type rejections struct {
+	list []rejection
+	// forgotten is the newest message in each stream whose refusal was dropped.
+	forgotten wire.Cursor
+}
+
+type rejection struct {
+	Refused
+	reason string
+}
+
+func (r *rejections) add(what Refused, reason string) {
+	if len(r.list) == maxRejections {
+		oldest := r.list[0].Message
+		r.forgotten = wire.Cursor{
+			Submissions: max(r.forgotten.Submissions, oldest.Submissions), Control: max(r.forgotten.Control, oldest.Control),
+		}
+		r.list = r.list[1:]
+	}
+	r.list = append(r.list, rejection{what, reason})
+}
+
+// Rejections says why the parts of a decided message were refused, if any were.
+// known is false if the message is so old that its refusals may have been dropped.
+func (s *State) Rejections(message wire.Cursor) (list []wire.Rejection, known bool) {
+	for _, r := range slices.Backward(s.rejections.list) {
+		if r.Message == message {
+			list = append(list, wire.Rejection{Document: r.Document, Reason: r.reason})
+		} else if (r.Message.Control == 0) == (message.Control == 0) && message.Reached(r.Message) {
+			break
+		}
+	}
+	slices.Reverse(list)
+	return list, !s.rejections.forgotten.Reached(message)
+}

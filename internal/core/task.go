@@ -1,0 +1,81 @@
+package core
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// task is a task's whole life. A pending task either has blockers or is in a line.
+// An assigned or running one has a claim on the host of its last attempt.
+type task struct {
+	// spec is as submitted, so its ID and Context may be empty.
+	spec                      *api.Task
+	id, context, owner, trace string
+	serial                    uint64
+
+	state    api.TaskState
+	attempts []attempt
+	// spent counts the attempts that failed or were lost.
+	spent int
+	// stopping is why an active task is being cancelled, or empty.
+	stopping string
+	exitCode *int
+	reason   string
+
+	submitted, pendingSince, started, ended time.Time
+
+	// blockers counts the tasks in After that have not ended.
+	blockers int
+	line     *line
+	// slot is the task's index in its line's heap.
+	slot        int
+	reservation *host
+	// waited is what last kept the task waiting. Only the writer that saw it knows.
+	waited    []activity.Reason
+	forgotten bool
+}
+
+type attempt struct {
+	host *host
+	// incarnation and event are those of the assignment. No other attempt has both.
+	incarnation, event uint64
+	gpus               []int
+	why                selection.Why
+}
+
+func (a *attempt) key() string {
+	return strconv.FormatUint(a.incarnation, 36) + "-" + strconv.FormatUint(a.event, 10)
+}
+
+func (t *task) active() bool { return t.state == api.Assigned || t.state == api.Running }
+
+// last returns the latest attempt of a task that has had one.
+func (t *task) last() *attempt { return &t.attempts[len(t.attempts)-1] }
+
+func (t *task) demand() *selection.Demand {
+	spec := *t.spec
+	spec.ID, spec.Context = t.id, t.context
+	return selection.NewDemand(spec)
+}
+
+// change starts a change that is about the task, and its attempt if it is active.
+func (t *task) change(kind Kind) Change {
+	c := Change{Kind: kind, Task: t.id, Context: t.context, Trace: t.trace}
+	if t.active() {
+		c.Host, c.Attempt = t.last().host.ID(), len(t.attempts)
+	}
+	return c
+}
+
+// traceID returns the trace's part of the task's traceparent.
+func (t *task) traceID() string {
+	const from, to = len("00-"), len("00-") + 32
+	if len(t.trace) < to {
+		return ""
+	}
+	return t.trace[from:to]
+}

@@ -1,0 +1,194 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/core"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// mustHold reports whether a query waits for something that has not happened.
+func (qs *queries) mustHold(q *query) bool {
+	switch {
+	case q.op == wire.OpStatus && q.Wait:
+		return qs.state.TaskState(q.Task) == api.Pending
+	case q.op == wire.OpWait && len(q.Tasks) > 0:
+		state := qs.state.TaskState(q.Tasks[0])
+		return state != "" && !state.Final()
+	}
+	return false
+}
+
+// fromState answers a query, or returns nil having passed it on.
+func (qs *queries) fromState(q *query) *wire.Answer {
+	switch q.op {
+	case wire.OpPing:
+		return &wire.Answer{}
+	case wire.OpOutcome:
+		rejections, known := qs.state.Rejections(q.Of)
+		if !known {
+			return failure(wire.NotFound, "the outcome of that message is no longer kept: look for it in the events stream")
+		}
+		return &wire.Answer{Rejections: rejections}
+	case wire.OpStatus:
+		if status, ok := qs.state.Task(q.Task); ok {
+			return &wire.Answer{Tasks: []api.TaskStatus{status}}
+		}
+		return qs.noTask(q.Task)
+	case wire.OpWhy:
+		if why, ok := qs.state.Why(q.Task); ok {
+			return &wire.Answer{Why: &why}
+		}
+		return qs.noTask(q.Task)
+	case wire.OpWait:
+		return qs.finalPrefix(q)
+	case wire.OpTasks:
+		return qs.tasks(q)
+	case wire.OpHosts:
+		return qs.hosts(q)
+	case wire.OpOutput:
+		return qs.output(q)
+	case wire.OpEvents:
+		return qs.later(q, func(ctx context.Context) *wire.Answer { return qs.read(ctx, q, bus.Events, &qs.events) })
+	case wire.OpActivity:
+		return qs.later(q, func(ctx context.Context) *wire.Answer { return qs.read(ctx, q, bus.Activity, &qs.activity) })
+	}
+	return failure(wire.BadQuery, "this worker knows no query %q", q.op)
+}
+
+func (qs *queries) noTask(id string) *wire.Answer {
+	return failure(wire.NotFound, "pool %s has no task %q", qs.Pool, id)
+}
+
+// page says when a list has to end for its answer to fit a message.
+type page struct{ items, room int }
+
+func (qs *queries) newPage() *page { return &page{room: bus.PartSize(qs.Conn) / 2} }
+
+// fits counts an item in, unless the page is full.
+func (p *page) fits(item any) bool {
+	p.room -= len(codec.MustMarshal(item))
+	p.items++
+	return p.items == 1 || p.items <= wire.MaxPage && p.room >= 0
+}
+
+func (qs *queries) finalPrefix(q *query) *wire.Answer {
+	for _, id := range q.Tasks {
+		if qs.state.TaskState(id) == "" {
+			return qs.noTask(id)
+		}
+	}
+	answer, page := &wire.Answer{}, qs.newPage()
+	for _, id := range q.Tasks {
+		status, _ := qs.state.Task(id)
+		if !status.State.Final() || !page.fits(status) {
+			break
+		}
+		answer.Tasks = append(answer.Tasks, status)
+	}
+	return answer
+}
+
+func (qs *queries) tasks(q *query) *wire.Answer {
+	after, err := strconv.ParseUint(cmp.Or(q.Page, "0"), 10, 63)
+	if err != nil {
+		return failure(wire.BadQuery, "%q is not a page of tasks", q.Page)
+	}
+	answer, page := &wire.Answer{}, qs.newPage()
+	for position, status := range qs.state.Tasks(after, q.Context, q.State) {
+		if !page.fits(status) {
+			answer.Page = strconv.FormatUint(after, 10)
+			break
+		}
+		answer.Tasks, after = append(answer.Tasks, status), position
+	}
+	return answer
+}
+
+func (qs *queries) hosts(q *query) *wire.Answer {
+	answer, page := &wire.Answer{}, qs.newPage()
+	for status := range qs.state.Hosts(q.Page) {
+		if !page.fits(status) {
+			answer.Page = answer.Hosts[len(answer.Hosts)-1].ID
+			break
+		}
+		answer.Hosts = append(answer.Hosts, status)
+	}
+	return answer
+}
+
+func (qs *queries) output(q *query) *wire.Answer {
+	if qs.state.TaskState(q.Task) == "" {
+		return qs.noTask(q.Task)
+	}
+	where, ok := qs.state.Attempt(q.Task, q.Attempt)
+	if !ok {
+		return failure(wire.NotFound, "task %s has had no attempt %d", q.Task, max(1, q.Attempt))
+	}
+	return qs.later(q, func(ctx context.Context) *wire.Answer { return qs.fetch(ctx, q, where) })
+}
+
+// fetch asks an attempt's host for its output.
+func (qs *queries) fetch(ctx context.Context, q *query, where core.Whereabouts) *wire.Answer {
+	request := wire.OutputRequest{Key: where.Key, Stdout: q.Stdout, Stderr: q.Stderr, Wait: q.Wait, Ended: where.Ended}
+	reply, err := within(ctx, wire.MaxHold+wire.MaxHold/2, func(ctx context.Context) (*nats.Msg, error) {
+		return qs.Conn.RequestWithContext(ctx, qs.pool.Output(where.Host), codec.MustMarshal(request))
+	})
+	output := new(wire.Output)
+	if err == nil {
+		err = codec.Unmarshal(reply.Data, output)
+	}
+	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("its agent does not answer")
+	}
+	if err != nil {
+		return failure(wire.Unavailable, "the output of %s is on host %s: %v", q.Task, where.Host, err)
+	}
+	return &wire.Answer{Output: output}
+}
+
+// read returns a page of a public stream.
+func (qs *queries) read(ctx context.Context, q *query, stream bus.Stream, published *signal) *wire.Answer {
+	if q.From == 0 {
+		last, err := qs.last(ctx, stream)
+		if err != nil {
+			return failure(wire.Unavailable, "%v", err)
+		}
+		return &wire.Answer{Next: last + 1}
+	}
+	for {
+		news := published.wait()
+		stored, err := within(ctx, wire.MaxHold, func(ctx context.Context) ([]bus.Stored, error) {
+			return qs.store.Read(ctx, stream, q.From, wire.MaxPage, bus.PartSize(qs.Conn)/2)
+		})
+		if err != nil {
+			return failure(wire.Unavailable, "%v", err)
+		}
+		answer := &wire.Answer{Next: q.From}
+		for _, msg := range stored {
+			answer.Next = msg.Seq + 1
+			answer.Messages = append(answer.Messages, wire.Message{
+				Seq: msg.Seq, Encoding: bus.EncodingOf(msg.Header), Traceparent: bus.Traceparent(msg.Header), Data: msg.Data,
+			})
+		}
+		if len(stored) > 0 || !q.Wait {
+			return answer
+		}
+		select {
+		case <-news:
+		case <-time.After(time.Until(q.deadline)):
+			return answer
+		case <-ctx.Done():
+			return answer
+		}
+	}
+}

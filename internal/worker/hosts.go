@@ -1,0 +1,99 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/billet-sched/billet/internal/core"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// stalledAfter is how long a watch may go without a probe before it is replaced.
+const stalledAfter = 3 * time.Second
+
+// watchHosts feeds heartbeats to the core, and the probes that show it how far
+// it has seen.
+func (w *writer) watchHosts(ctx context.Context) error {
+	// A probe carries its time as an offset from epoch, to stay on the monotonic clock.
+	epoch := time.Now()
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	probing.Go(func() {
+		for ok := true; ok; ok = pause(ctx, core.ProbeInterval) {
+			if err := w.store.Probe(w.ID, fmt.Appendf(nil, "%s %d", w.term, time.Since(epoch))); err != nil {
+				w.Log.Debug().Err(err).Msg("cannot probe the heartbeat bucket")
+			}
+		}
+	})
+	complaints := w.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
+	for ok := true; ok; ok = pause(ctx, retryPause) {
+		err := w.watch(ctx, epoch, complaints)
+		if ctx.Err() == nil {
+			complaints.Warn().Err(err).Msg("cannot see heartbeats; no host is judged meanwhile")
+		}
+		// The bucket is in memory, and may be gone.
+		if _, err := within(ctx, openLimit, func(ctx context.Context) (*bus.Store, error) { return bus.Open(ctx, w.Conn, w.pool) }); err != nil {
+			w.Log.Debug().Err(err).Msg("cannot recreate the heartbeat bucket")
+		}
+	}
+	return ctx.Err()
+}
+
+func (w *writer) watch(ctx context.Context, epoch time.Time, complaints zerolog.Logger) error {
+	watching, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watchdog := time.AfterFunc(stalledAfter, cancel)
+	defer watchdog.Stop()
+	// Only what is recent: an old entry would bring back a host that is gone.
+	for beat, err := range w.store.Beats(watching, w.HostTimeout/4) {
+		if err != nil {
+			return err
+		}
+		in := input{weight: 1}
+		if offset, ours := strings.CutPrefix(string(beat.Data), w.term+" "); ours && beat.Worker == w.ID {
+			if ns, err := strconv.ParseInt(offset, 10, 64); err == nil {
+				in.feed = func(s *core.State) { s.Probed(epoch.Add(time.Duration(ns))) }
+			}
+		} else if beat.Host != "" {
+			if heartbeat, err := readHeartbeat(beat); err != nil {
+				complaints.Warn().Err(err).Str("host", beat.Host).Msg("ignoring a heartbeat")
+			} else {
+				in.feed = func(s *core.State) { s.Heartbeat(heartbeat) }
+			}
+		}
+		// Time spent waiting for the loop is no stall of the watch.
+		watchdog.Stop()
+		if in.feed != nil && !send(ctx, w.urgent, in) {
+			break
+		}
+		watchdog.Reset(stalledAfter)
+	}
+	return ctx.Err()
+}
+
+// The largest instance id, and the largest memory whose percentages cannot overflow.
+const maxInstance, maxMemory = 128, 1 << 56
+
+func readHeartbeat(beat bus.Beat) (*wire.Heartbeat, error) {
+	h := new(wire.Heartbeat)
+	if err := decodeInternal(beat.Data, h, &h.Version); err != nil {
+		return nil, err
+	}
+	switch m := h.Memory; {
+	case h.Host.ID != beat.Host:
+		return nil, errors.New("it describes another host than its key names")
+	case h.Instance == "" || len(h.Instance) > maxInstance:
+		return nil, errors.New("it has no valid instance id")
+	case m != nil && (m.Used < 0 || m.Used > maxMemory || m.Total > maxMemory):
+		return nil, errors.New("its measurement of memory is out of range")
+	}
+	return h, h.Host.Validate()
+}

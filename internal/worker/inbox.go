@@ -1,0 +1,89 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/core"
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// readInbox decodes a stream beside the loop, from the message after a cursor on.
+func (w *writer) readInbox(ctx context.Context, stream bus.Stream, after uint64, to chan<- input, decode func(context.Context, bus.Stored) input) error {
+	for msg, err := range w.store.Tail(ctx, stream, after+1) {
+		if err != nil {
+			return err
+		}
+		if !send(ctx, to, decode(ctx, msg)) {
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// submission never fails: whatever is wrong with a message is the core's to reject.
+func (w *writer) submission(ctx context.Context, msg bus.Stored) input {
+	m := core.Submission{Seq: msg.Seq}
+	_, m.Client = bus.Sender(msg.Subject)
+	err := api.CheckClient(m.Client)
+	if err == nil {
+		m.Documents, err = api.ReadMessage(msg.Data, bus.EncodingOf(msg.Header))
+	}
+	if err != nil {
+		m.Documents = []api.Decoded{{Err: err}}
+	}
+	weight := 0
+	for i := range m.Documents {
+		doc := &m.Documents[i].Document
+		weight += max(1, len(doc.Tasks))
+		parent := tracectx.With(ctx, cmp.Or(doc.Traceparent, bus.Traceparent(msg.Header)))
+		spanCtx, span := w.Tracer.Start(parent, "receive", trace.WithSpanKind(trace.SpanKindConsumer))
+		if span.IsRecording() {
+			span.SetAttributes(attribute.String("billet.pool", w.Pool), attribute.String("billet.client", m.Client),
+				attribute.Int64("billet.submission", int64(msg.Seq)), attribute.Int("billet.tasks", len(doc.Tasks)))
+			if err := m.Documents[i].Err; err != nil {
+				span.SetStatus(codes.Error, err.Error())
+			}
+		}
+		span.End()
+		doc.Traceparent = tracectx.Of(spanCtx)
+	}
+	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
+}
+
+func control(_ context.Context, msg bus.Stored) input {
+	m := core.Control{Seq: msg.Seq}
+	kind, sender := bus.Sender(msg.Subject)
+	if m.Sender = sender; kind == "report" {
+		var reports wire.Reports
+		m.Err = decodeInternal(msg.Data, &reports, &reports.Version)
+		m.Reports = reports.Reports
+	} else {
+		m.Err = errors.Join(api.CheckClient(sender), decodeInternal(msg.Data, &m.Request, &m.Request.Version))
+	}
+	return input{weight: len(m.Reports) + len(m.Request.Cancel), feed: func(s *core.State) { s.Control(m) }}
+}
+
+// decodeInternal reads one of package wire's messages, whose version field is given.
+func decodeInternal(data []byte, v any, version *int) error {
+	if len(data) > wire.MaxControlBytes {
+		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(data), wire.MaxControlBytes)
+	}
+	if err := codec.Unmarshal(data, v); err != nil {
+		return fmt.Errorf("the message cannot be read: %w", err)
+	}
+	if *version != wire.Version {
+		return fmt.Errorf("the message has format version %d, and this worker reads version %d", *version, wire.Version)
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// maxHeld bounds the queries that wait in the loop, and those that wait on an
+// agent or a stream. One more is told to ask again.
+const maxHeld = 4096
+
+// queries answers clients. Only the writer does, so answers never go back in time.
+type queries struct {
+	*session
+	incoming chan *query
+	// held belongs to the loop.
+	held []*query
+	// errands are the parts of answers that need the network rather than the state.
+	errands          chan func(context.Context)
+	events, activity signal
+}
+
+type query struct {
+	wire.Query
+	op       wire.Op
+	reply    string
+	deadline time.Time
+}
+
+func (q *query) expired() bool { return !time.Now().Before(q.deadline) }
+
+func newQueries(s *session) *queries {
+	return &queries{session: s, incoming: make(chan *query, 256), errands: make(chan func(context.Context), maxHeld)}
+}
+
+func (qs *queries) serve(ctx context.Context) error {
+	// Without a queue group, a deposed writer that is paused takes no queries from its successor.
+	service, err := micro.AddService(qs.Conn, micro.Config{
+		Name: "billet", Version: fmt.Sprintf("%d.0.0", wire.Version), QueueGroupDisabled: true,
+		Description: "Queries about one Billet pool", Metadata: map[string]string{"pool": qs.Pool, "worker": qs.ID},
+	})
+	if err != nil {
+		return fmt.Errorf("serve queries: %w", err)
+	}
+	defer service.Stop() //nolint:errcheck // It fails only on a closed connection.
+	handler := micro.ContextHandler(ctx, qs.receive)
+	if err := service.AddEndpoint("query", handler, micro.WithEndpointSubject(qs.pool.Query("*", "*"))); err != nil {
+		return fmt.Errorf("serve queries: %w", err)
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	for slots := make(chan struct{}, maxHeld); send(ctx, slots, struct{}{}); {
+		select {
+		case errand := <-qs.errands:
+			running.Go(func() { errand(ctx); <-slots })
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (qs *queries) receive(ctx context.Context, req micro.Request) {
+	// A reply is published with the worker's rights, so the caller does not get to aim it.
+	_, client := bus.Sender(req.Subject())
+	if !strings.HasPrefix(req.Reply(), bus.AsClient(client).InboxPrefix()+".") {
+		return
+	}
+	q := &query{
+		op: wire.Op(req.Subject()[strings.LastIndex(req.Subject(), ".")+1:]), reply: req.Reply(),
+		deadline: time.Now().Add(wire.MaxHold),
+	}
+	if err := decodeInternal(req.Data(), &q.Query, &q.Version); err != nil {
+		qs.respond(q, failure(wire.BadQuery, "%v", err))
+		return
+	}
+	send(ctx, qs.incoming, q)
+}
+
+// answer answers a query or holds it. Only the loop calls it.
+func (qs *queries) answer(q *query) {
+	if len(qs.held) >= maxHeld {
+		q.deadline = time.Time{}
+	}
+	if !qs.try(q) {
+		qs.held = append(qs.held, q)
+	}
+}
+
+// answerHeld looks at the held queries again, after a step.
+func (qs *queries) answerHeld() { qs.held = slices.DeleteFunc(qs.held, qs.try) }
+
+// try reports whether the query has been dealt with.
+func (qs *queries) try(q *query) bool {
+	if cursor := qs.state.Cursor(); !cursor.Reached(q.After) || !cursor.Reached(q.Of) {
+		if !q.expired() {
+			return false
+		}
+		qs.respond(q, failure(wire.Behind, "the worker has not read that far into the inbox yet"))
+		return true
+	}
+	if qs.mustHold(q) && !q.expired() {
+		return false
+	}
+	if answer := qs.fromState(q); answer != nil {
+		qs.respond(q, answer)
+	}
+	return true
+}
+
+// later hands a query to a goroutine of its own. It returns an answer only if it cannot.
+func (qs *queries) later(q *query, errand func(context.Context) *wire.Answer) *wire.Answer {
+	select {
+	case qs.errands <- func(ctx context.Context) {
+		// A worker that is leaving says nothing, so that the client asks its successor.
+		if answer := errand(ctx); ctx.Err() == nil {
+			qs.respond(q, answer)
+		}
+	}:
+		return nil
+	default:
+		return failure(wire.Behind, "the worker is busy")
+	}
+}
+
+func (qs *queries) respond(q *query, answer *wire.Answer) {
+	data := codec.MustMarshal(answer)
+	if limit := qs.Conn.MaxPayload(); int64(len(data)) > limit {
+		data = codec.MustMarshal(failure(wire.BadQuery, "the answer has %d bytes, and the server's max_payload is %d", len(data), limit))
+	}
+	if err := qs.Conn.Publish(q.reply, data); err != nil {
+		qs.Log.Debug().Err(err).Msg("cannot answer a query")
+	}
+}
+
+func failure(code wire.FailureCode, format string, args ...any) *wire.Answer {
+	return &wire.Answer{Failure: &wire.Failure{Code: code, Message: fmt.Sprintf(format, args...)}}
+}
+
+// signal wakes everyone who waits for news. The zero value is ready to use.
+type signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+func (s *signal) wait() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+func (s *signal) notify() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
+	}
+}

@@ -1,0 +1,171 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/ledger"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+const (
+	// relayWindow is how many events go out for one acknowledgement.
+	relayWindow = 512
+	// relayBacklog bounds the events held in memory. Beyond it the oldest are
+	// dropped, and read from the ledger when their turn comes.
+	relayBacklog = 1 << 18
+)
+
+// relay copies committed events to the events stream. Event n is fenced to
+// sequence n, so a rival relay can neither double nor skip one.
+type relay struct {
+	*session
+	published *signal
+	wake      chan struct{}
+
+	mu      sync.Mutex
+	pending []batch
+	held    int
+	// next is the sequence after the last committed event.
+	next uint64
+}
+
+// batch is consecutive events, and is never empty.
+type batch struct {
+	events   []api.Event
+	encoding api.Encoding
+}
+
+func newRelay(s *session, published *signal) *relay {
+	return &relay{session: s, published: published, wake: make(chan struct{}, 1), next: s.firstEvent}
+}
+
+// add never blocks, so the events stream cannot hold up a commit.
+func (r *relay) add(events []api.Event, encoding api.Encoding) {
+	if len(events) == 0 {
+		return
+	}
+	r.mu.Lock()
+	r.pending, r.held = append(r.pending, batch{events, encoding}), r.held+len(events)
+	r.next = events[len(events)-1].Seq + 1
+	for r.held > relayBacklog && len(r.pending) > 1 {
+		r.pending, r.held = r.pending[1:], r.held-len(r.pending[0].events)
+	}
+	r.mu.Unlock()
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// take returns what is pending, and the sequence of the first event in it or after it.
+func (r *relay) take() ([]batch, uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pending, first := r.pending, r.next-uint64(r.held)
+	r.pending, r.held = nil, 0
+	return pending, first
+}
+
+func (r *relay) run(ctx context.Context) error {
+	for said := ""; ; {
+		err := r.copy(ctx)
+		if !pause(ctx, retryPause) {
+			return ctx.Err()
+		}
+		if !errors.Is(err, bus.ErrFenced) && err.Error() != said {
+			said = err.Error()
+			r.Log.Warn().Err(err).Msg("cannot publish events; trying again")
+		}
+	}
+}
+
+// copy goes on from wherever the stream ends, until something fails.
+func (r *relay) copy(ctx context.Context) error {
+	last, err := r.last(ctx, bus.Events)
+	if err != nil {
+		return err
+	}
+	for {
+		pending, first := r.take()
+		if last+1 < first {
+			if last, err = r.refill(ctx, last, first-1); err != nil {
+				return err
+			}
+		}
+		if last, err = r.publish(ctx, last, pending); err != nil {
+			return err
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// refill publishes the events after last, at least up to until, from the ledger.
+func (r *relay) refill(ctx context.Context, last, until uint64) (uint64, error) {
+	var reader ledger.Reader
+	for record, err := range r.store.Tail(ctx, bus.Ledger, 1) {
+		if err != nil {
+			return last, err
+		}
+		commit, err := reader.Read(record.Seq, record.Data)
+		if err != nil {
+			return last, err
+		}
+		if commit == nil {
+			continue
+		}
+		if commit.FirstEvent > last+1 {
+			return last, fmt.Errorf("events %d to %d are in neither the events stream nor the ledger", last+1, commit.FirstEvent-1)
+		}
+		if last, err = r.publish(ctx, last, []batch{{commit.Events(), commit.Encoding}}); err != nil || last >= until {
+			return last, err
+		}
+	}
+	return last, ctx.Err()
+}
+
+// publish stores the events after last, and returns the new last.
+func (r *relay) publish(ctx context.Context, last uint64, batches []batch) (uint64, error) {
+	var window []*nats.Msg
+	flush := func() error {
+		if len(window) == 0 {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		defer cancel()
+		if err := r.store.Append(ctx, window, last); err != nil {
+			return err
+		}
+		last, window = last+uint64(len(window)), window[:0]
+		r.published.notify()
+		return nil
+	}
+	for _, b := range batches {
+		for i := range b.events {
+			event := &b.events[i]
+			if event.Seq <= last {
+				continue
+			}
+			msg, err := bus.NewMessage(r.pool.Event(string(event.Kind), event.Host), event, b.encoding, event.Traceparent)
+			if err != nil {
+				return last, err
+			}
+			if window = append(window, msg); len(window) == relayWindow {
+				if err := flush(); err != nil {
+					return last, err
+				}
+			}
+		}
+	}
+	err := flush()
+	return last, err
+}

@@ -1,0 +1,140 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/billet-sched/billet/internal/core"
+	"github.com/billet-sched/billet/internal/ledger"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+const (
+	// retryPause separates tries at anything that NATS did not answer.
+	retryPause = 200 * time.Millisecond
+	// callLimit is how long one request to NATS may take.
+	callLimit = 2 * time.Second
+	// openLimit allows for creating replicated streams.
+	openLimit = 15 * time.Second
+)
+
+// Run serves a pool until ctx ends: as a follower, and as the writer whenever it
+// can become that. It rides out NATS being away, and returns an error only for
+// what trying again cannot mend.
+func Run(ctx context.Context, cfg Config) error {
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	cfg = cfg.withDefaults()
+	cfg.Log = cfg.Log.With().Str("pool", cfg.Pool).Str("worker", cfg.ID).Logger()
+	for said := ""; ; {
+		err := serve(ctx, cfg)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case cfg.Conn.IsClosed():
+			return errors.Join(errors.New("the connection to NATS is closed"), cfg.Conn.LastError())
+		case errors.Is(err, ledger.ErrUnreadable), errors.Is(err, jetstream.ErrJetStreamNotEnabled),
+			errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+			return err
+		case err.Error() != said:
+			said = err.Error()
+			cfg.Log.Warn().Err(err).Msg("not serving the pool; trying again")
+		}
+		pause(ctx, retryPause)
+	}
+}
+
+// session is a worker's life from reading the ledger to losing faith in what it read.
+type session struct {
+	Config
+	pool  bus.Pool
+	store *bus.Store
+	state *core.State
+	head  ledger.Head
+	// reconnects is the connection's count of them when the session began.
+	reconnects uint64
+	// term names this session's time as the writer, and firstEvent is its first event.
+	term       string
+	firstEvent uint64
+}
+
+// serve runs one session, and returns why it ended.
+func serve(ctx context.Context, cfg Config) error {
+	if err := awaitServer(ctx, cfg); err != nil {
+		return err
+	}
+	s := &session{Config: cfg, pool: bus.Pool(cfg.Pool), state: core.New(core.Config{
+		HostTimeout: cfg.HostTimeout, ReserveAfter: cfg.ReserveAfter, KeepFor: cfg.KeepFor, KeepTasks: cfg.KeepTasks,
+	})}
+	s.reconnects = cfg.Conn.Stats().Reconnects
+	var err error
+	if s.store, err = within(ctx, openLimit, func(ctx context.Context) (*bus.Store, error) {
+		return bus.Open(ctx, cfg.Conn, s.pool)
+	}); err != nil {
+		return err
+	}
+	lease := s.store.Lease(cfg.ID)
+	defer s.release(ctx, lease)
+	group, ctx := errgroup.WithContext(ctx)
+	caughtUp, held := make(chan struct{}), make(chan struct{})
+	group.Go(func() error { return s.keepLease(ctx, lease, caughtUp, held) })
+	group.Go(func() error {
+		if err := s.follow(ctx, caughtUp, held); err != nil {
+			return err
+		}
+		s.Log.Info().Uint64("ledger", s.head.Seq).Msg("writing")
+		return s.write(ctx)
+	})
+	return group.Wait()
+}
+
+// awaitServer gives a connection that is being made a moment before complaining.
+func awaitServer(ctx context.Context, cfg Config) error {
+	for range 5 {
+		if cfg.Conn.IsConnected() {
+			return nil
+		}
+		pause(ctx, retryPause)
+	}
+	return fmt.Errorf("no NATS server answers at %s: start one with JetStream, or run scheduler with --embedded",
+		bus.Redacted(cfg.Conn.Servers()[0]))
+}
+
+// pause waits for d, and reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func within[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return call(ctx)
+}
+
+// send reports false if ctx ended before v could be sent.
+func send[T any](ctx context.Context, to chan<- T, v T) bool {
+	select {
+	case to <- v:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// reconnected reports whether the store may have changed under this session.
+func (s *session) reconnected() bool { return s.Conn.Stats().Reconnects != s.reconnects }
+
+func (s *session) last(ctx context.Context, stream bus.Stream) (uint64, error) {
+	return within(ctx, callLimit, func(ctx context.Context) (uint64, error) { return s.store.Last(ctx, stream) })
+}

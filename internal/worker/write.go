@@ -1,0 +1,194 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/core"
+	"github.com/billet-sched/billet/internal/ledger"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+const (
+	// stepWeight bounds the tasks, reports and heartbeats of one step, so that a
+	// burst reaches subscribers in a steady flow. One message is never split.
+	stepWeight = 1024
+	// reviewBudget is how many hosts one review of waiting tasks looks at, and
+	// reviewRest how many times its duration must pass before the next.
+	reviewBudget = 20_000
+	reviewRest   = 9
+)
+
+// input is something for the core, ready to be fed to it.
+type input struct {
+	weight int
+	feed   func(*core.State)
+}
+
+// writer is the one goroutine that touches the state, and those that serve it.
+type writer struct {
+	*session
+	// urgent carries reports, requests and heartbeats, which go before submissions.
+	urgent, submissions chan input
+	queries             *queries
+	relay               *relay
+	activity            *recordPublisher
+	nextReview          time.Time
+}
+
+// write runs the pool until this worker is no longer the writer.
+func (s *session) write(ctx context.Context) error {
+	w := &writer{session: s, urgent: make(chan input, 4*stepWeight), submissions: make(chan input, 64)}
+	w.queries = newQueries(s)
+	w.relay = newRelay(s, &w.queries.events)
+	w.activity = newRecordPublisher(s, &w.queries.activity)
+	cursor := s.state.Cursor()
+	s.state.Resume()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return w.readInbox(ctx, bus.Submissions, cursor.Submissions, w.submissions, w.submission)
+	})
+	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, control) })
+	group.Go(func() error { return w.watchHosts(ctx) })
+	group.Go(func() error { return w.relay.run(ctx) })
+	group.Go(func() error { return w.activity.run(ctx) })
+	group.Go(func() error { return w.queries.serve(ctx) })
+	group.Go(func() error { return w.loop(ctx) })
+	return group.Wait()
+}
+
+// loop alternates steps and queries. Since a step ends only when its commit is
+// stored, a query never sees what is uncommitted. Inputs gather while a commit is
+// in flight, so batches form under load and no timer is needed.
+func (w *writer) loop(ctx context.Context) error {
+	ticker := time.NewTicker(core.ProbeInterval)
+	defer ticker.Stop()
+	tick := input{feed: (*core.State).Tick}
+	for next := tick; ; {
+		if err := w.step(ctx, next); err != nil {
+			return err
+		}
+		w.queries.answerHeld()
+		w.review()
+		for next.feed = nil; next.feed == nil; {
+			select {
+			case next = <-w.urgent:
+			case next = <-w.submissions:
+			case <-ticker.C:
+				next = tick
+			case q := <-w.queries.incoming:
+				w.queries.answer(q)
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}
+
+func (w *writer) step(ctx context.Context, first input) error {
+	began := time.Now()
+	w.state.Begin(began)
+	first.feed(w.state)
+	w.drain(w.urgent, 4*stepWeight)
+	w.drain(w.submissions, stepWeight-first.weight)
+	effects := w.state.Finish()
+	if commit := effects.Commit; commit != nil {
+		decided := time.Now()
+		if err := w.commit(ctx, commit); err != nil {
+			return err
+		}
+		events := commit.Events()
+		w.relay.add(events, commit.Encoding)
+		w.trace(ctx, effects, events, began, decided)
+		w.logEvents(events)
+	}
+	for i := range effects.Orders {
+		order := &effects.Orders[i]
+		// A lost order shows in the host's next heartbeat, and is made good then.
+		if err := bus.PublishParts(w.Conn, w.pool.Orders(order.Host), codec.MustMarshal(order)); err != nil {
+			w.Log.Debug().Err(err).Str("host", order.Host).Msg("cannot send an order")
+		}
+	}
+	w.activity.add(effects.Records, w.state.Encoding())
+	return nil
+}
+
+func (w *writer) drain(from <-chan input, room int) {
+	for room > 0 {
+		select {
+		case in := <-from:
+			in.feed(w.state)
+			room -= max(1, in.weight)
+		default:
+			return
+		}
+	}
+}
+
+// review explains waiting tasks in a tenth of the loop's time at most.
+func (w *writer) review() {
+	began := time.Now()
+	if began.Before(w.nextReview) {
+		return
+	}
+	w.activity.add(w.state.Review(began, reviewBudget), w.state.Encoding())
+	w.nextReview = time.Now().Add(reviewRest * time.Since(began))
+}
+
+func (w *writer) logEvents(events []api.Event) {
+	for i := range events {
+		switch e := &events[i]; e.Kind { //nolint:exhaustive // The rest are routine.
+		case api.EventHostUp:
+			w.Log.Info().Str("host", e.Host).Msg("host is up")
+		case api.EventHostLost:
+			w.Log.Warn().Str("host", e.Host).Str("reason", e.Reason).Msg("host is lost")
+		case api.EventRejected:
+			w.Log.Info().Str("client", e.Client).Str("reason", e.Reason).Msg("rejected")
+		default:
+			w.Log.Debug().Str("task", e.Task).Str("host", e.Host).Msg(string(e.Kind))
+		}
+	}
+}
+
+// commit stores a commit, and keeps trying for as long as the outcome is unknown.
+func (s *session) commit(ctx context.Context, commit *core.Commit) error {
+	write := ledger.NewWrite(s.head, s.term, commit, bus.PartSize(s.Conn))
+	for warned := false; !write.Done(); {
+		err := s.writeRecord(ctx, write)
+		switch {
+		case err == nil:
+		case errors.Is(err, ledger.ErrDeposed):
+			return err
+		case !pause(ctx, retryPause):
+			return fmt.Errorf("commit %d: %w", commit.Number, ctx.Err())
+		case !warned:
+			warned = true
+			s.Log.Warn().Err(err).Msg("cannot commit; trying again")
+		}
+	}
+	s.head = write.Head
+	return nil
+}
+
+func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	err := s.store.AppendLedger(ctx, write.Record(), write.Head.Seq)
+	if err == nil {
+		write.Stored()
+	}
+	if !errors.Is(err, bus.ErrFenced) {
+		return err
+	}
+	found, err := s.store.LedgerRecord(ctx, write.Head.Seq+1)
+	if err != nil {
+		return err
+	}
+	return write.Found(found)
+}
