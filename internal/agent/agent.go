@@ -127,6 +127,9 @@ func (a *agent) loop(ctx context.Context, orders <-chan *nats.Msg) error {
 		if err := a.act(ctx); err != nil {
 			return err
 		}
+		if a.Conn.IsClosed() && ctx.Err() == nil {
+			return errors.Join(errors.New("the NATS connection was closed"), a.Conn.LastError())
+		}
 		select {
 		case <-ctx.Done():
 			return nil
@@ -134,9 +137,6 @@ func (a *agent) loop(ctx context.Context, orders <-chan *nats.Msg) error {
 			// Run returns the cause, when it closes the runner.
 			return errors.New("tasks can no longer be run")
 		case <-connection:
-			if a.Conn.IsClosed() && ctx.Err() == nil {
-				return errors.Join(errors.New("the NATS connection was closed"), a.Conn.LastError())
-			}
 			a.connectionChanged()
 		case <-a.contact.timer.C:
 			a.pulse()
@@ -213,22 +213,11 @@ func (a *agent) leave(ctx context.Context, sound bool) (err error) {
 	a.leaving = true
 	a.beat(ctx)
 	if a.StopTasks {
-		a.desk.StopAll()
+		a.stopTasks()
 	}
-	for stopping := true; stopping; {
-		a.observe(a.runner.Updates())
-		if sound {
-			err = a.act(ctx)
-			sound = err == nil
-		}
-		if stopping = a.StopTasks && a.desk.Running() > 0; stopping {
-			a.runner.StopAll()
-			select {
-			case <-a.runner.Ready():
-			case <-a.runner.Done():
-				stopping = false
-			}
-		}
+	a.observe(a.runner.Updates())
+	if sound {
+		err = a.act(ctx)
 	}
 
 	a.endSpans()
@@ -237,11 +226,22 @@ func (a *agent) leave(ctx context.Context, sound bool) (err error) {
 		a.beat(ctx)
 		_ = a.Conn.FlushTimeout(time.Second)
 	}
-	if n := a.desk.Running(); n > 0 {
+	if n := a.runner.Live(); n > 0 {
 		a.Log.Warn().Int("tasks", n).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
 			Msg("agent stopped, but its tasks keep running; start it again on the same data directory to collect their results")
 	} else {
 		a.Log.Info().Msg("agent stopped")
 	}
 	return err
+}
+
+func (a *agent) stopTasks() {
+	a.runner.StopAll()
+	for a.runner.Live() > 0 {
+		select {
+		case <-a.runner.Ready():
+		case <-a.runner.Done():
+			return
+		}
+	}
 }

@@ -24,12 +24,11 @@ func (a *agent) environment(attempt wire.Attempt, traceparent string) []string {
 		"TMPDIR": os.TempDir(),
 		"LANG":   "C.UTF-8",
 	}
+	maps.Copy(env, attempt.Env)
 	if traceparent != "" {
 		env["TRACEPARENT"] = traceparent
 	}
-	maps.Copy(env, attempt.Env)
-	// These come last, so that an environment copied from a shell cannot send a
-	// task to cards that another task holds.
+	// These come last, so that a task's env cannot point it at another task's cards.
 	maps.Copy(env, map[string]string{
 		"BILLET_POOL":          a.Pool,
 		"BILLET_TASK":          attempt.Task,

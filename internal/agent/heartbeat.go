@@ -90,7 +90,7 @@ func (a *agent) pulse() {
 	switch {
 	case !a.Conn.IsConnected():
 		a.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check --server, or start one with: scheduler --embedded",
-			bus.Redacted(strings.Join(a.Conn.Opts.Servers, ","))))
+			strings.Join(a.Conn.Servers(), ",")))
 	case beat.Resync && !a.refused.Load() && time.Since(c.asking) >= eagerPeriod:
 		a.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. Start it with: scheduler --server %[2]s --pool %[1]s",
 			a.Pool, bus.Redacted(a.Conn.ConnectedUrl())))

@@ -129,6 +129,13 @@ func (r *Runner) Ready() <-chan struct{} { return r.updates.ready }
 // repeated, and an end may come without the start before it.
 func (r *Runner) Updates() []Status { return r.updates.take() }
 
+// Live counts the attempts whose end has not yet been added to Updates.
+func (r *Runner) Live() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.live)
+}
+
 // WorkDir returns the directory in which the attempt runs.
 func (r *Runner) WorkDir(key string) string { return r.dir.work(key) }
 
@@ -178,10 +185,7 @@ func (r *Runner) run(l *link) (err error) {
 		r.exchange(l)
 		select {
 		case <-r.closing:
-			r.mu.Lock()
-			idle := len(r.live) == 0
-			r.mu.Unlock()
-			if idle {
+			if r.Live() == 0 {
 				return l.awaitExit(r.dir)
 			}
 			return nil

@@ -113,13 +113,6 @@ func (d *Desk) Tick() {
 	}
 }
 
-// StopAll stops every attempt, for an agent that takes them with it.
-func (d *Desk) StopAll() {
-	for _, e := range d.sorted() {
-		d.stop(e)
-	}
-}
-
 // Observe takes the state of an attempt's process. Repeats are harmless.
 func (d *Desk) Observe(r wire.Report) {
 	e := d.entries[r.Key]
