@@ -4,9 +4,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -51,6 +54,10 @@ data directory, it adopts them.`,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), f) },
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if number, ok := errors.AsType[*strconv.NumError](err); ok {
+			// The library's words name a Go function rather than the remedy.
+			return errors.New(strings.Replace(err.Error(), number.Error(), "use a whole number", 1))
+		}
 		return fmt.Errorf("%w; see runtime-agent --help", err)
 	})
 	f.register(cmd)
