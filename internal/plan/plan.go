@@ -50,7 +50,7 @@ func Make(doc api.Document, planner api.Planner) Plan {
 	plan := Plan{Placements: []Placement{}, Unplaced: []Unplaced{}, Moves: []Move{}}
 	// A diagnosis holds for its shape until the next placement.
 	diagnoses := map[string]selection.Diagnosis{}
-	for _, task := range named(doc.Tasks) {
+	for _, task := range Named(doc.Tasks) {
 		task.Planner = cmp.Or(task.Planner, planner)
 		demand := selection.NewDemand(task)
 		if choice, ok := index.Select(demand); ok {
@@ -73,8 +73,8 @@ func Make(doc api.Document, planner api.Planner) Plan {
 	return plan
 }
 
-// named gives every task a context, and an id that no other has.
-func named(tasks []api.Task) []api.Task {
+// Named gives every task a context, and an id that no other has.
+func Named(tasks []api.Task) []api.Task {
 	taken := make(map[string]bool, len(tasks))
 	for _, task := range tasks {
 		taken[task.ID] = true

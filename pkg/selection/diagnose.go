@@ -21,7 +21,8 @@ const (
 type Diagnosis struct {
 	// Summary says it in a sentence or two that do not name the task.
 	Summary string
-	// Reasons has the most widespread cause first.
+	// Reasons has the most widespread cause first, among those that decide: the
+	// passing ones if waiting helps, and otherwise the lasting ones.
 	Reasons []activity.Reason
 	Nearest []activity.NearHost
 	// WaitingHelps is true if a host in touch is blocked only by causes that pass.
@@ -37,8 +38,8 @@ type fold struct {
 	most   api.Quantity
 	mostAt *fleet.Host
 	// values lists what the hosts have instead, or who holds them.
-	values     []string
-	moreValues bool
+	values               []string
+	moreValues, someNone bool
 }
 
 // distance says how far a host is from taking a demand.
@@ -91,9 +92,16 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 			Reasons: []activity.Reason{{Code: activity.NoHosts, Hosts: []string{}, Detail: "no agent has joined the pool"}},
 		}
 	}
-	slices.SortStableFunc(folds, func(a, b *fold) int { return cmp.Compare(b.count, a.count) })
+	helps := nearest[0].lasting == 0
+	slices.SortStableFunc(folds, func(a, b *fold) int {
+		decides := lastingFirst(a.code, b.code)
+		if helps {
+			decides = -decides
+		}
+		return cmp.Or(decides, cmp.Compare(b.count, a.count))
+	})
 	diagnosis := Diagnosis{
-		Summary: summary(folds, len(x.sorted), nearest[0], d), WaitingHelps: nearest[0].lasting == 0,
+		Summary: summary(folds, len(x.sorted), nearest[0], d), WaitingHelps: helps,
 		Reasons: make([]activity.Reason, len(folds)),
 	}
 	for i, f := range folds {
@@ -122,7 +130,9 @@ func (f *fold) add(h *fleet.Host, d *Demand) (short int64) {
 	}
 	for _, value := range found(f.refusal, h) {
 		switch {
-		case value == "" || slices.Contains(f.values, value):
+		case value == "":
+			f.someNone = true
+		case slices.Contains(f.values, value):
 		case len(f.values) < maxValues:
 			f.values = append(f.values, value)
 		default:
@@ -199,11 +209,14 @@ func nearHost(h *fleet.Host, d *Demand) activity.NearHost {
 	return near
 }
 
-// Causes is equal for two diagnoses that differ only in numbers and names.
+// Causes is equal for two diagnoses that differ only in numbers and names or,
+// where waiting does not help, in what happens to be running.
 func (d Diagnosis) Causes() string {
-	causes := make([]string, len(d.Reasons))
-	for i, r := range d.Reasons {
-		causes[i] = string(r.Code) + ":" + r.Subject
+	var causes []string
+	for _, r := range d.Reasons {
+		if d.WaitingHelps || r.Code.Lasting() || r.Code == activity.HostLost {
+			causes = append(causes, string(r.Code)+":"+r.Subject)
+		}
 	}
 	slices.Sort(causes)
 	return strings.Join(causes, "\n")

@@ -35,14 +35,25 @@ func stop(refusal) bool { return false }
 // Fits reports whether h can take d now.
 func Fits(h *fleet.Host, d *Demand) bool { return refusals(h, d, stop) }
 
-// Refusals lists everything that keeps d off h. It is empty if d fits.
+// Refusals lists everything that keeps d off h, lasting causes first. It is empty if d fits.
 func Refusals(h *fleet.Host, d *Demand) []activity.Blocker {
 	var blockers []activity.Blocker
 	refusals(h, d, func(r refusal) bool {
 		blockers = append(blockers, activity.Blocker{Code: r.code, Detail: onHost(r, h, d)})
 		return true
 	})
+	slices.SortStableFunc(blockers, func(a, b activity.Blocker) int { return lastingFirst(a.Code, b.Code) })
 	return blockers
+}
+
+func lastingFirst(a, b activity.Code) int {
+	switch {
+	case a.Lasting() == b.Lasting():
+		return 0
+	case a.Lasting():
+		return -1
+	}
+	return 1
 }
 
 // check refuses with code if failed, and reports whether to go on.

@@ -131,7 +131,11 @@ func overHosts(f *fold, d *Demand) string {
 		return fmt.Sprintf("these hosts run tasks, and this %s task needs an empty host", d.Exclusivity)
 	}
 	if wanted := asked(f.refusal, d); wanted != "" {
-		return wanted + "; these hosts have " + listed(f.values, f.moreValues)
+		has := listed(f.values, f.moreValues)
+		if f.someNone && len(f.values) > 0 {
+			has += " or none"
+		}
+		return wanted + "; these hosts have " + has
 	}
 	return "these hosts are " + f.phrase()
 }
@@ -155,7 +159,10 @@ func listed(values []string, more bool) string {
 }
 
 func counted(n int, one, many string) string {
-	if n == 1 {
+	switch n {
+	case 0:
+		return "no " + many
+	case 1:
 		return "1 " + one
 	}
 	return fmt.Sprintf("%d %s", n, many)

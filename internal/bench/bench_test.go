@@ -1,0 +1,52 @@
+package bench
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+func TestPlacementFillsThePoolAndCountsTheRest(t *testing.T) {
+	var doc api.Document
+	for i := range 20 {
+		doc.Hosts = append(doc.Hosts, api.Host{ID: fmt.Sprint("h", i), Capacity: api.Resources{api.CPU: 8000, api.GPU: 2000}})
+	}
+	for range 100 {
+		doc.Tasks = append(doc.Tasks, api.Task{Resources: api.Resources{api.GPU: 400}})
+	}
+	got, err := RunPlacement(t.Context(), doc, Options{Batch: 30, Dir: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Two shares of 0.4 fit each of the 40 devices.
+	if got.Placed != 80 || got.Waiting != 20 || got.PerSecond != 80/got.Seconds {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestVerifyFindsWrongResults(t *testing.T) {
+	hosts := []api.Host{{ID: "h", Capacity: api.Resources{api.CPU: 2000, api.GPU: 2000}}}
+	share := api.Resources{api.GPU: 600}
+	on := func(task string, gpus ...int) *api.Event { return &api.Event{Task: task, Host: "h", GPUs: gpus} }
+	for name, c := range map[string]struct {
+		b        api.Task
+		assigned []*api.Event
+		want     string
+	}{
+		"right":       {api.Task{Resources: share}, []*api.Event{on("a", 0), on("b", 1)}, ""},
+		"same device": {api.Task{Resources: share}, []*api.Event{on("a", 0), on("b", 0)}, "b does not fit"},
+		"no device":   {api.Task{Resources: share}, []*api.Event{on("a", 0), on("b")}, "b does not fit"},
+		"cpu":         {api.Task{Resources: api.Resources{api.CPU: 1001}}, []*api.Event{on("a", 0), on("b")}, "b does not fit"},
+		"not alone":   {api.Task{Exclusivity: api.Exclusive}, []*api.Event{on("b"), on("a", 0)}, "a does not fit"},
+		"twice":       {api.Task{}, []*api.Event{on("a", 0), on("a", 1)}, "assigned twice"},
+		"left out":    {api.Task{}, []*api.Event{on("a", 0)}, "b waits although it fits"},
+	} {
+		c.b.ID = "b"
+		err := verify(hosts, []api.Task{{ID: "a", Resources: share}, c.b}, c.assigned)
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}

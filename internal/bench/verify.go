@@ -1,0 +1,114 @@
+package bench
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// room is a host as the events leave it. The checks here share no code with
+// selection, so that a fault there cannot vouch for itself.
+type room struct {
+	api.Host
+	free    api.Resources
+	devices []api.Quantity
+	tasks   int
+	// holder is the first task, if it keeps others off the host.
+	holder *api.Task
+}
+
+// verify checks that every assignment fitted when it was made, and that no other
+// task fits anywhere at the end.
+func verify(hosts []api.Host, tasks []api.Task, assigned []*api.Event) error {
+	rooms := make(map[string]*room, len(hosts))
+	for _, h := range hosts {
+		devices := slices.Repeat([]api.Quantity{api.Device}, int(h.Capacity[api.GPU]/api.Device))
+		rooms[h.ID] = &room{Host: h, free: maps.Clone(h.Capacity), devices: devices}
+	}
+	waiting := make(map[string]*api.Task, len(tasks))
+	for i := range tasks {
+		waiting[tasks[i].ID] = &tasks[i]
+	}
+	for _, e := range assigned {
+		t, r := waiting[e.Task], rooms[e.Host]
+		if t == nil || r == nil {
+			return fmt.Errorf("task %s was assigned twice, or to the unknown host %s", e.Task, e.Host)
+		}
+		if need := t.Request(); !r.fits(t, need) || !r.take(t, need, e.GPUs) {
+			return fmt.Errorf("task %s does not fit host %s, devices %v", e.Task, e.Host, e.GPUs)
+		}
+		delete(waiting, e.Task)
+	}
+	for _, t := range waiting {
+		need := t.Request()
+		for _, r := range rooms {
+			if r.fits(t, need) {
+				return fmt.Errorf("task %s waits although it fits host %s", t.ID, r.ID)
+			}
+		}
+	}
+	return nil
+}
+
+// perDevice splits a gpu request into a number of devices and the share of each.
+func perDevice(gpu api.Quantity) (count int, share api.Quantity) {
+	return int((gpu + api.Device - 1) / api.Device), min(gpu, api.Device)
+}
+
+func (r *room) fits(t *api.Task, need api.Resources) bool {
+	for name, q := range need {
+		if q > r.free[name] {
+			return false
+		}
+	}
+	count, share := perDevice(need[api.GPU])
+	for _, free := range r.devices {
+		if free >= share {
+			count--
+		}
+	}
+	return count <= 0 && r.admits(t) && r.matches(t)
+}
+
+func (r *room) admits(t *api.Task) bool {
+	switch {
+	case r.Disabled || r.MaxTasks > 0 && r.tasks >= r.MaxTasks:
+		return false
+	case r.tasks == 0:
+		return true
+	case r.holder == nil:
+		return t.Exclusivity == "" || t.Exclusivity == api.Shared
+	}
+	return r.holder.Exclusivity == api.ContextExclusive && r.holder.Context == t.Context && t.Exclusivity != api.Exclusive
+}
+
+func (r *room) matches(t *api.Task) bool {
+	for name, requirement := range t.Require {
+		if value, present := r.Labels[name]; !requirement.Matches(value, present) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(t.Tags, func(tag string) bool { return !slices.Contains(r.Tags, tag) }) &&
+		(t.Zone == "" || t.Zone == r.Zone) && (t.Pod == "" || t.Pod == r.Pod) && (t.Cluster == "" || t.Cluster == r.Cluster)
+}
+
+func (r *room) take(t *api.Task, need api.Resources, devices []int) bool {
+	count, share := perDevice(need[api.GPU])
+	for _, device := range devices {
+		if device < 0 || device >= len(r.devices) || r.devices[device] < share {
+			return false
+		}
+		r.devices[device] -= share
+	}
+	for name, q := range need {
+		if q > 0 {
+			r.free[name] -= q
+		}
+	}
+	if r.tasks++; r.tasks == 1 && t.Exclusivity != "" && t.Exclusivity != api.Shared {
+		r.holder = t
+	}
+	return len(devices) == count
+}

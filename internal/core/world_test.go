@@ -1,0 +1,152 @@
+package core
+
+import (
+	"time"
+
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+var testConfig = Config{HostTimeout: 10 * time.Second, ReserveAfter: time.Minute, KeepFor: time.Hour, KeepTasks: 1000}
+
+// world drives a writer on simulated time, and has a follower replay every commit
+// from its stored form.
+type world struct {
+	fatalf           func(string, ...any)
+	writer, follower *State
+	now              time.Time
+	inbox            wire.Cursor
+	beats            map[string]*wire.Heartbeat
+	// hostOrder lists the hosts as they joined, and silent those that do not beat.
+	hostOrder []string
+	silent    map[string]bool
+
+	ledger  [][]byte
+	events  []api.Event
+	orders  []wire.Order
+	records []*activity.Record
+}
+
+func newWorld(fatalf func(string, ...any)) *world {
+	w := &world{
+		fatalf: fatalf, writer: New(testConfig), follower: New(testConfig), now: time.Unix(1_800_000_000, 0),
+		beats: map[string]*wire.Heartbeat{}, silent: map[string]bool{},
+	}
+	w.takeOver()
+	return w
+}
+
+func (w *world) replay(s *State, stored []byte) {
+	commit := new(Commit)
+	if err := codec.Unmarshal(stored, commit); err != nil {
+		w.fatalf("%v", err)
+	}
+	if err := s.Replay(commit); err != nil {
+		w.fatalf("%v", err)
+	}
+}
+
+// takeOver makes the follower the writer, and starts a new follower from the ledger.
+func (w *world) takeOver() {
+	commit := w.follower.Takeover(w.now, Streams{Inbox: w.inbox, LastEvent: uint64(len(w.events))}, "")
+	w.ledger = append(w.ledger, codec.MustMarshal(commit))
+	w.writer, w.follower = w.follower, New(testConfig)
+	w.replay(w.writer, w.ledger[len(w.ledger)-1])
+	w.writer.Resume()
+	for _, stored := range w.ledger {
+		w.replay(w.follower, stored)
+	}
+	w.step(func(*State) {})
+}
+
+func (w *world) step(feed func(*State)) {
+	w.now = w.now.Add(time.Millisecond)
+	w.writer.Begin(w.now)
+	feed(w.writer)
+	effects := w.writer.Finish()
+	if effects.Commit != nil {
+		w.ledger = append(w.ledger, codec.MustMarshal(effects.Commit))
+		w.replay(w.follower, w.ledger[len(w.ledger)-1])
+		w.events = append(w.events, effects.Commit.Events()...)
+	}
+	for _, order := range effects.Orders {
+		beat := w.beats[order.Host]
+		if order.Instance != beat.Instance || order.Refusal != "" {
+			continue
+		}
+		if !order.Full && !w.silent[order.Host] && order.Number != beat.Number+1 {
+			w.fatalf("host %s got order %d after %d", order.Host, order.Number, beat.Number)
+		}
+		beat.Stamp, beat.Number, beat.Resync = order.Stamp, order.Number, false
+	}
+	w.orders = append(w.orders, effects.Orders...)
+	w.records = append(w.records, effects.Records...)
+	w.records = append(w.records, w.writer.Review(w.now, 1<<20)...)
+}
+
+func (w *world) join(host api.Host) {
+	if w.beats[host.ID] == nil {
+		w.hostOrder = append(w.hostOrder, host.ID)
+		w.beats[host.ID] = &wire.Heartbeat{Instance: "first", Resync: true, Interval: w.writer.beatInterval()}
+	}
+	w.beats[host.ID].Host = host
+	w.beat(host.ID)
+}
+
+func (w *world) beat(id string) {
+	beat := *w.beats[id]
+	w.step(func(s *State) { s.Heartbeat(&beat) })
+}
+
+func (w *world) measure(id string, use *fleet.MemoryUse) {
+	w.beats[id].Memory = use
+	w.beat(id)
+}
+
+func (w *world) submit(client string, tasks ...api.Task) {
+	w.inbox.Submissions++
+	w.step(func(s *State) {
+		s.Submit(Submission{Seq: w.inbox.Submissions, Client: client, Documents: []api.Decoded{{Document: api.Document{Tasks: tasks}}}})
+	})
+}
+
+func (w *world) control(messages ...Control) {
+	w.step(func(s *State) {
+		for _, m := range messages {
+			w.inbox.Control++
+			m.Seq = w.inbox.Control
+			s.Control(m)
+		}
+	})
+}
+
+// reportOf is a report from the host of one of a task's attempts.
+func (w *world) reportOf(id string, attempt int, r wire.Report) Control {
+	where, ok := w.writer.Attempt(id, attempt)
+	if !ok {
+		w.fatalf("task %s has no attempt %d", id, attempt)
+	}
+	r.Key = where.Key
+	return Control{Sender: where.Host, Reports: []wire.Report{r}}
+}
+
+// pass lets time go by. A blind writer sees no heartbeats and no probes meanwhile.
+func (w *world) pass(d time.Duration, blind bool) {
+	for end := w.now.Add(d); w.now.Before(end); {
+		w.now = w.now.Add(blindAfter * 3 / 4)
+		w.step(func(s *State) {
+			if !blind {
+				for _, id := range w.hostOrder {
+					if beat := *w.beats[id]; !w.silent[id] {
+						s.Heartbeat(&beat)
+					}
+				}
+				s.Probed(w.now)
+			}
+			s.Tick()
+		})
+	}
+}

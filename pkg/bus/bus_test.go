@@ -1,0 +1,151 @@
+package bus_test
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/pkg/bus/embedded"
+)
+
+const pool = bus.Pool("test")
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func setup(t *testing.T) (*nats.Conn, *bus.Store) {
+	t.Parallel()
+	server := must(embedded.Start(embedded.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}))
+	t.Cleanup(server.Stop)
+	nc := must(bus.Connect(server.URL(), bus.AsWorker("w")))
+	t.Cleanup(nc.Close)
+	return nc, must(bus.Open(t.Context(), nc, pool))
+}
+
+func TestTheLedgerIsFenced(t *testing.T) {
+	_, store := setup(t)
+	if err := store.AppendLedger(t.Context(), []byte("first"), 0); err != nil {
+		t.Fatal(err)
+	}
+	if err := store.AppendLedger(t.Context(), []byte("rival"), 0); !errors.Is(err, bus.ErrFenced) {
+		t.Errorf("a stale append gave %v", err)
+	}
+	if first, second := must(store.LedgerRecord(t.Context(), 1)), must(store.LedgerRecord(t.Context(), 2)); string(first) != "first" || second != nil {
+		t.Errorf("the ledger holds %q and %q", first, second)
+	}
+}
+
+func TestOverlappingRelaysNeitherDoubleNorSkip(t *testing.T) {
+	_, store := setup(t)
+	relay := func(from, to int) error {
+		var msgs []*nats.Msg
+		for n := from; n <= to; n++ {
+			msgs = append(msgs, must(bus.NewMessage(pool.Event("queued", ""), n, api.JSON, "")))
+		}
+		return store.Append(t.Context(), msgs, uint64(from-1))
+	}
+	if err := errors.Join(relay(1, 4), relay(2, 6)); err != nil {
+		t.Fatal(err)
+	}
+	if err := relay(8, 9); !errors.Is(err, bus.ErrFenced) {
+		t.Errorf("a run after a gap gave %v", err)
+	}
+	var got string
+	for _, msg := range must(store.Read(t.Context(), bus.Events, 1, 100, 1<<20)) {
+		got += string(msg.Data)
+	}
+	if got != "123456" {
+		t.Errorf("the stream holds %s", got)
+	}
+}
+
+func TestOneWorkerHoldsTheLeaseUntilItReleasesIt(t *testing.T) {
+	_, store := setup(t)
+	a, b := store.Lease("a"), store.Lease("b")
+	if !must(a.Hold(t.Context())) || must(b.Hold(t.Context())) || !must(a.Hold(t.Context())) {
+		t.Fatal("the first worker does not have the lease alone")
+	}
+	if err := a.Release(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if !must(b.Hold(t.Context())) || must(a.Hold(t.Context())) {
+		t.Error("the lease did not pass to the second worker")
+	}
+}
+
+func TestHeartbeatsAreKeysThatNoHeaderCanWipe(t *testing.T) {
+	nc, store := setup(t)
+	must(bus.Acknowledgement(must(nc.RequestWithContext(t.Context(), pool.Heartbeat("db.example.org"), []byte("beat")))))
+	wipe := &nats.Msg{Subject: pool.Heartbeat("other"), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupAll}}}
+	if _, err := bus.Acknowledgement(must(nc.RequestMsgWithContext(t.Context(), wipe))); err == nil {
+		t.Error("a roll-up was accepted")
+	}
+	kv := must(must(jetstream.New(nc)).KeyValue(t.Context(), "billet_test_heartbeats"))
+	if got := must(kv.Get(t.Context(), "host.db=example=org")).Value(); string(got) != "beat" {
+		t.Errorf("the bucket holds %q", got)
+	}
+	for beat, err := range store.Beats(t.Context(), time.Minute) {
+		if err != nil || beat.Host != "db.example.org" {
+			t.Errorf("got %+v, %v", beat, err)
+		}
+		break
+	}
+}
+
+func TestPartsAreJoinedOrDroppedWhole(t *testing.T) {
+	nc, _ := setup(t)
+	sub := must(nc.SubscribeSync("parts"))
+	data := bytes.Repeat([]byte("0123456789"), 250_000)
+	if err := bus.PublishParts(nc, "parts", data); err != nil {
+		t.Fatal(err)
+	}
+	var parts [3]*nats.Msg
+	for i := range parts {
+		parts[i] = must(sub.NextMsgWithContext(t.Context()))
+	}
+	var assembler bus.Assembler
+	for step, part := range []int{0, 2, 0, 1, 2} {
+		if got, whole := assembler.Add(parts[part]); whole != (step == 4) || whole && !bytes.Equal(got, data) {
+			t.Errorf("step %d: %d bytes, whole %t", step, len(got), whole)
+		}
+	}
+}
+
+func TestHeadersAreReadInAnyCase(t *testing.T) {
+	h := nats.Header{"Traceparent": {"t"}, "content-type": {"Application/MsgPack; v=5"}}
+	if bus.Traceparent(h) != "t" || bus.EncodingOf(h) != api.MessagePack || bus.EncodingOf(nil) != api.JSON {
+		t.Error("misread", h)
+	}
+}
+
+func TestRedactedDropsSecrets(t *testing.T) {
+	if got := bus.Redacted("nats://ann:p@ss@a:1,token@b:2,c:3"); got != "nats://a:1,b:2,c:3" {
+		t.Error(got)
+	}
+}
+
+func TestEmbeddedServerNamesWhatStopsIt(t *testing.T) {
+	dir := t.TempDir()
+	first := must(embedded.Start(embedded.Config{Listen: "127.0.0.1:0", DataDir: dir}))
+	defer first.Stop()
+	for want, cfg := range map[string]embedded.Config{
+		"address already in use":      {Listen: strings.TrimPrefix(first.URL(), "nats://"), DataDir: t.TempDir()},
+		"another process is using it": {Listen: "127.0.0.1:0", DataDir: dir},
+		"use HOST:PORT":               {Listen: "4222", DataDir: t.TempDir()},
+	} {
+		if _, err := embedded.Start(cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
