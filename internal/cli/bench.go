@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/internal/bench"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+func newBench(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure Billet on this machine",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newBenchPlacement(a))
+	return cmd
+}
+
+func newBenchPlacement(a *app) *cobra.Command {
+	var opts bench.Options
+	cmd := &cobra.Command{
+		Use:   "placement FILE",
+		Short: "Time a document's tasks onto its hosts",
+		Long: `Start a NATS server and a worker, simulate the document's hosts, and submit its
+tasks in order. The time runs from the first submission to the last "assigned"
+event at a JetStream subscriber. Nothing runs and no task ends. The command fails
+if a host or device is overbooked, or if a task waits that fits somewhere.`,
+		Args: takes("FILE", 1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if opts.Batch < 1 {
+				return usage(fmt.Errorf("--batch %d: use 1 or more", opts.Batch))
+			}
+			doc, err := a.readDocument(cmd.Context(), args[0], api.ForPlan)
+			if err != nil {
+				return err
+			}
+			opts.Log = a.log
+			result, err := bench.RunPlacement(cmd.Context(), doc, opts)
+			if err != nil {
+				return err
+			}
+			if a.json() {
+				return a.stdout.object(result)
+			}
+			a.stdout.linef("%.0f tasks placed per second", result.PerSecond)
+			a.stdout.linef("%d placed on %d hosts in %.3f s, %d left waiting; verified", result.Placed, result.Hosts, result.Seconds, result.Waiting)
+			return nil
+		},
+	}
+	cmd.Flags().IntVar(&opts.Batch, "batch", bench.DefaultBatch, "`number` of tasks in one submission")
+	cmd.Flags().StringVar(&opts.Dir, "data-dir", "", "`directory` on the disk to measure (default the temporary directory)")
+	return cmd
+}

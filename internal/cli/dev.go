@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+const (
+	// devHost is fixed, so that a data directory outlives a change of hostname.
+	devHost  = "local"
+	freePort = "127.0.0.1:0"
+)
+
+type devFlags struct {
+	listen, dataDir        string
+	capacity, labels, tags []string
+}
+
+func newDev(a *app) *cobra.Command {
+	var f devFlags
+	cmd := &cobra.Command{
+		Use:   "dev [FILE]",
+		Short: "Run a whole pool on this machine",
+		Long: `Run NATS, a worker and an agent in one process.
+
+With FILE, submit it, show it run, and exit 0 only if every task succeeded.
+Without, stay up for other commands to use. Tasks are stopped on exit.`,
+		Example: `  billet dev examples/tour.yaml
+  billet dev --capacity cpu=8,gpu=2 --label gpu_model=T4`,
+		Args: takes("", 0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.dev(cmd.Context(), f, args) },
+	}
+	set := cmd.Flags()
+	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port with FILE)")
+	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
+	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
+	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
+	set.StringSliceVar(&f.tags, "tag", nil, "a `tag` for the host; repeat for more")
+	return cmd
+}
+
+func (f devFlags) host() (api.Host, error) {
+	// A desktop's memory is often nearly full, and there is no other host to turn to.
+	host := api.Host{ID: devHost, Tags: f.tags, Labels: map[string]string{}, MemoryThreshold: 100}
+	var faults flagFaults
+	var err error
+	host.Capacity, err = api.ParseResources(strings.Join(f.capacity, ","))
+	faults.check("capacity", err)
+	for _, pair := range f.labels {
+		name, value, found := strings.Cut(pair, "=")
+		if !found {
+			faults.check("label", fmt.Errorf("%q has no value: write NAME=VALUE, or use --tag", pair))
+			continue
+		}
+		host.Labels[name] = value
+	}
+	faults.checkFields(host.Validate())
+	return host, errors.Join(faults...)
+}
+
+func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
+	if a.server != "" {
+		return usage(errors.New("--server: dev starts a server of its own; choose its address with --listen"))
+	}
+	host, err := f.host()
+	if err != nil {
+		return usage(err)
+	}
+	pool := localPool{listen: cmp.Or(f.listen, embedded.DefaultListen), dataDir: f.dataDir, host: host}
+	if len(args) == 0 {
+		return pool.run(ctx, a, func(ctx context.Context, _ *client.Client, host api.HostStatus) error {
+			if err := a.announce(host, f.dataDir); err != nil {
+				return err
+			}
+			<-ctx.Done()
+			return nil
+		})
+	}
+	doc, err := a.readDocument(ctx, args[0], api.ForSubmit)
+	if err != nil {
+		return err
+	}
+	pool.listen = cmp.Or(f.listen, freePort)
+	return pool.run(ctx, a, func(ctx context.Context, c *client.Client, host api.HostStatus) error {
+		return a.narrate(ctx, c, host, doc)
+	})
+}
+
+// announce says how to use a pool that stays up.
+func (a *app) announce(host api.HostStatus, dataDir string) error {
+	if a.json() {
+		return a.stdout.item(map[string]string{"server": a.server, "pool": a.pool, "host": host.ID})
+	}
+	billet := "billet"
+	if a.server != nats.DefaultURL || bus.ServerURL("") != nats.DefaultURL {
+		billet += " --server " + a.server
+	}
+	if a.pool != api.DefaultPool {
+		billet += " --pool " + a.pool
+	}
+	kept := "Nothing is kept; for that, give --data-dir."
+	if dataDir != "" {
+		kept = "The pool is kept in " + dataDir + "."
+	}
+	for _, line := range []string{
+		fmt.Sprintf("Pool %s is up at %s. %s", a.pool, a.server, describeHost(host)),
+		"It has no authentication: whoever can reach that address can run commands as you.",
+		"",
+		"In another terminal, try:",
+		"  " + billet + " run -- echo hello",
+		"  " + billet + " tasks",
+		"  " + billet + " watch events",
+		"",
+		"Ctrl-C stops the pool and its tasks. " + kept,
+	} {
+		a.stdout.linef("%s", line)
+	}
+	return nil
+}
+
+func describeHost(host api.HostStatus) string {
+	var offers []string
+	for _, name := range resourceColumns([]api.HostStatus{host}) {
+		offers = append(offers, name+"="+amount(name, host.Capacity[name]))
+	}
+	return fmt.Sprintf("Its host, %s, offers %s.", host.ID, strings.Join(offers, ","))
+}

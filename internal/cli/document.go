@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// readDocument reads and checks a file, or standard input for "-".
+func (a *app) readDocument(ctx context.Context, path string, purpose api.Purpose) (api.Document, error) {
+	var data []byte
+	// A read from a terminal or a pipe cannot be interrupted, only left behind.
+	done := make(chan error, 1)
+	name := path
+	if path == "-" {
+		name = "stdin"
+	}
+	go func() {
+		var err error
+		if path == "-" {
+			data, err = io.ReadAll(a.stdin)
+		} else {
+			data, err = os.ReadFile(path)
+		}
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return api.Document{}, ctx.Err()
+	case err := <-done:
+		if err != nil {
+			return api.Document{}, err
+		}
+		return api.ReadDocument(name, data, purpose)
+	}
+}

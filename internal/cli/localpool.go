@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/telemetry"
+	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+// startPoll is how often a pool that is starting is asked whether it is ready.
+const startPoll = 10 * time.Millisecond
+
+// localPool is NATS, a worker and an agent in this process.
+type localPool struct {
+	listen string
+	// dataDir is empty for a temporary one.
+	dataDir string
+	host    api.Host
+}
+
+// run starts the pool, points a at it, calls use once the host is up, and stops
+// the pool again. The context that use gets also ends if a part of the pool fails.
+func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *client.Client, api.HostStatus) error) (err error) {
+	if p.dataDir == "" {
+		if p.dataDir, err = os.MkdirTemp("", "billet-"); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(p.dataDir)) }()
+	}
+	server, err := embedded.Start(embedded.Config{Listen: p.listen, DataDir: filepath.Join(p.dataDir, "nats"), Log: a.log})
+	if err != nil {
+		return fmt.Errorf("%w\nif another pool has that address or directory, choose others with --listen and --data-dir", err)
+	}
+	defer server.Stop()
+	a.server = server.URL()
+
+	ctx, fail := context.WithCancel(ctx)
+	defer fail()
+	// The parts stop in reverse order, so that the agent can still report the
+	// tasks that it ends.
+	id := worker.NewID()
+	scheduler := a.startPart(ctx, "scheduler", bus.AsWorker(id), fail, func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
+		return worker.Run(ctx, worker.Config{Conn: nc, Pool: a.pool, ID: id, Log: a.log, Tracer: tracer})
+	})
+	defer scheduler.stop(&err)
+	return a.connected(ctx, func(c *client.Client) (err error) {
+		// An agent that came first would pause before its next heartbeat.
+		if err := awaitWorker(ctx, c); err != nil {
+			return err
+		}
+		running := a.startPart(ctx, "agent", bus.AsHost(p.host.ID), fail, func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
+			return agent.Run(ctx, agent.Config{
+				Conn: nc, Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
+				Log: a.log, Tracer: tracer, StopTasks: true,
+			})
+		})
+		defer running.stop(&err)
+		host, err := awaitHost(ctx, c, p.host.ID)
+		if err != nil {
+			return err
+		}
+		return use(ctx, c, host)
+	})
+}
+
+// part is a worker or an agent that runs until it is stopped.
+type part struct {
+	cancel context.CancelFunc
+	ended  chan error
+}
+
+// startPart calls ended when the part does, for whatever reason.
+func (a *app) startPart(ctx context.Context, name string, id bus.Identity, ended func(), run func(context.Context, *nats.Conn, trace.Tracer) error) *part {
+	// A part belongs to no trace of the command's, and outlasts its interruption.
+	ctx, cancel := context.WithCancel(trace.ContextWithSpanContext(context.WithoutCancel(ctx), trace.SpanContext{}))
+	p := &part{cancel: cancel, ended: make(chan error, 1)}
+	serve := func() error {
+		tracer, flush, err := telemetry.NewTracer(ctx, "billet-"+name, a.log)
+		if err != nil {
+			return err
+		}
+		defer flush()
+		nc, err := bus.Connect(a.server, id)
+		if err != nil {
+			return err
+		}
+		defer nc.Close()
+		return run(ctx, nc, tracer)
+	}
+	go func() {
+		defer ended()
+		defer close(p.ended)
+		if err := serve(); err != nil {
+			p.ended <- fmt.Errorf("the %s failed: %w", name, err)
+		}
+	}()
+	return p
+}
+
+// stop waits for the part to end. If it failed, that replaces *err, which can
+// only have followed from it.
+func (p *part) stop(err *error) {
+	p.cancel()
+	if failure := <-p.ended; failure != nil {
+		*err = failure
+	}
+}
+
+func awaitWorker(ctx context.Context, c *client.Client) error {
+	for {
+		// Replaying a long ledger can take more than a client's patience.
+		if err := c.Ping(ctx); !errors.Is(err, client.ErrNoWorker) {
+			return err
+		}
+	}
+}
+
+func awaitHost(ctx context.Context, c *client.Client, id string) (api.HostStatus, error) {
+	for pause(ctx, startPoll) {
+		for host, err := range c.Hosts(ctx) {
+			if err != nil || host.ID == id && (host.State == api.HostUp || host.State == api.HostOverloaded) {
+				return host, err
+			}
+		}
+	}
+	return api.HostStatus{}, ctx.Err()
+}

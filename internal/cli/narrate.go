@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+// quietFor is how long nothing must happen before asking whether anything can.
+const quietFor = 250 * time.Millisecond
+
+// narrator tells one document's story as it happens.
+type narrator struct {
+	c     *client.Client
+	out   *sink
+	began time.Time
+	tasks map[string]api.Task
+	// open has the tasks whose end has not been told. For one that has been placed,
+	// it holds a channel that is closed after the last of its output.
+	open    map[string]chan struct{}
+	helpers sync.WaitGroup
+}
+
+// narrate submits a document, and shows it run until nothing more can happen.
+func (a *app) narrate(ctx context.Context, c *client.Client, host api.HostStatus, doc api.Document) error {
+	n := &narrator{c: c, out: a.stdout, began: time.Now(), tasks: map[string]api.Task{}, open: map[string]chan struct{}{}}
+	if a.json() {
+		n.out = a.stderr
+	}
+	n.out.linef("Running %s on a pool of one. %s", counted(len(doc.Tasks), "task"), describeHost(host))
+	n.out.linef("")
+	ids, err := n.tell(ctx, doc)
+	if err != nil {
+		if ctx.Err() != nil {
+			n.out.linef("Stopping the tasks.")
+		}
+		return err
+	}
+	tasks, err := statuses(ctx, c, ids)
+	if err != nil {
+		return err
+	}
+	n.out.linef("")
+	if err = a.conclude(tasks); len(n.open) > 0 {
+		return errors.Join(err, fmt.Errorf("%s can never start here: ask for less, or change what the host offers with --capacity, --label or --tag",
+			counted(len(n.open), "task")))
+	}
+	return err
+}
+
+// tell returns the ids of the document's tasks once each has ended or is stuck.
+func (n *narrator) tell(ctx context.Context, doc api.Document) ([]string, error) {
+	defer n.helpers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events, broken := n.listen(ctx)
+	ids, err := n.submit(ctx, doc)
+	for stuck := false; err == nil && !stuck && len(n.open) > 0; {
+		select {
+		case err = <-broken:
+		case e := <-events:
+			err = n.event(ctx, e)
+		case <-time.After(quietFor):
+			stuck, err = n.stuck(ctx)
+		}
+	}
+	return ids, err
+}
+
+// listen delivers every event from now on, and then why there are no more.
+func (n *narrator) listen(ctx context.Context) (<-chan api.Event, <-chan error) {
+	stream, events, broken := n.c.Events(ctx, client.Now), make(chan api.Event), make(chan error, 1)
+	n.helpers.Go(func() {
+		for e, err := range stream {
+			if err != nil {
+				broken <- err
+				return
+			}
+			select {
+			case events <- e:
+			case <-ctx.Done():
+			}
+		}
+	})
+	return events, broken
+}
+
+func (n *narrator) submit(ctx context.Context, doc api.Document) ([]string, error) {
+	// A kept data directory may hold these very tasks, whose events are past.
+	earlier := map[string]api.TaskStatus{}
+	for t, err := range n.c.Tasks(ctx, client.TaskFilter{}) {
+		if err != nil {
+			return nil, err
+		}
+		earlier[t.ID] = t
+	}
+	receipt, err := n.c.Submit(ctx, doc)
+	if err != nil {
+		return nil, err
+	}
+	for i, id := range receipt.IDs {
+		t, known := earlier[id]
+		if t.State.Final() {
+			n.say("%s is not run again: in an earlier run it %s", id, ending(t.State, t.Reason))
+			continue
+		}
+		if n.tasks[id], n.open[id] = doc.Tasks[i], nil; known && t.State == api.Pending {
+			if err := n.waits(ctx, api.Event{Task: id, Reason: "it is left from an earlier run"}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return receipt.IDs, nil
+}
+
+func (n *narrator) clock() string { return fmt.Sprintf("%5.1fs  ", time.Since(n.began).Seconds()) }
+
+func (n *narrator) say(format string, args ...any) { n.out.linef(n.clock()+format, args...) }
+
+// detail adds to what was just said.
+func (n *narrator) detail(text string) {
+	n.out.linef("%s  %s", strings.Repeat(" ", len(n.clock())), text)
+}
+
+func (n *narrator) event(ctx context.Context, e api.Event) error {
+	printed, ours := n.open[e.Task]
+	switch state := api.TaskState(e.Kind); {
+	case !ours:
+	case e.Kind == api.EventQueued:
+		return n.waits(ctx, e)
+	case e.Kind == api.EventAssigned:
+		return n.placed(ctx, e)
+	case e.Kind == api.EventReserved:
+		n.say("%s has reserved %s, which takes no other work until it is empty", e.Task, e.Host)
+	case e.Kind == api.EventRetrying:
+		n.say("%s will be tried again: %s", e.Task, e.Reason)
+	case state.Final():
+		if printed != nil {
+			<-printed
+		}
+		delete(n.open, e.Task)
+		n.say("%s %s", e.Task, ending(state, e.Reason))
+	}
+	return nil
+}
+
+func (n *narrator) waits(ctx context.Context, e api.Event) error {
+	why, err := n.c.Why(ctx, e.Task)
+	if err != nil {
+		return err
+	}
+	reasons := ownReasons(why)
+	if isWaiting(why) {
+		n.say("%s", why.Summary)
+	} else {
+		// The wait was over before it could be told.
+		reasons = why.Waited
+		n.say("%s had to wait: %s", e.Task, e.Reason)
+	}
+	for _, r := range reasons {
+		n.detail(r.Detail)
+	}
+	return nil
+}
+
+func (n *narrator) placed(ctx context.Context, e api.Event) error {
+	why, err := n.c.Why(ctx, e.Task)
+	if err != nil {
+		return err
+	}
+	about := string(api.Shared)
+	if kind := n.tasks[e.Task].Exclusivity; kind != "" {
+		about = string(kind)
+	}
+	if e.Attempt > 1 {
+		about += fmt.Sprintf(", attempt %d", e.Attempt)
+	}
+	where := e.Host
+	if len(e.GPUs) > 0 {
+		where += ", GPU " + numbers(e.GPUs)
+	}
+	// A task that already waits for its next attempt has other reasons by now.
+	if !isWaiting(why) && len(why.Reasons) > 0 {
+		where += ": " + why.Reasons[0].Detail
+	}
+	n.say("%s (%s) goes to %s", e.Task, about, where)
+	if n.open[e.Task] == nil {
+		printed := make(chan struct{})
+		n.open[e.Task] = printed
+		n.helpers.Go(func() {
+			defer close(printed)
+			n.relayOutput(ctx, e.Task, e.Attempt)
+		})
+	}
+	return nil
+}
+
+func (n *narrator) relayOutput(ctx context.Context, id string, attempt int) {
+	// The output is the user's own, and keeps its tabs and colours.
+	emit := func(line string) { _, _ = io.WriteString(n.out, n.clock()+escaped(id)+" | "+line+"\n") }
+	stdout, stderr := &lineWriter{emit: emit}, &lineWriter{emit: emit}
+	flush := func(int) {
+		stdout.flush()
+		stderr.flush()
+	}
+	_, err := n.c.Output(ctx, id, stdout, stderr, client.OutputOptions{Attempt: attempt, Follow: true, OnAttempt: flush})
+	if flush(0); err != nil && ctx.Err() == nil {
+		n.say("some output of %s is missing: %v", id, err)
+	}
+}
+
+// stuck reports whether nothing runs, and each open task either fits no host or
+// waits for another task. Dependencies have no cycles, so none can ever start.
+func (n *narrator) stuck(ctx context.Context) (bool, error) {
+	for host, err := range n.c.Hosts(ctx) {
+		if err != nil || host.Tasks > 0 {
+			return false, err
+		}
+	}
+	for id := range n.open {
+		why, err := n.c.Why(ctx, id)
+		if err != nil || !waitingIsFutile(why) && !slices.ContainsFunc(why.Reasons, isDependency) {
+			return false, err
+		}
+	}
+	return true, nil
+}

@@ -1,0 +1,155 @@
+// Package cli owns the billet command: its flags, and what people see.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/billet-sched/billet/internal/telemetry"
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+// app is what every command shares.
+type app struct {
+	server, pool, client, format, logLevel string
+
+	stdin          io.Reader
+	stdout, stderr *sink
+	log            zerolog.Logger
+	// ready is set once the command line has been understood.
+	ready bool
+}
+
+// Main runs one command on the process's own streams and signals, and returns its
+// exit code. The program must have called runner.Main first.
+func Main(args []string) int {
+	// A task that submits more work, or a traced CI job, passes its trace on this way.
+	ctx, interrupt := context.WithCancelCause(tracectx.With(context.Background(), os.Getenv("TRACEPARENT")))
+	defer interrupt(nil)
+	defer catchSignals(interrupt)()
+	a := &app{
+		stdin:  os.Stdin,
+		stdout: &sink{w: os.Stdout, failed: interrupt},
+		stderr: &sink{w: os.Stderr, failed: interrupt},
+	}
+	root := newRoot(a)
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	return a.exit(ctx, cmd, err)
+}
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "billet",
+		Short: "Run commands on a pool of machines, and find out why they wait",
+		Example: `  billet dev                       # a pool on this machine
+  billet run -- echo hello         # in another terminal
+  billet submit job.yaml --wait`,
+		Version:           version(),
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return a.prepare() },
+	}
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.server, "server", "", "NATS `URL` (default $NATS_URL, else nats://127.0.0.1:4222)")
+	flags.StringVar(&a.pool, "pool", api.DefaultPool, "`name` of the pool")
+	flags.StringVar(&a.client, "client", "", "`name` to act under (default your login name)")
+	flags.StringVarP(&a.format, "output", "o", "text", "`format` of standard output: text or json")
+	flags.StringVar(&a.logLevel, "log-level", "warn", "least `level` to log: debug, info, warn or error")
+	root.AddCommand(
+		newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a),
+		newStatus(a), newTasks(a), newHosts(a), newWhy(a), newLogs(a), newWatch(a), newPlan(a), newBench(a),
+	)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// prepare checks the global flags.
+func (a *app) prepare() (err error) {
+	if a.format != "text" && a.format != "json" {
+		return fmt.Errorf("--output %q: use text or json", a.format)
+	}
+	if err := api.CheckPool(a.pool); err != nil {
+		return fmt.Errorf("--pool: %w", err)
+	}
+	if err := api.CheckClient(a.client); err != nil && a.client != "" {
+		return fmt.Errorf("--client: %w", err)
+	}
+	a.log, err = telemetry.NewLogger(os.Stderr, a.logLevel)
+	a.ready = err == nil
+	return err
+}
+
+func (a *app) json() bool { return a.format == "json" }
+
+// connected runs do with a client, and then flushes its traces.
+func (a *app) connected(ctx context.Context, do func(*client.Client) error) error {
+	tracer, flush, err := telemetry.NewTracer(ctx, "billet", a.log)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	c, err := client.Connect(ctx, client.Config{
+		Server: a.server, Pool: a.pool, Name: a.client, TracerProvider: oneTracer{tracer: tracer}, OnOutage: a.noteOutage,
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return do(c)
+}
+
+// online makes a command's body out of a function that needs a client.
+func (a *app) online(do func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		return a.connected(cmd.Context(), func(c *client.Client) error { return do(cmd.Context(), c, args) })
+	}
+}
+
+func (a *app) noteOutage(cause error) {
+	if cause == nil {
+		a.notef("the pool answers again")
+		return
+	}
+	a.notef("still waiting, but %v", cause)
+}
+
+// oneTracer is a provider that hands out the program's tracer.
+type oneTracer struct {
+	noop.TracerProvider
+	tracer trace.Tracer
+}
+
+func (p oneTracer) Tracer(string, ...trace.TracerOption) trace.Tracer { return p.tracer }
+
+// takes checks the number of arguments, and names what is missing. A negative
+// most means no limit.
+func takes(what string, least, most int) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("missing %s", what)
+		case most >= 0 && len(args) > most:
+			return fmt.Errorf("unexpected argument %q", args[most])
+		}
+		return nil
+	}
+}

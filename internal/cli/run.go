@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func newRun(a *app) *cobra.Command {
+	var f taskFlags
+	var detach bool
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run one command in the pool, as if it ran here",
+		Long: `Run one command in the pool, copy its output here, and exit with its code.
+
+The command runs in an empty directory of its own on the host that takes it, with
+no standard input and none of your environment. No files are copied, so paths must
+be absolute and exist on that host. No shell reads the command; for one, use sh -c.
+
+Ctrl-C cancels the task. The exit code is 125 if the task has none to give.`,
+		Example: `  billet run -- uname -a
+  billet run --cpu 4 --memory 8Gi --gpu 1 --require gpu_model=A10,T4 -- /opt/ml/train --fast
+  billet run --exclusivity exclusive --timeout 30m --detach -- sh -c 'cd /srv/app && make bench'`,
+		Args: takes("COMMAND, as in: billet run -- echo hello", 1, -1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			doc, err := f.document(args)
+			if err != nil {
+				return usage(err)
+			}
+			ctx := cmd.Context()
+			return withCode(exitNoCode, a.connected(ctx, func(c *client.Client) error {
+				if detach {
+					return a.runDetached(ctx, c, doc)
+				}
+				return a.run(ctx, c, doc)
+			}))
+		},
+	}
+	// Whatever follows the command's name is the command's, even without "--".
+	cmd.Flags().SetInterspersed(false)
+	f.register(cmd)
+	cmd.Flags().BoolVar(&detach, "detach", false, "print the task's id once it is accepted, and leave it running")
+	return cmd
+}
+
+func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Document) error {
+	receipt, err := c.Submit(ctx, doc)
+	if err != nil {
+		return withIDs(err, receipt)
+	}
+	a.noteLocalFile(doc.Tasks[0].Command)
+	if a.json() {
+		return a.stdout.object(map[string]any{"id": receipt.IDs[0], "sequence": receipt.Sequence})
+	}
+	a.stdout.linef("%s", receipt.IDs[0])
+	return nil
+}
+
+func (a *app) run(ctx context.Context, c *client.Client, doc api.Document) error {
+	receipt, err := c.Submit(ctx, doc)
+	// An interrupted submission that may have arrived goes on to be cancelled.
+	if err != nil && (ctx.Err() == nil || len(receipt.IDs) == 0) {
+		return withIDs(err, receipt)
+	}
+	task, err := a.attend(ctx, c, receipt.IDs[0])
+	if !task.State.Final() {
+		return err
+	}
+	if err != nil {
+		a.notef("some output is missing: %v", err)
+	}
+	if a.json() {
+		if err := a.stdout.object(task); err != nil {
+			return err
+		}
+	}
+	if task.State == api.Succeeded {
+		return nil
+	}
+	code := exitNoCode
+	if task.ExitCode != nil && *task.ExitCode != 0 {
+		code = *task.ExitCode
+	}
+	// A plain exit code is the command's own affair, as it would be in a shell.
+	if task.Reason != fmt.Sprintf("exit code %d", code) {
+		a.notef("task %s %s", task.ID, ending(task.State, task.Reason))
+	}
+	if task.State == api.Failed {
+		a.noteLocalFile(task.Command)
+	}
+	return &exitError{code: code}
+}
+
+// attend copies a task's output until it ends. If ctx ends first it cancels the
+// task, and stays for what that prints as it stops.
+func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.TaskStatus, error) {
+	defer a.explainWaits(ctx, c, []string{id}, isWaiting)()
+	stdout := a.stdout
+	if a.json() {
+		stdout = a.stderr
+	}
+	staying, leave := context.WithCancel(context.WithoutCancel(ctx))
+	defer leave()
+	var task api.TaskStatus
+	copied := make(chan error, 1)
+	go func() {
+		var err error
+		task, err = c.Output(staying, id, stdout, a.stderr, client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: func(n int) {
+			if n > 1 {
+				a.notef("task %s: attempt %d", id, n)
+			}
+		}})
+		copied <- err
+	}()
+	select {
+	case err := <-copied:
+		if ctx.Err() == nil || task.State.Final() {
+			return task, err
+		}
+		// Its reader has gone, as in "billet run -- yes | head".
+		return task, errors.Join(err, c.Cancel(staying, id))
+	case <-ctx.Done():
+	}
+	if _, bySignal := errors.AsType[signalled](context.Cause(ctx)); bySignal {
+		a.notef("cancelling task %s; interrupt again to leave at once", id)
+	}
+	if err := c.Cancel(staying, id); err != nil {
+		leave()
+		<-copied
+		return task, fmt.Errorf("cancel task %s: %w", id, err)
+	}
+	err := <-copied
+	return task, err
+}
+
+// noteLocalFile points out a word that names a file here, which the task cannot see.
+func (a *app) noteLocalFile(command []string) {
+	for i, word := range command {
+		if filepath.IsAbs(word) || i == 0 && !strings.Contains(word, "/") {
+			continue
+		}
+		info, statErr := os.Stat(word)
+		if path, err := filepath.Abs(word); err == nil && statErr == nil && info.Mode().IsRegular() {
+			a.notef("%s is a file here, but a task runs in its own directory on its host: if that host has it, write %s", word, path)
+			return
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func newSubmit(a *app) *cobra.Command {
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "submit FILE",
+		Short: "Submit a document of tasks",
+		Long: `Submit a YAML or JSON document, or standard input for "-", and print its tasks' ids.
+
+The document is accepted or refused whole. Each task runs in an empty directory of
+its own on its host, so paths in commands must be absolute and exist there.`,
+		Args: takes("FILE", 1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			doc, err := a.readDocument(ctx, args[0], api.ForSubmit)
+			if err != nil {
+				return err
+			}
+			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait) })
+		},
+	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the tasks, and exit 0 only if all succeed")
+	return cmd
+}
+
+func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wait bool) error {
+	receipt, err := c.Submit(ctx, doc)
+	switch {
+	case err != nil:
+		return withIDs(err, receipt)
+	case wait:
+		return a.wait(ctx, c, receipt.IDs)
+	case a.json():
+		return a.stdout.object(receipt)
+	}
+	for _, id := range receipt.IDs {
+		a.stdout.linef("%s", id)
+	}
+	return nil
+}
+
+// withIDs names the tasks that a failed submission may have left in the pool.
+func withIDs(err error, receipt client.Receipt) error {
+	if len(receipt.IDs) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\nits tasks: %s", err, strings.Join(receipt.IDs, " "))
+}
+
+func newWait(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "wait ID...",
+		Short: "Wait for tasks, and exit 0 only if all succeed",
+		Args:  takes("ID", 1, -1),
+		RunE:  a.online(a.wait),
+	}
+}
+
+func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
+	stop := a.explainWaits(ctx, c, ids, waitingIsFutile)
+	tasks, err := c.Wait(ctx, ids...)
+	stop()
+	if err != nil {
+		if ctx.Err() != nil {
+			a.notef("no longer waiting; the tasks go on")
+		}
+		return err
+	}
+	return a.conclude(tasks)
+}
+
+// conclude shows how tasks ended, and fails unless all succeeded.
+func (a *app) conclude(tasks []api.TaskStatus) error {
+	results, failures := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON"), 0
+	for _, t := range tasks {
+		results.row(t.ID, string(t.State), orDash(t.Host), orDash(exitCodeText(t.ExitCode)), orDash(runTime(t)), t.Reason)
+		if t.State != api.Succeeded {
+			failures++
+		}
+	}
+	if !a.json() {
+		results.print(a.stdout)
+	} else if err := a.stdout.object(tasks); err != nil {
+		return err
+	}
+	if failures > 0 {
+		return fmt.Errorf("%d of %s did not succeed", failures, counted(len(tasks), "task"))
+	}
+	return nil
+}
+
+func newCancel(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel ID...",
+		Short: "Cancel tasks",
+		Long: `Cancel tasks. A running one gets SIGTERM and, if it stays, SIGKILL; "billet wait"
+returns once it is gone. If any id is unknown, nothing is cancelled.`,
+		Args: takes("ID", 1, -1),
+		RunE: a.online(a.cancel),
+	}
+}
+
+func (a *app) cancel(ctx context.Context, c *client.Client, ids []string) error {
+	if err := c.Cancel(ctx, ids...); err != nil {
+		return err
+	}
+	tasks, err := statuses(ctx, c, ids)
+	if err != nil {
+		return fmt.Errorf("the cancellation was accepted, but: %w", err)
+	}
+	if a.json() {
+		return a.stdout.object(tasks)
+	}
+	for _, t := range tasks {
+		switch {
+		case t.State == api.Cancelled:
+			a.stdout.linef("%s is cancelled", t.ID)
+		case t.State.Final():
+			a.stdout.linef("%s had already ended: it %s", t.ID, ending(t.State, t.Reason))
+		default:
+			a.stdout.linef("%s is being stopped on %s", t.ID, t.Host)
+		}
+	}
+	return nil
+}
+
+func statuses(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
+	tasks := make([]api.TaskStatus, len(ids))
+	for i, id := range ids {
+		var err error
+		if tasks[i], err = c.Status(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return tasks, nil
+}

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// taskFlags describes one task on a command line.
+type taskFlags struct {
+	task                     api.Task
+	cpu, memory, gpu         string
+	timeout                  string
+	resources, env, requires []string
+}
+
+func (f *taskFlags) register(cmd *cobra.Command) {
+	set, t := cmd.Flags(), &f.task
+	set.SortFlags = false
+	set.StringVar(&t.ID, "id", "", "the task's `id` (default a random one)")
+	set.StringVar(&f.cpu, "cpu", "", "`cores` to ask for, such as 2 or 500m (default 1)")
+	set.StringVar(&f.memory, "memory", "", "`size` of memory to ask for, such as 4Gi")
+	set.StringVar(&f.gpu, "gpu", "", "whole `devices`, or a share of one such as 0.5")
+	set.StringArrayVar(&f.resources, "resource", nil, "any other resource, as `NAME=AMOUNT`; repeat for more")
+	set.StringArrayVar(&f.env, "env", nil, "a variable, as `NAME=VALUE`, or NAME for its value here; repeat for more")
+	set.StringVar(&t.Context, "context", "", "`name` of the application that the task belongs to")
+	set.StringVar((*string)(&t.Exclusivity), "exclusivity", "", "`kind` of sharing: shared (default), context-exclusive or exclusive")
+	set.StringArrayVar(&f.requires, "require", nil, "a host label and its acceptable values, as `NAME=V[,V]`; repeat for more")
+	set.StringSliceVar(&t.Tags, "tag", nil, "a `tag` that the host must have; repeat for more")
+	set.StringVar(&t.Zone, "zone", "", "`name` of the zone to run in")
+	set.StringVar(&t.Pod, "pod", "", "`name` of the pod to run in")
+	set.StringVar(&t.Cluster, "cluster", "", "`name` of the cluster to run in")
+	set.StringVar((*string)(&t.Planner), "planner", "", "`name` of the way to choose among hosts (default the pool's)")
+	set.IntVar(&t.Priority, "priority", 0, "`rank` among waiting tasks; larger is more urgent")
+	set.IntVar(&t.Retries, "retries", 0, "further `attempts` allowed after a failure")
+	set.StringVar(&f.timeout, "timeout", "", "`time` limit for each attempt, such as 30m")
+}
+
+// flagFaults gathers everything that is wrong with a command line.
+type flagFaults []error
+
+func (f *flagFaults) check(flag string, err error) {
+	if err != nil {
+		*f = append(*f, fmt.Errorf("--%s: %w", flag, err))
+	}
+}
+
+// checkFields blames the faults of a task or a host on the flags that set its fields.
+func (f *flagFaults) checkFields(err error) {
+	faults, _ := errors.AsType[api.Faults](err)
+	for _, fault := range faults {
+		path := strings.TrimPrefix(strings.TrimPrefix(fault.Field, "tasks[0]"), ".")
+		field, key, _ := strings.Cut(path, ".")
+		field, _, _ = strings.Cut(field, "[")
+		switch {
+		case field == "" || field == "command":
+			*f = append(*f, errors.New(fault.Message))
+			continue
+		case field == "resources" && (key == api.CPU || key == api.Memory || key == api.GPU):
+			field = key
+		case field == "resources" || field == "tags" || field == "labels":
+			field = strings.TrimSuffix(field, "s")
+		case key != "":
+			field += " " + key
+		}
+		f.check(field, errors.New(fault.Message))
+	}
+}
+
+// document returns the task as a document, or every fault in the flags.
+func (f *taskFlags) document(command []string) (api.Document, error) {
+	var faults flagFaults
+	task := f.task
+	task.Command, task.Resources = command, f.parseResources(&faults)
+	task.Env, task.Require = f.parseEnv(&faults), f.parseRequirements(&faults)
+	if f.timeout != "" {
+		faults.check("timeout", task.Timeout.UnmarshalText([]byte(f.timeout)))
+	}
+	doc := api.Document{Tasks: []api.Task{task}}
+	faults.checkFields(doc.Validate(api.ForSubmit))
+	return doc, errors.Join(faults...)
+}
+
+func (f *taskFlags) parseResources(faults *flagFaults) api.Resources {
+	resources, err := api.ParseResources(strings.Join(f.resources, ","))
+	if faults.check("resource", err); err != nil {
+		resources = api.Resources{}
+	}
+	for _, flag := range [][2]string{{api.CPU, f.cpu}, {api.Memory, f.memory}, {api.GPU, f.gpu}} {
+		name, text := flag[0], flag[1]
+		if text == "" {
+			continue
+		}
+		if _, twice := resources[name]; twice {
+			faults.check(name, errors.New("--resource gives it too: keep one"))
+		}
+		resources[name], err = api.ParseQuantity(name, text)
+		faults.check(name, err)
+	}
+	return resources
+}
+
+func (f *taskFlags) parseEnv(faults *flagFaults) map[string]string {
+	env := map[string]string{}
+	for _, pair := range f.env {
+		name, value, found := strings.Cut(pair, "=")
+		if !found {
+			if value, found = os.LookupEnv(name); !found {
+				faults.check("env", fmt.Errorf("%q is not set here: write NAME=VALUE", name))
+				continue
+			}
+		}
+		env[name] = value
+	}
+	return env
+}
+
+func (f *taskFlags) parseRequirements(faults *flagFaults) api.Selector {
+	selector := api.Selector{}
+	for _, pair := range f.requires {
+		label, values, _ := strings.Cut(pair, "=")
+		switch _, twice := selector[label]; {
+		case values == "" || strings.ContainsAny(label, "!<>"):
+			faults.check("require", fmt.Errorf("%q: write NAME=VALUE[,VALUE]; negation and comparisons need a document", pair))
+		case twice:
+			faults.check("require", fmt.Errorf("%s is given twice: list its values between commas", label))
+		default:
+			selector[label] = api.Requirement{In: strings.Split(values, ",")}
+		}
+	}
+	return selector
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+// A wait shorter than firstLook is not worth a word, nor a query.
+const (
+	firstLook = 750 * time.Millisecond
+	laterLook = 2 * time.Second
+)
+
+func isWaiting(e activity.Explanation) bool { return e.State == api.Pending }
+
+func waitingIsFutile(e activity.Explanation) bool { return e.WaitingHelps != nil && !*e.WaitingHelps }
+
+// explainWaits looks now and then at the first of ids that has not ended. If it
+// is worth telling, standard error says why it waits, and again when that changes.
+func (a *app) explainWaits(ctx context.Context, c *client.Client, ids []string, worthTelling func(activity.Explanation) bool) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var looking sync.WaitGroup
+	looking.Go(func() {
+		told := ""
+		for delay := firstLook; len(ids) > 0 && pause(ctx, delay); {
+			delay = laterLook
+			switch why, err := c.Why(ctx, ids[0]); {
+			case err != nil: // The call that waits meets the same trouble, and reports it.
+			case why.State.Final():
+				ids, delay = ids[1:], 0
+			case worthTelling(why) && causes(why) != told:
+				told = causes(why)
+				a.notef("%s", why.Summary)
+				for _, r := range ownReasons(why) {
+					a.notef("  %s", r.Detail)
+				}
+			}
+		}
+	})
+	return func() {
+		cancel()
+		looking.Wait()
+	}
+}
+
+// causes is equal for explanations that differ only in numbers and names.
+func causes(e activity.Explanation) string {
+	list := make([]string, len(e.Reasons))
+	for i, r := range e.Reasons {
+		list[i] = string(r.Code) + ":" + r.Subject
+	}
+	slices.Sort(list)
+	return e.Task + " " + strings.Join(list, " ")
+}
+
+// ownReasons leaves out a dependency, which the summary gives in full.
+func ownReasons(e activity.Explanation) []activity.Reason {
+	return slices.DeleteFunc(slices.Clone(e.Reasons), isDependency)
+}
+
+func isDependency(r activity.Reason) bool { return r.Code == activity.Dependency }
+
+// pause reports false if ctx ended before d had passed.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func newWhy(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "why ID",
+		Short: "Explain why a task waits, or why it went where it did",
+		Args:  takes("ID", 1, 1),
+		RunE:  a.online(a.why),
+	}
+}
+
+func (a *app) why(ctx context.Context, c *client.Client, args []string) error {
+	why, err := c.Why(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	if a.json() {
+		return a.stdout.object(why)
+	}
+	out := a.stdout
+	out.linef("%s", why.Summary)
+	if len(why.Reasons) > 0 {
+		section(out, "Reasons:")
+		printReasons(out, why.Reasons)
+	}
+	if len(why.Nearest) > 0 {
+		section(out, "Nearest hosts:")
+		for _, near := range why.Nearest {
+			printNearHost(out, near)
+		}
+	}
+	if len(why.Waited) > 0 {
+		section(out, "Earlier it waited because:")
+		printReasons(out, why.Waited)
+	}
+	return nil
+}
+
+func section(out *sink, title string) {
+	out.linef("")
+	out.linef("%s", title)
+}
+
+func printReasons(out *sink, reasons []activity.Reason) {
+	for _, r := range reasons {
+		out.linef("  %s%s", r.Code, onHosts(r))
+		out.linef("    %s", r.Detail)
+	}
+}
+
+func onHosts(r activity.Reason) string {
+	if len(r.Hosts) == 0 {
+		return ""
+	}
+	names := strings.Join(r.Hosts, ", ")
+	if more := r.Count - len(r.Hosts); more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
+	}
+	return fmt.Sprintf(", on %s: %s", counted(r.Count, "host"), names)
+}
+
+func printNearHost(out *sink, near activity.NearHost) {
+	out.linef("  %s", near.Host)
+	if len(near.Blockers) == 0 {
+		out.linef("    nothing keeps the task off this host")
+	}
+	for _, b := range near.Blockers {
+		out.linef("    %s: %s", b.Code, b.Detail)
+	}
+	for _, h := range near.Holders {
+		holds := "context " + h.Context
+		if len(h.Resources) > 0 {
+			holds += "; " + h.Resources.String()
+		}
+		out.linef("    in the way: task %s (%s)", h.Task, holds)
+	}
+}

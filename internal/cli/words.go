@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// orDash keeps an empty cell from shifting the columns for awk and cut.
+func orDash(text string) string { return cmp.Or(text, "-") }
+
+func clipped(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return text
+}
+
+// commandLine shows an argument vector as a shell would take it.
+func commandLine(argv []string) string {
+	words := slices.Clone(argv)
+	for i, word := range words {
+		if word == "" || strings.ContainsAny(word, " \t\n'\"\\$`&|;<>()[]{}*?!#~") {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func numbers(list []int) string {
+	words := make([]string, len(list))
+	for i, n := range list {
+		words[i] = strconv.Itoa(n)
+	}
+	return strings.Join(words, ",")
+}
+
+func pairs(m map[string]string) string {
+	names := slices.Sorted(maps.Keys(m))
+	for i, name := range names {
+		names[i] = name + "=" + m[name]
+	}
+	return strings.Join(names, ",")
+}
+
+func exitCodeText(code *int) string {
+	if code == nil {
+		return ""
+	}
+	return strconv.Itoa(*code)
+}
+
+func timeText(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
+
+// runTime is how long a task's latest attempt ran, or has been running.
+func runTime(t api.TaskStatus) string {
+	end := time.Now()
+	switch {
+	case t.Started == nil:
+		return ""
+	case t.Ended != nil:
+		end = *t.Ended
+	case t.State != api.Running:
+		return ""
+	}
+	d := max(0, end.Sub(*t.Started))
+	if d < time.Minute {
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return api.Duration(d.Round(time.Second)).String()
+}
+
+// amount writes a quantity for a glance. Memory is rounded, since a detected
+// capacity is seldom a whole number of any large unit.
+func amount(resource string, q api.Quantity) string {
+	if resource != api.Memory || q < 1<<20 {
+		return q.Text(resource)
+	}
+	value, unit := float64(q)/(1<<20), "Mi"
+	for _, larger := range []string{"Gi", "Ti"} {
+		if value >= 1024 {
+			value, unit = value/1024, larger
+		}
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
+}
+
+// ending says how a task ended, to follow its id.
+func ending(state api.TaskState, reason string) string {
+	verb := string(state)
+	if state == api.Cancelled || state == api.Lost {
+		verb = "was " + verb
+	}
+	switch {
+	case reason == "":
+		return verb
+	case strings.HasPrefix(reason, string(state)+" "): // as in "cancelled by ann"
+		return "was " + reason
+	}
+	return verb + ": " + reason
+}
