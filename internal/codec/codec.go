@@ -5,6 +5,7 @@ package codec
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -12,7 +13,7 @@ import (
 // tag lets one struct tag name a field in both JSON and MessagePack.
 const tag = "json"
 
-// Marshal encodes v as MessagePack.
+// Marshal encodes v, which must not be nil, as MessagePack.
 func Marshal(v any) ([]byte, error) {
 	var buf bytes.Buffer
 	enc := msgpack.GetEncoder()
@@ -20,7 +21,7 @@ func Marshal(v any) ([]byte, error) {
 	enc.Reset(&buf)
 	enc.SetCustomStructTag(tag)
 	enc.UseCompactInts(true)
-	if err := enc.Encode(v); err != nil {
+	if err := encode(enc, reflect.ValueOf(v)); err != nil {
 		return nil, fmt.Errorf("encode %T: %w", v, err)
 	}
 	return buf.Bytes(), nil

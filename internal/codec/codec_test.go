@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/vmihailenco/msgpack/v5"
 )
 
 type sample struct {
@@ -34,6 +35,24 @@ func TestRoundTrip(t *testing.T) {
 	got.Items, want.Items = nil, nil
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestBytesAreTheLibrarys(t *testing.T) {
+	type embedding struct {
+		sample
+		Next   *sample `json:"next,omitempty"`
+		Hidden int     `json:"-"`
+	}
+	full := sample{Name: "a", Items: []sample{{Raw: []byte{}}, {Count: 300}}, Map: map[string]string{"k": "v"}, When: time.Unix(9, 0)}
+	for _, v := range []any{full, &full, []sample{full}, sample{}, embedding{full, &full, 1}, (*sample)(nil), 7} {
+		var want bytes.Buffer
+		enc := msgpack.NewEncoder(&want)
+		enc.SetCustomStructTag(tag)
+		enc.UseCompactInts(true)
+		if err := enc.Encode(v); err != nil || !bytes.Equal(MustMarshal(v), want.Bytes()) {
+			t.Errorf("%+v: got %x, want %x, %v", v, MustMarshal(v), want.Bytes(), err)
+		}
 	}
 }
 
