@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -211,10 +212,13 @@ func (c *cluster) context() context.Context {
 func (c *cluster) close() {
 	for _, p := range slices.Backward(c.all) {
 		p.close()
-		if p.program == "runtime-agent" {
-			endSupervisor(c.t, c.path(p.name))
-		}
 	}
+	// Side by side, since under -race each supervisor lingers for a second.
+	var supervisors sync.WaitGroup
+	for id := range c.agents {
+		supervisors.Go(func() { endSupervisor(c.t, c.path(id)) })
+	}
+	supervisors.Wait()
 	if c.t.Failed() {
 		for _, p := range c.all {
 			p.showLog()
