@@ -1,0 +1,72 @@
+package client_test
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func TestOutputFollowsRetriesOrReadsOneAttempt(t *testing.T) {
+	p := newPool(t)
+	p.worker(worker.Config{})
+	c := p.client(client.Config{})
+	task := shell("flaky", `echo out $BILLET_ATTEMPT; echo err $BILLET_ATTEMPT >&2; test $BILLET_ATTEMPT = 3`)
+	task.Retries = 5
+	p.submit(c, task)
+	expect := func(opts client.OutputOptions, state api.TaskState, want string) {
+		t.Helper()
+		var stdout, stderr strings.Builder
+		status, err := c.Output(p.ctx, "flaky", &stdout, &stderr, opts)
+		p.check(err)
+		if status.State != state || stdout.String() != want || stderr.String() != strings.ReplaceAll(want, "out", "err") {
+			t.Errorf("%+v: %s, with stdout %q and stderr %q", opts, status.State, &stdout, &stderr)
+		}
+	}
+	expect(client.OutputOptions{}, api.Pending, "")
+
+	p.agent(agent.Config{})
+	var attempts []int
+	expect(client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: func(n int) { attempts = append(attempts, n) }},
+		api.Succeeded, "out 1\nout 2\nout 3\n")
+	if !slices.Equal(attempts, []int{1, 2, 3}) {
+		t.Errorf("told of attempts %v", attempts)
+	}
+	expect(client.OutputOptions{}, api.Succeeded, "out 3\n")
+	expect(client.OutputOptions{Attempt: 2}, api.Succeeded, "out 2\n")
+	if _, err := c.Output(p.ctx, "flaky", io.Discard, io.Discard, client.OutputOptions{Attempt: 4}); !errors.Is(err, client.ErrNotFound) {
+		t.Errorf("an attempt that never was gave %v", err)
+	}
+}
+
+func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
+	p := newPool(t)
+	p.worker(worker.Config{})
+	stopAgent := p.agent(agent.Config{OutputLimit: 1 << 20})
+	c := p.client(client.Config{})
+	_, err := c.Wait(p.ctx, p.submit(c, shell("loud", "yes | head -c 3000000"))...)
+	p.check(err)
+	var stdout, stderr strings.Builder
+	_, err = c.Output(p.ctx, "loud", &stdout, &stderr, client.OutputOptions{})
+	p.check(err)
+	mark := regexp.MustCompile(`(\d+) bytes of stdout were dropped`).FindStringSubmatch(stderr.String())
+	if mark == nil || mark[1] != strconv.Itoa(3000000-stdout.Len()) {
+		t.Errorf("copied %d bytes, with stderr %q", stdout.Len(), &stderr)
+	}
+
+	stopAgent()
+	for _, follow := range []bool{false, true} {
+		status, err := c.Output(p.ctx, "loud", io.Discard, io.Discard, client.OutputOptions{Follow: follow})
+		if !errors.Is(err, client.ErrUnavailable) || status.State != api.Succeeded {
+			t.Errorf("with the agent gone and Follow %t: %s, %v", follow, status.State, err)
+		}
+	}
+}
