@@ -91,7 +91,7 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document) error
 		code = *task.ExitCode
 	}
 	// A plain exit code is the command's own affair, as it would be in a shell.
-	if task.Reason != fmt.Sprintf("exit code %d", code) {
+	if task.Reason != fmt.Sprintf("exited with code %d", code) {
 		a.notef("task %s %s", task.ID, ending(task.State, task.Reason))
 	}
 	if task.State == api.Failed {

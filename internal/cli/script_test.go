@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func TestMain(m *testing.M) {
+	runner.Main()
+	testscript.Main(m, map[string]func(){"billet": func() { os.Exit(Main(os.Args[1:])) }})
+}
+
+func TestScripts(t *testing.T) {
+	examples, err := filepath.Abs("../../examples")
+	if err != nil {
+		t.Fatal(err)
+	}
+	closed := closedPort(t)
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true, Deadline: time.Now().Add(3 * time.Minute),
+		Setup: func(env *testscript.Env) error {
+			// No script may reach a pool that happens to run on the default port.
+			env.Setenv("NATS_URL", closed)
+			env.Setenv("EXAMPLES", examples)
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"pool": startPool, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,
+		},
+	})
+}
+
+// closedPort returns the URL of a port that is bound, so that nothing else can
+// take it, and refuses connections.
+func closedPort(t *testing.T) string {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
+		t.Fatal(err)
+	}
+	addr, err := syscall.Getsockname(fd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return fmt.Sprintf("nats://127.0.0.1:%d", addr.(*syscall.SockaddrInet4).Port)
+}
+
+// pool starts a pool with one host, h1, and points NATS_URL at it.
+func startPool(ts *testscript.TestScript, _ bool, _ []string) {
+	a := &app{pool: api.DefaultPool, stderr: &sink{w: io.Discard}}
+	pool := localPool{listen: freePort, dataDir: ts.MkAbs("pool"), host: api.Host{
+		ID: "h1", Zone: "z1", Pod: "p1", Cluster: "c1", Tags: []string{"ssd"}, Labels: map[string]string{"rack": "r7"},
+		Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0, "licence": 2}, MemoryThreshold: 100,
+	}}
+	ctx, cancel := context.WithCancel(context.Background())
+	up, ended := make(chan string), make(chan error, 1)
+	go func() {
+		defer close(ended)
+		ended <- pool.run(ctx, a, func(ctx context.Context, _ *client.Client, _ api.HostStatus) error {
+			up <- a.server
+			<-ctx.Done()
+			return nil
+		})
+	}()
+	ts.Defer(func() {
+		cancel()
+		ts.Check(<-ended)
+	})
+	select {
+	case url := <-up:
+		ts.Setenv("NATS_URL", url)
+	case err := <-ended:
+		ts.Fatalf("the pool did not start: %v", err)
+	}
+}
+
+// server starts NATS alone. NATS_URL and LISTEN get its address.
+func startServer(ts *testscript.TestScript, _ bool, _ []string) {
+	server, err := embedded.Start(embedded.Config{Listen: freePort, DataDir: ts.MkAbs("nats")})
+	ts.Check(err)
+	ts.Defer(server.Stop)
+	ts.Setenv("NATS_URL", server.URL())
+	ts.Setenv("LISTEN", strings.TrimPrefix(server.URL(), "nats://"))
+}
+
+// exits CODE COMMAND... is exec with a check of the exit code.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	code := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// eventually PATTERN COMMAND... repeats a command until its stdout matches.
+func eventually(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if ts.Exec(args[1], args[2:]...) == nil && pattern.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+	}
+	ts.Fatalf("the output never matched %q", args[0])
+}
+
+// json [-lines] PATH=JSON... checks that stdout is one JSON value and nothing
+// else, or with -lines one a line, and what is found at paths such as .0.id.
+// A path that ends in .# counts a list.
+func checkJSON(ts *testscript.TestScript, _ bool, args []string) {
+	text := ts.ReadFile("stdout")
+	if args[0] == "-lines" {
+		text, args = "["+strings.ReplaceAll(strings.TrimSpace(text), "\n", ",")+"]", args[1:]
+	}
+	var root any
+	ts.Check(json.Unmarshal([]byte(text), &root))
+	for _, arg := range args {
+		path, want, _ := strings.Cut(arg, "=")
+		got, err := json.Marshal(lookUp(root, path))
+		ts.Check(err)
+		if string(got) != want {
+			ts.Fatalf("%s is %s, want %s", path, got, want)
+		}
+	}
+}
+
+func lookUp(value any, path string) any {
+	for _, key := range strings.FieldsFunc(path, func(r rune) bool { return r == '.' }) {
+		list, _ := value.([]any)
+		object, _ := value.(map[string]any)
+		switch i, err := strconv.Atoi(key); {
+		case key == "#":
+			value = len(list)
+		case err == nil && i < len(list):
+			value = list[i]
+		default:
+			value = object[key]
+		}
+	}
+	return value
+}
