@@ -135,7 +135,7 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 	}
 	if err := c.Cancel(staying, id); err != nil {
 		leave()
-		<-copied
+		_ = <-copied // It only says that the copying was called off.
 		return task, fmt.Errorf("cancel task %s: %w", id, err)
 	}
 	err := <-copied
