@@ -111,23 +111,23 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 	staying, leave := context.WithCancel(context.WithoutCancel(ctx))
 	defer leave()
 	var task api.TaskStatus
-	copied := make(chan error, 1)
+	var copyErr error
+	copied := make(chan struct{})
 	go func() {
-		var err error
-		task, err = c.Output(staying, id, stdout, a.stderr, client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: func(n int) {
+		defer close(copied)
+		task, copyErr = c.Output(staying, id, stdout, a.stderr, client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: func(n int) {
 			if n > 1 {
 				a.notef("task %s: attempt %d", id, n)
 			}
 		}})
-		copied <- err
 	}()
 	select {
-	case err := <-copied:
+	case <-copied:
 		if ctx.Err() == nil || task.State.Final() {
-			return task, err
+			return task, copyErr
 		}
 		// Its reader has gone, as in "billet run -- yes | head".
-		return task, errors.Join(err, c.Cancel(staying, id))
+		return task, errors.Join(copyErr, c.Cancel(staying, id))
 	case <-ctx.Done():
 	}
 	if _, bySignal := errors.AsType[signalled](context.Cause(ctx)); bySignal {
@@ -135,11 +135,11 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 	}
 	if err := c.Cancel(staying, id); err != nil {
 		leave()
-		_ = <-copied // It only says that the copying was called off.
+		<-copied
 		return task, fmt.Errorf("cancel task %s: %w", id, err)
 	}
-	err := <-copied
-	return task, err
+	<-copied
+	return task, copyErr
 }
 
 // noteLocalFile points out a word that names a file here, which the task cannot see.
