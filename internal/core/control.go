@@ -80,7 +80,7 @@ func (s *State) report(t *task, r wire.Report) {
 	case r.Outcome == wire.Exited && r.ExitCode != nil && *r.ExitCode == 0:
 		s.end(t, succeeded, r.ExitCode, "")
 	case r.Outcome == wire.Exited && r.ExitCode != nil:
-		s.fail(t, failed, r.ExitCode, cmp.Or(reason, fmt.Sprintf("exit code %d", *r.ExitCode)))
+		s.fail(t, failed, r.ExitCode, cmp.Or(reason, fmt.Sprintf("exited with code %d", *r.ExitCode)))
 	case r.Outcome == wire.TimedOut:
 		s.fail(t, failed, r.ExitCode, cmp.Or(reason, "timed out after "+t.spec.Timeout.String()))
 	case r.Outcome == wire.Stopped && t.stopping != "":

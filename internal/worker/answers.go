@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,8 +23,11 @@ func (qs *queries) mustHold(q *query) bool {
 	case q.op == wire.OpStatus && q.Wait:
 		return qs.state.TaskState(q.Task) == api.Pending
 	case q.op == wire.OpWait && len(q.Tasks) > 0:
-		state := qs.state.TaskState(q.Tasks[0])
-		return state != "" && !state.Final()
+		if !q.checked && slices.ContainsFunc(q.Tasks, func(id string) bool { return qs.state.TaskState(id) == "" }) {
+			return false
+		}
+		q.checked = true
+		return !qs.state.TaskState(q.Tasks[0]).Final()
 	}
 	return false
 }

@@ -35,6 +35,8 @@ type query struct {
 	op       wire.Op
 	reply    string
 	deadline time.Time
+	// checked means that the tasks named have been found to exist.
+	checked bool
 }
 
 func (q *query) expired() bool { return !time.Now().Before(q.deadline) }
@@ -99,6 +101,17 @@ func (qs *queries) answer(q *query) {
 // answerHeld looks at the held queries again, after a step.
 func (qs *queries) answerHeld() { qs.held = slices.DeleteFunc(qs.held, qs.try) }
 
+// leaving sends a client to this worker's successor without waiting for a timeout.
+var leaving = failure(wire.Behind, "the worker is handing over")
+
+// dismiss answers the held queries when the loop ends. It reads no state, which
+// may by then hold decisions that were never committed.
+func (qs *queries) dismiss() {
+	for _, q := range qs.held {
+		qs.respond(q, leaving)
+	}
+}
+
 // try reports whether the query has been dealt with.
 func (qs *queries) try(q *query) bool {
 	if cursor := qs.state.Cursor(); !cursor.Reached(q.After) || !cursor.Reached(q.Of) {
@@ -121,10 +134,11 @@ func (qs *queries) try(q *query) bool {
 func (qs *queries) later(q *query, errand func(context.Context) *wire.Answer) *wire.Answer {
 	select {
 	case qs.errands <- func(ctx context.Context) {
-		// A worker that is leaving says nothing, so that the client asks its successor.
-		if answer := errand(ctx); ctx.Err() == nil {
-			qs.respond(q, answer)
+		answer := errand(ctx)
+		if ctx.Err() != nil {
+			answer = leaving
 		}
+		qs.respond(q, answer)
 	}:
 		return nil
 	default:

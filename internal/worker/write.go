@@ -69,6 +69,7 @@ func (s *session) write(ctx context.Context) error {
 func (w *writer) loop(ctx context.Context) error {
 	ticker := time.NewTicker(core.ProbeInterval)
 	defer ticker.Stop()
+	defer w.queries.dismiss()
 	tick := input{feed: (*core.State).Tick}
 	for next := tick; ; {
 		if err := w.step(ctx, next); err != nil {

@@ -70,6 +70,33 @@ func TestOverlappingRelaysNeitherDoubleNorSkip(t *testing.T) {
 	}
 }
 
+// nats.go's consumers take an empty message with a Status header for the server's
+// own, and never get past it.
+func TestTailPassesMessagesThatLookLikeTheServers(t *testing.T) {
+	nc, store := setup(t)
+	statuses := []string{"100", "404", "408", "409", "503"}
+	for _, status := range statuses {
+		must(nc.RequestMsgWithContext(t.Context(), &nats.Msg{Subject: pool.Submit("ann"), Header: nats.Header{"Status": {status}}}))
+	}
+	const more = 5000 // several pulls' worth
+	go func() {
+		for range more {
+			_ = nc.Publish(pool.Event("queued", ""), nil)
+		}
+	}()
+	for stream, count := range map[bus.Stream]int{bus.Submissions: len(statuses), bus.Events: more} {
+		next := uint64(1)
+		for msg, err := range store.Tail(t.Context(), stream, next) {
+			if err != nil || msg.Seq != next {
+				t.Fatalf("%s: got message %d, %v; want %d", stream, msg.Seq, err, next)
+			}
+			if next++; msg.Seq == uint64(count) {
+				break
+			}
+		}
+	}
+}
+
 func TestOneWorkerHoldsTheLeaseUntilItReleasesIt(t *testing.T) {
 	_, store := setup(t)
 	a, b := store.Lease("a"), store.Lease("b")

@@ -41,7 +41,7 @@ func (s *Store) Beats(ctx context.Context, recent time.Duration) iter.Seq2[Beat,
 		}
 		since := bucket.CachedInfo().TimeStamp.Add(-recent)
 		prefix := "$KV." + s.pool.name(heartbeatBucket) + "."
-		for msg, err := range tail(ctx, bucket, jetstream.OrderedConsumerConfig{
+		for msg, err := range s.tail(ctx, bucket, jetstream.ConsumerConfig{
 			DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since,
 		}) {
 			beat := Beat{Data: msg.Data}

@@ -3,9 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
-	"iter"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,62 +15,6 @@ type Stored struct {
 	Subject string
 	Header  nats.Header
 	Data    []byte
-}
-
-const (
-	// tailBytes bounds what a consumer fetches ahead, and must exceed any one message.
-	tailBytes = 64 << 20
-	// tailHeartbeat is how soon a consumer notices that its server has gone quiet.
-	tailHeartbeat = time.Second
-)
-
-// Tail yields a stream's messages in order from a sequence on, and waits for
-// more. It ends with an error, which is the context's if that was cancelled.
-func (s *Store) Tail(ctx context.Context, stream Stream, from uint64) iter.Seq2[Stored, error] {
-	return tail(ctx, s.streams[stream], jetstream.OrderedConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
-	})
-}
-
-func tail(ctx context.Context, stream jetstream.Stream, cfg jetstream.OrderedConsumerConfig) iter.Seq2[Stored, error] {
-	// The caller decides what follows a failure. By default the library retries for ever.
-	cfg.MaxResetAttempts, cfg.InactiveThreshold = 3, 30*time.Second
-	return func(yield func(Stored, error) bool) {
-		fail := func(err error) {
-			if ctx.Err() != nil {
-				err = ctx.Err()
-			}
-			yield(Stored{}, fmt.Errorf("follow stream %s: %w", stream.CachedInfo().Config.Name, err))
-		}
-		consumer, err := stream.OrderedConsumer(ctx, cfg)
-		if err != nil {
-			fail(err)
-			return
-		}
-		messages, err := consumer.Messages(
-			jetstream.PullMaxMessagesWithBytesLimit(2048, tailBytes), jetstream.PullHeartbeat(tailHeartbeat))
-		if err != nil {
-			fail(err)
-			return
-		}
-		defer messages.Stop()
-		until := jetstream.NextContext(ctx)
-		for {
-			msg, err := messages.Next(until)
-			if err != nil {
-				fail(err)
-				return
-			}
-			meta, err := msg.Metadata()
-			if err != nil {
-				fail(err)
-				return
-			}
-			if !yield(Stored{Seq: meta.Sequence.Stream, Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data()}, nil) {
-				return
-			}
-		}
-	}
 }
 
 // Read returns up to limit messages of the events or activity stream, from a
@@ -94,9 +36,9 @@ func (s *Store) Read(ctx context.Context, stream Stream, from uint64, limit, max
 		if err != nil {
 			return nil, fmt.Errorf("read the %s stream: %w", stream, err)
 		}
-		switch status := msg.Header.Get("Status"); status {
-		case "":
-		case "204", "404": // the end of the batch; no such message yet
+		switch status := msg.Header.Get("Status"); {
+		case status == "" || msg.Header.Get(jetstream.SequenceHeader) != "":
+		case status == "204", status == "404": // the end of the batch; no such message yet
 			return page, nil
 		default:
 			return nil, fmt.Errorf("read the %s stream: %s %s", stream, status, msg.Header.Get("Description"))

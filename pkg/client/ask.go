@@ -17,6 +17,8 @@ import (
 const (
 	// defaultPatience outlasts a takeover from a worker that was killed.
 	defaultPatience = 6 * time.Second
+	// behindPatience multiplies it for a worker that answers and has a backlog.
+	behindPatience = 10
 	// replyTimeout allows for a query that a worker holds and then an agent does.
 	replyTimeout = 2*wire.MaxHold + 500*time.Millisecond
 	// The pause between tries doubles from the first to the longest.
@@ -54,6 +56,9 @@ func (c *Client) ask(ctx context.Context, op wire.Op, q wire.Query, p persistenc
 			c.heard(wire.Cursor{})
 			if time.Since(began) > c.patience {
 				c.forgetIfRewound()
+			}
+			if p == giveUp && time.Since(began) > behindPatience*c.patience {
+				return nil, errorOf(answer.Failure.Message, ErrNoWorker)
 			}
 			silence = retrier{since: time.Now()}
 			if err := silence.pause(ctx); err != nil {

@@ -9,13 +9,13 @@ import (
 // Entry is what a desk must remember about one attempt. It has no command and
 // no environment, because an attempt is never started from storage.
 type Entry struct {
-	wire.Report `json:"report,noinline"`
-	Task        string          `json:"task,omitempty"`
-	Context     string          `json:"context,omitempty"`
-	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
-	Resources   api.Resources   `json:"resources,omitempty"`
-	GPUs        []int           `json:"gpus,omitempty"`
-	Stopping    bool            `json:"stopping,omitempty"`
+	wire.Report `json:"report,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
+	Task        string                   `json:"task,omitempty"`
+	Context     string                   `json:"context,omitempty"`
+	Exclusivity api.Exclusivity          `json:"exclusivity,omitempty"`
+	Resources   api.Resources            `json:"resources,omitempty"`
+	GPUs        []int                    `json:"gpus,omitempty"`
+	Stopping    bool                     `json:"stopping,omitempty"`
 	// Stray means that the pool does not know of the attempt, and wants no report.
 	Stray bool `json:"stray,omitempty"`
 }

@@ -1,0 +1,131 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// A pull asks for at most pullBatch messages and about pullBytes, and the server
+	// ends it after pullExpiry. A consumer that is silent for pullSilence is replaced.
+	pullBatch   = 2048
+	pullBytes   = 16 << 20
+	pullExpiry  = time.Second
+	pullSilence = 3 * pullExpiry
+	// consumerIdle is how long the server keeps a consumer that nobody pulls from.
+	consumerIdle = 30 * time.Second
+	replacePause = 100 * time.Millisecond
+)
+
+// Tail yields a stream's messages in order from a sequence on, and waits for
+// more. It ends with an error, which is the context's if that was cancelled.
+func (s *Store) Tail(ctx context.Context, stream Stream, from uint64) iter.Seq2[Stored, error] {
+	return s.tail(ctx, s.streams[stream], jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
+	})
+}
+
+// tail is an ordered consumer that does its own pulling. The library's takes any
+// empty message with a Status header for the server's, and starts over at it for
+// ever, so one such publish would block an inbox for good. Here a stored message
+// is one with a delivery's reply subject, which no publisher can forge.
+func (s *Store) tail(ctx context.Context, stream jetstream.Stream, cfg jetstream.ConsumerConfig) iter.Seq2[Stored, error] {
+	cfg.AckPolicy, cfg.MemoryStorage, cfg.Replicas, cfg.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdle
+	return func(yield func(Stored, error) bool) {
+		for {
+			err := s.consume(ctx, stream, cfg, func(msg Stored) bool {
+				cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartSequencePolicy, msg.Seq+1, nil
+				return yield(msg, nil)
+			})
+			if errors.Is(err, errBroken) {
+				select {
+				case <-time.After(replacePause):
+					continue
+				case <-ctx.Done():
+					err = ctx.Err()
+				}
+			}
+			if err != nil {
+				yield(Stored{}, fmt.Errorf("follow stream %s: %w", stream.CachedInfo().Config.Name, err))
+			}
+			return
+		}
+	}
+}
+
+var errBroken = errors.New("the consumer has lost a message or gone silent")
+
+// consume runs one consumer until take returns false, or something fails.
+func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg jetstream.ConsumerConfig, take func(Stored) bool) error {
+	creating, cancel := context.WithTimeout(ctx, pullSilence)
+	defer cancel()
+	consumer, err := stream.CreateConsumer(creating, cfg)
+	if err != nil {
+		return err
+	}
+	info, inbox, messages := consumer.CachedInfo(), s.nc.NewInbox()+".", make(chan *nats.Msg, 2*pullBatch)
+	defer s.nc.Publish("$JS.API.CONSUMER.DELETE."+info.Stream+"."+info.Name, nil) //nolint:errcheck // It lapses anyway.
+	sub, err := s.nc.ChanSubscribe(inbox+"*", messages)
+	if err != nil {
+		return err
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	next := "$JS.API.CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, pullBatch, max(pullBytes, 2*s.nc.MaxPayload()), pullExpiry)
+	p := puller{messages: messages, silence: time.NewTimer(pullSilence), take: take}
+	defer p.silence.Stop()
+	for n := 0; !p.done; n++ {
+		reply := inbox + strconv.Itoa(n)
+		if err := s.nc.PublishRequest(next, reply, request); err != nil {
+			return err
+		}
+		if err := p.receive(ctx, reply); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type puller struct {
+	messages  <-chan *nats.Msg
+	silence   *time.Timer
+	take      func(Stored) bool
+	delivered uint64
+	done      bool
+}
+
+// receive takes the messages of one pull, whose statuses come on reply.
+func (p *puller) receive(ctx context.Context, reply string) error {
+	for left := pullBatch; left > 0 && !p.done; {
+		var msg *nats.Msg
+		p.silence.Reset(pullSilence)
+		select {
+		case msg = <-p.messages:
+		case <-p.silence.C:
+			return errBroken
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		meta, err := msg.Metadata()
+		switch status := msg.Header.Get("Status"); {
+		case err == nil && meta.Sequence.Consumer == p.delivered+1:
+			p.delivered, left = p.delivered+1, left-1
+			p.done = !p.take(Stored{Seq: meta.Sequence.Stream, Subject: msg.Subject, Header: msg.Header, Data: msg.Data})
+		case err == nil:
+			return errBroken
+		case msg.Subject != reply: // The end of an earlier pull.
+		case status == "408", status == "409" && left < pullBatch: // It expired, or reached its bytes.
+			return nil
+		default:
+			return errBroken
+		}
+	}
+	return nil
+}
