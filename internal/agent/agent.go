@@ -228,7 +228,7 @@ func (a *agent) leave(ctx context.Context, sound bool) (err error) {
 	}
 	if n := a.runner.Live(); n > 0 {
 		a.Log.Warn().Int("tasks", n).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
-			Msg("agent stopped, but its tasks keep running; start it again on the same data directory to collect their results")
+			Msg("agent stopped, but its tasks keep running; start it again on the same data directory within the pool's host timeout, or they count as lost")
 	} else {
 		a.Log.Info().Msg("agent stopped")
 	}

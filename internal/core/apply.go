@@ -3,6 +3,7 @@ package core
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -105,7 +106,7 @@ func (s *State) applyRetrying(t *task, c *Change) {
 		t.spent++
 	}
 	s.release(t)
-	t.state, t.exitCode, t.reason = api.Pending, c.ExitCode, c.Reason
+	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
 	s.enqueue(t)
 }
 
@@ -147,7 +148,7 @@ func (s *State) applyDescribed(h *host, agent *Agent) {
 }
 
 func (s *State) applyCondition(h *host, agent *Agent) {
-	h.Measured, h.Paused = agent.Memory, agent.Paused
+	h.Measured, h.Paused, h.left, h.interval = agent.Memory, agent.Paused, agent.Left, agent.Interval
 	if h.State() != api.HostUp {
 		s.unreserve(h)
 	}
@@ -156,7 +157,7 @@ func (s *State) applyCondition(h *host, agent *Agent) {
 
 func (s *State) applyContact(h *host, isLost bool) {
 	if h.Lost = isLost; isLost {
-		h.Measured, h.Paused = nil, false
+		h.Measured, h.Paused, h.left = nil, false, false
 		s.unreserve(h)
 	}
 	s.touch(h)

@@ -96,6 +96,9 @@ type Agent struct {
 	Instance string           `json:"instance,omitempty"`
 	Memory   *fleet.MemoryUse `json:"memory,omitempty"`
 	Paused   bool             `json:"paused,omitempty"`
+	// Left means that the agent has shut down.
+	Left     bool          `json:"left,omitempty"`
+	Interval time.Duration `json:"interval,omitempty"`
 }
 
 // Events returns the commit's public events.

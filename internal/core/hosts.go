@@ -17,7 +17,9 @@ type host struct {
 	// number counts the commits that have told the host something, and touched is the last.
 	number, touched uint64
 	declined        time.Time
-	opened          bool
+	opened, left    bool
+	// interval is the time between heartbeats that the agent last said it keeps.
+	interval time.Duration
 
 	// The rest is the writer's own, and starts afresh with each takeover.
 	heard, ordered time.Time
@@ -53,7 +55,7 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 	h := s.hosts[beat.Host.ID]
 	newcomer := h == nil || h.instance != beat.Instance
 	if newcomer && h != nil && !h.Lost {
-		if !h.Paused || len(h.active) > 0 {
+		if !h.left || len(h.active) > 0 {
 			s.refuseTwin(beat)
 			return
 		}
@@ -97,8 +99,11 @@ func (s *State) noteCondition(h *host, beat *wire.Heartbeat) {
 	since := s.now.Sub(h.declined)
 	paused := beat.Leaving || h.Paused && since >= 0 && since < declinePause
 	threshold := h.MemoryThreshold()
-	if paused != h.Paused || beat.Memory.Overloaded(threshold) != h.Measured.Overloaded(threshold) {
-		s.decide(Change{Kind: hostCondition, Host: h.ID(), Agent: &Agent{Memory: beat.Memory, Paused: paused}})
+	if paused != h.Paused || beat.Leaving != h.left || beat.Interval != h.interval ||
+		beat.Memory.Overloaded(threshold) != h.Measured.Overloaded(threshold) {
+		s.decide(Change{Kind: hostCondition, Host: h.ID(), Agent: &Agent{
+			Memory: beat.Memory, Paused: paused, Left: beat.Leaving, Interval: beat.Interval,
+		}})
 	}
 }
 
@@ -117,8 +122,10 @@ func (s *State) Probed(sent time.Time) {
 		if account.Lost {
 			continue
 		}
-		if h := s.hosts[account.ID()]; sent.Sub(h.heard) > s.cfg.HostTimeout {
-			s.loseHost(h, "no heartbeat for "+s.cfg.HostTimeout.String())
+		// An agent may still keep the slower beat that an earlier writer asked of it.
+		h := s.hosts[account.ID()]
+		if timeout := max(s.cfg.HostTimeout, beatsPerTimeout*h.interval); min(sent.Sub(h.heard), sent.Sub(s.sighted)) > timeout {
+			s.loseHost(h, "no heartbeat for "+timeout.String())
 		}
 	}
 }

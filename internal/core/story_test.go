@@ -85,6 +85,7 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 		beat := s.beats[names[0]]
 		s.silent[names[0]], beat.Running, beat.Leaving = false, number("running"), args["leaving"] != ""
 		beat.Instance, beat.Resync = cmp.Or(args["instance"], beat.Instance), args["resync"] != ""
+		beat.Interval = cmp.Or(time.Duration(number("every"))*time.Second, beat.Interval)
 		beat.Stamp.Ledger += uint64(number("ahead"))
 		s.beat(names[0])
 	case "wait":

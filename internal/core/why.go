@@ -55,7 +55,34 @@ func (s *State) whyDependent(t *task, e *activity.Explanation) {
 	if !d.WaitingHelps {
 		e.Summary += " Besides, " + d.Summary
 		e.Reasons, e.Nearest = slices.Concat(e.Reasons, d.Reasons), d.Nearest
+	} else if before := s.stuckPredecessor(t); before != nil {
+		e.Summary += fmt.Sprintf(" Waiting will not help while no host suits %s: ask why of that task.", before.id)
+		e.WaitingHelps = new(false)
 	}
+}
+
+// maxPredecessors bounds how many of the tasks that one waits for are diagnosed.
+const maxPredecessors = 32
+
+// stuckPredecessor returns a task that t waits for, directly or not, and that
+// waiting does not help.
+func (s *State) stuckPredecessor(t *task) *task {
+	found := []*task{t}
+	for i := 0; i < len(found); i++ {
+		for _, id := range found[i].spec.After {
+			before := s.tasks[id]
+			if before == nil || before.state != api.Pending || slices.Contains(found, before) {
+				continue
+			}
+			if len(found) > maxPredecessors {
+				return nil
+			}
+			if found = append(found, before); !s.index.Diagnose(before.demand()).WaitingHelps {
+				return before
+			}
+		}
+	}
+	return nil
 }
 
 func (s *State) dependency(t *task) activity.Reason {

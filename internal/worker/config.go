@@ -28,7 +28,7 @@ const (
 )
 
 // minHostTimeout keeps heartbeats, which come five times as often, affordable.
-const minHostTimeout = time.Second
+const minHostTimeout, maxHostTimeout = time.Second, 24 * time.Hour
 
 // Config describes a worker. Zero values are defaults.
 type Config struct {
@@ -77,8 +77,8 @@ func (c Config) withDefaults() Config {
 func (c Config) Validate() error {
 	c = c.withDefaults()
 	faults := []error{api.CheckPool(c.Pool)}
-	if c.HostTimeout < minHostTimeout {
-		faults = append(faults, fmt.Errorf("host timeout %s: use at least %s", c.HostTimeout, minHostTimeout))
+	if c.HostTimeout < minHostTimeout || c.HostTimeout > maxHostTimeout {
+		faults = append(faults, fmt.Errorf("host timeout %s: use 1s to 24h", c.HostTimeout))
 	}
 	if c.ReserveAfter < 0 {
 		faults = append(faults, fmt.Errorf("reserve after %s: use a positive time", c.ReserveAfter))

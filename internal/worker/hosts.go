@@ -92,6 +92,8 @@ func readHeartbeat(beat bus.Beat) (*wire.Heartbeat, error) {
 		return nil, errors.New("it describes another host than its key names")
 	case h.Instance == "" || len(h.Instance) > maxInstance:
 		return nil, errors.New("it has no valid instance id")
+	case h.Interval < 0 || h.Interval > maxHostTimeout:
+		return nil, errors.New("its interval is out of range")
 	case m != nil && (m.Used < 0 || m.Used > maxMemory || m.Total > maxMemory):
 		return nil, errors.New("its measurement of memory is out of range")
 	}

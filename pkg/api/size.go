@@ -6,12 +6,18 @@ const (
 	maxDescriptionBytes = 64 << 10
 )
 
+// maxDemands bounds the tests that one task costs on each host.
+const maxDemands = 64
+
 // numberBytes is what an amount or a bound counts for.
 const numberBytes = 8
 
 func (v *validator) taskSize(t *Task) {
 	if n := textSize(t.Command...) + textMapSize(t.Env); n > maxProcessBytes {
 		v.fail("command and env take %d bytes, and the most is 256 KiB: pass large input in a file", n)
+	}
+	if n := len(t.Tags) + len(t.Require) + len(t.Resources); n > maxDemands {
+		v.fail("tags, require and resources have %d entries together, and the most is %d", n, maxDemands)
 	}
 	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) +
 		textSize(t.Tags...) + textSize(t.After...) + resourcesSize(t.Resources)

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 
 	"github.com/billet-sched/billet/internal/wire"
@@ -54,15 +53,14 @@ func follow[T any](ctx context.Context, c *Client, op wire.Op, from Position, co
 			}
 			for _, m := range messages {
 				var item T
-				if err := bus.Decode(m.Data, m.Encoding, &item); err != nil {
-					yield(*new(T), fmt.Errorf("read message %d of the %s stream: %w", m.Seq, op, err))
-					return
+				// What cannot be read is a stranger's message, and must not stop every reader.
+				if next = m.Seq + 1; bus.Decode(m.Data, m.Encoding, &item) != nil {
+					continue
 				}
 				complete(&item, m)
 				if !yield(item, nil) {
 					return
 				}
-				next = m.Seq + 1
 			}
 		}
 	}

@@ -60,12 +60,14 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 	var folds []*fold
 	var nearest []distance
 	var here distance
+	byCause := map[refusal]*fold{}
 	note := func(r refusal) bool {
-		i := slices.IndexFunc(folds, func(f *fold) bool { return f.refusal == r })
-		if i < 0 {
-			i, folds = len(folds), append(folds, &fold{refusal: r})
+		f := byCause[r]
+		if f == nil {
+			f = &fold{refusal: r}
+			byCause[r], folds = f, append(folds, f)
 		}
-		here.short += folds[i].add(here.host, d)
+		here.short += f.add(here.host, d)
 		// Nothing says that a lost host will return.
 		if r.code.Lasting() || r.code == activity.HostLost {
 			here.lasting++
