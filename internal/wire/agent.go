@@ -43,13 +43,16 @@ type Heartbeat struct {
 	// Resync asks for a full order. It is set from the agent's start, or from a
 	// gap, until one arrives.
 	Resync bool `json:"resync,omitempty"`
-	// Running counts attempts that have not ended, strays included. A lost host
-	// takes no work until this is zero.
+	// Term names the host's current lease on top roles: see LeaseBeats.
+	Term string `json:"term,omitempty"`
+	// Running counts attempts that have not ended, strays included, and stray
+	// replicas. A lost host takes no work until this is zero.
 	Running int `json:"running,omitempty"`
 	// Memory is nil when use cannot be measured.
 	Memory   *fleet.MemoryUse `json:"memory,omitempty"`
 	Interval time.Duration    `json:"interval"`
-	// Leaving marks the last heartbeat of an agent that is shutting down.
+	// Leaving marks the heartbeats of an agent that is shutting down. The worker
+	// hands its top roles on, and needs it to stay until it has confirmed that.
 	Leaving bool `json:"leaving,omitempty"`
 }
 
@@ -90,6 +93,13 @@ type Order struct {
 	Stop []string `json:"stop,omitempty"`
 	// Forget confirms that these attempts' final reports are in the ledger.
 	Forget []string `json:"forget,omitempty"`
+	// Replicas lists replicas to start or change, and Drop those to stop. In a full
+	// order they list every replica, and any other is a stray, to be stopped without
+	// a report. One in Drop that the agent does not know is reported as gone.
+	Replicas []Replica `json:"replicas,omitempty"`
+	Drop     []string  `json:"drop,omitempty"`
+	// Term is the last that the pool has committed for this host. Every order has it.
+	Term string `json:"term,omitempty"`
 	// Refusal, when set, is all that the message says: why the pool does not accept
 	// this instance. It has no stamp, and the agent logs it and goes on beating.
 	Refusal string `json:"refusal,omitempty"`
@@ -143,14 +153,15 @@ type Report struct {
 // JetStream's acknowledgement. An agent repeats a final report that no order has
 // confirmed after a few heartbeats.
 type Reports struct {
-	Version int      `json:"v"`
-	Reports []Report `json:"reports"`
+	Version  int             `json:"v"`
+	Reports  []Report        `json:"reports"`
+	Replicas []ReplicaReport `json:"replicas,omitempty"`
 }
 
 // MaxControlBytes limits a message of reports, a request or a heartbeat.
 const MaxControlBytes = 512 << 10
 
-// OutputRequest asks an agent for what an attempt printed, from two offsets on.
+// OutputRequest asks an agent for what an attempt or a replica printed, from two offsets on.
 type OutputRequest struct {
 	Key    string `json:"key"`
 	Stdout int64  `json:"stdout,omitempty"`

@@ -13,6 +13,21 @@ type Request struct {
 	Version int `json:"v"`
 	// Cancel lists tasks. One unknown id refuses the whole request.
 	Cancel []string `json:"cancel,omitempty"`
+	// A request has only one of Cancel and the following. Each is harmless to repeat.
+	Scale *api.Scale `json:"scale,omitempty"`
+	// Delete names a service.
+	Delete    string        `json:"delete,omitempty"`
+	Drain     *Drain        `json:"drain,omitempty"`
+	Rebalance bool          `json:"rebalance,omitempty"`
+	Settings  *api.Settings `json:"settings,omitempty"`
+}
+
+// Drain empties a host, or with Undo puts it back in service.
+type Drain struct {
+	Host string `json:"host"`
+	// Within is the time from the worker's decision to the deadline. Nil means none.
+	Within *time.Duration `json:"within,omitempty"`
+	Undo   bool           `json:"undo,omitempty"`
 }
 
 // Cursor is a position in the two inbox streams.
@@ -47,9 +62,23 @@ const (
 	OpTasks Op = "tasks"
 	// OpHosts reads Page and fills Hosts, in order of id, and Page.
 	OpHosts Op = "hosts"
-	// OpWhy reads Task and fills Why.
+	// OpServices reads Page and fills Services, in order of name, and Page. With
+	// Service it fills that one alone.
+	OpServices Op = "services"
+	// OpReplicas reads Service and Page, and fills Replicas, in order of partition, and Page.
+	OpReplicas Op = "replicas"
+	// OpDrain reads Host and fills Drain.
+	OpDrain Op = "drain"
+	// OpRebalance fills Rebalance with the latest plan. With Preview, a random name
+	// for one dry run, it fills in what a new plan would be, or nothing while that
+	// is being worked out: ask again under the same name.
+	OpRebalance Op = "rebalance"
+	// OpSettings fills Settings.
+	OpSettings Op = "settings"
+	// OpWhy reads Task, which may also name a service, and fills Why.
 	OpWhy Op = "why"
-	// OpOutput reads Task, Attempt, Stdout, Stderr and Wait, and fills Output.
+	// OpOutput reads Task, Attempt, Stdout, Stderr and Wait, and fills Output. Replica,
+	// the ID of one that has not been dropped, may stand in for Task and Attempt.
 	OpOutput Op = "output"
 	// OpEvents and OpActivity read From and Wait, and fill Messages and Next.
 	// Messages start later than From if the stream no longer holds that sequence.
@@ -76,6 +105,10 @@ type Query struct {
 	Tasks   []string      `json:"tasks,omitempty"`
 	Context string        `json:"context,omitempty"`
 	State   api.TaskState `json:"state,omitempty"`
+	Service string        `json:"service,omitempty"`
+	Replica string        `json:"replica,omitempty"`
+	Host    string        `json:"host,omitempty"`
+	Preview string        `json:"preview,omitempty"`
 	// Page is empty, or the Page of the previous answer.
 	Page string `json:"page,omitempty"`
 	// Attempt counts from 1.
@@ -94,6 +127,11 @@ type Answer struct {
 	Rejections []Rejection           `json:"rejections,omitempty"`
 	Tasks      []api.TaskStatus      `json:"tasks,omitempty"`
 	Hosts      []api.HostStatus      `json:"hosts,omitempty"`
+	Services   []api.ServiceStatus   `json:"services,omitempty"`
+	Replicas   []api.ReplicaStatus   `json:"replicas,omitempty"`
+	Drain      *api.DrainStatus      `json:"drain,omitempty"`
+	Rebalance  *activity.Rebalance   `json:"rebalance,omitempty"`
+	Settings   *api.Settings         `json:"settings,omitempty"`
 	Why        *activity.Explanation `json:"why,omitempty"`
 	Output     *Output               `json:"output,omitempty"`
 	Messages   []Message             `json:"messages,omitempty"`

@@ -24,13 +24,35 @@ const (
 
 // Why a host does not take a task until the host or the task is changed.
 const (
-	HostDisabled  Code = "host-disabled"
+	HostDisabled Code = "host-disabled"
+	HostDraining Code = "host-draining"
+	// ServesOnly is for a host that is a Go program, and takes only what it serves.
+	ServesOnly    Code = "serves-only"
 	TooSmall      Code = "too-small"
 	WrongZone     Code = "wrong-zone"
 	WrongPod      Code = "wrong-pod"
 	WrongCluster  Code = "wrong-cluster"
 	MissingTag    Code = "missing-tag"
 	LabelMismatch Code = "label-mismatch"
+)
+
+// Why a host does not take a replica, beside the causes that tasks have too.
+const (
+	SameHost     Code = "same-host"
+	SameDomain   Code = "same-domain"
+	ServiceLimit Code = "service-limit"
+	Barred       Code = "barred"
+	// NoCommand is for an agent's host, and a service that only Go programs can run.
+	NoCommand Code = "no-command"
+	// PoolShort is about no one host: together they have too little of a resource.
+	PoolShort Code = "pool-short"
+)
+
+// Why a replica is added, moved, dropped or given a role.
+const (
+	Rebalanced Code = "rebalance"
+	Failover   Code = "failover"
+	RolledOut  Code = "rollout"
 )
 
 // Why a task waits, whatever any host offers.
@@ -48,7 +70,7 @@ const (
 // Lasting reports whether the cause stays however many tasks end.
 func (c Code) Lasting() bool {
 	switch c { //nolint:exhaustive // Every other cause passes.
-	case HostDisabled, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts:
+	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts:
 		return true
 	}
 	return false
@@ -92,10 +114,13 @@ type Holder struct {
 	Resources api.Resources `json:"resources"`
 }
 
-// Explanation says why a task waits, or why it went where it did.
+// Explanation says why a task waits, or why it went where it did. For a service it
+// says what is missing or failing.
 type Explanation struct {
-	Task  string        `json:"task"`
-	State api.TaskState `json:"state"`
+	Task string `json:"task"`
+	// Service is set, and Task empty, for a service. It is pending until it has all its replicas, and then running.
+	Service string        `json:"service,omitempty"`
+	State   api.TaskState `json:"state"`
 	// Summary is the answer in words.
 	Summary string     `json:"summary"`
 	Reasons []Reason   `json:"reasons"`

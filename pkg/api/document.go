@@ -7,10 +7,15 @@ package api
 
 // Document is one submission. It is accepted or refused whole.
 type Document struct {
-	Tasks []Task `json:"tasks,omitempty"`
+	Tasks    []Task    `json:"tasks,omitempty"`
+	Services []Service `json:"services,omitempty"`
 	// Hosts describes the machines that planning and benchmarks use. A live pool
 	// learns its hosts from their agents, and refuses a document that lists any.
 	Hosts []Host `json:"hosts,omitempty"`
+	// Current is where replicas are, and Settings how the pool is set. Like Hosts,
+	// they are for planning only.
+	Current  []Replica `json:"current,omitempty"`
+	Settings *Settings `json:"settings,omitempty"`
 	// Traceparent is the document's W3C trace context. It overrides the
 	// message's header, so that documents sharing a message keep their own traces.
 	Traceparent string `json:"traceparent,omitempty"`
@@ -61,12 +66,15 @@ type Host struct {
 	Capacity Resources         `json:"capacity"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Tags     []string          `json:"tags,omitempty"`
-	// MaxTasks limits how many tasks run at once. Zero means no limit.
+	// MaxTasks limits how many tasks and replicas run at once. Zero means no limit.
 	MaxTasks int `json:"max_tasks,omitempty"`
 	// MemoryThreshold is the measured memory use, from 20 to 100 percent, at
 	// which the host takes no more work. Zero means DefaultMemoryThreshold.
 	MemoryThreshold int  `json:"memory_threshold,omitempty"`
 	Disabled        bool `json:"disabled,omitempty"`
+	// Serves is set by a Go program that has joined the pool. Such a host takes the
+	// replicas of these services, and nothing else.
+	Serves []string `json:"serves,omitempty"`
 }
 
 // Defaults for fields that a document or a flag leaves out.

@@ -22,6 +22,34 @@ const (
 	EventLost      EventKind = "lost"
 	EventHostUp    EventKind = "host-up"
 	EventHostLost  EventKind = "host-lost"
+	// EventHostDraining begins a drain, EventHostDrained says that the host is empty,
+	// and EventHostUndrained puts it back in service.
+	EventHostDraining  EventKind = "host-draining"
+	EventHostDrained   EventKind = "host-drained"
+	EventHostUndrained EventKind = "host-undrained"
+	EventSettings      EventKind = "settings-changed"
+)
+
+// The kinds of event about services.
+const (
+	// EventServiceUpdated also marks a new service.
+	EventServiceUpdated EventKind = "service-updated"
+	EventServiceDeleted EventKind = "service-deleted"
+	// EventRebalance announces a plan that has steps.
+	EventRebalance EventKind = "rebalance"
+	// EventReplicaAdded has From if it begins a move.
+	EventReplicaAdded   EventKind = "replica-added"
+	EventReplicaReady   EventKind = "replica-ready"
+	EventReplicaFailing EventKind = "replica-failing"
+	// EventReplicaUpdated restarts a replica with its service's latest command.
+	EventReplicaUpdated EventKind = "replica-updated"
+	// EventRoleChanged gives a replica a role, and EventRoleTaken confirms that it acts in it.
+	EventRoleChanged EventKind = "role-changed"
+	EventRoleTaken   EventKind = "role-taken"
+	// EventReplicaStopping asks for a replica's end. EventReplicaDropped follows once
+	// it has stopped, or comes alone for one that was lost or declined.
+	EventReplicaStopping EventKind = "replica-stopping"
+	EventReplicaDropped  EventKind = "replica-dropped"
 )
 
 // Event is one entry of a pool's events stream.
@@ -37,13 +65,19 @@ type Event struct {
 	GPUs     []int     `json:"gpus,omitempty"`
 	ExitCode *int      `json:"exit_code,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
+	// These describe a service or one of its replicas. From is the host that it moves from.
+	Service   string `json:"service,omitempty"`
+	Partition *int   `json:"partition,omitempty"`
+	Role      string `json:"role,omitempty"`
+	Epoch     uint64 `json:"epoch,omitempty"`
+	From      string `json:"from,omitempty"`
 	// Submission is the sequence that JetStream acknowledged for a rejected
 	// submission, and Document the refused document's place in it, from 0.
 	Submission uint64 `json:"submission,omitempty"`
 	Document   int    `json:"document,omitempty"`
 	// Request is that sequence for a rejected report or operator's request.
 	Request uint64 `json:"request,omitempty"`
-	// Client is who sent what was rejected.
+	// Client is who sent what was rejected, or changed a service, a drain or the settings.
 	Client string `json:"client,omitempty"`
 	// Traceparent travels as the message's header rather than in its body.
 	Traceparent string `json:"-"`

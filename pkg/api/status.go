@@ -55,6 +55,9 @@ const (
 	HostOverloaded HostState = "overloaded"
 	// HostPaused hosts have just declined a task, or their agent has been shut down.
 	HostPaused HostState = "paused"
+	// HostDraining hosts are being emptied, and HostDrained ones have been.
+	HostDraining HostState = "draining"
+	HostDrained  HostState = "drained"
 	// HostDisabled hosts were taken out of service.
 	HostDisabled HostState = "disabled"
 	// HostLost hosts have stopped sending heartbeats.
@@ -65,9 +68,10 @@ const (
 type HostStatus struct {
 	Host
 	State HostState `json:"state"`
-	// Used is the sum of what the host's tasks asked for.
-	Used  Resources `json:"used"`
-	Tasks int       `json:"tasks"`
+	// Used is the sum of what the host's tasks and replicas asked for.
+	Used     Resources `json:"used"`
+	Tasks    int       `json:"tasks"`
+	Replicas int       `json:"replicas"`
 	// HeldByTask or HeldByContext is set while an exclusive hold lasts.
 	HeldByTask    string `json:"held_by_task,omitempty"`
 	HeldByContext string `json:"held_by_context,omitempty"`

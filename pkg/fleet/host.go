@@ -7,18 +7,29 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Claim is what one task holds on its host.
+// Claim is what one task or replica holds on its host.
 type Claim struct {
 	Task        string
 	Context     string
 	Exclusivity api.Exclusivity
 	Need        Amounts
 	// GPUs lists the devices that Need.GPU is taken from.
-	GPUs []int
+	GPUs    []int
+	Replica bool
+}
+
+// ReplicaClaim returns the claim of a replica, which counts as a shared task. Its
+// names have spaces, so no task or context has them. A host holds a partition once.
+func ReplicaClaim(service string, partition int, need api.Resources, gpus []int) Claim {
+	return Claim{
+		Task: "replica " + service + "/" + strconv.Itoa(partition), Context: "service " + service,
+		Exclusivity: api.Shared, Need: AmountsOf(need), GPUs: gpus, Replica: true,
+	}
 }
 
 // Hold is who has a host to itself. At most one field is set, and neither on an
@@ -35,8 +46,8 @@ type MemoryUse struct {
 
 // Host is one machine's account.
 type Host struct {
-	// Lost and Paused hosts take no new work.
-	Lost, Paused bool
+	// Lost, Paused and Draining hosts take no new work.
+	Lost, Paused, Draining bool
 	// Measured is nil while memory use is unknown.
 	Measured *MemoryUse
 	// ReservedFor names the only task that may be placed here.
@@ -48,6 +59,7 @@ type Host struct {
 	devices  []api.Quantity // in use, by device index
 	claims   map[string]Claim
 	hold     Hold
+	replicas int
 }
 
 // NewHost returns an empty, open host.
@@ -88,8 +100,11 @@ func (h *Host) Free(resource string) api.Quantity {
 	return max(0, h.capacity.Of(resource)-h.used.Of(resource))
 }
 
-// Tasks counts the claims.
+// Tasks counts the claims, those of replicas too.
 func (h *Host) Tasks() int { return len(h.claims) }
+
+// Replicas counts the claims of replicas.
+func (h *Host) Replicas() int { return h.replicas }
 
 // Hold returns who has the host to itself.
 func (h *Host) Hold() Hold { return h.hold }
@@ -118,6 +133,10 @@ func (h *Host) State() api.HostState {
 	switch {
 	case h.Lost:
 		return api.HostLost
+	case h.Draining && len(h.claims) > 0:
+		return api.HostDraining
+	case h.Draining:
+		return api.HostDrained
 	case h.spec.Disabled:
 		return api.HostDisabled
 	case h.Measured.Overloaded(h.MemoryThreshold()):
@@ -157,6 +176,9 @@ func (h *Host) Release(task string) {
 }
 
 func (h *Host) account(c Claim, sign api.Quantity) {
+	if c.Replica {
+		h.replicas += int(sign)
+	}
 	for name, q := range c.Need.All() {
 		h.used.add(name, sign*q)
 	}
@@ -198,7 +220,7 @@ func (h *Host) Status() api.HostStatus {
 		used[name] += 0
 	}
 	return api.HostStatus{
-		Host: *h.spec, State: h.State(), Used: used, Tasks: len(h.claims),
+		Host: *h.spec, State: h.State(), Used: used, Tasks: len(h.claims) - h.replicas, Replicas: h.replicas,
 		HeldByTask: h.hold.Task, HeldByContext: h.hold.Context, ReservedFor: h.ReservedFor,
 	}
 }

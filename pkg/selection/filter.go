@@ -64,6 +64,8 @@ func check(failed bool, code activity.Code, subject string, refuse func(refusal)
 func available(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(h.Lost, activity.HostLost, "", refuse) &&
 		check(h.Spec().Disabled, activity.HostDisabled, "", refuse) &&
+		check(h.Draining, activity.HostDraining, "", refuse) &&
+		check(len(h.Spec().Serves) > 0 && !d.Replica, activity.ServesOnly, "", refuse) &&
 		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
 		check(h.ReservedFor != "" && h.ReservedFor != d.Task, activity.HostReserved, "", refuse)
 }

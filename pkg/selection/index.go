@@ -93,7 +93,7 @@ func (x *Index) unshelve(e *entry) {
 
 // takesWork reports whether any task without a reservation could go to h.
 func takesWork(h *fleet.Host) bool {
-	return h.State() == api.HostUp && !h.Full() && h.Hold().Task == "" && h.ReservedFor == ""
+	return h.State() == api.HostUp && !h.Full() && h.Hold().Task == "" && h.ReservedFor == "" && len(h.Spec().Serves) == 0
 }
 
 // leastTasks returns the fitting host with the fewest tasks. A tie goes to the

@@ -49,7 +49,8 @@ func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
 }
 
 // ToReserve returns the host that should be emptied for d, or nil: of those that
-// nothing but their tasks keep from taking it, the one with the fewest.
+// nothing but their tasks keep from taking it, the one with the fewest. A host
+// with replicas would never empty.
 func (x *Index) ToReserve(d *Demand) *fleet.Host {
 	var best *fleet.Host
 	for e := range x.candidates(x.viewOf(d.where)) {
@@ -57,7 +58,7 @@ func (x *Index) ToReserve(d *Demand) *fleet.Host {
 		if best != nil && (h.Tasks() > best.Tasks() || h.Tasks() == best.Tasks() && h.ID() > best.ID()) {
 			continue
 		}
-		if h.State() == api.HostUp && h.ReservedFor == "" && refusals(h, d, func(r refusal) bool { return !r.code.Lasting() }) {
+		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && refusals(h, d, func(r refusal) bool { return !r.code.Lasting() }) {
 			best = h
 		}
 	}

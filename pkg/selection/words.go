@@ -15,6 +15,8 @@ var phrases = map[activity.Code]string{
 	activity.HostLost:       "lost",
 	activity.HostDisabled:   "disabled",
 	activity.HostPaused:     "paused",
+	activity.HostDraining:   "draining or drained",
+	activity.ServesOnly:     "for services only",
 	activity.HostReserved:   "reserved for another task",
 	activity.TaskLimit:      "at the task limit",
 	activity.MemoryOverload: "over the memory threshold",
@@ -84,6 +86,10 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		return "the host sends no heartbeats"
 	case activity.HostDisabled:
 		return "the host is disabled"
+	case activity.HostDraining:
+		return "the host is draining or drained"
+	case activity.ServesOnly:
+		return "the host is a program that serves only " + listed(h.Spec().Serves, false)
 	case activity.HostPaused:
 		return "the host is paused: its agent has shut down or has just declined a task"
 	case activity.HostReserved:

@@ -1,0 +1,48 @@
+package api
+
+import "time"
+
+// Settings is a pool's configuration. The zero value is every default.
+type Settings struct {
+	Rebalance Rebalance `json:"rebalance"`
+}
+
+// Rebalance says how replicas are placed and moved.
+type Rebalance struct {
+	// Strategy defaults to Search.
+	Strategy Strategy `json:"strategy,omitempty"`
+	// Evenness and LessMovement weigh balance against staying put. Each runs from
+	// 0 to 1000, and nil means 1.
+	Evenness     *int `json:"evenness,omitempty"`
+	LessMovement *int `json:"less_movement,omitempty"`
+	// Tolerance is how many percentage points the fullest host may be above the
+	// floor before replicas move for balance alone. Nil means DefaultTolerance.
+	Tolerance *float64 `json:"tolerance,omitempty"`
+	// MaxMoves limits the moves that one rebalance makes for balance alone. Nil means no limit.
+	MaxMoves *int `json:"max_moves,omitempty"`
+	// MovesPerHost and MovesPerPool limit the moves in flight. Zero is the default.
+	MovesPerHost int `json:"moves_per_host,omitempty"`
+	MovesPerPool int `json:"moves_per_pool,omitempty"`
+	// MoveTimeout is how long a new replica has to get ready before its move is
+	// given up. Zero is the default.
+	MoveTimeout Duration `json:"move_timeout,omitempty"`
+}
+
+// Defaults for Rebalance.
+const (
+	DefaultTolerance    = 3.0
+	DefaultMovesPerHost = 2
+	DefaultMovesPerPool = 32
+	DefaultMoveTimeout  = Duration(10 * time.Minute)
+)
+
+// Strategy names a way to place replicas.
+type Strategy string
+
+// The strategies.
+const (
+	// Search goes on from a constructive pass to repair and local search.
+	Search Strategy = "search"
+	// Greedy is one pass that revisits no choice, as in Apache Helix's WAGED.
+	Greedy Strategy = "greedy"
+)
