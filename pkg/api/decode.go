@@ -116,16 +116,23 @@ func unknownField[T any](d *decoder, key tree, fields []field[T]) {
 
 // decodeList reads a list of maps, such as tasks.
 func decodeList[T any](d *decoder, t tree, fields []field[T]) []T {
+	var zero T
+	return decodeItems(d, t, fields, zero, maxTasks)
+}
+
+// decodeItems reads at most limit maps, each over a copy of defaults.
+func decodeItems[T any](d *decoder, t tree, fields []field[T], defaults T, limit int) []T {
 	if !d.expect(t, kindList, `a list (in YAML, each item starts with "- ")`) || len(t) == 1 {
 		return nil
 	}
 	n := t.count()
-	if n > maxTasks {
-		d.fail(t, tooManyItems, n, maxTasks)
+	if n > limit {
+		d.fail(t, tooManyItems, n, limit)
 		return nil
 	}
 	items := make([]T, n)
 	for i, item := range t.children() {
+		items[i] = defaults
 		d.enterItem(i)
 		decodeFields(d, item, &items[i], fields)
 		d.leave()

@@ -14,6 +14,10 @@ import (
 // that its command names. Run it with -rewrite after changing a message.
 func TestFaults(t *testing.T) {
 	datadriven.RunTest(t, "testdata/faults", func(t *testing.T, c *datadriven.TestData) string {
+		if c.Cmd == "settings" {
+			_, err := ReadSettings("pool.yaml", []byte(c.Input))
+			return errorText(err)
+		}
 		purpose := map[string]Purpose{"submit": ForSubmit, "plan": ForPlan}[c.Cmd]
 		_, err := ReadDocument("job.yaml", []byte(c.Input), purpose)
 		return errorText(err)

@@ -4,22 +4,21 @@ import "strings"
 
 var documentFields = []field[Document]{
 	{"tasks", func(d *decoder, t tree, doc *Document) { doc.Tasks = decodeList(d, t, taskFields) }},
-	{"hosts", readHosts},
-	{"services", notSupported},
-	{"current", notSupported},
+	{"services", func(d *decoder, t tree, doc *Document) { doc.Services = decodeList(d, t, serviceFields) }},
+	{"hosts", forPlan(hostsRefused, func(d *decoder, t tree, doc *Document) { doc.Hosts = decodeList(d, t, hostFields) })},
+	{"current", forPlan(currentRefused, readCurrent)},
+	{"settings", forPlan(settingsRefused, readDocumentSettings)},
 	{"traceparent", func(_ *decoder, t tree, doc *Document) { doc.Traceparent = keep(validTraceparent(t[0].text)) }},
 }
 
 var taskFields = []field[Task]{
 	{"id", func(d *decoder, t tree, task *Task) { task.ID = d.text(t) }},
-	{"command", readCommand},
-	{"env", readEnv},
+	{"command", func(d *decoder, t tree, task *Task) { task.Command = d.command(t) }},
+	{"env", func(d *decoder, t tree, task *Task) { task.Env = d.env(t) }},
 	{"context", func(d *decoder, t tree, task *Task) { task.Context = d.text(t) }},
 	{"exclusivity", func(d *decoder, t tree, task *Task) { task.Exclusivity = Exclusivity(d.choice(t)) }},
 	{"resources", func(d *decoder, t tree, task *Task) { task.Resources = d.resources(t) }},
-	{"require", func(d *decoder, t tree, task *Task) {
-		task.Require = decodeMap(d, t, "a map such as {gpu_model: [A10, T4]}", readRequirement)
-	}},
+	{"require", func(d *decoder, t tree, task *Task) { task.Require = d.selector(t) }},
 	{"tags", func(d *decoder, t tree, task *Task) { task.Tags = d.texts(t) }},
 	{"zone", func(d *decoder, t tree, task *Task) { task.Zone = d.text(t) }},
 	{"pod", func(d *decoder, t tree, task *Task) { task.Pod = d.text(t) }},
@@ -28,7 +27,7 @@ var taskFields = []field[Task]{
 	{"queue", func(d *decoder, t tree, task *Task) { task.Queue = d.text(t) }},
 	{"priority", func(d *decoder, t tree, task *Task) { task.Priority = d.integer(t) }},
 	{"retries", func(d *decoder, t tree, task *Task) { task.Retries = d.integer(t) }},
-	{"timeout", readTimeout},
+	{"timeout", func(d *decoder, t tree, task *Task) { task.Timeout = d.duration(t) }},
 	{"after", func(d *decoder, t tree, task *Task) { task.After = d.texts(t) }},
 	{"after_failure", func(d *decoder, t tree, task *Task) { task.AfterFailure = d.boolean(t) }},
 }
@@ -66,33 +65,30 @@ func isEmptyCollection(t tree) bool {
 	return len(t) == 1 && (t[0].kind == kindList || t[0].kind == kindMap)
 }
 
-func notSupported(d *decoder, t tree, _ *Document) {
-	if !isEmptyCollection(t) {
-		d.fail(t, "not supported by this version of Billet: remove it or leave it empty")
+// forPlan wraps the reader of a field that a submission must leave out or empty.
+func forPlan(refusal string, read func(*decoder, tree, *Document)) func(*decoder, tree, *Document) {
+	return func(d *decoder, t tree, doc *Document) {
+		if d.purpose == ForPlan {
+			read(d, t, doc)
+		} else if !isEmptyCollection(t) {
+			d.fail(t, "%s", refusal)
+		}
 	}
 }
 
-func readHosts(d *decoder, t tree, doc *Document) {
-	if d.purpose == ForPlan {
-		doc.Hosts = decodeList(d, t, hostFields)
-	} else if !isEmptyCollection(t) {
-		d.fail(t, hostsRefused)
-	}
-}
-
-func readCommand(d *decoder, t tree, task *Task) {
+func (d *decoder) command(t tree) []string {
 	if t[0].kind == kindScalar {
 		d.fail(t, `write a list of arguments, such as [echo, hello], or [sh, -c, "..."] to use a shell`)
-		return
+		return nil
 	}
-	task.Command = d.texts(t)
+	return d.texts(t)
 }
 
-// readEnv keeps doubtful names out of its faults: {A=b}, {A:b} and {A: b,c} all
+// env keeps doubtful names out of its faults: {A=b}, {A:b} and {A: b,c} all
 // make a key out of what was meant as a value.
-func readEnv(d *decoder, t tree, task *Task) {
+func (d *decoder) env(t tree) (env map[string]string) {
 	if !d.expect(t, kindMap, "a map such as {NAME: value}") {
-		return
+		return nil
 	}
 	for key, value := range t.pairs() {
 		name, ok := d.key(key)
@@ -104,26 +100,32 @@ func readEnv(d *decoder, t tree, task *Task) {
 			continue
 		}
 		d.enter(name)
-		if _, twice := task.Env[name]; twice {
+		if _, twice := env[name]; twice {
 			d.add(key[0].position, givenTwice)
-		} else if task.Env == nil {
-			task.Env = map[string]string{keep(name): d.text(value)}
+		} else if env == nil {
+			env = map[string]string{keep(name): d.text(value)}
 		} else {
-			task.Env[keep(name)] = d.text(value)
+			env[keep(name)] = d.text(value)
 		}
 		d.leave()
 	}
+	return env
 }
 
 func readText(d *decoder, _ string, t tree) string { return d.text(t) }
 
-func readTimeout(d *decoder, t tree, task *Task) {
+func (d *decoder) duration(t tree) (read Duration) {
 	if !d.expect(t, kindScalar, "a duration such as 30m") {
-		return
+		return 0
 	}
-	if err := task.Timeout.UnmarshalText([]byte(t[0].text)); err != nil {
+	if err := read.UnmarshalText([]byte(t[0].text)); err != nil {
 		d.fail(t, "%v", err)
 	}
+	return read
+}
+
+func (d *decoder) selector(t tree) Selector {
+	return decodeMap(d, t, "a map such as {gpu_model: [A10, T4]}", readRequirement)
 }
 
 func (d *decoder) resources(t tree) Resources {

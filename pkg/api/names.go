@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	maxNameBytes = 128
-	maxPoolBytes = 64
+	maxNameBytes    = 128
+	maxPoolBytes    = 64
+	maxServiceBytes = 64
 )
 
 // CheckHostID says why id cannot name a host.
@@ -30,6 +31,20 @@ func CheckPool(name string) error {
 // CheckClient says why name cannot name a client. Login names such as
 // john.doe@corp pass.
 func CheckClient(name string) error { return checkWord("client name", name, "*>=") }
+
+func checkServiceName(name string) error { return checkPlainName("service name", name) }
+func checkRoleName(name string) error    { return checkPlainName("role name", name) }
+
+// checkPlainName admits names that are safe as arguments, in paths and in variables.
+func checkPlainName(what, name string) error {
+	if err := checkToken(what, name, maxServiceBytes, "-_.", `ASCII letters, digits, "-", "_" and "."`); err != nil {
+		return err
+	}
+	if !alphanumeric(rune(name[0])) {
+		return fmt.Errorf("%s %s starts with %q: start it with a letter or a digit", what, quote(name), name[:1])
+	}
+	return nil
+}
 
 // Planners lists the valid planners.
 func Planners() []Planner { return []Planner{LeastTasks} }

@@ -12,9 +12,10 @@ import (
 type Purpose int
 
 const (
-	// ForSubmit wants at least one task, a command in each, and no hosts.
+	// ForSubmit wants at least one task or service, a command in each task, and no
+	// hosts, current or settings.
 	ForSubmit Purpose = iota
-	// ForPlan allows hosts, and tasks without a command.
+	// ForPlan allows those three, and tasks without a command.
 	ForPlan
 )
 
@@ -27,25 +28,45 @@ var byteOrderMark = []byte("\ufeff")
 // ReadDocument reads and validates a YAML or JSON file. The name labels the
 // faults, and one that ends in .json rules out YAML. The error is a Faults.
 func ReadDocument(name string, data []byte, p Purpose) (Document, error) {
-	data = bytes.TrimPrefix(data, byteOrderMark)
-	parse := parseYAML
-	// YAML parsers are slow on large JSON, and refuse some of its escapes.
-	if strings.HasSuffix(strings.ToLower(name), ".json") || json.Valid(data) {
-		parse = parseJSON
-	}
-	var read Decoded
 	b := new(builder)
-	if read.Err = parse(b, data); read.Err == nil {
-		read = decode(b.nodes, p)
+	if p == ForPlan {
+		b.extra = planValues(data) - maxValues
 	}
-	faults, refused := errors.AsType[Faults](read.Err)
-	if !refused {
-		return read.Document, read.Err
+	if err := parseFile(b, name, data); err != nil {
+		return Document{}, inFile(name, err)
 	}
+	if len(b.nodes) == 0 {
+		return Document{}, inFile(name, unreadable(position{}, `the document is empty: list its work under "tasks:" or "services:"`))
+	}
+	read := decode(b.nodes, p)
+	if read.Err != nil {
+		return Document{}, inFile(name, read.Err)
+	}
+	return read.Document, nil
+}
+
+// parseFile adds nothing to b for a file that holds no value.
+func parseFile(b *builder, name string, data []byte) error {
+	data = bytes.TrimPrefix(data, byteOrderMark)
+	switch {
+	case len(bytes.TrimSpace(data)) == 0:
+		return nil
+	case strings.HasSuffix(strings.ToLower(name), ".json"):
+		return parseJSON(b, data)
+	case json.Valid(data):
+		// YAML parsers are slow on large JSON, and refuse some of its escapes.
+		return parseValidJSON(b, data)
+	}
+	return parseYAML(b, data)
+}
+
+// inFile labels the faults in err with a file's name.
+func inFile(name string, err error) error {
+	faults, _ := errors.AsType[Faults](err)
 	for i := range faults[:min(len(faults), maxFaults)] {
 		faults[i].File = name
 	}
-	return Document{}, faults
+	return err
 }
 
 // Decoded is one document of a message.
@@ -98,13 +119,17 @@ func decode(root tree, p Purpose) Decoded {
 	if root[0].kind == kindMap {
 		decodeFields(d, root, &doc, documentFields)
 	} else {
-		d.fail(root, `expected a map with the work under "tasks", found %s`, root.describe())
+		d.fail(root, `expected a map with the work under "tasks" or "services", found %s`, root.describe())
 	}
-	d.room = maxFaults
-	v := validator{report: &d.report, source: root, undecoded: d.undecoded}
-	v.document(&doc, p)
+	d.validator(root).document(&doc, p)
 	if err := d.err(); err != nil {
 		return Decoded{Document: Document{Traceparent: doc.Traceparent}, Err: err}
 	}
 	return Decoded{Document: doc}
+}
+
+// validator starts the second pass over what d has read from root.
+func (d *decoder) validator(root tree) *validator {
+	d.room = maxFaults
+	return &validator{report: &d.report, source: root, undecoded: d.undecoded}
 }

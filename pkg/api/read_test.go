@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -92,13 +93,15 @@ func TestReadDocument(t *testing.T) {
 	}
 }
 
-func checkFieldNames[T any](t *testing.T, fields []field[T]) {
+func checkFieldNames[T any](t *testing.T, fields []field[T], except ...string) {
 	var got, want []string
 	for _, f := range fields {
 		got = append(got, f.name)
 	}
 	for f := range reflect.TypeFor[T]().Fields() {
-		want = append(want, strings.TrimSuffix(f.Tag.Get("json"), ",omitempty"))
+		if name := strings.TrimSuffix(f.Tag.Get("json"), ",omitempty"); !slices.Contains(except, name) {
+			want = append(want, name)
+		}
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -107,7 +110,13 @@ func checkFieldNames[T any](t *testing.T, fields []field[T]) {
 
 func TestEveryFieldIsDecoded(t *testing.T) {
 	checkFieldNames(t, taskFields)
-	checkFieldNames(t, hostFields)
+	checkFieldNames(t, hostFields, "serves")
+	checkFieldNames(t, documentFields)
+	checkFieldNames(t, serviceFields)
+	checkFieldNames(t, roleFields)
+	checkFieldNames(t, replicaFields)
+	checkFieldNames(t, settingsFields)
+	checkFieldNames(t, rebalanceFields)
 	checkFieldNames(t, requirementFields)
 }
 
@@ -182,6 +191,7 @@ func checkReadsBack(t *testing.T, doc Document, p Purpose) {
 
 func FuzzReadYAML(f *testing.F) {
 	f.Add([]byte(fullYAML))
+	f.Add([]byte(servicesYAML))
 	f.Add([]byte("tasks: &a [*a, {<<: *a}, !x y]"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if doc, err := ReadDocument("", data, ForPlan); err == nil {
@@ -206,11 +216,11 @@ func fuzzMessage(f *testing.F, enc Encoding, seed []byte) {
 }
 
 func FuzzReadJSON(f *testing.F) {
-	fuzzMessage(f, JSON, mustJSON(f, []Document{{Tasks: fullDocument().Tasks}}))
+	fuzzMessage(f, JSON, mustJSON(f, []Document{{Tasks: fullDocument().Tasks, Services: servicesDocument().Services}}))
 }
 
 func FuzzReadMessagePack(f *testing.F) {
-	fuzzMessage(f, MessagePack, codec.MustMarshal([]Document{{Tasks: fullDocument().Tasks}}))
+	fuzzMessage(f, MessagePack, codec.MustMarshal([]Document{{Tasks: fullDocument().Tasks, Services: servicesDocument().Services}}))
 }
 
 func BenchmarkReadMessage(b *testing.B) {

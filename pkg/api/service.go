@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"strings"
 )
 
@@ -49,7 +50,8 @@ type Service struct {
 	Rollout int `json:"rollout,omitempty"`
 }
 
-// Role is a part that some replicas of each partition play.
+// Role is a part that some replicas of each partition play. Count may be zero,
+// except in the top role. A file that leaves it out means one.
 type Role struct {
 	Name  string `json:"name"`
 	Count int    `json:"count"`
@@ -94,6 +96,39 @@ func (s *Service) Request(partition int) Resources {
 	maps.Copy(request, s.Resources)
 	maps.Copy(request, own)
 	return request
+}
+
+// Equal reports whether s and t mean the same service. A default equals its
+// explicit value, and order matters only in roles and commands.
+func (s Service) Equal(t Service) bool {
+	return s.Name == t.Name && s.PartitionCount() == t.PartitionCount() &&
+		slices.Equal(s.Roles, t.Roles) && s.ReplicaCount() == t.ReplicaCount() &&
+		s.MaxPerHost == t.MaxPerHost && s.Delay == t.Delay && s.MinLive == t.MinLive &&
+		cmp.Or(s.Spread, SpreadHost) == cmp.Or(t.Spread, SpreadHost) &&
+		cmp.Or(s.Rollout, DefaultRollout) == cmp.Or(t.Rollout, DefaultRollout) &&
+		slices.Equal(s.Command, t.Command) && maps.Equal(s.Env, t.Env) &&
+		slices.Equal(s.Ready, t.Ready) && slices.Equal(s.OnRoleChange, t.OnRoleChange) &&
+		sameSet(s.Tags, t.Tags) && maps.EqualFunc(s.Require, t.Require, Requirement.equal) &&
+		sameAmounts(s.Resources, t.Resources) && s.partitionsHoldIn(&t) && t.partitionsHoldIn(&s)
+}
+
+// partitionsHoldIn reports whether what s says of single partitions is true of t too.
+func (s *Service) partitionsHoldIn(t *Service) bool {
+	for p := range s.PartitionResources {
+		if !sameAmounts(s.Request(p), t.Request(p)) {
+			return false
+		}
+	}
+	for p, hosts := range s.Barred {
+		if !sameSet(hosts, t.Barred[p]) {
+			return false
+		}
+	}
+	return true
+}
+
+func sameAmounts(a, b Resources) bool {
+	return maps.Equal(withoutZeros(maps.Clone(a)), withoutZeros(maps.Clone(b)))
 }
 
 // Spread names a fault domain: one of the constants, or "label:" and the name of

@@ -1,10 +1,26 @@
 package api
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Settings is a pool's configuration. The zero value is every default.
 type Settings struct {
 	Rebalance Rebalance `json:"rebalance"`
+}
+
+// WithDefaults returns s with each default spelled out.
+func (s Settings) WithDefaults() Settings {
+	r := &s.Rebalance
+	r.Strategy = cmp.Or(r.Strategy, Search)
+	r.Evenness = cmp.Or(r.Evenness, new(1))
+	r.LessMovement = cmp.Or(r.LessMovement, new(1))
+	r.Tolerance = cmp.Or(r.Tolerance, new(DefaultTolerance))
+	r.MovesPerHost = cmp.Or(r.MovesPerHost, DefaultMovesPerHost)
+	r.MovesPerPool = cmp.Or(r.MovesPerPool, DefaultMovesPerPool)
+	r.MoveTimeout = cmp.Or(r.MoveTimeout, DefaultMoveTimeout)
+	return s
 }
 
 // Rebalance says how replicas are placed and moved.

@@ -16,12 +16,33 @@ func (v *validator) taskSize(t *Task) {
 	if n := textSize(t.Command...) + textMapSize(t.Env); n > maxProcessBytes {
 		v.fail("command and env take %d bytes, and the most is 256 KiB: pass large input in a file", n)
 	}
-	if n := len(t.Tags) + len(t.Require) + len(t.Resources); n > maxDemands {
+	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) + textSize(t.After...) + v.demandsSize(t.Tags, t.Require, t.Resources)
+	if n > maxDescriptionBytes {
+		v.fail("the fields besides command and env take %d bytes, and the most is 64 KiB: shorten after, require or tags", n)
+	}
+}
+
+// serviceSize leaves out partition_resources and barred, which no order carries whole.
+func (v *validator) serviceSize(s *Service) {
+	if n := textSize(s.Command...) + textSize(s.Ready...) + textSize(s.OnRoleChange...) + textMapSize(s.Env); n > maxProcessBytes {
+		v.fail("command, env, ready and on_role_change take %d bytes, and the most is 256 KiB: pass large input in a file", n)
+	}
+	n := textSize(s.Name, string(s.Spread)) + v.demandsSize(s.Tags, s.Require, s.Resources)
+	for _, role := range s.Roles {
+		n += textSize(role.Name) + numberBytes
+	}
+	if n > maxDescriptionBytes {
+		v.fail("the service's description takes %d bytes, and the most is 64 KiB: shorten roles, require or tags", n)
+	}
+}
+
+// demandsSize checks how much is asked of a host, and returns its size.
+func (v *validator) demandsSize(tags []string, require Selector, resources Resources) int {
+	if n := len(tags) + len(require) + len(resources); n > maxDemands {
 		v.fail("tags, require and resources have %d entries together, and the most is %d", n, maxDemands)
 	}
-	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) +
-		textSize(t.Tags...) + textSize(t.After...) + resourcesSize(t.Resources)
-	for label, r := range t.Require {
+	n := textSize(tags...) + resourcesSize(resources)
+	for label, r := range require {
 		n += textSize(label) + textSize(r.In...) + textSize(r.Not...)
 		for _, bound := range r.bounds() {
 			if bound != nil {
@@ -29,13 +50,12 @@ func (v *validator) taskSize(t *Task) {
 			}
 		}
 	}
-	if n > maxDescriptionBytes {
-		v.fail("the fields besides command and env take %d bytes, and the most is 64 KiB: shorten after, require or tags", n)
-	}
+	return n
 }
 
 func (v *validator) hostSize(h *Host) {
-	n := textSize(h.ID, h.Zone, h.Pod, h.Cluster) + textSize(h.Tags...) + textMapSize(h.Labels) + resourcesSize(h.Capacity)
+	n := textSize(h.ID, h.Zone, h.Pod, h.Cluster) + textSize(h.Tags...) + textSize(h.Serves...) +
+		textMapSize(h.Labels) + resourcesSize(h.Capacity)
 	if n > maxDescriptionBytes {
 		v.fail("the host's description takes %d bytes, and the most is 64 KiB: shorten labels or tags", n)
 	}

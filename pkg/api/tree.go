@@ -13,6 +13,10 @@ import (
 // take a byte to write, or none through a YAML alias, and takes 32 to hold.
 const maxValues = 4_000_000
 
+// planValues is the bound for a file to plan. A placement of a million replicas has
+// nine million values, so a file that spells out more than maxValues may have them.
+func planValues(data []byte) int { return min(max(maxValues, len(data)/4), 4*maxValues) }
+
 type kind uint8
 
 const (
@@ -117,6 +121,7 @@ func (t tree) child(s step) (key, value tree) {
 type builder struct {
 	nodes tree
 	open  []int // the lists and maps that are not closed yet
+	extra int   // how many values are allowed beyond maxValues
 }
 
 // builders saves allocating a tree for each message, which would cost more than its tasks.
@@ -136,8 +141,9 @@ func (b *builder) release() {
 
 // add appends n. After a list or a map come its children, and then close.
 func (b *builder) add(n node) error {
-	if len(b.nodes) >= maxValues {
-		return tooManyValues(n.position)
+	limit := maxValues + b.extra
+	if len(b.nodes) >= limit {
+		return tooManyValues(n.position, limit)
 	}
 	if n.kind == kindList || n.kind == kindMap {
 		if len(b.open) == codec.MaxDepth {
@@ -147,7 +153,7 @@ func (b *builder) add(n node) error {
 	}
 	if len(b.nodes) == cap(b.nodes) {
 		// Doubling leaves a fifth of the garbage that append's smaller steps would.
-		b.nodes = slices.Grow(b.nodes, min(len(b.nodes), maxValues-len(b.nodes)))
+		b.nodes = slices.Grow(b.nodes, min(len(b.nodes), limit-len(b.nodes)))
 	}
 	n.size = 1
 	b.nodes = append(b.nodes, n)
@@ -160,8 +166,8 @@ func (b *builder) close() {
 	b.open = b.open[:last]
 }
 
-func tooManyValues(at position) error {
-	return unreadable(at, fmt.Sprintf("more than %d values: split the work into several submissions", maxValues))
+func tooManyValues(at position, limit int) error {
+	return unreadable(at, fmt.Sprintf("more than %d values: split the work into several submissions", limit))
 }
 
 func tooDeep(at position) error {

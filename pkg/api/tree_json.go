@@ -14,6 +14,10 @@ func parseJSON(b *builder, data []byte) error {
 	if !json.Valid(data) {
 		return jsonSyntaxFault(data)
 	}
+	return parseValidJSON(b, data)
+}
+
+func parseValidJSON(b *builder, data []byte) error {
 	c := newCursor(data)
 	for i := 0; i < len(c.source); {
 		n, length := node{kind: kindScalar}, 1

@@ -23,16 +23,17 @@ type yamlParser struct {
 	merged int
 }
 
+// parseYAML adds nothing to b for an empty file.
 func parseYAML(b *builder, data []byte) error {
 	root, err := loadYAML(data)
-	if err != nil {
+	if err != nil || root == nil {
 		return err
 	}
 	p := yamlParser{builder: b, bytesLeft: len(data) + maxAliasBytes}
 	return p.value(root)
 }
 
-// loadYAML returns the one document in data. Empty ones, as a final "---" makes, do not count.
+// loadYAML returns the one document in data, or nil. Empty ones, as a final "---" makes, do not count.
 func loadYAML(data []byte) (*yaml.Node, error) {
 	loader, err := yaml.NewLoader(bytes.NewReader(data))
 	if err != nil {
@@ -42,8 +43,6 @@ func loadYAML(data []byte) (*yaml.Node, error) {
 	for {
 		var document yaml.Node
 		switch err := loader.Load(&document); {
-		case errors.Is(err, io.EOF) && root == nil:
-			return nil, unreadable(position{}, `the document is empty: list its work under "tasks:"`)
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
@@ -158,7 +157,7 @@ func (p *yamlParser) merge(content []*yaml.Node, m *yaml.Node, taken map[string]
 		}
 	}
 	if p.merged += len(m.Content) + len(sources); p.merged > maxValues {
-		return nil, tooManyValues(yamlPosition(m))
+		return nil, tooManyValues(yamlPosition(m), maxValues)
 	}
 	for pair := range slices.Chunk(content[own:], 2) {
 		taken[unalias(pair[0]).Value] = true

@@ -15,8 +15,10 @@ const (
 )
 
 const (
-	tooManyItems = "%d items are too many: a document takes at most %d"
-	hostsRefused = `a pool learns its hosts from their agents: remove hosts, or try them with "billet plan"`
+	tooManyItems    = "%d items are too many: a document takes at most %d"
+	hostsRefused    = `a pool learns its hosts from their agents: remove hosts, or try them with "billet plan"`
+	currentRefused  = `a pool knows where its replicas are: remove current, or try it with "billet plan"`
+	settingsRefused = `a submission cannot change the pool: remove settings, and use "billet settings apply"`
 )
 
 // Validate applies the rules of ReadDocument to a document built in Go. The
@@ -35,25 +37,33 @@ func (h Host) Validate() error {
 }
 
 func (v *validator) document(d *Document, p Purpose) {
-	if p != ForPlan && len(d.Tasks) == 0 {
-		v.failField("tasks", "there is nothing to run: list at least one task")
+	if p != ForPlan && len(d.Tasks) == 0 && len(d.Services) == 0 && !v.refused("services") {
+		v.failField("tasks", "there is nothing to run: list at least one task or service")
 	}
 	v.enter("tasks")
-	index := checkList(v, d.Tasks, func(t *Task) string { v.task(t, p); return t.ID })
+	index := checkList(v, d.Tasks, "id", func(t *Task) string { v.task(t, p); return t.ID })
 	v.cycles(d.Tasks, index)
 	v.leave()
-
-	v.enter("hosts")
-	if p == ForPlan {
-		checkList(v, d.Hosts, func(h *Host) string { v.host(h); return h.ID })
-	} else if len(d.Hosts) > 0 {
-		v.fail(hostsRefused)
+	v.services(d.Services, p)
+	if p != ForPlan {
+		v.refuse("hosts", len(d.Hosts) > 0, hostsRefused)
+		v.refuse("current", len(d.Current) > 0, currentRefused)
+		v.refuse("settings", d.Settings != nil, settingsRefused)
+		return
 	}
+	v.enter("hosts")
+	checkList(v, d.Hosts, "id", func(h *Host) string { v.host(h); return h.ID })
 	v.leave()
+	v.current(d.Current)
+	if d.Settings != nil {
+		v.enter("settings")
+		v.settings(d.Settings)
+		v.leave()
+	}
 }
 
-// checkList checks each item and that its id is unique, and returns the items' places by id.
-func checkList[T any](v *validator, items []T, check func(*T) (id string)) map[string]int {
+// checkList checks each item and that its key field is unique, and returns the items' places by key.
+func checkList[T any](v *validator, items []T, key string, check func(*T) (id string)) map[string]int {
 	if len(items) > maxTasks {
 		v.fail(tooManyItems, len(items), maxTasks)
 		return nil
@@ -66,7 +76,7 @@ func checkList[T any](v *validator, items []T, check func(*T) (id string)) map[s
 		v.enterItem(i)
 		id := check(&items[i])
 		if first, twice := index[id]; twice {
-			v.failField("id", "%s is already the id of %s[%d]: give each its own", quote(id), v.path[0].name, first)
+			v.failField(key, "%s is already the %s of %s[%d]: give each its own", quote(id), key, v.path[len(v.path)-2].name, first)
 		} else if id != "" && index != nil {
 			index[id] = i
 		}
@@ -81,7 +91,8 @@ func (v *validator) task(t *Task, p Purpose) {
 	if t.ID != "" {
 		v.check("id", checkID("task id", t.ID))
 	}
-	v.command(t.Command, p)
+	v.refuse("command", len(t.Command) == 0 && p != ForPlan, "a task needs a command, such as [echo, hello]")
+	v.command("command", t.Command)
 	checkEntries(v, "env", t.Env, v.variable)
 	if t.Context != "" {
 		v.check("context", checkID("context", t.Context))
@@ -110,18 +121,15 @@ func (v *validator) task(t *Task, p Purpose) {
 	v.taskSize(t)
 }
 
-func (v *validator) command(command []string, p Purpose) {
-	switch {
-	case len(command) == 0 && p != ForPlan:
-		v.failField("command", "a task needs a command, such as [echo, hello]")
-	case len(command) > 0 && command[0] == "":
-		v.enter("command")
+func (v *validator) command(field string, command []string) {
+	if len(command) > 0 && command[0] == "" {
+		v.enter(field)
 		v.enterItem(0)
 		v.fail("the first item is empty: name the program to run")
 		v.leave()
 		v.leave()
 	}
-	v.checkItems("command", command, checkText)
+	v.checkItems(field, command, checkText)
 }
 
 func (v *validator) variable(name, value string) {
@@ -172,7 +180,7 @@ func checkTaskGPU(q Quantity) error {
 	return nil
 }
 
-func checkHostGPU(q Quantity) error {
+func checkWholeGPUs(q Quantity) error {
 	if q%Device != 0 || q > maxGPUs*Device {
 		return fmt.Errorf("%s: count whole devices, at most %d", q.Text(GPU), maxGPUs)
 	}
@@ -200,16 +208,13 @@ func (v *validator) place(zone, pod, cluster string, tags []string) {
 func (v *validator) host(h *Host) {
 	v.check("id", CheckHostID(h.ID))
 	v.place(h.Zone, h.Pod, h.Cluster, h.Tags)
-	v.resources("capacity", h.Capacity, checkHostGPU)
+	v.resources("capacity", h.Capacity, checkWholeGPUs)
 	checkEntries(v, "labels", h.Labels, func(name, value string) {
 		v.checkKey(name, checkWord("label name", name, "="))
 		v.check(name, checkText(value))
 	})
-	if h.MaxTasks != 0 {
-		v.between("max_tasks", h.MaxTasks, 1, maxCount)
-	}
-	if h.MemoryThreshold != 0 {
-		v.between("memory_threshold", h.MemoryThreshold, 20, 100)
-	}
+	v.optional("max_tasks", h.MaxTasks, 1, maxCount)
+	v.optional("memory_threshold", h.MemoryThreshold, 20, 100)
+	v.checkItems("serves", h.Serves, checkServiceName)
 	v.hostSize(h)
 }

@@ -40,10 +40,26 @@ func (v *validator) underUndecoded() bool {
 	return v.undecoded[hash]
 }
 
+// refused reports whether the decoder could not read a field, which then only seems absent.
+func (v *validator) refused(name string) bool {
+	if len(v.undecoded) == 0 {
+		return false
+	}
+	v.enter(name)
+	defer v.leave()
+	return v.underUndecoded()
+}
+
 func (v *validator) failField(name, format string, args ...any) {
 	v.enter(name)
 	v.fail(format, args...)
 	v.leave()
+}
+
+func (v *validator) refuse(name string, broken bool, message string) {
+	if broken {
+		v.failField(name, "%s", message)
+	}
 }
 
 func (v *validator) check(name string, err error) {
@@ -96,6 +112,13 @@ func (v *validator) word(field, value string) {
 func (v *validator) between(field string, n, least, most int) {
 	if n < least || n > most {
 		v.failField(field, "%d is out of range: use %d to %d", n, least, most)
+	}
+}
+
+// optional is between for a field whose zero stands for absent.
+func (v *validator) optional(field string, n, least, most int) {
+	if n != 0 {
+		v.between(field, n, least, most)
 	}
 }
 
