@@ -1,5 +1,6 @@
-// Package client is Billet's Go API: it submits documents, asks about tasks and
-// hosts, reads tasks' output and follows a pool's streams.
+// Package client is Billet's Go API: it submits documents, asks about tasks,
+// services and hosts, scales, drains and rebalances, reads output and follows a
+// pool's streams.
 //
 // It needs only the pool's submit, control and query subjects and its own inbox,
 // so it works without rights to the JetStream API. A client reads its own writes.
@@ -39,7 +40,7 @@ type Config struct {
 	Server string
 	// Pool defaults to api.DefaultPool.
 	Pool string
-	// Name owns the tasks that the client submits. It defaults to the login name.
+	// Name owns the tasks and services that the client submits. It defaults to the login name.
 	Name string
 	// Options are applied to the NATS connection, for credentials and TLS.
 	Options []nats.Option

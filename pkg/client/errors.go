@@ -13,20 +13,20 @@ var (
 	ErrNoServer = errors.New("no NATS server")
 	// ErrNoWorker means that NATS answers and none of the pool's workers does.
 	ErrNoWorker = errors.New("no worker")
-	// ErrNotFound is for a task or an attempt that the pool does not know, or no
-	// longer keeps.
+	// ErrNotFound is for a task, an attempt, a service, a replica or a host that the
+	// pool does not know, or no longer keeps.
 	ErrNotFound = errors.New("not found")
 	// ErrUnavailable means that the host or the stream with the answer cannot give it.
 	ErrUnavailable = errors.New("unavailable")
-	// ErrStored means that the pool has a submission or a cancellation on disk and
+	// ErrStored means that the pool has a submission or a request on disk and
 	// will act on it, though the call ended before a worker decided on it.
 	ErrStored = errors.New("stored")
-	// ErrUnconfirmed means that a submission or a cancellation was sent and may or
+	// ErrUnconfirmed means that a submission or a request was sent and may or
 	// may not have arrived. Sending it again, under the same ids, is safe.
 	ErrUnconfirmed = errors.New("unconfirmed")
 )
 
-// RejectedError is a worker's refusal of a whole document or cancellation.
+// RejectedError is a worker's refusal of a whole document, or of a request such as a cancellation.
 type RejectedError struct {
 	// Sequence is where the message was stored. The rejected event names it too.
 	Sequence uint64
@@ -35,6 +35,11 @@ type RejectedError struct {
 }
 
 func (e *RejectedError) Error() string { return "rejected: " + e.Reason }
+
+func isRejection(err error) bool {
+	_, rejected := errors.AsType[*RejectedError](err)
+	return rejected
+}
 
 // worded is an error that matches kinds without repeating their words.
 type worded struct {

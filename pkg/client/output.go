@@ -50,6 +50,24 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 	return status, nil
 }
 
+// ReplicaOutput copies what a replica has printed, as Output does for a task. The
+// id is that of its api.ReplicaStatus. With follow it goes on, through restarts,
+// until the replica is dropped.
+func (c *Client) ReplicaOutput(ctx context.Context, id string, stdout, stderr io.Writer, follow bool) error {
+	r := outputReader{Client: c, id: "replica " + id, stdout: stdout, stderr: stderr, opts: OutputOptions{Follow: follow}}
+	if !follow {
+		return r.copyAll(ctx, wire.Query{Replica: id})
+	}
+	// This tells an id that is unknown from one that is dropped while it is followed.
+	if _, err := c.ask(ctx, wire.OpOutput, wire.Query{Replica: id}, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
+		return err
+	}
+	if err := r.copyAll(ctx, wire.Query{Replica: id}); !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
 type outputReader struct {
 	*Client
 	id             string
@@ -98,14 +116,17 @@ func (r outputReader) copy(ctx context.Context, attempt int) error {
 	if r.opts.OnAttempt != nil {
 		r.opts.OnAttempt(attempt)
 	}
-	q := wire.Query{Task: r.id, Attempt: attempt, Wait: r.opts.Follow}
-	for {
+	return r.copyAll(ctx, wire.Query{Task: r.id, Attempt: attempt})
+}
+
+func (r outputReader) copyAll(ctx context.Context, q wire.Query) error {
+	for q.Wait = r.opts.Follow; ; {
 		out, err := r.fetch(ctx, q)
 		if err != nil {
 			return err
 		}
 		if err := errors.Join(r.write(r.stdout, "stdout", out.Stdout), r.write(r.stderr, "stderr", out.Stderr)); err != nil {
-			return fmt.Errorf("write the output of task %s: %w", r.id, err)
+			return fmt.Errorf("write the output of %s: %w", r.id, err)
 		}
 		progressed := out.Stdout.Next > q.Stdout || out.Stderr.Next > q.Stderr
 		if out.Done || !r.opts.Follow && !progressed {
@@ -131,12 +152,15 @@ func (r outputReader) fetch(ctx context.Context, q wire.Query) (*wire.Output, er
 		case over || !r.opts.Follow || !errors.Is(err, ErrUnavailable):
 			return nil, err
 		}
-		status, err := r.status(ctx, wire.Query{Task: r.id}, outlast)
-		if err != nil {
-			return nil, err
+		// A replica needs no such look: once it is dropped, the query finds none.
+		if q.Replica == "" {
+			status, err := r.status(ctx, wire.Query{Task: r.id}, outlast)
+			if err != nil {
+				return nil, err
+			}
+			// An agent that has just returned to report the end gets one more try.
+			over = status.Attempt != q.Attempt || status.State == api.Pending || status.State.Final()
 		}
-		// An agent that has just returned to report the end gets one more try.
-		over = status.Attempt != q.Attempt || status.State == api.Pending || status.State.Final()
 		if err := retry.pause(ctx); err != nil {
 			return nil, err
 		}

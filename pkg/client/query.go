@@ -43,16 +43,10 @@ func (c *Client) Wait(ctx context.Context, ids ...string) ([]api.TaskStatus, err
 	return ended, nil
 }
 
-// Why explains why a task waits, or why it went where it did.
+// Why explains why a task waits, or why it went where it did. Given the name of
+// a service that no task has as its id, it explains what the service lacks.
 func (c *Client) Why(ctx context.Context, id string) (activity.Explanation, error) {
-	answer, err := c.ask(ctx, wire.OpWhy, wire.Query{Task: id}, giveUp)
-	if err != nil {
-		return activity.Explanation{}, err
-	}
-	if answer.Why == nil {
-		return activity.Explanation{}, incomplete(wire.OpWhy)
-	}
-	return *answer.Why, nil
+	return one(ctx, c, wire.OpWhy, wire.Query{Task: id}, giveUp, func(a *wire.Answer) *activity.Explanation { return a.Why })
 }
 
 // TaskFilter narrows a list of tasks. An empty field matches every task.

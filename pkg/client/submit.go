@@ -30,19 +30,22 @@ const perByte = time.Microsecond
 type Receipt struct {
 	// IDs has each task's id, in the document's order.
 	IDs []string `json:"ids"`
+	// Services has each service's name, in the document's order.
+	Services []string `json:"services,omitempty"`
 	// Sequence is where the document is stored in the pool's inbox.
 	Sequence uint64 `json:"sequence"`
 }
 
 // Submit sends a document, and returns once a worker has accepted it. Tasks
-// without an id get one; doc itself is not changed.
+// without an id get one; doc itself is not changed. Services are created or updated.
 //
 // An invalid document gives an api.Faults, and one that the worker refuses a
 // *RejectedError. After any error, nothing was queued unless the error matches
 // ErrStored or ErrUnconfirmed. With those two, the receipt holds the ids.
 func (c *Client) Submit(ctx context.Context, doc api.Document) (Receipt, error) {
 	ctx, span := c.tracer.Start(ctx, "submit", trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(
-		attribute.String("billet.pool", string(c.pool)), attribute.Int("billet.tasks", len(doc.Tasks))))
+		attribute.String("billet.pool", string(c.pool)), attribute.Int("billet.tasks", len(doc.Tasks)),
+		attribute.Int("billet.services", len(doc.Services))))
 	defer span.End()
 	receipt, err := c.submit(ctx, doc)
 	if err != nil {
@@ -59,6 +62,9 @@ func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) 
 			doc.Tasks[i].ID = strings.ToLower(rand.Text()[:idLength])
 		}
 		receipt.IDs[i] = doc.Tasks[i].ID
+	}
+	for i := range doc.Services {
+		receipt.Services = append(receipt.Services, doc.Services[i].Name)
 	}
 	if err := doc.Validate(api.ForSubmit); err != nil {
 		return Receipt{}, err
@@ -102,27 +108,8 @@ func (c *Client) Cancel(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	// Requests have a stream of their own, so this one could overtake the
-	// submission of its tasks. An answer shows that the worker is past that.
-	if err := c.Ping(ctx); err != nil {
-		return fmt.Errorf("nothing was cancelled: %w", err)
-	}
-	msg, err := bus.NewMessage(c.pool.Control(c.name), wire.Request{Version: wire.Version, Cancel: ids}, api.MessagePack, tracectx.Of(ctx))
-	if err != nil {
-		return err
-	}
-	seq, err := c.store(ctx, msg)
-	if errors.Is(err, ErrUnconfirmed) {
-		return fmt.Errorf("the cancellation may or may not have been stored, so send it again: %w", err)
-	}
-	if err != nil {
-		return fmt.Errorf("nothing was cancelled: %w", err)
-	}
-	err = c.outcome(ctx, wire.Cursor{Control: seq})
-	if errors.Is(err, ErrStored) {
-		return fmt.Errorf("the cancellation is stored and takes effect once a worker reads it: %w", err)
-	}
-	if err != nil && c.anyUnknown(ctx, ids) {
+	err := c.control(ctx, wire.Request{Cancel: ids}, "cancellation", "nothing was cancelled")
+	if isRejection(err) && c.anyUnknown(ctx, ids) {
 		return errorOf(err.Error(), err, ErrNotFound)
 	}
 	return err

@@ -1,0 +1,98 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// control sends an operator's request, and returns once a worker has decided on it.
+// The noun names the request in errors, and unsent says that it had no effect.
+func (c *Client) control(ctx context.Context, request wire.Request, noun, unsent string) error {
+	// Requests have a stream of their own, so this one could overtake the
+	// submission that it is about. An answer shows that the worker is past that.
+	if err := c.Ping(ctx); err != nil {
+		return fmt.Errorf("%s: %w", unsent, err)
+	}
+	request.Version = wire.Version
+	msg, err := bus.NewMessage(c.pool.Control(c.name), request, api.MessagePack, tracectx.Of(ctx))
+	if err != nil {
+		return err
+	}
+	seq, err := c.store(ctx, msg)
+	if errors.Is(err, ErrUnconfirmed) {
+		return fmt.Errorf("the %s may or may not have been stored, so send it again: %w", noun, err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", unsent, err)
+	}
+	err = c.outcome(ctx, wire.Cursor{Control: seq})
+	if errors.Is(err, ErrStored) {
+		return fmt.Errorf("the %s is stored and takes effect once a worker reads it: %w", noun, err)
+	}
+	return err
+}
+
+// change sends a request that may set off a rebalance, whose trace begins with its span.
+func (c *Client) change(ctx context.Context, name string, request wire.Request) error {
+	ctx, span := c.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindProducer),
+		trace.WithAttributes(attribute.String("billet.pool", string(c.pool))))
+	defer span.End()
+	err := c.control(ctx, request, "request", "nothing was changed")
+	if err != nil {
+		span.SetStatus(codes.Error, err.Error())
+	}
+	return err
+}
+
+// orNotFound makes a rejection, which has only words, match ErrNotFound if a query
+// does not find the request's subject either.
+func (c *Client) orNotFound(ctx context.Context, err error, op wire.Op, q wire.Query) error {
+	if isRejection(err) {
+		if _, lookUp := c.ask(ctx, op, q, giveUp); errors.Is(lookUp, ErrNotFound) {
+			return errorOf(err.Error(), err, ErrNotFound)
+		}
+	}
+	return err
+}
+
+// one asks a query whose answer is a single value.
+func one[T any](ctx context.Context, c *Client, op wire.Op, q wire.Query, p persistence, pick func(*wire.Answer) *T) (value T, err error) {
+	answer, err := c.ask(ctx, op, q, p)
+	if err != nil {
+		return value, err
+	}
+	if picked := pick(answer); picked != nil {
+		return *picked, nil
+	}
+	return value, incomplete(op)
+}
+
+// until repeats look until what it finds is done, and tells progress, which may be
+// nil, of each finding. With an error comes the last finding.
+func until[T any](ctx context.Context, look func() (T, error), done func(T) bool, progress func(T)) (last T, err error) {
+	for retry := (retrier{}); ; {
+		found, err := look()
+		if err != nil {
+			return last, err
+		}
+		if last = found; progress != nil {
+			progress(found)
+		}
+		if done(found) {
+			return found, nil
+		}
+		if err := retry.pause(ctx); err != nil {
+			return last, err
+		}
+	}
+}

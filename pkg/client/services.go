@@ -1,0 +1,69 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// errNoName keeps an empty name from reaching the wire, where it means every service.
+var errNoName = errorOf("the name of a service cannot be empty", ErrNotFound)
+
+// Services yields the pool's services in order of name, as Tasks does tasks.
+func (c *Client) Services(ctx context.Context) iter.Seq2[api.ServiceStatus, error] {
+	return pages(ctx, c, wire.OpServices, wire.Query{}, func(a *wire.Answer) []api.ServiceStatus { return a.Services })
+}
+
+// Service returns where a service stands, or ErrNotFound.
+func (c *Client) Service(ctx context.Context, name string) (api.ServiceStatus, error) {
+	return c.service(ctx, name, giveUp)
+}
+
+func (c *Client) service(ctx context.Context, name string, p persistence) (api.ServiceStatus, error) {
+	if name == "" {
+		return api.ServiceStatus{}, errNoName
+	}
+	return one(ctx, c, wire.OpServices, wire.Query{Service: name}, p, func(a *wire.Answer) *api.ServiceStatus {
+		if len(a.Services) == 0 {
+			return nil
+		}
+		return &a.Services[0]
+	})
+}
+
+// WaitService returns once a service is settled. If it is deleted first, the error
+// matches ErrNotFound. Progress, if not nil, is told each status on the way.
+func (c *Client) WaitService(ctx context.Context, name string, progress func(api.ServiceStatus)) (api.ServiceStatus, error) {
+	return until(ctx, func() (api.ServiceStatus, error) { return c.service(ctx, name, outlast) },
+		func(s api.ServiceStatus) bool { return s.Settled && !s.Deleting }, progress)
+}
+
+// Replicas yields a service's replicas in order of partition, as Tasks does tasks.
+// One that moves is there twice.
+func (c *Client) Replicas(ctx context.Context, service string) iter.Seq2[api.ReplicaStatus, error] {
+	return pages(ctx, c, wire.OpReplicas, wire.Query{Service: service}, func(a *wire.Answer) []api.ReplicaStatus { return a.Replicas })
+}
+
+// Scale changes the size of one of this client's services, and returns once a
+// worker has recorded that. Replicas follow later: see WaitService.
+func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
+	switch {
+	case scale.Service == "":
+		return errNoName
+	case scale.Partitions < 0 || scale.Replicas < 0 || scale.Partitions == 0 && scale.Replicas == 0:
+		return errors.New("give a positive number of partitions, of replicas, or of both")
+	}
+	return c.orNotFound(ctx, c.change(ctx, "scale", wire.Request{Scale: &scale}), wire.OpServices, wire.Query{Service: scale.Service})
+}
+
+// Delete removes one of this client's services, and returns once a worker has
+// recorded that. The service is listed as Deleting until its replicas have stopped.
+func (c *Client) Delete(ctx context.Context, service string) error {
+	if service == "" {
+		return errNoName
+	}
+	return c.orNotFound(ctx, c.change(ctx, "delete", wire.Request{Delete: service}), wire.OpServices, wire.Query{Service: service})
+}
