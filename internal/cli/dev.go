@@ -35,14 +35,15 @@ func newDev(a *app) *cobra.Command {
 		Long: `Run NATS, a worker and an agent in one process.
 
 With FILE, submit it, show it run, and exit 0 only if every task succeeded.
-Without, stay up for other commands to use. Tasks are stopped on exit.`,
+Without, or if FILE has services, stay up for other commands to use. Tasks and
+replicas are stopped on exit.`,
 		Example: `  billet dev examples/tour.yaml
   billet dev --capacity cpu=8,gpu=2 --label gpu_model=T4`,
 		Args: takes("", 0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.dev(cmd.Context(), f, args) },
 	}
 	set := cmd.Flags()
-	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port with FILE)")
+	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port for a FILE without services)")
 	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
@@ -80,7 +81,7 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	pool := localPool{listen: cmp.Or(f.listen, embedded.DefaultListen), dataDir: f.dataDir, host: host}
 	if len(args) == 0 {
 		return pool.run(ctx, a, func(ctx context.Context, _ *client.Client, host api.HostStatus) error {
-			if err := a.announce(host, f.dataDir); err != nil {
+			if err := a.announce(host, f.dataDir, "run -- echo hello", "tasks"); err != nil {
 				return err
 			}
 			<-ctx.Done()
@@ -91,6 +92,14 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(doc.Services) > 0 {
+		return pool.run(ctx, a, func(ctx context.Context, c *client.Client, host api.HostStatus) error {
+			if err := a.announce(host, f.dataDir, "services", "why "+doc.Services[0].Name); err != nil {
+				return err
+			}
+			return a.narrateServices(ctx, c, doc)
+		})
+	}
 	pool.listen = cmp.Or(f.listen, freePort)
 	return pool.run(ctx, a, func(ctx context.Context, c *client.Client, host api.HostStatus) error {
 		return a.narrate(ctx, c, host, doc)
@@ -98,7 +107,7 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 }
 
 // announce says how to use a pool that stays up.
-func (a *app) announce(host api.HostStatus, dataDir string) error {
+func (a *app) announce(host api.HostStatus, dataDir, try, thenTry string) error {
 	if a.json() {
 		return a.stdout.item(map[string]string{"server": a.server, "pool": a.pool, "host": host.ID})
 	}
@@ -118,11 +127,11 @@ func (a *app) announce(host api.HostStatus, dataDir string) error {
 		"It has no authentication: whoever can reach that address can run commands as you.",
 		"",
 		"In another terminal, try:",
-		"  " + billet + " run -- echo hello",
-		"  " + billet + " tasks",
+		"  " + billet + " " + try,
+		"  " + billet + " " + thenTry,
 		"  " + billet + " watch events",
 		"",
-		"Ctrl-C stops the pool and its tasks. " + kept,
+		"Ctrl-C stops the pool and all that runs in it. " + kept,
 	} {
 		a.stdout.linef("%s", line)
 	}

@@ -10,6 +10,15 @@ import (
 
 // readDocument reads and checks a file, or standard input for "-".
 func (a *app) readDocument(ctx context.Context, path string, purpose api.Purpose) (api.Document, error) {
+	name, data, err := a.readFile(ctx, path)
+	if err != nil {
+		return api.Document{}, err
+	}
+	return api.ReadDocument(name, data, purpose)
+}
+
+// readFile also returns the name to report the file's faults under.
+func (a *app) readFile(ctx context.Context, path string) (string, []byte, error) {
 	var data []byte
 	// A read from a terminal or a pipe cannot be interrupted, only left behind.
 	done := make(chan error, 1)
@@ -28,11 +37,8 @@ func (a *app) readDocument(ctx context.Context, path string, purpose api.Purpose
 	}()
 	select {
 	case <-ctx.Done():
-		return api.Document{}, ctx.Err()
+		return name, nil, ctx.Err()
 	case err := <-done:
-		if err != nil {
-			return api.Document{}, err
-		}
-		return api.ReadDocument(name, data, purpose)
+		return name, data, err
 	}
 }

@@ -38,21 +38,15 @@ func (a *app) status(ctx context.Context, c *client.Client, args []string) error
 	if a.json() {
 		return a.stdout.object(t)
 	}
-	fields := newTable()
-	for _, field := range [][2]string{
-		{"id", t.ID}, {"state", string(t.State)}, {"reason", t.Reason}, {"exit code", exitCodeText(t.ExitCode)},
+	printFields(a.stdout, [][2]string{
+		{"id", t.ID}, {"state", string(t.State)}, {"reason", t.Reason}, {"exit code", optionalText(t.ExitCode)},
 		{"host", t.Host}, {"attempt", unlessZero(t.Attempt)}, {"gpus", numbers(t.GPUs)},
 		{"command", commandLine(t.Command)}, {"resources", t.Resources.String()},
 		{"exclusivity", string(t.Exclusivity)}, {"priority", unlessZero(t.Priority)},
 		{"context", t.Context}, {"owner", t.Owner},
 		{"submitted", timeText(&t.Submitted)}, {"started", timeText(t.Started)}, {"ended", timeText(t.Ended)},
 		{"trace", t.TraceID},
-	} {
-		if field[1] != "" {
-			fields.row(field[0]+":", field[1])
-		}
-	}
-	fields.print(a.stdout)
+	})
 	if t.State == api.Pending {
 		a.stdout.linef("")
 		a.stdout.linef("To see why it waits: %s", commandLine([]string{"billet", "why", t.ID}))
@@ -60,11 +54,11 @@ func (a *app) status(ctx context.Context, c *client.Client, args []string) error
 	return nil
 }
 
-func unlessZero(n int) string {
+func unlessZero[T int | uint64](n T) string {
 	if n == 0 {
 		return ""
 	}
-	return strconv.Itoa(n)
+	return fmt.Sprint(n)
 }
 
 func newTasks(a *app) *cobra.Command {
@@ -98,7 +92,7 @@ func (a *app) tasks(ctx context.Context, c *client.Client, filter client.TaskFil
 	}
 	list := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "CONTEXT", "OWNER", "COMMAND", "REASON")
 	for _, t := range tasks {
-		list.row(t.ID, string(t.State), orDash(t.Host), orDash(exitCodeText(t.ExitCode)), orDash(runTime(t)),
+		list.row(t.ID, string(t.State), orDash(t.Host), orDash(optionalText(t.ExitCode)), orDash(runTime(t)),
 			t.Context, t.Owner, clipped(commandLine(t.Command), commandWidth), clipped(t.Reason, reasonWidth))
 	}
 	list.print(a.stdout)
@@ -135,15 +129,16 @@ func (a *app) hosts(ctx context.Context, c *client.Client, _ []string) error {
 		return a.stdout.object(hosts)
 	}
 	resources := resourceColumns(hosts)
-	heading := []string{"ID", "STATE", "TASKS"}
+	heading := []string{"ID", "STATE", "TASKS", "REPLICAS"}
 	for _, name := range resources {
 		heading = append(heading, strings.ToUpper(name))
 	}
 	list := newTable(append(heading, "HOLD", "PLACE", "TAGS", "LABELS")...)
 	for _, h := range hosts {
-		row := []string{h.ID, string(h.State), strconv.Itoa(h.Tasks)}
+		row := []string{h.ID, string(h.State), strconv.Itoa(h.Tasks), strconv.Itoa(h.Replicas)}
 		if h.MaxTasks > 0 {
-			row[2] += "/" + strconv.Itoa(h.MaxTasks)
+			// Replicas count against the limit too.
+			row[2] += "/" + strconv.Itoa(max(0, h.MaxTasks-h.Replicas))
 		}
 		for _, name := range resources {
 			row = append(row, amount(name, h.Used[name])+"/"+amount(name, h.Capacity[name]))
@@ -171,7 +166,7 @@ func resourceColumns(hosts []api.HostStatus) []string {
 }
 
 func hold(h api.HostStatus) string {
-	return present(map[string]string{"task": h.HeldByTask, "context": h.HeldByContext, "reserved": h.ReservedFor})
+	return present(map[string]string{"task": h.HeldByTask, "context": h.HeldByContext, "reserved": h.ReservedFor, "serves": strings.Join(h.Serves, "+")})
 }
 
 func place(h api.Host) string {

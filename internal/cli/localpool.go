@@ -131,7 +131,7 @@ func awaitWorker(ctx context.Context, c *client.Client) error {
 func awaitHost(ctx context.Context, c *client.Client, id string) (api.HostStatus, error) {
 	for pause(ctx, startPoll) {
 		for host, err := range c.Hosts(ctx) {
-			if err != nil || host.ID == id && (host.State == api.HostUp || host.State == api.HostOverloaded) {
+			if err != nil || host.ID == id && host.State != api.HostLost && host.State != api.HostPaused {
 				return host, err
 			}
 		}

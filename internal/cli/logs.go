@@ -3,7 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,56 +17,86 @@ import (
 
 func newLogs(a *app) *cobra.Command {
 	var opts client.OutputOptions
+	var host string
 	cmd := &cobra.Command{
-		Use:   "logs ID",
-		Short: "Print a task's output",
-		Long: `Print a task's standard output and standard error to the same streams here.
+		Use:   "logs ID|SERVICE/PARTITION",
+		Short: "Print the output of a task or a replica",
+		Long: `Print a task's or a replica's standard output and standard error to the same streams here.
 
-Output stays on the host that ran the task, so that host's agent must be running.`,
-		Args: takes("ID", 1, 1),
+Of a partition's replicas, it is the one in the highest role unless --host names another.
+Output stays on the host that ran the command, so that host's agent must be running.`,
+		Example: `  billet logs -f build-7
+  billet logs db/3 --host h2`,
+		Args: takes("ID or SERVICE/PARTITION", 1, 1),
 		PreRunE: func(*cobra.Command, []string) error {
 			if opts.Attempt < 0 {
 				return usage(errors.New("--attempt: attempts count from 1"))
 			}
 			return nil
 		},
-		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error { return a.logs(ctx, c, args[0], opts) }),
+		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
+			_, err := c.Status(ctx, args[0])
+			service, partition, isPartition := cutPartition(args[0])
+			switch noTask := errors.Is(err, client.ErrNotFound); {
+			case isPartition && (noTask || host != ""):
+				return a.replicaLogs(ctx, c, service, partition, host, opts)
+			case noTask:
+				if _, lookUp := c.Service(ctx, args[0]); lookUp == nil {
+					return fmt.Errorf("%s is a service: name one of its partitions, as in %[1]s/0", args[0])
+				}
+				return err
+			case err != nil:
+				return err
+			case host != "":
+				return usage(fmt.Errorf("--host is for replicas, and %s is a task", args[0]))
+			}
+			return a.logs(ctx, c, args[0], opts)
+		}),
 	}
-	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "keep printing, through any retries, until the task ends")
-	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of the attempt, from 1 (default the latest)")
+	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "keep printing, through any retries, until the task ends or the replica is dropped")
+	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of a task's attempt, from 1 (default the latest)")
+	cmd.Flags().StringVar(&host, "host", "", "`id` of the replica's host")
+	cmd.MarkFlagsMutuallyExclusive("attempt", "host")
 	return cmd
 }
 
-// outputLine is a line of output under -o json.
+// outputLine is a line of output under -o json. A task's has an attempt, and a replica's a host.
 type outputLine struct {
-	Attempt int    `json:"attempt"`
+	Attempt int    `json:"attempt,omitempty"`
+	Host    string `json:"host,omitempty"`
 	Stream  string `json:"stream"`
 	Line    string `json:"line"`
+}
+
+// outputStreams returns where to copy output to. JSON lines take their origin from
+// *from, so flush must be called before that changes, and at the end.
+func (a *app) outputStreams(from *outputLine) (stdout, stderr io.Writer, flush func()) {
+	if !a.json() {
+		return a.stdout, a.stderr, func() {}
+	}
+	asJSON := func(stream string) *lineWriter {
+		// Only the write can fail, and that interrupts the command.
+		return &lineWriter{emit: func(line string) { _ = a.stdout.item(outputLine{from.Attempt, from.Host, stream, line}) }}
+	}
+	outLines, errLines := asJSON("stdout"), asJSON("stderr")
+	return outLines, errLines, func() {
+		outLines.flush()
+		errLines.flush()
+	}
 }
 
 func (a *app) logs(ctx context.Context, c *client.Client, id string, opts client.OutputOptions) error {
 	if opts.Follow {
 		defer a.explainWaits(ctx, c, []string{id}, isWaiting)()
 	}
-	current := 0
-	asJSON := func(stream string) *lineWriter {
-		// Only the write can fail, and that interrupts the command.
-		return &lineWriter{emit: func(line string) { _ = a.stdout.item(outputLine{current, stream, line}) }}
-	}
-	outLines, errLines := asJSON("stdout"), asJSON("stderr")
-	defer errLines.flush()
-	defer outLines.flush()
-	var stdout, stderr io.Writer = a.stdout, a.stderr
-	if a.json() {
-		stdout, stderr = outLines, errLines
-	}
+	var current outputLine
+	stdout, stderr, flush := a.outputStreams(&current)
+	defer flush()
 	opts.OnAttempt = func(attempt int) {
-		outLines.flush()
-		errLines.flush()
-		if current > 0 {
+		if flush(); current.Attempt > 0 {
 			a.notef("task %s: attempt %d", id, attempt)
 		}
-		current = attempt
+		current.Attempt = attempt
 	}
 	task, err := c.Output(ctx, id, stdout, stderr, opts)
 	switch {
@@ -73,4 +107,70 @@ func (a *app) logs(ctx context.Context, c *client.Client, id string, opts client
 		a.notef("task %s never ran: it %s", id, ending(task.State, task.Reason))
 	}
 	return err
+}
+
+// cutPartition reads a name such as db/3.
+func cutPartition(name string) (service string, partition int, ok bool) {
+	service, number, _ := strings.Cut(name, "/")
+	partition, err := strconv.Atoi(number)
+	return service, partition, err == nil
+}
+
+func (a *app) replicaLogs(ctx context.Context, c *client.Client, service string, partition int, host string, opts client.OutputOptions) error {
+	name := partitionName(service, partition)
+	if opts.Attempt > 0 {
+		return usage(fmt.Errorf("--attempt is for tasks, and the pool has no task %s", name))
+	}
+	replicas, err := partitionReplicas(ctx, c, service, partition)
+	if err != nil {
+		return err
+	}
+	var hosts []string
+	for _, r := range replicas {
+		hosts = append(hosts, r.Host)
+	}
+	chosen := 0
+	if host != "" {
+		if chosen = slices.Index(hosts, host); chosen < 0 {
+			return fmt.Errorf("%s has no replica on %s: use %s", name, host, strings.Join(hosts, " or "))
+		}
+	} else if len(hosts) > 1 {
+		a.notef("showing the %s on %s; --host chooses among %s", replicas[0].Role, hosts[0], strings.Join(hosts, ", "))
+	}
+	stdout, stderr, flush := a.outputStreams(&outputLine{Host: hosts[chosen]})
+	defer flush()
+	if err = c.ReplicaOutput(ctx, replicas[chosen].ID, stdout, stderr, opts.Follow); err == nil && opts.Follow {
+		a.notef("%s has left %s", name, hosts[chosen])
+	}
+	return err
+}
+
+// partitionReplicas returns at least one replica, with the highest role first.
+func partitionReplicas(ctx context.Context, c *client.Client, service string, partition int) (replicas []api.ReplicaStatus, err error) {
+	s, err := c.Service(ctx, service)
+	if errors.Is(err, client.ErrNotFound) {
+		return nil, fmt.Errorf("%w, and no task %q", err, partitionName(service, partition))
+	}
+	if err != nil {
+		return nil, err
+	}
+	for r, err := range c.Replicas(ctx, service) {
+		if err != nil {
+			return nil, err
+		}
+		if r.Partition > partition {
+			break
+		}
+		if r.Partition == partition {
+			replicas = append(replicas, r)
+		}
+	}
+	switch {
+	case len(replicas) > 0:
+		sortReplicas(s, replicas)
+		return replicas, nil
+	case partition < 0 || partition >= s.Partitions:
+		return nil, fmt.Errorf("service %s has no partition %d: they run from 0 to %d", service, partition, s.Partitions-1)
+	}
+	return nil, fmt.Errorf(`%s has no replica: see "billet why %s"`, partitionName(service, partition), service)
 }

@@ -29,12 +29,13 @@ type narrator struct {
 	helpers sync.WaitGroup
 }
 
+func (a *app) newNarrator(c *client.Client) *narrator {
+	return &narrator{c: c, out: a.story(), began: time.Now(), tasks: map[string]api.Task{}, open: map[string]chan struct{}{}}
+}
+
 // narrate submits a document, and shows it run until nothing more can happen.
 func (a *app) narrate(ctx context.Context, c *client.Client, host api.HostStatus, doc api.Document) error {
-	n := &narrator{c: c, out: a.stdout, began: time.Now(), tasks: map[string]api.Task{}, open: map[string]chan struct{}{}}
-	if a.json() {
-		n.out = a.stderr
-	}
+	n := a.newNarrator(c)
 	n.out.linef("Running %s on a pool of one. %s", counted(len(doc.Tasks), "task"), describeHost(host))
 	n.out.linef("")
 	ids, err := n.tell(ctx, doc)
@@ -203,10 +204,14 @@ func (n *narrator) placed(ctx context.Context, e api.Event) error {
 	return nil
 }
 
-func (n *narrator) relayOutput(ctx context.Context, id string, attempt int) {
+// quoting returns a writer that shows output under a name.
+func (n *narrator) quoting(name string) *lineWriter {
 	// The output is the user's own, and keeps its tabs and colours.
-	emit := func(line string) { _, _ = io.WriteString(n.out, n.clock()+escaped(id)+" | "+line+"\n") }
-	stdout, stderr := &lineWriter{emit: emit}, &lineWriter{emit: emit}
+	return &lineWriter{emit: func(line string) { _, _ = io.WriteString(n.out, n.clock()+escaped(name)+" | "+line+"\n") }}
+}
+
+func (n *narrator) relayOutput(ctx context.Context, id string, attempt int) {
+	stdout, stderr := n.quoting(id), n.quoting(id)
 	flush := func(int) {
 		stdout.flush()
 		stderr.flush()

@@ -99,6 +99,17 @@ func (t *table) print(to *sink) {
 	_, _ = to.Write(out.Bytes())
 }
 
+// printFields aligns the names and values that are not empty.
+func printFields(to *sink, fields [][2]string) {
+	t := newTable()
+	for _, field := range fields {
+		if field[1] != "" {
+			t.row(field[0]+":", field[1])
+		}
+	}
+	t.print(to)
+}
+
 // maxLine is where lineWriter breaks output that has no line ends.
 const maxLine = 64 << 10
 

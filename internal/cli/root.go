@@ -71,6 +71,7 @@ func newRoot(a *app) *cobra.Command {
 	root.AddCommand(
 		newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a),
 		newStatus(a), newTasks(a), newHosts(a), newWhy(a), newLogs(a), newWatch(a), newPlan(a), newBench(a),
+		newServices(a), newScale(a), newDelete(a), newDrain(a), newRebalance(a), newSettings(a),
 	)
 	return root
 }
@@ -99,6 +100,14 @@ func (a *app) prepare() (err error) {
 }
 
 func (a *app) json() bool { return a.format == "json" }
+
+// story is where a command tells of its progress. JSON leaves no room for that on standard output.
+func (a *app) story() *sink {
+	if a.json() {
+		return a.stderr
+	}
+	return a.stdout
+}
 
 // connected runs do with a client, and then flushes its traces.
 func (a *app) connected(ctx context.Context, do func(*client.Client) error) error {

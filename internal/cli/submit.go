@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,8 +17,9 @@ func newSubmit(a *app) *cobra.Command {
 	var wait bool
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
-		Short: "Submit a document of tasks",
-		Long: `Submit a YAML or JSON document, or standard input for "-", and print its tasks' ids.
+		Short: "Submit a document of tasks and services",
+		Long: `Submit a YAML or JSON document, or standard input for "-", and print its tasks' ids
+and its services' names. A service that the pool has already is updated.
 
 The document is accepted or refused whole. Each task runs in an empty directory of
 its own on its host, so paths in commands must be absolute and exist there.`,
@@ -30,7 +33,7 @@ its own on its host, so paths in commands must be absolute and exist there.`,
 			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait) })
 		},
 	}
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the tasks, and exit 0 only if all succeed")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the services are settled and the tasks have ended, and exit 0 only if all succeed")
 	return cmd
 }
 
@@ -39,12 +42,14 @@ func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wa
 	switch {
 	case err != nil:
 		return withIDs(err, receipt)
+	case wait && len(receipt.Services) > 0:
+		return a.waitForBoth(ctx, c, receipt)
 	case wait:
 		return a.wait(ctx, c, receipt.IDs)
 	case a.json():
 		return a.stdout.object(receipt)
 	}
-	for _, id := range receipt.IDs {
+	for _, id := range slices.Concat(receipt.IDs, receipt.Services) {
 		a.stdout.linef("%s", id)
 	}
 	return nil
@@ -68,31 +73,70 @@ func newWait(a *app) *cobra.Command {
 }
 
 func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
-	stop := a.explainWaits(ctx, c, ids, waitingIsFutile)
-	tasks, err := c.Wait(ctx, ids...)
-	stop()
+	tasks, err := a.awaitTasks(ctx, c, ids)
 	if err != nil {
-		if ctx.Err() != nil {
-			a.notef("no longer waiting; the tasks go on")
-		}
 		return err
 	}
 	return a.conclude(tasks)
 }
 
-// conclude shows how tasks ended, and fails unless all succeeded.
-func (a *app) conclude(tasks []api.TaskStatus) error {
-	results, failures := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON"), 0
-	for _, t := range tasks {
-		results.row(t.ID, string(t.State), orDash(t.Host), orDash(exitCodeText(t.ExitCode)), orDash(runTime(t)), t.Reason)
-		if t.State != api.Succeeded {
-			failures++
+func (a *app) awaitTasks(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
+	stop := a.explainWaits(ctx, c, ids, waitingIsFutile)
+	tasks, err := c.Wait(ctx, ids...)
+	stop()
+	if err != nil && ctx.Err() != nil {
+		a.notef("no longer waiting; the tasks go on")
+	}
+	return tasks, err
+}
+
+// waitForBoth is for a document with services, and perhaps tasks.
+func (a *app) waitForBoth(ctx context.Context, c *client.Client, receipt client.Receipt) error {
+	services := make([]api.ServiceStatus, len(receipt.Services))
+	for i, name := range receipt.Services {
+		var err error
+		if services[i], err = c.WaitService(ctx, name, a.explainUnsettled(ctx, c)); err != nil {
+			if ctx.Err() != nil {
+				a.notef("no longer waiting; what was submitted goes on")
+			}
+			return err
 		}
 	}
 	if !a.json() {
-		results.print(a.stdout)
-	} else if err := a.stdout.object(tasks); err != nil {
+		printServices(a.stdout, services)
+	}
+	tasks, err := a.awaitTasks(ctx, c, receipt.IDs)
+	switch {
+	case err != nil:
 		return err
+	case a.json():
+		return errors.Join(a.stdout.object(map[string]any{"tasks": tasks, "services": services}), allSucceeded(tasks))
+	case len(tasks) == 0:
+		return nil
+	}
+	a.stdout.linef("")
+	return a.conclude(tasks)
+}
+
+// conclude shows how tasks ended, and fails unless all succeeded.
+func (a *app) conclude(tasks []api.TaskStatus) error {
+	if a.json() {
+		return errors.Join(a.stdout.object(tasks), allSucceeded(tasks))
+	}
+	results := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON")
+	for _, t := range tasks {
+		results.row(t.ID, string(t.State), orDash(t.Host), orDash(optionalText(t.ExitCode)), orDash(runTime(t)), t.Reason)
+	}
+	results.print(a.stdout)
+	return allSucceeded(tasks)
+}
+
+func allSucceeded(tasks []api.TaskStatus) error {
+	failures := 0
+	for _, t := range tasks {
+		if t.State != api.Succeeded {
+			failures++
+		}
 	}
 	if failures > 0 {
 		return fmt.Errorf("%d of %s did not succeed", failures, counted(len(tasks), "task"))

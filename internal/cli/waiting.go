@@ -50,6 +50,38 @@ func (a *app) explainWaits(ctx context.Context, c *client.Client, ids []string, 
 	}
 }
 
+// explainUnsettled returns a function to be told one service's statuses. Now and
+// then it says on standard error what holds the service up, if that has changed.
+func (a *app) explainUnsettled(ctx context.Context, c *client.Client) func(api.ServiceStatus) {
+	next, told := time.Now().Add(firstLook), ""
+	return func(s api.ServiceStatus) {
+		if s.Settled || time.Now().Before(next) {
+			return
+		}
+		next = time.Now().Add(laterLook)
+		if lines := holdUps(ctx, c, s); strings.Join(lines, "\n") != told {
+			told = strings.Join(lines, "\n")
+			for _, line := range lines {
+				a.notef("%s", line)
+			}
+		}
+	}
+}
+
+// holdUps says in a few lines why a service is not settled.
+func holdUps(ctx context.Context, c *client.Client, s api.ServiceStatus) []string {
+	why, err := c.Why(ctx, s.Name)
+	// A task of the same name hides the service. An error is for the call that waits to report.
+	if err != nil || why.Service == "" {
+		return []string{s.Name + ": " + serviceState(s)}
+	}
+	lines := []string{why.Summary}
+	for _, r := range why.Reasons {
+		lines = append(lines, "  "+r.Detail)
+	}
+	return lines
+}
+
 // causes is equal for explanations that differ only in numbers and names.
 func causes(e activity.Explanation) string {
 	list := make([]string, len(e.Reasons))

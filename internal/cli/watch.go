@@ -95,8 +95,9 @@ func stamp(seq uint64, t time.Time) string {
 func printEvent(out *sink, e api.Event) {
 	var about []string
 	for _, field := range [][2]string{
-		{"task", e.Task}, {"host", e.Host}, {"attempt", unlessZero(e.Attempt)}, {"gpus", numbers(e.GPUs)},
-		{"exit", exitCodeText(e.ExitCode)}, {"client", e.Client},
+		{"task", e.Task}, {"service", e.Service}, {"partition", optionalText(e.Partition)}, {"role", e.Role},
+		{"epoch", unlessZero(e.Epoch)}, {"host", e.Host}, {"from", e.From}, {"attempt", unlessZero(e.Attempt)}, {"gpus", numbers(e.GPUs)},
+		{"exit", optionalText(e.ExitCode)}, {"client", e.Client},
 	} {
 		if field[1] != "" {
 			about = append(about, field[0]+"="+field[1])

@@ -13,9 +13,9 @@ import (
 
 func newWhy(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "why ID",
-		Short: "Explain why a task waits, or why it went where it did",
-		Args:  takes("ID", 1, 1),
+		Use:   "why ID|SERVICE",
+		Short: "Explain why a task waits or went where it did, or what a service lacks",
+		Args:  takes("ID or SERVICE", 1, 1),
 		RunE:  a.online(a.why),
 	}
 }

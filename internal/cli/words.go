@@ -56,11 +56,11 @@ func pairs(m map[string]string) string {
 	return strings.Join(names, ",")
 }
 
-func exitCodeText(code *int) string {
-	if code == nil {
+func optionalText(n *int) string {
+	if n == nil {
 		return ""
 	}
-	return strconv.Itoa(*code)
+	return strconv.Itoa(*n)
 }
 
 func timeText(t *time.Time) string {

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+func newSettings(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "settings",
+		Short: "Show or change the pool's settings",
+		Long:  `Show the pool's settings, with the defaults filled in, as a file that "billet settings apply" takes.`,
+		Example: `  billet settings > pool.yaml
+  billet settings apply pool.yaml`,
+		Args: takes("", 0, 0),
+		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.settings(ctx, c) }),
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "apply FILE",
+		Short: "Replace the pool's settings",
+		Long: `Replace the pool's settings with those in a YAML or JSON file, or standard input for "-",
+and show the result. What the file leaves out goes back to its default.`,
+		Args: takes("FILE", 1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.applySettings(cmd.Context(), args[0]) },
+	})
+	return cmd
+}
+
+func (a *app) applySettings(ctx context.Context, path string) error {
+	name, data, err := a.readFile(ctx, path)
+	if err != nil {
+		return err
+	}
+	settings, err := api.ReadSettings(name, data)
+	if err != nil {
+		return err
+	}
+	return a.connected(ctx, func(c *client.Client) error {
+		if err := c.ApplySettings(ctx, settings); err != nil {
+			return err
+		}
+		return a.settings(ctx, c)
+	})
+}
+
+func (a *app) settings(ctx context.Context, c *client.Client) error {
+	settings, err := c.Settings(ctx)
+	if err != nil {
+		return err
+	}
+	if a.json() {
+		return a.stdout.object(settings.WithDefaults())
+	}
+	text, err := asYAML(settings.WithDefaults())
+	if err == nil {
+		_, err = a.stdout.Write(text)
+	}
+	return err
+}
+
+// asYAML goes by way of JSON, whose tags and marshalers give the names, their order and the values.
+func asYAML(v any) ([]byte, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	var root yaml.Node
+	if err := yaml.Load(data, &root); err != nil {
+		return nil, err
+	}
+	dropStyles(&root)
+	return yaml.Dump(&root)
+}
+
+func dropStyles(n *yaml.Node) {
+	n.Style = 0
+	for _, child := range n.Content {
+		dropStyles(child)
+	}
+}
