@@ -24,6 +24,7 @@ linters:
             - "**/internal/ledger/**"
             - "**/internal/plan/**"
             - "**/internal/rangetree/**"
+            - "**/internal/replica/**"
             - "**/pkg/activity/**"
             - "**/pkg/api/**"
             - "**/pkg/fleet/**"
@@ -43,6 +44,7 @@ linters:
             - {pkg: go.opentelemetry.io, desc: "return what happened, and let the caller trace it"}
             - {pkg: github.com/billet-sched/billet/internal/telemetry, desc: "return what happened, and let the caller trace it"}
             - {pkg: github.com/billet-sched/billet/internal/tracectx, desc: "carry a traceparent as a string"}
+            - {pkg: github.com/billet-sched/billet/internal/uptime, desc: "take the time as input"}
             - {pkg: crypto/rand, desc: "take a seed as input"}
         client:
           list-mode: lax
@@ -50,10 +52,13 @@ linters:
             - "**/pkg/client/**"
             # The client imports this package, though not its subpackages.
             - "**/pkg/bus/*.go"
+            - "**/internal/uplink/**"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: "importing the client must not link the server"}
             - {pkg: github.com/billet-sched/billet/pkg/bus/embedded, desc: "importing the client must not link the server"}
+            - {pkg: github.com/billet-sched/billet/internal/runner, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/machine, desc: "importing the client must not link the agent"}
 
     forbidigo:
       analyze-types: true
@@ -76,7 +81,7 @@ linters:
     rules:
       # The same packages as under "pure" above.
       - linters: [forbidigo]
-        path-except: ^(internal/(agent/desk|core|ledger|plan|rangetree)|pkg/(activity|api|fleet|selection|solver))/
+        path-except: ^(internal/(agent/desk|core|ledger|plan|rangetree|replica)|pkg/(activity|api|fleet|selection|solver))/
       - linters: [forbidigo]
         path: _test\.go$
 

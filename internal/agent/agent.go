@@ -1,53 +1,49 @@
-// Package agent owns a host's side of the bus: heartbeats, orders, reports and
-// requests for output. Package desk decides, and package runner runs.
+// Package agent owns the program that offers a machine to a pool. Packages desk and
+// replica decide, package uplink talks to the pool, and package runner runs.
 package agent
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/agent/journal"
-	"github.com/billet-sched/billet/internal/codec"
 	"github.com/billet-sched/billet/internal/dirlock"
 	"github.com/billet-sched/billet/internal/machine"
 	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/uplink"
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/pkg/fleet"
 )
 
-// orderBacklog is how many messages may wait for the loop. NATS drops any more,
-// which the desk then sees as a gap.
-const orderBacklog = 4096
+// measureLife spares a burst of orders from reading the memory use for each.
+const measureLife = 250 * time.Millisecond
 
 // agent is the shell around a desk. One goroutine runs its loop and owns the
 // fields, apart from those that are safe for concurrent use.
 type agent struct {
 	Config
-	pool     bus.Pool
-	machine  *machine.Machine
-	desk     *desk.Desk
-	journal  *journal.Journal
-	runner   *runner.Runner
-	reporter *reporter
+	pool    bus.Pool
+	machine *machine.Machine
+	desk    *desk.Desk
+	journal *journal.Journal
+	runner  *runner.Runner
+	link    *uplink.Link
 	// started fires after each batch of starts.
 	started broadcast
-	// refused is set while the pool has turned this instance away.
-	refused atomic.Bool
 
-	parts    bus.Assembler
 	spans    map[string]trace.Span
-	contact  contact
 	measured time.Time
-	leaving  bool
 }
 
 // Run is the agent of one host. It returns nil once ctx has ended, and waits for
@@ -91,99 +87,89 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	a.desk = desk.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, boot != "" && boot == stored.Owner.Boot)
 	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
-		Str("data_dir", a.DataDir).Int("adopted", a.desk.Running()).Msg("agent started")
+		Str("data_dir", a.DataDir).Int("adopted", a.desk.Running()+a.desk.Replicas.Running()).Msg("agent started")
 	return a.serve(ctx)
 }
 
 // serve runs the loop and the goroutines beside it.
-func (a *agent) serve(ctx context.Context) error {
+func (a *agent) serve(ctx context.Context) (err error) {
 	// The helpers outlast ctx, since a shutdown has reports and output to deliver.
 	helping, dismiss := context.WithCancel(context.WithoutCancel(ctx))
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer dismiss()
 
-	orders, requests := make(chan *nats.Msg, orderBacklog), make(chan *nats.Msg, maxReaders)
-	for subject, messages := range map[string]chan *nats.Msg{a.pool.Orders(a.Host.ID): orders, a.pool.Output(a.Host.ID): requests} {
-		sub, err := a.Conn.ChanSubscribe(subject, messages)
-		if err != nil {
-			return fmt.Errorf("subscribe to %s: %w", subject, err)
-		}
-		defer func() { _ = sub.Unsubscribe() }()
+	a.link, err = uplink.Open(uplink.Config{
+		Conn: a.Conn, Pool: a.pool, Host: a.Host.ID, Desk: a.desk, Log: slog.New(zerolog.NewSlogHandler(a.Log)),
+		Measure: func() { a.measure(helping) }, Enforce: a.enforce,
+	})
+	if err != nil {
+		return err
 	}
-	a.reporter = newReporter(a.Conn, a.pool.Report(a.Host.ID), a.Log)
-	helpers.Go(func() { a.reporter.run(helping) })
+	defer a.link.Close()
+	requests := make(chan *nats.Msg, maxReaders)
+	sub, err := a.Conn.ChanSubscribe(a.pool.Output(a.Host.ID), requests)
+	if err != nil {
+		return fmt.Errorf("subscribe to requests for output: %w", err)
+	}
+	defer func() { _ = sub.Unsubscribe() }()
 	helpers.Go(func() { a.serveOutput(helping, requests) })
 
-	err := a.loop(ctx, orders)
-	return errors.Join(err, a.leave(helping, err == nil))
+	err = a.loop(ctx, a.Conn.IsClosed)
+	sound := err == nil
+	if sound && ctx.Err() == nil {
+		err = a.link.Err()
+	}
+	return errors.Join(err, a.leave(helping, sound))
 }
 
-func (a *agent) loop(ctx context.Context, orders <-chan *nats.Msg) error {
-	connection := a.Conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED)
-	defer a.Conn.RemoveStatusListener(connection)
-	a.contact.begin()
+// loop is an uplink.Loop.
+func (a *agent) loop(ctx context.Context, done func() bool) error {
 	for {
-		if err := a.act(ctx); err != nil {
+		if err := a.act(ctx); err != nil || ctx.Err() != nil || done() {
 			return err
 		}
-		if a.Conn.IsClosed() && ctx.Err() == nil {
-			return errors.Join(errors.New("the NATS connection was closed"), a.Conn.LastError())
-		}
+		a.link.Wait(ctx, a.runner.Ready(), a.runner.Done())
 		select {
-		case <-ctx.Done():
-			return nil
 		case <-a.runner.Done():
 			// Run returns the cause, when it closes the runner.
 			return errors.New("tasks can no longer be run")
-		case <-connection:
-			a.connectionChanged()
-		case <-a.contact.timer.C:
-			a.pulse()
-		case <-a.runner.Ready():
-		case msg := <-orders:
-			a.receive(ctx, msg)
+		default:
 		}
 		// Whatever arrived during the last sync shares the next one.
 		a.observe(a.runner.Updates())
-		for range len(orders) {
-			a.receive(ctx, <-orders)
-		}
+		a.link.Gather()
 	}
 }
 
-func (a *agent) receive(ctx context.Context, msg *nats.Msg) {
-	data, whole := a.parts.Add(msg)
-	if !whole {
+func (a *agent) measure(ctx context.Context) {
+	if time.Since(a.measured) < measureLife {
 		return
 	}
-	var order wire.Order
-	if err := codec.Unmarshal(data, &order); err != nil {
-		a.Log.Warn().Err(err).Msg("ignored an unreadable order")
-		return
+	a.measured = time.Now()
+	if use, ok := a.machine.Memory(ctx); ok {
+		a.desk.Measure(&fleet.MemoryUse{Used: use.Used, Total: use.Total})
+	} else {
+		a.desk.Measure(nil)
 	}
-	if len(order.Start) > 0 {
-		a.measure(ctx)
-	}
-	a.heard(order, a.desk.Order(order))
 }
 
 // act carries out the desk's effects.
 func (a *agent) act(ctx context.Context) error {
-	effects := a.desk.Effects()
+	effects := a.link.Decide()
 	if effects.Store != nil {
 		if err := a.journal.Append(*effects.Store); err != nil {
 			return err
 		}
 	}
-	unstartable := false
+	unstartable := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
 		if err := a.start(ctx, attempt); err != nil {
 			unstartable = true
 			a.observe([]runner.Status{{Key: attempt.Key, Outcome: runner.Exited, Reason: err.Error()}})
 		}
 	}
-	if len(effects.Start) > 0 {
+	if len(effects.Start)+len(effects.Actions) > 0 {
 		a.started.fire()
 	}
 	for _, key := range effects.Stop {
@@ -192,15 +178,12 @@ func (a *agent) act(ctx context.Context) error {
 	for _, key := range effects.Release {
 		a.runner.Forget(key)
 	}
-	if effects.Beat {
-		a.beat(ctx)
-	}
 	for _, r := range effects.Reports {
 		if r.Outcome == wire.Declined {
 			a.Log.Warn().Str("key", r.Key).Str("reason", r.Reason).Msg("declined an attempt")
 		}
 	}
-	a.reporter.add(effects.Reports)
+	a.link.Send(effects)
 	if unstartable {
 		return a.act(ctx)
 	}
@@ -208,26 +191,31 @@ func (a *agent) act(ctx context.Context) error {
 }
 
 // leave is the shutdown. After a failure the journal is in doubt, so it neither
-// stores nor reports: the next agent learns the results from the runner.
+// stores nor reports: the next agent learns the results from the runner, and the
+// supervisor's fence ends any leader.
 func (a *agent) leave(ctx context.Context, sound bool) (err error) {
-	a.leaving = true
-	a.beat(ctx)
+	a.link.Leave()
+	if sound {
+		err = a.link.HandOver(a.loop)
+	}
+	if a.StopTasks {
+		a.desk.Replicas.Halt()
+	}
+	if sound && err == nil {
+		err = a.link.Resign(a.KillGrace, a.loop)
+	}
 	if a.StopTasks {
 		a.stopTasks()
 	}
 	a.observe(a.runner.Updates())
-	if sound {
+	if sound && err == nil {
 		err = a.act(ctx)
 	}
 
 	a.endSpans()
-	if a.Conn.IsConnected() {
-		a.reporter.drain()
-		a.beat(ctx)
-		_ = a.Conn.FlushTimeout(time.Second)
-	}
-	if n := a.runner.Live(); n > 0 {
-		a.Log.Warn().Int("tasks", n).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
+	a.link.Farewell()
+	if tasks, replicas := a.desk.Running(), a.desk.Replicas.Running(); tasks+replicas > 0 {
+		a.Log.Warn().Int("tasks", tasks).Int("replicas", replicas).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
 			Msg("agent stopped, but its tasks keep running; start it again on the same data directory within the pool's host timeout, or they count as lost")
 	} else {
 		a.Log.Info().Msg("agent stopped")

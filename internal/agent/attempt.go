@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -13,11 +12,9 @@ import (
 	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/uplink"
 	"github.com/billet-sched/billet/internal/wire"
 )
-
-// maxReason bounds a reason, which may quote a command of any length.
-const maxReason = 1 << 10
 
 var outcomes = map[runner.Outcome]wire.Outcome{
 	runner.Exited:   wire.Exited,
@@ -31,6 +28,7 @@ var outcomes = map[runner.Outcome]wire.Outcome{
 // adopt squares the journal with what the runner knows. The runner does not sync
 // its files, so their absence proves something only if the machine has stayed up.
 func (a *agent) adopt(stored desk.State, known []runner.Status, sameBoot bool) {
+	a.adoptReplicas(stored, known)
 	a.observe(known)
 	missing := maps.Clone(stored.Entries)
 	for _, status := range known {
@@ -52,15 +50,17 @@ func (a *agent) start(ctx context.Context, attempt wire.Attempt) error {
 	a.spans[attempt.Key] = span
 	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
 	return a.runner.Start(runner.Spec{
-		Key: attempt.Key, Command: attempt.Command, Env: a.environment(attempt, tracectx.Of(ctx)),
+		Key: attempt.Key, Command: attempt.Command, Env: a.taskEnvironment(attempt, tracectx.Of(ctx)),
 		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit,
 	})
 }
 
 func (a *agent) observe(updates []runner.Status) {
 	for _, s := range updates {
-		if len(s.Reason) > maxReason {
-			s.Reason = strings.ToValidUTF8(s.Reason[:maxReason], "") + "…"
+		s.Reason = uplink.Reason(s.Reason)
+		if len(s.Note) > 0 {
+			a.observeRun(s)
+			continue
 		}
 		a.desk.Observe(wire.Report{Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, Reason: s.Reason})
 		if s.Over() {

@@ -35,10 +35,10 @@ type Config struct {
 	Tracer trace.Tracer
 	// KillGrace is the time from SIGTERM to SIGKILL. It defaults to runner.DefaultKillGrace.
 	KillGrace time.Duration
-	// OutputLimit is how many bytes of output are kept for each attempt. It
+	// OutputLimit is how many bytes of output are kept for each attempt or replica. It
 	// defaults to runner.DefaultOutputLimit.
 	OutputLimit int64
-	// StopTasks ends all tasks and their supervisor when the agent shuts down.
+	// StopTasks ends all tasks, replicas and their supervisor when the agent shuts down.
 	// Without it they keep running, for the next agent on DataDir to adopt.
 	StopTasks bool
 }

@@ -7,39 +7,74 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 const fallbackPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// environment is all that a task is given. Of the agent's own variables, which
-// may hold credentials, it takes only PATH and TMPDIR.
-func (a *agent) environment(attempt wire.Attempt, traceparent string) []string {
+// process is what the environments of tasks and replicas are both made from.
+type process struct {
+	dir, traceparent string
+	resources        api.Resources
+	gpus             []int
+	// asked is the user's env, and told what only this kind of process is given.
+	asked, told map[string]string
+}
+
+func (a *agent) taskEnvironment(attempt wire.Attempt, traceparent string) []string {
 	dir := a.runner.WorkDir(attempt.Key)
+	return a.environment(process{
+		dir: dir, traceparent: traceparent, resources: attempt.Resources, gpus: attempt.GPUs, asked: attempt.Env,
+		told: map[string]string{
+			"BILLET_TASK":     attempt.Task,
+			"BILLET_ATTEMPT":  strconv.Itoa(attempt.Number),
+			"BILLET_CONTEXT":  attempt.Context,
+			"BILLET_TASK_DIR": dir,
+		},
+	})
+}
+
+func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string) []string {
+	spec := start.Replica
+	told := map[string]string{
+		"BILLET_SERVICE":    spec.Service,
+		"BILLET_PARTITION":  strconv.Itoa(spec.Partition),
+		"BILLET_PARTITIONS": strconv.Itoa(spec.Partitions),
+		"BILLET_REPLICA":    spec.Key,
+		"BILLET_ROLE":       start.Run.Role.Name,
+		"BILLET_EPOCH":      strconv.FormatUint(start.Run.Role.Epoch, 10),
+	}
+	if start.PID != 0 {
+		told["BILLET_PID"] = strconv.Itoa(start.PID)
+	}
+	return a.environment(process{dir: dir, traceparent: traceparent, resources: spec.Resources, gpus: spec.GPUs, asked: spec.Env, told: told})
+}
+
+// environment is all that a process is given. Of the agent's own variables, which
+// may hold credentials, it takes only PATH and TMPDIR.
+func (a *agent) environment(p process) []string {
 	env := map[string]string{
 		"PATH": cmp.Or(os.Getenv("PATH"), fallbackPath),
-		"HOME": dir,
-		// Not the task's directory: programs put unix sockets here, whose paths must be short.
+		"HOME": p.dir,
+		// Not the process's directory: programs put unix sockets here, whose paths must be short.
 		"TMPDIR": os.TempDir(),
 		"LANG":   "C.UTF-8",
 	}
-	maps.Copy(env, attempt.Env)
-	if traceparent != "" {
-		env["TRACEPARENT"] = traceparent
+	maps.Copy(env, p.asked)
+	if p.traceparent != "" {
+		env["TRACEPARENT"] = p.traceparent
 	}
-	// These come last, so that a task's env cannot point it at another task's cards.
+	// These come last, so that a user's env cannot point a process at another's cards.
+	maps.Copy(env, p.told)
 	maps.Copy(env, map[string]string{
 		"BILLET_POOL":          a.Pool,
-		"BILLET_TASK":          attempt.Task,
-		"BILLET_ATTEMPT":       strconv.Itoa(attempt.Number),
-		"BILLET_CONTEXT":       attempt.Context,
 		"BILLET_HOST":          a.Host.ID,
-		"BILLET_TASK_DIR":      dir,
-		"BILLET_CPU":           decimal(attempt.Resources[api.CPU], api.Core),
-		"BILLET_MEMORY":        strconv.FormatInt(int64(attempt.Resources[api.Memory]), 10),
-		"BILLET_GPU":           decimal(attempt.Resources[api.GPU], api.Device),
-		"CUDA_VISIBLE_DEVICES": a.machine.VisibleDevices(attempt.GPUs),
+		"BILLET_CPU":           decimal(p.resources[api.CPU], api.Core),
+		"BILLET_MEMORY":        strconv.FormatInt(int64(p.resources[api.Memory]), 10),
+		"BILLET_GPU":           decimal(p.resources[api.GPU], api.Device),
+		"CUDA_VISIBLE_DEVICES": a.machine.VisibleDevices(p.gpus),
 		"CUDA_DEVICE_ORDER":    "PCI_BUS_ID",
 	})
 

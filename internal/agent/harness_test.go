@@ -33,6 +33,9 @@ const (
 
 func TestMain(m *testing.M) {
 	runner.Main()
+	if len(os.Args) == 4 && os.Args[1] == "agent" {
+		agentProcess(os.Args[2], os.Args[3])
+	}
 	os.Exit(m.Run())
 }
 
@@ -46,16 +49,21 @@ type rig struct {
 	stopAgent  func()
 	instance   string
 	number     uint64
+	// term is the one that orders name.
+	term string
 
 	mu      sync.Mutex
 	changed chan struct{}
 	beat    wire.Heartbeat
 	reports map[string]wire.Report
-	log     strings.Builder
+	// replicas holds the reports of each replica that wantReplica has not gone past.
+	replicas map[string][]wire.ReplicaReport
+	log      strings.Builder
 }
 
 func newRig(t testing.TB) *rig {
 	r := &rig{t: t, store: t.TempDir(), url: "127.0.0.1:0", reports: map[string]wire.Report{}, changed: make(chan struct{}, 1)}
+	r.replicas = map[string][]wire.ReplicaReport{}
 	r.cfg = agent.Config{
 		Host:    api.Host{ID: hostID, Capacity: api.Resources{api.CPU: 1000 * api.Core, api.GPU: 0}, MemoryThreshold: 100},
 		DataDir: t.TempDir(), Log: zerolog.New(r).Level(zerolog.InfoLevel), StopTasks: true,
@@ -127,11 +135,26 @@ func (r *rig) startServer() {
 			for _, report := range batch.Reports {
 				r.reports[report.Key] = report
 			}
+			for _, report := range batch.Replicas {
+				r.replicas[report.Key] = append(r.replicas[report.Key], report)
+			}
 		})
 	})
 	r.must(err)
 	r.must(r.worker.Flush())
 	r.setInbox(0)
+	r.acknowledgeBeats(true)
+}
+
+func (r *rig) acknowledgeBeats(on bool) {
+	js, err := jetstream.New(r.worker)
+	r.must(err)
+	cfg := jetstream.StreamConfig{Name: "beats", Subjects: []string{pool.Heartbeat(hostID)}, Storage: jetstream.MemoryStorage}
+	if !on {
+		cfg.MaxMsgSize = 1
+	}
+	_, err = js.CreateOrUpdateStream(context.Background(), cfg)
+	r.must(err)
 }
 
 // setInbox creates the stream for reports, refusing messages above maxSize unless that is zero.
@@ -199,7 +222,7 @@ func (r *rig) awaitLog(text string) {
 func (r *rig) resync(o wire.Order) (asked wire.Heartbeat) {
 	r.t.Helper()
 	r.await("a request for a full order", func() bool { asked = r.beat; return asked.Resync && !asked.Leaving })
-	r.instance, o.Full = asked.Instance, true
+	r.instance, r.term, o.Full = asked.Instance, asked.Term, true
 	r.order(o)
 	r.await("the order's echo", func() bool { return r.beat.Number == r.number && !r.beat.Resync })
 	return asked
@@ -208,6 +231,7 @@ func (r *rig) resync(o wire.Order) (asked wire.Heartbeat) {
 func (r *rig) order(o wire.Order) {
 	r.number++
 	o.Version, o.Host, o.Instance, o.Number = wire.Version, hostID, r.instance, r.number
+	o.Term = r.term
 	o.Stamp = wire.Stamp{Incarnation: 1, Ledger: r.number}
 	r.must(bus.PublishParts(r.worker, pool.Orders(hostID), codec.MustMarshal(o)))
 }

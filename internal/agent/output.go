@@ -45,7 +45,7 @@ func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 	var output wire.Output
 	err := codec.Unmarshal(msg.Data, &request)
 	if err == nil {
-		if a.refused.Load() && !a.runner.Tried(request.Key) {
+		if a.link.Refused() && !a.runner.Tried(request.Key) {
 			// The agent that the pool accepted under this name has the answer.
 			return
 		}

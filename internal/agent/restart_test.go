@@ -76,6 +76,7 @@ func TestStopTasksReportsThemBeforeLeaving(t *testing.T) {
 }
 
 func TestWaitsForAServerAndAWorkerAndSurvivesTheirAbsence(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.stopServer()
 	r.startAgent()

@@ -26,11 +26,3 @@ func (b *broadcast) fire() {
 		b.c = nil
 	}
 }
-
-// poke leaves a wake-up in a channel of capacity one.
-func poke(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

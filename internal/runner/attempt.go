@@ -34,6 +34,31 @@ type Spec struct {
 	KillGrace time.Duration `json:"kill_grace,omitempty"`
 	// OutputLimit is how many bytes of stdout and stderr together stay on disk.
 	OutputLimit int64 `json:"output_limit,omitempty"`
+
+	// Dir, if set, is a lasting directory to run in. The attempt then has none of its
+	// own and leaves nothing behind once forgotten, so its key must never be used again.
+	Dir string `json:"dir,omitempty"`
+	// Log names an open log that takes the output of an attempt with a Dir. Without
+	// one, the output is thrown away.
+	Log string `json:"log,omitempty"`
+	Tag Tag    `json:"tag"`
+}
+
+// Tag is what can be changed about an attempt while it runs.
+type Tag struct {
+	// Term, if set, has the attempt killed at that term's Fence. Unless the attempt
+	// has it already, a term other than the last Fence's kills it at once.
+	Term string `json:"term,omitempty"`
+	// Note comes back in each Status. It is stored on disk.
+	Note []byte `json:"note,omitempty"`
+}
+
+// Fence is when the supervisor kills the attempts of a term, whatever has become of
+// the program. Attempts of other terms keep their time, unless this one is sooner.
+type Fence struct {
+	Term string `json:"term"`
+	// At is a reading of uptime.Now, so a Fence that arrives late gains nothing.
+	At time.Duration `json:"at"`
 }
 
 // Outcome says how an attempt ended.
@@ -44,7 +69,7 @@ const (
 	// Exited attempts ended without being asked to, or had a command that could
 	// not be executed. They always have an exit code.
 	Exited Outcome = "exited"
-	// Stopped attempts were ended by Stop, perhaps before they had a process.
+	// Stopped attempts were ended by Stop, Kill or a Fence, perhaps before they had a process.
 	Stopped Outcome = "stopped"
 	// TimedOut attempts were ended for running too long, whatever their exit code.
 	TimedOut Outcome = "timed-out"
@@ -72,6 +97,8 @@ type Status struct {
 	Reason string `json:"reason,omitempty"`
 	// OutputError is the first failure to store output. The attempt carried on.
 	OutputError string `json:"output_error,omitempty"`
+	// Note is that of the attempt's Tag.
+	Note []byte `json:"note,omitempty"`
 }
 
 // Over reports whether the attempt has ended.

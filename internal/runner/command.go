@@ -35,7 +35,7 @@ func notExecutable(name string, why any) error {
 func lookPath(name string, env []string, dir string) (string, error) {
 	candidates, hint := []string{name}, ""
 	if !strings.Contains(name, "/") {
-		candidates, hint = nil, " in the task's PATH"
+		candidates, hint = nil, " in its PATH"
 		for _, entry := range filepath.SplitList(getenv(env, "PATH")) {
 			candidates = append(candidates, filepath.Join(entry, name))
 		}
@@ -43,7 +43,7 @@ func lookPath(name string, env []string, dir string) (string, error) {
 			hint += "; a command is a list of words, so split it or use sh -c"
 		}
 	} else if !filepath.IsAbs(name) {
-		hint = "; a relative path starts from the task's own empty directory"
+		hint = "; a relative path starts from the process's own directory, which is empty at first"
 	}
 
 	var refusal error

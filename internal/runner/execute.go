@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,9 +15,10 @@ import (
 
 // process is a started attempt.
 type process struct {
-	pid    int
-	exited <-chan syscall.WaitStatus
-	pipes  [2]*pipe
+	pid       int
+	exited    <-chan syscall.WaitStatus
+	pipes     [2]*pipe
+	killedFor string
 }
 
 // execute takes an attempt through its life, and returns its last record.
@@ -28,12 +31,15 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 	}
 	s.publish(a, r)
 
-	outcome, status := p.await(spec, a.stop)
+	outcome, status := p.await(spec, a)
 	for _, pipe := range p.pipes {
 		pipe.finish()
 	}
-	if err := a.output.close(); err != nil {
-		r.OutputError = err.Error()
+	// A shared log stays open for the next attempt.
+	if spec.Dir == "" {
+		if err := a.output.close(); err != nil {
+			r.OutputError = err.Error()
+		}
 	}
 
 	code, reason := describeExit(status)
@@ -41,7 +47,7 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 	case TimedOut:
 		reason = fmt.Sprintf("timed out after %s", spec.Timeout)
 	case Stopped:
-		reason = "stopped"
+		reason = cmp.Or(p.killedFor, "stopped")
 	default:
 	}
 	r.Outcome, r.Ended, r.ExitCode, r.Reason = outcome, time.Now(), &code, reason
@@ -50,10 +56,14 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 
 // launch starts the attempt's process. If it returns none, the record says why.
 func (s *supervisor) launch(a *attempt, spec Spec) (*process, record) {
-	r := record{Status: Status{Key: spec.Key}, Boot: s.boot, Session: os.Getpid()}
+	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Session: os.Getpid()}
 
-	// Creating the directory is the claim that keeps a key from running twice.
-	err := os.Mkdir(s.dir.attempt(spec.Key), 0o700)
+	var err error
+	if spec.Dir == "" {
+		// Creating the directory is the claim that keeps a key from running twice.
+		err = os.Mkdir(s.dir.attempt(spec.Key), 0o700)
+		spec.Dir = s.dir.work(spec.Key)
+	}
 	if errors.Is(err, fs.ErrExist) {
 		earlier := readRecord(s.dir.result(spec.Key), spec.Key)
 		if !earlier.Over() {
@@ -62,7 +72,7 @@ func (s *supervisor) launch(a *attempt, spec Spec) (*process, record) {
 		return nil, earlier
 	}
 	if err == nil {
-		err = os.Mkdir(s.dir.work(spec.Key), 0o700)
+		err = os.MkdirAll(spec.Dir, 0o700)
 	}
 	if err == nil {
 		// No process may exist without a record, or its attempt would seem never to have run.
@@ -71,7 +81,7 @@ func (s *supervisor) launch(a *attempt, spec Spec) (*process, record) {
 	if err != nil {
 		return nil, r.unstarted(err)
 	}
-	if len(a.stop) > 0 {
+	if len(a.stop)+len(a.kill) > 0 {
 		r.Outcome, r.Ended, r.Reason = Stopped, time.Now(), "stopped before it started"
 		return nil, r
 	}
@@ -99,8 +109,7 @@ func (r record) unstarted(err error) record {
 }
 
 func (s *supervisor) spawn(spec Spec, output *outputLog) (*process, error) {
-	dir := s.dir.work(spec.Key)
-	path, err := lookPath(spec.Command[0], spec.Env, dir)
+	path, err := lookPath(spec.Command[0], spec.Env, spec.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +129,7 @@ func (s *supervisor) spawn(spec Spec, output *outputLog) (*process, error) {
 		p.pipes[stream] = copyPipe(r, output, stream)
 	}
 
-	attr := &syscall.ProcAttr{Dir: dir, Env: spec.Env, Files: files, Sys: taskAttributes()}
+	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: taskAttributes()}
 	if p.pid, p.exited, err = s.reaper.start(path, spec.Command, attr); err != nil {
 		return nil, execError(spec.Command[0], err)
 	}
@@ -128,7 +137,7 @@ func (s *supervisor) spawn(spec Spec, output *outputLog) (*process, error) {
 }
 
 // await returns once the process and its whole group are gone.
-func (p *process) await(spec Spec, stop <-chan struct{}) (Outcome, syscall.WaitStatus) {
+func (p *process) await(spec Spec, a *attempt) (Outcome, syscall.WaitStatus) {
 	var timeout <-chan time.Time
 	if spec.Timeout > 0 {
 		timeout = time.After(spec.Timeout)
@@ -138,7 +147,9 @@ func (p *process) await(spec Spec, stop <-chan struct{}) (Outcome, syscall.WaitS
 	case status := <-p.exited:
 		killGroup(p.pid)
 		return Exited, status
-	case <-stop:
+	case p.killedFor = <-a.kill:
+		return Stopped, p.kill()
+	case <-a.stop:
 		outcome = Stopped
 	case <-timeout:
 		outcome = TimedOut
@@ -147,22 +158,35 @@ func (p *process) await(spec Spec, stop <-chan struct{}) (Outcome, syscall.WaitS
 	_ = syscall.Kill(-p.pid, syscall.SIGTERM)
 	// A suspended process acts on SIGTERM only when it runs again.
 	_ = syscall.Kill(-p.pid, syscall.SIGCONT)
-	grace := time.After(spec.KillGrace)
-	var status syscall.WaitStatus
-	select {
-	case status = <-p.exited:
-		// A wrapping shell dies at once, but the program under it may be saving its work.
-		if awaitGroup(p.pid, 0, grace) {
-			return outcome, status
+	grace, cancel := context.WithTimeout(context.Background(), spec.KillGrace)
+	defer cancel()
+	go func() {
+		select {
+		case <-a.kill:
+			cancel()
+		case <-grace.Done():
 		}
-	case <-grace:
-		// The main process is named too, since it may have moved to another group.
-		_ = syscall.Kill(p.pid, syscall.SIGKILL)
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
-		status = <-p.exited
+	}()
+	select {
+	case status := <-p.exited:
+		// A wrapping shell dies at once, but the program under it may be saving its work.
+		if !awaitGroup(p.pid, 0, grace.Done()) {
+			killGroup(p.pid)
+		}
+		return outcome, status
+	case <-grace.Done():
+		return outcome, p.kill()
 	}
+}
+
+// kill is for a main process that has not been seen to exit.
+func (p *process) kill() syscall.WaitStatus {
+	// The main process is named too, since it may have moved to another group.
+	_ = syscall.Kill(p.pid, syscall.SIGKILL)
+	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	status := <-p.exited
 	killGroup(p.pid)
-	return outcome, status
+	return status
 }
 
 func describeExit(status syscall.WaitStatus) (code int, reason string) {

@@ -34,7 +34,7 @@ func TestEnds(t *testing.T) {
 		{[]string{"/bin/sh", "-c", "exit 0"}, 0, ""},
 		{[]string{"/bin/sh", "-c", "kill -USR1 $$"}, 128 + int(syscall.SIGUSR1), "killed by SIGUSR1"},
 		{[]string{"tool"}, 7, "exited with code 7"},
-		{[]string{"sh"}, 127, `"sh" not found in the task's PATH`},
+		{[]string{"sh"}, 127, `"sh" not found in its PATH`},
 		{[]string{"echo hello"}, 127, "use sh -c"},
 		{[]string{"./tool"}, 127, "relative path"},
 		{[]string{""}, 127, "not found"},

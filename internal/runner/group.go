@@ -20,9 +20,9 @@ type processInfo struct {
 func killGroup(group int) { awaitGroup(group, syscall.SIGKILL, nil) }
 
 // awaitGroup sends sig, which may be zero, until the group is gone or giveUp
-// fires, and reports whether it is gone. It polls because no portable call
+// closes, and reports whether it is gone. It polls because no portable call
 // waits for a group.
-func awaitGroup(group int, sig syscall.Signal, giveUp <-chan time.Time) bool {
+func awaitGroup(group int, sig syscall.Signal, giveUp <-chan struct{}) bool {
 	const longestPause = 128 * time.Millisecond
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
 		if errors.Is(syscall.Kill(-group, sig), syscall.ESRCH) {

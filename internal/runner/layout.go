@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 )
 
 // layout is the absolute path of a data directory, and names what is in it.
@@ -28,6 +29,13 @@ func (l layout) work(key string) string    { return l.path("tasks", key, "work")
 
 // result is where an attempt's record moves once it is forgotten.
 func (l layout) result(key string) string { return l.path("tasks", key, "result") }
+
+// sharedLog holds the output of a replica's processes, one after another.
+func (l layout) sharedLog(name string) string { return l.path("replicas", name) }
+
+func (l layout) partition(service string, n int) string {
+	return l.path("services", service, strconv.Itoa(n))
+}
 
 func (l layout) create() error {
 	return errors.Join(

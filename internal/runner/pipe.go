@@ -63,7 +63,7 @@ func (p *pipe) readOnce(fd uintptr) (int, error) {
 	buf := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buf)
 	n, err := syscall.Read(int(fd), buf[:])
-	if n > 0 {
+	if n > 0 && p.output != nil {
 		p.output.write(p.stream, buf[:n])
 	}
 	return n, err

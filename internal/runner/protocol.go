@@ -10,8 +10,8 @@ import (
 )
 
 // protocolVersion matters because an upgraded agent meets the supervisor that
-// its predecessor started. Adding a field does not need a new one.
-const protocolVersion = 1
+// its predecessor started. A field that is safe to ignore does not need a new one.
+const protocolVersion = 2
 
 // hello is the supervisor's first frame. After it, each frame is a list of
 // commands one way and of notices the other.
@@ -25,8 +25,17 @@ type hello struct {
 type command struct {
 	Start  *Spec  `json:"start,omitempty"`
 	Stop   string `json:"stop,omitempty"`
+	Kill   string `json:"kill,omitempty"`
 	Forget string `json:"forget,omitempty"`
-	// Watch asks for one Grew notice, once the attempt's output passes Seen bytes.
+	Fence  *Fence `json:"fence,omitempty"`
+	// Retag gives an attempt Tag.
+	Retag string `json:"retag,omitempty"`
+	Tag   *Tag   `json:"tag,omitempty"`
+	// OpenLog opens a log that keeps Limit bytes.
+	OpenLog  string `json:"open_log,omitempty"`
+	Limit    int64  `json:"limit,omitempty"`
+	CloseLog string `json:"close_log,omitempty"`
+	// Watch asks for one Grew notice, once an attempt's output or a log passes Seen bytes.
 	Watch string `json:"watch,omitempty"`
 	Seen  int64  `json:"seen,omitempty"`
 }

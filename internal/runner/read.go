@@ -43,7 +43,8 @@ func (o Output) Next() Offsets { return Offsets{o.Stdout.Next, o.Stderr.Next} }
 
 // Read returns up to limit bytes of each stream. If a live attempt has nothing
 // new, it waits for output, for the attempt's end or for ctx, and in the last
-// case returns an empty Output and no error.
+// case returns an empty Output and no error. A log reads as an attempt that is
+// live for as long as the log is open.
 func (r *Runner) Read(ctx context.Context, key string, from Offsets, limit int) (Output, error) {
 	if err := checkKey(key); err != nil {
 		return Output{}, err
@@ -55,6 +56,9 @@ func (r *Runner) Read(ctx context.Context, key string, from Offsets, limit int) 
 		// Asking before reading means that an ended attempt's files are complete.
 		changed, live := r.changes(key)
 		out, err := readOutput(r.dir.attempt(key), from, limit)
+		if errors.Is(err, ErrUnknownAttempt) {
+			out, err = readOutput(r.dir.sharedLog(key), from, limit)
+		}
 		if errors.Is(err, ErrUnknownAttempt) && live {
 			out, err = Output{Stdout: Chunk{Next: from.Stdout}, Stderr: Chunk{Next: from.Stderr}}, nil
 		}
@@ -96,28 +100,17 @@ func readOutput(dir string, from Offsets, limit int) (Output, error) {
 
 // readStream reads from one segment only, which keeps Data contiguous.
 func readStream(dir string, entries []fs.DirEntry, stream int, from int64, limit int) (Chunk, error) {
-	var segments []segment
 	chunk := Chunk{Next: from}
-	for _, entry := range entries {
-		digits, ok := strings.CutPrefix(entry.Name(), streamNames[stream]+".")
-		start, err := strconv.ParseInt(digits, 10, 64)
-		if !ok || err != nil || strconv.FormatInt(start, 10) != digits || !entry.Type().IsRegular() {
-			continue
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return chunk, err
-		}
-		s := segment{start, info.Size()}
-		chunk.end = max(chunk.end, s.end())
-		if s.end() > from {
-			segments = append(segments, s)
-		}
+	segments, err := listSegments(entries, stream)
+	if err != nil || len(segments) == 0 {
+		return chunk, err
 	}
-	if len(segments) == 0 {
+	chunk.end = segments[len(segments)-1].end()
+	first := slices.IndexFunc(segments, func(s segment) bool { return s.end() > from })
+	if first < 0 {
 		return chunk, nil
 	}
-	s := slices.MinFunc(segments, func(a, b segment) int { return cmp.Compare(a.start, b.start) })
+	s := segments[first]
 
 	file, err := os.Open(segmentPath(dir, stream, s.start))
 	if err != nil {
@@ -132,4 +125,22 @@ func readStream(dir string, entries []fs.DirEntry, stream int, from int64, limit
 	}
 	chunk.Dropped, chunk.Data, chunk.Next = at-from, data[:n], at+int64(n)
 	return chunk, nil
+}
+
+// listSegments returns a stream's segments, oldest first.
+func listSegments(entries []fs.DirEntry, stream int) (segments []segment, err error) {
+	for _, entry := range entries {
+		digits, ok := strings.CutPrefix(entry.Name(), streamNames[stream]+".")
+		start, err := strconv.ParseInt(digits, 10, 64)
+		if !ok || err != nil || strconv.FormatInt(start, 10) != digits || !entry.Type().IsRegular() {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return nil, err
+		}
+		segments = append(segments, segment{start, info.Size()})
+	}
+	slices.SortFunc(segments, func(a, b segment) int { return cmp.Compare(a.start, b.start) })
+	return segments, nil
 }

@@ -27,16 +27,26 @@ type Runner struct {
 	commands *mailbox[command]
 	live     map[string]*liveAttempt
 	pid      int
+	// logs and fence are what a new supervisor must be told before any start.
+	logs  map[string]*openLog
+	fence Fence
 }
 
 // liveAttempt is what a Runner must repeat to a new supervisor, and what its readers wait on.
 type liveAttempt struct {
 	// spec is kept until a supervisor has shown that it knows the attempt.
-	spec     *Spec
-	stopping bool
-	// changed closes, and is replaced, when readers should look again.
+	spec             *Spec
+	stopping, killed bool
+	readers
+}
+
+// readers is what those who follow some output wait on.
+type readers struct {
+	// changed closes, and is replaced, when they should look again.
 	changed chan struct{}
 }
+
+func newReaders() readers { return readers{make(chan struct{})} }
 
 // Open attaches to the supervisor of dir, starting one if need be. It returns
 // every attempt that has not been forgotten, running or ended. Since the machine
@@ -57,6 +67,7 @@ func Open(dir string) (*Runner, []Status, error) {
 		closing: make(chan struct{}),
 		done:    make(chan struct{}),
 		live:    map[string]*liveAttempt{},
+		logs:    map[string]*openLog{},
 	}
 	if err := r.dir.create(); err != nil {
 		return nil, nil, fmt.Errorf("prepare the data directory: %w", err)
@@ -81,14 +92,14 @@ func (r *Runner) Start(spec Spec) error {
 		return err
 	}
 	if len(spec.Command) == 0 {
-		return errors.New("the task has no command")
+		return errors.New("it has no command")
 	}
 	spec.KillGrace = cmp.Or(spec.KillGrace, DefaultKillGrace)
 	spec.OutputLimit = cmp.Or(spec.OutputLimit, DefaultOutputLimit)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.live[spec.Key] == nil {
-		r.live[spec.Key] = &liveAttempt{spec: &spec, changed: make(chan struct{})}
+		r.live[spec.Key] = &liveAttempt{spec: &spec, readers: newReaders()}
 		r.commands.put(command{Start: &spec})
 	}
 	return nil
@@ -115,6 +126,16 @@ func (r *Runner) stop(key string) {
 	if a := r.live[key]; a != nil && !a.stopping {
 		a.stopping = true
 		r.commands.put(command{Stop: key})
+	}
+}
+
+// Kill ends an attempt without a grace, even one that is being stopped.
+func (r *Runner) Kill(key string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a := r.live[key]; a != nil {
+		a.killed = true
+		r.commands.put(command{Kill: key})
 	}
 }
 
@@ -170,12 +191,15 @@ func (r *Runner) send(c command) {
 	r.commands.put(c)
 }
 
-// changes returns a channel that closes at the attempt's next change, if it is live.
+// changes returns a channel that closes at the next change of a live attempt or an open log.
 func (r *Runner) changes(key string) (<-chan struct{}, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if a := r.live[key]; a != nil {
 		return a.changed, true
+	}
+	if l := r.logs[key]; l != nil {
+		return l.changed, true
 	}
 	return nil, false
 }
@@ -236,6 +260,8 @@ func (r *Runner) receive(notices []notice) {
 			r.observe(*n.Status)
 		} else if a := r.live[n.Grew]; a != nil {
 			a.wakeReaders()
+		} else if l := r.logs[n.Grew]; l != nil {
+			l.wakeReaders()
 		}
 	}
 }
@@ -244,7 +270,7 @@ func (r *Runner) receive(notices []notice) {
 func (r *Runner) observe(status Status) {
 	switch a := r.live[status.Key]; {
 	case a == nil && !status.Over():
-		r.live[status.Key] = &liveAttempt{changed: make(chan struct{})}
+		r.live[status.Key] = &liveAttempt{readers: newReaders()}
 	case a == nil:
 	case status.Over():
 		a.wakeReaders()
@@ -260,6 +286,13 @@ func (r *Runner) resume(h hello) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pid, r.commands = h.PID, newMailbox[command]()
+	if r.fence.Term != "" {
+		r.commands.put(command{Fence: new(r.fence)})
+	}
+	for name, l := range r.logs {
+		r.commands.put(command{OpenLog: name, Limit: l.limit})
+		l.wakeReaders()
+	}
 	known := make(map[string]bool, len(h.Attempts))
 	for _, status := range h.Attempts {
 		known[status.Key] = true
@@ -276,11 +309,14 @@ func (r *Runner) resume(h hello) {
 		if a.stopping {
 			r.commands.put(command{Stop: key})
 		}
+		if a.killed {
+			r.commands.put(command{Kill: key})
+		}
 		a.wakeReaders()
 	}
 }
 
-func (a *liveAttempt) wakeReaders() {
+func (a *readers) wakeReaders() {
 	close(a.changed)
 	a.changed = make(chan struct{})
 }

@@ -22,10 +22,17 @@ type supervisor struct {
 	// launching bounds concurrent launches, each of which occupies a thread.
 	launching chan struct{}
 	ended     chan struct{}
+	// refenced wakes the goroutine that enforces fences.
+	refenced chan struct{}
+	// logs belongs to the goroutine that obeys commands.
+	logs map[string]*outputLog
 
 	mu       sync.Mutex
 	attempts map[string]*attempt
 	running  int
+	fence    Fence
+	// fenced holds the running attempts that have a term, with the fence of each.
+	fenced map[*attempt]Fence
 	// agent is nil while none is attached. The next one catches up from hello.
 	agent *mailbox[notice]
 }
@@ -34,7 +41,9 @@ type supervisor struct {
 type attempt struct {
 	status Status
 	stop   chan struct{}
-	// output is nil for an attempt that another supervisor ran.
+	// kill carries the reason.
+	kill chan string
+	// output is nil if it is thrown away, or another supervisor ran the attempt.
 	output *outputLog
 }
 
@@ -45,7 +54,10 @@ func newSupervisor(dir layout) *supervisor {
 		reaper:    startReaper(),
 		launching: make(chan struct{}, 8),
 		ended:     make(chan struct{}, 1),
+		refenced:  make(chan struct{}, 1),
 		attempts:  map[string]*attempt{},
+		logs:      map[string]*outputLog{},
+		fenced:    map[*attempt]Fence{},
 	}
 }
 
@@ -55,6 +67,7 @@ func newSupervisor(dir layout) *supervisor {
 func (s *supervisor) run(listener net.Listener) {
 	agents := make(chan net.Conn)
 	go accept(listener, agents)
+	go s.enforceFences()
 	select {
 	case conn := <-agents:
 		s.serve(conn)
@@ -132,9 +145,21 @@ func (s *supervisor) obey(c command) {
 		}
 	case c.Forget != "":
 		s.forget(c.Forget)
+	case c.Kill != "":
+		if a := s.find(c.Kill); a != nil {
+			a.killFor("stopped")
+		}
+	case c.Fence != nil:
+		s.setFence(*c.Fence)
+	case c.Tag != nil:
+		s.retag(c.Retag, *c.Tag)
+	case c.OpenLog != "":
+		s.openLog(c.OpenLog, c.Limit)
+	case c.CloseLog != "":
+		s.closeLog(c.CloseLog)
 	case c.Watch != "":
-		if a := s.find(c.Watch); a != nil && a.output != nil {
-			a.output.watch(c.Seen)
+		if output := s.findOutput(c.Watch); output != nil {
+			output.watch(c.Seen)
 		}
 	}
 }
@@ -153,19 +178,27 @@ func (s *supervisor) start(spec Spec) {
 		return
 	}
 	a := s.add(Status{Key: spec.Key})
-	a.output = newOutputLog(s.dir.attempt(spec.Key), spec.OutputLimit, func() {
+	s.tag(a, spec.Tag)
+	if a.output = s.logs[spec.Log]; spec.Dir == "" {
+		a.output = newOutputLog(s.dir.attempt(spec.Key), spec.OutputLimit, s.grew(spec.Key))
+	}
+	go func() { s.publish(a, s.execute(a, spec)) }()
+}
+
+// grew returns what tells the agent of new output under a key.
+func (s *supervisor) grew(key string) func() {
+	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.agent != nil {
-			s.agent.put(notice{Grew: spec.Key})
+			s.agent.put(notice{Grew: key})
 		}
-	})
-	go func() { s.publish(a, s.execute(a, spec)) }()
+	}
 }
 
 // add enters an attempt in the table. The caller holds mu.
 func (s *supervisor) add(status Status) *attempt {
-	a := &attempt{status: status, stop: make(chan struct{}, 1)}
+	a := &attempt{status: status, stop: make(chan struct{}, 1), kill: make(chan string, 1)}
 	s.attempts[status.Key] = a
 	if !status.Over() {
 		s.running++
@@ -183,14 +216,20 @@ func (s *supervisor) announce(status Status) {
 // publish stores a change and then announces it, so that no successor can know
 // less than the agent does.
 func (s *supervisor) publish(a *attempt, r record) {
+	s.mu.Lock()
+	r.Note = a.status.Note
+	s.mu.Unlock()
 	if err := r.appendTo(s.dir.record(r.Key)); err != nil {
 		log.Printf("record %s: %v", r.Key, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// The note may have been changed during the write.
+	r.Note = a.status.Note
 	a.status = r.Status
 	s.announce(r.Status)
 	if r.Over() {
+		delete(s.fenced, a)
 		s.running--
 		poke(s.ended)
 	}

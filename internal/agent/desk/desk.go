@@ -8,19 +8,28 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
 )
 
-// repeatTicks is how many ticks a final report waits for its confirmation.
-const repeatTicks = 3
+const (
+	// repeatTicks is how many ticks a final report waits for its confirmation.
+	repeatTicks = 3
+	// maxDeclined is how many declined replicas gather before a full order is asked to clear them.
+	maxDeclined = 64
+)
 
 // Desk is the state of one host's agent. It is not safe for concurrent use.
 type Desk struct {
+	// Replicas takes its orders from the desk, and hands it its effects. The rest
+	// of its input, from Begin on, is the caller's to give.
+	Replicas *replica.Keeper
+
 	host     api.Host
 	instance string
-	// account holds a claim for each entry that has not ended.
+	// account holds a claim for each entry that has not ended, and the replicas' claims.
 	account  *fleet.Host
 	stamp    wire.Stamp
 	number   uint64
@@ -48,6 +57,7 @@ func New(host api.Host, instance string, stored State) *Desk {
 		stamp: stored.Stamp, number: stored.Number, interval: wire.DefaultInterval,
 		entries: map[string]*entry{}, changed: map[string]bool{},
 	}
+	d.Replicas = replica.New(d.account, stored.Replicas)
 	for _, key := range slices.Sorted(maps.Keys(stored.Entries)) {
 		e := &entry{Entry: stored.Entries[key]}
 		d.entries[key] = e
@@ -65,9 +75,10 @@ func New(host api.Host, instance string, stored State) *Desk {
 
 // Effects returns the work that has built up since the last call.
 func (d *Desk) Effects() Effects {
-	effects := d.effects
-	if d.moved || len(d.changed) > 0 {
-		effects.Store = &Change{Stamp: d.stamp, Number: d.number}
+	effects, replicas := d.effects, d.Replicas.Effects()
+	effects.Actions, effects.ReplicaReports, effects.Beat = replicas.Actions, replicas.Reports, effects.Beat || replicas.Beat
+	if d.moved || len(d.changed)+len(replicas.Put)+len(replicas.Drop) > 0 {
+		effects.Store = &Change{Stamp: d.stamp, Number: d.number, PutReplicas: replicas.Put, DropReplicas: replicas.Drop}
 		for _, key := range slices.Sorted(maps.Keys(d.changed)) {
 			if e := d.entries[key]; e != nil {
 				effects.Store.Put = append(effects.Store.Put, e.Entry)
@@ -85,13 +96,13 @@ func (d *Desk) Effects() Effects {
 func (d *Desk) Heartbeat() wire.Heartbeat {
 	return wire.Heartbeat{
 		Version: wire.Version, Host: d.host, Instance: d.instance,
-		Stamp: d.stamp, Number: d.number, Resync: d.resync,
-		Running: d.Running(), Memory: d.account.Measured, Interval: d.interval,
+		Stamp: d.stamp, Number: d.number, Resync: d.resync, Term: d.Replicas.Lease().Term,
+		Running: d.Running() + d.Replicas.Strays(), Memory: d.account.Measured, Interval: d.interval,
 	}
 }
 
 // Running counts the attempts that have not ended, strays included.
-func (d *Desk) Running() int { return d.account.Tasks() }
+func (d *Desk) Running() int { return d.account.Tasks() - d.account.Replicas() }
 
 // Measure sets the memory use that checks and heartbeats go by. Nil is unknown.
 func (d *Desk) Measure(use *fleet.MemoryUse) { d.account.Measured = use }
@@ -103,6 +114,7 @@ func (d *Desk) Resync() { d.resync, d.effects.Beat = true, true }
 // final reports that have waited too long.
 func (d *Desk) Tick() {
 	d.effects.Beat = true
+	d.resync = d.resync || d.Replicas.Declined() > maxDeclined
 	for _, e := range d.sorted() {
 		if !e.Ended() {
 			continue

@@ -9,6 +9,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
@@ -63,6 +64,7 @@ func (d *Desk) Order(o wire.Order) Verdict {
 			d.bury(key, wire.Lost, "its host has no record of it")
 		}
 	}
+	d.Replicas.Order(o, d.check)
 	for _, a := range o.Start {
 		if d.entries[a.Key] == nil {
 			d.admit(a)
@@ -136,7 +138,7 @@ func (d *Desk) admit(a wire.Attempt) {
 		Report: wire.Report{Key: a.Key}, Task: a.Task, Context: a.Context,
 		Exclusivity: cmp.Or(a.Exclusivity, api.Shared), Resources: a.Resources, GPUs: a.GPUs,
 	}
-	if objections := d.check(e); len(objections) > 0 {
+	if objections := d.check(e.claim()); len(objections) > 0 {
 		d.bury(a.Key, wire.Declined, strings.Join(objections, "; "))
 		return
 	}
@@ -145,17 +147,18 @@ func (d *Desk) admit(a wire.Attempt) {
 }
 
 // check repeats the worker's check against what really runs here.
-func (d *Desk) check(e Entry) (objections []string) {
-	for _, device := range e.GPUs {
+func (d *Desk) check(claim fleet.Claim) (objections []string) {
+	for _, device := range claim.GPUs {
 		if device < 0 || device >= d.account.Devices() {
 			return []string{fmt.Sprintf("the host has no GPU %d", device)}
 		}
 	}
 	demand := selection.NewDemand(api.Task{})
-	demand.Claim = e.claim()
+	demand.Claim = claim
 	// The worker hears of an end late, so a context's hold can last there when it
 	// has lapsed here. Among its own context, the attempt has what it was promised.
-	if e.Exclusivity == api.ContextExclusive && !d.any(func(other *entry) bool { return !other.Ended() && other.Context != e.Context }) {
+	if claim.Exclusivity == api.ContextExclusive && d.account.Replicas() == 0 &&
+		!d.any(func(other *entry) bool { return !other.Ended() && other.Context != claim.Context }) {
 		demand.Exclusivity = api.Shared
 	}
 	for _, blocker := range selection.Refusals(d.account, demand) {

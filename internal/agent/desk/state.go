@@ -1,6 +1,7 @@
 package desk
 
 import (
+	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -36,9 +37,10 @@ func (e *Entry) claim() fleet.Claim {
 // State is all that outlasts a desk. The zero value is a new host's.
 type State struct {
 	// Stamp and Number are those of the last order taken.
-	Stamp   wire.Stamp
-	Number  uint64
-	Entries map[string]Entry
+	Stamp    wire.Stamp
+	Number   uint64
+	Entries  map[string]Entry
+	Replicas map[string]replica.Record
 }
 
 // Change takes one State to the next. It must be stored whole or not at all.
@@ -47,6 +49,9 @@ type Change struct {
 	Number uint64     `json:"number"`
 	Put    []Entry    `json:"put,omitempty"`
 	Drop   []string   `json:"drop,omitempty"`
+
+	PutReplicas  []replica.Record `json:"put_replicas,omitempty"`
+	DropReplicas []string         `json:"drop_replicas,omitempty"`
 }
 
 // Apply makes the change.
@@ -61,6 +66,15 @@ func (s *State) Apply(c Change) {
 	for _, key := range c.Drop {
 		delete(s.Entries, key)
 	}
+	for _, r := range c.PutReplicas {
+		if s.Replicas == nil {
+			s.Replicas = map[string]replica.Record{}
+		}
+		s.Replicas[r.Key] = r
+	}
+	for _, key := range c.DropReplicas {
+		delete(s.Replicas, key)
+	}
 }
 
 // Effects is the work that a desk asks for, in the order in which to do it.
@@ -71,7 +85,10 @@ type Effects struct {
 	Stop  []string
 	// Release lists ended attempts whose results need no longer be kept for Observe.
 	Release []string
+	// Actions must come after the replicas' current Lease.
+	Actions []replica.Action
 	// Beat asks for a heartbeat now, ahead of the reports.
-	Beat    bool
-	Reports []wire.Report
+	Beat           bool
+	Reports        []wire.Report
+	ReplicaReports []wire.ReplicaReport
 }

@@ -70,6 +70,7 @@ func Open(dir string, owner Owner) (*Journal, Contents, error) {
 	}
 	contents := j.contents
 	contents.State.Entries = maps.Clone(contents.State.Entries)
+	contents.State.Replicas = maps.Clone(contents.State.Replicas)
 	return j, contents, nil
 }
 
@@ -78,7 +79,7 @@ func (c Contents) checkOwner(owner Owner) error {
 	case c.Owner.Pool != owner.Pool:
 		// Stamps and attempt keys mean something only within one pool.
 		return fmt.Errorf("it belongs to pool %q; give pool %q a --data-dir of its own", c.Owner.Pool, owner.Pool)
-	case c.Owner.Host != owner.Host && len(c.State.Entries) > 0:
+	case c.Owner.Host != owner.Host && len(c.State.Entries)+len(c.State.Replicas) > 0:
 		return fmt.Errorf("it holds unfinished work of host %q; use that --id, or another --data-dir", c.Owner.Host)
 	}
 	return nil
@@ -115,7 +116,10 @@ func (j *Journal) compact() error {
 	data := bytes.Join([][]byte{header(), frame(record{
 		Instance: j.contents.Instance,
 		Owner:    &j.contents.Owner,
-		Change:   desk.Change{Stamp: state.Stamp, Number: state.Number, Put: slices.Collect(maps.Values(state.Entries))},
+		Change: desk.Change{
+			Stamp: state.Stamp, Number: state.Number,
+			Put: slices.Collect(maps.Values(state.Entries)), PutReplicas: slices.Collect(maps.Values(state.Replicas)),
+		},
 	})}, nil)
 
 	file, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

@@ -1,14 +1,12 @@
-package agent
+package uplink
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/rs/zerolog"
 
 	"github.com/billet-sched/billet/internal/codec"
 	"github.com/billet-sched/billet/internal/wire"
@@ -22,7 +20,7 @@ const (
 	// drainLimit is how long a shutdown waits for reports. The journal keeps the rest.
 	drainLimit = 2 * time.Second
 	// reportOverhead is more than a report encodes to, beside its key and reason.
-	reportOverhead = 80
+	reportOverhead = 96
 )
 
 // reporter delivers reports to the inbox with one request in flight. Those that
@@ -30,39 +28,64 @@ const (
 type reporter struct {
 	conn    *nats.Conn
 	subject string
-	log     zerolog.Logger
+	log     *slog.Logger
 	wake    chan struct{}
 	retry   chan struct{}
-	// settled fires when the reporter has run dry, or a request has failed.
-	settled broadcast
 
 	mu sync.Mutex
 	// latest has one report for each key in queue, which bounds both by the
-	// number of attempts.
-	latest map[string]wire.Report
+	// number of attempts and replicas.
+	latest map[string]report
 	queue  []string
+	// settled, if set, is closed when the reporter has run dry or a request has failed.
+	settled chan struct{}
 }
 
-func newReporter(conn *nats.Conn, subject string, log zerolog.Logger) *reporter {
+// report has one of its parts set.
+type report struct {
+	attempt wire.Report
+	replica wire.ReplicaReport
+}
+
+// key keeps the two kinds apart, since no key has a space.
+func (r report) key() string { return r.attempt.Key + " " + r.replica.Key }
+
+func newReporter(conn *nats.Conn, subject string, log *slog.Logger) *reporter {
 	return &reporter{
 		conn: conn, subject: subject, log: log,
-		wake: make(chan struct{}, 1), retry: make(chan struct{}, 1), latest: map[string]wire.Report{},
+		wake: make(chan struct{}, 1), retry: make(chan struct{}, 1), latest: map[string]report{},
 	}
 }
 
-func (r *reporter) add(reports []wire.Report) {
-	if len(reports) == 0 {
+func (r *reporter) add(attempts []wire.Report, replicas []wire.ReplicaReport) {
+	if len(attempts)+len(replicas) == 0 {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, report := range reports {
-		if _, queued := r.latest[report.Key]; !queued {
-			r.queue = append(r.queue, report.Key)
-		}
-		r.latest[report.Key] = report
+	for _, of := range attempts {
+		r.put(report{attempt: of})
+	}
+	for _, of := range replicas {
+		r.put(report{replica: of})
 	}
 	poke(r.wake)
+}
+
+func (r *reporter) put(report report) {
+	key := report.key()
+	if _, queued := r.latest[key]; !queued {
+		r.queue = append(r.queue, key)
+	}
+	r.latest[key] = report
+}
+
+// settle releases drain. The caller holds mu.
+func (r *reporter) settle() {
+	if r.settled != nil {
+		close(r.settled)
+		r.settled = nil
+	}
 }
 
 // retryNow cuts short the pause after a failure.
@@ -70,7 +93,10 @@ func (r *reporter) retryNow() { poke(r.retry) }
 
 // drain waits until all is delivered, a request fails, or drainLimit has passed.
 func (r *reporter) drain() {
-	settled := r.settled.next()
+	settled := make(chan struct{})
+	r.mu.Lock()
+	r.settled = settled
+	r.mu.Unlock()
 	poke(r.wake)
 	r.retryNow()
 	select {
@@ -96,9 +122,11 @@ func (r *reporter) run(ctx context.Context) {
 			pause = 0
 			continue
 		}
-		r.settled.fire()
+		r.mu.Lock()
+		r.settle()
+		r.mu.Unlock()
 		if pause == 0 && r.conn.IsConnected() && ctx.Err() == nil {
-			r.log.Warn().Err(err).Msg("the pool's inbox did not take a report; trying until it does")
+			r.log.Warn("the pool's inbox did not take a report; trying until it does", "error", err)
 		}
 		pause = min(max(2*pause, firstRetryPause), lastRetryPause)
 		select {
@@ -110,52 +138,59 @@ func (r *reporter) run(ctx context.Context) {
 }
 
 // peek returns the oldest reports, as many as fit in a message.
-func (r *reporter) peek() (batch []wire.Report) {
+func (r *reporter) peek() (batch []report) {
 	room := min(wire.MaxControlBytes, bus.PartSize(r.conn)) - reportOverhead
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, key := range r.queue {
 		report := r.latest[key]
-		if room -= len(key) + len(report.Reason) + reportOverhead; room < 0 && len(batch) > 0 {
+		if room -= len(key) + len(report.attempt.Reason) + len(report.replica.Reason) + reportOverhead; room < 0 && len(batch) > 0 {
 			break
 		}
 		batch = append(batch, report)
 	}
 	if len(batch) == 0 {
-		r.settled.fire()
+		r.settle()
 	}
 	return batch
 }
 
 // remove takes a delivered batch off the queue, apart from reports that have been replaced.
-func (r *reporter) remove(batch []wire.Report) {
+func (r *reporter) remove(batch []report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.queue = r.queue[len(batch):]
 	for _, report := range batch {
-		if r.latest[report.Key] == report {
-			delete(r.latest, report.Key)
+		if key := report.key(); r.latest[key] == report {
+			delete(r.latest, key)
 		} else {
-			r.queue = append(r.queue, report.Key)
+			r.queue = append(r.queue, key)
 		}
 	}
 }
 
-func (r *reporter) send(ctx context.Context, batch []wire.Report) error {
+func (r *reporter) send(ctx context.Context, batch []report) error {
+	message := wire.Reports{Version: wire.Version}
+	for _, report := range batch {
+		if report.replica.Key != "" {
+			message.Replicas = append(message.Replicas, report.replica)
+		} else {
+			message.Reports = append(message.Reports, report.attempt)
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, ackTimeout)
 	defer cancel()
-	reply, err := r.conn.RequestWithContext(ctx, r.subject, codec.MustMarshal(wire.Reports{Version: wire.Version, Reports: batch}))
-	if err != nil {
-		return err
+	reply, err := r.conn.RequestWithContext(ctx, r.subject, codec.MustMarshal(message))
+	if err == nil {
+		_, err = bus.Acknowledgement(reply)
 	}
-	var ack struct {
-		Error *struct{ Description string }
+	return err
+}
+
+// poke leaves a wake-up in a channel of capacity one.
+func poke(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
-	if err := json.Unmarshal(reply.Data, &ack); err != nil {
-		return err
-	}
-	if ack.Error != nil {
-		return errors.New(ack.Error.Description)
-	}
-	return nil
 }

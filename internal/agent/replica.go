@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/codes"
+
+	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/replica"
+	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/uptime"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// helperGrace is the time from SIGTERM to SIGKILL for a hook or a check that times out.
+const helperGrace = 100 * time.Millisecond
+
+// adoptReplicas takes over the replicas' processes, which are those with a note.
+func (a *agent) adoptReplicas(stored desk.State, known []runner.Status) {
+	a.desk.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text()})
+	for key := range stored.Replicas {
+		a.runner.OpenLog(key, a.OutputLimit)
+	}
+	// Those that run come last, to take the place of any that a crash left unreleased.
+	for _, over := range []bool{true, false} {
+		for _, s := range known {
+			var run replica.Run
+			if len(s.Note) == 0 || s.Over() != over {
+				continue
+			}
+			if err := codec.Unmarshal(s.Note, &run); err != nil {
+				a.Log.Warn().Err(err).Int("pid", s.PID).Msg("stopping a replica's process whose note cannot be read")
+				a.runner.Stop(s.Key)
+				continue
+			}
+			a.desk.Replicas.Adopt(run)
+		}
+	}
+}
+
+func (a *agent) enforce(lease replica.Lease) {
+	a.runner.SetFence(runner.Fence{Term: lease.Term, At: lease.Fence})
+}
+
+// actOnReplicas reports false if a run has ended at once, which calls for another decision.
+func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settled bool) {
+	settled = true
+	if stored := effects.Store; stored != nil {
+		for _, r := range stored.PutReplicas {
+			a.runner.OpenLog(r.Key, a.OutputLimit)
+		}
+		for _, key := range stored.DropReplicas {
+			a.runner.CloseLog(key)
+		}
+	}
+	for _, action := range effects.Actions {
+		switch run := action.Run; action.Op {
+		case replica.Start:
+			if err := a.startRun(ctx, action); err != nil {
+				settled = false
+				a.observeRun(runner.Status{Key: run.ID, Outcome: runner.Exited, Reason: err.Error()})
+			}
+		case replica.Amend:
+			a.runner.Retag(run.ID, tagOf(run))
+			if run.Up {
+				a.endSpan(run.ID, "")
+			}
+		case replica.Stop:
+			a.runner.Stop(run.ID)
+		case replica.Kill:
+			a.runner.Kill(run.ID)
+		case replica.Release:
+			a.runner.Forget(run.ID)
+		case replica.Revoke:
+		}
+	}
+	for _, r := range effects.ReplicaReports {
+		level := zerolog.DebugLevel
+		if r.State == api.ReplicaFailing || r.State == wire.ReplicaDeclined {
+			level = zerolog.WarnLevel
+		}
+		a.Log.WithLevel(level).Str("key", r.Key).Uint64("epoch", r.Epoch).Str("reason", r.Reason).Msg("a replica is " + string(r.State))
+	}
+	return settled
+}
+
+func tagOf(run replica.Run) runner.Tag {
+	return runner.Tag{Term: run.Fence, Note: codec.MustMarshal(run)}
+}
+
+func (a *agent) startRun(ctx context.Context, start replica.Action) error {
+	run, of := start.Run, start.Replica
+	spec := runner.Spec{
+		Key: run.ID, Dir: a.runner.PartitionDir(of.Service, of.Partition), Log: of.Key, Tag: tagOf(run),
+		Timeout: start.Timeout, KillGrace: helperGrace,
+	}
+	switch run.Kind {
+	case replica.Main:
+		spec.Command, spec.KillGrace = of.Command, a.KillGrace
+	case replica.Change:
+		spec.Command = of.OnRoleChange
+	default:
+		// The output of checks would soon push out the replica's own.
+		spec.Command, spec.Log = of.Ready, ""
+	}
+	traceparent := of.Traceparent
+	if run.Kind != replica.Check {
+		ctx, a.spans[run.ID] = a.link.Span(ctx, a.Tracer, start)
+		traceparent = tracectx.Of(ctx)
+	}
+	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
+	return a.runner.Start(spec)
+}
+
+func (a *agent) observeRun(s runner.Status) {
+	if s.PID != 0 {
+		a.desk.Replicas.Started(uptime.Now(), s.Key, s.PID)
+	}
+	if !s.Over() {
+		return
+	}
+	end := replica.End{OK: s.Outcome == runner.Exited && s.Reason == "", Stopped: s.Outcome == runner.Stopped, Reason: s.Reason}
+	a.desk.Replicas.Ended(uptime.Now(), s.Key, end)
+	if end.Stopped {
+		end.Reason = ""
+	}
+	a.endSpan(s.Key, end.Reason)
+}
+
+// endSpan ends a run's span, if that is still open. A start lasts until the replica is ready.
+func (a *agent) endSpan(id, failure string) {
+	if span, ok := a.spans[id]; ok {
+		delete(a.spans, id)
+		if failure != "" {
+			span.SetStatus(codes.Error, failure)
+		}
+		span.End()
+	}
+}

@@ -1,0 +1,231 @@
+package agent_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+const (
+	// serve and hook write what they were told to the file "story".
+	serve = `echo "start $BILLET_ROLE $BILLET_EPOCH" >> story; echo $$ > pid; touch "up$$"; exec sleep 600`
+	hook  = `echo "hook $BILLET_ROLE $BILLET_EPOCH" >> story`
+)
+
+func sh(text string) []string { return []string{"sh", "-c", text} }
+
+// follower is a replica of a service that is named as its key.
+func follower(key string) wire.Replica {
+	return wire.Replica{
+		Key: key, Service: key, Partitions: 1, Role: "follower", Epoch: 1, Version: 1,
+		Command: sh(serve), Ready: sh(`test -e "up$BILLET_PID"`), OnRoleChange: sh(hook),
+	}
+}
+
+func leading(spec wire.Replica, epoch uint64) wire.Replica {
+	spec.Role, spec.Fallback, spec.Epoch = "leader", "follower", epoch
+	return spec
+}
+
+func following(spec wire.Replica, epoch uint64) wire.Replica {
+	spec.Role, spec.Fallback, spec.Epoch = "follower", "", epoch
+	return spec
+}
+
+func (r *rig) place(replicas ...wire.Replica) { r.order(wire.Order{Replicas: replicas}) }
+
+// wantReplica waits for a report, and goes past it and those before it.
+func (r *rig) wantReplica(key string, state api.ReplicaState, epoch uint64) (report wire.ReplicaReport) {
+	r.t.Helper()
+	r.await(fmt.Sprintf("%s to be %s in epoch %d", key, state, epoch), func() bool {
+		i := slices.IndexFunc(r.replicas[key], func(got wire.ReplicaReport) bool { return got.State == state && got.Epoch == epoch })
+		if i >= 0 {
+			report, r.replicas[key] = r.replicas[key][i], r.replicas[key][i+1:]
+		}
+		return i >= 0
+	})
+	return report
+}
+
+func (r *rig) file(service, name string) string {
+	return filepath.Join(r.cfg.DataDir, "services", service, "0", name)
+}
+
+func (r *rig) eventually(what string, holds func() bool) {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func (r *rig) pidIn(service, name string) (pid int) {
+	r.t.Helper()
+	r.eventually(name+" is written", func() bool {
+		data, _ := os.ReadFile(r.file(service, name))
+		pid, _ = strconv.Atoi(strings.TrimSpace(string(data)))
+		return pid != 0
+	})
+	return pid
+}
+
+func alive(pid int) bool { return syscall.Kill(pid, 0) == nil }
+
+func (r *rig) wantStory(service string, want ...string) {
+	r.t.Helper()
+	data, _ := os.ReadFile(r.file(service, "story"))
+	if diff := cmp.Diff(want, strings.Split(strings.TrimSpace(string(data)), "\n")); diff != "" {
+		r.t.Errorf("story of %s: %s", service, diff)
+	}
+}
+
+func TestReplicaLife(t *testing.T) {
+	t.Parallel()
+	r := joined(t, func(c *agent.Config) { c.KillGrace = 50 * time.Millisecond })
+	a := follower("a")
+	r.place(a)
+	r.wantReplica("a", api.ReplicaReady, 1)
+	first := r.pidIn("a", "pid")
+	r.place(leading(a, 2))
+	r.wantReplica("a", api.ReplicaReady, 2)
+
+	a.Version, a.Command = 2, sh(`trap "" TERM; `+serve)
+	r.place(leading(a, 2))
+	if report := r.wantReplica("a", api.ReplicaReady, 2); report.Version != 2 || report.Restarts != 0 || alive(first) {
+		t.Errorf("after a new version: %+v, and the old process lives: %v", report, alive(first))
+	}
+	r.order(wire.Order{Drop: []string{"a", "unknown"}})
+	r.wantReplica("unknown", wire.ReplicaGone, 0)
+	if r.wantReplica("a", wire.ReplicaGone, 0); alive(r.pidIn("a", "pid")) {
+		t.Error("it is gone, and its process lives")
+	}
+	r.wantStory("a", "start follower 1", "hook leader 2", "start leader 2")
+}
+
+func TestRoleChangeByRestart(t *testing.T) {
+	t.Parallel()
+	r := joined(t)
+	plain, broken, slow := follower("plain"), follower("broken"), follower("slow")
+	plain.OnRoleChange, broken.OnRoleChange = nil, sh("exit 3")
+	slow.Ready = sh(`test -e "up$BILLET_PID" -a $BILLET_ROLE = leader`)
+	r.place(plain, broken, slow)
+	r.wantReplica("plain", api.ReplicaReady, 1)
+	r.wantReplica("broken", api.ReplicaReady, 1)
+	r.pidIn("slow", "pid")
+	for _, spec := range []wire.Replica{plain, broken, slow} {
+		r.place(leading(spec, 2))
+		if report := r.wantReplica(spec.Key, api.ReplicaReady, 2); report.Restarts != 0 {
+			t.Errorf("%+v counts a restart that was on purpose", report)
+		}
+		r.wantStory(spec.Key, "start follower 1", "start leader 2")
+		r.order(wire.Order{Drop: []string{spec.Key}})
+	}
+}
+
+func TestCrashLoopKeepsItsOutput(t *testing.T) {
+	t.Parallel()
+	r := joined(t)
+	a := follower("a")
+	a.Command, a.Ready = sh(`echo >> runs; [ $(wc -l < runs) -gt 3 ] || { echo "no config" >&2; exit 7; }; exec sleep 600`), sh("[ $(wc -l < runs) -gt 3 ]")
+	r.place(a)
+	if report := r.wantReplica("a", api.ReplicaFailing, 1); report.Reason != "exited with code 7" {
+		t.Errorf("reason = %q", report.Reason)
+	}
+	if report := r.wantReplica("a", api.ReplicaReady, 1); report.Restarts != 3 {
+		t.Errorf("restarts = %d", report.Restarts)
+	}
+	if out := r.ask(wire.OutputRequest{Key: "a", Ended: true}); out.Done {
+		t.Error("the output of a running replica has ended")
+	}
+	r.order(wire.Order{Drop: []string{"a"}})
+	if _, stderr := r.follow("a"); stderr != strings.Repeat("no config\n", 3) {
+		t.Errorf("stderr = %q", stderr)
+	}
+	for pattern, want := range map[string]int{"replicas/a/*": 1, "tasks/*": 0} {
+		if files, _ := filepath.Glob(filepath.Join(r.cfg.DataDir, pattern)); len(files) != want {
+			t.Errorf("files left: %v", files)
+		}
+	}
+}
+
+func TestReplicaEnvironmentAndSpans(t *testing.T) {
+	t.Setenv("NATS_URL", "nats://user:secret@127.0.0.1:1")
+	t.Setenv("CUDA_VISIBLE_DEVICES", "4,6")
+	spans := tracetest.NewSpanRecorder()
+	r := joined(t, func(c *agent.Config) {
+		c.Host.Capacity[api.GPU] = 2 * api.Device
+		c.Tracer = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test")
+	})
+	a := follower("a")
+	a.Partitions, a.Resources, a.GPUs, a.Traceparent = 8, api.Resources{api.GPU: api.Device}, []int{1}, traceparent
+	a.Env, a.OnRoleChange = map[string]string{"TOKEN": "hunter2", "BILLET_ROLE": "king"}, []string{"/usr/bin/env"}
+	r.place(a)
+	r.wantReplica("a", api.ReplicaReady, 1)
+	r.place(leading(a, 2))
+	r.wantReplica("a", api.ReplicaReady, 2)
+
+	var names []string
+	var last sdktrace.ReadOnlySpan
+	for _, last = range spans.Ended() {
+		if names = append(names, last.Name()); !strings.Contains(traceparent, last.Parent().SpanID().String()) {
+			t.Errorf("span %q has parent %s", last.Name(), last.Parent().SpanID())
+		}
+	}
+	if !slices.Equal(names, []string{"start replica", "change role"}) {
+		t.Fatalf("spans: %q", names)
+	}
+	want := []string{
+		"BILLET_CPU=0", "BILLET_EPOCH=2", "BILLET_GPU=1", "BILLET_HOST=" + hostID, "BILLET_MEMORY=0", "BILLET_PARTITION=0", "BILLET_PARTITIONS=8",
+		fmt.Sprint("BILLET_PID=", r.pidIn("a", "pid")), "BILLET_POOL=default", "BILLET_REPLICA=a", "BILLET_ROLE=leader", "BILLET_SERVICE=a",
+		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.file("a", ""), "LANG=C.UTF-8",
+		"PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "TOKEN=hunter2",
+		fmt.Sprintf("TRACEPARENT=00-%s-%s-01", last.SpanContext().TraceID(), last.SpanContext().SpanID()), "",
+	}
+	if diff := cmp.Diff(want, strings.Split(string(r.ask(wire.OutputRequest{Key: "a"}).Stdout.Data), "\n")); diff != "" {
+		t.Error(diff)
+	}
+	if journal, err := os.ReadFile(filepath.Join(r.cfg.DataDir, "journal")); err != nil || strings.Contains(string(journal), "hunter2") {
+		t.Errorf("the journal has the environment, or cannot be read: %v", err)
+	}
+	r.order(wire.Order{Drop: []string{"a"}})
+}
+
+func TestRestartAdoptsReplicasAndStopsStrays(t *testing.T) {
+	t.Parallel()
+	r := joined(t, func(c *agent.Config) { c.StopTasks = false })
+	a, stray := follower("a"), follower("stray")
+	r.place(a, stray)
+	r.wantReplica("a", api.ReplicaReady, 1)
+	r.wantReplica("stray", api.ReplicaReady, 1)
+	r.stopAgent()
+	r.await("the last heartbeat", func() bool { return r.beat.Leaving })
+
+	r.cfg.StopTasks = true
+	r.startAgent()
+	r.resync(wire.Order{Replicas: []wire.Replica{leading(a, 2)}})
+	r.wantReplica("a", api.ReplicaReady, 2)
+	r.wantStory("a", "start follower 1", "hook leader 2")
+	r.await("the stray's end", func() bool { return r.beat.Running == 0 })
+	if alive(r.pidIn("stray", "pid")) {
+		t.Error("the stray lives")
+	}
+	r.place(following(a, 3))
+	if r.stopAgent(); alive(r.pidIn("a", "pid")) {
+		t.Error("StopTasks left a replica running")
+	}
+}

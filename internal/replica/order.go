@@ -1,0 +1,124 @@
+package replica
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// plainName admits what is safe as the name of a directory.
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,254}$`)
+
+// Order takes the replicas of an order that the host has accepted. check returns
+// the host's objections to a new claim.
+func (k *Keeper) Order(o wire.Order, check func(fleet.Claim) []string) {
+	if o.Term != k.ordered {
+		k.ordered = o.Term
+		for _, r := range k.all {
+			r.term = ""
+		}
+	}
+	if o.Full {
+		for _, r := range k.all {
+			r.dropping, r.stray, r.reported = true, true, wire.ReplicaReport{}
+		}
+	}
+	// Known replicas come first, as one that shrinks may make room for a new one.
+	var fresh []wire.Replica
+	for _, spec := range o.Replicas {
+		if r := k.byKey[spec.Key]; r != nil {
+			k.update(r, spec, o.Term)
+		} else {
+			fresh = append(fresh, spec)
+		}
+	}
+	for _, key := range o.Drop {
+		if r := k.byKey[key]; r != nil {
+			r.dropping, r.stray = true, false
+		} else {
+			k.gone(key)
+		}
+	}
+	if o.Full || len(o.Drop) > 0 {
+		for _, r := range k.all {
+			if r.dropping && r.idle() && k.byKey[r.Key] == r {
+				k.remove(r)
+			}
+		}
+	}
+	for _, spec := range fresh {
+		if k.byKey[spec.Key] == nil && !slices.Contains(o.Drop, spec.Key) {
+			k.admit(spec, o.Term, check)
+		}
+	}
+}
+
+// Declined counts the refused replicas, which are kept until an order drops them
+// or a full one leaves them out.
+func (k *Keeper) Declined() int { return k.count(func(r *replica) bool { return r.Declined != "" }) }
+
+func (k *Keeper) admit(spec wire.Replica, term string, check func(fleet.Claim) []string) {
+	record := Record{Key: spec.Key, Service: spec.Service, Partition: spec.Partition, Resources: spec.Resources, GPUs: spec.GPUs}
+	switch {
+	case !plainName.MatchString(spec.Key) || !plainName.MatchString(spec.Service) || spec.Partition < 0:
+		record.Declined = fmt.Sprintf("key %.200q, service %.200q or partition %d is not valid", spec.Key, spec.Service, spec.Partition)
+	case k.cfg.Calls && !slices.Contains(k.account.Spec().Serves, spec.Service):
+		record.Declined = "this program does not serve " + spec.Service
+	case !k.cfg.Calls && len(spec.Command) == 0:
+		record.Declined = "the service has no command"
+	default:
+		record.Declined = strings.Join(check(record.claim()), "; ")
+	}
+	r := k.add(record)
+	r.spec, r.term, k.changed[r.Key] = &spec, term, true
+	// The heartbeat shows the worker the state of the host that caused a decline.
+	k.effects.Beat = k.effects.Beat || r.Declined != ""
+}
+
+func (k *Keeper) update(r *replica, spec wire.Replica, term string) {
+	if r.Service == "" {
+		// Only its process was found. It is stopped, and an order can then bring it anew.
+		return
+	}
+	if r.spec != nil && r.spec.Version != spec.Version && !k.cfg.Calls {
+		// The failures were another command's.
+		r.backoff, r.retry, r.note = 0, 0, ""
+		k.fail(r, "")
+	}
+	r.spec, r.term, r.dropping, r.stray = &spec, term, false, false
+	if r.Declined == "" && (!maps.Equal(r.Resources, spec.Resources) || !slices.Equal(r.GPUs, spec.GPUs)) {
+		k.account.Release(r.claim().Task)
+		r.Resources, r.GPUs, k.changed[r.Key] = spec.Resources, spec.GPUs, true
+		k.account.Take(r.claim())
+	}
+}
+
+func (k *Keeper) add(record Record) *replica {
+	r := &replica{Record: record}
+	k.byKey[r.Key], k.all = r, append(k.all, r)
+	if r.Declined == "" {
+		k.account.Take(r.claim())
+	}
+	return r
+}
+
+func (k *Keeper) remove(r *replica) {
+	delete(k.byKey, r.Key)
+	k.changed[r.Key] = true
+	k.account.Release(r.claim().Task)
+	if !r.stray {
+		k.gone(r.Key)
+	} else if !k.effects.Beat {
+		// A lost host takes work again once a heartbeat shows no strays.
+		k.effects.Beat = k.Strays() == 0
+	}
+}
+
+func (k *Keeper) gone(key string) {
+	k.effects.Reports = append(k.effects.Reports, wire.ReplicaReport{Key: key, State: wire.ReplicaGone})
+}

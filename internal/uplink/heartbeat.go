@@ -1,0 +1,148 @@
+package uplink
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/replica"
+	"github.com/billet-sched/billet/internal/uptime"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+const (
+	// A host that wants a full order beats every eagerInterval for eagerPeriod,
+	// and from then on every patientInterval.
+	eagerInterval   = 200 * time.Millisecond
+	eagerPeriod     = 3 * time.Second
+	patientInterval = time.Second
+	// ackBacklog is how many acknowledgements may wait for the loop. Any more are dropped.
+	ackBacklog = 64
+)
+
+// contact is how the host stands with the pool.
+type contact struct {
+	// timer fires when the next heartbeat is due.
+	timer    *time.Timer
+	lastTick time.Time
+	// asking is when the wait for a full order began, or zero.
+	asking time.Time
+	// trouble is the last warning, which is not repeated while it holds.
+	trouble string
+	joined  bool
+	leaving bool
+	// inbox is the prefix of the heartbeats' reply subjects. Each ends in its ticket,
+	// so no heartbeat is waited for or remembered.
+	inbox string
+}
+
+const ticketFormat = "%d-%d"
+
+type ack struct {
+	at     replica.Time
+	ticket replica.Ticket
+}
+
+// acknowledged runs beside the loop, so that a busy loop does not make an acknowledgement late.
+func (l *Link) acknowledged(reply *nats.Msg) {
+	a := ack{at: uptime.Now()}
+	_, refused := bus.Acknowledgement(reply)
+	_, unread := fmt.Sscanf(strings.TrimPrefix(reply.Subject, l.inbox), "."+ticketFormat, &a.ticket.Series, &a.ticket.Sent)
+	if refused == nil && unread == nil {
+		select {
+		case l.acks <- a:
+		default:
+		}
+	}
+}
+
+func (l *Link) take(a ack) { l.Desk.Replicas.Acknowledged(a.at, a.ticket) }
+
+// Beat sends a heartbeat and sets the timer for the next.
+func (l *Link) Beat() {
+	l.Measure()
+	beat := l.Desk.Heartbeat()
+	beat.Leaving = l.leaving
+	ticket := l.Desk.Replicas.Sending(uptime.Now(), beat.Interval)
+	l.Enforce(l.Desk.Replicas.Lease())
+	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
+	if err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, codec.MustMarshal(beat)); err != nil && l.Conn.IsConnected() {
+		l.warnOnce("cannot send heartbeats: " + err.Error())
+	}
+
+	wait := beat.Interval - time.Since(l.lastTick)
+	if !beat.Resync {
+		l.asking = time.Time{}
+	} else if l.asking.IsZero() {
+		l.asking = time.Now()
+	}
+	switch {
+	case !beat.Resync || l.refused.Load():
+	case time.Since(l.asking) < eagerPeriod:
+		wait = min(wait, eagerInterval)
+	default:
+		wait = min(wait, patientInterval)
+	}
+	l.timer.Reset(wait)
+}
+
+// pulse handles the heartbeat timer. Either branch makes the desk ask for a beat.
+func (l *Link) pulse() {
+	beat := l.Desk.Heartbeat()
+	if beat.Resync && time.Since(l.lastTick) < beat.Interval {
+		l.Desk.Resync()
+	} else {
+		l.lastTick = time.Now()
+		l.Desk.Tick()
+	}
+
+	switch {
+	case !l.Conn.IsConnected():
+		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check --server, or start one with: scheduler --embedded",
+			strings.Join(l.Conn.Servers(), ",")))
+	case beat.Resync && !l.refused.Load() && time.Since(l.asking) >= eagerPeriod:
+		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. Start it with: scheduler --server %[2]s --pool %[1]s",
+			l.Pool, bus.Redacted(l.Conn.ConnectedUrl())))
+	}
+}
+
+// connectionChanged treats a break as a gap, since orders sent during it are gone.
+func (l *Link) connectionChanged() {
+	l.asking = time.Time{}
+	l.Desk.Resync()
+	if l.Conn.IsConnected() {
+		l.reporter.retryNow()
+	}
+}
+
+// heard logs what an order shows about the pool.
+func (l *Link) heard(order wire.Order, verdict desk.Verdict) {
+	switch verdict {
+	case desk.Taken:
+		if order.Full && (!l.joined || l.trouble != "") {
+			l.Log.Info("joined the pool", "pool", string(l.Pool))
+			l.joined, l.trouble = true, ""
+		}
+		l.refused.Store(false)
+	case desk.Refused:
+		l.refused.Store(true)
+		l.warnOnce("the pool refuses this agent: " + order.Refusal)
+	case desk.TooNew:
+		l.refused.Store(true)
+		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this agent reads up to format %d; upgrade it", order.Version, wire.Version))
+	case desk.Foreign, desk.Stale, desk.Repeat, desk.Gap:
+		l.Log.Debug("ignored an order", "verdict", string(verdict), "number", order.Number)
+	}
+}
+
+func (l *Link) warnOnce(trouble string) {
+	if l.trouble != trouble {
+		l.trouble = trouble
+		l.Log.Warn(trouble)
+	}
+}
