@@ -1,22 +1,25 @@
 // Package plan places a document's work on the document's own hosts, through
-// the selection that a worker uses. It is pure.
+// the selection and the solver that a worker uses. It is pure.
 package plan
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
+	"github.com/billet-sched/billet/pkg/solver"
 )
 
 // Plan is where a document's work would go.
 type Plan struct {
-	Placements []Placement `json:"placements"`
-	Unplaced   []Unplaced  `json:"unplaced"`
-	Moves      []Move      `json:"moves"`
+	Placements []Placement
+	Unplaced   []Unplaced
+	// Services is nil if the document has neither services nor replicas.
+	Services *solver.Result
 }
 
 // Placement is one task on one host.
@@ -34,23 +37,35 @@ type Unplaced struct {
 	Reasons []activity.Reason `json:"reasons"`
 }
 
-// Move is work that changes host. Tasks never do.
-type Move struct{}
-
 // defaultContext holds the tasks that name no context.
 const defaultContext = "doc"
 
-// Make offers the tasks of a valid document one at a time, in order. planner is
-// for tasks that name none. Nothing ends, so priority, queues and `after` play no part.
-func Make(doc api.Document, planner api.Planner) Plan {
+// Make places a valid document's tasks, and then its services around them. planner
+// is for tasks that name none, and strategy, unless it is empty, overrides the document's.
+func Make(ctx context.Context, doc api.Document, planner api.Planner, strategy api.Strategy) (Plan, error) {
 	index := selection.NewIndex()
 	for _, spec := range doc.Hosts {
 		index.Update(fleet.NewHost(spec))
 	}
-	plan := Plan{Placements: []Placement{}, Unplaced: []Unplaced{}, Moves: []Move{}}
+	plan := placeTasks(index, doc.Tasks, planner)
+	if len(doc.Services) == 0 && len(doc.Current) == 0 {
+		return plan, nil
+	}
+	result, err := placeServices(ctx, index.Hosts(), doc, strategy)
+	if err != nil {
+		return Plan{}, fmt.Errorf("place the services: %w", err)
+	}
+	plan.Services = &result
+	return plan, nil
+}
+
+// placeTasks offers tasks one at a time, in order. Nothing ends, so priority, queues
+// and `after` play no part.
+func placeTasks(index *selection.Index, tasks []api.Task, planner api.Planner) Plan {
+	var plan Plan
 	// A diagnosis holds for its shape until the next placement.
 	diagnoses := map[string]selection.Diagnosis{}
-	for _, task := range Named(doc.Tasks) {
+	for _, task := range Named(tasks) {
 		task.Planner = cmp.Or(task.Planner, planner)
 		demand := selection.NewDemand(task)
 		if choice, ok := index.Select(demand); ok {

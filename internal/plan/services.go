@@ -1,0 +1,55 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+	"github.com/billet-sched/billet/pkg/solver"
+)
+
+func placeServices(ctx context.Context, hosts []*fleet.Host, doc api.Document, strategy api.Strategy) (solver.Result, error) {
+	problem := solver.Problem{Services: doc.Services, Current: doc.Current}
+	var options solver.Options
+	if doc.Settings != nil {
+		options.Rebalance = doc.Settings.Rebalance
+	}
+	options.Strategy = cmp.Or(strategy, options.Strategy)
+	for _, h := range hosts {
+		problem.Hosts = append(problem.Hosts, withTasks(h))
+		if len(h.Spec().Serves) > 0 {
+			options.Filters = []solver.Filter{serves}
+		}
+	}
+	return solver.Solve(ctx, problem, options)
+}
+
+// withTasks describes a host and what its tasks take of it.
+func withTasks(h *fleet.Host) solver.Host {
+	out := solver.Host{Host: *h.Spec(), Fixed: h.Used().Resources(), FixedTasks: h.Tasks()}
+	// Replicas take whole devices, so one that is shared is of no use to them.
+	out.Fixed[api.GPU] = 0
+	for device := range h.Devices() {
+		if h.DeviceFree(device) < api.Device {
+			out.Fixed[api.GPU] += api.Device
+		}
+	}
+	switch hold := h.Hold(); {
+	case hold.Task != "":
+		out.Closed = activity.HeldByTask
+	case hold.Context != "":
+		out.Closed = activity.HeldByContext
+	}
+	return out
+}
+
+func serves(service *api.Service, host *api.Host) solver.Refusal {
+	if len(host.Serves) == 0 || slices.Contains(host.Serves, service.Name) {
+		return solver.Refusal{}
+	}
+	return solver.Refusal{Code: activity.ServesOnly, Detail: "the host serves only " + strings.Join(host.Serves, ", ")}
+}

@@ -1,0 +1,199 @@
+package solver
+
+import "math"
+
+const (
+	// settledStrain is how far a rebalance goes, as a share of the strain that sets it off.
+	settledStrain = 0.35
+	// polishedStrain is how far changes go that cost nothing.
+	polishedStrain = 0.07
+	// A rebalance has to remove leastShare of some imbalance, and at least leastGain.
+	leastShare = 0.1
+	leastGain  = 0.05
+)
+
+// polish evens the pool with the replicas that have to move or start anyway.
+func (s *state) polish() {
+	s.counts.findFewest(s)
+	// The worst hosts come first, in case the steps run out. Half are left for what follows.
+	reserve := s.steps / 2
+	s.steps -= reserve
+	for _, goal := range []float64{1, 0.4, 0.15, polishedStrain} {
+		s.descend(pass{terms: free, effort: quick, goal: goal, topGoal: 2 * goal})
+	}
+	s.steps = max(0, s.steps) + reserve
+}
+
+// imbalance is the strain above a threshold that a rebalance might remove.
+type imbalance struct {
+	load, count float64
+	// peak is the highest strain from load, whatever the threshold.
+	peak float64
+}
+
+func (a imbalance) sum() float64 { return a.load + a.count }
+
+// improvesOn reports whether enough is gone to be worth any moves.
+func (a imbalance) improvesOn(b imbalance) bool {
+	shrank := func(now, was float64) bool {
+		return was > 0 && now == 0 || was-now >= max(leastGain, mul(leastShare, was))
+	}
+	return a.sum() < b.sum() && (shrank(a.load, b.load) || shrank(a.count, b.count) || b.peak-a.peak >= 1)
+}
+
+// imbalances leaves out what no placement could mend: fixed load, and a replica
+// that would be as large anywhere else.
+func (s *state) imbalances(threshold float64) (all, top imbalance) {
+	for h := range int32(len(s.hosts)) {
+		if !s.hosts[h].active || len(s.on[h]) == 0 {
+			continue
+		}
+		aim := s.aims[h]
+		for _, r := range s.on[h] {
+			least := s.parts[s.slots[r].part].least
+			if aim.level = max(aim.level, least); s.slots[r].top {
+				aim.topLevel = max(aim.topLevel, least)
+			}
+		}
+		strain, topStrain := 0.0, 0.0
+		for d, c := range s.row(h)[:len(s.dims)] {
+			fixed := c.share(s.empty[int(h)*s.width+d].used)
+			strain = max(strain, mul(c.share(c.used)-max(aim.level, fixed), aim.scale))
+			topStrain = max(topStrain, mul(c.share(c.top)-aim.topLevel, aim.topScale))
+		}
+		if s.weights.Utilisation > 0 {
+			all.load, all.peak = all.load+max(0, strain-threshold-noise), max(all.peak, strain)
+		}
+		if s.weights.TopUtilisation > 0 {
+			top.load, top.peak = top.load+max(0, topStrain-threshold-noise), max(top.peak, topStrain)
+		}
+		s.countStrains(h, func(strain float64, ofTops bool) {
+			if ofTops {
+				top.count += max(0, strain-threshold)
+			} else {
+				all.count += max(0, strain-threshold)
+			}
+		})
+	}
+	return all, top
+}
+
+// stayPrice is the least that a move has to gain.
+func (m *model) stayPrice() float64 { return mul(m.weights.Stay, weightUnit) }
+
+// balance moves running replicas and hands over top roles, if some host's strain is
+// above threshold and that helps enough. Otherwise it changes nothing.
+func (s *state) balance(threshold float64) {
+	s.counts.findFewest(s)
+	// A stronger wish for evenness than for staying put goes further.
+	keenness := (s.weights.Utilisation/6 + 1e-9) / (s.weights.Stay/2 + 1e-9)
+	goal := min(threshold, settledStrain*s.tolerance()/math.Sqrt(max(1, keenness)))
+	all, top := s.imbalances(threshold)
+	if all.sum() > 0 {
+		s.attempt(func() bool {
+			s.lowerPrices(all.peak, goal, goal)
+			after, _ := s.imbalances(threshold)
+			return s.worthwhile(after, all)
+		})
+		_, top = s.imbalances(threshold)
+	}
+	if top.sum() > 0 {
+		s.attempt(func() bool {
+			before, _ := s.imbalances(threshold)
+			s.lowerPrices(top.peak, never, goal)
+			allAfter, after := s.imbalances(threshold)
+			return s.worthwhile(after, top) && allAfter.sum() <= before.sum()
+		})
+	}
+}
+
+func (s *state) worthwhile(after, before imbalance) bool {
+	return after.improvesOn(before) || s.limited && after.sum() < before.sum()
+}
+
+// attempt takes back what try did, unless it reports success.
+func (s *state) attempt(try func() bool) {
+	hosts, budget := s.snapshot(), s.budget
+	if !try() {
+		s.restore(hosts)
+		s.budget = budget
+	}
+}
+
+// lowerPrices searches at a price that starts high and falls, so that the moves which
+// gain most are made first, and the rest are often not needed.
+func (s *state) lowerPrices(peak, goal, topGoal float64) {
+	least := s.stayPrice()
+	price := max(least, mul(penalty(max(2, peak)), s.weights.Utilisation/6))
+	for ; price > max(least, weightUnit); price /= 2 {
+		if s.descend(pass{terms: priced(price), effort: choosy, goal: goal, topGoal: topGoal}) {
+			break
+		}
+	}
+	s.descend(pass{terms: priced(least), effort: thorough, goal: goal, topGoal: topGoal})
+	s.tidy(priced(least))
+}
+
+// followPull makes the changes that the baseline and the caller's preferences pay for by themselves.
+func (s *state) followPull() {
+	t := priced(s.stayPrice())
+	// A handover for a pull has to outweigh staying put, as half of a match does.
+	t.handover = t.price
+	for again := true; again; {
+		again = false
+		for r := range int32(len(s.slots)) {
+			if s.spent() {
+				return
+			}
+			if sl := &s.slots[r]; sl.host != none && !sl.pinned {
+				if best := s.bestPull(r, &t); best.r != none {
+					s.apply(best)
+					s.notes[sl.part], again = "a preference or the baseline favours it", true
+				}
+			}
+		}
+	}
+}
+
+func (s *state) bestPull(r int32, t *terms) change {
+	sl, best := &s.slots[r], noChange
+	slots, first := s.siblings(sl.part)
+	try := func(h int32) {
+		var sibling *slot
+		q := none
+		for i := range slots {
+			if slots[i].host == h {
+				sibling, q = &slots[i], first+int32(i)
+			}
+		}
+		if s.steps--; q == r || !s.hosts[h].active || sibling != nil && !sl.top {
+			return
+		}
+		switch pull, _ := s.pullChange(sl, sibling, h); {
+		case -pull <= t.price+noise:
+		case sibling != nil:
+			s.weighHandover(r, q, t, &best)
+		default:
+			s.weighMove(r, none, h, t, &best)
+		}
+	}
+	if s.baseline != nil {
+		for _, old := range s.baseline[sl.part] {
+			try(old.host)
+		}
+	}
+	if open := s.serviceOf(sl.part).class.open; len(s.opt.Preferences) > 0 {
+		for _, sibling := range slots {
+			if sibling.host != none {
+				try(sibling.host)
+			}
+		}
+		for i := range min(len(open), fewHosts) {
+			if len(open) > fewHosts {
+				i = s.rng.below(len(open))
+			}
+			try(open[i])
+		}
+	}
+	return best
+}

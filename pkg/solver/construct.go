@@ -1,0 +1,187 @@
+package solver
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// Up to fewHosts are all weighed for each replica. Of more, a sample is.
+const (
+	fewHosts    = 48
+	sampleHosts = 20
+)
+
+// rank orders the slots of all partitions by how much they are needed: by role,
+// except that a partition's first replica comes before any other's second.
+func (s *state) rank(r int32) int {
+	sl := &s.slots[r]
+	return int(sl.role) + count(r > s.parts[sl.part].firstSlot && !sl.top) - count(sl.role > 0)
+}
+
+// missing lists the empty slots in the order in which they are filled: higher roles,
+// then those with few hosts to choose from, then the largest.
+func (s *state) missing() []int32 {
+	type entry struct {
+		group  int
+		weight float64
+		slot   int32
+	}
+	var entries []entry
+	for r := range int32(len(s.slots)) {
+		if p := s.slots[r].part; s.slots[r].host == none {
+			roomy := 2*len(s.serviceOf(p).class.hosts) > len(s.hosts)
+			entries = append(entries, entry{2*s.rank(r) + count(roomy), s.parts[p].weight, r})
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		switch {
+		case a.group != b.group:
+			return a.group - b.group
+		case a.weight != b.weight:
+			return cmp.Compare(b.weight, a.weight)
+		}
+		return int(a.slot - b.slot)
+	})
+	slots := make([]int32, len(entries))
+	for i, e := range entries {
+		slots[i] = e.slot
+	}
+	return slots
+}
+
+// construct gives each empty slot the best host that takes it, and returns those left over.
+func (s *state) construct() (left []int32) {
+	// Nothing leaves a host here, so what one look at a class found free stays an upper bound.
+	most := make([][]int64, len(s.classes))
+	for i, r := range s.missing() {
+		if i%1024 == 0 && s.ctx.Err() != nil {
+			return nil
+		}
+		if h := s.bestHost(r, most); h != none {
+			s.put(r, h)
+		} else {
+			left = append(left, r)
+		}
+	}
+	return left
+}
+
+func (s *state) bestHost(r int32, most [][]int64) int32 {
+	p := s.slots[r].part
+	class := s.serviceOf(p).class
+	best, lowest := none, math.Inf(1)
+	try := func(h int32) {
+		if s.hasRoom(p, h) {
+			if cost := s.placeCost(r, h, lowest); cost < lowest && s.allows(r, h) && s.objection(p, h) == (Refusal{}) {
+				best, lowest = h, cost
+			}
+		}
+	}
+	for _, home := range s.homes[p] {
+		try(home.host)
+	}
+	if best != none || s.hopeless(p) {
+		return best
+	}
+	for d, free := range most[class.index] {
+		if s.size(p)[d] > free {
+			return none
+		}
+	}
+	if len(class.open) > fewHosts && len(s.opt.Preferences) == 0 {
+		if s.baseline != nil {
+			for _, old := range s.baseline[p] {
+				try(old.host)
+			}
+		}
+		// A host that joins a large pool may be far emptier than any in a sample.
+		for i := range sampleHosts {
+			if i%4 == 0 && len(s.homes[p]) > 0 {
+				try(s.coldHost(class))
+			} else {
+				try(s.rng.pick(class.open))
+			}
+		}
+		if best != none {
+			return best
+		}
+	}
+	for _, h := range class.open {
+		try(h)
+	}
+	if best == none {
+		most[class.index] = s.mostFree(class)
+	}
+	return best
+}
+
+// hopeless reports whether a partition could have no more replicas even in an empty pool.
+func (s *state) hopeless(p int32) bool {
+	svc := s.serviceOf(p)
+	slots, _ := s.siblings(p)
+	placed := 0
+	for _, sl := range slots {
+		placed += count(sl.host != none && svc.class.has[sl.host])
+	}
+	return placed >= svc.reach || s.parts[p].least > 1 || len(svc.class.open) == 0
+}
+
+func (s *state) mostFree(c *class) []int64 {
+	most := make([]int64, s.width)
+	for _, h := range c.open {
+		for d, cell := range s.row(h) {
+			most[d] = max(most[d], cell.limit-cell.used)
+		}
+	}
+	return most
+}
+
+// placeCost scores a host for an empty slot. Unlike the search's cost it tells
+// hosts apart below their level too, so that they all fill at the same pace. It may
+// stop early at a cost above enough.
+func (s *state) placeCost(r, h int32, enough float64) float64 {
+	sl, aim, w := &s.slots[r], &s.aims[h], &s.weights
+	part, row, size := &s.parts[sl.part], s.row(h), s.size(sl.part)
+	fill, topFill, strain := 0.0, 0.0, 0.0
+	if part.weight > 0 && aim.level > 0 {
+		for d, typical := range s.typical {
+			c, part := &row[d], float64(size[d])/typical
+			load, top := c.share(c.used+size[d]), c.share(c.top+size[d])
+			fill += mul(part, mul(load, load))
+			topFill += mul(part, mul(top, top))
+			if size[d] > 0 {
+				strain = max(strain, mul(load-aim.level, aim.scale))
+			}
+		}
+		fill /= part.weight * aim.level * aim.level
+	}
+	cost := mul(w.Utilisation, fill+mul(0.01, penalty(strain)))
+	if sl.top && topFill > 0 && aim.topLevel > 0 {
+		cost += mul(0.1*w.TopUtilisation, topFill/(part.weight*aim.topLevel*aim.topLevel))
+	}
+	sc := &s.counts.services[part.service]
+	if sc.light {
+		cost = mul(cost, 1e-3) + s.lightCost(sc, h, sl.top)
+	} else if cost < enough || s.pulled() {
+		crowd := mul(w.ServiceCount, float64(sc.all.get(h))/sc.all.mean) + mul(w.HostCount, float64(s.replicas(h))/s.counts.perHost)
+		cost += 0.02 * crowd / s.hosts[h].bulk
+	}
+	if s.pulled() {
+		// A host that the baseline names need not keep pace, since the rest of its load is yet to come.
+		if s.baseline != nil && w.Baseline > 0 && strain <= 1 && seatOn(s.baseline[sl.part], h) >= 0 {
+			cost = 0
+		}
+		cost += s.pull(sl, h)
+	}
+	return cost
+}
+
+func (s *state) lightCost(sc *serviceCounts, h int32, top bool) float64 {
+	c, w := &s.counts, &s.weights
+	own, all := float64(sc.all.get(h)), float64(c.light.dense[h])
+	if top {
+		own, all = own+float64(sc.tops.get(h)), all+float64(c.lightTops.dense[h])
+	}
+	return mul(w.ServiceCount, own/sc.all.mean) + mul(w.HostCount, all/c.light.mean)
+}

@@ -1,0 +1,41 @@
+package solver
+
+import "math/bits"
+
+// mul rounds a product before anything is added to it. Otherwise the compiler fuses
+// the two on some processors, and plans would differ between machines. Every
+// product that goes into a sum must come from here.
+func mul(a, b float64) float64 { return float64(a * b) }
+
+// random is SplitMix64. The search restarts it for each round, so a round depends on
+// nothing but the placement that it starts from.
+type random uint64
+
+func (r *random) below(n int) int {
+	*r += 0x9e3779b97f4a7c15
+	high, _ := bits.Mul64(mix(uint64(*r)), uint64(n))
+	return int(high)
+}
+
+func (r *random) pick(from []int32) int32 { return from[r.below(len(from))] }
+
+func mix(z uint64) uint64 {
+	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
+	z = (z ^ z>>27) * 0x94d049bb133111eb
+	return z ^ z>>31
+}
+
+// hash is FNV-1a, continued from seed.
+func hash(seed uint64, text string) uint64 {
+	for i := range len(text) {
+		seed = (seed ^ uint64(text[i])) * 0x100000001b3
+	}
+	return mix(seed)
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
