@@ -46,6 +46,22 @@ func (s *State) apply(c *Change) error {
 		fits, do = h != nil && c.Agent != nil, func() { s.applyCondition(h, c.Agent) }
 	case hostUp, hostLost:
 		fits, do = h != nil, func() { s.applyContact(h, c.Kind == hostLost) }
+	case hostTerm:
+		fits, do = h != nil && c.Agent != nil, func() { h.term = c.Agent.Term; s.touch(h) }
+	case hostDraining, hostUndrained:
+		fits, do = h != nil, func() { s.applyDrain(h, c) }
+	case hostDrained:
+		fits, do = h != nil, func() { h.emptied = true }
+	case settingsChanged:
+		fits, do = c.Settings != nil, func() { s.settings = *c.Settings }
+	case serviceUpdated:
+		fits, do = c.Definition != nil, func() { s.applyService(c) }
+	case serviceDeleted:
+		fits, do = s.services[c.Service] != nil, func() { s.applyDeleted(s.services[c.Service]) }
+	case rebalancing:
+		fits, do = true, func() {}
+	case replicaAdded, replicaReady, replicaFailing, replicaNoted, replicaUpdated, roleChanged, roleTaken, replicaStopping, replicaDropped:
+		fits, do = s.applyReplica(h, c), func() {}
 	default:
 		return fmt.Errorf("unknown change %q: a newer Billet wrote this ledger", c.Kind)
 	}
@@ -94,7 +110,7 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 }
 
 func (s *State) applyStopping(t *task, c *Change) {
-	t.stopping = c.Reason
+	t.stopping, t.evicted = c.Reason, c.Evicted
 	s.touch(t.last().host)
 }
 
@@ -106,6 +122,7 @@ func (s *State) applyRetrying(t *task, c *Change) {
 		t.spent++
 	}
 	s.release(t)
+	t.stopping, t.evicted = "", false
 	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
 	s.enqueue(t)
 }
@@ -136,7 +153,7 @@ func (s *State) release(t *task) {
 
 func (s *State) applyDescribed(h *host, agent *Agent) {
 	if h == nil {
-		h = &host{Host: fleet.NewHost(*agent.Spec), active: map[string]*task{}}
+		h = &host{Host: fleet.NewHost(*agent.Spec), active: map[string]*task{}, replicas: map[string]*replica{}}
 		h.Lost = true
 		s.hosts[h.ID()] = h
 	}
@@ -157,8 +174,11 @@ func (s *State) applyCondition(h *host, agent *Agent) {
 
 func (s *State) applyContact(h *host, isLost bool) {
 	if h.Lost = isLost; isLost {
-		h.Measured, h.Paused, h.left = nil, false, false
+		h.Measured, h.Paused, h.left, h.lostAt = nil, false, false, s.now
 		s.unreserve(h)
+	}
+	for _, r := range h.replicas {
+		s.applyReach(r)
 	}
 	s.touch(h)
 	s.changed(h)

@@ -42,6 +42,23 @@ const (
 	lost      = Kind(api.EventLost)
 	hostUp    = Kind(api.EventHostUp)
 	hostLost  = Kind(api.EventHostLost)
+
+	hostDraining    = Kind(api.EventHostDraining)
+	hostDrained     = Kind(api.EventHostDrained)
+	hostUndrained   = Kind(api.EventHostUndrained)
+	settingsChanged = Kind(api.EventSettings)
+
+	serviceUpdated  = Kind(api.EventServiceUpdated)
+	serviceDeleted  = Kind(api.EventServiceDeleted)
+	rebalancing     = Kind(api.EventRebalance)
+	replicaAdded    = Kind(api.EventReplicaAdded)
+	replicaReady    = Kind(api.EventReplicaReady)
+	replicaFailing  = Kind(api.EventReplicaFailing)
+	replicaUpdated  = Kind(api.EventReplicaUpdated)
+	roleChanged     = Kind(api.EventRoleChanged)
+	roleTaken       = Kind(api.EventRoleTaken)
+	replicaStopping = Kind(api.EventReplicaStopping)
+	replicaDropped  = Kind(api.EventReplicaDropped)
 )
 
 // The changes that have no public event.
@@ -51,10 +68,13 @@ const (
 	forgotten     Kind = "forgotten"
 	hostDescribed Kind = "host-described"
 	hostCondition Kind = "host-condition"
+	hostTerm      Kind = "host-term"
+	replicaNoted  Kind = "replica-noted"
 )
 
 func (k Kind) public() bool {
-	return k != accepted && k != stopping && k != forgotten && k != hostDescribed && k != hostCondition
+	return k != accepted && k != stopping && k != forgotten && k != hostDescribed && k != hostCondition &&
+		k != hostTerm && k != replicaNoted
 }
 
 // Change is one decision. Replay applies it and never decides it again.
@@ -68,20 +88,43 @@ type Change struct {
 	ExitCode *int   `json:"exit,omitempty"`
 	Reason   string `json:"reason,omitempty"`
 	Trace    string `json:"trace,omitempty"`
-	// Client is an accepted task's owner, or the sender of what is rejected.
+	// Client is the owner of an accepted task or a new service, and otherwise the sender.
 	Client string `json:"client,omitempty"`
 	// Spec is an accepted task as it was submitted.
 	Spec *api.Task `json:"spec,omitempty"`
 	// Why is the reason for an assignment.
 	Why *selection.Why `json:"why,omitempty"`
-	// Declined marks a retry that costs the task nothing.
+	// Declined marks what its host refused to start. Such a retry costs the task nothing.
 	Declined bool `json:"declined,omitempty"`
+	// Evicted marks a stop that ends the attempt rather than the task.
+	Evicted bool `json:"evicted,omitempty"`
 	// Refused locates what is rejected.
 	Refused *Refused `json:"refused,omitempty"`
 	// Agent describes a host, or its condition.
 	Agent *Agent `json:"agent,omitempty"`
 	// Count is how many of the oldest ended tasks are forgotten.
 	Count int `json:"count,omitempty"`
+	// Service is a name. An update has its Definition, and the Version of its command.
+	Service    string       `json:"service,omitempty"`
+	Definition *api.Service `json:"definition,omitempty"`
+	Version    int          `json:"version,omitempty"`
+	Replica    *Replica     `json:"replica,omitempty"`
+	// Deadline is a drain's.
+	Deadline *time.Time    `json:"deadline,omitempty"`
+	Settings *api.Settings `json:"settings,omitempty"`
+}
+
+// Replica is the replica that a change is about.
+type Replica struct {
+	Key       string `json:"key"`
+	Partition int    `json:"p"`
+	// Role and Epoch are as they are after the change. Top is set where one is given.
+	Role  string `json:"role"`
+	Epoch uint64 `json:"epoch"`
+	Top   bool   `json:"top,omitempty"`
+	// From is the host of the replica that it replaces.
+	From   string              `json:"from,omitempty"`
+	Report *wire.ReplicaReport `json:"report,omitempty"`
 }
 
 // Refused is a message of one inbox stream, and a document in it.
@@ -99,6 +142,7 @@ type Agent struct {
 	// Left means that the agent has shut down.
 	Left     bool          `json:"left,omitempty"`
 	Interval time.Duration `json:"interval,omitempty"`
+	Term     string        `json:"term,omitempty"`
 }
 
 // Events returns the commit's public events.
@@ -113,6 +157,10 @@ func (c *Commit) Events() []api.Event {
 			Seq: c.FirstEvent + uint64(len(events)), Time: c.Time.UTC(), Kind: api.EventKind(change.Kind),
 			Task: change.Task, Context: change.Context, Host: change.Host, Attempt: change.Attempt, GPUs: change.GPUs,
 			ExitCode: change.ExitCode, Reason: change.Reason, Client: change.Client, Traceparent: change.Trace,
+			Service: change.Service,
+		}
+		if r := change.Replica; r != nil {
+			event.Partition, event.Role, event.Epoch, event.From = &r.Partition, r.Role, r.Epoch, r.From
 		}
 		if r := change.Refused; r != nil {
 			event.Submission, event.Request, event.Document = r.Message.Submissions, r.Message.Control, r.Document

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
@@ -13,10 +14,12 @@ import (
 type Control struct {
 	Seq uint64
 	// Sender is the host or client that the subject names.
-	Sender  string
-	Reports []wire.Report
-	Request wire.Request
-	Err     error
+	Sender   string
+	Trace    string
+	Reports  []wire.Report
+	Replicas []wire.ReplicaReport
+	Request  wire.Request
+	Err      error
 }
 
 // Control acts on the next message of the control stream.
@@ -27,10 +30,10 @@ func (s *State) Control(m Control) {
 	s.cursor.Control, s.step.dirty = m.Seq, true
 	err := m.Err
 	if err == nil {
-		err = s.cancelAll(m.Request.Cancel, m.Sender)
+		err = s.request(&m.Request, m.Sender, m.Trace)
 	}
 	if err != nil {
-		s.reject(Refused{Message: wire.Cursor{Control: m.Seq}}, m.Sender, "", err)
+		s.reject(Refused{Message: wire.Cursor{Control: m.Seq}}, m.Sender, m.Trace, err)
 		return
 	}
 	if h := s.hosts[m.Sender]; h != nil {
@@ -40,7 +43,38 @@ func (s *State) Control(m Control) {
 				s.report(t, report)
 			}
 		}
+		for _, report := range m.Replicas {
+			// A lost host reports anew once it is up.
+			if r := h.replicas[report.Key]; r != nil && !h.Lost {
+				s.replicaReport(r, report)
+			}
+		}
 	}
+}
+
+func (s *State) request(r *wire.Request, client, trace string) error {
+	switch {
+	case r.Scale != nil:
+		return s.scale(r.Scale, client, trace)
+	case r.Delete != "":
+		return s.deleteService(r.Delete, client, trace)
+	case r.Drain != nil:
+		return s.requestDrain(r.Drain, client, trace)
+	case r.Settings != nil:
+		return s.configure(r.Settings, client, trace)
+	case r.Rebalance:
+		clear(s.avoided)
+		s.callForRebalance(client+" asked for it", trace)
+	}
+	return s.cancelAll(r.Cancel, client)
+}
+
+func (s *State) configure(settings *api.Settings, client, trace string) error {
+	if err := settings.Validate(); err != nil || reflect.DeepEqual(*settings, s.settings) {
+		return err
+	}
+	s.decide(Change{Kind: settingsChanged, Settings: settings, Client: client, Trace: s.hostsChanged("the settings changed", trace)})
+	return nil
 }
 
 func (s *State) cancelAll(ids []string, client string) error {
@@ -54,16 +88,20 @@ func (s *State) cancelAll(ids []string, client string) error {
 		switch t := s.tasks[id]; {
 		case t.state == api.Pending:
 			s.end(t, cancelled, nil, reason)
-		case t.active() && t.stopping == "":
-			// Its capacity stays taken until the agent says that the processes are gone.
-			c := t.change(stopping)
-			c.Reason = reason
-			s.decide(c)
-			order := s.orderFor(t.last().host)
-			order.Stop = append(order.Stop, t.last().key())
+		case t.active() && !t.cancelling():
+			s.halt(t, reason, false)
 		}
 	}
 	return nil
+}
+
+// halt stops an attempt. Its capacity stays taken until the agent says that the processes are gone.
+func (s *State) halt(t *task, reason string, evicted bool) {
+	c := t.change(stopping)
+	c.Reason, c.Evicted = reason, evicted
+	s.decide(c)
+	order := s.orderFor(t.last().host)
+	order.Stop = append(order.Stop, t.last().key())
 }
 
 func (s *State) report(t *task, r wire.Report) {
@@ -83,11 +121,13 @@ func (s *State) report(t *task, r wire.Report) {
 		s.fail(t, failed, r.ExitCode, cmp.Or(reason, fmt.Sprintf("exited with code %d", *r.ExitCode)))
 	case r.Outcome == wire.TimedOut:
 		s.fail(t, failed, r.ExitCode, cmp.Or(reason, "timed out after "+t.spec.Timeout.String()))
-	case r.Outcome == wire.Stopped && t.stopping != "":
+	case r.Outcome == wire.Stopped && t.cancelling():
 		s.end(t, cancelled, r.ExitCode, t.stopping)
+	case r.Outcome == wire.Stopped && t.evicted:
+		s.fail(t, lost, r.ExitCode, t.stopping)
 	case r.Outcome == wire.Stopped:
 		s.fail(t, lost, r.ExitCode, "its agent stopped it while shutting down")
-	case r.Outcome == wire.Declined && t.stopping != "":
+	case r.Outcome == wire.Declined && t.cancelling():
 		s.end(t, cancelled, nil, t.stopping)
 	case r.Outcome == wire.Declined && t.state == api.Assigned:
 		c := t.change(retrying)
@@ -101,10 +141,10 @@ func (s *State) report(t *task, r wire.Report) {
 // fail ends an attempt that did not succeed, and the task too unless it has retries left.
 func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 	switch {
-	case t.stopping != "" && kind == lost:
+	case t.cancelling() && kind == lost:
 		// Nobody saw it stop, so it would be wrong to call it cancelled.
 		s.end(t, lost, exitCode, reason+"; it was being "+t.stopping)
-	case t.stopping == "" && t.spent < t.spec.Retries:
+	case !t.cancelling() && t.spent < t.spec.Retries:
 		c := t.change(retrying)
 		c.ExitCode, c.Reason = exitCode, reason
 		s.requeue(t, c)

@@ -1,8 +1,11 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/billet-sched/billet/internal/wire"
@@ -13,7 +16,13 @@ type host struct {
 	*fleet.Host
 	instance string
 	// active maps the keys of attempts to their tasks.
-	active map[string]*task
+	active   map[string]*task
+	replicas map[string]*replica
+	// tops counts the replicas in top roles, and term names the agent's lease on them.
+	tops   int
+	term   string
+	lostAt time.Time
+	drain
 	// number counts the commits that have told the host something, and touched is the last.
 	number, touched uint64
 	declined        time.Time
@@ -24,6 +33,8 @@ type host struct {
 	// The rest is the writer's own, and starts afresh with each takeover.
 	heard, ordered time.Time
 	order          *wire.Order
+	// changed lists the replicas that the order must describe.
+	changed []*replica
 }
 
 const (
@@ -55,7 +66,7 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 	h := s.hosts[beat.Host.ID]
 	newcomer := h == nil || h.instance != beat.Instance
 	if newcomer && h != nil && !h.Lost {
-		if !h.left || len(h.active) > 0 {
+		if !h.left || len(h.active) > 0 || h.mayLead() {
 			s.refuseTwin(beat)
 			return
 		}
@@ -67,17 +78,26 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 	}
 	if newcomer || !reflect.DeepEqual(h.Spec(), &beat.Host) {
 		s.decide(Change{Kind: hostDescribed, Host: beat.Host.ID, Agent: &Agent{Spec: &beat.Host, Instance: beat.Instance}})
-		h = s.hosts[beat.Host.ID]
+		if h = s.hosts[beat.Host.ID]; !h.Lost {
+			s.hostsChanged("host "+h.ID()+" has a new description", "")
+		}
 	}
 	h.heard = s.now
 	inStep := beat.Stamp.Incarnation == s.stamp.Incarnation && beat.Number == h.number
 	// A host that was given up on must first stop whatever it still ran.
 	if h.Lost && beat.Running == 0 && !beat.Leaving && (newcomer || inStep) {
-		s.decide(Change{Kind: hostUp, Host: h.ID()})
+		s.decide(Change{Kind: hostUp, Host: h.ID(), Trace: s.hostsChanged("host "+h.ID()+" is up", "")})
 		s.orderFor(h).Full = true
+		s.unsettleHost(h, "")
 	}
 	if !h.Lost {
 		s.noteCondition(h, beat)
+		if beat.Term != h.term {
+			s.noteTerm(h, beat.Term)
+		}
+	}
+	if h.left && len(beat.Host.Serves) > 0 && !h.mayLead() {
+		s.loseHost(h, "its program left")
 	}
 	if beat.Resync || (!inStep || beat.Interval != s.beatInterval()) && s.now.Sub(h.ordered) >= orderTransit {
 		s.orderFor(h).Full = true
@@ -98,13 +118,41 @@ func (s *State) refuseTwin(beat *wire.Heartbeat) {
 func (s *State) noteCondition(h *host, beat *wire.Heartbeat) {
 	since := s.now.Sub(h.declined)
 	paused := beat.Leaving || h.Paused && since >= 0 && since < declinePause
-	threshold := h.MemoryThreshold()
+	threshold, wasLeft := h.MemoryThreshold(), h.left
 	if paused != h.Paused || beat.Leaving != h.left || beat.Interval != h.interval ||
 		beat.Memory.Overloaded(threshold) != h.Measured.Overloaded(threshold) {
 		s.decide(Change{Kind: hostCondition, Host: h.ID(), Agent: &Agent{
 			Memory: beat.Memory, Paused: paused, Left: beat.Leaving, Interval: beat.Interval,
 		}})
 	}
+	switch {
+	case h.left && !wasLeft:
+		s.unsettleHost(h, "")
+	case wasLeft && !h.left:
+		s.unsettleHost(h, s.hostsChanged("the agent of host "+h.ID()+" is back", ""))
+	}
+}
+
+func (s *State) unsettleHost(h *host, trace string) {
+	for _, r := range h.replicas {
+		r.partition.trace = cmp.Or(trace, r.partition.trace)
+		r.partition.forgetGoals()
+		s.unsettle(r.partition)
+	}
+}
+
+func (h *host) mayLead() bool {
+	for _, r := range h.replicas {
+		if r.mayLead {
+			return true
+		}
+	}
+	return false
+}
+
+// sortedTasks returns the active tasks in order of assignment.
+func (h *host) sortedTasks() []*task {
+	return slices.SortedFunc(maps.Values(h.active), func(a, b *task) int { return cmp.Compare(a.last().event, b.last().event) })
 }
 
 // Probed says that the probe sent at the given time has come back, after every
@@ -132,9 +180,18 @@ func (s *State) Probed(sent time.Time) {
 
 // loseHost counts every attempt there as spent, since any may have started.
 func (s *State) loseHost(h *host, reason string) {
-	s.decide(Change{Kind: hostLost, Host: h.ID(), Reason: reason})
-	for claim := range h.Claims() {
-		s.fail(s.tasks[claim.Task], lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason))
+	trace := s.hostsChanged("host "+h.ID()+" was lost", "")
+	s.decide(Change{Kind: hostLost, Host: h.ID(), Reason: reason, Trace: trace})
+	for _, t := range h.sortedTasks() {
+		s.fail(t, lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason))
+	}
+	s.unsettleHost(h, trace)
+	s.expire(h, trace)
+	// At once, since the host may be back before the step ends, and nothing counts it as leading.
+	for _, r := range h.sortedReplicas() {
+		if r.top {
+			s.giveRole(r, r.partition.service.fallback(), "its host is lost")
+		}
 	}
 	s.orderFor(h).Full = true
 }

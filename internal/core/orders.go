@@ -1,8 +1,6 @@
 package core
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -29,18 +27,33 @@ func (s *State) orderFor(h *host) *wire.Order {
 	return h.order
 }
 
+// mail has the order for a replica's host say how the replica is at the end of the step.
+func (s *State) mail(r *replica) {
+	if s.orderFor(r.host); !r.mailed {
+		r.mailed, r.host.changed = true, append(r.host.changed, r)
+	}
+}
+
 func (s *State) takeOrders() []wire.Order {
 	orders := slices.Grow(s.step.refusals, len(s.step.mail))
 	for _, h := range s.step.mail {
 		order := *h.order
+		replicas := h.changed
 		if order.Full {
-			order = s.fullOrder(h)
+			order, replicas = s.fullOrder(h), h.sortedReplicas()
 		}
-		order.Instance, order.Stamp, order.Number = h.instance, s.stamp, h.number
-		if len(order.Start) > 0 {
+		for _, r := range replicas {
+			if r.mailed = false; r.stopping {
+				order.Drop = append(order.Drop, r.key)
+			} else {
+				order.Replicas = append(order.Replicas, r.toOrder())
+			}
+		}
+		order.Instance, order.Stamp, order.Number, order.Term = h.instance, s.stamp, h.number, h.term
+		if len(order.Start) > 0 || len(order.Replicas) > 0 {
 			order.Capacity = h.Spec().Capacity
 		}
-		h.order, h.ordered = nil, s.now
+		h.order, h.changed, h.ordered = nil, nil, s.now
 		orders = append(orders, order)
 	}
 	return orders
@@ -49,7 +62,7 @@ func (s *State) takeOrders() []wire.Order {
 func (s *State) fullOrder(h *host) wire.Order {
 	order := wire.Order{Version: wire.Version, Host: h.ID(), Full: true, Interval: s.beatInterval()}
 	// In order of assignment, so that the agent's own check sees each hold come about.
-	for _, t := range slices.SortedFunc(maps.Values(h.active), func(a, b *task) int { return cmp.Compare(a.last().event, b.last().event) }) {
+	for _, t := range h.sortedTasks() {
 		switch a := t.last(); {
 		case t.stopping != "":
 			order.Stop = append(order.Stop, a.key())

@@ -181,6 +181,12 @@ func checkFollower(t *rapid.T, w *world) {
 		for status := range s.Hosts("") {
 			all = append(all, status, s.hosts[status.ID].number)
 		}
+		for _, v := range s.sortedServices() {
+			for _, list := range s.Replicas(v.spec.Name, 0) {
+				all = append(all, list)
+			}
+			all = append(all, v.outdated, v.updating, len(s.copies))
+		}
 		return append(all, s.cursor, s.stamp, s.nextEvent)
 	}
 	if a, b := view(w.writer), view(w.follower); !slices.Equal(codec.MustMarshal(a), codec.MustMarshal(b)) {

@@ -82,7 +82,7 @@ func (t *task) status() api.TaskStatus {
 		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.spec.Command,
 		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.spec.Request(), Priority: t.spec.Priority,
 		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.reason,
-		Submitted: t.submitted.UTC(), Started: optional(t.started), Ended: optional(t.ended), TraceID: t.traceID(),
+		Submitted: t.submitted.UTC(), Started: optional(t.started), Ended: optional(t.ended), TraceID: traceID(t.trace),
 	}
 	if len(t.attempts) > 0 {
 		status.Host, status.GPUs = t.last().host.ID(), t.last().gpus

@@ -1,11 +1,13 @@
 package core
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
@@ -30,16 +32,20 @@ type openRecord struct {
 
 // about returns the record for a task's context, with room for so much more.
 func (r *recorder) about(t *task, weight int) *activity.Record {
-	record := r.open[t.context]
+	return r.in(t.context, t.spec.Priority, weight)
+}
+
+func (r *recorder) in(context string, priority, weight int) *activity.Record {
+	record := r.open[context]
 	if record == nil || record.weight+weight > maxWeight {
 		if r.open == nil {
 			r.open = map[string]*openRecord{}
 		}
-		record = &openRecord{Record: activity.NewRecord(0, t.context, api.DefaultQueue, t.spec.Priority)}
-		r.open[t.context], r.all = record, append(r.all, record.Record)
+		record = &openRecord{Record: activity.NewRecord(0, context, api.DefaultQueue, priority)}
+		r.open[context], r.all = record, append(r.all, record.Record)
 	}
 	record.weight += weight
-	record.Priority = max(record.Priority, t.spec.Priority)
+	record.Priority = max(record.Priority, priority)
 	return record.Record
 }
 
@@ -54,7 +60,7 @@ func (r *recorder) close(now time.Time, pass uint64) []*activity.Record {
 func stepFor(t *task, level activity.Level, state activity.State, code activity.Code, diagnostic string) activity.Attempt {
 	return activity.Attempt{
 		Level: level, State: state, Code: code, Diagnostic: diagnostic,
-		RequestID: t.id, RequestPriority: &t.spec.Priority, TraceID: t.traceID(),
+		RequestID: t.id, RequestPriority: &t.spec.Priority, TraceID: traceID(t.trace),
 	}
 }
 
@@ -109,5 +115,45 @@ func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
 			a.Alike = append(a.Alike, other.id)
 		}
 		record.Add(a)
+	}
+}
+
+// replica records a decision about a replica, in its service's context.
+func (r *recorder) replica(about *replica, c *Change) {
+	p := about.partition
+	a := activity.Attempt{
+		Level: activity.LevelNode, State: activity.Accepted, Code: activity.Rebalanced, RequestID: p.name(), Host: c.Host, TraceID: traceID(c.Trace),
+	}
+	record := r.in(p.claim(nil).Context, 0, 1)
+	did := "dropped"
+	switch {
+	case c.Kind == replicaAdded:
+		if did = "added as " + about.role; c.Replica.From != "" {
+			did = "moved from " + c.Replica.From
+		}
+		a.State, a.Task = activity.Allocated, p.name()
+		record.Allocate(activity.Entry{Task: p.name(), Queue: api.DefaultQueue}, p.service.spec.Request(p.number))
+	case c.Kind == replicaUpdated:
+		did, a.Code = "restarted", activity.RolledOut
+	case c.Kind == roleChanged:
+		if did = "made " + about.role; about.goal == "" && !about.replaced() {
+			a.Code = activity.Failover
+		}
+	}
+	a.Diagnostic = did + ": " + c.Reason
+	record.Add(a)
+}
+
+// shortfalls records why replicas have no place.
+func (r *recorder) shortfalls(list []activity.Shortfall, traceID string) {
+	for _, u := range list {
+		a := activity.Attempt{
+			Level: activity.LevelRequest, State: activity.Skipped, RequestID: fmt.Sprintf("%s/%d", u.Service, u.Partition),
+			Diagnostic: bounded(u.Summary), Reasons: u.Reasons, TraceID: traceID,
+		}
+		if len(u.Reasons) > 0 {
+			a.Code = u.Reasons[0].Code
+		}
+		r.in(fleet.ReplicaClaim(u.Service, u.Partition, nil, nil).Context, 0, 8+len(u.Reasons)).Add(a)
 	}
 }

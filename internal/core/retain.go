@@ -12,6 +12,8 @@ const keepAtLeast = time.Minute
 // Tick does what depends on time alone. Call it a few times a second, after the
 // step's other inputs.
 func (s *State) Tick() {
+	s.vacate()
+	s.giveUpStalled()
 	s.place()
 	s.reserve()
 	s.forgetOld()

@@ -39,8 +39,12 @@ func (s *State) askForReview(t *task) {
 	l.unrecorded = append(l.unrecorded, t)
 }
 
-// Resume has a new writer explain the waits that it has inherited.
+// Resume has a new writer explain the waits, and go on with the services, that it has inherited.
 func (s *State) Resume() {
+	s.hostsChanged("a worker took over", "")
+	for _, r := range s.replicas {
+		s.unsettle(r.partition)
+	}
 	for _, t := range s.arrivals {
 		if t.line != nil && t == t.line.first() {
 			s.askForReview(t)

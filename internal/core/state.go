@@ -1,5 +1,5 @@
-// Package core is a pool's state machine: the life cycles of tasks and hosts, and
-// the passes that place waiting work. It has no goroutines, clock or I/O.
+// Package core is a pool's state machine: the life cycles of tasks, services and
+// hosts, and the passes that place waiting work. It has no goroutines, clock or I/O.
 //
 // State changes only by applying a Change, through the same code on the writer,
 // on followers and in replay. A follower calls Replay. The writer calls Begin,
@@ -23,6 +23,8 @@ type Config struct {
 	ReserveAfter time.Duration
 	KeepFor      time.Duration
 	KeepTasks    int
+	// NewTrace, if set, returns a traceparent for a rebalance that no request caused.
+	NewTrace func(cause string) string
 }
 
 // State is one pool.
@@ -36,6 +38,7 @@ type State struct {
 	cursor    wire.Cursor
 	nextEvent uint64
 	encoding  api.Encoding
+	settings  api.Settings
 
 	tasks map[string]*task
 	// arrivals lists tasks by serial. It may still hold forgotten ones.
@@ -49,6 +52,7 @@ type State struct {
 	index *selection.Index
 
 	waiting
+	serving
 	liveness
 	explainer
 	step step
@@ -82,7 +86,7 @@ func New(cfg Config) *State {
 	return &State{
 		cfg: cfg, nextEvent: 1, encoding: api.JSON,
 		tasks: map[string]*task{}, dependents: map[string][]*task{}, hosts: map[string]*host{},
-		index: index, waiting: newWaiting(index),
+		index: index, waiting: newWaiting(index), serving: newServing(),
 	}
 }
 
@@ -146,6 +150,10 @@ func (s *State) Begin(now time.Time) {
 
 // Finish places what it can and ends the step.
 func (s *State) Finish() Effects {
+	s.settle()
+	s.advance()
+	s.seekRoom()
+	s.settle()
 	s.place()
 	s.announceWaits()
 	var effects Effects

@@ -43,9 +43,16 @@ func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 			args[arg.Key] = arg.Vals[0]
 		}
 	}
-	s.do(d.Cmd, names, args, d.Input)
+	if !s.doService(d.Cmd, names, args, d.Input) {
+		s.do(d.Cmd, names, args, d.Input)
+	}
+	s.quiesce()
 	for _, e := range s.events[seen:] {
-		if d.Cmd != "hosts" || e.Kind != api.EventHostUp {
+		switch {
+		case args["quiet"] != "", d.Cmd == "hosts" && e.Kind == api.EventHostUp:
+		case e.Service != "" || e.Kind == api.EventRebalance:
+			s.printServiceEvent(e)
+		default:
 			s.printEvent(e)
 		}
 	}

@@ -51,8 +51,14 @@ func (s *State) admit(doc api.Document, name, client string) error {
 	for i := range doc.Tasks {
 		faults = append(faults, s.conflicts(&doc.Tasks[i], i, client, named)...)
 	}
+	for i := range doc.Services {
+		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
+	}
 	if len(faults) > 0 {
 		return faults
+	}
+	for i := range doc.Services {
+		s.putService(&doc.Services[i], client, doc.Traceparent)
 	}
 	var added []*task
 	for i, spec := range doc.Tasks {

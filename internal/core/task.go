@@ -21,8 +21,9 @@ type task struct {
 	attempts []attempt
 	// spent counts the attempts that failed or were lost.
 	spent int
-	// stopping is why an active task is being cancelled, or empty.
+	// stopping is why an active task is being cancelled or evicted, or empty.
 	stopping string
+	evicted  bool
 	exitCode *int
 	reason   string
 
@@ -47,9 +48,15 @@ type attempt struct {
 	why                selection.Why
 }
 
-func (a *attempt) key() string {
-	return strconv.FormatUint(a.incarnation, 36) + "-" + strconv.FormatUint(a.event, 10)
+func (a *attempt) key() string { return keyOf(a.incarnation, a.event) }
+
+// keyOf names an attempt or a replica after the event that made it.
+func keyOf(incarnation, event uint64) string {
+	return strconv.FormatUint(incarnation, 36) + "-" + strconv.FormatUint(event, 10)
 }
+
+// cancelling reports whether the task ends with the attempt that is being stopped.
+func (t *task) cancelling() bool { return t.stopping != "" && !t.evicted }
 
 func (t *task) active() bool { return t.state == api.Assigned || t.state == api.Running }
 
@@ -71,11 +78,11 @@ func (t *task) change(kind Kind) Change {
 	return c
 }
 
-// traceID returns the trace's part of the task's traceparent.
-func (t *task) traceID() string {
+// traceID returns the trace's part of a traceparent.
+func traceID(traceparent string) string {
 	const from, to = len("00-"), len("00-") + 32
-	if len(t.trace) < to {
+	if len(traceparent) < to {
 		return ""
 	}
-	return t.trace[from:to]
+	return traceparent[from:to]
 }

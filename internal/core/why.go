@@ -8,9 +8,12 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Why explains a task, and reports false if the pool has none by that id.
+// Why explains a task or else a service, and reports false if the pool has neither by that name.
 func (s *State) Why(id string) (activity.Explanation, bool) {
 	t := s.tasks[id]
+	if v := s.services[id]; t == nil && v != nil {
+		return s.whyService(v), true
+	}
 	if t == nil {
 		return activity.Explanation{}, false
 	}

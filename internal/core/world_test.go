@@ -23,6 +23,9 @@ type world struct {
 	// hostOrder lists the hosts as they joined, and silent those that do not beat.
 	hostOrder []string
 	silent    map[string]bool
+	lastBeat  map[string]time.Time
+	agents    map[string]*fakeAgent
+	afterStep func()
 
 	ledger  [][]byte
 	events  []api.Event
@@ -34,6 +37,7 @@ func newWorld(fatalf func(string, ...any)) *world {
 	w := &world{
 		fatalf: fatalf, writer: New(testConfig), follower: New(testConfig), now: time.Unix(1_800_000_000, 0),
 		beats: map[string]*wire.Heartbeat{}, silent: map[string]bool{},
+		lastBeat: map[string]time.Time{}, agents: map[string]*fakeAgent{}, afterStep: func() {},
 	}
 	w.takeOver()
 	return w
@@ -77,14 +81,26 @@ func (w *world) step(feed func(*State)) {
 		if order.Instance != beat.Instance || order.Refusal != "" {
 			continue
 		}
-		if !order.Full && !w.silent[order.Host] && order.Number != beat.Number+1 {
+		if !order.Full && order.Number != beat.Number+1 {
 			w.fatalf("host %s got order %d after %d", order.Host, order.Number, beat.Number)
 		}
+		w.agent(order.Host).inbox = append(w.agent(order.Host).inbox, order)
 		beat.Stamp, beat.Number, beat.Resync = order.Stamp, order.Number, false
 	}
 	w.orders = append(w.orders, effects.Orders...)
 	w.records = append(w.records, effects.Records...)
 	w.records = append(w.records, w.writer.Review(w.now, 1<<20)...)
+	w.afterStep()
+}
+
+// nextBeat begins a new term if the host's lease has lapsed.
+func (w *world) nextBeat(id string) *wire.Heartbeat {
+	beat := w.beats[id]
+	if w.now.Sub(w.lastBeat[id]) >= wire.LeaseBeats*beat.Interval && len(w.writer.services) > 0 {
+		beat.Term = w.now.String()
+	}
+	w.lastBeat[id] = w.now
+	return new(*beat)
 }
 
 func (w *world) join(host api.Host) {
@@ -97,8 +113,7 @@ func (w *world) join(host api.Host) {
 }
 
 func (w *world) beat(id string) {
-	beat := *w.beats[id]
-	w.step(func(s *State) { s.Heartbeat(&beat) })
+	w.step(func(s *State) { s.Heartbeat(w.nextBeat(id)) })
 }
 
 func (w *world) measure(id string, use *fleet.MemoryUse) {
@@ -107,9 +122,13 @@ func (w *world) measure(id string, use *fleet.MemoryUse) {
 }
 
 func (w *world) submit(client string, tasks ...api.Task) {
+	w.submitDocument(client, api.Document{Tasks: tasks})
+}
+
+func (w *world) submitDocument(client string, doc api.Document) {
 	w.inbox.Submissions++
 	w.step(func(s *State) {
-		s.Submit(Submission{Seq: w.inbox.Submissions, Client: client, Documents: []api.Decoded{{Document: api.Document{Tasks: tasks}}}})
+		s.Submit(Submission{Seq: w.inbox.Submissions, Client: client, Documents: []api.Decoded{{Document: doc}}})
 	})
 }
 
@@ -140,8 +159,8 @@ func (w *world) pass(d time.Duration, blind bool) {
 		w.step(func(s *State) {
 			if !blind {
 				for _, id := range w.hostOrder {
-					if beat := *w.beats[id]; !w.silent[id] {
-						s.Heartbeat(&beat)
+					if !w.silent[id] {
+						s.Heartbeat(w.nextBeat(id))
 					}
 				}
 				s.Probed(w.now)

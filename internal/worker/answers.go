@@ -59,6 +59,19 @@ func (qs *queries) fromState(q *query) *wire.Answer {
 		return qs.tasks(q)
 	case wire.OpHosts:
 		return qs.hosts(q)
+	case wire.OpServices:
+		return qs.services(q)
+	case wire.OpReplicas:
+		return qs.replicas(q)
+	case wire.OpDrain:
+		if status, ok := qs.state.Drain(q.Host); ok {
+			return &wire.Answer{Drain: &status}
+		}
+		return failure(wire.NotFound, "pool %s has no host %q", qs.Pool, q.Host)
+	case wire.OpRebalance:
+		return qs.rebalance(q)
+	case wire.OpSettings:
+		return &wire.Answer{Settings: new(qs.state.Settings())}
 	case wire.OpOutput:
 		return qs.output(q)
 	case wire.OpEvents:
@@ -131,6 +144,9 @@ func (qs *queries) hosts(q *query) *wire.Answer {
 }
 
 func (qs *queries) output(q *query) *wire.Answer {
+	if q.Replica != "" {
+		return qs.replicaOutput(q)
+	}
 	if qs.state.TaskState(q.Task) == "" {
 		return qs.noTask(q.Task)
 	}
@@ -155,7 +171,7 @@ func (qs *queries) fetch(ctx context.Context, q *query, where core.Whereabouts) 
 		err = errors.New("its agent does not answer")
 	}
 	if err != nil {
-		return failure(wire.Unavailable, "the output of %s is on host %s: %v", q.Task, where.Host, err)
+		return failure(wire.Unavailable, "the output of %s is on host %s: %v", cmp.Or(q.Task, "the replica"), where.Host, err)
 	}
 	return &wire.Answer{Output: output}
 }

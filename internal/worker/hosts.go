@@ -90,8 +90,8 @@ func readHeartbeat(beat bus.Beat) (*wire.Heartbeat, error) {
 	switch m := h.Memory; {
 	case h.Host.ID != beat.Host:
 		return nil, errors.New("it describes another host than its key names")
-	case h.Instance == "" || len(h.Instance) > maxInstance:
-		return nil, errors.New("it has no valid instance id")
+	case h.Instance == "" || len(h.Instance) > maxInstance || len(h.Term) > maxInstance:
+		return nil, errors.New("it has no valid instance id or term")
 	case h.Interval < 0 || h.Interval > maxHostTimeout:
 		return nil, errors.New("its interval is out of range")
 	case m != nil && (m.Used < 0 || m.Used > maxMemory || m.Total > maxMemory):

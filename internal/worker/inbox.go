@@ -45,7 +45,7 @@ func (w *writer) submission(ctx context.Context, msg bus.Stored) input {
 	weight := 0
 	for i := range m.Documents {
 		doc := &m.Documents[i].Document
-		weight += max(1, len(doc.Tasks))
+		weight += max(1, len(doc.Tasks)+len(doc.Services))
 		parent := tracectx.With(ctx, cmp.Or(doc.Traceparent, bus.Traceparent(msg.Header)))
 		spanCtx, span := w.Tracer.Start(parent, "receive", trace.WithSpanKind(trace.SpanKindConsumer))
 		if span.IsRecording() {
@@ -61,17 +61,18 @@ func (w *writer) submission(ctx context.Context, msg bus.Stored) input {
 	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
 }
 
-func control(_ context.Context, msg bus.Stored) input {
+func control(ctx context.Context, msg bus.Stored) input {
 	m := core.Control{Seq: msg.Seq}
 	kind, sender := bus.Sender(msg.Subject)
 	if m.Sender = sender; kind == "report" {
 		var reports wire.Reports
 		m.Err = decodeInternal(msg.Data, &reports, &reports.Version)
-		m.Reports = reports.Reports
+		m.Reports, m.Replicas = reports.Reports, reports.Replicas
 	} else {
+		m.Trace = tracectx.Of(tracectx.With(ctx, bus.Traceparent(msg.Header)))
 		m.Err = errors.Join(api.CheckClient(sender), decodeInternal(msg.Data, &m.Request, &m.Request.Version))
 	}
-	return input{weight: len(m.Reports) + len(m.Request.Cancel), feed: func(s *core.State) { s.Control(m) }}
+	return input{weight: len(m.Reports) + len(m.Replicas) + len(m.Request.Cancel), feed: func(s *core.State) { s.Control(m) }}
 }
 
 // decodeInternal reads one of package wire's messages, whose version field is given.

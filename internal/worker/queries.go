@@ -28,6 +28,8 @@ type queries struct {
 	// errands are the parts of answers that need the network rather than the state.
 	errands          chan func(context.Context)
 	events, activity signal
+	// preview is the dry run in hand. It belongs to the loop.
+	preview *preview
 }
 
 type query struct {

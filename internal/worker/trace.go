@@ -15,7 +15,7 @@ import (
 
 // trace records a step once it is committed, so that no span shows a decision
 // that did not stand. Each trace that the commit touches gets one `commit` span,
-// and each assignment a `place` span, which its order hands on to the agent.
+// each event of a replica one named after it, and each assignment a `place` span, which its order hands on to the agent.
 func (w *writer) trace(ctx context.Context, effects core.Effects, events []api.Event, began, decided time.Time) {
 	if _, off := w.Tracer.(noop.Tracer); off {
 		return
@@ -28,6 +28,14 @@ func (w *writer) trace(ctx context.Context, effects core.Effects, events []api.E
 			_, span := w.Tracer.Start(tracectx.With(ctx, parent), "commit", trace.WithTimestamp(decided), trace.WithAttributes(
 				attribute.Int64("billet.commit", int64(effects.Commit.Number)), attribute.Int("billet.changes", len(effects.Commit.Changes))))
 			span.End(trace.WithTimestamp(committed))
+		}
+	}
+	for i := range events {
+		if e := &events[i]; e.Partition != nil && e.Traceparent != "" {
+			_, span := w.Tracer.Start(tracectx.With(ctx, e.Traceparent), string(e.Kind), trace.WithTimestamp(began), trace.WithAttributes(
+				attribute.String("billet.service", e.Service), attribute.Int("billet.partition", *e.Partition), attribute.String("billet.host", e.Host),
+				attribute.String("billet.role", e.Role), attribute.String("billet.from", e.From), attribute.String("billet.reason", e.Reason)))
+			span.End(trace.WithTimestamp(decided))
 		}
 	}
 	placed := map[string]string{}
@@ -46,4 +54,12 @@ func (w *writer) trace(ctx context.Context, effects core.Effects, events []api.E
 			}
 		}
 	}
+}
+
+// newTrace starts the trace of a rebalance whose cause came with none.
+func newTrace(ctx context.Context, cfg Config, cause string) string {
+	ctx, span := cfg.Tracer.Start(ctx, "rebalance", trace.WithNewRoot(), trace.WithAttributes(
+		attribute.String("billet.pool", cfg.Pool), attribute.String("billet.cause", cause)))
+	span.End()
+	return tracectx.Of(ctx)
 }

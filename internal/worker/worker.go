@@ -71,6 +71,7 @@ func serve(ctx context.Context, cfg Config) error {
 	}
 	s := &session{Config: cfg, pool: bus.Pool(cfg.Pool), state: core.New(core.Config{
 		HostTimeout: cfg.HostTimeout, ReserveAfter: cfg.ReserveAfter, KeepFor: cfg.KeepFor, KeepTasks: cfg.KeepTasks,
+		NewTrace: func(cause string) string { return newTrace(ctx, cfg, cause) },
 	})}
 	s.reconnects = cfg.Conn.Stats().Reconnects
 	var err error

@@ -40,12 +40,14 @@ type writer struct {
 	relay               *relay
 	activity            *recordPublisher
 	nextReview          time.Time
+	// jobs takes a rebalance to the goroutine that solves it. The core has one out at a time.
+	jobs chan *core.Job
 }
 
 // write runs the pool until this worker is no longer the writer.
 func (s *session) write(ctx context.Context) error {
 	w := &writer{session: s, urgent: make(chan input, 4*stepWeight), submissions: make(chan input, 64)}
-	w.queries = newQueries(s)
+	w.queries, w.jobs = newQueries(s), make(chan *core.Job, 1)
 	w.relay = newRelay(s, &w.queries.events)
 	w.activity = newRecordPublisher(s, &w.queries.activity)
 	cursor := s.state.Cursor()
@@ -56,6 +58,7 @@ func (s *session) write(ctx context.Context) error {
 	})
 	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, control) })
 	group.Go(func() error { return w.watchHosts(ctx) })
+	group.Go(func() error { return w.solve(ctx) })
 	group.Go(func() error { return w.relay.run(ctx) })
 	group.Go(func() error { return w.activity.run(ctx) })
 	group.Go(func() error { return w.queries.serve(ctx) })
@@ -74,6 +77,9 @@ func (w *writer) loop(ctx context.Context) error {
 	for next := tick; ; {
 		if err := w.step(ctx, next); err != nil {
 			return err
+		}
+		if job := w.state.NextJob(time.Now()); job != nil {
+			w.jobs <- job
 		}
 		w.queries.answerHeld()
 		w.review()
@@ -149,6 +155,10 @@ func (w *writer) logEvents(events []api.Event) {
 			w.Log.Info().Str("host", e.Host).Msg("host is up")
 		case api.EventHostLost:
 			w.Log.Warn().Str("host", e.Host).Str("reason", e.Reason).Msg("host is lost")
+		case api.EventRebalance:
+			w.Log.Info().Str("reason", e.Reason).Msg("rebalancing")
+		case api.EventReplicaFailing:
+			w.Log.Warn().Str("service", e.Service).Int("partition", *e.Partition).Str("host", e.Host).Str("reason", e.Reason).Msg("replica is failing")
 		case api.EventRejected:
 			w.Log.Info().Str("client", e.Client).Str("reason", e.Reason).Msg("rejected")
 		default:

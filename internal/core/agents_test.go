@@ -1,0 +1,118 @@
+package core
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// fakeAgent runs replicas as the protocol says, whenever it is told to act.
+type fakeAgent struct {
+	// inbox holds the orders that it has not acted on.
+	inbox    []wire.Order
+	replicas map[string]*fakeReplica
+	// term is the one that the last order named.
+	term string
+	// slow agents act only on demand. A broken partition, or "*", never gets ready.
+	slow   bool
+	broken map[string]bool
+	dirty  bool
+	gone   []string
+}
+
+type fakeReplica struct {
+	wire.Replica
+	wasReady bool
+}
+
+func (w *world) agent(id string) *fakeAgent {
+	if w.agents[id] == nil {
+		w.agents[id] = &fakeAgent{replicas: map[string]*fakeReplica{}, broken: map[string]bool{}}
+	}
+	return w.agents[id]
+}
+
+// leads reports whether a replica acts in its top role.
+func (w *world) leads(id string, r *fakeReplica) bool {
+	beat := w.beats[id]
+	return r.Fallback != "" && w.agent(id).term == beat.Term && w.now.Sub(w.lastBeat[id]) < wire.LeaseBeats*beat.Interval
+}
+
+// act has an agent take its orders and report. It returns false if there was nothing to do.
+func (w *world) act(id string) bool {
+	a := w.agent(id)
+	if w.silent[id] || len(a.inbox) == 0 && !a.dirty {
+		return false
+	}
+	for _, o := range a.inbox {
+		known := a.replicas
+		if a.term = o.Term; o.Full {
+			a.replicas = map[string]*fakeReplica{}
+		}
+		for _, r := range o.Replicas {
+			a.replicas[r.Key] = &fakeReplica{Replica: r, wasReady: known[r.Key] != nil && known[r.Key].wasReady}
+		}
+		for _, key := range o.Drop {
+			delete(a.replicas, key)
+		}
+		a.gone = append(a.gone, o.Drop...)
+	}
+	m := Control{Sender: id}
+	for _, key := range a.gone {
+		m.Replicas = append(m.Replicas, wire.ReplicaReport{Key: key, State: wire.ReplicaGone})
+	}
+	a.inbox, a.dirty, a.gone = nil, false, nil
+	for _, key := range slices.Sorted(maps.Keys(a.replicas)) {
+		r := a.replicas[key]
+		report := wire.ReplicaReport{Key: key, State: api.ReplicaReady, Epoch: r.Epoch, Version: r.Version}
+		switch broken := a.broken["*"] || a.broken[r.Service] || slices.Contains(r.Command, "broken"); {
+		case broken && r.wasReady:
+			report.State, report.Reason = api.ReplicaFailing, "exited with code 1"
+		case broken:
+			report.State = api.ReplicaStarting
+		default:
+			r.wasReady = true
+		}
+		if r.Fallback != "" && !w.leads(id, r) {
+			report.Epoch = 0
+		}
+		m.Replicas = append(m.Replicas, report)
+	}
+	if len(m.Replicas) > 0 {
+		w.control(m)
+	}
+	return true
+}
+
+// solve works out the rebalance that is due, if one is.
+func (w *world) solve() bool {
+	job := w.writer.NextJob(w.now)
+	if job == nil {
+		return false
+	}
+	result, err := job.Solve(context.Background())
+	if err != nil {
+		w.fatalf("%v", err)
+	}
+	w.step(func(s *State) { s.Solved(job, result) })
+	return true
+}
+
+// quiesce lets the solver and every agent that is not slow go on until nothing happens.
+func (w *world) quiesce() {
+	for round := 0; ; round++ {
+		busy := w.solve()
+		for _, id := range w.hostOrder {
+			busy = !w.agent(id).slow && w.act(id) || busy
+		}
+		if !busy {
+			return
+		}
+		if round > 500 {
+			w.fatalf("the pool does not come to rest")
+		}
+	}
+}

@@ -1,0 +1,168 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// drain is a host's part in being emptied.
+type drain struct {
+	// deadline is zero for none.
+	deadline time.Time
+	// emptied means that the end of the drain has been announced.
+	emptied bool
+}
+
+func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
+	h := s.hosts[d.Host]
+	switch {
+	case h == nil:
+		return fmt.Errorf("the pool has no host %q", d.Host)
+	case d.Within != nil && *d.Within < 0:
+		return fmt.Errorf("the deadline %s is in the past: use a time from now, such as 10m", *d.Within)
+	case d.Undo && h.Draining:
+		trace = s.hostsChanged("host "+h.ID()+" is back in service", trace)
+		s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})
+	case d.Undo, h.Draining && d.Within == nil:
+	default:
+		c := Change{Kind: hostDraining, Host: h.ID(), Client: client, Trace: s.hostsChanged("host "+h.ID()+" is draining", trace)}
+		if d.Within != nil {
+			c.Deadline, c.Reason = new(s.now.Add(*d.Within)), "the deadline is in "+api.Duration(*d.Within).String()
+		}
+		s.decide(c)
+		for _, r := range h.sortedReplicas() {
+			if r.predecessor != nil && !r.proven {
+				r.partition.forgetGoals()
+				s.stop(r, "its host is draining, so the move is off")
+			}
+		}
+	}
+	return nil
+}
+
+func (s *State) applyDrain(h *host, c *Change) {
+	h.Draining, h.drain = c.Kind == hostDraining, drain{}
+	if c.Deadline != nil {
+		h.deadline = *c.Deadline
+	}
+	s.unreserve(h)
+	s.changed(h)
+}
+
+// vacate deals with the hosts that must be rid of their work: those that are
+// draining, and those that are lost and still have replicas.
+func (s *State) vacate() {
+	for _, account := range s.index.Hosts() {
+		if account.Lost && account.Replicas() > 0 {
+			s.expire(s.hosts[account.ID()], "")
+		}
+		if account.Draining {
+			s.enforceDrain(s.hosts[account.ID()])
+		}
+	}
+}
+
+func (s *State) enforceDrain(h *host) {
+	if h.Tasks() == 0 && !h.emptied {
+		s.decide(Change{Kind: hostDrained, Host: h.ID()})
+	}
+	if h.Tasks() == 0 || h.deadline.IsZero() || s.now.Before(h.deadline) {
+		return
+	}
+	reason := "the drain of " + h.ID() + " reached its deadline"
+	for _, t := range h.sortedTasks() {
+		if t.stopping == "" {
+			s.halt(t, reason, true)
+		}
+	}
+	trace := ""
+	for i, r := range slices.DeleteFunc(h.sortedReplicas(), func(r *replica) bool { return r.stopping }) {
+		if i == 0 {
+			trace = s.callForRebalance(reason, "")
+		}
+		r.partition.trace = trace
+		s.stop(r, reason)
+	}
+}
+
+// expire drops the replicas of a lost host that are not worth waiting for. trace is
+// empty unless a rebalance has been called for already.
+func (s *State) expire(h *host, trace string) {
+	called := h.lostAt.Equal(s.now)
+	for _, r := range h.sortedReplicas() {
+		reason := s.whyNotWait(r)
+		if reason == "" {
+			continue
+		}
+		if !called {
+			trace, called = s.callForRebalance("the wait for host "+h.ID()+" ended", ""), true
+		}
+		r.partition.trace = trace
+		s.drop(r, r.change(replicaDropped, reason))
+	}
+}
+
+func (s *State) whyNotWait(r *replica) string {
+	p, spec := r.partition, r.partition.service.spec
+	offline := p.count(func(r *replica) bool { return r.host.Lost })
+	switch {
+	case spec.Delay == 0 || r.stopping || r.predecessor != nil || r.successor != nil:
+		return "its host is lost"
+	case r.host.Draining:
+		return "its host is lost, and is being drained"
+	case s.now.Sub(r.host.lostAt) >= time.Duration(spec.Delay):
+		return "its host has been lost for " + spec.Delay.String()
+	case spec.ReplicaCount()-offline < spec.MinLive:
+		return fmt.Sprintf("its host is lost, and the partition needs %d live replicas", spec.MinLive)
+	}
+	return ""
+}
+
+// maxLeftovers is how many of a draining host's tasks and replicas a status names.
+const maxLeftovers = 50
+
+// Drain says how far a host has emptied, and reports false if the pool has none by that id.
+func (s *State) Drain(id string) (api.DrainStatus, bool) {
+	h := s.hosts[id]
+	if h == nil {
+		return api.DrainStatus{}, false
+	}
+	status := api.DrainStatus{
+		Host: id, Draining: h.Draining, Deadline: optional(h.deadline), Tasks: len(h.active), Replicas: len(h.replicas), Left: []api.Leftover{},
+	}
+	if !h.Draining {
+		return status, true
+	}
+	blocked := map[*partition]string{}
+	for _, u := range s.plan.unplaced {
+		if u.Stays == id {
+			blocked[s.partition(u.Service, u.Partition)] = u.Summary
+		}
+	}
+	for _, r := range h.sortedReplicas() {
+		left := api.Leftover{Name: r.partition.name(), Replica: true, Detail: "waits for its turn to move"}
+		switch next := r.successor; {
+		case r.stopping:
+			left.Detail = "is stopping"
+		case next != nil:
+			left.Detail = fmt.Sprintf("is moving to %s, where it is %s", next.host.ID(), next.report.State)
+		case blocked[r.partition] != "":
+			left.Blocked, left.Detail = true, blocked[r.partition]
+		}
+		status.Left = append(status.Left, left)
+	}
+	for _, t := range h.sortedTasks() {
+		left := api.Leftover{Name: t.id, Detail: "runs to its end"}
+		if t.stopping != "" {
+			left.Detail = "is stopping"
+		}
+		status.Left = append(status.Left, left)
+	}
+	slices.SortStableFunc(status.Left, func(a, b api.Leftover) int { return worse(b.Blocked) - worse(a.Blocked) })
+	status.Left = status.Left[:min(len(status.Left), maxLeftovers)]
+	return status, true
+}

@@ -1,0 +1,126 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+func (qs *queries) noService(name string) *wire.Answer {
+	return failure(wire.NotFound, "pool %s has no service %q", qs.Pool, name)
+}
+
+func (qs *queries) services(q *query) *wire.Answer {
+	if q.Service != "" {
+		if status, ok := qs.state.Service(q.Service); ok {
+			return &wire.Answer{Services: []api.ServiceStatus{status}}
+		}
+		return qs.noService(q.Service)
+	}
+	answer, page := &wire.Answer{}, qs.newPage()
+	for status := range qs.state.Services(q.Page) {
+		if !page.fits(status) {
+			answer.Page = answer.Services[len(answer.Services)-1].Name
+			break
+		}
+		answer.Services = append(answer.Services, status)
+	}
+	return answer
+}
+
+// replicas never splits a partition, so that each is shown as it was at one moment.
+func (qs *queries) replicas(q *query) *wire.Answer {
+	from, err := strconv.ParseUint(cmp.Or(q.Page, "0"), 10, 31)
+	if err != nil {
+		return failure(wire.BadQuery, "%q is not a page of replicas", q.Page)
+	}
+	if _, ok := qs.state.Service(q.Service); !ok {
+		return qs.noService(q.Service)
+	}
+	answer, page := &wire.Answer{}, qs.newPage()
+	for partition, list := range qs.state.Replicas(q.Service, int(from)) {
+		if !page.fits(list) {
+			answer.Page = strconv.Itoa(partition)
+			break
+		}
+		answer.Replicas = append(answer.Replicas, list...)
+	}
+	return answer
+}
+
+func (qs *queries) replicaOutput(q *query) *wire.Answer {
+	where, ok := qs.state.Replica(q.Replica)
+	if !ok {
+		return failure(wire.NotFound, "pool %s has no replica %q", qs.Pool, q.Replica)
+	}
+	return qs.later(q, func(ctx context.Context) *wire.Answer { return qs.fetch(ctx, q, where) })
+}
+
+// preview is a dry run. Its answer may be read once done is closed.
+type preview struct {
+	name   string
+	done   chan struct{}
+	answer *wire.Answer
+}
+
+func (p *preview) running() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// rebalance works out one dry run at a time. Whoever asks meanwhile is told to ask again.
+func (qs *queries) rebalance(q *query) *wire.Answer {
+	if q.Preview == "" {
+		return qs.fitted(qs.state.Rebalance())
+	}
+	p := qs.preview
+	if p == nil || p.name != q.Preview && !p.running() {
+		p = &preview{name: q.Preview, done: make(chan struct{})}
+		job := qs.state.Preview()
+		select {
+		case qs.errands <- func(ctx context.Context) {
+			defer close(p.done)
+			if result, err := job.Solve(ctx); err != nil {
+				p.answer = failure(wire.Unavailable, "no plan could be made: %v", err)
+			} else {
+				p.answer = qs.fitted(job.Report(result))
+			}
+		}:
+			qs.preview = p
+		default:
+			return &wire.Answer{}
+		}
+	}
+	return qs.later(q, func(ctx context.Context) *wire.Answer {
+		select {
+		case <-p.done:
+			if p.name == q.Preview {
+				return p.answer
+			}
+		case <-time.After(time.Until(q.deadline)):
+		case <-ctx.Done():
+		}
+		return &wire.Answer{}
+	})
+}
+
+// fitted cuts a report's shortfalls, whose reasons may be long, to what fits a message.
+func (qs *queries) fitted(report activity.Rebalance) *wire.Answer {
+	page := qs.newPage()
+	for i, shortfall := range report.Unplaced {
+		if !page.fits(shortfall) {
+			report.Unplaced = report.Unplaced[:i]
+			break
+		}
+	}
+	return &wire.Answer{Rebalance: &report}
+}
