@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// A partition's replicas all hear its three subjects.
+const (
+	// ask carries a request, which the leader answers.
+	ask = "ask"
+	// copied carries entries that the leader has stored.
+	copied = "copied"
+	// catchUp asks the leader for all its entries.
+	catchUp = "catch-up"
+)
+
+// partitionsSubject asks any replica how many partitions there are.
+const partitionsSubject = "shardkv.partitions"
+
+func subject(partition int, kind string) string { return fmt.Sprintf("shardkv.%d.%s", partition, kind) }
+
+func partitionOf(key string, partitions int) int {
+	return int(crc32.ChecksumIEEE([]byte(key)) % uint32(partitions))
+}
+
+// request is a put if it has a value, and otherwise a get.
+type request struct {
+	Key   string  `json:"key"`
+	Value *string `json:"value,omitempty"`
+}
+
+type response struct {
+	Value string `json:"value,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+func connect(opts ...nats.Option) (*nats.Conn, error) {
+	return nats.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), opts...)
+}
+
+const (
+	// patience outlasts the loss of a leader's host, which a pool notices in 15 s by default.
+	patience   = 30 * time.Second
+	replyLimit = 500 * time.Millisecond
+	retryPause = 50 * time.Millisecond
+)
+
+// call repeats a request until its partition has a leader.
+func call(req request) (string, error) {
+	nc, err := connect()
+	if err != nil {
+		return "", err
+	}
+	defer nc.Close()
+	count, err := persist(nc, partitionsSubject, nil)
+	if err != nil {
+		return "", err
+	}
+	partitions, err := strconv.Atoi(string(count))
+	if err != nil {
+		return "", err
+	}
+	reply, err := persist(nc, subject(partitionOf(req.Key, partitions), ask), encode(req))
+	if err != nil {
+		return "", err
+	}
+	var resp response
+	if err = json.Unmarshal(reply, &resp); err == nil && resp.Error != "" {
+		err = errors.New(resp.Error)
+	}
+	return resp.Value, err
+}
+
+func persist(nc *nats.Conn, subject string, data []byte) ([]byte, error) {
+	for began := time.Now(); ; time.Sleep(retryPause) {
+		reply, err := nc.Request(subject, data, replyLimit)
+		if err == nil {
+			return reply.Data, nil
+		}
+		if time.Since(began) > patience || errors.Is(err, nats.ErrMaxPayload) {
+			return nil, fmt.Errorf("no answer on %s: %w", subject, err)
+		}
+	}
+}
+
+// encode is for this program's own types, which always encode.
+func encode(v any) []byte {
+	data, _ := json.Marshal(v)
+	return data
+}
