@@ -32,6 +32,9 @@ Output stays on the host that ran the command, so that host's agent must be runn
 			if opts.Attempt < 0 {
 				return usage(errors.New("--attempt: attempts count from 1"))
 			}
+			if opts.Attempt > 0 && host != "" {
+				return usage(errors.New("--attempt is for tasks, and --host for replicas: give one"))
+			}
 			return nil
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
@@ -56,7 +59,6 @@ Output stays on the host that ran the command, so that host's agent must be runn
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "keep printing, through any retries, until the task ends or the replica is dropped")
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of a task's attempt, from 1 (default the latest)")
 	cmd.Flags().StringVar(&host, "host", "", "`id` of the replica's host")
-	cmd.MarkFlagsMutuallyExclusive("attempt", "host")
 	return cmd
 }
 

@@ -16,10 +16,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/testscript"
+	"go.opentelemetry.io/otel/trace"
 
+	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -44,7 +48,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"pool": startPool, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,
+			"pool": startPool, "host": startHost, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,
 		},
 	})
 }
@@ -94,6 +98,24 @@ func startPool(ts *testscript.TestScript, _ bool, _ []string) {
 	case err := <-ended:
 		ts.Fatalf("the pool did not start: %v", err)
 	}
+}
+
+// host ID adds a host with two cores to the pool, in a zone of its own name.
+func startHost(ts *testscript.TestScript, _ bool, args []string) {
+	a := &app{server: ts.Getenv("NATS_URL")}
+	cfg := agent.Config{DataDir: ts.MkAbs(args[0]), StopTasks: true, Host: api.Host{
+		ID: args[0], Zone: args[0], Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0}, MemoryThreshold: 100,
+	}}
+	running := a.startPart(context.Background(), "agent", bus.AsHost(args[0]), func() {}, func(ctx context.Context, nc *nats.Conn, _ trace.Tracer) error {
+		cfg.Conn = nc
+		return agent.Run(ctx, cfg)
+	})
+	ts.Defer(func() {
+		var err error
+		running.stop(&err)
+		ts.Check(err)
+	})
+	eventually(ts, false, []string{"^" + args[0] + " +up ", "billet", "hosts"})
 }
 
 // server starts NATS alone. NATS_URL and LISTEN get its address.
