@@ -103,7 +103,7 @@ func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }
 // environment leaves out the caller's NATS_URL, OTEL_* and CUDA_VISIBLE_DEVICES.
 func (c *cluster) environment() []string {
 	// Under -race, a program would otherwise linger for a second at its exit.
-	return append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.dir, "GORACE=atexit_sleep_ms=0"}, c.env...)
+	return append([]string{"PATH=" + binDir + ":" + os.Getenv("PATH"), "HOME=" + c.dir, "GORACE=atexit_sleep_ms=0"}, c.env...)
 }
 
 func (c *cluster) launch(name, program string, args []string) *process {

@@ -42,7 +42,7 @@ func build() error {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		programs = slices.Insert(programs, 0, "-race")
 	}
-	for _, args := range [][]string{programs, {"github.com/nats-io/nats-server/v2"}} {
+	for _, args := range [][]string{programs, {"github.com/nats-io/nats-server/v2", "../examples/shardkv"}} {
 		// Without debug tables, linking is much faster and stack traces are the same.
 		args = append([]string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", binDir}, args...)
 		if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
@@ -55,7 +55,7 @@ func build() error {
 // noteSources keeps go test from reusing a result after the programs have changed.
 // It knows nothing of what TestMain builds, but it does track what a test opens.
 var noteSources = sync.OnceValue(func() (err error) {
-	for _, root := range []string{"../cmd", "../internal", "../pkg", "../go.mod"} {
+	for _, root := range []string{"../cmd", "../internal", "../pkg", "../examples", "../go.mod"} {
 		err = errors.Join(err, filepath.WalkDir(root, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	return err

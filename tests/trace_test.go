@@ -14,6 +14,8 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
 
@@ -126,5 +128,70 @@ func TestOneTraceCrossesThePrograms(t *testing.T) {
 	want := []string{"billet/submit", "billet-scheduler/receive", "billet-scheduler/place", "billet-agent/run"}
 	if len(got) < len(want) || !slices.Equal(got[len(got)-len(want):], want) {
 		t.Errorf("the process descends from %v, want that to end in %v", got, want)
+	}
+}
+
+func TestRebalanceIsOneTraceFromItsCauseToItsLastMove(t *testing.T) {
+	t.Parallel()
+	r := &receiver{t: t}
+	endpoint := httptest.NewServer(r)
+	t.Cleanup(endpoint.Close)
+	c := startCluster(t, setup{embedded: true, env: []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + endpoint.URL, "OTEL_BSP_SCHEDULE_DELAY=50"}})
+	// One move at a time, so that most begin long after the plan was made.
+	must(t, c.client.ApplySettings(c.context(), api.Settings{Rebalance: api.Rebalance{MovesPerPool: 1}}))
+	c.deploy(c.scripted("db", 3, 1))
+	leaving := c.settled("db").on("h1")
+	start := client.Position(len(c.eventsSince(0)) + 1)
+
+	if out := c.billet("drain", "h1"); out.code != 0 || len(leaving) < 2 {
+		t.Fatalf("billet drain gives %+v, for the replicas\n%s", out, leaving)
+	}
+	c.settled("db")
+	plan, err := c.client.RebalanceStatus(c.context())
+	must(t, err)
+	steps, last := map[string]int{}, c.eventsSince(0).ofKind(api.EventRejected)
+	for e, err := range c.client.Events(c.context(), start) {
+		if must(t, err); e.Seq == last[len(last)-1].Seq {
+			break
+		}
+		if e.Kind != api.EventHostDrained && (plan.TraceID == "" || !strings.Contains(e.Traceparent, plan.TraceID)) {
+			t.Errorf("%+v is not in the plan's trace %q", e, plan.TraceID)
+		}
+		if e.Partition != nil {
+			steps["billet-scheduler/"+string(e.Kind)]++
+		}
+	}
+	if dropped := steps["billet-scheduler/"+string(api.EventReplicaDropped)]; dropped < len(leaving) {
+		t.Errorf("%d replicas were dropped, of\n%s", dropped, leaving)
+	}
+	explained := 0
+	for record, err := range c.client.Activity(c.context(), client.Beginning) {
+		must(t, err)
+		for _, step := range record.Attempts {
+			if step.TraceID == plan.TraceID && step.State == activity.Allocated && step.Diagnostic != "" {
+				explained++
+			}
+		}
+		if explained >= len(leaving) {
+			break
+		}
+	}
+
+	// A program exports what it still holds when it stops.
+	for _, p := range slices.Backward(c.all) {
+		p.stop()
+	}
+	spans := slices.DeleteFunc(r.received(), func(s span) bool { return s.trace != plan.TraceID })
+	steps["billet-scheduler/solve"] = 1
+	for _, s := range spans {
+		if names, err := lineage(spans, s.id); err != nil || names[0] != "billet/drain" {
+			t.Errorf("span %+v descends from %v, want the drain command: %v", s, names, err)
+		}
+		steps[s.name]--
+	}
+	for name, missing := range steps {
+		if missing > 0 {
+			t.Errorf("the trace lacks %d spans named %s", missing, name)
+		}
 	}
 }
