@@ -5,6 +5,9 @@ import "math"
 const (
 	// settledStrain is how far a rebalance goes, as a share of the strain that sets it off.
 	settledStrain = 0.35
+	// A touch-up goes to touchUpStrain, and moves at most one replica in touchUpShare.
+	touchUpStrain = 0.45
+	touchUpShare  = 100
 	// polishedStrain is how far changes go that cost nothing.
 	polishedStrain = 0.07
 	// A rebalance has to remove leastShare of some imbalance, and at least leastGain.
@@ -20,6 +23,10 @@ func (s *state) polish() {
 	s.steps -= reserve
 	for _, goal := range []float64{1, 0.4, 0.15, polishedStrain} {
 		s.descend(pass{terms: free, effort: quick, goal: goal, topGoal: 2 * goal})
+	}
+	// Where several dimensions are nearly full, swaps that help are rare.
+	if !s.descend(pass{terms: free, effort: quick, goal: 0.15, topGoal: never}) {
+		s.descend(pass{terms: free, effort: dogged, goal: 0.15, topGoal: never})
 	}
 	s.steps = max(0, s.steps) + reserve
 }
@@ -81,13 +88,25 @@ func (s *state) imbalances(threshold float64) (all, top imbalance) {
 // stayPrice is the least that a move has to gain.
 func (m *model) stayPrice() float64 { return mul(m.weights.Stay, weightUnit) }
 
+// settled returns the strain at which a rebalance stops. A stronger wish for evenness
+// than for staying put goes further.
+func (m *model) settled() float64 {
+	keenness := (m.weights.Utilisation/6 + 1e-9) / (m.weights.Stay/2 + 1e-9)
+	return settledStrain * m.tolerance() / math.Sqrt(max(1, keenness))
+}
+
+// touchUp spends a few moves on an imbalance that would not set off a rebalance. It is
+// for rounds that start replicas anyway, which seldom fit the gaps exactly.
+func (s *state) touchUp() {
+	s.allowance = len(s.slots) / touchUpShare
+	s.balance(touchUpStrain*s.tolerance(), touchUpStrain*s.tolerance())
+	s.allowance = math.MaxInt32
+}
+
 // balance moves running replicas and hands over top roles, if some host's strain is
 // above threshold and that helps enough. Otherwise it changes nothing.
-func (s *state) balance(threshold float64) {
+func (s *state) balance(threshold, goal float64) {
 	s.counts.findFewest(s)
-	// A stronger wish for evenness than for staying put goes further.
-	keenness := (s.weights.Utilisation/6 + 1e-9) / (s.weights.Stay/2 + 1e-9)
-	goal := min(threshold, settledStrain*s.tolerance()/math.Sqrt(max(1, keenness)))
 	all, top := s.imbalances(threshold)
 	if all.sum() > 0 {
 		s.attempt(func() bool {
@@ -113,10 +132,10 @@ func (s *state) worthwhile(after, before imbalance) bool {
 
 // attempt takes back what try did, unless it reports success.
 func (s *state) attempt(try func() bool) {
-	hosts, budget := s.snapshot(), s.budget
+	hosts, budget, allowance := s.snapshot(), s.budget, s.allowance
 	if !try() {
 		s.restore(hosts)
-		s.budget = budget
+		s.budget, s.allowance = budget, allowance
 	}
 }
 

@@ -31,8 +31,8 @@ type change struct {
 	// overflow and cost are what it adds. Overflow decides first.
 	overflow int64
 	cost     float64
-	// steps is what it takes from the budget.
-	steps int
+	// steps is what it takes from the budget, and moves from the allowance.
+	steps, moves int
 }
 
 // noChange is what any change has to beat.
@@ -176,8 +176,8 @@ func (s *state) finish(c *change, a, b *slot, t *terms, best *change) bool {
 		return false
 	}
 	pull, allowed := s.pullChange(a, b, c.to)
-	c.cost, c.steps = c.cost+price+pull+s.countChange(a, b, a.host, c.to), moves
-	return allowed && c.beats(best) && s.affords(c)
+	c.cost, c.steps, c.moves = c.cost+price+pull+s.countChange(a, b, a.host, c.to), moves, moves
+	return allowed && moves <= s.allowance && c.beats(best) && s.affords(c)
 }
 
 func (s *state) affords(c *change) bool {
@@ -231,7 +231,7 @@ func (s *state) apply(c change) {
 		s.put(c.q, from)
 	}
 	s.put(c.r, c.to)
-	s.budget -= c.steps
+	s.budget, s.allowance = s.budget-c.steps, s.allowance-c.moves
 }
 
 // pulled reports whether some hosts are better than others for a given replica.

@@ -33,8 +33,8 @@ func (s *state) greedy(budget int, bold bool) {
 		}
 		s.evict(!s.opt.KeepStranded)
 		s.greedyPass()
-		if order := slices.Compare(s.grade(), pinnedGrade); order != 0 {
-			return order < 0
+		if g := s.grade(); !slices.Equal(g, pinnedGrade) {
+			return g[homeless] <= pinnedGrade[homeless] && slices.Compare(g, pinnedGrade) < 0
 		}
 		after, _ := s.imbalances(s.tolerance())
 		return (s.baseline != nil || after.improvesOn(pinned)) && s.affords(&change{steps: s.arrived() - pinnedMoves})

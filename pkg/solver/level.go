@@ -201,7 +201,9 @@ func (s *state) tiers(pools [][]int32, demands []*demand, top bool) (levels []fl
 		if fullest == nil {
 			break
 		}
-		if highest = max(highest, level); level > ownLevel*highest {
+		// Only the first level is a proven bound: its hosts may have room in other dimensions.
+		if tier == 0 || level > ownLevel*highest {
+			highest = cmp.Or(highest, level)
 			level = highest
 		}
 		for h := range levels {

@@ -10,21 +10,27 @@ import (
 // overflow, running replicas that lose their place, then missing replicas by rank.
 type grade []int64
 
+const (
+	overflown = iota
+	homeless
+	firstRank
+)
+
 func (s *state) grade() grade {
-	g := make(grade, 2)
+	g := make(grade, firstRank)
 	for h := range int32(len(s.hosts)) {
-		g[0] += s.overflow(h)
+		g[overflown] += s.overflow(h)
 	}
 	for r := range int32(len(s.slots)) {
 		if s.slots[r].host == none {
-			for len(g) < 3+s.rank(r) {
+			for len(g) <= firstRank+s.rank(r) {
 				g = append(g, 0)
 			}
-			g[2+s.rank(r)]++
+			g[firstRank+s.rank(r)]++
 		}
 	}
 	for p := range int32(len(s.parts)) {
-		g[1] += int64(max(0, -s.spare(p)))
+		g[homeless] += int64(max(0, -s.spare(p)))
 	}
 	return g
 }

@@ -98,12 +98,10 @@ func (s *state) search(budget int, bold bool) {
 	if s.budget = budget; !bold || arrivals > 0 && s.holdsRoomForStranded() {
 		return
 	}
-	// While replicas are on the move anyway, less is needed to set off a rebalance.
-	threshold := s.tolerance()
 	if arrivals > 0 {
-		threshold /= 2
+		s.touchUp()
 	}
-	s.balance(threshold)
+	s.balance(s.tolerance(), s.settled())
 	if s.pulled() {
 		s.followPull()
 	}

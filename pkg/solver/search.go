@@ -11,8 +11,9 @@ import (
 type effort struct{ partners, moves, swaps, patience int }
 
 var (
-	// quick is for changes that cost nothing, where any gain will do.
-	quick = effort{partners: 2, moves: 8, swaps: 32, patience: 40}
+	// quick and dogged are for changes that cost nothing, where any gain will do.
+	quick  = effort{partners: 2, moves: 8, swaps: 32, patience: 40}
+	dogged = effort{partners: 4, moves: 8, swaps: 128, patience: 60}
 	// choosy is for changes that cost a move, where only the best will.
 	choosy = effort{partners: 10, moves: 96, swaps: 32, patience: 1}
 	// thorough is for the last of those.

@@ -38,6 +38,8 @@ type state struct {
 	rng random
 	// steps and budget are what is left of the limits on the search and on voluntary moves.
 	steps, budget int
+	// allowance is a further limit, on moves but not on handovers, during a touch-up.
+	allowance int
 	// limited is set once the budget has ruled out a change.
 	limited bool
 	// nothing is a vector of zeros, and the rest is space for the search to work in.
@@ -48,7 +50,7 @@ type state struct {
 
 // The default limit on the steps of a round.
 const (
-	baseSteps       = 6_000_000
+	baseSteps       = 12_000_000
 	stepsPerReplica = 300
 )
 
@@ -56,7 +58,7 @@ func (m *model) newState(start layout) *state {
 	s := &state{
 		books: m.newBooks(), slots: make([]slot, 0, m.slotCount), on: make([][]int32, len(m.hosts)),
 		start: start, homes: m.newLayout(), stranded: map[int32][]seat{}, muted: map[int32]int32{}, notes: map[int32]string{},
-		steps: m.opt.MaxSteps, budget: math.MaxInt32, nothing: make([]int64, m.width),
+		steps: m.opt.MaxSteps, budget: math.MaxInt32, allowance: math.MaxInt32, nothing: make([]int64, m.width),
 	}
 	if s.steps == 0 {
 		s.steps = baseSteps + stepsPerReplica*m.slotCount

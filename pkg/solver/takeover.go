@@ -3,6 +3,8 @@ package solver
 import (
 	"cmp"
 	"slices"
+
+	"github.com/billet-sched/billet/pkg/api"
 )
 
 // takeOver fills slots with the replicas that may stay where they are.
@@ -58,8 +60,10 @@ func (s *state) seatAll(p int32, seats []seat) {
 			s.put(first+int32(i), old.host)
 		}
 	}
+	// WAGED moves a leader as a leader. The search may hand the role to its successor later.
+	moving := s.opt.Strategy == api.Greedy && len(stranded) > 0 && stranded[0].role == 0 && len(waiting) == 0
 	for i := range s.serviceOf(p).tops {
-		if slots[i].host == none {
+		if slots[i].host == none && !moving {
 			s.promoteInto(first + int32(i))
 		}
 	}
