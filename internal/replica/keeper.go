@@ -167,6 +167,9 @@ func (k *Keeper) Effects() Effects {
 // Leading reports whether any replica may be acting in a top role.
 func (k *Keeper) Leading() bool { return k.any((*replica).mayLead) }
 
+// Entrusted reports whether any replica is ordered to a top role, acting in it or not.
+func (k *Keeper) Entrusted() bool { return k.any((*replica).orderedTop) }
+
 // Running counts the replicas of which something runs.
 func (k *Keeper) Running() int { return k.count(func(r *replica) bool { return !r.idle() }) }
 

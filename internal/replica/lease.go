@@ -32,6 +32,8 @@ type lease struct {
 	series   uint64
 	interval time.Duration
 	sent     Time
+	// pace is the interval that Lapse was counted in.
+	pace time.Duration
 	// held is set by the term's first acknowledgement.
 	held bool
 	// broken is for good: only a new term gives top roles again.
@@ -51,7 +53,7 @@ func (l *lease) beginTerm(now Time) {
 	l.series++
 	l.Term = l.seed + "-" + strconv.FormatUint(l.series, 10)
 	l.Lapse, l.Fence = l.after(now)
-	l.held, l.broken, l.heard = false, false, false
+	l.pace, l.held, l.broken, l.heard = l.interval, false, false, false
 }
 
 // Lease returns the current lease. It can change with every other method.
@@ -63,7 +65,7 @@ func (k *Keeper) Sending(now Time, interval time.Duration) Ticket {
 	if interval != l.interval {
 		// The worker may judge by this heartbeat even if its acknowledgement is lost.
 		l.series++
-		l.interval = interval
+		l.interval, l.pace = interval, min(l.pace, interval)
 		lapse, fence := l.after(now)
 		l.Lapse, l.Fence = min(l.Lapse, lapse), min(l.Fence, fence)
 	}
@@ -80,9 +82,13 @@ func (k *Keeper) Acknowledged(at Time, t Ticket) {
 	case l.broken || at >= l.Lapse:
 		l.broken, l.heard = true, true
 	default:
-		l.held, l.Lapse, l.Fence = true, max(l.Lapse, lapse), max(l.Fence, fence)
+		l.held, l.pace = true, l.interval
+		l.Lapse, l.Fence = max(l.Lapse, lapse), max(l.Fence, fence)
 	}
 }
+
+// Break ends a term that the caller has found lapsed by itself.
+func (k *Keeper) Break(term string) { k.lease.broken = k.lease.broken || term == k.lease.Term }
 
 // Resign withdraws every top role for good. What still leads after limit is killed.
 func (k *Keeper) Resign(now Time, limit time.Duration) {
@@ -94,7 +100,7 @@ func (k *Keeper) Resign(now Time, limit time.Duration) {
 // stepLease renews a broken term only when there is a use for one, so that a host
 // which leads nothing goes through an outage with one change of term.
 func (k *Keeper) stepLease() {
-	l, wanted := &k.lease, k.any((*replica).orderedTop)
+	l, wanted := &k.lease, k.Entrusted()
 	l.broken = l.broken || k.now >= l.Lapse
 	if l.broken && !l.resigned && (wanted || l.heard) {
 		l.beginTerm(k.now)
@@ -105,8 +111,9 @@ func (k *Keeper) stepLease() {
 	}
 	k.due(l.Lapse)
 	// Once an acknowledgement is overdue, heartbeats are repeated twice as fast.
-	if l.held && k.due(max(l.sent+l.interval/2, l.Lapse-l.interval*3/2)) {
+	if l.held && k.due(max(l.sent+l.pace/2, l.Lapse-l.pace*3/2)) {
 		k.effects.Beat = true
+		k.due(k.now + l.pace/2)
 	}
 }
 

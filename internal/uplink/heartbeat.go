@@ -103,7 +103,7 @@ func (l *Link) pulse() {
 
 	switch {
 	case !l.Conn.IsConnected():
-		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check --server, or start one with: scheduler --embedded",
+		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check the address, or start one with: scheduler --embedded",
 			strings.Join(l.Conn.Servers(), ",")))
 	case beat.Resync && !l.refused.Load() && time.Since(l.asking) >= eagerPeriod:
 		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. Start it with: scheduler --server %[2]s --pool %[1]s",
@@ -131,10 +131,10 @@ func (l *Link) heard(order wire.Order, verdict desk.Verdict) {
 		l.refused.Store(false)
 	case desk.Refused:
 		l.refused.Store(true)
-		l.warnOnce("the pool refuses this agent: " + order.Refusal)
+		l.warnOnce("the pool refuses this host: " + order.Refusal)
 	case desk.TooNew:
 		l.refused.Store(true)
-		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this agent reads up to format %d; upgrade it", order.Version, wire.Version))
+		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this program reads up to format %d; upgrade it", order.Version, wire.Version))
 	case desk.Foreign, desk.Stale, desk.Repeat, desk.Gap:
 		l.Log.Debug("ignored an order", "verdict", string(verdict), "number", order.Number)
 	}

@@ -27,7 +27,8 @@ func (l *Link) Leave() {
 func (l *Link) HandOver(loop Loop) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
 	defer cancel()
-	return loop(ctx, func() bool { return !l.Desk.Replicas.Leading() || !l.Conn.IsConnected() })
+	replicas := l.Desk.Replicas
+	return loop(ctx, func() bool { return !replicas.Entrusted() && !replicas.Leading() || !l.Conn.IsConnected() })
 }
 
 // Resign withdraws the top roles that are left, and gives that up to grace.
