@@ -1,5 +1,5 @@
 // Command runtime-agent offers one machine to a Billet pool and runs the tasks
-// that the pool places on it.
+// and replicas that the pool places on it.
 package main
 
 import (
@@ -36,11 +36,12 @@ func newCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "runtime-agent",
 		Short: "Offer this machine to a Billet pool and run its tasks",
-		Long: `Offer this machine to a Billet pool and run the tasks that it places here.
+		Long: `Offer this machine to a Billet pool and run the tasks and service replicas that
+it places here.
 
 The agent detects whatever --capacity leaves out, and waits for a server and a
-worker to appear. Tasks keep running when it stops; started again on the same
-data directory, it adopts them.`,
+worker to appear. When it stops, it gives up its replicas' top roles and leaves
+everything running; started again on the same data directory, it adopts them.`,
 		Example: `  runtime-agent --server nats://head:4222
   runtime-agent --id gpu-1 --capacity cpu=30,memory=200Gi --zone eu-1 --label rack=r7 --tag ssd`,
 		Args: func(_ *cobra.Command, args []string) error {

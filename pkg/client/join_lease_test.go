@@ -1,0 +1,28 @@
+package client
+
+import (
+	"testing"
+	"time"
+
+	"github.com/billet-sched/billet/internal/replica"
+	"github.com/billet-sched/billet/internal/uptime"
+)
+
+func TestHeldReadsTheClockRatherThanATimer(t *testing.T) {
+	m := &member{base: t.Context()}
+	lasting := replica.Lease{Term: "t", Lapse: uptime.Now() + time.Hour}
+	m.enforce(lasting)
+	defer m.term.end()
+	lease := m.term.grant()
+	if !lease.Held() {
+		t.Fatal("a new lease is not held")
+	}
+	// After a suspend the lapse has passed, and the timer has not fired.
+	m.term.lapse.Store(int64(uptime.Now()))
+	if lease.Held() || lease.Context().Err() == nil {
+		t.Error("the lease outlasts its lapse")
+	}
+	if m.enforce(lasting); lease.Held() {
+		t.Error("the lease came back")
+	}
+}
