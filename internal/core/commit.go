@@ -122,6 +122,8 @@ type Replica struct {
 	Role  string `json:"role"`
 	Epoch uint64 `json:"epoch"`
 	Top   bool   `json:"top,omitempty"`
+	// Copy marks a new replica that counts against the throttles, as one with From does.
+	Copy bool `json:"copy,omitempty"`
 	// From is the host of the replica that it replaces.
 	From   string              `json:"from,omitempty"`
 	Report *wire.ReplicaReport `json:"report,omitempty"`

@@ -162,7 +162,7 @@ func (s *State) Drain(id string) (api.DrainStatus, bool) {
 		}
 		status.Left = append(status.Left, left)
 	}
-	slices.SortStableFunc(status.Left, func(a, b api.Leftover) int { return worse(b.Blocked) - worse(a.Blocked) })
+	slices.SortStableFunc(status.Left, func(a, b api.Leftover) int { return oneIf(b.Blocked) - oneIf(a.Blocked) })
 	status.Left = status.Left[:min(len(status.Left), maxLeftovers)]
 	return status, true
 }

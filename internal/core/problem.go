@@ -94,7 +94,7 @@ func (s *State) appendReplicas(list []api.Replica, p *partition) []api.Replica {
 		return list
 	}
 	staying := slices.DeleteFunc(s.ranked(p), func(r *replica) bool { return !r.stays() })
-	slices.SortStableFunc(staying, func(a, b *replica) int { return worse(!v.isTop(a.goal)) - worse(!v.isTop(b.goal)) })
+	slices.SortStableFunc(staying, func(a, b *replica) int { return oneIf(!v.isTop(a.goal)) - oneIf(!v.isTop(b.goal)) })
 	tops := min(v.tops(), len(staying))
 	for _, r := range staying[:tops] {
 		place(r, v.spec.Roles[0].Name)

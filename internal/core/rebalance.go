@@ -180,13 +180,15 @@ func (s *State) seekRoom() {
 	for _, h := range s.opened {
 		for i := 0; i < min(len(s.plan.unplaced), maxSeekers); i++ {
 			u := s.plan.unplaced[i]
-			g := stage{partition: s.partition(u.Service, u.Partition), move: api.Move{
-				Service: u.Service, Partition: u.Partition, Role: u.Role, From: u.Stays, To: h.ID(), Reason: "it had no place, and room came free here",
-			}}
-			if g.partition == nil || g.mustWait() {
+			p := s.partition(u.Service, u.Partition)
+			if p == nil {
 				continue
 			}
-			if hosts := g.busies(); !s.throttled(&flying, hosts) && s.begin(&g, s.plan.trace) == nil {
+			g := newStage(p)
+			g.move = api.Move{
+				Service: u.Service, Partition: u.Partition, Role: u.Role, From: u.Stays, To: h.ID(), Reason: "it had no place, and room came free here",
+			}
+			if hosts := g.busies(); !g.mustWait() && !s.throttled(&flying, hosts) && s.begin(&g, s.plan.trace) == nil {
 				if len(hosts) > 0 {
 					flying.add(hosts)
 				}

@@ -49,7 +49,7 @@ func (s *State) applyAdded(p *partition, h *host, c *Change) {
 	if r.predecessor = p.on(c.Replica.From); r.predecessor != nil {
 		r.predecessor.successor = r
 	}
-	if r.predecessor != nil || p.any((*replica).ready) {
+	if r.predecessor != nil || c.Replica.Copy {
 		s.copies = append(s.copies, r)
 	}
 	p.replicas, h.replicas[r.key], s.replicas[r.key] = append(p.replicas, r), r, r

@@ -89,11 +89,11 @@ func (s *State) ranked(p *partition) []*replica {
 	rank := func(r *replica) []int {
 		wish := 1
 		if r.goal != "" {
-			wish = 2 * worse(!v.isTop(r.goal))
+			wish = 2 * oneIf(!v.isTop(r.goal))
 		}
 		return []int{
-			worse(!r.host.canLead()), worse(!s.sound(r)), worse(r.replaced()), worse(!r.top && !r.ready()),
-			wish * worse(r.ready() || r.top && s.sound(r)), worse(!r.top), worse(!r.proven), worse(r.host.Draining),
+			oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.replaced()), oneIf(!r.top && !r.ready()),
+			wish * oneIf(r.ready() || r.top && s.sound(r)), oneIf(!r.top), oneIf(!r.proven), oneIf(r.host.Draining),
 			slices.IndexFunc(v.spec.Roles, func(role api.Role) bool { return role.Name == r.role }), r.host.tops,
 		}
 	}
@@ -104,8 +104,8 @@ func (s *State) ranked(p *partition) []*replica {
 	return members
 }
 
-func worse(flaw bool) int {
-	if flaw {
+func oneIf(holds bool) int {
+	if holds {
 		return 1
 	}
 	return 0

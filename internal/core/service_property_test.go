@@ -142,8 +142,8 @@ func checkReplicas(t *rapid.T, w *world) {
 		used, moves := api.Quantity(len(h.active))*api.Core, 0
 		for _, r := range h.replicas {
 			used += r.partition.service.spec.Resources[api.CPU]
-			moves += worse(r.predecessor != nil || r.successor != nil)
-			moving += worse(r.predecessor != nil)
+			moves += oneIf(r.predecessor != nil || r.successor != nil)
+			moving += oneIf(r.predecessor != nil)
 			for _, other := range r.partition.replicas {
 				spread := r.partition.service.spec.Spread
 				if other != r && (other.host == h || r.stays() && other.stays() && spread.Domain(other.host.Spec()) == spread.Domain(h.Spec())) {

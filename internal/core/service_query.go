@@ -44,7 +44,7 @@ func (s *State) serviceStatus(v *service) api.ServiceStatus {
 			return r.stays() && (r.ready() || r.predecessor != nil && r.predecessor.ready())
 		})
 		status.Moving += p.count(func(r *replica) bool { return r.predecessor != nil })
-		status.Leaderless += worse(v.tops() > 0 && !p.any(func(r *replica) bool { return r.top && r.ready() && r.confirmed() }))
+		status.Leaderless += oneIf(v.tops() > 0 && !p.any(func(r *replica) bool { return r.top && r.ready() && r.confirmed() }))
 		calm += p.count((*replica).calm)
 	}
 	status.Settled = calm == status.Wanted && v.replicas == calm && !v.deleting && status.Outdated == 0 && status.Leaderless == 0 &&
@@ -64,7 +64,7 @@ func (s *State) Replicas(service string, from int) iter.Seq2[int, []api.ReplicaS
 				list = append(list, r.status())
 			}
 			slices.SortFunc(list, func(a, b api.ReplicaStatus) int {
-				return cmp.Or(worse(v.isTop(b.Role))-worse(v.isTop(a.Role)), cmp.Compare(a.Host, b.Host))
+				return cmp.Or(oneIf(v.isTop(b.Role))-oneIf(v.isTop(a.Role)), cmp.Compare(a.Host, b.Host))
 			})
 			if !yield(n, list) {
 				return

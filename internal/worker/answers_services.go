@@ -39,8 +39,10 @@ func (qs *queries) replicas(q *query) *wire.Answer {
 	if err != nil {
 		return failure(wire.BadQuery, "%q is not a page of replicas", q.Page)
 	}
-	if _, ok := qs.state.Service(q.Service); !ok {
-		return qs.noService(q.Service)
+	if from == 0 {
+		if _, ok := qs.state.Service(q.Service); !ok {
+			return qs.noService(q.Service)
+		}
 	}
 	answer, page := &wire.Answer{}, qs.newPage()
 	for partition, list := range qs.state.Replicas(q.Service, int(from)) {
