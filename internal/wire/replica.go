@@ -8,7 +8,7 @@ import "github.com/billet-sched/billet/pkg/api"
 // The lease lasts LeaseBeats intervals from the sending of the last heartbeat that
 // JetStream acknowledged, counted in the interval that this heartbeat stated. A
 // term is one unbroken lease, and has a random name that heartbeats carry. A host
-// begins a new term when it starts and whenever its lease lapses. A replica acts
+// begins a new term when it starts, and after a lapse before it next leads. A replica acts
 // in a top role only while the lease lasts and the last order named the current
 // term; otherwise it acts in its Fallback. One interval after the lease has lapsed,
 // a replica that still leads is killed, whether or not its agent is alive.
