@@ -1,13 +1,15 @@
 package solver
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 const (
 	// settledStrain is how far a rebalance goes, as a share of the strain that sets it off.
-	settledStrain = 0.35
-	// A touch-up goes to touchUpStrain, and moves at most one replica in touchUpShare.
-	touchUpStrain = 0.45
-	touchUpShare  = 100
+	settledStrain = 0.45
+	// A touch-up moves at most one replica in touchUpShare.
+	touchUpShare = 100
 	// polishedStrain is how far changes go that cost nothing.
 	polishedStrain = 0.07
 	// A rebalance has to remove leastShare of some imbalance, and at least leastGain.
@@ -16,19 +18,52 @@ const (
 )
 
 // polish evens the pool with the replicas that have to move or start anyway.
-func (s *state) polish() {
+func (s *state) polish(arrivals int) {
 	s.counts.findFewest(s)
 	// The worst hosts come first, in case the steps run out. Half are left for what follows.
 	reserve := s.steps / 2
 	s.steps -= reserve
-	for _, goal := range []float64{1, 0.4, 0.15, polishedStrain} {
-		s.descend(pass{terms: free, effort: quick, goal: goal, topGoal: 2 * goal})
+	even := func() {
+		for _, goal := range []float64{1, 0.4, 0.15, polishedStrain} {
+			s.descend(pass{terms: free, effort: quick, goal: goal, topGoal: 2 * goal})
+		}
 	}
-	// Where several dimensions are nearly full, swaps that help are rare.
-	if !s.descend(pass{terms: free, effort: quick, goal: 0.15, topGoal: never}) {
-		s.descend(pass{terms: free, effort: dogged, goal: 0.15, topGoal: never})
+	even()
+	if 2*arrivals > len(s.slots) && s.peakStrain() > 2*polishedStrain {
+		s.remix()
+	}
+	if s.shave() {
+		peak := s.peak()
+		s.attempt(func() bool { even(); return s.peak() <= peak })
 	}
 	s.steps = max(0, s.steps) + reserve
+}
+
+// remix is for pools that are nearly full in several dimensions. There the peak is
+// held up by hosts with an unlucky mix, which waste one dimension and are not above
+// their level. Sinking the level for a while makes that waste cost something.
+func (s *state) remix() {
+	aims, before := slices.Clone(s.aims), s.peakStrain()
+	s.attempt(func() bool {
+		for i, depth := range []float64{10, 3, 0.7, 0} {
+			for h, aim := range aims {
+				if aim.scale > 0 {
+					s.aims[h].level = aim.level - depth/aim.scale
+				}
+			}
+			later := s.steps - s.steps/(4-i)
+			s.steps -= later
+			s.descend(pass{terms: free, effort: dogged, goal: polishedStrain, topGoal: 2 * polishedStrain})
+			s.steps = max(0, s.steps) + later
+		}
+		return s.peakStrain() < before
+	})
+}
+
+// peakStrain returns the highest strain that is not due to fixed load or one large replica.
+func (s *state) peakStrain() float64 {
+	all, _ := s.imbalances(never)
+	return all.peak
 }
 
 // imbalance is the strain above a threshold that a rebalance might remove.
@@ -45,7 +80,7 @@ func (a imbalance) improvesOn(b imbalance) bool {
 	shrank := func(now, was float64) bool {
 		return was > 0 && now == 0 || was-now >= max(leastGain, mul(leastShare, was))
 	}
-	return a.sum() < b.sum() && (shrank(a.load, b.load) || shrank(a.count, b.count) || b.peak-a.peak >= 1)
+	return a.sum() < b.sum() && a.peak <= max(1, b.peak)+leastGain && (shrank(a.load, b.load) || shrank(a.count, b.count) || b.peak-a.peak >= 1)
 }
 
 // imbalances leaves out what no placement could mend: fixed load, and a replica
@@ -91,7 +126,7 @@ func (m *model) stayPrice() float64 { return mul(m.weights.Stay, weightUnit) }
 // settled returns the strain at which a rebalance stops. A stronger wish for evenness
 // than for staying put goes further.
 func (m *model) settled() float64 {
-	keenness := (m.weights.Utilisation/6 + 1e-9) / (m.weights.Stay/2 + 1e-9)
+	keenness := (m.weights.Utilisation + 3e-9) / (mul(3, m.weights.Stay) + 3e-9)
 	return settledStrain * m.tolerance() / math.Sqrt(max(1, keenness))
 }
 
@@ -99,13 +134,14 @@ func (m *model) settled() float64 {
 // for rounds that start replicas anyway, which seldom fit the gaps exactly.
 func (s *state) touchUp() {
 	s.allowance = len(s.slots) / touchUpShare
-	s.balance(touchUpStrain*s.tolerance(), touchUpStrain*s.tolerance())
+	s.balance(settledStrain * s.tolerance())
 	s.allowance = math.MaxInt32
 }
 
 // balance moves running replicas and hands over top roles, if some host's strain is
 // above threshold and that helps enough. Otherwise it changes nothing.
-func (s *state) balance(threshold, goal float64) {
+func (s *state) balance(threshold float64) {
+	goal := s.settled()
 	s.counts.findFewest(s)
 	all, top := s.imbalances(threshold)
 	if all.sum() > 0 {

@@ -1,6 +1,12 @@
 package solver
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/billet-sched/billet/pkg/activity"
+)
 
 // cell is one dimension of one host.
 type cell struct {
@@ -22,32 +28,41 @@ func newCell(capacity, fixed int64) cell {
 
 func (c *cell) share(amount int64) float64 { return mul(float64(amount), c.per) }
 
-// counter counts by host. A small service in a large pool gets a map, which keeps
-// memory in proportion to the replicas.
+// counter counts by host. There are two for each service, so it is kept small: a byte
+// for each host, and a map for what does not fit there. A small service in a large
+// pool has only the map, which keeps memory in proportion to the replicas.
 type counter struct {
-	dense  []int32
-	sparse map[int32]int32
+	// hosts is the length of bytes once anything is counted.
+	hosts int
+	bytes []uint8
+	rest  map[int32]int32
 }
 
 func newCounter(hosts, most int) counter {
-	if hosts <= 64*most {
-		return counter{dense: make([]int32, hosts)}
-	}
-	return counter{sparse: map[int32]int32{}}
+	return counter{hosts: hosts * count(hosts <= 256*most)}
 }
 
 func (c *counter) get(h int32) int32 {
-	if c.sparse != nil {
-		return c.sparse[h]
+	if int(h) < len(c.bytes) && c.bytes[h] < math.MaxUint8 {
+		return int32(c.bytes[h])
 	}
-	return c.dense[h]
+	return c.rest[h]
 }
 
 func (c *counter) add(h, n int32) {
-	if c.sparse == nil {
-		c.dense[h] += n
-	} else if c.sparse[h] += n; c.sparse[h] == 0 {
-		delete(c.sparse, h)
+	if n += c.get(h); c.hosts > 0 {
+		if c.bytes == nil {
+			c.bytes = make([]uint8, c.hosts)
+		}
+		if c.bytes[h] = uint8(min(n, math.MaxUint8)); n < math.MaxUint8 {
+			return
+		}
+	}
+	if c.rest == nil {
+		c.rest = map[int32]int32{}
+	}
+	if c.rest[h] = n; n == 0 {
+		delete(c.rest, h)
 	}
 }
 
@@ -98,6 +113,9 @@ func (b *books) book(p, h int32, top bool, sign int32) {
 }
 
 func (b *books) excessChange(service, h, sign int32) int32 {
+	if !b.anyLimit {
+		return 0
+	}
 	limit := b.services[service].MaxPerHost
 	if limit == 0 {
 		return 0
@@ -114,7 +132,7 @@ func (b *books) hasRoom(p, h int32) bool {
 			return false
 		}
 	}
-	return b.excessChange(b.parts[p].service, h, 1) == 0
+	return !b.anyLimit || b.excessChange(b.parts[p].service, h, 1) == 0
 }
 
 // Overflow is counted in millionths of a typical host, and a replica too many is a fiftieth.
@@ -162,4 +180,40 @@ func (b *books) load(h int32) (all, top float64) {
 		all, top = max(all, row[d].share(row[d].used)), max(top, row[d].share(row[d].top))
 	}
 	return all, top
+}
+
+// suits reports whether a replica could be on a host if nothing else were placed.
+func (b *books) suits(p, h int32) bool {
+	if !b.serviceOf(p).class.has[h] || len(b.barred) > 0 && slices.Contains(b.barred[p], h) {
+		return false
+	}
+	return b.tooSmall(p, h) < 0
+}
+
+// tooSmall returns a dimension in which a replica is larger than a host, or -1.
+func (b *books) tooSmall(p, h int32) int {
+	for d, need := range b.size(p)[:len(b.dims)] {
+		if need > b.row(h)[d].capacity {
+			return d
+		}
+	}
+	return -1
+}
+
+// unsuited says in words why a replica must leave a host, and is empty if it need not.
+func (b *books) unsuited(p, h int32) string {
+	at := b.hosts[h]
+	switch {
+	case at.away || b.suits(p, h):
+		return ""
+	case at.Disabled:
+		return at.ID + " is " + cause{code: cmp.Or(at.Closed, activity.HostDisabled)}.phrase()
+	case slices.Contains(b.barred[p], h):
+		return "the partition is barred from " + at.ID
+	}
+	var first cause
+	if b.mismatches(b.serviceOf(p), h, func(c cause) bool { first = c; return false }) {
+		first = cause{code: activity.TooSmall, subject: b.dims[b.tooSmall(p, h)]}
+	}
+	return first.on(at.ID)
 }

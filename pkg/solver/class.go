@@ -1,7 +1,6 @@
 package solver
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -196,42 +195,6 @@ func (m *model) mismatches(s *service, h int32, refuse func(cause) bool) bool {
 		}
 	}
 	return true
-}
-
-// suits reports whether a replica could be on a host if nothing else were placed.
-func (m *model) suits(p, h int32) bool {
-	if !m.serviceOf(p).class.has[h] || len(m.barred) > 0 && slices.Contains(m.barred[p], h) {
-		return false
-	}
-	return m.tooSmall(p, h) < 0
-}
-
-// tooSmall returns a dimension in which a replica is larger than a host, or -1.
-func (m *model) tooSmall(p, h int32) int {
-	for d, need := range m.size(p)[:len(m.dims)] {
-		if need > m.empty[int(h)*m.width+d].capacity {
-			return d
-		}
-	}
-	return -1
-}
-
-// unsuited says in words why a replica must leave a host, and is empty if it need not.
-func (m *model) unsuited(p, h int32) string {
-	at := m.hosts[h]
-	switch {
-	case at.away || m.suits(p, h):
-		return ""
-	case at.Disabled:
-		return at.ID + " is " + cause{code: cmp.Or(at.Closed, activity.HostDisabled)}.phrase()
-	case slices.Contains(m.barred[p], h):
-		return "the partition is barred from " + at.ID
-	}
-	var first cause
-	if m.mismatches(m.serviceOf(p), h, func(c cause) bool { first = c; return false }) {
-		first = cause{code: activity.TooSmall, subject: m.dims[m.tooSmall(p, h)]}
-	}
-	return first.on(at.ID)
 }
 
 // phrases complete "3 hosts …". A %s stands for the subject.

@@ -10,13 +10,37 @@ import (
 const (
 	fewHosts    = 48
 	sampleHosts = 20
+	handHosts   = 128
 )
+
+// sight is what the constructive pass knows of a class.
+type sight struct {
+	// hand holds the hosts that samples come from. It changes slowly, so that in a
+	// large pool they are still in the processor's cache.
+	hand []int32
+	// most is the most that any host had free. Nothing leaves a host during the pass.
+	most []int64
+}
+
+func (s *state) sample(c *class, seen *sight) []int32 {
+	for len(seen.hand) < handHosts {
+		seen.hand = append(seen.hand, s.rng.pick(c.open))
+	}
+	for range 2 {
+		seen.hand[s.rng.below(handHosts)] = s.rng.pick(c.open)
+	}
+	for i := range sampleHosts {
+		j := i + s.rng.below(handHosts-i)
+		seen.hand[i], seen.hand[j] = seen.hand[j], seen.hand[i]
+	}
+	return seen.hand[:sampleHosts]
+}
 
 // rank orders the slots of all partitions by how much they are needed: by role,
 // except that a partition's first replica comes before any other's second.
 func (s *state) rank(r int32) int {
 	sl := &s.slots[r]
-	return int(sl.role) + count(r > s.parts[sl.part].firstSlot && !sl.top) - count(sl.role > 0)
+	return max(int(sl.role), count(r > s.parts[sl.part].firstSlot && !sl.top))
 }
 
 // missing lists the empty slots in the order in which they are filled: higher roles,
@@ -27,7 +51,7 @@ func (s *state) missing() []int32 {
 		weight float64
 		slot   int32
 	}
-	var entries []entry
+	entries := make([]entry, 0, s.empties())
 	for r := range int32(len(s.slots)) {
 		if p := s.slots[r].part; s.slots[r].host == none {
 			roomy := 2*len(s.serviceOf(p).class.hosts) > len(s.hosts)
@@ -50,24 +74,20 @@ func (s *state) missing() []int32 {
 	return slots
 }
 
-// construct gives each empty slot the best host that takes it, and returns those left over.
-func (s *state) construct() (left []int32) {
-	// Nothing leaves a host here, so what one look at a class found free stays an upper bound.
-	most := make([][]int64, len(s.classes))
+// construct gives each empty slot the best host that takes it, if any does.
+func (s *state) construct() {
+	sights := make([]sight, len(s.classes))
 	for i, r := range s.missing() {
 		if i%1024 == 0 && s.ctx.Err() != nil {
-			return nil
+			return
 		}
-		if h := s.bestHost(r, most); h != none {
+		if h := s.bestHost(r, &sights[s.serviceOf(s.slots[r].part).class.index]); h != none {
 			s.put(r, h)
-		} else {
-			left = append(left, r)
 		}
 	}
-	return left
 }
 
-func (s *state) bestHost(r int32, most [][]int64) int32 {
+func (s *state) bestHost(r int32, seen *sight) int32 {
 	p := s.slots[r].part
 	class := s.serviceOf(p).class
 	best, lowest := none, math.Inf(1)
@@ -84,7 +104,7 @@ func (s *state) bestHost(r int32, most [][]int64) int32 {
 	if best != none || s.hopeless(p) {
 		return best
 	}
-	for d, free := range most[class.index] {
+	for d, free := range seen.most {
 		if s.size(p)[d] > free {
 			return none
 		}
@@ -95,13 +115,12 @@ func (s *state) bestHost(r int32, most [][]int64) int32 {
 				try(old.host)
 			}
 		}
+		for _, h := range s.sample(class, seen) {
+			try(h)
+		}
 		// A host that joins a large pool may be far emptier than any in a sample.
-		for i := range sampleHosts {
-			if i%4 == 0 && len(s.homes[p]) > 0 {
-				try(s.coldHost(class))
-			} else {
-				try(s.rng.pick(class.open))
-			}
+		for i := 0; i < sampleHosts/4 && len(s.homes[p]) > 0; i++ {
+			try(s.coldHost(class))
 		}
 		if best != none {
 			return best
@@ -111,7 +130,7 @@ func (s *state) bestHost(r int32, most [][]int64) int32 {
 		try(h)
 	}
 	if best == none {
-		most[class.index] = s.mostFree(class)
+		seen.most = s.mostFree(class)
 	}
 	return best
 }
@@ -179,9 +198,9 @@ func (s *state) placeCost(r, h int32, enough float64) float64 {
 
 func (s *state) lightCost(sc *serviceCounts, h int32, top bool) float64 {
 	c, w := &s.counts, &s.weights
-	own, all := float64(sc.all.get(h)), float64(c.light.dense[h])
+	own, all := float64(sc.all.get(h)), float64(c.light.get(h))
 	if top {
-		own, all = own+float64(sc.tops.get(h)), all+float64(c.lightTops.dense[h])
+		own, all = own+float64(sc.tops.get(h)), all+float64(c.lightTops.get(h))
 	}
 	return mul(w.ServiceCount, own/sc.all.mean) + mul(w.HostCount, all/c.light.mean)
 }

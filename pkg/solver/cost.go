@@ -50,6 +50,8 @@ type terms struct {
 	handover float64
 	// loose lets a host overflow, if the pool overflows no more for it.
 	loose bool
+	// relieving allows only changes that lessen an overflow, and chooses among them by cost.
+	relieving bool
 }
 
 // free allows only the changes that cost no move and no handover.
@@ -89,7 +91,7 @@ func (s *state) topChange(h int32, in, out []int64) float64 {
 
 // fare returns the price of taking a slot to a host, and the moves that it adds.
 func (s *state) fare(sl *slot, to int32, t *terms) (price float64, moves int) {
-	if len(s.homes[sl.part]) == 0 {
+	if !sl.home && !sl.strayed {
 		return 0, 0
 	}
 	if moves = count(sl.home) - count(s.isHome(sl.part, to)); moves != 0 {
@@ -139,7 +141,13 @@ func (s *state) weighMove(r, q, to int32, t *terms, best *change) {
 	if (burstsHere || burstsLimit) && !t.loose {
 		return
 	}
-	if c.overflow, c.cost = overHere+overThere+overLimits, here+there; c.overflow > best.overflow {
+	if c.overflow, c.cost = overHere+overThere+overLimits, here+there; t.relieving {
+		if c.overflow >= 0 {
+			return
+		}
+		c.overflow, c.cost = -1, c.cost+mul(t.price, float64(c.overflow)/(4*replicaWorth))
+	}
+	if c.overflow > best.overflow {
 		return
 	}
 	if a.top || b != nil && b.top {
@@ -151,14 +159,18 @@ func (s *state) weighMove(r, q, to int32, t *terms, best *change) {
 		}
 		c.cost += s.topChange(from, in, out) + s.topChange(to, out, in)
 	}
-	// What is left to weigh is dearer to work out, and seldom matters.
-	plain := !s.anyLight && !s.pulled() && (a.home || len(s.homes[a.part]) == 0) && (b == nil || b.home || len(s.homes[b.part]) == 0)
-	if plain && c.overflow == best.overflow && c.cost > best.cost+tieMargin {
+	// Only a replica that has left its home can earn a price back.
+	if !a.strayed && (b == nil || !b.strayed) && s.outclassed(&c, best) {
 		return
 	}
 	if s.finish(&c, a, b, t, best) {
 		*best = c
 	}
+}
+
+// outclassed reports whether a change is too far behind for counts to make up the difference.
+func (s *state) outclassed(c, best *change) bool {
+	return c.overflow == best.overflow && c.cost > best.cost+tieMargin && !s.anyLight && !s.pulled()
 }
 
 // finish adds the remaining costs to a move or a swap, and reports whether it is allowed and beats best.
@@ -168,7 +180,7 @@ func (s *state) finish(c *change, a, b *slot, t *terms, best *change) bool {
 		back, more := s.fare(b, a.host, t)
 		price, moves = price+back, moves+more
 	}
-	if math.IsInf(price, 1) || !s.allows(c.r, c.to) || b != nil && !s.allows(c.q, a.host) {
+	if c.cost += price; math.IsInf(price, 1) || s.outclassed(c, best) || !s.allows(c.r, c.to) || b != nil && !s.allows(c.q, a.host) {
 		return false
 	}
 	// Of two running replicas, one has to be made before either is dropped.
@@ -176,7 +188,7 @@ func (s *state) finish(c *change, a, b *slot, t *terms, best *change) bool {
 		return false
 	}
 	pull, allowed := s.pullChange(a, b, c.to)
-	c.cost, c.steps, c.moves = c.cost+price+pull+s.countChange(a, b, a.host, c.to), moves, moves
+	c.cost, c.steps, c.moves = c.cost+pull+s.countChange(a, b, a.host, c.to), moves, moves
 	return allowed && moves <= s.allowance && c.beats(best) && s.affords(c)
 }
 
@@ -187,6 +199,9 @@ func (s *state) affords(c *change) bool {
 
 // limitChange is loadChange for the services' limits on replicas per host.
 func (s *state) limitChange(a, b *slot, to int32) (overflow int64, bursts bool) {
+	if !s.anyLimit {
+		return 0, false
+	}
 	ours := s.parts[a.part].service
 	if b != nil && s.parts[b.part].service == ours {
 		return 0, false
@@ -212,9 +227,11 @@ func (s *state) weighHandover(r, q int32, t *terms, best *change) {
 	}
 	size, sc := s.size(a.part), &s.counts.services[s.parts[a.part].service]
 	c := change{r: r, q: q, to: b.host, steps: 2}
-	c.cost = s.topChange(a.host, s.nothing, size) + s.topChange(b.host, size, s.nothing) +
-		s.handoverFare(a, b.host, t) + sc.tops.shift(a.host, b.host)
-	if sc.light {
+	c.cost = s.topChange(a.host, s.nothing, size) + s.topChange(b.host, size, s.nothing) + s.handoverFare(a, b.host, t)
+	if s.outclassed(&c, best) {
+		return
+	}
+	if c.cost += sc.tops.shift(a.host, b.host); sc.light {
 		c.cost += s.counts.lightTops.shift(a.host, b.host)
 	}
 	pull, _ := s.pullChange(a, b, b.host)

@@ -17,13 +17,13 @@ type counts struct {
 
 type serviceCounts struct {
 	light bool
-	// all has no counter of its own, since the books keep it.
+	// all shares its counter with the books, which keep it up.
 	all, tops tally
 }
 
 // tally is one count on every host.
 type tally struct {
-	counter
+	*counter
 	// mean is at least 1, and weight is the cost of a count's square.
 	mean, weight float64
 	// fair is each host's count in an even placement. Only light services have it.
@@ -39,12 +39,12 @@ const (
 	tieBreak = 2e-4
 )
 
-func (m *model) newCounts() counts {
-	c := counts{services: make([]serviceCounts, len(m.services))}
-	c.light.dense, c.lightTops.dense = make([]int32, len(m.hosts)), make([]int32, len(m.hosts))
-	for i, s := range m.services {
-		c.services[i].light = s.light
-		c.services[i].tops.counter = newCounter(len(m.hosts), s.PartitionCount()*s.tops)
+func (b *books) newCounts() counts {
+	c, hosts := counts{services: make([]serviceCounts, len(b.services))}, len(b.hosts)
+	c.light.counter, c.lightTops.counter = new(newCounter(hosts, hosts)), new(newCounter(hosts, hosts))
+	for i, s := range b.services {
+		sc := &c.services[i]
+		sc.light, sc.all.counter, sc.tops.counter = s.light, &b.perService[i], new(newCounter(hosts, s.PartitionCount()*s.tops))
 	}
 	return c
 }
@@ -55,8 +55,8 @@ func (c *counts) add(service, h int32, top bool, sign int32) {
 		sc.tops.add(h, sign)
 	}
 	if sc.light {
-		c.light.dense[h] += sign
-		c.lightTops.dense[h] += sign * int32(count(top))
+		c.light.add(h, sign)
+		c.lightTops.add(h, sign*int32(count(top)))
 	}
 }
 
@@ -75,7 +75,6 @@ func (c *counts) survey(s *state) {
 	for i := range s.services {
 		svc, sc := &s.services[i], &c.services[i]
 		parts := svc.PartitionCount()
-		sc.all.counter = s.perService[i]
 		sc.all.weigh(parts*len(svc.roleOf), len(svc.class.hosts), w.ServiceCount, svc.light)
 		sc.tops.weigh(parts*svc.tops, len(svc.class.hosts), w.ServiceCount, svc.light)
 		if !svc.light {
@@ -162,7 +161,7 @@ func (t *tally) shift(h, g int32) float64 {
 // countStrains passes visit the strain of each of a host's counts of light replicas.
 func (s *state) countStrains(h int32, visit func(strain float64, top bool)) {
 	c := &s.counts
-	if c.light.dense[h] < 2 {
+	if c.light.get(h) < 2 {
 		return
 	}
 	visit(c.light.strain(h), false)
@@ -183,10 +182,11 @@ func (s *state) countStrains(h int32, visit func(strain float64, top bool)) {
 // countChange returns the change in cost when slot a goes from h to g, and b, if it is not nil, back.
 func (s *state) countChange(a, b *slot, h, g int32) float64 {
 	c := &s.counts
-	ours, theirs := &c.services[s.parts[a.part].service], &serviceCounts{}
-	theirTop, sum := false, 0.0
+	ours := &c.services[s.parts[a.part].service]
+	theirs, theirTop, theirLight, sum := ours, false, false, 0.0
 	if b != nil {
-		theirs, theirTop = &c.services[s.parts[b.part].service], b.top
+		theirs = &c.services[s.parts[b.part].service]
+		theirTop, theirLight = b.top, theirs.light
 	} else {
 		sum = mul(c.hostWeight, float64(2*(s.replicas(g)-s.replicas(h)+1)))
 	}
@@ -204,7 +204,7 @@ func (s *state) countChange(a, b *slot, h, g int32) float64 {
 	}
 	trade(&ours.all, &theirs.all, true, b != nil)
 	trade(&ours.tops, &theirs.tops, a.top, theirTop)
-	trade(&c.light, &c.light, ours.light, theirs.light)
-	trade(&c.lightTops, &c.lightTops, ours.light && a.top, theirs.light && theirTop)
+	trade(&c.light, &c.light, ours.light, theirLight)
+	trade(&c.lightTops, &c.lightTops, ours.light && a.top, theirLight && theirTop)
 	return sum
 }

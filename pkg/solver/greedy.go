@@ -17,7 +17,6 @@ func (s *state) greedy(budget int, bold bool) {
 	s.counts.findFewest(s)
 	before, _ := s.imbalances(s.tolerance())
 	overflowed, start := s.overflowing(), s.snapshot()
-	s.evict(!s.opt.KeepStranded)
 	s.greedyPass()
 	if s.budget = budget; !bold || s.baseline == nil && before.sum() == 0 && !overflowed {
 		return
@@ -31,7 +30,6 @@ func (s *state) greedy(budget int, bold bool) {
 				s.lift(r)
 			}
 		}
-		s.evict(!s.opt.KeepStranded)
 		s.greedyPass()
 		if g := s.grade(); !slices.Equal(g, pinnedGrade) {
 			return g[homeless] <= pinnedGrade[homeless] && slices.Compare(g, pinnedGrade) < 0
@@ -102,6 +100,9 @@ func (s *state) expect() expected {
 }
 
 func (s *state) greedyPass() {
+	if s.overflowing() {
+		s.evict(!s.opt.KeepStranded)
+	}
 	e := s.expect()
 	for _, r := range s.greedyOrder(&e) {
 		if s.ctx.Err() != nil {
@@ -140,7 +141,7 @@ func (s *state) greedyOrder(e *expected) []int32 {
 	}
 	assigned, inBaseline := make([]bool, len(s.services)), make([]bool, len(s.services))
 	for p, part := range s.parts {
-		assigned[part.service] = assigned[part.service] || len(s.start[p]) > 0
+		assigned[part.service] = assigned[part.service] || len(s.start[p]) > 0 || s.lost[int32(p)] != ""
 		inBaseline[part.service] = inBaseline[part.service] || s.baseline != nil && len(s.baseline[p]) > 0
 	}
 	var entries []entry
@@ -185,7 +186,7 @@ func (s *state) greedyScore(r, h int32, e *expected) float64 {
 	if s.baseline != nil {
 		inBaseline = match(s.baseline[sl.part], h, sl.role)
 	}
-	if previous := s.start[sl.part]; len(previous) > 0 {
+	if previous := s.start[sl.part]; len(previous) > 0 || s.lost[sl.part] != "" {
 		score += mul(w.Stay, match(previous, h, sl.role)) + mul(w.Baseline, inBaseline)
 	} else {
 		score += mul(w.Stay, inBaseline)

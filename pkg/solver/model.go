@@ -35,7 +35,8 @@ type model struct {
 	sizes        []int64 // by partition and dimension
 	barred       map[int32][]int32
 	slotCount    int
-	anyLight     bool
+	// anyLight and anyLimit tell whether some service is light, and whether one has MaxPerHost.
+	anyLight, anyLimit bool
 
 	baseline layout // nil if there is none
 	// oddRoles names the roles that are held and that the service lacks. Role -1 is the first.
@@ -175,6 +176,7 @@ func (m *model) addServices(services []api.Service) {
 	for i := range m.services {
 		s := &m.services[i]
 		m.serviceIndex[s.Name], s.firstPart = int32(i), int32(len(m.parts))
+		m.anyLimit = m.anyLimit || s.MaxPerHost > 0
 		for r, role := range s.roles {
 			s.roleOf = append(s.roleOf, slices.Repeat([]int32{int32(r)}, role.Count)...)
 		}

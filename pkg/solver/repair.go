@@ -38,7 +38,7 @@ func (s *state) grade() grade {
 // spare returns how many of a partition's placed replicas are beyond those that were running.
 func (s *state) spare(p int32) int {
 	slots, _ := s.siblings(p)
-	n := -min(len(s.homes[p]), len(slots))
+	n := -int(s.running[p])
 	for i := range slots {
 		n += count(slots[i].host != none)
 	}
@@ -54,14 +54,18 @@ func (s *state) overflowing() bool {
 	return false
 }
 
+// forbidding is a price that keeps out every move but those that lessen an overflow.
+const forbidding = 1e12
+
 // relieve moves replicas off the hosts that are over their capacity or limits.
 func (s *state) relieve() {
 	if !s.overflowing() {
 		return
 	}
-	// The price keeps out the changes that only even the load.
-	t := priced(1e15)
-	t.handover = s.stayPrice()
+	// The price is in proportion to what a full host costs, so that few moves do it.
+	level := min(s.floors.level, 1)
+	t := priced(1 + mul(penalty((1-level)*scaleAt(level)), s.weights.Utilisation/24))
+	t.relieving = true
 	s.descend(pass{terms: t, effort: thorough, goal: never, topGoal: never})
 }
 
@@ -142,12 +146,13 @@ func (s *state) repair() {
 		}
 		if g := s.grade(); slices.Compare(g, best) < 0 && !worse {
 			best = g
-			s.tidy(terms{price: 1e15})
+			s.tidy(terms{price: forbidding})
 		} else {
 			s.restore(hosts)
 			failures++
 		}
 	}
+	s.exhaust()
 	for r, h := range before {
 		if sl := &s.slots[r]; h != none && sl.host != h {
 			s.notes[sl.part] = "it makes room for a replica that fits nowhere else"

@@ -84,7 +84,7 @@ func (s *state) search(budget int, bold bool) {
 	s.evict(!s.opt.KeepStranded)
 	disturbed := arrivals > 0 || !s.target().equal(s.start)
 	if disturbed {
-		s.polish()
+		s.polish(arrivals)
 	}
 	if s.empties() > 0 {
 		s.construct()
@@ -92,7 +92,7 @@ func (s *state) search(budget int, bold bool) {
 	}
 	if left := s.empties(); bold && left > 0 {
 		if s.repair(); s.empties() < left {
-			s.polish()
+			s.polish(arrivals)
 		}
 	}
 	if s.budget = budget; !bold || arrivals > 0 && s.holdsRoomForStranded() {
@@ -101,7 +101,7 @@ func (s *state) search(budget int, bold bool) {
 	if arrivals > 0 {
 		s.touchUp()
 	}
-	s.balance(s.tolerance(), s.settled())
+	s.balance(s.tolerance())
 	if s.pulled() {
 		s.followPull()
 	}

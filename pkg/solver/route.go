@@ -125,7 +125,7 @@ func (r *router) pair(p int32, from, to []seat) {
 	} {
 		arrivals = slices.DeleteFunc(arrivals, func(next seat) bool {
 			for i, old := range held {
-				if old.leaving && !paired[i] && suits(old, next) {
+				if old.leaving && !paired[i] && !r.hosts[old.host].away && suits(old, next) {
 					paired[i], held[i].want = true, next.role
 					r.trips = append(r.trips, r.newTrip(p, old.host, next))
 					return true

@@ -13,11 +13,11 @@ type effort struct{ partners, moves, swaps, patience int }
 var (
 	// quick and dogged are for changes that cost nothing, where any gain will do.
 	quick  = effort{partners: 2, moves: 8, swaps: 32, patience: 40}
-	dogged = effort{partners: 4, moves: 8, swaps: 128, patience: 60}
+	dogged = effort{partners: 4, moves: 4, swaps: 48, patience: 40}
 	// choosy is for changes that cost a move, where only the best will.
-	choosy = effort{partners: 10, moves: 96, swaps: 32, patience: 1}
+	choosy = effort{partners: 8, moves: 24, swaps: 48, patience: 1}
 	// thorough is for the last of those.
-	thorough = effort{partners: 10, moves: 96, swaps: 192, patience: 4}
+	thorough = effort{partners: 10, moves: 96, swaps: 256, patience: 4}
 )
 
 // pass is one descent: changes to the hosts that are above a goal, until none is or nothing helps.
@@ -98,7 +98,7 @@ func (s *state) improve(h int32, p *pass, hot, topHot bool) bool {
 	}
 	s.lookAtMoves(h, &t, p.effort, &best)
 	if best.r == none {
-		return topHot && s.relay(h, &t)
+		return topHot && p.effort != choosy && s.relay(h, &t)
 	}
 	s.apply(best)
 	return true
@@ -168,7 +168,11 @@ func (s *state) movable(list []int32, h int32, t *terms) []int32 {
 }
 
 func (s *state) lookAtMoves(h int32, t *terms, e effort, best *change) {
-	if s.ours = s.movable(s.ours[:0], h, t); len(s.ours) == 0 {
+	if s.ours = s.movable(s.ours[:0], h, t); e == choosy && !s.anyLight && !s.pulled() {
+		s.steps -= len(s.ours)
+		s.ours = slices.DeleteFunc(s.ours, func(r int32) bool { return !s.worthPrice(r, t) })
+	}
+	if len(s.ours) == 0 {
 		return
 	}
 	for i := range min(e.partners, len(s.hosts)) {
@@ -194,6 +198,16 @@ func (s *state) lookAtMoves(h int32, t *terms, e effort, best *change) {
 			s.weighMove(s.ours[j/len(s.theirs)], s.theirs[j%len(s.theirs)], g, t, best)
 		}
 	}
+}
+
+// worthPrice reports whether a host would gain the price of a move if a slot just vanished.
+func (s *state) worthPrice(r int32, t *terms) bool {
+	sl := &s.slots[r]
+	cost, overflow, _ := s.loadChange(sl.host, s.nothing, s.size(sl.part))
+	if sl.top {
+		cost += s.topChange(sl.host, s.nothing, s.size(sl.part))
+	}
+	return overflow < 0 || -cost > t.price
 }
 
 // partner picks a host that slot r might go to.
@@ -233,7 +247,7 @@ func (s *state) findCold() {
 		load, _ := s.load(h)
 		fullness[h] = mul(load-s.aims[h].level, s.aims[h].scale)
 		if s.anyLight {
-			fullness[h] += (float64(s.counts.light.dense[h]) - s.counts.light.fair(h)) / (countStrain * s.counts.light.mean)
+			fullness[h] += (float64(s.counts.light.get(h)) - s.counts.light.fair(h)) / (countStrain * s.counts.light.mean)
 		}
 		s.cold = append(s.cold, h)
 	}

@@ -12,9 +12,9 @@ type slot struct {
 	host       int32 // none while it has no place
 	index      int32 // in its host's list
 	top        bool
-	// home means that the host held the partition when the round began.
-	home   bool
-	pinned bool
+	// home means that the host held the partition when the round began, and strayed that only others did.
+	home, strayed bool
+	pinned        bool
 }
 
 // state is a placement that is being improved, during one round.
@@ -24,6 +24,8 @@ type state struct {
 	on    [][]int32 // slots by host
 	// start is where the round began, and homes those of its seats that may be kept.
 	start, homes layout
+	// running counts, by partition, the replicas that had a slot when the round began.
+	running []int32
 	// stranded holds the replicas that break a rule where they are and have an empty slot to go to.
 	stranded map[int32][]seat
 	// muted gives the roles of offline replicas that fill a top slot without leading.
@@ -57,7 +59,8 @@ const (
 func (m *model) newState(start layout) *state {
 	s := &state{
 		books: m.newBooks(), slots: make([]slot, 0, m.slotCount), on: make([][]int32, len(m.hosts)),
-		start: start, homes: m.newLayout(), stranded: map[int32][]seat{}, muted: map[int32]int32{}, notes: map[int32]string{},
+		start: start, homes: m.newLayout(), running: make([]int32, len(m.parts)),
+		stranded: map[int32][]seat{}, muted: map[int32]int32{}, notes: map[int32]string{},
 		steps: m.opt.MaxSteps, budget: math.MaxInt32, allowance: math.MaxInt32, nothing: make([]int64, m.width),
 	}
 	if s.steps == 0 {
@@ -68,7 +71,7 @@ func (m *model) newState(start layout) *state {
 			s.slots = append(s.slots, slot{part: p, role: role, host: none, top: m.leads(p, role)})
 		}
 	}
-	s.counts = m.newCounts()
+	s.counts = s.newCounts()
 	s.takeOver()
 	return s
 }
@@ -82,7 +85,7 @@ func (s *state) siblings(p int32) (slots []slot, first int32) {
 func (s *state) put(r, h int32) {
 	sl := &s.slots[r]
 	sl.host, sl.index, sl.home = h, int32(len(s.on[h])), s.isHome(sl.part, h)
-	s.on[h] = append(s.on[h], r)
+	sl.strayed, s.on[h] = !sl.home && len(s.homes[sl.part]) > 0, append(s.on[h], r)
 	s.account(sl, 1)
 }
 
@@ -118,7 +121,19 @@ func (s *state) allows(r, h int32) bool {
 			return false
 		}
 	}
-	return s.suits(p, h) && (s.hosts[h].open || s.isHome(p, h))
+	return s.suits(p, h) && (s.hosts[h].open || s.isHome(p, h)) && !s.ousts(p, h)
+}
+
+// ousts reports whether a host's fault domain has two replicas that are to be kept. A new one could replace only one.
+func (s *state) ousts(p, h int32) bool {
+	if !s.opt.KeepStranded || len(s.stranded) == 0 {
+		return false
+	}
+	of, n := s.serviceOf(p).domains.of, 0
+	for _, old := range s.stranded[p] {
+		n += count(of[old.host] == of[h])
+	}
+	return n > 1 && !s.isHome(p, h)
 }
 
 // takes reports whether every hard constraint lets slot r, which is not there, go to a host.

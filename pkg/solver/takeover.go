@@ -107,6 +107,7 @@ func (s *state) strand(p int32, stranded []seat) {
 	for _, sl := range slots {
 		empty += count(sl.host == none)
 	}
+	s.running[p] = int32(len(slots) - empty)
 	if stranded = stranded[:min(empty, len(stranded))]; len(stranded) > 0 {
 		s.stranded[p] = stranded
 	}
