@@ -107,10 +107,27 @@ func printRebalance(out *sink, r activity.Rebalance) {
 	if more := r.Planned - len(r.Moves); more > 0 {
 		out.linef("and %d more", more)
 	}
-	for _, s := range r.Unplaced {
-		fate := "has no place"
+	printShortfalls(out, r.Unplaced)
+}
+
+// printShortfalls lets the first of a service's replicas speak for those with the same cause.
+func printShortfalls(out *sink, shortfalls []activity.Shortfall) {
+	cause := func(s activity.Shortfall) [4]string { return [...]string{s.Service, s.Role, s.Stays, s.Summary} }
+	alike := map[[4]string]int{}
+	for _, s := range shortfalls {
+		alike[cause(s)]++
+	}
+	for _, s := range shortfalls {
+		n, fate := alike[cause(s)], "has no place"
+		if n == 0 {
+			continue
+		}
+		delete(alike, cause(s))
 		if s.Stays != "" {
 			fate = "stays on " + s.Stays
+		}
+		if n > 1 {
+			fate += fmt.Sprintf(", like %d more", n-1)
 		}
 		section(out, fmt.Sprintf("A %s of %s %s: %s", s.Role, partitionName(s.Service, s.Partition), fate, s.Summary))
 		printReasons(out, s.Reasons)

@@ -133,7 +133,7 @@ func serviceState(s api.ServiceStatus) string {
 			parts = append(parts, fmt.Sprintf("%d %s", part.n, part.what))
 		}
 	}
-	return cmp.Or(strings.Join(parts, ", "), "settling")
+	return cmp.Or(strings.Join(parts, ", "), "not settled")
 }
 
 func newScale(a *app) *cobra.Command {
