@@ -48,8 +48,7 @@ func (c *cluster) scripted(name string, partitions, followers int) api.Service {
 			while kill -0 "$tester"; do sleep 1 & wait; done`),
 		Ready: shell(`[ -e ready.$BILLET_PID ] && exit
 			[ -e started.$BILLET_PID ] && [ ! -e "$dir/stall-ready-$BILLET_HOST" ] && [ -z "$BROKEN" ] && mark ready && : >ready.$BILLET_PID`),
-		OnRoleChange: shell(`until [ -e started.$BILLET_PID ]; do sleep 0.02; done
-			mark to-$BILLET_ROLE; gate role; mark $BILLET_ROLE`),
+		OnRoleChange: shell(`mark to-$BILLET_ROLE; gate role; mark $BILLET_ROLE`),
 	}
 	if followers > 0 {
 		s.Roles = append(s.Roles, api.Role{Name: follower, Count: followers})

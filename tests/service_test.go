@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -60,16 +59,17 @@ func TestOversizedReplicaNeverBounces(t *testing.T) {
 	for _, size := range []api.Quantity{slotsPerHost*api.Core - 100, slotsPerHost*api.Core + 1000} {
 		big.Resources = api.Resources{api.CPU: size}
 		c.deploy(big, small)
-		before := append(c.settled("big"), c.settled("small")...)
-		var plan activity.Rebalance
+		c.awaitReplicas("big", "it ready", func(all replicas) bool { return len(all.in(api.ReplicaReady)) == 1 })
+		plan, err := c.client.WaitRebalance(c.context(), nil)
+		must(t, err)
+		before := append(c.replicas("big"), c.settled("small")...)
 		for range 20 {
 			must(t, c.client.Rebalance(c.context()))
-			var err error
 			if plan, err = c.client.WaitRebalance(c.context(), nil); err != nil || plan.Planned > 0 {
 				t.Fatalf("with nothing changed, the plan is %+v: %v", plan, err)
 			}
 		}
-		if after := append(c.settled("big"), c.settled("small")...); after.places() != before.places() {
+		if after := append(c.replicas("big"), c.settled("small")...); after.places() != before.places() {
 			t.Errorf("the replicas were\n%sand are\n%s", before, after)
 		}
 		explained := strings.Contains(plan.Summary, "big/0") || len(plan.Unplaced) == 1 && plan.Unplaced[0].Stays == before[0].Host

@@ -16,10 +16,6 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// quickLoss has a silent host lost after 3 s. Its lease then lasts 1.8 s, and its
-// leaders are killed after 2.4 s.
-var quickLoss = []string{"--host-timeout", "3s"}
-
 // shardkv is the example's service, under a load of writes and reads.
 type shardkv struct {
 	c    *cluster
@@ -189,7 +185,7 @@ func checkSucceeded(t *testing.T, terms []term, old api.ReplicaStatus, gaveUp bo
 
 func TestShardKVAnswersWhileHostsComeAndGo(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, setup{embedded: true, workerFlags: quickLoss})
+	c := startCluster(t, setup{embedded: true, workerFlags: []string{"--host-timeout", "3s"}})
 	kv := startShardKV(c)
 	example := func(args ...string) string {
 		out, err := command(c.context(), "shardkv", args, []string{"NATS_URL=" + c.url}).CombinedOutput()
@@ -233,16 +229,18 @@ func TestShardKVLeaderEndsBeforeItsSuccessorBegins(t *testing.T) {
 	t.Parallel()
 	for name, outage := range map[string]struct {
 		begin, end func(*process, *proxy)
-		// An agent that runs tells its leaders to step down. Otherwise they are killed.
-		gaveUp bool
+		// An agent that runs tells its leaders to step down, for which they have a fifth
+		// of the host timeout. Otherwise they are killed.
+		gaveUp  bool
+		timeout string
 	}{
-		"agent cut off": {func(_ *process, p *proxy) { p.cut() }, func(_ *process, p *proxy) { p.mend() }, true},
-		"agent paused":  {func(a *process, _ *proxy) { a.pause() }, func(a *process, _ *proxy) { a.resume() }, false},
-		"agent killed":  {func(a *process, _ *proxy) { a.kill() }, func(a *process, _ *proxy) { a.start() }, false},
+		"agent cut off": {func(_ *process, p *proxy) { p.cut() }, func(_ *process, p *proxy) { p.mend() }, true, "5s"},
+		"agent paused":  {func(a *process, _ *proxy) { a.pause() }, func(a *process, _ *proxy) { a.resume() }, false, "3s"},
+		"agent killed":  {func(a *process, _ *proxy) { a.kill() }, func(a *process, _ *proxy) { a.start() }, false, "3s"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := startCluster(t, setup{embedded: true, hosts: 1, workerFlags: quickLoss})
+			c := startCluster(t, setup{embedded: true, hosts: 1, workerFlags: []string{"--host-timeout", outage.timeout}})
 			cable := c.startProxy()
 			victim := c.addAgent("--server", cable.url)
 			c.awaitHost(victim, api.HostUp)

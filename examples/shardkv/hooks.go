@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"time"
 )
 
 // hookSocket is in the working directory, which a replica shares with its hooks.
@@ -37,11 +36,6 @@ func hook(name string) (err error) {
 		}
 	}
 	conn, err := net.Dial("unix", hookSocket)
-	// A role can change in the moment before the replica listens.
-	for tries := 0; err != nil && name == "role" && tries < 20; tries++ {
-		time.Sleep(retryPause)
-		conn, err = net.Dial("unix", hookSocket)
-	}
 	if err != nil {
 		return err
 	}
