@@ -8,6 +8,9 @@ import (
 const (
 	// settledStrain is how far a rebalance goes, as a share of the strain that sets it off.
 	settledStrain = 0.45
+	// It goes on to extraStrain of that, for one more move in extraShare.
+	extraStrain = 0.7
+	extraShare  = 5
 	// A touch-up moves at most one replica in touchUpShare.
 	touchUpShare = 100
 	// polishedStrain is how far changes go that cost nothing.
@@ -49,6 +52,9 @@ func (s *state) remix() {
 			for h, aim := range aims {
 				if aim.scale > 0 {
 					s.aims[h].level = aim.level - depth/aim.scale
+				}
+				if aim.topScale > 0 {
+					s.aims[h].topLevel = aim.topLevel - depth/aim.topScale
 				}
 			}
 			later := s.steps - s.steps/(4-i)
@@ -121,7 +127,7 @@ func (s *state) imbalances(threshold float64) (all, top imbalance) {
 }
 
 // stayPrice is the least that a move has to gain.
-func (m *model) stayPrice() float64 { return mul(m.weights.Stay, weightUnit) }
+func (m *model) stayPrice() float64 { return mul(m.weights.Stay, m.unit) }
 
 // settled returns the strain at which a rebalance stops. A stronger wish for evenness
 // than for staying put goes further.
@@ -146,7 +152,7 @@ func (s *state) balance(threshold float64) {
 	all, top := s.imbalances(threshold)
 	if all.sum() > 0 {
 		s.attempt(func() bool {
-			s.lowerPrices(all.peak, goal, goal)
+			s.rebalance(all.peak, goal)
 			after, _ := s.imbalances(threshold)
 			return s.worthwhile(after, all)
 		})
@@ -160,6 +166,22 @@ func (s *state) balance(threshold float64) {
 			return s.worthwhile(after, top) && allAfter.sum() <= before.sum()
 		})
 	}
+}
+
+func (s *state) rebalance(peak, goal float64) {
+	allowance := s.allowance
+	topGoal := goal
+	if s.opt.MaxMoves != nil {
+		// Handovers get what the load leaves of the budget.
+		topGoal = never
+	}
+	s.lowerPrices(peak, goal, topGoal)
+	// Where room is plentiful, a few more moves buy a good deal.
+	left := s.allowance
+	s.allowance = min(left, (allowance-left)/extraShare)
+	left -= s.allowance
+	s.descend(pass{terms: priced(s.stayPrice()), effort: choosy, goal: mul(extraStrain, goal), topGoal: never})
+	s.allowance += left
 }
 
 func (s *state) worthwhile(after, before imbalance) bool {
@@ -180,12 +202,14 @@ func (s *state) attempt(try func() bool) {
 func (s *state) lowerPrices(peak, goal, topGoal float64) {
 	least := s.stayPrice()
 	price := max(least, mul(penalty(max(2, peak)), s.weights.Utilisation/6))
-	for ; price > max(least, weightUnit); price /= 2 {
+	for ; price > max(least, s.unit); price /= 2 {
 		if s.descend(pass{terms: priced(price), effort: choosy, goal: goal, topGoal: topGoal}) {
 			break
 		}
 	}
-	s.descend(pass{terms: priced(least), effort: thorough, goal: goal, topGoal: topGoal})
+	for _, e := range []effort{choosy, thorough} {
+		s.descend(pass{terms: priced(least), effort: e, goal: goal, topGoal: topGoal})
+	}
 	s.tidy(priced(least))
 }
 

@@ -189,7 +189,7 @@ func TestRolesAndSurplus(t *testing.T) {
 		want    string
 	}{
 		"a lost leader is replaced by a follower": {"bcd", leaderAnd(2), placed(three, "abc"), "db/0 leader b>b, db/0 follower >d"},
-		"a lower count keeps the leader":          {"abc", leaderAnd(1)[:1], placed(three, "cab"), "db/0 follower b>, db/0 follower a>"},
+		"a lower count keeps the leader":          {"abc", leaderAnd(0), placed(three, "cab"), "db/0 follower b>, db/0 follower a>"},
 		"a second leader steps down":              {"ab", leaderAnd(1), append(placed(three, "a"), placed(three, "b")...), "db/0 follower b>b"},
 		"a renamed role is taken in place":        {"ab", []api.Role{{Name: "leader", Count: 1}, {Name: "spare", Count: 1}}, placed(three, "ba"), "db/0 spare a>a"},
 		"a partition that is gone is dropped":     {"ab", leaderAnd(1), placed(three, "ab b"), "db/1 leader b>"},

@@ -16,6 +16,9 @@ type cell struct {
 	limit, capacity int64
 	// per is one over the capacity, and zero where there is none.
 	per float64
+	// bulk is the capacity as a multiple of the mean. Costs are weighted by it, or
+	// large hosts would settle at a higher load than small ones.
+	bulk float64
 }
 
 func newCell(capacity, fixed int64) cell {

@@ -11,6 +11,8 @@ const (
 	fewHosts    = 48
 	sampleHosts = 20
 	handHosts   = 128
+	// largeReplica is a share of the host that suits it best.
+	largeReplica = 0.06
 )
 
 // sight is what the constructive pass knows of a class.
@@ -22,18 +24,18 @@ type sight struct {
 	most []int64
 }
 
-func (s *state) sample(c *class, seen *sight) []int32 {
+func (s *state) sample(c *class, seen *sight, n int) []int32 {
 	for len(seen.hand) < handHosts {
 		seen.hand = append(seen.hand, s.rng.pick(c.open))
 	}
 	for range 2 {
 		seen.hand[s.rng.below(handHosts)] = s.rng.pick(c.open)
 	}
-	for i := range sampleHosts {
+	for i := range n {
 		j := i + s.rng.below(handHosts-i)
 		seen.hand[i], seen.hand[j] = seen.hand[j], seen.hand[i]
 	}
-	return seen.hand[:sampleHosts]
+	return seen.hand[:n]
 }
 
 // rank orders the slots of all partitions by how much they are needed: by role,
@@ -109,13 +111,18 @@ func (s *state) bestHost(r int32, seen *sight) int32 {
 			return none
 		}
 	}
-	if len(class.open) > fewHosts && len(s.opt.Preferences) == 0 {
+	// A large replica is hard to move later, so it gets a wider choice.
+	wanted, few := sampleHosts, fewHosts
+	if s.parts[p].least > largeReplica {
+		wanted, few = handHosts, handHosts
+	}
+	if len(class.open) > few && len(s.opt.Preferences) == 0 {
 		if s.baseline != nil {
 			for _, old := range s.baseline[p] {
 				try(old.host)
 			}
 		}
-		for _, h := range s.sample(class, seen) {
+		for _, h := range s.sample(class, seen, wanted) {
 			try(h)
 		}
 		// A host that joins a large pool may be far emptier than any in a sample.
@@ -162,22 +169,22 @@ func (s *state) mostFree(c *class) []int64 {
 func (s *state) placeCost(r, h int32, enough float64) float64 {
 	sl, aim, w := &s.slots[r], &s.aims[h], &s.weights
 	part, row, size := &s.parts[sl.part], s.row(h), s.size(sl.part)
-	fill, topFill, strain := 0.0, 0.0, 0.0
+	fill, topFill, strain, topStrain := 0.0, 0.0, 0.0, 0.0
 	if part.weight > 0 && aim.level > 0 {
 		for d, typical := range s.typical {
-			c, part := &row[d], float64(size[d])/typical
+			c, portion := &row[d], float64(size[d])/typical
 			load, top := c.share(c.used+size[d]), c.share(c.top+size[d])
-			fill += mul(part, mul(load, load))
-			topFill += mul(part, mul(top, top))
+			fill += mul(portion, mul(load, load))
+			topFill += mul(portion, mul(top, top))
 			if size[d] > 0 {
-				strain = max(strain, mul(load-aim.level, aim.scale))
+				strain, topStrain = max(strain, mul(load-aim.level, aim.scale)), max(topStrain, mul(top-aim.topLevel, aim.topScale))
 			}
 		}
 		fill /= part.weight * aim.level * aim.level
 	}
 	cost := mul(w.Utilisation, fill+mul(0.01, penalty(strain)))
 	if sl.top && topFill > 0 && aim.topLevel > 0 {
-		cost += mul(0.1*w.TopUtilisation, topFill/(part.weight*aim.topLevel*aim.topLevel))
+		cost += mul(0.1*w.TopUtilisation, topFill/(part.weight*aim.topLevel*aim.topLevel)+mul(0.01, penalty(topStrain)))
 	}
 	sc := &s.counts.services[part.service]
 	if sc.light {

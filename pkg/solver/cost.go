@@ -4,8 +4,9 @@ import "math"
 
 // Costs are in units of one host at a strain of 1, at the default weights.
 const (
-	// weightUnit is what a weight of 1 is worth for Stay, Baseline and preferences.
-	weightUnit = 0.02
+	// weightUnit is model.unit for hosts with up to usualReplicas.
+	weightUnit    = 0.02
+	usualReplicas = 64
 	// handoverShare is the price of a new leader, against that of a move.
 	handoverShare = 0.03
 	// bulkShare is how much more it costs to move a replica as large as a host.
@@ -22,6 +23,14 @@ func penalty(strain float64) float64 {
 		return 0
 	}
 	return mul(mul(strain, strain), 1+strain)
+}
+
+func (c *cell) costChange(from, to int64, level, scale float64) float64 {
+	before, after := c.share(from)-level, c.share(to)-level
+	if before <= 0 && after <= 0 {
+		return 0
+	}
+	return mul(c.bulk, penalty(mul(after, scale))-penalty(mul(before, scale)))
 }
 
 // change takes slot r to another host. In a swap, slot q comes back from there.
@@ -72,7 +81,7 @@ func (s *state) loadChange(h int32, in, out []int64) (cost float64, overflow int
 			bursts = bursts || after > c.used
 		}
 		if d < last {
-			cost += penalty(mul(c.share(after)-aim.level, aim.scale)) - penalty(mul(c.share(c.used)-aim.level, aim.scale))
+			cost += c.costChange(c.used, after, aim.level, aim.scale)
 		}
 	}
 	return mul(cost, s.weights.Utilisation*(1.0/6)), overflow, bursts
@@ -83,8 +92,7 @@ func (s *state) topChange(h int32, in, out []int64) float64 {
 	row, aim, cost := s.row(h), &s.aims[h], 0.0
 	for d := range len(row) - 1 {
 		c := &row[d]
-		cost += penalty(mul(c.share(c.top+in[d]-out[d])-aim.topLevel, aim.topScale)) -
-			penalty(mul(c.share(c.top)-aim.topLevel, aim.topScale))
+		cost += c.costChange(c.top, c.top+in[d]-out[d], aim.topLevel, aim.topScale)
 	}
 	return mul(cost, s.weights.TopUtilisation*(1.0/24))
 }
@@ -94,6 +102,7 @@ func (s *state) fare(sl *slot, to int32, t *terms) (price float64, moves int) {
 	if !sl.home && !sl.strayed {
 		return 0, 0
 	}
+	s.steps -= len(s.homes[sl.part]) / 16
 	if moves = count(sl.home) - count(s.isHome(sl.part, to)); moves != 0 {
 		price = mul(float64(moves), mul(t.price, 1+mul(bulkShare, s.parts[sl.part].weight)))
 	}
@@ -102,7 +111,7 @@ func (s *state) fare(sl *slot, to int32, t *terms) (price float64, moves int) {
 	}
 	// Infinite prices only forbid. They refund nothing, and they do not cancel out.
 	if math.IsInf(price, -1) {
-		return -weightUnit, moves
+		return -s.unit, moves
 	}
 	if math.IsNaN(price) {
 		return math.Inf(1), moves
@@ -115,7 +124,7 @@ func (s *state) handoverFare(top *slot, to int32, t *terms) float64 {
 	case was && !is:
 		return t.handover
 	case is && !was:
-		return -min(t.handover, weightUnit)
+		return -min(t.handover, s.unit)
 	}
 	return 0
 }
@@ -189,7 +198,24 @@ func (s *state) finish(c *change, a, b *slot, t *terms, best *change) bool {
 	}
 	pull, allowed := s.pullChange(a, b, c.to)
 	c.cost, c.steps, c.moves = c.cost+pull+s.countChange(a, b, a.host, c.to), moves, moves
+	if s.opt.MaxMoves != nil {
+		c.steps += s.hiddenSteps(a) + s.hiddenSteps(b)
+	}
 	return allowed && moves <= s.allowance && c.beats(best) && s.affords(c)
+}
+
+// hiddenSteps allows for the handover that a second move in a partition can amount to.
+func (s *state) hiddenSteps(sl *slot) int {
+	if sl == nil {
+		return 0
+	}
+	slots, _ := s.siblings(sl.part)
+	for i := range slots {
+		if slots[i].strayed && &slots[i] != sl {
+			return 2
+		}
+	}
+	return 0
 }
 
 func (s *state) affords(c *change) bool {
@@ -288,5 +314,5 @@ func (s *state) pullChange(a, b *slot, to int32) (cost float64, allowed bool) {
 		cost, allowed = s.pull(b, a.host)-s.pull(b, to), s.objection(b.part, a.host) == Refusal{}
 	}
 	cost += s.pull(a, to) - s.pull(a, a.host)
-	return mul(cost, weightUnit), allowed && s.objection(a.part, to) == Refusal{}
+	return mul(cost, s.unit), allowed && s.objection(a.part, to) == Refusal{}
 }

@@ -8,7 +8,8 @@ import (
 // counts evens out numbers of replicas. For most services that only breaks ties
 // between changes. For light ones it is all the balance that there is.
 type counts struct {
-	services []serviceCounts
+	services      []serviceCounts
+	lightServices []int32
 	// light and lightTops count, by host, the replicas of light services.
 	light, lightTops tally
 	// perHost is the mean number of replicas on a host, and hostWeight the cost of its square.
@@ -45,6 +46,9 @@ func (b *books) newCounts() counts {
 	for i, s := range b.services {
 		sc := &c.services[i]
 		sc.light, sc.all.counter, sc.tops.counter = s.light, &b.perService[i], new(newCounter(hosts, s.PartitionCount()*s.tops))
+		if s.light {
+			c.lightServices = append(c.lightServices, int32(i))
+		}
 	}
 	return c
 }
@@ -127,11 +131,8 @@ func fairShares(svc *service, copies int) func(int32) float64 {
 func (c *counts) findFewest(s *state) {
 	const unset = 1 << 30
 	c.light.fewest, c.lightTops.fewest = unset, unset
-	for i := range c.services {
+	for _, i := range c.lightServices {
 		sc := &c.services[i]
-		if !sc.light {
-			continue
-		}
 		sc.all.fewest, sc.tops.fewest = unset, unset
 		for _, t := range []*tally{&sc.all, &sc.tops, &c.light, &c.lightTops} {
 			for _, h := range s.services[i].class.open {
@@ -166,14 +167,18 @@ func (s *state) countStrains(h int32, visit func(strain float64, top bool)) {
 	}
 	visit(c.light.strain(h), false)
 	visit(c.lightTops.strain(h), true)
-	var seen []int32
-	for _, r := range s.on[h] {
-		if i := s.parts[s.slots[r].part].service; c.services[i].light && c.services[i].all.get(h) > 1 {
-			seen = append(seen, i)
+	services := c.lightServices
+	if len(services) > len(s.on[h]) {
+		services = nil
+		for _, r := range s.on[h] {
+			if i := s.parts[s.slots[r].part].service; c.services[i].light && c.services[i].all.get(h) > 1 {
+				services = append(services, i)
+			}
 		}
+		slices.Sort(services)
+		services = slices.Compact(services)
 	}
-	slices.Sort(seen)
-	for _, i := range slices.Compact(seen) {
+	for _, i := range services {
 		visit(c.services[i].all.strain(h), false)
 		visit(c.services[i].tops.strain(h), true)
 	}

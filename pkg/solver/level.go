@@ -24,8 +24,9 @@ const (
 	// Hosts outside the fullest group get a level of their own if it is this much lower.
 	ownLevel = 0.85
 	// These bound the work where there are many classes.
-	maxPoolClasses = 24
-	maxTiers       = 8
+	maxPoolClasses   = 24
+	maxPairedClasses = 6
+	maxTiers         = 8
 )
 
 func scaleAt(level float64) float64 {
@@ -62,7 +63,7 @@ func (m *model) fixedLoad(h int32) float64 {
 }
 
 // pools lists sets of hosts that some load may be unable to avoid: all, those of
-// each class, and those outside the largest few fault domains.
+// each class and each two, and those outside the largest few fault domains.
 func (m *model) pools() [][]int32 {
 	type use struct {
 		class   *class
@@ -105,6 +106,12 @@ func (m *model) pools() [][]int32 {
 					return slices.Contains(ranked[:skip], u.domains.of[h])
 				}))
 			}
+		}
+	}
+	few := m.classes[:min(len(m.classes), maxPairedClasses)]
+	for i, a := range few {
+		for _, b := range few[:i] {
+			add(slices.DeleteFunc(slices.Clone(all), func(h int32) bool { return !a.has[h] && !b.has[h] }))
 		}
 	}
 	return pools

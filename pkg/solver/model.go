@@ -38,6 +38,9 @@ type model struct {
 	// anyLight and anyLimit tell whether some service is light, and whether one has MaxPerHost.
 	anyLight, anyLimit bool
 
+	// unit is what a weight of 1 is worth in the search, for Stay, Baseline and preferences.
+	unit float64
+
 	baseline layout // nil if there is none
 	// oddRoles names the roles that are held and that the service lacks. Role -1 is the first.
 	oddRoles []string
@@ -88,6 +91,8 @@ func newModel(ctx context.Context, p Problem, o Options) *model {
 	m.addServices(p.Services)
 	m.classify()
 	m.markLight()
+	// Where hosts hold very many replicas each move gains little, and has to cost little.
+	m.unit = weightUnit * min(1, usualReplicas*float64(max(1, len(m.hosts)))/float64(max(1, m.slotCount)))
 	if len(p.Baseline) > 0 {
 		m.baseline, _ = m.read(p.Baseline)
 		clear(m.lost)
@@ -158,7 +163,8 @@ func (m *model) addHosts(hosts []Host) {
 		sum, n := 0.0, 0.0
 		for d, name := range m.dims {
 			if capacity := m.hosts[i].Capacity[name]; capacity > 0 {
-				sum, n = sum+float64(capacity)/m.typical[d], n+1
+				m.empty[i*m.width+d].bulk = float64(capacity) / m.typical[d]
+				sum, n = sum+m.empty[i*m.width+d].bulk, n+1
 			}
 		}
 		m.hosts[i].bulk = cmp.Or(sum/max(1, n), 1)

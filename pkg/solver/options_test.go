@@ -30,7 +30,9 @@ func TestPreferencesTradeMovesForEvenness(t *testing.T) {
 		expect(t, name, steps(solve(t, p, solver.Options{Rebalance: r})), "")
 	}
 	r := solve(t, p, solver.Options{Rebalance: api.Rebalance{MaxMoves: new(10)}})
-	expect(t, "steps under a limit of 10", len(r.Moves) > 0 && len(r.Moves) <= 10, true)
+	if len(r.Moves) == 0 || len(r.Moves) > 10 {
+		t.Errorf("under a limit of 10: %s", steps(r))
+	}
 	expectText(t, r.Summary, "The limit on moves")
 }
 

@@ -86,7 +86,7 @@ func messyService(rng *rand.Rand, name string, hosts int) api.Service {
 	case 0:
 		s.Replicas = 1 + rng.IntN(3)
 	case 1:
-		s.Roles = []api.Role{{Name: "leader", Count: 1 + rng.IntN(2)}, {Name: "follower", Count: 1}, {Name: "learner", Count: 1}}[:1+rng.IntN(3)]
+		s.Roles = []api.Role{{Name: "leader", Count: 1 + rng.IntN(2)}, {Name: "follower", Count: rng.IntN(2)}, {Name: "learner", Count: 1}}[:1+rng.IntN(3)]
 	default:
 		s.Roles = leaderAnd(1 + rng.IntN(2))
 	}

@@ -95,7 +95,7 @@ func (s *state) lift(r int32) {
 	list := s.on[sl.host]
 	last := list[len(list)-1]
 	list[sl.index], s.slots[last].index = last, sl.index
-	s.on[sl.host], sl.host, sl.home = list[:len(list)-1], none, false
+	s.on[sl.host], sl.host, sl.home, sl.strayed = list[:len(list)-1], none, false, false
 }
 
 func (s *state) account(sl *slot, sign int32) {
@@ -116,6 +116,7 @@ func (s *state) allows(r, h int32) bool {
 	p := s.slots[r].part
 	of := s.serviceOf(p).domains.of
 	slots, first := s.siblings(p)
+	s.steps -= len(slots) / 16
 	for i := range slots {
 		if at := slots[i].host; at != none && of[at] == of[h] && first+int32(i) != r {
 			return false

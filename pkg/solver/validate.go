@@ -45,7 +45,7 @@ func validate(p Problem, o Options) error {
 			faults = append(faults, fmt.Errorf("service %q: %w", s.Name, err))
 			continue
 		}
-		replicas += s.PartitionCount() * s.ReplicaCount()
+		replicas += s.PartitionCount() * min(s.ReplicaCount(), maxReplicas+1)
 		// A host holds a partition once, so this bounds what any host holds.
 		for name, q := range s.Resources {
 			demand[name] += mul(float64(q), float64(s.PartitionCount()))
@@ -57,7 +57,7 @@ func validate(p Problem, o Options) error {
 		}
 	}
 	if replicas > maxReplicas {
-		faults = append(faults, fmt.Errorf("the services have %d replicas, and the limit is %d", replicas, maxReplicas))
+		faults = append(faults, fmt.Errorf("the services have more than %d replicas", maxReplicas))
 	}
 	for _, name := range slices.Sorted(maps.Keys(demand)) {
 		if demand[name] > maxTotal {
@@ -93,9 +93,9 @@ func validateService(s *api.Service) error {
 		}
 	}
 	seen := map[string]bool{}
-	for _, role := range s.AllRoles() {
-		if role.Count < 1 || role.Count > maxReplicas {
-			return fmt.Errorf("the count of role %q must be from 1 to %d", role.Name, maxReplicas)
+	for i, role := range s.AllRoles() {
+		if least := count(i == 0); role.Count < least || role.Count > maxReplicas {
+			return fmt.Errorf("the count of role %q must be from %d to %d", role.Name, least, maxReplicas)
 		}
 		if seen[role.Name] {
 			return fmt.Errorf("role %q is listed twice", role.Name)
