@@ -8,7 +8,9 @@ import (
 const (
 	// settledStrain is how far a rebalance goes, as a share of the strain that sets it off.
 	settledStrain = 0.45
-	// It goes on to extraStrain of that, for one more move in extraShare.
+	// It goes on to extraStrain of that, for one more move in extraShare, while it has
+	// moved no more than one replica in cheapShare.
+	cheapShare  = 33
 	extraStrain = 0.7
 	extraShare  = 5
 	// A touch-up moves at most one replica in touchUpShare.
@@ -176,9 +178,9 @@ func (s *state) rebalance(peak, goal float64) {
 		topGoal = never
 	}
 	s.lowerPrices(peak, goal, topGoal)
-	// Where room is plentiful, a few more moves buy a good deal.
+	// Where that took few moves, a few more are likely to buy a good deal.
 	left := s.allowance
-	s.allowance = min(left, (allowance-left)/extraShare)
+	s.allowance = min(left, (allowance-left)/extraShare, max(0, len(s.slots)/cheapShare-(allowance-left)))
 	left -= s.allowance
 	s.descend(pass{terms: priced(s.stayPrice()), effort: choosy, goal: mul(extraStrain, goal), topGoal: never})
 	s.allowance += left

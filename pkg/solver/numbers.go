@@ -4,7 +4,8 @@ import "math/bits"
 
 // mul rounds a product before anything is added to it. Otherwise the compiler fuses
 // the two on some processors, and plans would differ between machines. Every
-// product that goes into a sum must come from here.
+// product that goes into a sum must come from here. To check, look for FMADD and
+// FMSUB in the output of GOARCH=arm64 go build -gcflags=-S.
 func mul(a, b float64) float64 { return float64(a * b) }
 
 // random is SplitMix64. The search restarts it for each round, so a round depends on

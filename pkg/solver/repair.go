@@ -64,7 +64,7 @@ func (s *state) relieve() {
 	}
 	// The price is in proportion to what a full host costs, so that few moves do it.
 	level := min(s.floors.level, 1)
-	t := priced(1 + mul(penalty((1-level)*scaleAt(level)), s.weights.Utilisation/24))
+	t := priced(1 + mul(penalty(mul(1-level, scaleAt(level))), s.weights.Utilisation/24))
 	t.relieving = true
 	s.descend(pass{terms: t, effort: thorough, goal: never, topGoal: never})
 }
@@ -113,7 +113,7 @@ func (s *state) evict(running bool) {
 const (
 	repairFailures = 2
 	smallFailures  = 40
-	smallRepair    = 300_000
+	smallRepair    = 100_000
 )
 
 // repair makes room for the replicas that fit nowhere. It puts them on hosts that

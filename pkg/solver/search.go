@@ -48,6 +48,8 @@ func (s *state) strain(h int32) (all, top float64) {
 // descend runs a pass, and reports whether it left every host within the goals.
 func (s *state) descend(p pass) bool {
 	failures := make([]int, len(s.hosts))
+	// In a small pool a few looks see all that there is.
+	p.patience = min(p.patience, 2+len(s.slots)/4)
 	for {
 		// Each sweep finds the hosts that changes to others have pushed above the goal.
 		tried, reached := false, true

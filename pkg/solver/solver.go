@@ -76,8 +76,9 @@ type Result struct {
 	Summary string
 }
 
-// Solve places the replicas. What does not fit is no error: that is for invalid
-// input, and for the end of ctx.
+// Solve places the replicas. With the default strategy it leaves its own result
+// alone, unless a limit on moves or steps cut that short. What does not fit is no
+// error: that is for invalid input, and for the end of ctx.
 func Solve(ctx context.Context, p Problem, o Options) (Result, error) {
 	if err := validate(p, o); err != nil {
 		return Result{}, err

@@ -86,7 +86,13 @@ func (s *state) put(r, h int32) {
 	sl := &s.slots[r]
 	sl.host, sl.index, sl.home = h, int32(len(s.on[h])), s.isHome(sl.part, h)
 	sl.strayed, s.on[h] = !sl.home && len(s.homes[sl.part]) > 0, append(s.on[h], r)
+	s.pin(sl)
 	s.account(sl, 1)
+}
+
+// pin marks a replica that is offline, or that must not move in beside a stranded one which may be kept.
+func (s *state) pin(sl *slot) {
+	sl.pinned = sl.home && (s.hosts[sl.host].away || s.opt.KeepStranded && len(s.stranded[sl.part]) > 0)
 }
 
 func (s *state) lift(r int32) {
@@ -95,7 +101,7 @@ func (s *state) lift(r int32) {
 	list := s.on[sl.host]
 	last := list[len(list)-1]
 	list[sl.index], s.slots[last].index = last, sl.index
-	s.on[sl.host], sl.host, sl.home, sl.strayed = list[:len(list)-1], none, false, false
+	s.on[sl.host], sl.host, sl.home, sl.strayed, sl.pinned = list[:len(list)-1], none, false, false, false
 }
 
 func (s *state) account(sl *slot, sign int32) {

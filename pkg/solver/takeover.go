@@ -111,14 +111,14 @@ func (s *state) strand(p int32, stranded []seat) {
 	if stranded = stranded[:min(empty, len(stranded))]; len(stranded) > 0 {
 		s.stranded[p] = stranded
 	}
-	// A replica that may be kept keeps its room, and no sibling may move in beside it.
-	keep := s.opt.KeepStranded && len(stranded) > 0
-	for i, sl := range slots {
-		slots[i].pinned = sl.host != none && (keep || s.hosts[sl.host].away)
+	if !s.opt.KeepStranded {
+		return
 	}
-	if keep {
-		for _, old := range stranded {
-			s.book(p, old.host, false, 1)
-		}
+	for i := range slots {
+		s.pin(&slots[i])
+	}
+	// A replica that may be kept keeps its room.
+	for _, old := range stranded {
+		s.book(p, old.host, false, 1)
 	}
 }
