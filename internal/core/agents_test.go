@@ -97,7 +97,7 @@ func (w *world) solve() bool {
 	if err != nil {
 		w.fatalf("%v", err)
 	}
-	w.step(func(s *State) { s.Solved(job, result) })
+	w.step(func(s *State) { s.Solved(job, result, nil) })
 	return true
 }
 

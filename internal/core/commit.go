@@ -122,7 +122,7 @@ type Replica struct {
 	Role  string `json:"role"`
 	Epoch uint64 `json:"epoch"`
 	Top   bool   `json:"top,omitempty"`
-	// Copy marks a new replica that counts against the throttles, as one with From does.
+	// Copy marks a new replica that counts against the throttles.
 	Copy bool `json:"copy,omitempty"`
 	// From is the host of the replica that it replaces.
 	From   string              `json:"from,omitempty"`

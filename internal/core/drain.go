@@ -150,6 +150,8 @@ func (s *State) Drain(id string) (api.DrainStatus, bool) {
 			left.Detail = "is stopping"
 		case next != nil:
 			left.Detail = fmt.Sprintf("is moving to %s, where it is %s", next.host.ID(), next.report.State)
+		case s.plan.failure != nil:
+			left.Blocked, left.Detail = true, "no plan could be made: "+s.plan.failure.Error()
 		case blocked[r.partition] != "":
 			left.Blocked, left.Detail = true, blocked[r.partition]
 		}

@@ -19,19 +19,25 @@ type stage struct {
 	// move is zero if only roles change.
 	move  api.Move
 	roles []api.Move
-	// copies means that the partition had a ready replica, which a new one will burden.
-	copies bool
+	// spec is the service that the plan was made for.
+	spec *api.Service
+	// wasReady means that the partition had a ready replica then.
+	wasReady bool
 }
 
-func newStage(p *partition) stage { return stage{partition: p, copies: p.any((*replica).ready)} }
+func newStage(p *partition) stage {
+	return stage{partition: p, spec: p.service.spec, wasReady: p.any((*replica).ready)}
+}
+
+func (g *stage) adds() bool { return g.move.From == "" && g.move.To != "" }
 
 func (g *stage) steps() int { return len(g.roles) + oneIf(g.move != api.Move{}) }
 
-// stages groups a plan's steps, and leaves out those of partitions that are no longer wanted.
-func (s *State) stages(moves []api.Move) (list []stage) {
+// stages groups a plan's steps, and leaves out those of services that have changed since.
+func (s *State) stages(moves []api.Move, specs map[string]*api.Service) (list []stage) {
 	for _, m := range moves {
 		p := s.partition(m.Service, m.Partition)
-		if p == nil {
+		if p == nil || p.service.spec != specs[m.Service] {
 			continue
 		}
 		if n := len(list); n == 0 || list[n-1].partition != p || m.From != m.To && list[n-1].move != (api.Move{}) {
@@ -55,7 +61,7 @@ func (s *State) partition(service string, number int) *partition {
 
 // advance begins the stages that can begin. Each is checked against the pool as it
 // is now. The stages of one partition, and the arrivals at one host, keep the plan's
-// order, which is what guarantees them room.
+// order, which is what guarantees them room; only a missing replica may take it first.
 func (s *State) advance() {
 	if !s.plan.stirred || len(s.plan.pending) == 0 {
 		return
@@ -65,21 +71,20 @@ func (s *State) advance() {
 	waits, expects, vacates := map[*partition]bool{}, map[string]bool{}, map[string]bool{}
 	kept := s.plan.pending[:0]
 	for i, g := range s.plan.pending {
-		if started == maxStarts || len(kept) >= lookAhead && flying.pool > 0 {
+		if started == maxStarts || len(kept) >= lookAhead && flying.all.pool > 0 {
 			kept = append(kept, s.plan.pending[i:]...)
 			break
 		}
 		p, to := g.partition, g.move.To
-		if !p.wanted() {
+		if !p.wanted() || p.service.spec != g.spec {
 			continue
 		}
-		if !waits[p] && !expects[to] && !g.mustWait() && !s.throttled(&flying, g.busies()) {
+		if !waits[p] && (!expects[to] || g.adds()) && !g.mustWait() && flying.allows(&g) {
 			hosts := g.busies()
 			objection := s.begin(&g, s.plan.trace)
 			if objection == nil {
-				if started++; len(hosts) > 0 {
-					flying.add(hosts)
-				}
+				started++
+				flying.add(hosts, g.adds())
 				continue
 			}
 			if objection.Code.Lasting() || !vacates[to] && !s.hosts[to].losesReplicas() {
@@ -98,8 +103,7 @@ func (s *State) advance() {
 
 // mustWait keeps a partition to one move at a time. A missing replica waits for none.
 func (g *stage) mustWait() bool {
-	adds := g.move.From == "" && g.move.To != ""
-	return g.partition.any(func(r *replica) bool { return r.stopping || !adds && (r.predecessor != nil || r.goal != "") })
+	return g.partition.any(func(r *replica) bool { return r.stopping || !g.adds() && (r.predecessor != nil || r.handingOver()) })
 }
 
 func (h *host) losesReplicas() bool {
@@ -133,7 +137,9 @@ func (s *State) begin(g *stage, trace string) *activity.Blocker {
 		}
 	}
 	p.trace = trace
-	s.unsettle(p)
+	if s.unsettle(p); !g.adds() {
+		p.forgetGoals()
+	}
 	if m.To != "" {
 		s.add(g, gpus)
 	}
@@ -141,9 +147,20 @@ func (s *State) begin(g *stage, trace string) *activity.Blocker {
 		s.aim(p.on(role.To), role.Role)
 	}
 	if m.To == "" && from != nil {
-		s.stop(from, m.Reason)
+		s.shed(from, m.Reason)
 	}
 	return nil
+}
+
+// shed drops a surplus replica. The solver does not know which ones work.
+func (s *State) shed(r *replica, reason string) {
+	p := r.partition
+	if i := slices.IndexFunc(p.replicas, func(r *replica) bool { return r.stays() && !s.sound(r) }); i >= 0 && s.sound(r) {
+		r = p.replicas[i]
+		p.forgetGoals()
+		s.callForRebalance("a replica of "+p.name()+" that was not ready was dropped in place of one that is", p.trace)
+	}
+	s.stop(r, reason)
 }
 
 // admits checks every hard constraint for a new replica, which may replace another.
@@ -196,7 +213,7 @@ func (s *State) add(g *stage, gpus []int) {
 	c := Change{
 		Kind: replicaAdded, Service: m.Service, Host: m.To, GPUs: gpus, Reason: m.Reason, Trace: p.trace,
 		Replica: &Replica{
-			Key: keyOf(s.stamp.Incarnation, s.nextEvent), Partition: p.number, From: m.From, Copy: g.copies,
+			Key: keyOf(s.stamp.Incarnation, s.nextEvent), Partition: p.number, From: m.From, Copy: len(g.busies()) > 0,
 			Role: role, Epoch: s.nextEvent, Top: v.isTop(role),
 		},
 	}

@@ -17,12 +17,13 @@ func (s *State) pose(job *Job) {
 			job.problem.Hosts = append(job.problem.Hosts, h.toSolve())
 		}
 	}
+	job.specs = map[string]*api.Service{}
 	job.problem.Current = make([]api.Replica, 0, len(s.replicas))
 	for _, v := range s.sortedServices() {
 		if v.deleting {
 			continue
 		}
-		job.problem.Services = append(job.problem.Services, s.withAvoidances(v))
+		job.problem.Services, job.specs[v.spec.Name] = append(job.problem.Services, s.withAvoidances(v)), v.spec
 		for _, p := range v.wanted() {
 			job.problem.Current = s.appendReplicas(job.problem.Current, p)
 		}

@@ -52,6 +52,8 @@ type plan struct {
 	unplaced []activity.Shortfall
 	pending  []stage
 	trace    string
+	// failure is why there is no plan.
+	failure error
 	// stirred means that a pending stage may have become able to begin.
 	stirred bool
 	// made is when the pool was looked at, and version its fleetVersion then.
@@ -65,6 +67,7 @@ type Job struct {
 	Cause, Trace string
 	problem      solver.Problem
 	options      solver.Options
+	specs        map[string]*api.Service
 	// others counts the further causes that came before it was taken.
 	others    int
 	notBefore time.Time
@@ -148,9 +151,9 @@ func (s *State) Preview() *Job {
 }
 
 // Solved adopts a job's result. Its moves are checked one by one as they begin.
-func (s *State) Solved(job *Job, result solver.Result) {
+func (s *State) Solved(job *Job, result solver.Result, err error) {
 	known := s.plan.unplaced
-	s.solving, s.plan.unplaced = nil, result.Unplaced
+	s.solving, s.plan.unplaced, s.plan.failure = nil, result.Unplaced, err
 	if !slices.EqualFunc(known, result.Unplaced, sameShortfall) {
 		s.step.records.shortfalls(result.Unplaced[:min(len(result.Unplaced), activity.MaxListed)], traceID(job.Trace))
 	}
@@ -159,7 +162,7 @@ func (s *State) Solved(job *Job, result solver.Result) {
 		return
 	}
 	s.plan.report, s.plan.trace = job.Report(result), job.Trace
-	s.plan.pending, s.plan.stirred = s.stages(result.Moves), true
+	s.plan.pending, s.plan.stirred = s.stages(result.Moves, job.specs), true
 	if len(result.Moves) > 0 {
 		s.decide(Change{Kind: rebalancing, Trace: job.Trace, Reason: bounded(job.Cause + ": " + result.Summary)})
 	}
@@ -188,10 +191,8 @@ func (s *State) seekRoom() {
 			g.move = api.Move{
 				Service: u.Service, Partition: u.Partition, Role: u.Role, From: u.Stays, To: h.ID(), Reason: "it had no place, and room came free here",
 			}
-			if hosts := g.busies(); !g.mustWait() && !s.throttled(&flying, hosts) && s.begin(&g, s.plan.trace) == nil {
-				if len(hosts) > 0 {
-					flying.add(hosts)
-				}
+			if hosts := g.busies(); !g.mustWait() && flying.allows(&g) && s.begin(&g, s.plan.trace) == nil {
+				flying.add(hosts, g.adds())
 				s.plan.unplaced = slices.Delete(s.plan.unplaced, i, i+1)
 				i--
 			}

@@ -51,6 +51,8 @@ type replica struct {
 	// proven means that it has been ready.
 	proven bool
 	added  time.Time
+	// copies means that it counts against the throttles until it has been ready.
+	copies bool
 	// A move links the new replica with the old until either is gone.
 	predecessor, successor *replica
 
@@ -107,6 +109,12 @@ func (r *replica) confirmed() bool { return r.report.Epoch == r.epoch }
 
 // replaced reports whether the replica's successor has been ready.
 func (r *replica) replaced() bool { return r.successor != nil && r.successor.proven }
+
+// handingOver reports whether the replica's goal is being acted on, rather than
+// waiting for the replica to get ready.
+func (r *replica) handingOver() bool {
+	return r.goal != "" && !r.partition.any(func(r *replica) bool { return r.goal != "" && !r.proven })
+}
 
 // calm reports whether nothing is under way for the replica.
 func (r *replica) calm() bool {

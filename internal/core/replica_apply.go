@@ -44,7 +44,8 @@ func (s *State) applyReplica(h *host, c *Change) bool {
 func (s *State) applyAdded(p *partition, h *host, c *Change) {
 	v := p.service
 	r := &replica{
-		partition: p, host: h, key: c.Replica.Key, gpus: c.GPUs, why: c.Reason, spec: v.spec, version: v.version, added: s.now,
+		partition: p, host: h, key: c.Replica.Key, gpus: c.GPUs, why: c.Reason, spec: v.spec, version: v.version,
+		added: s.now, copies: c.Replica.Copy,
 	}
 	if r.predecessor = p.on(c.Replica.From); r.predecessor != nil {
 		r.predecessor.successor = r

@@ -35,10 +35,15 @@ func (s *State) settle() {
 
 func (s *State) settlePartition(p *partition) {
 	s.updateBroken(p)
+	if p.any(func(r *replica) bool { return r.goal != "" && r.report.State == api.ReplicaFailing }) {
+		p.forgetGoals()
+	}
 	s.cast(p)
 	for _, r := range p.members() {
 		if next := r.successor; next != nil && next.ready() && next.confirmed() && !r.mayLead {
 			s.stop(r, "it has moved to "+next.host.ID())
+		} else if next != nil && (!r.proven || r.host.Draining && r.report.State == api.ReplicaFailing) {
+			s.stop(r, "it does no work, and is made anew on "+next.host.ID())
 		}
 	}
 	if !p.any(func(r *replica) bool { return !r.stopping && r.goal != "" && (r.role != r.goal || !r.confirmed()) }) {

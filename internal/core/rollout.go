@@ -22,15 +22,16 @@ func (r *replica) outdated() bool { return !r.stopping && r.version != r.partiti
 // updateBroken restarts at once the replicas that do no work anyway, so that a
 // remedy gets past a rollout that has stalled.
 func (s *State) updateBroken(p *partition) {
+	down := !p.any((*replica).ready)
 	for _, r := range p.replicas {
-		if r.outdated() && r.host.canLead() && (r.updating || !r.proven || r.report.State == api.ReplicaFailing) {
+		if r.outdated() && r.host.canLead() && (down || r.updating || !r.proven || r.report.State == api.ReplicaFailing) {
 			s.update(r)
 		}
 	}
 }
 
-// roll restarts working replicas, a few at a time, and one of a partition only
-// while all its others are ready.
+// roll restarts working replicas, a few at a time, and a ready one only
+// while all the others of its partition are ready too.
 func (s *State) roll(v *service) {
 	if v.outdated == 0 && v.updating == 0 && v.handedOn {
 		v.handedOn = false
@@ -41,7 +42,7 @@ func (s *State) roll(v *service) {
 		p := partitions[(from+i)%len(partitions)]
 		if r := p.nextToUpdate(); r != nil {
 			v.next, p.trace = p.number, v.trace
-			if r.top && p.any(func(other *replica) bool { return !other.top }) {
+			if r.top && p.any(func(other *replica) bool { return !other.top && other.ready() }) {
 				v.handedOn = true
 				s.giveRole(r, v.fallback(), "it is about to be restarted")
 				s.aim(r, v.fallback())
@@ -52,6 +53,11 @@ func (s *State) roll(v *service) {
 }
 
 func (p *partition) nextToUpdate() (next *replica) {
+	for _, r := range p.replicas {
+		if r.outdated() && !r.ready() && r.host.canLead() {
+			return r
+		}
+	}
 	for _, r := range p.replicas {
 		if !r.calm() || !r.host.canLead() {
 			return nil

@@ -22,7 +22,7 @@ func drawService(t *rapid.T) api.Service {
 	}
 	switch pick(t, "roles", 0, 0, 1, 2, 3) {
 	case 0:
-		v.Roles = []api.Role{{Name: "leader", Count: 1}, {Name: "follower", Count: pick(t, "followers", 1, 2)}}
+		v.Roles = []api.Role{{Name: "leader", Count: 1}, {Name: "follower", Count: pick(t, "followers", 1, 2, 0)}}
 	case 1:
 		v.Roles = []api.Role{{Name: "owner", Count: 1}}
 	case 2:
@@ -142,8 +142,8 @@ func checkReplicas(t *rapid.T, w *world) {
 		used, moves := api.Quantity(len(h.active))*api.Core, 0
 		for _, r := range h.replicas {
 			used += r.partition.service.spec.Resources[api.CPU]
-			moves += oneIf(r.predecessor != nil || r.successor != nil)
-			moving += oneIf(r.predecessor != nil)
+			moves += oneIf(r.predecessor != nil && r.copies || r.successor != nil && r.successor.copies)
+			moving += oneIf(r.predecessor != nil && r.copies)
 			for _, other := range r.partition.replicas {
 				spread := r.partition.service.spec.Spread
 				if other != r && (other.host == h || r.stays() && other.stays() && spread.Domain(other.host.Spec()) == spread.Domain(h.Spec())) {

@@ -48,7 +48,8 @@ func (s *State) serviceStatus(v *service) api.ServiceStatus {
 		calm += p.count((*replica).calm)
 	}
 	status.Settled = calm == status.Wanted && v.replicas == calm && !v.deleting && status.Outdated == 0 && status.Leaderless == 0 &&
-		!s.planning() && !slices.ContainsFunc(s.plan.pending, func(g stage) bool { return g.partition.service == v })
+		!s.planning() && !slices.ContainsFunc(s.plan.pending, func(g stage) bool { return g.partition.service == v }) &&
+		!slices.ContainsFunc(s.plan.unplaced, func(u activity.Shortfall) bool { return u.Service == status.Name })
 	return status
 }
 
@@ -98,13 +99,16 @@ func (s *State) Replica(id string) (Whereabouts, bool) {
 }
 
 // Rebalance returns the latest plan and its progress.
-func (s *State) Rebalance() activity.Rebalance {
+func (s *State) Rebalance() (activity.Rebalance, error) {
+	if s.plan.failure != nil && !s.planning() {
+		return activity.Rebalance{}, s.plan.failure
+	}
 	report := s.plan.report
-	report.Solving, report.InFlight = s.planning(), s.traffic().pool
+	report.Solving, report.InFlight = s.planning(), s.traffic().all.pool
 	for _, g := range s.plan.pending {
 		report.Pending += g.steps()
 	}
-	return report
+	return report, nil
 }
 
 // whyService says what keeps a service from having all its replicas ready.
@@ -120,6 +124,8 @@ func (s *State) whyService(v *service) activity.Explanation {
 	}
 	unplaced := slices.DeleteFunc(slices.Clone(s.plan.unplaced), func(u activity.Shortfall) bool { return u.Service != status.Name })
 	switch {
+	case s.plan.failure != nil:
+		e.Summary += fmt.Sprintf(" No plan could be made: %v.", s.plan.failure)
 	case len(unplaced) > 0:
 		u := unplaced[0]
 		e.Summary += fmt.Sprintf(" No host suits %d. For a %s of partition %d: %s", len(unplaced), u.Role, u.Partition, u.Summary)

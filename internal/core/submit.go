@@ -57,6 +57,9 @@ func (s *State) admit(doc api.Document, name, client string) error {
 	if len(faults) > 0 {
 		return faults
 	}
+	if err := s.checkTotals(doc.Services); err != nil {
+		return err
+	}
 	for i := range doc.Services {
 		s.putService(&doc.Services[i], client, doc.Traceparent)
 	}

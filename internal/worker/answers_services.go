@@ -82,7 +82,11 @@ func (p *preview) running() bool {
 // rebalance works out one dry run at a time. Whoever asks meanwhile is told to ask again.
 func (qs *queries) rebalance(q *query) *wire.Answer {
 	if q.Preview == "" {
-		return qs.fitted(qs.state.Rebalance())
+		report, err := qs.state.Rebalance()
+		if err != nil {
+			return noPlan(err)
+		}
+		return qs.fitted(report)
 	}
 	p := qs.preview
 	if p == nil || p.name != q.Preview && !p.running() {
@@ -92,7 +96,7 @@ func (qs *queries) rebalance(q *query) *wire.Answer {
 		case qs.errands <- func(ctx context.Context) {
 			defer close(p.done)
 			if result, err := job.Solve(ctx); err != nil {
-				p.answer = failure(wire.Unavailable, "no plan could be made: %v", err)
+				p.answer = noPlan(err)
 			} else {
 				p.answer = qs.fitted(job.Report(result))
 			}
@@ -113,6 +117,10 @@ func (qs *queries) rebalance(q *query) *wire.Answer {
 		}
 		return &wire.Answer{}
 	})
+}
+
+func noPlan(err error) *wire.Answer {
+	return failure(wire.Unavailable, "no plan could be made: %v", err)
 }
 
 // fitted cuts a report's shortfalls, whose reasons may be long, to what fits a message.

@@ -23,9 +23,8 @@ func (w *writer) solve(ctx context.Context) error {
 			span.End()
 			if err != nil && ctx.Err() == nil {
 				w.Log.Error().Err(err).Msg("cannot rebalance; replicas stay where they are")
-				result.Summary = "No plan could be made: " + err.Error()
 			}
-			send(ctx, w.urgent, input{weight: 1, feed: func(s *core.State) { s.Solved(job, result) }})
+			send(ctx, w.urgent, input{weight: 1, feed: func(s *core.State) { s.Solved(job, result, err) }})
 			// However often the pool changes, solving takes half a core at most.
 			pause(ctx, time.Since(began))
 		case <-ctx.Done():

@@ -24,7 +24,7 @@ type State string
 const (
 	// Undecided is the state of a record without attempts.
 	Undecided State = "DEFAULT"
-	// Accepted closes a record in which a task was placed.
+	// Accepted closes a record in which a task was placed, or a replica changed.
 	Accepted State = "ACCEPTED"
 	// Skipped means passed over, or that nothing came of it.
 	Skipped State = "SKIPPED"
@@ -117,6 +117,8 @@ func (r *Record) Close(now time.Time) {
 		r.State, decisive = Accepted, a
 	} else if a, ok := r.first(Reserved); ok {
 		r.State, decisive = Reserved, a
+	} else if a, ok := r.first(Accepted); ok {
+		r.State, decisive = Accepted, a
 	} else if len(r.Attempts) == 1 && decisive.Level == LevelQueue && decisive.State == Rejected {
 		r.State = Rejected
 	}

@@ -23,7 +23,7 @@ type ServiceStatus struct {
 	Moving   int `json:"moving"`
 	Outdated int `json:"outdated"`
 	// Settled means that all replicas are ready, in their roles and at this version,
-	// and that none is moving or about to.
+	// and that none is moving, about to, or left where it breaks a rule.
 	Settled bool `json:"settled"`
 	// Deleting is set from a service's deletion until its last replica has stopped.
 	Deleting bool `json:"deleting,omitempty"`
