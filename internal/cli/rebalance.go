@@ -129,7 +129,7 @@ func printShortfalls(out *sink, shortfalls []activity.Shortfall) {
 		if n > 1 {
 			fate += fmt.Sprintf(", like %d more", n-1)
 		}
-		section(out, fmt.Sprintf("A %s of %s %s: %s", s.Role, partitionName(s.Service, s.Partition), fate, s.Summary))
+		section(out, fmt.Sprintf("A replica of %s in role %s %s: %s", partitionName(s.Service, s.Partition), s.Role, fate, s.Summary))
 		printReasons(out, s.Reasons)
 	}
 }

@@ -128,7 +128,7 @@ func (s *State) whyService(v *service) activity.Explanation {
 		e.Summary += fmt.Sprintf(" No plan could be made: %v.", s.plan.failure)
 	case len(unplaced) > 0:
 		u := unplaced[0]
-		e.Summary += fmt.Sprintf(" No host suits %d. For a %s of partition %d: %s", len(unplaced), u.Role, u.Partition, u.Summary)
+		e.Summary += fmt.Sprintf(" No host suits %d. For partition %d, role %s: %s", len(unplaced), u.Partition, u.Role, u.Summary)
 		e.Reasons = u.Reasons
 	case status.Placed < status.Wanted:
 		e.Summary += fmt.Sprintf(" %d wait for their turn to be placed.", status.Wanted-status.Placed)

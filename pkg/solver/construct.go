@@ -42,7 +42,7 @@ func (s *state) sample(c *class, seen *sight, n int) []int32 {
 // except that a partition's first replica comes before any other's second.
 func (s *state) rank(r int32) int {
 	sl := &s.slots[r]
-	return max(int(sl.role), count(r > s.parts[sl.part].firstSlot && !sl.top))
+	return int(sl.role) + count(r > s.parts[sl.part].firstSlot)
 }
 
 // missing lists the empty slots in the order in which they are filled: higher roles,

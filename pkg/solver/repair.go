@@ -7,11 +7,13 @@ import (
 )
 
 // grade says how complete a placement is. Lower is better, and earlier entries decide:
-// overflow, running replicas that lose their place, then missing replicas by rank.
+// overflow, running partitions that lose every replica, running replicas that lose their
+// place, then missing replicas by rank.
 type grade []int64
 
 const (
 	overflown = iota
+	extinct
 	homeless
 	firstRank
 )
@@ -31,6 +33,7 @@ func (s *state) grade() grade {
 	}
 	for p := range int32(len(s.parts)) {
 		g[homeless] += int64(max(0, -s.spare(p)))
+		g[extinct] += int64(count(s.running[p] > 0 && s.spare(p) == -int(s.running[p])))
 	}
 	return g
 }

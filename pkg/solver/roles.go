@@ -80,7 +80,7 @@ func (r *router) mendRoles(p int32) {
 	}
 	r.changeRoles(p, roles, func(c replica, role int32) string {
 		if r.leads(p, role) {
-			return "the partition lacks a " + r.roleName(p, role) + r.sinceLost(p)
+			return "the partition has too few in role " + r.roleName(p, role) + r.sinceLost(p)
 		}
 		return "the service has no place for it as " + r.roleName(p, c.role)
 	})
