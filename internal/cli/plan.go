@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ balanced around them, starting from the document's "current" replicas. What does
 not fit is listed with the reasons and takes nothing; the exit code is still 0.`,
 		Args: takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := api.CheckPlanner(planner); err != nil {
+			if err := api.CheckPlanner(planner); err != nil && planner != "" {
 				return usage(fmt.Errorf("--planner: %w", err))
 			}
 			if strategy != "" && strategy != api.Search && strategy != api.Greedy {
@@ -38,7 +39,7 @@ not fit is listed with the reasons and takes nothing; the exit code is still 0.`
 			if len(doc.Hosts) == 0 {
 				a.notef(`the document lists no hosts, and a plan does not ask a pool for any: add "hosts"`)
 			}
-			result, err := plan.Make(cmd.Context(), doc, planner, strategy)
+			result, err := plan.Make(cmd.Context(), doc, plan.Options{Planner: planner, Strategy: strategy, Owner: cmp.Or(a.client, "you")})
 			if err != nil {
 				return err
 			}
@@ -49,7 +50,7 @@ not fit is listed with the reasons and takes nothing; the exit code is still 0.`
 			return nil
 		},
 	}
-	cmd.Flags().StringVar((*string)(&planner), "planner", string(api.LeastTasks), "`name` of the planner for tasks that name none")
+	cmd.Flags().StringVar((*string)(&planner), "planner", "", "`name` of the planner for tasks that name none, in place of the document's")
 	cmd.Flags().StringVar((*string)(&strategy), "strategy", "", "`name` of the strategy for services, search or greedy, in place of the document's")
 	return cmd
 }

@@ -38,6 +38,8 @@ func (s *State) apply(c *Change) error {
 		fits, do = active, func() { s.applyRetrying(t, c) }
 	case succeeded, failed, cancelled, lost:
 		fits, do = active || pending, func() { s.applyEnded(t, c) }
+	case forgiven:
+		fits, do = pending && t.line != nil, func() { t.failedOn = nil; s.refile(t) }
 	case forgotten:
 		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count) }
 	case hostDescribed:
@@ -53,7 +55,7 @@ func (s *State) apply(c *Change) error {
 	case hostDrained:
 		fits, do = h != nil, func() { h.emptied = true }
 	case settingsChanged:
-		fits, do = c.Settings != nil, func() { s.settings = *c.Settings }
+		fits, do = c.Settings != nil, func() { s.applySettings(c.Settings) }
 	case serviceUpdated:
 		fits, do = c.Definition != nil, func() { s.applyService(c) }
 	case serviceDeleted:
@@ -96,7 +98,7 @@ func (s *State) applyAccepted(c *Change) {
 
 func (s *State) applyAssigned(t *task, h *host, c *Change) {
 	claim := t.line.demand.Claim
-	claim.Task, claim.GPUs = t.id, c.GPUs
+	claim.Task, claim.Owner, claim.GPUs = t.id, t.owner, c.GPUs
 	s.dequeue(t)
 	t.state, t.exitCode, t.reason = api.Assigned, nil, ""
 	t.attempts = append(t.attempts, attempt{host: h, incarnation: s.stamp.Incarnation, event: s.nextEvent, gpus: c.GPUs, why: *c.Why})
@@ -122,7 +124,7 @@ func (s *State) applyRetrying(t *task, c *Change) {
 		t.spent++
 	}
 	s.release(t)
-	t.stopping, t.evicted = "", false
+	t.stopping, t.evicted, t.failedOn = "", false, c.Avoid
 	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
 	s.enqueue(t)
 }
@@ -146,9 +148,10 @@ func (s *State) applyEnded(t *task, c *Change) {
 func (s *State) release(t *task) {
 	h := t.last().host
 	delete(h.active, t.last().key())
-	h.Release(t.id)
+	s.index.Release(h.Host, t.id)
 	s.touch(h)
-	s.changed(h)
+	s.fleetVersion++
+	s.open(h)
 }
 
 func (s *State) applyDescribed(h *host, agent *Agent) {
@@ -156,6 +159,9 @@ func (s *State) applyDescribed(h *host, agent *Agent) {
 		h = &host{Host: fleet.NewHost(*agent.Spec), active: map[string]*task{}, replicas: map[string]*replica{}}
 		h.Lost = true
 		s.hosts[h.ID()] = h
+	}
+	if before := h.Spec(); before.Zone != agent.Spec.Zone || before.Pod != agent.Spec.Pod || before.Cluster != agent.Spec.Cluster {
+		s.wakeAll() // The cluster that it leaves may fall below its threshold.
 	}
 	h.Describe(*agent.Spec)
 	h.instance = agent.Instance

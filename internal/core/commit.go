@@ -70,11 +70,12 @@ const (
 	hostCondition Kind = "host-condition"
 	hostTerm      Kind = "host-term"
 	replicaNoted  Kind = "replica-noted"
+	forgiven      Kind = "forgiven"
 )
 
 func (k Kind) public() bool {
 	return k != accepted && k != stopping && k != forgotten && k != hostDescribed && k != hostCondition &&
-		k != hostTerm && k != replicaNoted
+		k != hostTerm && k != replicaNoted && k != forgiven
 }
 
 // Change is one decision. Replay applies it and never decides it again.
@@ -96,6 +97,8 @@ type Change struct {
 	Why *selection.Why `json:"why,omitempty"`
 	// Declined marks what its host refused to start. Such a retry costs the task nothing.
 	Declined bool `json:"declined,omitempty"`
+	// Avoid lists the hosts that a retry stays off.
+	Avoid []string `json:"avoid,omitempty"`
 	// Evicted marks a stop that ends the attempt rather than the task.
 	Evicted bool `json:"evicted,omitempty"`
 	// Refused locates what is rejected.

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
@@ -67,14 +66,6 @@ func (s *State) request(r *wire.Request, client, trace string) error {
 		s.callForRebalance(client+" asked for it", trace)
 	}
 	return s.cancelAll(r.Cancel, client)
-}
-
-func (s *State) configure(settings *api.Settings, client, trace string) error {
-	if err := settings.Validate(); err != nil || reflect.DeepEqual(*settings, s.settings) {
-		return err
-	}
-	s.decide(Change{Kind: settingsChanged, Settings: settings, Client: client, Trace: s.hostsChanged("the settings changed", trace)})
-	return nil
 }
 
 func (s *State) cancelAll(ids []string, client string) error {
@@ -146,7 +137,7 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 		s.end(t, lost, exitCode, reason+"; it was being "+t.stopping)
 	case !t.cancelling() && t.spent < t.spec.Retries:
 		c := t.change(retrying)
-		c.ExitCode, c.Reason = exitCode, reason
+		c.ExitCode, c.Reason, c.Avoid = exitCode, reason, s.hostsToAvoid(t, kind)
 		s.requeue(t, c)
 	default:
 		s.end(t, kind, exitCode, reason)

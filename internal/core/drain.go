@@ -18,6 +18,9 @@ type drain struct {
 }
 
 func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
+	if err := s.mayOperate(client, "drain hosts"); err != nil {
+		return err
+	}
 	h := s.hosts[d.Host]
 	switch {
 	case h == nil:

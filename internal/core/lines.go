@@ -50,14 +50,16 @@ type waiting struct {
 	// holding has the lines whose tasks need an empty host.
 	holding      map[*line]struct{}
 	reservations int
+	// avoiding has the tasks that wait for a host that they have not failed on.
+	avoiding map[*task]struct{}
 }
 
 func newWaiting(index *selection.Index) waiting {
-	return waiting{lines: map[lineKey]*line{}, backlog: selection.NewBacklog[*line](index), holding: map[*line]struct{}{}}
+	return waiting{lines: map[lineKey]*line{}, backlog: selection.NewBacklog[*line](index), holding: map[*line]struct{}{}, avoiding: map[*task]struct{}{}}
 }
 
 func (s *State) enqueue(t *task) {
-	demand := t.demand()
+	demand := s.demand(t)
 	key := lineKey{demand.Shape(), t.context, t.spec.Priority}
 	l, known := s.lines[key]
 	if !known {
@@ -65,7 +67,9 @@ func (s *State) enqueue(t *task) {
 		s.lines[key] = l
 	}
 	t.line, t.pendingSince = l, s.now
-	heap.Push(&l.tasks, t)
+	if heap.Push(&l.tasks, t); len(t.failedOn) > 0 {
+		s.avoiding[t] = struct{}{}
+	}
 	switch {
 	case !known:
 		heap.Push(&s.ready, l)
@@ -86,6 +90,7 @@ func (s *State) dequeue(t *task) {
 		t.waited = l.diagnosis.Reasons
 	}
 	t.line = nil
+	delete(s.avoiding, t)
 	if len(l.tasks) > 1 {
 		wasFirst := t == l.first()
 		if heap.Remove(&l.tasks, t.slot); wasFirst {
@@ -127,6 +132,23 @@ func (s *State) wake(l *line, caller *host) {
 	s.backlog.Remove(l.ticket)
 	l.ticket, l.caller = nil, caller
 	heap.Push(&s.ready, l)
+}
+
+// wakeAll has the next pass try every line.
+func (s *State) wakeAll() {
+	for _, l := range s.lines {
+		if l.ticket != nil {
+			s.wake(l, nil)
+		}
+	}
+}
+
+// refile moves a waiting task to the line for what it asks now.
+func (s *State) refile(t *task) {
+	since := t.pendingSince
+	s.dequeue(t)
+	s.enqueue(t)
+	t.pendingSince = since
 }
 
 // recall sends the host that called a line back to look for another.

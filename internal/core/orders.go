@@ -51,7 +51,7 @@ func (s *State) takeOrders() []wire.Order {
 		}
 		order.Instance, order.Stamp, order.Number, order.Term = h.instance, s.stamp, h.number, h.term
 		if len(order.Start) > 0 || len(order.Replicas) > 0 {
-			order.Capacity = h.Spec().Capacity
+			order.Capacity = h.Effective()
 		}
 		h.order, h.changed, h.ordered = nil, nil, s.now
 		orders = append(orders, order)

@@ -19,7 +19,8 @@ func (s *State) place() {
 			h.opened = false
 			if h.ReservedFor != "" {
 				s.tryReservation(h)
-			} else if l, ok := s.backlog.Best(h.Host); ok {
+			}
+			if l, ok := s.backlog.Best(h.Host); ok {
 				s.wake(l, h)
 			}
 		}

@@ -32,6 +32,7 @@ func (s *State) pose(job *Job) {
 
 func (h *host) toSolve() solver.Host {
 	out := solver.Host{Host: *h.Spec(), FixedTasks: len(h.active), Offline: !h.canLead()}
+	out.Capacity = h.Effective()
 	if len(h.active) > 0 {
 		out.Fixed = api.Resources{}
 		devices := map[int]bool{}
@@ -52,6 +53,8 @@ func (h *host) toSolve() solver.Host {
 	case h.Draining:
 		out.Closed, out.Disabled, out.Offline = activity.HostDraining, true, false
 	case h.Spec().Disabled:
+	case h.Off != "":
+		out.Closed = h.Off
 	case h.Paused:
 		out.Closed = activity.HostPaused
 	case h.Hold().Task != "":

@@ -34,7 +34,7 @@ func drawHost(t *rapid.T) api.Host {
 	id := rapid.IntRange(0, 5).Draw(t, "host")
 	// Capacity follows from the id: a host that shrinks may rightly be over it.
 	return api.Host{
-		ID: fmt.Sprint("h", id), Zone: pick(t, "zone", "a", "b"), MaxTasks: id % 2 * 3,
+		ID: fmt.Sprint("h", id), Zone: pick(t, "zone", "a", "b"), Pod: fmt.Sprint("p", id%2), Cluster: pick(t, "cluster", "", "", "c"), MaxTasks: id % 2 * 3,
 		Capacity: api.Resources{api.CPU: api.Quantity(2+id) * api.Core, api.GPU: api.Quantity(id%3) * api.Device, "seat": 2},
 	}
 }
@@ -44,6 +44,8 @@ func drawTask(t *rapid.T, id string, earlier []string) api.Task {
 		ID: id, Context: pick(t, "context", "x", "y"), Zone: pick(t, "zone", "", "", "a"),
 		Exclusivity: pick(t, "exclusivity", api.Shared, api.Shared, api.ContextExclusive, api.Exclusive),
 		Priority:    pick(t, "priority", 0, 0, 1), Retries: pick(t, "retries", 0, 1),
+		Planner: pick(t, "planner", append(api.Planners(), "", "", "")...), Pod: pick(t, "pod", "", "", "", "p1"),
+		Avoid: pick(t, "avoid", nil, nil, nil, &api.Avoid{Hosts: []string{"h4"}}, &api.Avoid{Clusters: []string{"c"}}),
 		Resources: api.Resources{
 			api.CPU: pick[api.Quantity](t, "cpu", 500, 1000, 3000), api.GPU: pick[api.Quantity](t, "gpu", 0, 0, 400, 1000, 2000),
 			"seat": pick[api.Quantity](t, "seat", 0, 0, 1),
@@ -53,6 +55,17 @@ func drawTask(t *rapid.T, id string, earlier []string) api.Task {
 		task.After, task.AfterFailure = []string{pick(t, "after", earlier...)}, rapid.Bool().Draw(t, "after failure")
 	}
 	return task
+}
+
+func drawSettings(t *rapid.T) api.Settings {
+	return api.Settings{
+		Planner: pick(t, "planner", api.Planners()...), Administrators: pick(t, "administrators", nil, []string{"root", "ann"}),
+		Topology: api.Topology{
+			PodsFirst: rapid.Bool().Draw(t, "pods first"), Thresholds: api.Ratios{CPU: pick(t, "threshold", 0, 0.4, 0.6)},
+			HostOrder: pick(t, "order", api.InTurn, api.ByID, api.MostFree, api.FewestOwn), RetriesSkipThresholds: rapid.Bool().Draw(t, "skip"),
+		},
+		Groups: []api.Group{{Pod: "p0", Disabled: pick(t, "disabled", false, false, true)}},
+	}
 }
 
 // TestInvariants drives a pool at random. Each action is also played to a twin,
@@ -108,6 +121,10 @@ func TestInvariants(t *testing.T) {
 			"wait": func(t *rapid.T) {
 				d := pick(t, "time", time.Second, 12*time.Second, 61*time.Second)
 				both(func(w *world) { w.pass(d, false) })
+			},
+			"settings": func(t *rapid.T) {
+				settings := drawSettings(t)
+				both(func(w *world) { w.control(Control{Sender: "root", Request: wire.Request{Settings: &settings}}) })
 			},
 			"takeover": func(*rapid.T) { both((*world).takeOver) },
 			"": func(t *rapid.T) {
@@ -166,7 +183,7 @@ func checkTasks(t *rapid.T, w *world, ids []string) {
 			t.Fatalf("%s is active too early, or on no host", task.id)
 		}
 		for _, h := range s.hosts {
-			if task.state == api.Pending && !blocked && selection.Fits(h.Host, task.demand()) {
+			if task.state == api.Pending && !blocked && selection.Fits(h.Host, s.demand(task)) {
 				t.Fatalf("%s waits although it fits %s", task.id, h.ID())
 			}
 		}
@@ -256,7 +273,7 @@ func TestPassesGoByPriorityThenArrival(t *testing.T) {
 			for _, c := range commit.Changes {
 				if c.Kind == assigned {
 					first := slices.IndexFunc(tasks, func(task api.Task) bool {
-						_, fits := naive.index.Select(selection.NewDemand(task))
+						_, fits := naive.index.Select(naive.demand(naive.tasks[task.ID]))
 						return fits && naive.TaskState(task.ID) == api.Pending
 					})
 					if tasks[first].ID != c.Task {

@@ -67,7 +67,7 @@ func stepFor(t *task, level activity.Level, state activity.State, code activity.
 func (r *recorder) allocated(t *task, resources api.Resources, fulfilled bool) {
 	why := t.last().why
 	a := stepFor(t, activity.LevelNode, activity.Allocated, why.Code, why.String())
-	a.Task, a.Host = t.id, t.last().host.ID()
+	a.Task, a.Host, a.Excluded = t.id, t.last().host.ID(), why.Excluded()
 	record := r.about(t, 1)
 	record.Add(a)
 	record.Allocate(activity.Entry{Task: t.id, Queue: api.DefaultQueue, Fulfilled: fulfilled}, resources)
@@ -94,7 +94,7 @@ func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
 	for len(tasks) > 0 {
 		t, alike := tasks[0], tasks[1:min(len(tasks), 1+maxAlike)]
 		tasks = tasks[1+len(alike):]
-		record := r.about(t, 8+len(d.Reasons)+len(alike)/4)
+		record := r.about(t, 8+len(d.Reasons)+len(d.Excluded)+len(alike)/4)
 		for _, near := range d.Nearest {
 			if len(near.Blockers) == 0 {
 				continue
@@ -108,7 +108,7 @@ func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
 			record.Add(a)
 		}
 		a := stepFor(t, activity.LevelRequest, activity.Skipped, "", bounded(d.Summary))
-		if a.Reasons = d.Reasons; len(d.Reasons) > 0 {
+		if a.Reasons, a.Excluded = d.Reasons, d.Excluded; len(d.Reasons) > 0 {
 			a.Code = d.Reasons[0].Code
 		}
 		for _, other := range alike {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
@@ -52,6 +53,7 @@ func (s *State) reserve() {
 
 func (s *State) applyReserved(t *task, h *host) {
 	h.ReservedFor, t.reservation, t.line.reserver = t.id, h, t
+	h.Reserved = t.line.demand.Need
 	s.reservations++
 	s.index.Update(h.Host)
 	s.fleetVersion++
@@ -63,13 +65,14 @@ func (s *State) unreserve(h *host) {
 		return
 	}
 	h.ReservedFor, t.reservation, t.line.reserver = "", nil, nil
+	h.Reserved = fleet.Amounts{}
 	s.reservations--
 	s.changed(h)
 }
 
 func (s *State) tryReservation(h *host) {
 	t := s.tasks[h.ReservedFor]
-	if choice, ok := selection.Fulfil(h.Host, t.demand()); ok {
+	if choice, ok := selection.Fulfil(h.Host, s.demand(t)); ok {
 		s.assign(t, choice)
 	} else {
 		s.step.records.reserved(t, activity.ReReserved)

@@ -14,6 +14,7 @@ const keepAtLeast = time.Minute
 func (s *State) Tick() {
 	s.vacate()
 	s.giveUpStalled()
+	s.forgive()
 	s.place()
 	s.reserve()
 	s.forgetOld()
@@ -35,6 +36,9 @@ func (s *State) forgetOld() {
 func (s *State) applyForgotten(n int) {
 	for _, t := range s.ended[:n] {
 		t.forgotten = true
+		for _, a := range t.attempts {
+			s.index.Forget(a.host.Host, t.owner)
+		}
 		delete(s.tasks, t.id)
 	}
 	clear(s.ended[:n])

@@ -45,6 +45,10 @@ func (s *State) Resume() {
 	for _, r := range s.replicas {
 		s.unsettle(r.partition)
 	}
+	s.reviewAll()
+}
+
+func (s *State) reviewAll() {
 	for _, t := range s.arrivals {
 		if t.line != nil && t == t.line.first() {
 			s.askForReview(t)
@@ -123,7 +127,7 @@ func (r *reviewer) diagnose(l *line) *selection.Diagnosis {
 		key = l.key
 	}
 	if r.diagnoses[key] == nil {
-		diagnosis := r.index.Diagnose(cmp.Or(l.reserver, l.first()).demand())
+		diagnosis := r.index.Diagnose(r.demand(cmp.Or(l.reserver, l.first())))
 		r.diagnoses[key] = &diagnosis
 		r.budget -= len(r.hosts)
 	}

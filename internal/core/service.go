@@ -69,9 +69,9 @@ func (s *State) sortedServices() []*service {
 	return list
 }
 
-func (v *service) checkOwner(client string) error {
-	if v.owner != client {
-		return fmt.Errorf("service %q belongs to %s, and only its owner may change it", v.spec.Name, v.owner)
+func (s *State) checkOwner(v *service, client string) error {
+	if v.owner != client && !s.administers(client) {
+		return fmt.Errorf("service %q belongs to %s, and only its owner or an administrator may change it", v.spec.Name, v.owner)
 	}
 	return nil
 }
@@ -82,7 +82,7 @@ func (s *State) serviceConflicts(spec *api.Service, i int, client string) api.Fa
 	if v == nil {
 		return nil
 	}
-	if err := v.checkOwner(client); err != nil {
+	if err := s.checkOwner(v, client); err != nil {
 		return api.Faults{{Field: fmt.Sprintf("services[%d].name", i), Message: err.Error()}}
 	}
 	if len(spec.Roles) > 0 && v.replicas > 0 && slices.ContainsFunc(v.lowerRoles(), func(r api.Role) bool { return r.Name == spec.Roles[0].Name }) {
@@ -191,7 +191,7 @@ func (s *State) ownService(name, client string) (*service, error) {
 	if v == nil {
 		return nil, fmt.Errorf("the pool has no service %q", name)
 	}
-	return v, v.checkOwner(client)
+	return v, s.checkOwner(v, client)
 }
 
 func (s *State) deleteService(name, client, trace string) error {

@@ -10,9 +10,6 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Settings returns the pool's settings.
-func (s *State) Settings() api.Settings { return s.settings }
-
 // Services yields the services whose names sort after the given one.
 func (s *State) Services(after string) iter.Seq[api.ServiceStatus] {
 	return func(yield func(api.ServiceStatus) bool) {

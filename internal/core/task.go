@@ -21,6 +21,8 @@ type task struct {
 	attempts []attempt
 	// spent counts the attempts that failed or were lost.
 	spent int
+	// failedOn lists the hosts that the next attempt stays off.
+	failedOn []string
 	// stopping is why an active task is being cancelled or evicted, or empty.
 	stopping string
 	evicted  bool
@@ -63,10 +65,12 @@ func (t *task) active() bool { return t.state == api.Assigned || t.state == api.
 // last returns the latest attempt of a task that has had one.
 func (t *task) last() *attempt { return &t.attempts[len(t.attempts)-1] }
 
-func (t *task) demand() *selection.Demand {
+func (s *State) demand(t *task) *selection.Demand { return s.demandAvoiding(t, t.failedOn) }
+
+func (s *State) demandAvoiding(t *task, hosts []string) *selection.Demand {
 	spec := *t.spec
 	spec.ID, spec.Context = t.id, t.context
-	return selection.NewDemand(spec)
+	return s.index.Demand(spec, selection.History{Owner: t.owner, Started: t.spent > 0, Failed: hosts})
 }
 
 // change starts a change that is about the task, and its attempt if it is active.

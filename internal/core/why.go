@@ -32,14 +32,15 @@ func (s *State) Why(id string) (activity.Explanation, bool) {
 			e.Summary += fmt.Sprintf(" It ended as %s: %s.", t.state, t.reason)
 		}
 		e.Reasons = append(e.Reasons, activity.Reason{Code: a.why.Code, Count: 1, Hosts: []string{a.host.ID()}, Detail: a.why.String()})
-		e.Waited = t.waited
+		e.Waited, e.Excluded = t.waited, a.why.Excluded()
 	}
 	return e, true
 }
 
 func (s *State) whyBlocked(t *task, e *activity.Explanation) {
-	d := s.index.Diagnose(t.demand())
+	d := s.index.Diagnose(s.demand(t))
 	e.Summary, e.Reasons, e.Nearest, e.WaitingHelps = t.id+" waits: "+d.Summary, d.Reasons, d.Nearest, &d.WaitingHelps
+	e.Excluded = d.Excluded
 	if t.reservation != nil {
 		e.Summary += fmt.Sprintf(" Host %s is being emptied for it.", t.reservation.ID())
 	}
@@ -53,11 +54,11 @@ func (s *State) whyBlocked(t *task, e *activity.Explanation) {
 
 // whyDependent also warns of what will block the task once its turn comes.
 func (s *State) whyDependent(t *task, e *activity.Explanation) {
-	reason, d := s.dependency(t), s.index.Diagnose(t.demand())
+	reason, d := s.dependency(t), s.index.Diagnose(s.demand(t))
 	e.Summary, e.Reasons, e.WaitingHelps = t.id+" "+reason.Detail+".", []activity.Reason{reason}, &d.WaitingHelps
 	if !d.WaitingHelps {
 		e.Summary += " Besides, " + d.Summary
-		e.Reasons, e.Nearest = slices.Concat(e.Reasons, d.Reasons), d.Nearest
+		e.Reasons, e.Nearest, e.Excluded = slices.Concat(e.Reasons, d.Reasons), d.Nearest, d.Excluded
 	} else if before := s.stuckPredecessor(t); before != nil {
 		e.Summary += fmt.Sprintf(" Waiting will not help while no host suits %s: ask why of that task.", before.id)
 		e.WaitingHelps = new(false)
@@ -80,7 +81,7 @@ func (s *State) stuckPredecessor(t *task) *task {
 			if len(found) > maxPredecessors {
 				return nil
 			}
-			if found = append(found, before); !s.index.Diagnose(before.demand()).WaitingHelps {
+			if found = append(found, before); !s.index.Diagnose(s.demand(before)).WaitingHelps {
 				return before
 			}
 		}

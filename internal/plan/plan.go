@@ -32,26 +32,39 @@ type Placement struct {
 
 // Unplaced is a task that fitted nowhere when its turn came.
 type Unplaced struct {
-	Task    string            `json:"task"`
-	Summary string            `json:"summary"`
-	Reasons []activity.Reason `json:"reasons"`
+	Task     string               `json:"task"`
+	Summary  string               `json:"summary"`
+	Reasons  []activity.Reason    `json:"reasons"`
+	Excluded []activity.Exclusion `json:"excluded,omitempty"`
 }
 
 // defaultContext holds the tasks that name no context.
 const defaultContext = "doc"
 
-// Make places a valid document's tasks, and then its services around them. planner
-// is for tasks that name none, and strategy, unless it is empty, overrides the document's.
-func Make(ctx context.Context, doc api.Document, planner api.Planner, strategy api.Strategy) (Plan, error) {
+// Options are what a plan needs beside its document.
+type Options struct {
+	// Planner and Strategy, unless they are empty, override the document's settings.
+	Planner  api.Planner
+	Strategy api.Strategy
+	// Owner is the client that the tasks belong to.
+	Owner string
+}
+
+// Make places a valid document's tasks, and then its services around them.
+func Make(ctx context.Context, doc api.Document, o Options) (Plan, error) {
 	index := selection.NewIndex()
+	settings := *cmp.Or(doc.Settings, new(api.Settings))
+	settings.Planner = cmp.Or(o.Planner, settings.Planner)
+	settings.Rebalance.Strategy = cmp.Or(o.Strategy, settings.Rebalance.Strategy)
+	index.Configure(settings)
 	for _, spec := range doc.Hosts {
 		index.Update(fleet.NewHost(spec))
 	}
-	plan := placeTasks(index, doc.Tasks, planner)
+	plan := placeTasks(index, doc.Tasks, o.Owner)
 	if len(doc.Services) == 0 && len(doc.Current) == 0 {
 		return plan, nil
 	}
-	result, err := placeServices(ctx, index.Hosts(), doc, strategy)
+	result, err := placeServices(ctx, index.Hosts(), doc, settings.Rebalance)
 	if err != nil {
 		return Plan{}, fmt.Errorf("place the services: %w", err)
 	}
@@ -61,13 +74,12 @@ func Make(ctx context.Context, doc api.Document, planner api.Planner, strategy a
 
 // placeTasks offers tasks one at a time, in order. Nothing ends, so priority, queues
 // and `after` play no part.
-func placeTasks(index *selection.Index, tasks []api.Task, planner api.Planner) Plan {
+func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
 	var plan Plan
 	// A diagnosis holds for its shape until the next placement.
 	diagnoses := map[string]selection.Diagnosis{}
 	for _, task := range Named(tasks) {
-		task.Planner = cmp.Or(task.Planner, planner)
-		demand := selection.NewDemand(task)
+		demand := index.Demand(task, selection.History{Owner: owner})
 		if choice, ok := index.Select(demand); ok {
 			demand.GPUs = choice.GPUs
 			index.Take(choice.Host, demand.Claim)
@@ -83,7 +95,7 @@ func placeTasks(index *selection.Index, tasks []api.Task, planner api.Planner) P
 			diagnosis = index.Diagnose(demand)
 			diagnoses[key] = diagnosis
 		}
-		plan.Unplaced = append(plan.Unplaced, Unplaced{Task: task.ID, Summary: diagnosis.Summary, Reasons: diagnosis.Reasons})
+		plan.Unplaced = append(plan.Unplaced, Unplaced{Task: task.ID, Summary: diagnosis.Summary, Reasons: diagnosis.Reasons, Excluded: diagnosis.Excluded})
 	}
 	return plan
 }

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -12,13 +11,9 @@ import (
 	"github.com/billet-sched/billet/pkg/solver"
 )
 
-func placeServices(ctx context.Context, hosts []*fleet.Host, doc api.Document, strategy api.Strategy) (solver.Result, error) {
+func placeServices(ctx context.Context, hosts []*fleet.Host, doc api.Document, settings api.Rebalance) (solver.Result, error) {
 	problem := solver.Problem{Services: doc.Services, Current: doc.Current}
-	var options solver.Options
-	if doc.Settings != nil {
-		options.Rebalance = doc.Settings.Rebalance
-	}
-	options.Strategy = cmp.Or(strategy, options.Strategy)
+	options := solver.Options{Rebalance: settings}
 	for _, h := range hosts {
 		problem.Hosts = append(problem.Hosts, withTasks(h))
 		if len(h.Spec().Serves) > 0 {
@@ -31,6 +26,7 @@ func placeServices(ctx context.Context, hosts []*fleet.Host, doc api.Document, s
 // withTasks describes a host and what its tasks take of it.
 func withTasks(h *fleet.Host) solver.Host {
 	out := solver.Host{Host: *h.Spec(), Fixed: h.Used().Resources(), FixedTasks: h.Tasks()}
+	out.Capacity = h.Effective()
 	// Replicas take whole devices, so one that is shared is of no use to them.
 	out.Fixed[api.GPU] = 0
 	for device := range h.Devices() {
@@ -39,6 +35,8 @@ func withTasks(h *fleet.Host) solver.Host {
 		}
 	}
 	switch hold := h.Hold(); {
+	case h.Off != "":
+		out.Closed = h.Off
 	case hold.Task != "":
 		out.Closed = activity.HeldByTask
 	case hold.Context != "":

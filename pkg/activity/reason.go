@@ -36,6 +36,35 @@ const (
 	LabelMismatch Code = "label-mismatch"
 )
 
+// Why a zone, pod, cluster or host is out for a task. The first two pass.
+const (
+	OverThreshold Code = "over-threshold"
+	// FailedHere is for a host where an earlier attempt failed, while there are others.
+	FailedHere Code = "failed-here"
+	// BeyondThreshold means that the task alone would take the cluster past its threshold.
+	BeyondThreshold Code = "beyond-threshold"
+	ZoneAvoided     Code = "zone-avoided"
+	PodAvoided      Code = "pod-avoided"
+	ClusterAvoided  Code = "cluster-avoided"
+	HostAvoided     Code = "host-avoided"
+	ZoneDisabled    Code = "zone-disabled"
+	PodDisabled     Code = "pod-disabled"
+	ClusterDisabled Code = "cluster-disabled"
+)
+
+// Further causes that only an Exclusion has.
+const (
+	UnknownZone    Code = "unknown-zone"
+	UnknownPod     Code = "unknown-pod"
+	UnknownCluster Code = "unknown-cluster"
+	// NoRoom is for a cluster none of whose hosts can take the task, and NoCluster for
+	// a pinned pod none of whose clusters can.
+	NoRoom    Code = "no-room"
+	NoCluster Code = "no-cluster"
+	// ScarceHosts is for a cluster that was put last, to spare hosts with scarce tags.
+	ScarceHosts Code = "scarce-hosts"
+)
+
 // Why a host does not take a replica, beside the causes that tasks have too.
 const (
 	SameHost     Code = "same-host"
@@ -63,14 +92,20 @@ const (
 
 // Why a task got a host.
 const (
-	FewestTasks Code = "fewest-tasks"
-	Reservation Code = "reservation"
+	FewestTasks  Code = "fewest-tasks"
+	LeastLoaded  Code = "least-loaded"
+	Dispersed    Code = "dispersed"
+	Concentrated Code = "concentrated"
+	Packed       Code = "packed"
+	Reservation  Code = "reservation"
 )
 
 // Lasting reports whether the cause stays however many tasks end.
 func (c Code) Lasting() bool {
 	switch c { //nolint:exhaustive // Every other cause passes.
-	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts:
+	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts,
+		BeyondThreshold, ZoneAvoided, PodAvoided, ClusterAvoided, HostAvoided, ZoneDisabled, PodDisabled, ClusterDisabled,
+		UnknownZone, UnknownPod, UnknownCluster:
 		return true
 	}
 	return false
@@ -90,6 +125,15 @@ type Reason struct {
 	Hosts []string `json:"hosts"`
 	// Detail sets what was asked against what is on offer.
 	Detail string `json:"detail"`
+}
+
+// Exclusion is a zone, pod or cluster that a topology planner ruled out or passed over.
+type Exclusion struct {
+	// Level is "zone", "pod" or "cluster", and Name a path such as "eu/p1/c2".
+	Level  string `json:"level"`
+	Name   string `json:"name"`
+	Code   Code   `json:"code"`
+	Detail string `json:"detail,omitempty"`
 }
 
 // NearHost is one of the hosts that come closest to taking a task.
@@ -122,9 +166,10 @@ type Explanation struct {
 	Service string        `json:"service,omitempty"`
 	State   api.TaskState `json:"state"`
 	// Summary is the answer in words.
-	Summary string     `json:"summary"`
-	Reasons []Reason   `json:"reasons"`
-	Nearest []NearHost `json:"nearest,omitempty"`
+	Summary  string      `json:"summary"`
+	Reasons  []Reason    `json:"reasons"`
+	Nearest  []NearHost  `json:"nearest,omitempty"`
+	Excluded []Exclusion `json:"excluded,omitempty"`
 	// WaitingHelps is set for a pending task. It is false when no host that is in
 	// touch could take the task even if it were empty.
 	WaitingHelps *bool `json:"waiting_helps,omitempty"`

@@ -49,7 +49,8 @@ type Attempt struct {
 	RequestPriority *int   `json:"request_priority,omitempty"`
 	Host            string `json:"host,omitempty"`
 	// Reasons folds the refusals of every host, for a request that waits.
-	Reasons []Reason `json:"reasons,omitempty"`
+	Reasons  []Reason    `json:"reasons,omitempty"`
+	Excluded []Exclusion `json:"excluded,omitempty"`
 	// Alike lists further requests that wait for the same reasons.
 	Alike   []string `json:"alike,omitempty"`
 	TraceID string   `json:"trace_id,omitempty"`

@@ -40,6 +40,7 @@ type Task struct {
 	Zone      string    `json:"zone,omitempty"`
 	Pod       string    `json:"pod,omitempty"`
 	Cluster   string    `json:"cluster,omitempty"`
+	Avoid     *Avoid    `json:"avoid,omitempty"`
 	// Planner chooses among the hosts that can take the task. Empty means the pool's.
 	Planner Planner `json:"planner,omitempty"`
 	// Queue defaults to DefaultQueue.
@@ -100,8 +101,19 @@ const (
 // Planner names a way to choose among the hosts that can take a task.
 type Planner string
 
-// LeastTasks chooses the host that runs the fewest tasks.
-const LeastTasks Planner = "least-tasks"
+// The planners.
+const (
+	// LeastTasks chooses the host that runs the fewest tasks.
+	LeastTasks Planner = "least-tasks"
+	// FirstFit chooses the least loaded cluster that stays within its thresholds.
+	FirstFit Planner = "first-fit"
+	// UserDispersing is FirstFit, but prefers clusters with few of the owner's tasks.
+	UserDispersing Planner = "user-dispersing"
+	// UserConcentrated is FirstFit, but prefers pods with many of the owner's tasks.
+	UserConcentrated Planner = "user-concentrated"
+	// Pack chooses the host where the task strands the least for the work likely to come.
+	Pack Planner = "pack"
+)
 
 // Encoding names a wire format.
 type Encoding string

@@ -47,7 +47,9 @@ func checkPlainName(what, name string) error {
 }
 
 // Planners lists the valid planners.
-func Planners() []Planner { return []Planner{LeastTasks} }
+func Planners() []Planner {
+	return []Planner{LeastTasks, FirstFit, UserDispersing, UserConcentrated, Pack}
+}
 
 // CheckPlanner says why name is not among Planners.
 func CheckPlanner(name Planner) error { return checkChoice("planner", name, Planners()) }

@@ -149,13 +149,13 @@ const spreadLabel = "label:"
 // one. A pod is within its zone and a cluster within its pod, so their names need
 // only be unique there.
 func (s Spread) Domain(h *Host) string {
-	switch s {
+	switch zone, pod, cluster := h.Place(); s {
 	case SpreadZone:
-		return h.Zone
+		return zone
 	case SpreadPod:
-		return h.Zone + " " + h.Pod
+		return zone + " " + pod
 	case SpreadCluster:
-		return h.Zone + " " + h.Pod + " " + h.Cluster
+		return zone + " " + pod + " " + cluster
 	default:
 		if label, ok := strings.CutPrefix(string(s), spreadLabel); ok {
 			return h.Labels[label]

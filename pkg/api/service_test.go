@@ -25,7 +25,7 @@ func servicesDocument() Document {
 			Delay: Duration(time.Minute), MinLive: 2, Rollout: 3,
 		}, {Name: "web", Replicas: 3, Spread: SpreadZone}},
 		Current: []Replica{{"db", 0, "leader", "h1"}, {"db", 0, "leader", "h1"}, {"gone", 9, "any", "lost"}},
-		Settings: &Settings{Rebalance{
+		Settings: &Settings{Rebalance: Rebalance{
 			Strategy: Greedy, Evenness: new(0), LessMovement: new(10), Tolerance: new(1.5), MaxMoves: new(0),
 			MovesPerHost: 1, MovesPerPool: 8, MoveTimeout: Duration(time.Hour),
 		}},
@@ -142,7 +142,7 @@ func TestValidateBuiltServices(t *testing.T) {
 		{Document{Current: make([]Replica, maxReplicas+1)}.Validate(ForPlan), "current: 1000001 items are too many: a document takes at most 1000000"},
 		{Host{ID: "h", Serves: []string{"db", ".."}}.Validate(), `serves[1]: service name ".." starts with ".": start it with a letter or a digit`},
 		{Settings{}.Validate(), ""},
-		{Settings{Rebalance{Tolerance: new(math.NaN())}}.Validate(), "rebalance.tolerance: NaN is out of range: use 0 to 100 percentage points"},
+		{Settings{Rebalance: Rebalance{Tolerance: new(math.NaN())}}.Validate(), "rebalance.tolerance: NaN is out of range: use 0 to 100 percentage points"},
 	} {
 		if got := errorText(c.err); got != c.want {
 			t.Errorf("case %d:\n got %s\nwant %s", i, got, c.want)

@@ -7,11 +7,25 @@ import (
 
 // Settings is a pool's configuration. The zero value is every default.
 type Settings struct {
-	Rebalance Rebalance `json:"rebalance"`
+	// Planner is for tasks that name none. It defaults to LeastTasks.
+	Planner Planner `json:"planner,omitempty"`
+	// Administrators are clients. Their tasks may enter what is disabled, and they may
+	// change any service. If there are any, only they may change the settings and drain hosts.
+	Administrators []string `json:"administrators,omitempty"`
+	// Overcommit multiplies each host's capacity. It defaults to 1.
+	Overcommit Ratios    `json:"overcommit"`
+	Topology   Topology  `json:"topology"`
+	Groups     []Group   `json:"groups,omitempty"`
+	Rebalance  Rebalance `json:"rebalance"`
 }
 
 // WithDefaults returns s with each default spelled out.
 func (s Settings) WithDefaults() Settings {
+	s.Planner, s.Overcommit = cmp.Or(s.Planner, LeastTasks), s.Overcommit.or(Ratios{1, 1})
+	t := &s.Topology
+	t.OrderBy, t.HostOrder = cmp.Or(t.OrderBy, CPU), cmp.Or(t.HostOrder, InTurn)
+	t.Thresholds = t.Thresholds.or(Ratios{DefaultThreshold, DefaultThreshold})
+	t.Dispersion, t.ScarceTags = cmp.Or(t.Dispersion, new(1.0)), cmp.Or(t.ScarceTags, &[]string{"GPU"})
 	r := &s.Rebalance
 	r.Strategy = cmp.Or(r.Strategy, Search)
 	r.Evenness = cmp.Or(r.Evenness, new(1))

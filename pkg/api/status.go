@@ -58,7 +58,7 @@ const (
 	// HostDraining hosts are being emptied, and HostDrained ones have been.
 	HostDraining HostState = "draining"
 	HostDrained  HostState = "drained"
-	// HostDisabled hosts were taken out of service.
+	// HostDisabled hosts were taken out of service, alone or with their cluster, pod or zone.
 	HostDisabled HostState = "disabled"
 	// HostLost hosts have stopped sending heartbeats.
 	HostLost HostState = "lost"
@@ -68,6 +68,8 @@ const (
 type HostStatus struct {
 	Host
 	State HostState `json:"state"`
+	// Effective is set where overcommit makes the host offer other than its capacity.
+	Effective Resources `json:"effective,omitempty"`
 	// Used is the sum of what the host's tasks and replicas asked for.
 	Used     Resources `json:"used"`
 	Tasks    int       `json:"tasks"`

@@ -22,12 +22,16 @@ func (t Task) Equal(u Task) bool {
 		t.Priority == u.Priority && t.Retries == u.Retries && t.Timeout == u.Timeout &&
 		t.AfterFailure == u.AfterFailure &&
 		cmp.Or(t.Exclusivity, Shared) == cmp.Or(u.Exclusivity, Shared) &&
-		cmp.Or(t.Planner, LeastTasks) == cmp.Or(u.Planner, LeastTasks) &&
+		t.Planner == u.Planner && cmp.Or(t.Avoid, new(Avoid)).equal(cmp.Or(u.Avoid, new(Avoid))) &&
 		cmp.Or(t.Queue, DefaultQueue) == cmp.Or(u.Queue, DefaultQueue) &&
 		slices.Equal(t.Command, u.Command) && maps.Equal(t.Env, u.Env) &&
 		sameSet(t.Tags, u.Tags) && sameSet(t.After, u.After) &&
 		maps.EqualFunc(t.Require, u.Require, Requirement.equal) &&
 		maps.Equal(withoutZeros(t.Request()), withoutZeros(u.Request()))
+}
+
+func (a *Avoid) equal(b *Avoid) bool {
+	return sameSet(a.Zones, b.Zones) && sameSet(a.Pods, b.Pods) && sameSet(a.Clusters, b.Clusters) && sameSet(a.Hosts, b.Hosts)
 }
 
 func withoutZeros(r Resources) Resources {

@@ -62,6 +62,17 @@ func (a Amounts) All() iter.Seq2[string, api.Quantity] {
 	}
 }
 
+// Plus returns the sum of two amounts.
+func (a Amounts) Plus(b Amounts) Amounts {
+	if len(b.Other) > 0 {
+		a.Other = slices.Clone(a.Other)
+	}
+	for name, q := range b.All() {
+		a.add(name, q)
+	}
+	return a
+}
+
 // Resources converts back, leaving out zeros.
 func (a Amounts) Resources() api.Resources {
 	resources := api.Resources{}

@@ -6,9 +6,11 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -16,6 +18,7 @@ import (
 type Claim struct {
 	Task        string
 	Context     string
+	Owner       string
 	Exclusivity api.Exclusivity
 	Need        Amounts
 	// GPUs lists the devices that Need.GPU is taken from.
@@ -50,21 +53,25 @@ type Host struct {
 	Lost, Paused, Draining bool
 	// Measured is nil while memory use is unknown.
 	Measured *MemoryUse
-	// ReservedFor names the only task that may be placed here.
+	// ReservedFor names the only task that may be placed here, and Reserved is what it asks for.
 	ReservedFor string
+	Reserved    Amounts
+	// Off is set while the host's zone, pod or cluster is disabled, and says which.
+	Off activity.Code
 
-	spec     *api.Host
-	capacity Amounts
-	used     Amounts
-	devices  []api.Quantity // in use, by device index
-	claims   map[string]Claim
-	hold     Hold
-	replicas int
+	spec       *api.Host
+	capacity   Amounts
+	overcommit api.Ratios
+	used       Amounts
+	devices    []api.Quantity // in use, by device index
+	claims     map[string]Claim
+	hold       Hold
+	replicas   int
 }
 
 // NewHost returns an empty, open host.
 func NewHost(spec api.Host) *Host {
-	h := &Host{claims: map[string]Claim{}}
+	h := &Host{claims: map[string]Claim{}, overcommit: api.Ratios{CPU: 1, Memory: 1}}
 	h.Describe(spec)
 	return h
 }
@@ -72,8 +79,30 @@ func NewHost(spec api.Host) *Host {
 // Describe replaces the host's description and keeps its claims, even those that
 // no longer fit.
 func (h *Host) Describe(spec api.Host) {
-	h.spec, h.capacity = &spec, AmountsOf(spec.Capacity)
+	h.spec = &spec
+	h.Overcommit(h.overcommit)
 	h.growDevices(h.Devices())
+}
+
+// Overcommit sets the factors by which the host's capacity exceeds what it describes.
+func (h *Host) Overcommit(ratios api.Ratios) {
+	h.overcommit, h.capacity = ratios, AmountsOf(h.spec.Capacity)
+	h.capacity.CPU, h.capacity.Memory = times(h.capacity.CPU, ratios.CPU), times(h.capacity.Memory, ratios.Memory)
+}
+
+func times(q api.Quantity, ratio float64) api.Quantity {
+	if ratio == 1 {
+		return q
+	}
+	return api.Quantity(min(math.Round(float64(q)*ratio), 1<<60))
+}
+
+// Effective returns the capacity with overcommit. It must not be changed.
+func (h *Host) Effective() api.Resources {
+	if h.overcommit == (api.Ratios{CPU: 1, Memory: 1}) {
+		return h.spec.Capacity
+	}
+	return h.capacity.Resources()
 }
 
 func (h *Host) growDevices(n int) {
@@ -89,7 +118,7 @@ func (h *Host) Spec() *api.Host { return h.spec }
 // ID returns the host's name.
 func (h *Host) ID() string { return h.spec.ID }
 
-// Capacity returns what the host offers when it is empty. It must not be changed.
+// Capacity returns what the host offers when it is empty, overcommit included. It must not be changed.
 func (h *Host) Capacity() Amounts { return h.capacity }
 
 // Used returns the sum of the claims. It is valid until the next claim or release.
@@ -108,6 +137,9 @@ func (h *Host) Replicas() int { return h.replicas }
 
 // Hold returns who has the host to itself.
 func (h *Host) Hold() Hold { return h.hold }
+
+// Claim returns a task's claim, or the zero value.
+func (h *Host) Claim(task string) Claim { return h.claims[task] }
 
 // Claims yields the claims in order of task id.
 func (h *Host) Claims() iter.Seq[Claim] {
@@ -219,8 +251,15 @@ func (h *Host) Status() api.HostStatus {
 	for name := range h.spec.Capacity {
 		used[name] += 0
 	}
-	return api.HostStatus{
+	status := api.HostStatus{
 		Host: *h.spec, State: h.State(), Used: used, Tasks: len(h.claims) - h.replicas, Replicas: h.replicas,
 		HeldByTask: h.hold.Task, HeldByContext: h.hold.Context, ReservedFor: h.ReservedFor,
 	}
+	if effective := h.Effective(); !maps.Equal(effective, h.spec.Capacity) {
+		status.Effective = effective
+	}
+	if h.Off != "" && status.State == api.HostUp {
+		status.State = api.HostDisabled
+	}
+	return status
 }

@@ -9,20 +9,28 @@ import (
 // Backlog holds demands that fit nowhere, so that a host with new room finds the
 // most urgent one that it can take without looking at the rest.
 //
-// It mirrors the Index. Demands are grouped by constraint, and the groups filed
-// under features that an allowed host must have. Each group is a tree of negated
+// It mirrors the Index. Demands are grouped by constraint, and the bins filed
+// under features that an allowed host must have. Each bin is a tree of negated
 // needs: a need is at most the room where its negation is at least the room's.
 type Backlog[T any] struct {
 	hosts    *Index
-	groups   map[string]*group[T]
-	filed    map[feature]map[*group[T]]struct{}
+	bins     map[binKey]*bin[T]
+	filed    map[feature]map[*bin[T]]struct{}
 	contexts map[string]*rangetree.Tree[*Ticket[T]]
+	// bound has the demands that thresholds bind, by their cpu and memory, negated and not.
+	bound rangetree.Tree[*Ticket[T]]
 }
 
-type group[T any] struct {
-	where  *constraint
-	anchor []feature
-	tree   rangetree.Tree[*Ticket[T]]
+type binKey struct {
+	where string
+	bound bool
+}
+
+type bin[T any] struct {
+	binKey
+	allowed *constraint
+	anchor  []feature
+	tree    rangetree.Tree[*Ticket[T]]
 }
 
 // Ticket is a demand's place in a Backlog.
@@ -31,12 +39,13 @@ type Ticket[T any] struct {
 	demand *Demand
 	// open is searched by open hosts, and held by those that the demand's context holds.
 	open, held rangetree.Node[*Ticket[T]]
+	gated      *rangetree.Node[*Ticket[T]]
 }
 
 // NewBacklog returns an empty backlog for the hosts of an index.
 func NewBacklog[T any](hosts *Index) *Backlog[T] {
 	return &Backlog[T]{
-		hosts: hosts, groups: map[string]*group[T]{}, filed: map[feature]map[*group[T]]struct{}{},
+		hosts: hosts, bins: map[binKey]*bin[T]{}, filed: map[feature]map[*bin[T]]struct{}{},
 		contexts: map[string]*rangetree.Tree[*Ticket[T]]{},
 	}
 }
@@ -48,19 +57,25 @@ func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *Ticke
 	rank := rangetree.Rank{Major: -int64(priority), Minor: int64(arrival)}
 	t.open = rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: negated(needOf(d, d.needsEmpty()))}
 	t.held = rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: negated(needOf(d, d.Exclusivity == api.Exclusive))}
-	b.groupOf(d.where).tree.Insert(&t.open)
+	if d.bound {
+		cpu, memory := int64(d.Need.CPU), int64(d.Need.Memory)
+		t.gated = &rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: rangetree.Point{-cpu, -memory, cpu, memory}}
+		b.bound.Insert(t.gated)
+	}
+	b.binOf(d).tree.Insert(&t.open)
 	treeFor(b.contexts, d.Context).Insert(&t.held)
 	return t
 }
 
-func (b *Backlog[T]) groupOf(c *constraint) *group[T] {
-	g := b.groups[c.key]
+func (b *Backlog[T]) binOf(d *Demand) *bin[T] {
+	key := binKey{d.where.key, d.bound}
+	g := b.bins[key]
 	if g == nil {
-		g = &group[T]{where: c, anchor: b.hosts.anchorOf(c)}
-		b.groups[c.key] = g
+		g = &bin[T]{binKey: key, allowed: d.where, anchor: b.hosts.anchorOf(d.where)}
+		b.bins[key] = g
 		for _, f := range g.anchor {
 			if b.filed[f] == nil {
-				b.filed[f] = map[*group[T]]struct{}{}
+				b.filed[f] = map[*bin[T]]struct{}{}
 			}
 			b.filed[f][g] = struct{}{}
 		}
@@ -71,11 +86,14 @@ func (b *Backlog[T]) groupOf(c *constraint) *group[T] {
 // Remove takes a demand out.
 func (b *Backlog[T]) Remove(t *Ticket[T]) {
 	removeFrom(b.contexts, t.demand.Context, &t.held)
-	g := b.groups[t.demand.where.key]
+	if t.gated != nil {
+		b.bound.Remove(t.gated)
+	}
+	g := b.binOf(t.demand)
 	if g.tree.Remove(&t.open); !g.tree.Empty() {
 		return
 	}
-	delete(b.groups, g.where.key)
+	delete(b.bins, g.binKey)
 	for _, f := range g.anchor {
 		if delete(b.filed[f], g); len(b.filed[f]) == 0 {
 			delete(b.filed, f)
@@ -83,31 +101,80 @@ func (b *Backlog[T]) Remove(t *Ticket[T]) {
 	}
 }
 
-// Best returns the item of the most urgent demand that fits h.
+// Best returns the item of the most urgent demand that fits h, or that a threshold
+// of h's cluster no longer keeps from another host there.
 func (b *Backlog[T]) Best(h *fleet.Host) (item T, found bool) {
-	if len(b.groups) == 0 || !takesWork(h) {
+	if len(b.bins) == 0 {
 		return item, false
 	}
 	var best *rangetree.Node[*Ticket[T]]
-	least := negated(room(h))
-	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
-	if context := h.Hold().Context; context != "" {
-		if tree := b.contexts[context]; tree != nil {
-			best = tree.Best(&least, rangetree.AnyClass, fits, nil)
-		}
-	} else {
-		for _, f := range b.hosts.entries[h].features {
-			for g := range b.filed[f] {
-				if g.where.allows(h.Spec()) {
-					best = g.tree.Best(&least, rangetree.AnyClass, fits, best)
-				}
-			}
-		}
+	var cluster *group
+	if !b.bound.Empty() {
+		b.hosts.needTopology()
+		cluster = b.hosts.entries[h].cluster
+		best = b.ungated(cluster)
+	}
+	if takesWork(h) {
+		best = b.fitting(h, cluster, best)
 	}
 	if best == nil {
 		return item, false
 	}
 	return best.Item.item, true
+}
+
+func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
+	least := negated(room(h))
+	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
+	if context := h.Hold().Context; context != "" {
+		if tree := b.contexts[context]; tree != nil {
+			best = tree.Best(&least, rangetree.AnyClass, fits, best)
+		}
+		return best
+	}
+	leastBound := least
+	if cluster != nil {
+		headroom := whole(cluster.headroom())
+		leastBound[cpuAxis], leastBound[memoryAxis] = max(least[cpuAxis], -headroom[0]), max(least[memoryAxis], -headroom[1])
+	}
+	for _, f := range b.hosts.entries[h].features {
+		for g := range b.filed[f] {
+			if least := least; g.allowed.allows(h.Spec()) {
+				if g.bound {
+					least = leastBound
+				}
+				best = g.tree.Best(&least, rangetree.AnyClass, fits, best)
+			}
+		}
+	}
+	return best
+}
+
+// ungated looks among the demands that are within a cluster's headroom, and were not
+// at some time since this last found none.
+func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
+	headroom, low := whole(c.headroom()), whole(c.low)
+	fits := func(t *Ticket[T]) bool {
+		s := b.hosts.newScan(t.demand)
+		e, _ := s.bestIn(c)
+		return e != nil
+	}
+	for i := range measured {
+		if low[i] < headroom[i] {
+			least := rangetree.Point{-headroom[0], -headroom[1]}
+			least[len(measured)+i] = low[i] + 1
+			best = b.bound.Best(&least, rangetree.AnyClass, fits, best)
+		}
+	}
+	if best == nil {
+		c.low = c.headroom()
+	}
+	return best
+}
+
+func whole(m measures) [2]int64 {
+	const most = 1 << 62
+	return [...]int64{int64(min(max(m[0], -most), most)), int64(min(max(m[1], -most), most))}
 }
 
 func negated(p rangetree.Point) rangetree.Point {

@@ -20,26 +20,79 @@ type Demand struct {
 	// Claim is what the task will hold. Set GPUs to check particular devices.
 	fleet.Claim
 	where *constraint
+	// avoided lists the hosts that the task names, and failed those that it failed on.
+	avoided, failed []string
+	planner         api.Planner
+	// bypass lets it into what is disabled. bound holds it to the thresholds of index's clusters.
+	bypass, bound bool
+	index         *Index
 }
 
-// NewDemand reads a task whose ID and Context are filled in.
+// NewDemand reads a task whose ID and Context are filled in. The demand suits the
+// filters; to choose a host under a pool's settings, use Index.Demand.
 func NewDemand(t api.Task) *Demand {
-	return &Demand{
+	d := &Demand{
 		Claim: fleet.Claim{
 			Task: t.ID, Context: t.Context, Exclusivity: cmp.Or(t.Exclusivity, api.Shared),
 			Need: fleet.AmountsOf(t.Request()),
 		},
 		where: newConstraint(t),
 	}
+	if t.Avoid != nil {
+		d.avoided = sortedSet(t.Avoid.Hosts)
+	}
+	return d
+}
+
+// History is what a pool knows of a task beyond what it says of itself.
+type History struct {
+	// Owner is the client that submitted it.
+	Owner string
+	// Started means that an attempt of it has run, and Failed lists hosts to stay off.
+	Started bool
+	Failed  []string
+}
+
+// Demand reads a task under the index's settings.
+func (x *Index) Demand(t api.Task, history History) *Demand {
+	planner := cmp.Or(t.Planner, x.settings.Planner)
+	if byTopology(planner) && t.Cluster != "" {
+		t.Pod = ""
+	}
+	d := NewDemand(t)
+	d.Owner, d.failed, d.planner, d.index = history.Owner, sortedSet(history.Failed), planner, x
+	d.bypass = slices.Contains(x.settings.Administrators, history.Owner)
+	d.bound = byTopology(planner) && (!history.Started || !x.settings.Topology.RetriesSkipThresholds)
+	return d
+}
+
+func byTopology(p api.Planner) bool {
+	return p == api.FirstFit || p == api.UserDispersing || p == api.UserConcentrated
+}
+
+func sortedSet(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
+
+// unbound returns d without its regard for thresholds.
+func (d *Demand) unbound() *Demand {
+	free := *d
+	free.bound = false
+	return &free
 }
 
 // Shape is equal for two demands of one context exactly when they ask the same.
 func (d *Demand) Shape() string {
-	shape := []byte(d.Exclusivity)
+	shape := append(append(make([]byte, 0, 128), d.Exclusivity...), d.planner...)
+	shape = strconv.AppendBool(strconv.AppendBool(shape, d.bypass), d.bound)
 	for name, q := range d.Need.All() {
 		shape = strconv.AppendInt(strconv.AppendQuote(shape, name), int64(q), 10)
 	}
-	return string(shape) + d.where.key
+	if byTopology(d.planner) {
+		shape = strconv.AppendQuote(shape, d.Owner)
+	}
+	if len(d.avoided)+len(d.failed) > 0 {
+		shape = fmt.Appendf(shape, "%q%q", d.avoided, d.failed)
+	}
+	return string(append(shape, d.where.key...))
 }
 
 // needsEmpty reports whether the task may enter an open host only if it is empty.
@@ -48,10 +101,11 @@ func (d *Demand) needsEmpty() bool { return d.Exclusivity != api.Shared }
 // constraint is the part of a demand that only a host's description can satisfy.
 type constraint struct {
 	// key is equal for equal constraints, and empty for none.
-	key                string
-	zone, pod, cluster string
-	tags               []string
-	labels             []labelTest
+	key    string
+	pins   place
+	avoid  [levels][]string
+	tags   []string
+	labels []labelTest
 }
 
 type labelTest struct {
@@ -62,13 +116,15 @@ type labelTest struct {
 var anywhere = new(constraint)
 
 func newConstraint(t api.Task) *constraint {
-	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 {
+	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 && t.Avoid == nil {
 		return anywhere
 	}
-	c := &constraint{zone: t.Zone, pod: t.Pod, cluster: t.Cluster}
-	c.tags = slices.Compact(slices.Sorted(slices.Values(t.Tags)))
+	c := &constraint{pins: place{t.Zone, t.Pod, t.Cluster}, tags: sortedSet(t.Tags)}
+	if a := t.Avoid; a != nil {
+		c.avoid = [levels][]string{sortedSet(a.Zones), sortedSet(a.Pods), sortedSet(a.Clusters)}
+	}
 	var key strings.Builder
-	fmt.Fprintf(&key, "%q%q%q%q", c.zone, c.pod, c.cluster, c.tags)
+	fmt.Fprintf(&key, "%q%q%q", c.pins, c.avoid, c.tags)
 	for _, name := range slices.Sorted(maps.Keys(t.Require)) {
 		r := t.Require[name]
 		c.labels = append(c.labels, labelTest{name, r})
@@ -88,17 +144,15 @@ type featureKind uint8
 
 const (
 	anyFeature featureKind = iota // every host has it
-	zoneFeature
-	podFeature
-	clusterFeature
+	placeFeature
 	tagFeature
 	labelFeature
 )
 
 func featuresOf(spec *api.Host) []feature {
-	features := []feature{
-		{kind: anyFeature}, {kind: zoneFeature, value: spec.Zone},
-		{kind: podFeature, value: spec.Pod}, {kind: clusterFeature, value: spec.Cluster},
+	features := []feature{{kind: anyFeature}}
+	for l, name := range placeOf(spec) {
+		features = append(features, feature{placeFeature, levelNames[l], name})
 	}
 	for _, tag := range spec.Tags {
 		features = append(features, feature{kind: tagFeature, value: tag})
@@ -112,11 +166,9 @@ func featuresOf(spec *api.Host) []feature {
 // clauses lists sets of features. A host that satisfies c has one from each set.
 func (c *constraint) clauses() [][]feature {
 	clauses := [][]feature{{{kind: anyFeature}}}
-	for _, f := range []feature{
-		{kind: zoneFeature, value: c.zone}, {kind: podFeature, value: c.pod}, {kind: clusterFeature, value: c.cluster},
-	} {
-		if f.value != "" {
-			clauses = append(clauses, []feature{f})
+	for l, pin := range c.pins {
+		if pin != "" {
+			clauses = append(clauses, []feature{{placeFeature, levelNames[l], pin}})
 		}
 	}
 	for _, tag := range c.tags {

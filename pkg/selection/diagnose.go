@@ -25,6 +25,8 @@ type Diagnosis struct {
 	// passing ones if waiting helps, and otherwise the lasting ones.
 	Reasons []activity.Reason
 	Nearest []activity.NearHost
+	// Excluded lists the first zones, pods and clusters that a topology planner rules out.
+	Excluded []activity.Exclusion
 	// WaitingHelps is true if a host in touch is blocked only by causes that pass.
 	WaitingHelps bool
 }
@@ -109,6 +111,9 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 	for i, f := range folds {
 		diagnosis.Reasons[i] = f.reason(d)
 	}
+	if byTopology(d.planner) {
+		diagnosis.Excluded = x.exclusions(d)
+	}
 	for _, near := range nearest {
 		diagnosis.Nearest = append(diagnosis.Nearest, nearHost(near.host, d))
 	}
@@ -162,14 +167,16 @@ func offered(r refusal, h *fleet.Host, d *Demand) api.Quantity {
 
 // found returns what h has in place of what was asked for, or who holds it.
 func found(r refusal, h *fleet.Host) []string {
-	spec := h.Spec()
+	spec, at := h.Spec(), placeOf(h.Spec())
 	switch r.code { //nolint:exhaustive // The other causes have nothing to name.
-	case activity.WrongZone:
-		return []string{spec.Zone}
-	case activity.WrongPod:
-		return []string{spec.Pod}
-	case activity.WrongCluster:
-		return []string{spec.Cluster}
+	case activity.WrongZone, activity.ZoneAvoided, activity.ZoneDisabled:
+		return []string{at[zoneLevel]}
+	case activity.WrongPod, activity.PodAvoided, activity.PodDisabled:
+		return []string{at[podLevel]}
+	case activity.WrongCluster, activity.ClusterAvoided, activity.ClusterDisabled:
+		return []string{at[clusterLevel]}
+	case activity.OverThreshold, activity.BeyondThreshold:
+		return []string{at.path(clusterLevel)}
 	case activity.LabelMismatch:
 		return []string{spec.Labels[r.subject]}
 	case activity.MissingTag:

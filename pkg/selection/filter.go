@@ -19,7 +19,7 @@ type refusal struct {
 // explanation.
 type filter func(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool
 
-var filters = []filter{available, notOverloaded, exclusivity, resources, description}
+var filters = []filter{available, notOverloaded, exclusivity, resources, description, notAvoided, withinThreshold}
 
 func refusals(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	for _, f := range filters {
@@ -64,6 +64,7 @@ func check(failed bool, code activity.Code, subject string, refuse func(refusal)
 func available(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(h.Lost, activity.HostLost, "", refuse) &&
 		check(h.Spec().Disabled, activity.HostDisabled, "", refuse) &&
+		check(h.Off != "" && !d.bypass, h.Off, "", refuse) &&
 		check(h.Draining, activity.HostDraining, "", refuse) &&
 		check(len(h.Spec().Serves) > 0 && !d.Replica, activity.ServesOnly, "", refuse) &&
 		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
@@ -127,11 +128,36 @@ func description(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return d.where.test(h.Spec(), refuse)
 }
 
+func notAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	_, avoided := slices.BinarySearch(d.avoided, h.ID())
+	return check(avoided, activity.HostAvoided, "", refuse) && check(slices.Contains(d.failed, h.ID()), activity.FailedHere, "", refuse)
+}
+
+// withinThreshold leaves alone hosts outside the task's pins, which are no candidates,
+// and its reserved host, whose cluster has counted it in already.
+func withinThreshold(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	if !d.bound || h.ReservedFor != "" && h.ReservedFor == d.Task {
+		return true
+	}
+	c := d.clusterOf(h)
+	i := c.over(d)
+	return i < 0 || !d.where.pins.admits(c.place, clusterLevel) || c.capacity == (measures{}) || refuse(refusal{c.overCode(d, i), measured[i]})
+}
+
+func (d *Demand) clusterOf(h *fleet.Host) *group {
+	d.index.needTopology()
+	return d.index.entries[h].cluster
+}
+
 func (c *constraint) test(spec *api.Host, refuse func(refusal) bool) bool {
-	if !check(c.zone != "" && c.zone != spec.Zone, activity.WrongZone, "", refuse) ||
-		!check(c.pod != "" && c.pod != spec.Pod, activity.WrongPod, "", refuse) ||
-		!check(c.cluster != "" && c.cluster != spec.Cluster, activity.WrongCluster, "", refuse) {
-		return false
+	if c == anywhere {
+		return true
+	}
+	for l, name := range placeOf(spec) {
+		if !check(c.pins[l] != "" && c.pins[l] != name, wrongCodes[l], "", refuse) ||
+			!check(slices.Contains(c.avoid[l], name), avoidedCodes[l], "", refuse) {
+			return false
+		}
 	}
 	for _, tag := range c.tags {
 		if !check(!slices.Contains(spec.Tags, tag), activity.MissingTag, tag, refuse) {

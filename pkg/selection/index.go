@@ -24,6 +24,10 @@ type Index struct {
 	classes []*view // the views that have a class
 	// placements counts the calls to Take.
 	placements int64
+
+	settings api.Settings
+	policies map[place]policy
+	topology *topology
 }
 
 type hostTree = rangetree.Tree[*fleet.Host]
@@ -37,6 +41,8 @@ type entry struct {
 	shelved bool
 	// lastPlaced is the number of the last placement here.
 	lastPlaced int64
+	owners     map[string]tenancy
+	member
 }
 
 // NewIndex returns an index without hosts.
@@ -44,6 +50,7 @@ func NewIndex() *Index {
 	return &Index{
 		entries: map[*fleet.Host]*entry{}, trees: map[string]*hostTree{},
 		having: map[feature]map[*entry]struct{}{}, views: map[string]*view{},
+		settings: api.Settings{}.WithDefaults(), policies: map[place]policy{},
 	}
 }
 
@@ -60,20 +67,28 @@ func (x *Index) Hosts() []*fleet.Host {
 func (x *Index) Update(h *fleet.Host) {
 	e := x.entries[h]
 	if e == nil {
-		e = &entry{node: rangetree.Node[*fleet.Host]{Item: h}}
+		e = &entry{node: rangetree.Node[*fleet.Host]{Item: h}, owners: map[string]tenancy{}}
 		x.entries[h], x.sorted, x.inOrder = e, append(x.sorted, h), false
 	}
 	x.unshelve(e)
 	if e.spec != h.Spec() {
-		x.describe(e, h.Spec())
+		if x.topology != nil && e.spec != nil {
+			x.topology.leave(e)
+		}
+		x.policyOf(placeOf(h.Spec())).apply(h)
+		if x.describe(e, h.Spec()); x.topology != nil {
+			x.join(e)
+		}
 	}
-	if !takesWork(h) {
-		return
+	if takesWork(h) {
+		e.node.Point = room(h)
+		e.node.Rank = rangetree.Rank{Major: int64(h.Tasks()), Minor: e.lastPlaced, Name: h.ID()}
+		e.shelf, e.shelved = h.Hold().Context, true
+		treeFor(x.trees, e.shelf).Insert(&e.node)
 	}
-	e.node.Point = room(h)
-	e.node.Rank = rangetree.Rank{Major: int64(h.Tasks()), Minor: e.lastPlaced, Name: h.ID()}
-	e.shelf, e.shelved = h.Hold().Context, true
-	treeFor(x.trees, e.shelf).Insert(&e.node)
+	if x.topology != nil {
+		x.weigh(e)
+	}
 }
 
 // Take records a placement on h.
@@ -81,14 +96,38 @@ func (x *Index) Take(h *fleet.Host, c fleet.Claim) {
 	h.Take(c)
 	x.placements++
 	x.entries[h].lastPlaced = x.placements
+	x.house(h, c.Owner, tenancy{active: 1, ever: 1})
 	x.Update(h)
 }
 
-func (x *Index) unshelve(e *entry) {
-	if e.shelved {
-		removeFrom(x.trees, e.shelf, &e.node)
-		e.shelved = false
+// Release undoes Take. The owner's task still counts as having been on h, until Forget.
+func (x *Index) Release(h *fleet.Host, task string) {
+	x.house(h, h.Claim(task).Owner, tenancy{active: -1})
+	h.Release(task)
+	x.Update(h)
+}
+
+// Forget drops the memory of one of an owner's released tasks on h.
+func (x *Index) Forget(h *fleet.Host, owner string) { x.house(h, owner, tenancy{ever: -1}) }
+
+func (x *Index) house(h *fleet.Host, owner string, n tenancy) {
+	if owner == "" {
+		return
 	}
+	e := x.entries[h]
+	if count(e.owners, owner, n); x.topology != nil {
+		e.cluster.house(owner, n)
+	}
+}
+
+func (x *Index) unshelve(e *entry) {
+	if !e.shelved {
+		return
+	}
+	if removeFrom(x.trees, e.shelf, &e.node); x.topology != nil {
+		removeFrom(e.cluster.shelves, e.scarce, &e.local)
+	}
+	e.shelved = false
 }
 
 // takesWork reports whether any task without a reservation could go to h.
@@ -127,7 +166,8 @@ func (x *Index) leastTasks(d *Demand) *fleet.Host {
 // The axes of the trees. Resources beyond the first three share the last axes by
 // a hash of their names; that can only let through a host that Fits then refuses.
 const (
-	emptyAxis = iota
+	enabledAxis = iota
+	emptyAxis
 	gpuAxis
 	cpuAxis
 	memoryAxis
@@ -144,6 +184,9 @@ func room(h *fleet.Host) rangetree.Point {
 	p := rangetree.Point{
 		gpuAxis: int64(h.LargestGPU()), cpuAxis: int64(h.Free(api.CPU)), memoryAxis: int64(h.Free(api.Memory)),
 	}
+	if h.Off == "" {
+		p[enabledAxis] = 1
+	}
 	if h.Tasks() == 0 {
 		p[emptyAxis] = 1
 	}
@@ -156,6 +199,9 @@ func room(h *fleet.Host) rangetree.Point {
 
 func needOf(d *Demand, empty bool) rangetree.Point {
 	p := rangetree.Point{gpuAxis: int64(d.Need.GPU), cpuAxis: int64(d.Need.CPU), memoryAxis: int64(d.Need.Memory)}
+	if !d.bypass {
+		p[enabledAxis] = 1
+	}
 	if empty {
 		p[emptyAxis] = 1
 	}
@@ -166,14 +212,14 @@ func needOf(d *Demand, empty bool) rangetree.Point {
 	return p
 }
 
-func treeFor[T any](trees map[string]*rangetree.Tree[T], key string) *rangetree.Tree[T] {
+func treeFor[K comparable, T any](trees map[K]*rangetree.Tree[T], key K) *rangetree.Tree[T] {
 	if trees[key] == nil {
 		trees[key] = new(rangetree.Tree[T])
 	}
 	return trees[key]
 }
 
-func removeFrom[T any](trees map[string]*rangetree.Tree[T], key string, n *rangetree.Node[T]) {
+func removeFrom[K comparable, T any](trees map[K]*rangetree.Tree[T], key K, n *rangetree.Node[T]) {
 	tree := trees[key]
 	if tree.Remove(n); tree.Empty() {
 		delete(trees, key)

@@ -1,8 +1,6 @@
 package selection
 
 import (
-	"fmt"
-
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -15,29 +13,30 @@ type Choice struct {
 	Why  Why
 }
 
-// Why is the reason that a host won, in a form small enough to store.
-type Why struct {
-	Code activity.Code `json:"code"`
-	// Tasks is how many tasks the host had.
-	Tasks int `json:"tasks,omitempty"`
-}
-
-// String gives the reason in words.
-func (w Why) String() string {
-	if w.Code == activity.Reservation {
-		return "the host was reserved for it and had emptied"
-	}
-	return fmt.Sprintf("the host had %s, the fewest among the hosts that fitted", counted(w.Tasks, "task", "tasks"))
-}
-
 // Select chooses a host and devices for d, and reports false if no host fits. It
 // changes nothing: pass the claim to Take.
 func (x *Index) Select(d *Demand) (Choice, bool) {
-	h := x.leastTasks(d)
-	if h == nil {
+	var choice Choice
+	if byTopology(d.planner) {
+		choice.Host, choice.Why = x.byTopology(d)
+	} else if choice.Host = x.leastTasks(d); choice.Host != nil {
+		choice.Why = Why{Code: activity.FewestTasks, Tasks: choice.Host.Tasks()}
+	}
+	if choice.Host == nil {
 		return Choice{}, false
 	}
-	return Choice{Host: h, GPUs: devicesFor(h, d.Need.GPU), Why: Why{Code: activity.FewestTasks, Tasks: h.Tasks()}}, true
+	choice.GPUs = devicesFor(choice.Host, d.Need.GPU)
+	return choice, true
+}
+
+// Elsewhere reports whether a host that d has not failed on is in service and could take it if it were empty.
+func (x *Index) Elsewhere(d *Demand) bool {
+	for e := range x.candidates(x.viewOf(d.where)) {
+		if h := e.node.Item; !h.Lost && refusals(h, d, func(r refusal) bool { return !r.code.Lasting() && r.code != activity.FailedHere }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Fulfil is Select for a task that has reserved h.
@@ -58,11 +57,15 @@ func (x *Index) ToReserve(d *Demand) *fleet.Host {
 		if best != nil && (h.Tasks() > best.Tasks() || h.Tasks() == best.Tasks() && h.ID() > best.ID()) {
 			continue
 		}
-		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && refusals(h, d, func(r refusal) bool { return !r.code.Lasting() }) {
+		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && refusals(h, d, passesByEmptying) {
 			best = h
 		}
 	}
 	return best
+}
+
+func passesByEmptying(r refusal) bool {
+	return !r.code.Lasting() && r.code != activity.FailedHere && r.code != activity.OverThreshold
 }
 
 // devicesFor picks devices on a host that fits. A share takes the fullest device

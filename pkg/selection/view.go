@@ -89,10 +89,20 @@ func (x *Index) classify(v *view) {
 	for e := range x.candidates(v) {
 		if v.where.allows(e.spec) {
 			e.node.Mask.Set(v.class)
+			e.local.Mask = e.node.Mask
 		}
 	}
 	for _, tree := range x.trees {
 		tree.Refresh()
+	}
+	if x.topology != nil {
+		for _, zone := range x.topology.pool.children {
+			for _, c := range zone.clusters {
+				for _, shelf := range c.shelves {
+					shelf.Refresh()
+				}
+			}
+		}
 	}
 }
 
@@ -102,7 +112,7 @@ func (x *Index) dropViews() {
 	clear(x.views)
 	x.classes = nil
 	for _, e := range x.entries {
-		e.node.Mask = rangetree.Mask{}
+		e.node.Mask, e.local.Mask = rangetree.Mask{}, rangetree.Mask{}
 	}
 }
 

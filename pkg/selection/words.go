@@ -30,6 +30,17 @@ var phrases = map[activity.Code]string{
 	activity.WrongCluster:   "outside its cluster",
 	activity.MissingTag:     "without tag %s",
 	activity.LabelMismatch:  "with label %s not as required",
+
+	activity.ZoneAvoided:     "in an avoided zone",
+	activity.PodAvoided:      "in an avoided pod",
+	activity.ClusterAvoided:  "in an avoided cluster",
+	activity.HostAvoided:     "avoided",
+	activity.FailedHere:      "avoided after a failed attempt",
+	activity.ZoneDisabled:    "in a disabled zone",
+	activity.PodDisabled:     "in a disabled pod",
+	activity.ClusterDisabled: "in a disabled cluster",
+	activity.OverThreshold:   "in a cluster that would pass its %s threshold",
+	activity.BeyondThreshold: "in a cluster whose %s threshold is below the request",
 }
 
 func (r refusal) phrase() string { return strings.Replace(phrases[r.code], "%s", r.subject, 1) }
@@ -65,11 +76,11 @@ func asked(r refusal, d *Demand) string {
 	case activity.Busy, activity.TooSmall:
 		return "asks for " + r.subject + " " + d.Need.Of(r.subject).Text(r.subject)
 	case activity.WrongZone:
-		return "asks for zone " + d.where.zone
+		return "asks for zone " + d.where.pins[zoneLevel]
 	case activity.WrongPod:
-		return "asks for pod " + d.where.pod
+		return "asks for pod " + d.where.pins[podLevel]
 	case activity.WrongCluster:
-		return "asks for cluster " + d.where.cluster
+		return "asks for cluster " + d.where.pins[clusterLevel]
 	case activity.MissingTag:
 		return "asks for tag " + r.subject
 	case activity.LabelMismatch:
@@ -86,6 +97,14 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		return "the host sends no heartbeats"
 	case activity.HostDisabled:
 		return "the host is disabled"
+	case activity.ZoneAvoided, activity.PodAvoided, activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
+		return "the host is " + r.phrase() + ", " + found(r, h)[0]
+	case activity.HostAvoided:
+		return "the task avoids the host"
+	case activity.FailedHere:
+		return "an earlier attempt failed here, so the task waits a while for another host"
+	case activity.OverThreshold, activity.BeyondThreshold:
+		return d.clusterOf(h).overDetail(d, slices.Index(measured[:], r.subject))
 	case activity.HostDraining:
 		return "the host is draining or drained"
 	case activity.ServesOnly:
@@ -131,7 +150,13 @@ func overHosts(f *fold, d *Demand) string {
 			return asked(f.refusal, d) + "; these hosts have none"
 		}
 		return fmt.Sprintf("%s; the largest of these hosts, %s, has %s", asked(f.refusal, d), f.mostAt.ID(), f.most.Text(f.subject))
-	case activity.HeldByTask, activity.HeldByContext, activity.HostReserved:
+	case activity.OverThreshold, activity.BeyondThreshold:
+		if len(f.values) == 1 {
+			return onHost(f.refusal, f.hosts[0], d)
+		}
+		fallthrough
+	case activity.HeldByTask, activity.HeldByContext, activity.HostReserved, activity.ZoneAvoided, activity.PodAvoided,
+		activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
 		return "each host is " + f.phrase() + ": " + listed(f.values, f.moreValues)
 	case activity.NotEmpty:
 		return fmt.Sprintf("these hosts run tasks, and this %s task needs an empty host", d.Exclusivity)

@@ -1,0 +1,56 @@
+package core
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Settings returns the pool's settings.
+func (s *State) Settings() api.Settings { return s.settings }
+
+func (s *State) administers(client string) bool {
+	return slices.Contains(s.settings.Administrators, client)
+}
+
+// mayOperate lets anyone act in a pool that has no administrators.
+func (s *State) mayOperate(client, action string) error {
+	if admins := s.settings.Administrators; len(admins) > 0 && !s.administers(client) {
+		return fmt.Errorf("only an administrator (%s) may %s, and %s is none", strings.Join(admins, ", "), action, client)
+	}
+	return nil
+}
+
+func (s *State) configure(settings *api.Settings, client, trace string) error {
+	if err := s.mayOperate(client, "change the settings"); err != nil {
+		return err
+	}
+	if err := settings.Validate(); err != nil || reflect.DeepEqual(settings.WithDefaults(), s.settings.WithDefaults()) {
+		return err
+	}
+	s.decide(Change{Kind: settingsChanged, Settings: settings, Client: client, Trace: s.hostsChanged("the settings changed", trace)})
+	s.reviewAll()
+	return nil
+}
+
+// applySettings reads every waiting task afresh. Reservations end, and are made again if they are still due.
+func (s *State) applySettings(settings *api.Settings) {
+	s.settings = *settings
+	s.index.Configure(*settings)
+	s.fleetVersion++
+	var waiting []*task
+	for _, t := range s.arrivals {
+		if t.line != nil {
+			s.dequeue(t)
+			waiting = append(waiting, t)
+		}
+	}
+	for _, t := range waiting {
+		since := t.pendingSince
+		s.enqueue(t)
+		t.pendingSince = since
+	}
+}

@@ -1,0 +1,252 @@
+package selection
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// topology keeps zones, pods and clusters in order of load as hosts change. An index
+// builds it when a planner first needs it.
+type topology struct {
+	// by is the measure that orders groups.
+	by    int
+	pool  group
+	named [levels]map[string][]*group
+}
+
+// measures holds cpu and memory. Floats cannot overflow, and are exact up to 2^53.
+type measures [2]float64
+
+var measured = [...]string{api.CPU, api.Memory}
+
+func measure(a fleet.Amounts) measures { return measures{float64(a.CPU), float64(a.Memory)} }
+
+// group is a zone, a pod or a cluster, or the pool above them.
+type group struct {
+	level  level
+	place  place
+	path   string
+	parent *group
+	// children, and for a zone also clusters, are in order of load, then of path.
+	children, clusters []*group
+	hosts              int
+	// used counts what is reserved too. Both sums are over the hosts in service.
+	capacity, used measures
+	load           float64
+	owners         map[string]tenancy
+
+	// The rest is a cluster's.
+	policy  policy
+	members map[*entry]struct{}
+	// shelves has the hosts that take work, by the scarce tags that they have.
+	shelves map[uint]*hostTree
+	// low is the least headroom since the backlog last found nothing for the cluster.
+	low measures
+}
+
+// tenancy counts an owner's tasks: those that are active, and all that are remembered.
+type tenancy struct{ active, ever int }
+
+// member is a host's part in the topology.
+type member struct {
+	cluster *group
+	// local is in a shelf of the cluster while the host takes work.
+	local          rangetree.Node[*fleet.Host]
+	scarce         uint
+	capacity, used measures
+}
+
+func (x *Index) needTopology() *topology {
+	if x.topology == nil {
+		x.topology = &topology{by: slices.Index(measured[:], x.settings.Topology.OrderBy), pool: group{level: -1, owners: map[string]tenancy{}}}
+		for l := range levels {
+			x.topology.named[l] = map[string][]*group{}
+		}
+		for _, h := range x.Hosts() {
+			e := x.entries[h]
+			x.join(e)
+			x.weigh(e)
+		}
+	}
+	return x.topology
+}
+
+// join files a host under its cluster, without its load.
+func (x *Index) join(e *entry) {
+	t, h, at := x.topology, e.node.Item, placeOf(e.spec)
+	g := &t.pool
+	for l := range levels {
+		g = t.child(g, at)
+		if g.hosts++; l == clusterLevel && g.members == nil {
+			g.policy, g.members, g.shelves = x.policyOf(at), map[*entry]struct{}{}, map[uint]*hostTree{}
+		}
+	}
+	e.member = member{cluster: g, local: rangetree.Node[*fleet.Host]{Item: h}, scarce: x.scarceIn(e.spec.Tags, h.Capacity())}
+	g.members[e] = struct{}{}
+	for owner, n := range e.owners {
+		g.house(owner, n)
+	}
+}
+
+func (t *topology) child(parent *group, at place) *group {
+	l := parent.level + 1
+	for _, g := range t.named[l][at[l]] {
+		if g.parent == parent {
+			return g
+		}
+	}
+	g := &group{level: l, path: at.path(l), parent: parent, owners: map[string]tenancy{}}
+	copy(g.place[:], at[:l+1])
+	t.named[l][at[l]] = append(t.named[l][at[l]], g)
+	g.enlist()
+	return g
+}
+
+// leave undoes join, for a host that is on no shelf.
+func (t *topology) leave(e *entry) {
+	t.adjust(e, measures{}, measures{})
+	for owner, n := range e.owners {
+		e.cluster.house(owner, tenancy{-n.active, -n.ever})
+	}
+	delete(e.cluster.members, e)
+	for g := e.cluster; g.parent != nil; g = g.parent {
+		if g.hosts--; g.hosts == 0 {
+			g.delist()
+			named, name := t.named[g.level], g.place[g.level]
+			if named[name] = slices.DeleteFunc(named[name], func(other *group) bool { return other == g }); len(named[name]) == 0 {
+				delete(named, name)
+			}
+		}
+	}
+}
+
+// weigh brings a host's groups up to date with it, and shelves it if it takes work.
+func (x *Index) weigh(e *entry) {
+	t, h := x.topology, e.node.Item
+	var capacity, used measures
+	if !h.Lost && !h.Draining && !e.spec.Disabled && len(e.spec.Serves) == 0 {
+		capacity, used = measure(h.Capacity()), measure(h.Used().Plus(h.Reserved))
+	}
+	if t.adjust(e, capacity, used); !e.shelved {
+		return
+	}
+	e.local.Point, e.local.Mask, e.local.Rank = e.node.Point, e.node.Mask, rangetree.Rank{Name: h.ID()}
+	switch x.settings.Topology.HostOrder {
+	case api.InTurn, api.FewestOwn:
+		e.local.Rank.Major = e.lastPlaced
+	case api.MostFree:
+		// The bits of floats that are not negative sort as the floats do.
+		e.local.Rank.Major = int64(math.Float64bits(share(used[t.by], capacity[t.by])))
+	case api.ByID:
+	}
+	treeFor(e.cluster.shelves, e.scarce).Insert(&e.local)
+}
+
+// share takes a group without capacity as full.
+func share(used, capacity float64) float64 {
+	if capacity <= 0 {
+		return 1
+	}
+	return max(0, used/capacity)
+}
+
+// adjust sets what a host adds to its groups. A disabled group is no part of those above it.
+func (t *topology) adjust(e *entry, capacity, used measures) {
+	c := e.cluster
+	for g := c; g.parent != nil; g = g.parent {
+		for i := range measured {
+			g.capacity[i] += capacity[i] - e.capacity[i]
+			g.used[i] += used[i] - e.used[i]
+		}
+		if load := share(g.used[t.by], g.capacity[t.by]); load != g.load {
+			g.delist()
+			g.load = load
+			g.enlist()
+		}
+		if c.policy.disabled[g.level] {
+			break
+		}
+	}
+	e.capacity, e.used = capacity, used
+	for i, room := range c.headroom() {
+		c.low[i] = min(c.low[i], room)
+	}
+}
+
+func (g *group) compare(o *group) int {
+	if g.load != o.load {
+		return cmp.Compare(g.load, o.load)
+	}
+	return cmp.Compare(g.path, o.path)
+}
+
+func (g *group) eachList(change func(list []*group, at int) []*group) {
+	edit := func(list *[]*group) {
+		at, _ := slices.BinarySearchFunc(*list, g, (*group).compare)
+		*list = change(*list, at)
+	}
+	if edit(&g.parent.children); g.level == clusterLevel {
+		edit(&g.parent.parent.clusters)
+	}
+}
+
+func (g *group) enlist() {
+	g.eachList(func(list []*group, at int) []*group { return slices.Insert(list, at, g) })
+}
+
+func (g *group) delist() {
+	g.eachList(func(list []*group, at int) []*group { return slices.Delete(list, at, at+1) })
+}
+
+// house adds to an owner's counts in a cluster and everything above it.
+func (g *group) house(owner string, n tenancy) {
+	for ; g != nil; g = g.parent {
+		count(g.owners, owner, n)
+	}
+}
+
+func count(owners map[string]tenancy, owner string, n tenancy) {
+	sum := owners[owner]
+	if sum = (tenancy{sum.active + n.active, sum.ever + n.ever}); sum == (tenancy{}) {
+		delete(owners, owner)
+	} else {
+		owners[owner] = sum
+	}
+}
+
+func (g *group) thresholds() measures {
+	return measures{g.policy.thresholds.CPU, g.policy.thresholds.Memory}
+}
+
+// limit returns how much of a cluster may be in use. Thresholds count in millionths,
+// so that 0.29 of 100 is 29 although the nearest float is less.
+func (g *group) limit() (m measures) {
+	for i, threshold := range g.thresholds() {
+		m[i] = math.Floor(g.capacity[i] * math.Round(threshold*1e6) / 1e6)
+	}
+	return m
+}
+
+// headroom returns the most that a task may ask of a cluster. It can be negative.
+func (g *group) headroom() measures {
+	limit := g.limit()
+	return measures{limit[0] - g.used[0], limit[1] - g.used[1]}
+}
+
+// over returns the first measure in which d would take a cluster past its threshold, or -1.
+func (g *group) over(d *Demand) int {
+	if d.bound {
+		need := measure(d.Need)
+		for i, room := range g.headroom() {
+			if need[i] > room {
+				return i
+			}
+		}
+	}
+	return -1
+}
