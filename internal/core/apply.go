@@ -84,6 +84,7 @@ func (s *State) applyAccepted(c *Change) {
 		state: api.Pending, submitted: s.now,
 	}
 	s.tasks[t.id], s.arrivals = t, append(s.arrivals, t)
+	s.index.Observe(t.spec)
 	for _, id := range t.spec.After {
 		// One that is still unknown comes later in the same document.
 		if before := s.tasks[id]; before == nil || !before.state.Final() {

@@ -79,6 +79,7 @@ func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
 	// A diagnosis holds for its shape until the next placement.
 	diagnoses := map[string]selection.Diagnosis{}
 	for _, task := range Named(tasks) {
+		index.Observe(&task)
 		demand := index.Demand(task, selection.History{Owner: owner})
 		if choice, ok := index.Select(demand); ok {
 			demand.GPUs = choice.GPUs

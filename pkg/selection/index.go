@@ -28,6 +28,7 @@ type Index struct {
 	settings api.Settings
 	policies map[place]policy
 	topology *topology
+	packing  packing
 }
 
 type hostTree = rangetree.Tree[*fleet.Host]
@@ -43,6 +44,7 @@ type entry struct {
 	lastPlaced int64
 	owners     map[string]tenancy
 	member
+	packed packedHost
 }
 
 // NewIndex returns an index without hosts.
@@ -89,6 +91,7 @@ func (x *Index) Update(h *fleet.Host) {
 	if x.topology != nil {
 		x.weigh(e)
 	}
+	x.packing.touch(e)
 }
 
 // Take records a placement on h.

@@ -16,6 +16,9 @@ type Choice struct {
 // Select chooses a host and devices for d, and reports false if no host fits. It
 // changes nothing: pass the claim to Take.
 func (x *Index) Select(d *Demand) (Choice, bool) {
+	if d.planner == api.Pack {
+		return x.pack(d)
+	}
 	var choice Choice
 	if byTopology(d.planner) {
 		choice.Host, choice.Why = x.byTopology(d)

@@ -14,6 +14,7 @@ type Why struct {
 	// how many of the owner's the cluster or the pod had.
 	Tasks   int            `json:"tasks,omitempty"`
 	Cluster *ClusterChoice `json:"cluster,omitempty"`
+	Pack    *PackChoice    `json:"pack,omitempty"`
 }
 
 // ClusterChoice is how a topology planner came to a host's cluster.
@@ -41,6 +42,8 @@ func (w Why) String() string {
 		return "the host was reserved for it and had emptied"
 	case w.Cluster != nil:
 		return w.ofCluster()
+	case w.Pack != nil:
+		return w.Pack.String()
 	}
 	return fmt.Sprintf("the host had %s, the fewest among the hosts that fitted", counted(w.Tasks, "task", "tasks"))
 }
