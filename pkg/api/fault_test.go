@@ -118,7 +118,7 @@ func TestValidateBuiltValues(t *testing.T) {
 		},
 		{
 			task(Task{Require: Selector{"a": {In: make([]string, 70000)}}}),
-			"tasks[0]: the fields besides command and env take 70008 bytes, and the most is 64 KiB: shorten after, require or tags",
+			"tasks[0]: the fields besides command and env take 70008 bytes, and the most is 64 KiB: shorten after, avoid, require or tags",
 		},
 		{
 			Host{ID: "h", Labels: map[string]string{"a": strings.Repeat("b", 70000)}}.Validate(),

@@ -23,6 +23,7 @@ var taskFields = []field[Task]{
 	{"zone", func(d *decoder, t tree, task *Task) { task.Zone = d.text(t) }},
 	{"pod", func(d *decoder, t tree, task *Task) { task.Pod = d.text(t) }},
 	{"cluster", func(d *decoder, t tree, task *Task) { task.Cluster = d.text(t) }},
+	{"avoid", func(d *decoder, t tree, task *Task) { task.Avoid = d.avoid(t) }},
 	{"planner", func(d *decoder, t tree, task *Task) { task.Planner = Planner(d.choice(t)) }},
 	{"queue", func(d *decoder, t tree, task *Task) { task.Queue = d.text(t) }},
 	{"priority", func(d *decoder, t tree, task *Task) { task.Priority = d.integer(t) }},

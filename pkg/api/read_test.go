@@ -30,6 +30,7 @@ func fullDocument() Document {
 				"vram":  {Not: []string{"24"}, Exists: new(true), GT: new(0.0), GTE: new(16.0), LT: new(80.5), LTE: new(1e21)},
 			},
 			Tags: []string{"ssd"}, Zone: "eu-1", Pod: "p1", Cluster: "c1", Planner: LeastTasks, Queue: "research",
+			Avoid:    &Avoid{Zones: []string{"us"}, Pods: []string{"p2"}, Clusters: []string{"c2", "c3"}, Hosts: []string{"h2"}},
 			Priority: -10, Retries: 2, Timeout: Duration(30 * time.Minute), After: []string{"build", "elsewhere"}, AfterFailure: true,
 		}},
 		Hosts: []Host{{
@@ -52,6 +53,7 @@ tasks:
       model: [A10, T4]
       vram: {not: 24, exists: true, gt: 0, gte: 16, lt: 80.5, lte: 1e21}
     <<: [&place {tags: [ssd], zone: eu-1, <<: {pod: p1, cluster: c1, zone: lost}}, {pod: lost, queue: lost}]
+    avoid: {zones: [us], pods: [p2], clusters: [c2, c3], hosts: [h2]}
     planner: Least-Tasks
     queue: research
     priority: -10
@@ -117,6 +119,10 @@ func TestEveryFieldIsDecoded(t *testing.T) {
 	checkFieldNames(t, replicaFields)
 	checkFieldNames(t, settingsFields)
 	checkFieldNames(t, rebalanceFields)
+	checkFieldNames(t, avoidFields)
+	checkFieldNames(t, topologyFields)
+	checkFieldNames(t, groupFields)
+	checkFieldNames(t, ratioFields(""))
 	checkFieldNames(t, requirementFields)
 }
 

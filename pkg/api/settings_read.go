@@ -1,6 +1,11 @@
 package api
 
 var settingsFields = []field[Settings]{
+	{"planner", func(d *decoder, t tree, s *Settings) { s.Planner = Planner(d.choice(t)) }},
+	{"administrators", func(d *decoder, t tree, s *Settings) { s.Administrators = d.texts(t) }},
+	{"overcommit", func(d *decoder, t tree, s *Settings) { s.Overcommit = d.overcommit(t) }},
+	{"topology", func(d *decoder, t tree, s *Settings) { decodeFields(d, t, &s.Topology, topologyFields) }},
+	{"groups", func(d *decoder, t tree, s *Settings) { s.Groups = decodeItems(d, t, groupFields, Group{}, maxGroups) }},
 	{"rebalance", func(d *decoder, t tree, s *Settings) { decodeFields(d, t, &s.Rebalance, rebalanceFields) }},
 }
 
@@ -53,8 +58,18 @@ func (s Settings) Validate() error {
 }
 
 func (v *validator) settings(s *Settings) {
+	full := s.WithDefaults()
+	v.check("planner", CheckPlanner(full.Planner))
+	v.names("administrators", s.Administrators, maxAdministrators, CheckClient)
+	v.ratios("overcommit", &s.Overcommit, checkOvercommit)
+	v.enter("topology")
+	v.topology(full.Topology)
+	v.leave()
+	v.enter("groups")
+	v.groups(s.Groups)
+	v.leave()
 	v.enter("rebalance")
-	v.rebalance(s.WithDefaults().Rebalance)
+	v.rebalance(full.Rebalance)
 	v.leave()
 }
 

@@ -16,9 +16,10 @@ func (v *validator) taskSize(t *Task) {
 	if n := textSize(t.Command...) + textMapSize(t.Env); n > maxProcessBytes {
 		v.fail("command and env take %d bytes, and the most is 256 KiB: pass large input in a file", n)
 	}
-	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) + textSize(t.After...) + v.demandsSize(t.Tags, t.Require, t.Resources)
+	n := textSize(t.ID, t.Context, t.Zone, t.Pod, t.Cluster, t.Queue) + textSize(t.After...) + t.Avoid.size() +
+		v.demandsSize(t.Tags, t.Require, t.Resources)
 	if n > maxDescriptionBytes {
-		v.fail("the fields besides command and env take %d bytes, and the most is 64 KiB: shorten after, require or tags", n)
+		v.fail("the fields besides command and env take %d bytes, and the most is 64 KiB: shorten after, avoid, require or tags", n)
 	}
 }
 

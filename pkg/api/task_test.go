@@ -24,7 +24,7 @@ func TestEqualIgnoresDefaultsAndOrder(t *testing.T) {
 	explicit := Task{
 		Tags: []string{"b", "a"}, After: []string{"y", "x", "x"}, Require: Selector{"k": {In: []string{"2", "1"}, GT: new(0.0)}},
 		Env: map[string]string{}, Command: []string{}, Resources: Resources{CPU: Core, GPU: 0},
-		Exclusivity: Shared, Planner: LeastTasks, Queue: DefaultQueue,
+		Exclusivity: Shared, Avoid: &Avoid{}, Queue: DefaultQueue,
 	}
 	if !terse.Equal(explicit) || !explicit.Equal(terse) {
 		t.Error("the two differ")

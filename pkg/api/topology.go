@@ -81,3 +81,9 @@ type Group struct {
 	Thresholds *Ratios `json:"thresholds,omitempty"`
 	Overcommit *Ratios `json:"overcommit,omitempty"`
 }
+
+// Matches reports whether the group covers a host.
+func (g Group) Matches(h *Host) bool {
+	zone, pod, cluster := h.Place()
+	return cmp.Or(g.Zone, zone) == zone && cmp.Or(g.Pod, pod) == pod && cmp.Or(g.Cluster, cluster) == cluster
+}

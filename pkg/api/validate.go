@@ -103,6 +103,7 @@ func (v *validator) task(t *Task, p Purpose) {
 	v.resources("resources", t.Resources, checkTaskGPU)
 	checkEntries(v, "require", t.Require, v.requirement)
 	v.place(t.Zone, t.Pod, t.Cluster, t.Tags)
+	v.avoid(t.Avoid)
 	if t.Planner != "" {
 		v.check("planner", CheckPlanner(t.Planner))
 	}

@@ -98,5 +98,8 @@ func (c *Client) ApplySettings(ctx context.Context, s api.Settings) error {
 	if err := s.Validate(); err != nil {
 		return err
 	}
+	if tags := s.Topology.ScarceTags; tags != nil && *tags == nil {
+		s.Topology.ScarceTags = &[]string{} // A nil list would be encoded as absent.
+	}
 	return c.change(ctx, "settings", wire.Request{Settings: &s})
 }
