@@ -26,6 +26,20 @@ func TestPlacementFillsThePoolAndCountsTheRest(t *testing.T) {
 	}
 }
 
+func TestPlacementHonoursTheSettings(t *testing.T) {
+	doc := api.Document{Tasks: make([]api.Task, 60), Settings: &api.Settings{
+		Planner: api.FirstFit, Overcommit: api.Ratios{CPU: 2},
+		Groups: []api.Group{{Pod: "p1", Thresholds: &api.Ratios{CPU: 0.5}}, {Pod: "p2", Disabled: true}},
+	}}
+	for i := range 3 {
+		doc.Hosts = append(doc.Hosts, api.Host{ID: fmt.Sprint("h", i), Pod: fmt.Sprint("p", i), Capacity: api.Resources{api.CPU: 10_000}})
+	}
+	// Each pod has 20 cores, of which 85%, 50% and none may be used.
+	if got, err := RunPlacement(t.Context(), doc, Options{Dir: t.TempDir()}); err != nil || got.Placed != 17+10 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestVerifyFindsWrongResults(t *testing.T) {
 	hosts := []api.Host{{ID: "h", Capacity: api.Resources{api.CPU: 2000, api.GPU: 2000}}}
 	share := api.Resources{api.GPU: 600}
@@ -41,10 +55,12 @@ func TestVerifyFindsWrongResults(t *testing.T) {
 		"cpu":         {api.Task{Resources: api.Resources{api.CPU: 1001}}, []*api.Event{on("a", 0), on("b")}, "b does not fit"},
 		"not alone":   {api.Task{Exclusivity: api.Exclusive}, []*api.Event{on("b"), on("a", 0)}, "a does not fit"},
 		"twice":       {api.Task{}, []*api.Event{on("a", 0), on("a", 1)}, "assigned twice"},
+		"threshold":   {api.Task{Planner: api.FirstFit}, []*api.Event{on("a", 0), on("b")}, "b does not fit"},
+		"avoided":     {api.Task{Avoid: &api.Avoid{Pods: []string{"default"}}}, []*api.Event{on("a", 0), on("b")}, "b does not fit"},
 		"left out":    {api.Task{}, []*api.Event{on("a", 0)}, "b waits although it fits"},
 	} {
 		c.b.ID = "b"
-		err := verify(hosts, []api.Task{{ID: "a", Resources: share}, c.b}, c.assigned)
+		err := verify(api.Settings{}.WithDefaults(), hosts, []api.Task{{ID: "a", Resources: share}, c.b}, c.assigned)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}

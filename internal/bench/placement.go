@@ -17,6 +17,9 @@ import (
 // DefaultBatch is how many tasks go in one submission.
 const DefaultBatch = 1000
 
+// clientName owns the tasks.
+const clientName = "bench"
+
 // Options tunes a run. Zero values are defaults.
 type Options struct {
 	Batch int
@@ -38,7 +41,7 @@ type Placement struct {
 }
 
 // RunPlacement submits a document's tasks, in order, to a pool of the document's
-// hosts. No task ends. It returns an error unless the result is verified.
+// hosts and settings. No task ends. It returns an error unless the result is verified.
 func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placement, error) {
 	if len(doc.Hosts) == 0 || len(doc.Tasks) == 0 {
 		return Placement{}, errors.New("a placement benchmark needs a document with both hosts and tasks")
@@ -50,6 +53,10 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 		return result, err
 	}
 	defer r.close()
+	settings := cmp.Or(doc.Settings, new(api.Settings)).WithDefaults()
+	if err := r.client.ApplySettings(r.ctx, settings); err != nil {
+		return result, fmt.Errorf("apply the settings: %w", err)
+	}
 	events, err := r.subscribe()
 	if err != nil {
 		return result, err
@@ -75,7 +82,7 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 	if len(assigned) > 0 {
 		result.PerSecond = float64(len(assigned)) / result.Seconds
 	}
-	if err := errors.Join(sim.confirm(assigned), context.Cause(r.ctx), verify(doc.Hosts, tasks, assigned)); err != nil {
+	if err := errors.Join(sim.confirm(assigned), context.Cause(r.ctx), verify(settings, doc.Hosts, tasks, assigned)); err != nil {
 		return result, fmt.Errorf("the result is wrong: %w", err)
 	}
 	return result, nil

@@ -58,7 +58,7 @@ func newRig(ctx context.Context, dir string, log zerolog.Logger) (_ *rig, err er
 		return nil, err
 	}
 	r.running.Go(func() { r.fail(worker.Run(r.ctx, cfg)) })
-	if r.client, err = client.Connect(r.ctx, client.Config{Server: r.url, Name: "bench"}); err != nil {
+	if r.client, err = client.Connect(r.ctx, client.Config{Server: r.url, Name: clientName}); err != nil {
 		return nil, err
 	}
 	r.undo = append(r.undo, r.client.Close)

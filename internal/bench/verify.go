@@ -1,8 +1,8 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -12,6 +12,7 @@ import (
 // selection, so that a fault there cannot vouch for itself.
 type room struct {
 	api.Host
+	cluster *cluster
 	free    api.Resources
 	devices []api.Quantity
 	tasks   int
@@ -20,16 +21,22 @@ type room struct {
 }
 
 // verify checks that every assignment fitted when it was made, and that no other
-// task fits anywhere at the end.
-func verify(hosts []api.Host, tasks []api.Task, assigned []*api.Event) error {
+// task fits anywhere at the end. The settings have their defaults filled in.
+func verify(settings api.Settings, hosts []api.Host, tasks []api.Task, assigned []*api.Event) error {
 	rooms := make(map[string]*room, len(hosts))
+	clusters := map[[3]string]*cluster{}
 	for _, h := range hosts {
+		var at [3]string
+		if at[0], at[1], at[2] = h.Place(); clusters[at] == nil {
+			clusters[at] = clusterOf(&h, settings)
+		}
 		devices := slices.Repeat([]api.Quantity{api.Device}, int(h.Capacity[api.GPU]/api.Device))
-		rooms[h.ID] = &room{Host: h, free: maps.Clone(h.Capacity), devices: devices}
+		rooms[h.ID] = &room{Host: h, cluster: clusters[at], free: clusters[at].join(&h), devices: devices}
 	}
 	waiting := make(map[string]*api.Task, len(tasks))
-	for i := range tasks {
-		waiting[tasks[i].ID] = &tasks[i]
+	for _, t := range tasks {
+		t.Planner = cmp.Or(t.Planner, settings.Planner)
+		waiting[t.ID] = &t
 	}
 	for _, e := range assigned {
 		t, r := waiting[e.Task], rooms[e.Host]
@@ -69,7 +76,7 @@ func (r *room) fits(t *api.Task, need api.Resources) bool {
 			count--
 		}
 	}
-	return count <= 0 && r.admits(t) && r.matches(t)
+	return count <= 0 && r.admits(t) && r.matches(t) && r.cluster.admits(t.Planner, need)
 }
 
 func (r *room) admits(t *api.Task) bool {
@@ -90,8 +97,7 @@ func (r *room) matches(t *api.Task) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(t.Tags, func(tag string) bool { return !slices.Contains(r.Tags, tag) }) &&
-		(t.Zone == "" || t.Zone == r.Zone) && (t.Pod == "" || t.Pod == r.Pod) && (t.Cluster == "" || t.Cluster == r.Cluster)
+	return !slices.ContainsFunc(t.Tags, func(tag string) bool { return !slices.Contains(r.Tags, tag) }) && r.within(t)
 }
 
 func (r *room) take(t *api.Task, need api.Resources, devices []int) bool {
@@ -105,6 +111,7 @@ func (r *room) take(t *api.Task, need api.Resources, devices []int) bool {
 	for name, q := range need {
 		if q > 0 {
 			r.free[name] -= q
+			r.cluster.used[name] += q
 		}
 	}
 	if r.tasks++; r.tasks == 1 && t.Exclusivity != "" && t.Exclusivity != api.Shared {

@@ -27,8 +27,9 @@ func newBenchPlacement(a *app) *cobra.Command {
 		Short: "Time a document's tasks onto its hosts",
 		Long: `Start a NATS server and a worker, simulate the document's hosts, and submit its
 tasks in order. The time runs from the first submission to the last "assigned"
-event at a JetStream subscriber. Nothing runs and no task ends. The command fails
-if a host or device is overbooked, or if a task waits that fits somewhere.`,
+event at a JetStream subscriber. Nothing runs and no task ends. The document's
+"settings" apply, and the tasks' owner is "bench". The command fails if a host or
+device is overbooked, or if a task waits that fits somewhere.`,
 		Args: takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if opts.Batch < 1 {
