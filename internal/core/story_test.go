@@ -33,6 +33,9 @@ type story struct {
 
 func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 	s.out.Reset()
+	if d.Cmd == "pool" {
+		s.world = newWorld(s.t.Fatalf)
+	}
 	seen := len(s.events)
 	var names []string
 	args := map[string]string{}
@@ -49,7 +52,7 @@ func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 	s.quiesce()
 	for _, e := range s.events[seen:] {
 		switch {
-		case args["quiet"] != "", d.Cmd == "hosts" && e.Kind == api.EventHostUp:
+		case args["quiet"] != "", d.Cmd == "pool", d.Cmd == "hosts" && e.Kind == api.EventHostUp:
 		case e.Service != "" || e.Kind == api.EventRebalance:
 			s.printServiceEvent(e)
 		default:
@@ -74,6 +77,12 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 		for _, h := range s.read("hosts", input).Hosts {
 			s.join(h)
 		}
+	case "pool":
+		s.setUp(input)
+	case "excluded":
+		s.printExcluded(names)
+	case "order":
+		s.printOrder(cmp.Or(args["client"], "ann"), input)
 	case "submit":
 		s.submit(cmp.Or(args["client"], "ann"), s.read("tasks", input).Tasks...)
 	case "start":
@@ -177,6 +186,9 @@ func (s *story) printRecords() {
 		for _, a := range r.Attempts {
 			s.printf("  %s\n", strings.Join(strings.Fields(
 				fmt.Sprint(a.Level, " ", a.State, " ", a.RequestID, " ", strings.Join(a.Alike, " "), " ", a.Host, " ", a.Code)), " "))
+			for _, e := range a.Excluded {
+				s.printf("    %s %s %s\n", e.Level, e.Name, e.Code)
+			}
 		}
 	}
 	s.records = nil

@@ -134,7 +134,7 @@ func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node
 	}
 	leastBound := least
 	if cluster != nil {
-		headroom := whole(cluster.headroom())
+		headroom := whole(cluster.headroom)
 		leastBound[cpuAxis], leastBound[memoryAxis] = max(least[cpuAxis], -headroom[0]), max(least[memoryAxis], -headroom[1])
 	}
 	for _, f := range b.hosts.entries[h].features {
@@ -153,7 +153,7 @@ func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node
 // ungated looks among the demands that are within a cluster's headroom, and were not
 // at some time since this last found none.
 func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
-	headroom, low := whole(c.headroom()), whole(c.low)
+	headroom, low := whole(c.headroom), whole(c.low)
 	fits := func(t *Ticket[T]) bool {
 		s := b.hosts.newScan(t.demand)
 		e, _ := s.bestIn(c)
@@ -167,7 +167,7 @@ func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
 		}
 	}
 	if best == nil {
-		c.low = c.headroom()
+		c.low = c.headroom
 	}
 	return best
 }

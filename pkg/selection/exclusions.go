@@ -21,6 +21,10 @@ func (x *Index) exclusions(d *Demand) (list []activity.Exclusion) {
 			list = append(list, e)
 		}
 	}
+	if zone := pins[zoneLevel]; slices.Contains(d.where.avoid[zoneLevel], zone) {
+		add(zoneLevel, zone, activity.ZoneAvoided, groupPhrases[activity.ZoneAvoided])
+		return list
+	}
 	for l, pin := range pins {
 		if l := level(l); pin != "" && len(s.pinned(l)) == 0 {
 			add(l, pin, unknownCodes[l], "no host is in it")
@@ -73,6 +77,7 @@ var groupPhrases = map[activity.Code]string{
 	activity.PodDisabled:     "the pod is disabled",
 	activity.ClusterDisabled: "the cluster is disabled",
 	activity.OverThreshold:   "it would pass its threshold",
+	activity.BeyondThreshold: "the task alone would take it past its threshold",
 	activity.NoRoom:          "none of its hosts can take the task",
 	activity.ScarceHosts:     "its scarce hosts are kept for tasks that need them",
 }

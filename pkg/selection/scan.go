@@ -22,8 +22,10 @@ const (
 // scan is one placement by first-fit, user-dispersing or user-concentrated.
 type scan struct {
 	*Index
-	d    *Demand
-	view *view
+	// free is d without its regard for thresholds, and need what it asks of a shelf.
+	d, free *Demand
+	need    rangetree.Point
+	view    *view
 	// asked has the scarce tags that the task needs.
 	asked uint
 	// few has, for a narrow view, the only hosts worth a look.
@@ -32,7 +34,9 @@ type scan struct {
 
 func (x *Index) newScan(d *Demand) scan {
 	x.needTopology()
-	s := scan{Index: x, d: d, view: x.viewOf(d.where), asked: x.scarceIn(d.where.tags, d.Need)}
+	s := scan{Index: x, d: d, free: d.unbound(), view: x.viewOf(d.where), asked: x.scarceIn(d.where.tags, d.Need)}
+	// A host that the task's context holds need not be empty.
+	s.need = needOf(d, d.Exclusivity == api.Exclusive || d.needsEmpty() && x.trees[d.Context] == nil)
 	if s.view.narrow {
 		s.few = map[*group][]*entry{}
 		for e := range x.candidates(s.view) {
@@ -45,40 +49,64 @@ func (x *Index) newScan(d *Demand) scan {
 // byTopology takes the first cluster, in the planner's order, among those whose
 // fitting hosts have the fewest scarce tags that the task does not ask for.
 func (x *Index) byTopology(d *Demand) (*fleet.Host, Why) {
+	if d.exceeds(x.needTopology().most) >= 0 {
+		return nil, Why{}
+	}
 	s := x.newScan(d)
 	var best *entry
 	var passed []activity.Exclusion
 	bestScore, ahead, tried := 0, 0, 0
 	for c := range s.clusters() {
-		var e *entry
-		var score int
-		code := s.barrier(c)
-		if code == "" && c.over(d) >= 0 {
-			code = activity.OverThreshold
+		named := len(passed) < maxPassed
+		if tried++; tried == doubtAfter+1 && best == nil && x.leastTasks(s.free) == nil {
+			return nil, Why{}
 		}
-		if code == "" {
-			e, score = s.bestIn(c)
-			code = activity.NoRoom
+		if !named && (c.over(d) >= 0 || best != nil && s.scoresAtLeast(c, bestScore)) {
+			continue
 		}
-		if e != nil {
-			if code = activity.ScarceHosts; best == nil || score < bestScore {
-				best, bestScore, ahead = e, score, len(passed)
-			}
-			if score == 0 {
+		e, score, code := s.offer(c)
+		if e != nil && (best == nil || score < bestScore) {
+			if best, bestScore, ahead = e, score, len(passed); score == 0 {
 				break
 			}
 		}
-		if len(passed) < maxPassed {
+		if named {
 			passed = append(passed, activity.Exclusion{Level: levelNames[clusterLevel], Name: c.path, Code: code})
-		}
-		if tried++; tried == doubtAfter && best == nil && x.leastTasks(d.unbound()) == nil {
-			break
 		}
 	}
 	if best == nil {
+		if tried > doubtAfter {
+			x.topology.tighten()
+		}
 		return nil, Why{}
 	}
 	return best.node.Item, s.why(best, passed[:ahead])
+}
+
+// offer returns a cluster's host for the task, if it has one, with the cluster's score,
+// and the code under which the cluster would be passed over.
+func (s *scan) offer(c *group) (*entry, int, activity.Code) {
+	if code, _ := s.barrierAt(c); code != "" {
+		return nil, 0, code
+	}
+	e, score := s.bestIn(c)
+	if e == nil {
+		return nil, 0, activity.NoRoom
+	}
+	if i := c.over(s.d); i >= 0 {
+		return nil, 0, c.overCode(s.d, i)
+	}
+	return e, score, activity.ScarceHosts
+}
+
+// scoresAtLeast reports true only if a cluster cannot score less. It searches nothing,
+// since scarce clusters stay the least loaded and so head every scan.
+func (s *scan) scoresAtLeast(c *group, score int) bool {
+	if bits.OnesCount(c.common&^s.asked) >= score {
+		return true
+	}
+	w := c.witness
+	return w != nil && w.cluster == c && w.shelved && bits.OnesCount(w.scarce&^s.asked) >= score && Fits(w.node.Item, s.free)
 }
 
 // clusters yields those within the task's pins, in the planner's order.
@@ -155,12 +183,7 @@ func (s *scan) reorder(groups []*group) []*group {
 	return groups
 }
 
-// barrier returns the code by which a cluster, its pod or its zone is avoided or disabled.
-func (s *scan) barrier(c *group) activity.Code {
-	code, _ := s.barrierAt(c)
-	return code
-}
-
+// barrierAt returns the code by which a cluster, its pod or its zone is avoided or disabled, and which.
 func (s *scan) barrierAt(c *group) (activity.Code, level) {
 	for l := range levels {
 		if slices.Contains(s.d.where.avoid[l], c.place[l]) {
@@ -178,12 +201,14 @@ func (s *scan) barrierAt(c *group) (activity.Code, level) {
 func (s *scan) bestIn(c *group) (best *entry, score int) {
 	var scarce uint
 	consider := func(e *entry) {
+		if e.scarce&^s.asked != 0 {
+			c.witness = e
+		}
 		if scarce |= e.scarce &^ s.asked; best == nil || s.compareHosts(e, best) < 0 {
 			best = e
 		}
 	}
-	d := s.d.unbound()
-	fits := func(h *fleet.Host) bool { return Fits(h, d) }
+	fits := func(h *fleet.Host) bool { return Fits(h, s.free) }
 	switch {
 	case s.view.narrow:
 		for _, e := range s.few[c] {
@@ -198,10 +223,8 @@ func (s *scan) bestIn(c *group) (best *entry, score int) {
 			}
 		}
 	default:
-		// A host that the task's context holds need not be empty.
-		need := needOf(d, d.Exclusivity == api.Exclusive || d.needsEmpty() && s.trees[d.Context] == nil)
 		for _, shelf := range c.shelves {
-			if n := shelf.Best(&need, s.view.class, fits, nil); n != nil {
+			if n := shelf.Best(&s.need, s.view.class, fits, nil); n != nil {
 				consider(s.entries[n.Item])
 			}
 		}

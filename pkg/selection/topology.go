@@ -17,6 +17,8 @@ type topology struct {
 	by    int
 	pool  group
 	named [levels]map[string][]*group
+	// most is no less than any cluster's headroom.
+	most measures
 }
 
 // measures holds cpu and memory. Floats cannot overflow, and are exact up to 2^53.
@@ -45,8 +47,13 @@ type group struct {
 	members map[*entry]struct{}
 	// shelves has the hosts that take work, by the scarce tags that they have.
 	shelves map[uint]*hostTree
-	// low is the least headroom since the backlog last found nothing for the cluster.
-	low measures
+	// common has scarce tags that all of those have. witness is a host with scarce tags
+	// that fitted some task lately. Both only spare searches.
+	common  uint
+	witness *entry
+	// headroom is the most that a task may ask of the cluster, and can be negative. low
+	// is the least that it has been since the backlog last found nothing for the cluster.
+	headroom, low measures
 }
 
 // tenancy counts an owner's tasks: those that are active, and all that are remembered.
@@ -100,7 +107,7 @@ func (t *topology) child(parent *group, at place) *group {
 			return g
 		}
 	}
-	g := &group{level: l, path: at.path(l), parent: parent, owners: map[string]tenancy{}}
+	g := &group{level: l, path: at.path(l), parent: parent, load: share(0, 0), owners: map[string]tenancy{}}
 	copy(g.place[:], at[:l+1])
 	t.named[l][at[l]] = append(t.named[l][at[l]], g)
 	g.enlist()
@@ -144,7 +151,12 @@ func (x *Index) weigh(e *entry) {
 		e.local.Rank.Major = int64(math.Float64bits(share(used[t.by], capacity[t.by])))
 	case api.ByID:
 	}
-	treeFor(e.cluster.shelves, e.scarce).Insert(&e.local)
+	c := e.cluster
+	treeFor(c.shelves, e.scarce).Insert(&e.local)
+	c.common = e.scarce
+	for scarce := range c.shelves {
+		c.common &= scarce
+	}
 }
 
 // share takes a group without capacity as full.
@@ -173,8 +185,19 @@ func (t *topology) adjust(e *entry, capacity, used measures) {
 		}
 	}
 	e.capacity, e.used = capacity, used
-	for i, room := range c.headroom() {
-		c.low[i] = min(c.low[i], room)
+	for i, limit := range c.limit() {
+		c.headroom[i] = limit - c.used[i]
+		c.low[i], t.most[i] = min(c.low[i], c.headroom[i]), max(t.most[i], c.headroom[i])
+	}
+}
+
+// tighten makes most exact.
+func (t *topology) tighten() {
+	t.most = measures{math.Inf(-1), math.Inf(-1)}
+	for _, zone := range t.pool.children {
+		for _, c := range zone.clusters {
+			t.most = measures{max(t.most[0], c.headroom[0]), max(t.most[1], c.headroom[1])}
+		}
 	}
 }
 
@@ -232,18 +255,13 @@ func (g *group) limit() (m measures) {
 	return m
 }
 
-// headroom returns the most that a task may ask of a cluster. It can be negative.
-func (g *group) headroom() measures {
-	limit := g.limit()
-	return measures{limit[0] - g.used[0], limit[1] - g.used[1]}
-}
-
 // over returns the first measure in which d would take a cluster past its threshold, or -1.
-func (g *group) over(d *Demand) int {
+func (g *group) over(d *Demand) int { return d.exceeds(g.headroom) }
+
+func (d *Demand) exceeds(headroom measures) int {
 	if d.bound {
-		need := measure(d.Need)
-		for i, room := range g.headroom() {
-			if need[i] > room {
+		for i, need := range measure(d.Need) {
+			if need > headroom[i] {
 				return i
 			}
 		}
