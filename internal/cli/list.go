@@ -141,7 +141,7 @@ func (a *app) hosts(ctx context.Context, c *client.Client, _ []string) error {
 			row[2] += "/" + strconv.Itoa(max(0, h.MaxTasks-h.Replicas))
 		}
 		for _, name := range resources {
-			row = append(row, amount(name, h.Used[name])+"/"+amount(name, h.Capacity[name]))
+			row = append(row, taken(h, name))
 		}
 		list.row(append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))...)
 	}
@@ -150,6 +150,15 @@ func (a *app) hosts(ctx context.Context, c *client.Client, _ []string) error {
 		a.notef(`pool %s has no hosts: run "runtime-agent" on each machine that should take work`, a.pool)
 	}
 	return nil
+}
+
+// taken sets what is used of a resource against what the host offers.
+func taken(h api.HostStatus, name string) string {
+	used, capacity := amount(name, h.Used[name]), amount(name, h.Capacity[name])
+	if h.Effective == nil || h.Effective[name] == h.Capacity[name] {
+		return used + "/" + capacity
+	}
+	return fmt.Sprintf("%s/%s (%s real)", used, amount(name, h.Effective[name]), capacity)
 }
 
 // resourceColumns lists cpu, memory, and whatever else any host offers.

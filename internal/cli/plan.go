@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/plan"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/pkg/solver"
 )
 
@@ -23,7 +24,8 @@ func newPlan(a *app) *cobra.Command {
 		Long: `Place a document's work on the hosts that it lists, through the code that a worker
 uses. Nothing runs. Tasks go first, one at a time in file order. Services are then
 balanced around them, starting from the document's "current" replicas. What does
-not fit is listed with the reasons and takes nothing; the exit code is still 0.`,
+not fit is listed with the reasons and takes nothing; the exit code is still 0.
+The document's "settings" apply, and the tasks' owner is --client.`,
 		Args: takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := api.CheckPlanner(planner); err != nil && planner != "" {
@@ -38,8 +40,10 @@ not fit is listed with the reasons and takes nothing; the exit code is still 0.`
 			}
 			if len(doc.Hosts) == 0 {
 				a.notef(`the document lists no hosts, and a plan does not ask a pool for any: add "hosts"`)
+			} else if doc.Settings != nil {
+				a.noteIdleGroups(doc.Settings.Groups, doc.Hosts)
 			}
-			result, err := plan.Make(cmd.Context(), doc, plan.Options{Planner: planner, Strategy: strategy, Owner: cmp.Or(a.client, "you")})
+			result, err := plan.Make(cmd.Context(), doc, plan.Options{Planner: planner, Strategy: strategy, Owner: cmp.Or(a.client, client.LoginName())})
 			if err != nil {
 				return err
 			}
@@ -80,6 +84,10 @@ func printPlannedTasks(out *sink, p plan.Plan) {
 	for _, task := range p.Unplaced {
 		out.linef("%s does not fit: %s", task.Task, task.Summary)
 		printReasons(out, task.Reasons)
+		if len(task.Excluded) > 0 {
+			out.linef("  excluded:")
+			printExcluded(out, "    ", task.Excluded)
+		}
 		out.linef("")
 	}
 	out.linef("%d placed, %d unplaced", len(p.Placements), len(p.Unplaced))

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v4"
@@ -45,8 +47,35 @@ func (a *app) applySettings(ctx context.Context, path string) error {
 		if err := c.ApplySettings(ctx, settings); err != nil {
 			return err
 		}
+		if len(settings.Groups) > 0 {
+			a.checkGroups(ctx, c, settings.Groups)
+		}
+		if name := cmp.Or(a.client, client.LoginName()); len(settings.Administrators) > 0 && !slices.Contains(settings.Administrators, name) {
+			a.notef("%s is not among the administrators, and so cannot change the settings again", name)
+		}
 		return a.settings(ctx, c)
 	})
+}
+
+// checkGroups only warns: the settings are applied, and the hosts may be yet to join.
+func (a *app) checkGroups(ctx context.Context, c *client.Client, groups []api.Group) {
+	var hosts []api.Host
+	for h, err := range c.Hosts(ctx) {
+		if err != nil {
+			a.notef("the settings are applied, but their groups were not checked against the hosts: %v", err)
+			return
+		}
+		hosts = append(hosts, h.Host)
+	}
+	a.noteIdleGroups(groups, hosts)
+}
+
+func (a *app) noteIdleGroups(groups []api.Group, hosts []api.Host) {
+	for i, g := range groups {
+		if !slices.ContainsFunc(hosts, func(h api.Host) bool { return g.Matches(&h) }) {
+			a.notef("groups[%d] (%s) matches no host, so it has no effect until one does", i, place(api.Host{Zone: g.Zone, Pod: g.Pod, Cluster: g.Cluster}))
+		}
+	}
 }
 
 func (a *app) settings(ctx context.Context, c *client.Client) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 // taskFlags describes one task on a command line.
 type taskFlags struct {
 	task                     api.Task
+	avoid                    api.Avoid
 	cpu, memory, gpu         string
 	timeout                  string
 	resources, env, requires []string
@@ -35,7 +37,12 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.StringVar(&t.Zone, "zone", "", "`name` of the zone to run in")
 	set.StringVar(&t.Pod, "pod", "", "`name` of the pod to run in")
 	set.StringVar(&t.Cluster, "cluster", "", "`name` of the cluster to run in")
-	set.StringVar((*string)(&t.Planner), "planner", "", "`name` of the way to choose among hosts (default the pool's)")
+	set.StringSliceVar(&f.avoid.Zones, "avoid-zone", nil, "`name` of a zone to stay out of; repeat for more")
+	set.StringSliceVar(&f.avoid.Pods, "avoid-pod", nil, "`name` of a pod to stay out of; repeat for more")
+	set.StringSliceVar(&f.avoid.Clusters, "avoid-cluster", nil, "`name` of a cluster to stay out of; repeat for more")
+	set.StringSliceVar(&f.avoid.Hosts, "avoid-host", nil, "`id` of a host to stay off; repeat for more")
+	set.StringVar((*string)(&t.Planner), "planner", "",
+		"`name` of the way to choose among hosts: least-tasks, first-fit, user-dispersing, user-concentrated or pack (default the pool's)")
 	set.IntVar(&t.Priority, "priority", 0, "`rank` among waiting tasks; larger is more urgent")
 	set.IntVar(&t.Retries, "retries", 0, "further `attempts` allowed after a failure")
 	set.StringVar(&f.timeout, "timeout", "", "`time` limit for each attempt, such as 30m")
@@ -65,6 +72,9 @@ func (f *flagFaults) checkFields(err error) {
 			field = key
 		case field == "resources" || field == "tags" || field == "labels":
 			field = strings.TrimSuffix(field, "s")
+		case field == "avoid":
+			level, _, _ := strings.Cut(key, "[")
+			field += "-" + cmp.Or(strings.TrimSuffix(level, "s"), "*")
 		case key != "":
 			field += " " + key
 		}
@@ -78,6 +88,9 @@ func (f *taskFlags) document(command []string) (api.Document, error) {
 	task := f.task
 	task.Command, task.Resources = command, f.parseResources(&faults)
 	task.Env, task.Require = f.parseEnv(&faults), f.parseRequirements(&faults)
+	if a := f.avoid; len(a.Zones)+len(a.Pods)+len(a.Clusters)+len(a.Hosts) > 0 {
+		task.Avoid = &a
+	}
 	if f.timeout != "" {
 		faults.check("timeout", task.Timeout.UnmarshalText([]byte(f.timeout)))
 	}

@@ -120,5 +120,6 @@ func printRecord(out *sink, r activity.Record) {
 			about += " on " + step.Host
 		}
 		out.linef("      %-11s %s: %s", step.State, about, strings.ReplaceAll(step.Diagnostic, "\n", "; "))
+		printExcluded(out, "        excluded  ", step.Excluded)
 	}
 }

@@ -34,6 +34,10 @@ func (a *app) why(ctx context.Context, c *client.Client, args []string) error {
 		section(out, "Reasons:")
 		printReasons(out, why.Reasons)
 	}
+	if len(why.Excluded) > 0 {
+		section(out, "Excluded:")
+		printExcluded(out, "  ", why.Excluded)
+	}
 	if len(why.Nearest) > 0 {
 		section(out, "Nearest hosts:")
 		for _, near := range why.Nearest {
@@ -56,6 +60,12 @@ func printReasons(out *sink, reasons []activity.Reason) {
 	for _, r := range reasons {
 		out.linef("  %s%s", r.Code, onHosts(r))
 		out.linef("    %s", r.Detail)
+	}
+}
+
+func printExcluded(out *sink, indent string, excluded []activity.Exclusion) {
+	for _, e := range excluded {
+		out.linef("%s%s %s, %s: %s", indent, e.Level, e.Name, e.Code, e.Detail)
 	}
 }
 

@@ -28,6 +28,8 @@ type Placement struct {
 	Host   string `json:"host"`
 	GPUs   []int  `json:"gpus"`
 	Reason string `json:"reason"`
+	// Excluded lists the first clusters that a topology planner passed over.
+	Excluded []activity.Exclusion `json:"excluded,omitempty"`
 }
 
 // Unplaced is a task that fitted nowhere when its turn came.
@@ -86,6 +88,7 @@ func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
 			index.Take(choice.Host, demand.Claim)
 			plan.Placements = append(plan.Placements, Placement{
 				Task: task.ID, Host: choice.Host.ID(), GPUs: append([]int{}, choice.GPUs...), Reason: choice.Why.String(),
+				Excluded: choice.Why.Excluded(),
 			})
 			clear(diagnoses)
 			continue

@@ -75,7 +75,7 @@ type Client struct {
 // does not look for a worker; Ping does. The context limits only the dialling.
 func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	if cfg.Name == "" {
-		cfg.Name = loginName()
+		cfg.Name = LoginName()
 	}
 	cfg.Pool = cmp.Or(cfg.Pool, api.DefaultPool)
 	if err := errors.Join(api.CheckPool(cfg.Pool), api.CheckClient(cfg.Name)); err != nil {
@@ -127,7 +127,8 @@ func dial(ctx context.Context, cfg Config) (*nats.Conn, error) {
 	}
 }
 
-func loginName() string {
+// LoginName returns the name that a client acts under by default.
+func LoginName() string {
 	if u, err := user.Current(); err == nil && api.CheckClient(u.Username) == nil {
 		return u.Username
 	}
