@@ -126,16 +126,16 @@ func (r *recorder) replica(about *replica, c *Change) {
 	}
 	record := r.in(p.claim(nil).Context, 0, 1)
 	did := "dropped"
-	switch {
-	case c.Kind == replicaAdded:
+	switch c.Kind { //nolint:exhaustive // The rest is a drop.
+	case replicaAdded:
 		if did = "added as " + about.role; c.Replica.From != "" {
 			did = "moved from " + c.Replica.From
 		}
 		a.State, a.Task = activity.Allocated, p.name()
 		record.Allocate(activity.Entry{Task: p.name(), Queue: api.DefaultQueue}, p.service.spec.Request(p.number))
-	case c.Kind == replicaUpdated:
+	case replicaUpdated:
 		did, a.Code = "restarted", activity.RolledOut
-	case c.Kind == roleChanged:
+	case roleChanged:
 		if did = "made " + about.role; about.goal == "" && !about.replaced() {
 			a.Code = activity.Failover
 		}
