@@ -31,7 +31,7 @@ func (s *State) apply(c *Change) error {
 	case assigned:
 		fits, do = pending && t.line != nil && h != nil && c.Why != nil, func() { s.applyAssigned(t, h, c) }
 	case started:
-		fits, do = active, func() { t.state, t.started = api.Running, s.now }
+		fits, do = active, func() { t.state, t.started, t.ran = api.Running, s.now, true }
 	case stopping:
 		fits, do = active, func() { s.applyStopping(t, c) }
 	case retrying:

@@ -21,6 +21,8 @@ type task struct {
 	attempts []attempt
 	// spent counts the attempts that failed or were lost.
 	spent int
+	// ran means that an attempt is known to have started.
+	ran bool
 	// failedOn lists the hosts that the next attempt stays off.
 	failedOn []string
 	// stopping is why an active task is being cancelled or evicted, or empty.
@@ -70,7 +72,7 @@ func (s *State) demand(t *task) *selection.Demand { return s.demandAvoiding(t, t
 func (s *State) demandAvoiding(t *task, hosts []string) *selection.Demand {
 	spec := *t.spec
 	spec.ID, spec.Context = t.id, t.context
-	return s.index.Demand(spec, selection.History{Owner: t.owner, Started: t.spent > 0, Failed: hosts})
+	return s.index.Demand(spec, selection.History{Owner: t.owner, Started: t.ran || t.spent > 0, Failed: hosts})
 }
 
 // change starts a change that is about the task, and its attempt if it is active.

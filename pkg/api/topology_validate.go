@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 func (v *validator) avoid(a *Avoid) {
@@ -15,10 +16,18 @@ func (v *validator) avoid(a *Avoid) {
 		v.fail(tooManyNames, n, maxAvoided)
 		return
 	}
-	v.checkItems("zones", a.Zones, func(name string) error { return checkWord("zone", name, "") })
-	v.checkItems("pods", a.Pods, func(name string) error { return checkWord("pod", name, "") })
-	v.checkItems("clusters", a.Clusters, func(name string) error { return checkWord("cluster", name, "") })
+	v.checkItems("zones", a.Zones, func(name string) error { return checkGroupName("zone", name) })
+	v.checkItems("pods", a.Pods, func(name string) error { return checkGroupName("pod", name) })
+	v.checkItems("clusters", a.Clusters, func(name string) error { return checkGroupName("cluster", name) })
 	v.checkItems("hosts", a.Hosts, CheckHostID)
+}
+
+// checkGroupName keeps "/" for the paths that explanations print.
+func checkGroupName(level, name string) error {
+	if strings.Contains(name, "/") {
+		return fmt.Errorf(`%s %s contains "/": give the %[1]s's own name, not a path`, level, quote(name))
+	}
+	return checkWord(level, name, "")
 }
 
 func (a *Avoid) size() int {

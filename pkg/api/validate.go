@@ -201,9 +201,11 @@ func (v *validator) requirement(label string, r Requirement) {
 // place checks the fields that tasks ask for and hosts offer under the same names.
 func (v *validator) place(zone, pod, cluster string, tags []string) {
 	v.checkItems("tags", tags, func(tag string) error { return checkWord("tag", tag, "") })
-	v.word("zone", zone)
-	v.word("pod", pod)
-	v.word("cluster", cluster)
+	for i, name := range [...]string{zone, pod, cluster} {
+		if level := [...]string{"zone", "pod", "cluster"}[i]; name != "" {
+			v.check(level, checkGroupName(level, name))
+		}
+	}
 }
 
 func (v *validator) host(h *Host) {

@@ -60,15 +60,23 @@ func (x *Index) ToReserve(d *Demand) *fleet.Host {
 		if best != nil && (h.Tasks() > best.Tasks() || h.Tasks() == best.Tasks() && h.ID() > best.ID()) {
 			continue
 		}
-		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && refusals(h, d, passesByEmptying) {
+		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && suitsEmptied(h, d) {
 			best = h
 		}
 	}
 	return best
 }
 
-func passesByEmptying(r refusal) bool {
-	return !r.code.Lasting() && r.code != activity.FailedHere && r.code != activity.OverThreshold
+// suitsEmptied reports whether only its work keeps h from taking d. A host that has room
+// now does not count against a threshold, or a reservation would be a way round that.
+func suitsEmptied(h *fleet.Host, d *Demand) bool {
+	return refusals(h, d, func(r refusal) bool {
+		if r.code != activity.OverThreshold {
+			return !r.code.Lasting() && r.code != activity.FailedHere
+		}
+		room, need, freed := d.clusterOf(h).headroom, measure(d.Need), measure(h.Used())
+		return need[0] <= room[0]+freed[0] && need[1] <= room[1]+freed[1] && !Fits(h, d.unbound())
+	})
 }
 
 // devicesFor picks devices on a host that fits. A share takes the fullest device

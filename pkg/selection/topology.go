@@ -34,7 +34,7 @@ type group struct {
 	place  place
 	path   string
 	parent *group
-	// children, and for a zone also clusters, are in order of load, then of path.
+	// children, and for a zone also clusters, are in order of load, then of name.
 	children, clusters []*group
 	hosts              int
 	// used counts what is reserved too. Both sums are over the hosts in service.
@@ -205,7 +205,7 @@ func (g *group) compare(o *group) int {
 	if g.load != o.load {
 		return cmp.Compare(g.load, o.load)
 	}
-	return cmp.Compare(g.path, o.path)
+	return slices.Compare(g.place[:], o.place[:])
 }
 
 func (g *group) eachList(change func(list []*group, at int) []*group) {
