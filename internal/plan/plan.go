@@ -78,8 +78,8 @@ func Make(ctx context.Context, doc api.Document, o Options) (Plan, error) {
 // and `after` play no part.
 func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
 	var plan Plan
-	// A diagnosis holds for its shape until the next placement.
-	diagnoses := map[string]selection.Diagnosis{}
+	// A diagnosis looks at every host, so in a large pool it serves its shape for a few placements.
+	diagnoses, renewEvery := map[string]selection.Diagnosis{}, 1+len(index.Hosts())/8
 	for _, task := range Named(tasks) {
 		index.Observe(&task)
 		demand := index.Demand(task, selection.History{Owner: owner})
@@ -90,7 +90,9 @@ func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
 				Task: task.ID, Host: choice.Host.ID(), GPUs: append([]int{}, choice.GPUs...), Reason: choice.Why.String(),
 				Excluded: choice.Why.Excluded(),
 			})
-			clear(diagnoses)
+			if len(plan.Placements)%renewEvery == 0 {
+				clear(diagnoses)
+			}
 			continue
 		}
 		key := task.Context + " " + demand.Shape()
