@@ -116,7 +116,8 @@ type labelTest struct {
 var anywhere = new(constraint)
 
 func newConstraint(t api.Task) *constraint {
-	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 && t.Avoid == nil {
+	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 &&
+		(t.Avoid == nil || len(t.Avoid.Zones)+len(t.Avoid.Pods)+len(t.Avoid.Clusters) == 0) {
 		return anywhere
 	}
 	c := &constraint{pins: place{t.Zone, t.Pod, t.Cluster}, tags: sortedSet(t.Tags)}

@@ -64,12 +64,13 @@ func (o *outlook) learn(m *mix, rows []packRow) bool {
 	o.seen, o.hosts, o.demand, o.alone = m.seen, len(rows), [parts]float64{}, 0
 	typical := o.survey(rows)
 	var gpu, plain, shares []weighted
-	for _, s := range m.samples {
+	samples := plausible(m.samples, rows)
+	for _, s := range samples {
 		for part, q := range s.need {
 			o.demand[part] += float64(q)
 		}
 		if s.alone {
-			o.alone += 1 / float64(len(m.samples))
+			o.alone += 1 / float64(len(samples))
 		}
 		if need := s.need[gpuPart]; need == 0 {
 			plain = append(plain, weighted{s.need, o.size(s.need)})
@@ -99,8 +100,22 @@ func (o *outlook) learn(m *mix, rows []packRow) bool {
 	}
 
 	before := o.niches
-	o.niches = commonNiches(m.samples)
+	o.niches = commonNiches(samples)
 	return !slices.EqualFunc(before, o.niches, func(a, b confined) bool { return a.key == b.key })
+}
+
+// plausible leaves out the tasks that ask for more of something than any host has.
+// One slip of a unit would otherwise outweigh all the rest.
+func plausible(samples []sample, rows []packRow) []sample {
+	var most vector
+	for _, row := range rows {
+		for part, q := range vectorOf(row.entry.node.Item.Capacity()) {
+			most[part] = max(most[part], q)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(samples), func(s sample) bool {
+		return s.need[cpuPart] > most[cpuPart] || s.need[memoryPart] > most[memoryPart] || s.need[gpuPart] > most[gpuPart]
+	})
 }
 
 // survey sets the units, and returns one GPU with the CPU and memory that the hosts have for each.

@@ -314,3 +314,20 @@ func TestPackSaysWhyInFewBytes(t *testing.T) {
 		}
 	}
 }
+
+func TestPackIgnoresATaskThatNoHostCouldHold(t *testing.T) {
+	w := families[0].generate(1, 40)
+	placed := func(stray api.Resources) (sum api.Quantity) {
+		x := indexOf(w.hosts...)
+		offerTo(x, api.Task{ID: "stray", Resources: stray}, api.Pack)
+		for _, task := range w.tasks {
+			if _, ok := offerTo(x, task, api.Pack); ok {
+				sum += task.Resources[w.resource]
+			}
+		}
+		return sum
+	}
+	if a, b := placed(api.Resources{api.Memory: 1 << 52}), placed(api.Resources{api.CPU: 1 << 40}); a != b {
+		t.Errorf("placed %d after one stray task, and %d after another", a, b)
+	}
+}

@@ -14,7 +14,8 @@ type Choice struct {
 }
 
 // Select chooses a host and devices for d, and reports false if no host fits. It
-// changes nothing: pass the claim to Take.
+// changes no host: pass the claim to Take. Under pack, each call moves on the sample of
+// hosts and the renewal of prices, so it can change which fitting host a later one prefers.
 func (x *Index) Select(d *Demand) (Choice, bool) {
 	if d.planner == api.Pack {
 		return x.pack(d)
