@@ -3,6 +3,7 @@ package core
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -21,13 +22,18 @@ func (s *State) apply(c *Change) error {
 	var do func()
 	switch c.Kind {
 	case accepted:
-		fits, do = t == nil && c.Spec != nil, func() { s.applyAccepted(c) }
+		fits, do = t == nil && c.Spec != nil && s.isLeaf(c.Queue), func() { s.applyAccepted(c) }
 	case rejected:
 		fits, do = c.Refused != nil, func() { s.rejections.add(*c.Refused, c.Reason) }
 	case queued:
 		fits, do = pending, func() {}
 	case reserved:
-		fits, do = pending && t.line != nil && h != nil, func() { s.applyReserved(t, h) }
+		fits, do = pending && t.line != nil && t.reservation == nil && h != nil, func() { s.applyReserved(t, h, c.Preempts) }
+	case unreserved:
+		fits, do = pending, func() { s.unreserveTask(t) }
+	case preemptionDue:
+		by := s.tasks[c.For]
+		fits, do = active && by != nil && by.preempts && c.Deadline != nil, func() { s.applyWarning(t, by, *c.Deadline) }
 	case assigned:
 		fits, do = pending && t.line != nil && h != nil && c.Why != nil, func() { s.applyAssigned(t, h, c) }
 	case started:
@@ -77,33 +83,18 @@ func (s *State) apply(c *Change) error {
 	return nil
 }
 
-func (s *State) applyAccepted(c *Change) {
-	s.serial++
-	t := &task{
-		spec: c.Spec, id: c.Task, context: c.Context, owner: c.Client, trace: c.Trace, serial: s.serial,
-		state: api.Pending, submitted: s.now,
-	}
-	s.tasks[t.id], s.arrivals = t, append(s.arrivals, t)
-	s.index.Observe(t.spec)
-	for _, id := range t.spec.After {
-		// One that is still unknown comes later in the same document.
-		if before := s.tasks[id]; before == nil || !before.state.Final() {
-			t.blockers++
-			s.dependents[id] = append(s.dependents[id], t)
-		}
-	}
-	if t.blockers == 0 {
-		s.enqueue(t)
-	}
-}
-
 func (s *State) applyAssigned(t *task, h *host, c *Change) {
 	claim := t.line.demand.Claim
+	if t.gang != nil {
+		claim = s.demand(t).Claim
+	}
 	claim.Task, claim.Owner, claim.GPUs = t.id, t.owner, c.GPUs
 	s.dequeue(t)
 	t.state, t.exitCode, t.reason = api.Assigned, nil, ""
-	t.attempts = append(t.attempts, attempt{host: h, incarnation: s.stamp.Incarnation, event: s.nextEvent, gpus: c.GPUs, why: *c.Why})
-	h.active[t.last().key()] = t
+	t.attempts = append(t.attempts, attempt{host: h, incarnation: s.stamp.Incarnation, event: s.nextEvent, since: s.now, gpus: c.GPUs, why: *c.Why})
+	h.active[t.last().key()], h.outlook = t, nil
+	s.eachTally(t, func(g *tally) { g.begun = true })
+	s.charge(t, claim.Need)
 	s.index.Take(h.Host, claim)
 	s.fleetVersion++
 	s.touch(h)
@@ -113,7 +104,8 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 }
 
 func (s *State) applyStopping(t *task, c *Change) {
-	t.stopping, t.evicted = c.Reason, c.Evicted
+	t.stopping, t.evicted, t.free = c.Reason, c.Evicted, c.Free
+	s.warned = slices.DeleteFunc(s.warned, func(other *task) bool { return other == t })
 	s.touch(t.last().host)
 }
 
@@ -121,11 +113,11 @@ func (s *State) applyRetrying(t *task, c *Change) {
 	if c.Declined {
 		h := t.last().host
 		h.Paused, h.declined = true, s.now
-	} else {
+	} else if !c.Free {
 		t.spent++
 	}
 	s.release(t)
-	t.stopping, t.evicted, t.failedOn = "", false, c.Avoid
+	t.stopping, t.evicted, t.free, t.failedOn = "", false, false, c.Avoid
 	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
 	s.enqueue(t)
 }
@@ -138,21 +130,17 @@ func (s *State) applyEnded(t *task, c *Change) {
 	}
 	t.state, t.exitCode, t.reason, t.ended = api.TaskState(c.Kind), c.ExitCode, c.Reason, s.now
 	s.ended = append(s.ended, t)
-	for _, next := range s.dependents[t.id] {
-		if next.blockers--; next.blockers == 0 && next.state == api.Pending {
-			s.enqueue(next)
-		}
-	}
-	delete(s.dependents, t.id)
+	s.noteEnd(t)
 }
 
 func (s *State) release(t *task) {
 	h := t.last().host
 	delete(h.active, t.last().key())
+	s.unwarn(t)
+	s.refund(t, h.Claim(t.id).Need)
 	s.index.Release(h.Host, t.id)
 	s.touch(h)
-	s.fleetVersion++
-	s.open(h)
+	s.freed(h)
 }
 
 func (s *State) applyDescribed(h *host, agent *Agent) {
@@ -194,6 +182,7 @@ func (s *State) applyContact(h *host, isLost bool) {
 // changed brings the index up to date with a host, which may now have room.
 func (s *State) changed(h *host) {
 	s.index.Update(h.Host)
+	s.count(h)
 	s.fleetVersion++
 	s.open(h)
 }

@@ -30,18 +30,20 @@ type Kind string
 
 // The public changes.
 const (
-	rejected  = Kind(api.EventRejected)
-	queued    = Kind(api.EventQueued)
-	reserved  = Kind(api.EventReserved)
-	assigned  = Kind(api.EventAssigned)
-	started   = Kind(api.EventStarted)
-	retrying  = Kind(api.EventRetrying)
-	succeeded = Kind(api.EventSucceeded)
-	failed    = Kind(api.EventFailed)
-	cancelled = Kind(api.EventCancelled)
-	lost      = Kind(api.EventLost)
-	hostUp    = Kind(api.EventHostUp)
-	hostLost  = Kind(api.EventHostLost)
+	rejected      = Kind(api.EventRejected)
+	queued        = Kind(api.EventQueued)
+	reserved      = Kind(api.EventReserved)
+	unreserved    = Kind(api.EventUnreserved)
+	preemptionDue = Kind(api.EventPreempting)
+	assigned      = Kind(api.EventAssigned)
+	started       = Kind(api.EventStarted)
+	retrying      = Kind(api.EventRetrying)
+	succeeded     = Kind(api.EventSucceeded)
+	failed        = Kind(api.EventFailed)
+	cancelled     = Kind(api.EventCancelled)
+	lost          = Kind(api.EventLost)
+	hostUp        = Kind(api.EventHostUp)
+	hostLost      = Kind(api.EventHostLost)
 
 	hostDraining    = Kind(api.EventHostDraining)
 	hostDrained     = Kind(api.EventHostDrained)
@@ -93,6 +95,14 @@ type Change struct {
 	Client string `json:"client,omitempty"`
 	// Spec is an accepted task as it was submitted.
 	Spec *api.Task `json:"spec,omitempty"`
+	// Queue is the leaf that it enters, if not the default. Gang is the id of the first request of its gang.
+	Queue string `json:"queue,omitempty"`
+	Gang  string `json:"gang,omitempty"`
+	// Preempts marks a reservation that has victims, and For is the task that a victim makes room for.
+	Preempts bool   `json:"preempts,omitempty"`
+	For      string `json:"for,omitempty"`
+	// Free marks a stop, and the retry after it, that is no fault of the task's and costs it nothing.
+	Free bool `json:"free,omitempty"`
 	// Why is the reason for an assignment.
 	Why *selection.Why `json:"why,omitempty"`
 	// Declined marks what its host refused to start. Such a retry costs the task nothing.
@@ -112,7 +122,7 @@ type Change struct {
 	Definition *api.Service `json:"definition,omitempty"`
 	Version    int          `json:"version,omitempty"`
 	Replica    *Replica     `json:"replica,omitempty"`
-	// Deadline is a drain's.
+	// Deadline is a drain's, or the end of a victim's grace.
 	Deadline *time.Time    `json:"deadline,omitempty"`
 	Settings *api.Settings `json:"settings,omitempty"`
 }

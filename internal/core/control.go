@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
@@ -55,6 +56,8 @@ func (s *State) request(r *wire.Request, client, trace string) error {
 	switch {
 	case r.Scale != nil:
 		return s.scale(r.Scale, client, trace)
+	case r.CancelContext != "":
+		return s.cancelContext(r.CancelContext, client)
 	case r.Delete != "":
 		return s.deleteService(r.Delete, client, trace)
 	case r.Drain != nil:
@@ -69,27 +72,55 @@ func (s *State) request(r *wire.Request, client, trace string) error {
 }
 
 func (s *State) cancelAll(ids []string, client string) error {
+	var tasks []*task
 	for _, id := range ids {
-		if s.tasks[id] == nil {
+		if s.named(id) == nil {
 			return fmt.Errorf("the pool has no task %q", id)
 		}
+		tasks = append(tasks, s.named(id)...)
 	}
-	reason := "cancelled by " + client
-	for _, id := range ids {
-		switch t := s.tasks[id]; {
-		case t.state == api.Pending:
-			s.end(t, cancelled, nil, reason)
-		case t.active() && !t.cancelling():
-			s.halt(t, reason, false)
+	for _, t := range tasks {
+		s.cancel(t, "cancelled by "+client)
+	}
+	return nil
+}
+
+// cancelContext begins with the latest, so that no dependent is let go by another's end.
+func (s *State) cancelContext(name, client string) error {
+	if s.contexts[name] == nil {
+		return fmt.Errorf("the pool has no context %q", name)
+	}
+	for _, t := range slices.Backward(s.arrivals) {
+		if t.context == name {
+			s.cancel(t, "cancelled by "+client)
 		}
 	}
 	return nil
 }
 
+func (s *State) cancel(t *task, reason string) {
+	switch {
+	case t.state == api.Pending:
+		s.end(t, cancelled, nil, reason)
+	case t.active() && !t.cancelling():
+		s.halt(t, reason, ending)
+	}
+}
+
+// sequel is what becomes of a task whose attempt is stopped.
+type sequel int
+
+const (
+	ending sequel = iota
+	// evicting uses one of its retries, and displacing none.
+	evicting
+	displacing
+)
+
 // halt stops an attempt. Its capacity stays taken until the agent says that the processes are gone.
-func (s *State) halt(t *task, reason string, evicted bool) {
+func (s *State) halt(t *task, reason string, then sequel) {
 	c := t.change(stopping)
-	c.Reason, c.Evicted = reason, evicted
+	c.Reason, c.Evicted, c.Free = reason, then != ending, then == displacing
 	s.decide(c)
 	order := s.orderFor(t.last().host)
 	order.Stop = append(order.Stop, t.last().key())
@@ -108,6 +139,11 @@ func (s *State) report(t *task, r wire.Report) {
 	switch {
 	case r.Outcome == wire.Exited && r.ExitCode != nil && *r.ExitCode == 0:
 		s.end(t, succeeded, r.ExitCode, "")
+	case t.free && (r.Outcome == wire.Stopped || r.Outcome == wire.Exited):
+		// A member of a gang may well fail for want of the one that went first.
+		c := t.change(retrying)
+		c.Free, c.Reason, c.Avoid = true, t.stopping, t.failedOn
+		s.requeue(t, c)
 	case r.Outcome == wire.Exited && r.ExitCode != nil:
 		s.fail(t, failed, r.ExitCode, cmp.Or(reason, fmt.Sprintf("exited with code %d", *r.ExitCode)))
 	case r.Outcome == wire.TimedOut:
@@ -146,24 +182,35 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 
 func (s *State) requeue(t *task, c Change) {
 	s.decide(c)
-	s.step.fresh = append(s.step.fresh, t)
+	if s.step.fresh = append(s.step.fresh, t); t.gang != nil {
+		s.regroup(t)
+	}
 }
 
 func (s *State) end(t *task, kind Kind, exitCode *int, reason string) {
 	dependents := s.dependents[t.id]
+	// Those that wait for an array hear of its first failure, and of its end.
+	if a := t.array; a != nil && (a.open == 1 || a.failure == nil && kind != succeeded) {
+		dependents = slices.Concat(dependents, s.dependents[a.id])
+	}
 	c := t.change(kind)
 	c.ExitCode, c.Reason = exitCode, reason
-	s.decide(c)
+	if s.decide(c); t.gang != nil && kind != succeeded {
+		s.disband(t)
+	}
 	for _, next := range dependents {
-		if s.cancelIfDoomed(next, t); next.line != nil {
+		if kind != succeeded {
+			s.cancelIfDoomed(next, t)
+		}
+		if next.line != nil {
 			s.step.fresh = append(s.step.fresh, next)
 		}
 	}
 }
 
-// cancelIfDoomed cancels t if it needed before to succeed, and before did not.
-func (s *State) cancelIfDoomed(t, before *task) {
-	if t.state == api.Pending && !t.spec.AfterFailure && before.state.Final() && before.state != api.Succeeded {
-		s.end(t, cancelled, nil, fmt.Sprintf("it was to run after %s, which ended as %s", before.id, before.state))
+// cancelIfDoomed cancels t if it needed a task to succeed that has failed to.
+func (s *State) cancelIfDoomed(t, failure *task) {
+	if t.state == api.Pending && !t.spec.AfterFailure && failure != nil {
+		s.end(t, cancelled, nil, fmt.Sprintf("it was to run after %s, which ended as %s", failure.id, failure.state))
 	}
 }

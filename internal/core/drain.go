@@ -79,7 +79,7 @@ func (s *State) enforceDrain(h *host) {
 	reason := "the drain of " + h.ID() + " reached its deadline"
 	for _, t := range h.sortedTasks() {
 		if t.stopping == "" {
-			s.halt(t, reason, true)
+			s.halt(t, reason, evicting)
 		}
 	}
 	trace := ""

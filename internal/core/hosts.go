@@ -23,6 +23,9 @@ type host struct {
 	term   string
 	lostAt time.Time
 	drain
+	reservation
+	// counted is what the host adds to the pool's total.
+	counted fleet.Amounts
 	// number counts the commits that have told the host something, and touched is the last.
 	number, touched uint64
 	declined        time.Time

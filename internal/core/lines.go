@@ -5,22 +5,29 @@ import (
 	"container/heap"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
-// line is the pending tasks that ask the same, in one context and at one
-// priority. If its first fits nowhere, none does.
+// line is the pending tasks that ask the same, for one owner in one context and
+// queue and at one priority. If its first fits nowhere, none does. The members of
+// a gang have a line to themselves.
 //
-// A line is either ready, and the next pass tries it, or blocked, and waits in
-// the backlog for a host to call it. A follower runs no passes, so all its lines
-// are ready when it takes over.
+// A line is ready, and the next pass tries it; or blocked, and waits in its queue's
+// backlog for a host to call it; or held, in a set that something else wakes. A
+// follower runs no passes, so all its lines are ready when it takes over.
 type line struct {
-	key    lineKey
+	key   lineKey
+	queue *queue
+	gang  *gang
+	// demand is for a gang that of the member that last found no host.
 	demand *selection.Demand
 	tasks  taskHeap
-	// slot is a ready line's index in the heap of them, and ticket a blocked line's.
+	// slot is a ready line's index in the heap of them, ticket a blocked line's, and
+	// heldIn a held line's set.
 	slot   int
 	ticket *selection.Ticket[*line]
+	heldIn lineSet
 	// caller is the host that made the line ready. It looks further once the line
 	// has had its turn.
 	caller *host
@@ -29,11 +36,33 @@ type line struct {
 }
 
 type lineKey struct {
-	shape, context string
-	priority       int
+	shape, context, owner, queue string
+	priority                     int
+	timeout                      api.Duration
+	gang                         *gang
 }
 
+type lineSet map[*line]struct{}
+
 func (l *line) first() *task { return l.tasks[0] }
+
+// party returns the tasks that the line's next turn is for.
+func (l *line) party() []*task {
+	if l.gang != nil {
+		return l.gang.pending()
+	}
+	return l.tasks[:1:1]
+}
+
+// need returns what that turn would add to the queue's use. A reservation is counted already.
+func (l *line) need() (sum fleet.Amounts) {
+	for _, t := range l.party() {
+		if t.reservation == nil {
+			sum = sum.Plus(t.need())
+		}
+	}
+	return sum
+}
 
 // compare puts higher priority first, then earlier arrival.
 func (l *line) compare(m *line) int {
@@ -42,28 +71,31 @@ func (l *line) compare(m *line) int {
 
 // waiting is the work that has no host yet.
 type waiting struct {
-	lines   map[lineKey]*line
-	ready   lineHeap
-	backlog *selection.Backlog[*line]
-	// opened lists hosts that may have room for a blocked line.
+	lines map[lineKey]*line
+	// opened lists hosts that may have room for a blocked line, and called the lines
+	// that they have made ready in this pass.
 	opened []*host
-	// holding has the lines whose tasks need an empty host.
-	holding      map[*line]struct{}
-	reservations int
+	called []*line
+	// These hold the lines that ask for more than a limit ever allows, the gangs
+	// that lack a member, and the gangs that have failed in this pass.
+	oversized, gathering, resting lineSet
 	// avoiding has the tasks that wait for a host that they have not failed on.
 	avoiding map[*task]struct{}
 }
 
-func newWaiting(index *selection.Index) waiting {
-	return waiting{lines: map[lineKey]*line{}, backlog: selection.NewBacklog[*line](index), holding: map[*line]struct{}{}, avoiding: map[*task]struct{}{}}
+func newWaiting() waiting {
+	return waiting{lines: map[lineKey]*line{}, oversized: lineSet{}, gathering: lineSet{}, resting: lineSet{}, avoiding: map[*task]struct{}{}}
 }
 
 func (s *State) enqueue(t *task) {
 	demand := s.demand(t)
-	key := lineKey{demand.Shape(), t.context, t.spec.Priority}
+	key := lineKey{context: t.context, owner: t.owner, queue: t.queue.path, priority: t.spec.Priority, gang: t.gang}
+	if t.gang == nil {
+		key.shape, key.timeout = demand.Shape(), t.spec.Timeout
+	}
 	l, known := s.lines[key]
 	if !known {
-		l = &line{key: key, demand: demand}
+		l = &line{key: key, queue: t.queue, gang: t.gang, demand: demand}
 		s.lines[key] = l
 	}
 	t.line, t.pendingSince = l, s.now
@@ -72,20 +104,15 @@ func (s *State) enqueue(t *task) {
 	}
 	switch {
 	case !known:
-		heap.Push(&s.ready, l)
-		if demand.Exclusivity != api.Shared {
-			s.holding[l] = struct{}{}
-		}
-	case t == l.first():
+		heap.Push(&l.queue.ready, l)
+	case t == l.first() || l.gang != nil:
 		s.reorder(l)
 	}
 }
 
 func (s *State) dequeue(t *task) {
 	l := t.line
-	if t.reservation != nil {
-		s.unreserve(t.reservation)
-	}
+	s.unreserveTask(t)
 	if l.diagnosis != nil && !t.pendingSince.Equal(s.now) {
 		t.waited = l.diagnosis.Reasons
 	}
@@ -93,48 +120,68 @@ func (s *State) dequeue(t *task) {
 	delete(s.avoiding, t)
 	if len(l.tasks) > 1 {
 		wasFirst := t == l.first()
-		if heap.Remove(&l.tasks, t.slot); wasFirst {
+		if heap.Remove(&l.tasks, t.slot); wasFirst || l.gang != nil {
 			s.reorder(l)
 		}
 		return
 	}
-	if l.ticket != nil {
-		s.backlog.Remove(l.ticket)
-	} else {
-		heap.Remove(&s.ready, l.slot)
-	}
+	s.withdraw(l)
 	l.tasks = nil
 	s.recall(l)
 	delete(s.lines, l.key)
-	delete(s.holding, l)
 }
 
-// reorder takes note of a line's new first task.
+// reorder takes note of a line's new first task, or of a change to a gang.
 func (s *State) reorder(l *line) {
-	if l.ticket == nil {
-		heap.Fix(&s.ready, l.slot)
-		return
+	switch {
+	case l.ticket != nil && l.gang == nil:
+		s.block(l)
+	case l.ticket != nil || l.heldIn != nil:
+		s.wake(l, nil)
+	default:
+		heap.Fix(&l.queue.ready, l.slot)
+		l.queue.stalledOn = nil
 	}
-	s.backlog.Remove(l.ticket)
-	s.file(l)
 }
 
-func (s *State) file(l *line) {
-	l.ticket = s.backlog.Add(l, l.demand, l.key.priority, l.first().serial)
+// withdraw takes a line out of wherever it waits.
+func (s *State) withdraw(l *line) {
+	switch {
+	case l.ticket != nil:
+		l.queue.backlog.Remove(l.ticket)
+	case l.heldIn != nil:
+		delete(l.heldIn, l)
+	default:
+		heap.Remove(&l.queue.ready, l.slot)
+	}
+	l.ticket, l.heldIn = nil, nil
 }
 
 func (s *State) block(l *line) {
-	heap.Remove(&s.ready, l.slot)
-	s.file(l)
+	s.withdraw(l)
+	l.ticket = l.queue.backlog.Add(l, l.demand, l.key.priority, l.first().serial)
+}
+
+func (s *State) hold(l *line, in lineSet) {
+	s.withdraw(l)
+	l.heldIn, in[l] = in, struct{}{}
 }
 
 func (s *State) wake(l *line, caller *host) {
-	s.backlog.Remove(l.ticket)
-	l.ticket, l.caller = nil, caller
-	heap.Push(&s.ready, l)
+	s.withdraw(l)
+	heap.Push(&l.queue.ready, l)
+	if caller != nil {
+		l.caller, s.called = caller, append(s.called, l)
+	}
 }
 
-// wakeAll has the next pass try every line.
+func (s *State) wakeSet(set lineSet) {
+	for l := range set {
+		s.wake(l, nil)
+	}
+}
+
+// wakeAll has the next pass try every blocked line.
 func (s *State) wakeAll() {
 	for _, l := range s.lines {
 		if l.ticket != nil {
@@ -156,6 +203,12 @@ func (s *State) recall(l *line) {
 	if l.caller != nil {
 		s.open(l.caller)
 		l.caller = nil
+	}
+}
+
+func (s *State) recallAll() {
+	for len(s.called) > 0 {
+		s.recall(pop(&s.called))
 	}
 }
 

@@ -186,7 +186,7 @@ func (s *State) admits(h *host, p *partition, replaced *replica) (gpus []int, ob
 	}
 	demand := *p.service.where
 	demand.Claim = p.claim(nil)
-	choice, fits := selection.Fulfil(h.Host, &demand)
+	choice, fits := selection.Offer(h.Host, &demand, activity.Rebalanced)
 	if !fits {
 		first := selection.Refusals(h.Host, &demand)[0]
 		return refuse(first.Code, first.Detail)

@@ -1,7 +1,9 @@
 package core
 
 import (
+	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/billet-sched/billet/internal/wire"
@@ -79,7 +81,22 @@ func (s *State) fullOrder(h *host) wire.Order {
 func (t *task) toStart() wire.Attempt {
 	return wire.Attempt{
 		Key: t.last().key(), Task: t.id, Number: len(t.attempts), Context: t.context, Exclusivity: t.spec.Exclusivity,
-		Resources: t.spec.Request(), GPUs: t.last().gpus, Command: t.spec.Command, Env: t.spec.Env,
+		Resources: t.spec.Request(), GPUs: t.last().gpus, Command: t.spec.Command, Env: t.environment(),
 		Timeout: time.Duration(t.spec.Timeout), Traceparent: t.trace,
 	}
+}
+
+// environment adds to the task's own what tells it its place in an array or a gang.
+func (t *task) environment() map[string]string {
+	if t.array == nil && t.gang == nil {
+		return t.spec.Env
+	}
+	env := map[string]string{}
+	if maps.Copy(env, t.spec.Env); t.array != nil {
+		env["BILLET_INDEX"], env["BILLET_COUNT"] = strconv.Itoa(t.index), strconv.Itoa(t.spec.Count)
+	}
+	if t.gang != nil {
+		t.gang.tellRank(t, env)
+	}
+	return env
 }

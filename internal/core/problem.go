@@ -14,7 +14,7 @@ func (s *State) pose(job *Job) {
 	job.options = solver.Options{Rebalance: s.settings.Rebalance, Filters: []solver.Filter{runsThere}, KeepStranded: true}
 	for _, account := range s.index.Hosts() {
 		if h := s.hosts[account.ID()]; !h.Lost || len(h.replicas) > 0 {
-			job.problem.Hosts = append(job.problem.Hosts, h.toSolve())
+			job.problem.Hosts = append(job.problem.Hosts, s.toSolve(h))
 		}
 	}
 	job.specs = map[string]*api.Service{}
@@ -30,7 +30,7 @@ func (s *State) pose(job *Job) {
 	}
 }
 
-func (h *host) toSolve() solver.Host {
+func (s *State) toSolve(h *host) solver.Host {
 	out := solver.Host{Host: *h.Spec(), FixedTasks: len(h.active), Offline: !h.canLead()}
 	out.Capacity = h.Effective()
 	if len(h.active) > 0 {
@@ -53,6 +53,8 @@ func (h *host) toSolve() solver.Host {
 	case h.Draining:
 		out.Closed, out.Disabled, out.Offline = activity.HostDraining, true, false
 	case h.Spec().Disabled:
+	case len(h.reservers) > 0 && !h.reservers[0].preempts && s.outlookOf(h).replicas:
+		out.Closed, out.Disabled = activity.HostReserved, true
 	case h.Off != "":
 		out.Closed = h.Off
 	case h.Paused:

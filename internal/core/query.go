@@ -10,18 +10,24 @@ import (
 	"github.com/billet-sched/billet/pkg/fleet"
 )
 
-// TaskState returns a task's state, or "" if the pool has none by that id.
+// TaskState returns the state of a task or an array, or "" if the pool has none by that id.
 func (s *State) TaskState(id string) api.TaskState {
 	if t := s.tasks[id]; t != nil {
 		return t.state
 	}
+	if a := s.arrays[id]; a != nil {
+		return a.state()
+	}
 	return ""
 }
 
-// Task returns a task's status.
+// Task returns the status of a task or an array.
 func (s *State) Task(id string) (api.TaskStatus, bool) {
 	if t := s.tasks[id]; t != nil {
-		return t.status(), true
+		return s.status(t), true
+	}
+	if a := s.arrays[id]; a != nil {
+		return a.status(), true
 	}
 	return api.TaskStatus{}, false
 }
@@ -35,7 +41,7 @@ func (s *State) Tasks(after uint64, context string, state api.TaskState) iter.Se
 			if t.forgotten || context != "" && t.context != context || state != "" && t.state != state {
 				continue
 			}
-			if !yield(t.serial, t.status()) {
+			if !yield(t.serial, s.status(t)) {
 				return
 			}
 		}
@@ -77,15 +83,30 @@ func (s *State) Attempt(id string, number int) (Whereabouts, bool) {
 	return Whereabouts{Host: a.host.ID(), Key: a.key(), Ended: number < len(t.attempts) || !t.active()}, true
 }
 
+func (s *State) status(t *task) api.TaskStatus {
+	status := t.status()
+	if t.reservation != nil {
+		status.Reserved, status.ExpectedStart = t.reservation.ID(), optional(s.expectedStart(t))
+	}
+	return status
+}
+
 func (t *task) status() api.TaskStatus {
 	status := api.TaskStatus{
 		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.spec.Command,
 		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.spec.Request(), Priority: t.spec.Priority,
+		Queue: t.queue.path, Gang: t.spec.Gang,
 		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.reason,
 		Submitted: t.submitted.UTC(), Started: optional(t.started), Ended: optional(t.ended), TraceID: traceID(t.trace),
 	}
 	if len(t.attempts) > 0 {
 		status.Host, status.GPUs = t.last().host.ID(), t.last().gpus
+	}
+	if t.array != nil {
+		status.Array = t.array.id
+	}
+	if t.warning.by != nil {
+		status.Reason = "to be preempted for " + t.warning.by.id
 	}
 	if t.active() && t.stopping != "" {
 		status.Reason = "stopping: " + t.stopping

@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,9 +22,11 @@ const (
 
 // recorder builds the activity records of one pass.
 type recorder struct {
-	open map[string]*openRecord
+	open map[recordKey]*openRecord
 	all  []*activity.Record
 }
+
+type recordKey struct{ context, queue string }
 
 type openRecord struct {
 	*activity.Record
@@ -32,17 +35,17 @@ type openRecord struct {
 
 // about returns the record for a task's context, with room for so much more.
 func (r *recorder) about(t *task, weight int) *activity.Record {
-	return r.in(t.context, t.spec.Priority, weight)
+	return r.in(recordKey{t.context, t.queue.path}, t.spec.Priority, weight)
 }
 
-func (r *recorder) in(context string, priority, weight int) *activity.Record {
-	record := r.open[context]
+func (r *recorder) in(key recordKey, priority, weight int) *activity.Record {
+	record := r.open[key]
 	if record == nil || record.weight+weight > maxWeight {
 		if r.open == nil {
-			r.open = map[string]*openRecord{}
+			r.open = map[recordKey]*openRecord{}
 		}
-		record = &openRecord{Record: activity.NewRecord(0, context, api.DefaultQueue, priority)}
-		r.open[context], r.all = record, append(r.all, record.Record)
+		record = &openRecord{Record: activity.NewRecord(0, key.context, key.queue, priority)}
+		r.open[key], r.all = record, append(r.all, record.Record)
 	}
 	record.weight += weight
 	record.Priority = max(record.Priority, priority)
@@ -60,7 +63,7 @@ func (r *recorder) close(now time.Time, pass uint64) []*activity.Record {
 func stepFor(t *task, level activity.Level, state activity.State, code activity.Code, diagnostic string) activity.Attempt {
 	return activity.Attempt{
 		Level: level, State: state, Code: code, Diagnostic: diagnostic,
-		RequestID: t.id, RequestPriority: &t.spec.Priority, TraceID: traceID(t.trace),
+		RequestID: t.request(), RequestPriority: &t.spec.Priority, TraceID: traceID(t.trace),
 	}
 }
 
@@ -70,27 +73,45 @@ func (r *recorder) allocated(t *task, resources api.Resources, fulfilled bool) {
 	a.Task, a.Host, a.Excluded = t.id, t.last().host.ID(), why.Excluded()
 	record := r.about(t, 1)
 	record.Add(a)
-	record.Allocate(activity.Entry{Task: t.id, Queue: api.DefaultQueue, Fulfilled: fulfilled}, resources)
+	record.Allocate(activity.Entry{Task: t.id, Queue: t.queue.path, Fulfilled: fulfilled}, resources)
 }
 
 func (r *recorder) reserved(t *task, state activity.State) {
-	a := stepFor(t, activity.LevelNode, state, activity.Reservation, "the host takes no other work until it is empty")
+	a := stepFor(t, activity.LevelNode, state, activity.Reservation, "the host takes no other work that could delay it")
 	a.Task, a.Host = t.id, t.reservation.ID()
 	record := r.about(t, 1)
 	record.Add(a)
 	if state == activity.ReReserved {
 		record.Renew()
 	} else {
-		record.Reserve(activity.Entry{Task: t.id, Queue: api.DefaultQueue}, t.spec.Request())
+		record.Reserve(activity.Entry{Task: t.id, Queue: t.queue.path}, t.spec.Request())
 	}
 }
 
 func (r *recorder) dependent(t *task, detail string) {
-	r.about(t, 1).Add(stepFor(t, activity.LevelRequest, activity.Skipped, activity.Dependency, detail))
+	if t.index == 0 {
+		r.about(t, 1).Add(stepFor(t, activity.LevelRequest, activity.Skipped, activity.Dependency, detail))
+	}
+}
+
+func (r *recorder) preempted(t *task, detail string) {
+	a := stepFor(t, activity.LevelNode, activity.Skipped, activity.Preemption, detail)
+	a.Task, a.Host = t.id, t.last().host.ID()
+	r.about(t, 1).Add(a)
+}
+
+func ofQueue(code activity.Code) bool {
+	return code == activity.QueueMax || code == activity.OwnerLimit || code == activity.BeyondLimit || code == activity.QueueOrder
 }
 
 // blocked records why tasks of one line wait: the nearest hosts, then all hosts folded.
 func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
+	tasks = slices.CompactFunc(slices.Clone(tasks), func(a, b *task) bool { return a.request() == b.request() })
+	if len(tasks) > 0 && len(d.Reasons) > 0 && ofQueue(d.Reasons[0].Code) {
+		// It has a record to itself, which then closes as rejected.
+		a := stepFor(tasks[0], activity.LevelQueue, activity.Rejected, d.Reasons[0].Code, d.Reasons[0].Detail)
+		r.about(tasks[0], maxWeight).Add(a)
+	}
 	for len(tasks) > 0 {
 		t, alike := tasks[0], tasks[1:min(len(tasks), 1+maxAlike)]
 		tasks = tasks[1+len(alike):]
@@ -112,7 +133,7 @@ func (r *recorder) blocked(tasks []*task, d *selection.Diagnosis) {
 			a.Code = d.Reasons[0].Code
 		}
 		for _, other := range alike {
-			a.Alike = append(a.Alike, other.id)
+			a.Alike = append(a.Alike, other.request())
 		}
 		record.Add(a)
 	}
@@ -124,7 +145,7 @@ func (r *recorder) replica(about *replica, c *Change) {
 	a := activity.Attempt{
 		Level: activity.LevelNode, State: activity.Accepted, Code: activity.Rebalanced, RequestID: p.name(), Host: c.Host, TraceID: traceID(c.Trace),
 	}
-	record := r.in(p.claim(nil).Context, 0, 1)
+	record := r.in(recordKey{context: p.claim(nil).Context}, 0, 1)
 	did := "dropped"
 	switch c.Kind { //nolint:exhaustive // The rest is a drop.
 	case replicaAdded:
@@ -132,7 +153,7 @@ func (r *recorder) replica(about *replica, c *Change) {
 			did = "moved from " + c.Replica.From
 		}
 		a.State, a.Task = activity.Allocated, p.name()
-		record.Allocate(activity.Entry{Task: p.name(), Queue: api.DefaultQueue}, p.service.spec.Request(p.number))
+		record.Allocate(activity.Entry{Task: p.name()}, p.service.spec.Request(p.number))
 	case replicaUpdated:
 		did, a.Code = "restarted", activity.RolledOut
 	case roleChanged:
@@ -154,6 +175,6 @@ func (r *recorder) shortfalls(list []activity.Shortfall, traceID string) {
 		if len(u.Reasons) > 0 {
 			a.Code = u.Reasons[0].Code
 		}
-		r.in(fleet.ReplicaClaim(u.Service, u.Partition, nil, nil).Context, 0, 8+len(u.Reasons)).Add(a)
+		r.in(recordKey{context: fleet.ReplicaClaim(u.Service, u.Partition, nil, nil).Context}, 0, 8+len(u.Reasons)).Add(a)
 	}
 }

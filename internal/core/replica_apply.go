@@ -167,6 +167,7 @@ func (s *State) applyDropped(r *replica, declined bool) {
 		s.touch(h)
 	}
 	h.Release(p.claim(nil).Task)
+	s.freed(h)
 	s.changed(h)
 }
 

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -9,72 +10,282 @@ import (
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
-// reservedShare keeps most of a pool working: one host in this many may be reserved.
-const reservedShare = 4
+const (
+	// reservedShare keeps most of a pool working: no reservation begins while one host
+	// in this many is reserved.
+	reservedShare = 4
+	// maxAttempts is how many lines look for a reservation in one tick.
+	maxAttempts = 16
+	// firstPatience is how many times Config.ReserveAfter a reservation may go without
+	// progress. It doubles with each change of host, so some reservation outlasts any task.
+	firstPatience = 5
+	// maxDoublings bounds that, and the pause after a look in vain.
+	maxDoublings = 12
+)
 
-// reserving is a line's part in reservations. It has at most one at a time.
+// reserving is a line's part in reservations.
 type reserving struct {
-	reserver *task
-	// unreservable is when the line last found no host to reserve.
-	unreservable time.Time
+	// reserved counts its tasks that have one.
+	reserved int
+
+	// The rest is the writer's own. served is when the line last placed a task.
+	served time.Time
+	// insists means that it is due, and waits for room under its queue's maximum.
+	insists bool
+	// notBefore follows a look in vain, of which there have been so many in a row.
+	notBefore time.Time
+	failures  int
+	// switches counts the reservations that it gave up.
+	switches int
 }
 
-// reserve empties hosts for tasks that need an empty one and have waited long,
-// since shared tasks could otherwise keep every host busy for ever.
+// reservation is a host's part. The host is kept for one task, for some of a gang,
+// or for the tasks of one line that preempt there.
+type reservation struct {
+	reservers []*task
+	// progress is when the host was reserved or last lost work.
+	progress time.Time
+	// lostWork means that it has done so since the reservation was last tried.
+	lostWork bool
+	// outlook is the writer's own, and nil until it is needed.
+	outlook *outlook
+}
+
+func (s *State) roomToReserve() bool {
+	return len(s.reservedHosts) < max(1, len(s.hosts)/reservedShare)
+}
+
+// reserve lets lines that have waited long keep hosts from new work, since smaller
+// tasks could otherwise keep every host busy for ever.
 func (s *State) reserve() {
-	limit := max(1, len(s.hosts)/reservedShare)
-	if s.reservations >= limit {
+	if !s.roomToReserve() {
 		return
 	}
-	var due []*line
-	for l := range s.holding {
-		if l.ticket != nil && l.reserver == nil &&
-			s.now.Sub(l.first().pendingSince) >= s.cfg.ReserveAfter && s.now.Sub(l.unreservable) >= s.cfg.ReserveAfter {
-			due = append(due, l)
-		}
-	}
-	slices.SortFunc(due, (*line).compare)
-	for _, l := range due {
-		if s.reservations == limit {
-			return
-		}
-		account := s.index.ToReserve(l.demand)
-		if account == nil {
-			l.unreservable = s.now
+	due := map[*queue][]*line{}
+	for _, l := range s.lines {
+		if l.ticket == nil || l.reserved > 0 || s.now.Before(l.notBefore) ||
+			min(s.now.Sub(l.first().pendingSince), s.now.Sub(l.served)) < s.cfg.ReserveAfter {
 			continue
 		}
-		t := l.first()
+		list := due[l.queue]
+		if at, _ := slices.BinarySearchFunc(list, l, (*line).compare); at < maxAttempts {
+			due[l.queue] = slices.Insert(list, at, l)[:min(len(list)+1, maxAttempts)]
+		}
+	}
+	for range maxAttempts {
+		i := slices.IndexFunc(s.leaves(), func(q *queue) bool { return len(due[q]) > 0 })
+		if i < 0 || !s.roomToReserve() {
+			return
+		}
+		q := s.order[i]
+		l := due[q][0]
+		if due[q] = due[q][1:]; !s.reserveFor(l) {
+			return
+		}
+	}
+}
+
+// reserveFor reserves hosts for a line's party if it can. It returns false if only
+// other reservations are in the way: later lines must then let those run out.
+func (s *State) reserveFor(l *line) bool {
+	l.insists = false
+	party, over := l.party(), l.queue.overrun(l.key.owner, l.need())
+	hosts := s.hostsToReserve(party, func(h *host) bool { return len(h.reservers) == 0 })
+	switch {
+	case hosts != nil && over.code == "":
+		l.failures = 0
+		s.reserveAll(party, hosts)
+	case hosts != nil && over.code == activity.QueueMax:
+		l.insists = true
+		s.wake(l, nil)
+	case hosts == nil && l.gang != nil && over.code == "" && s.hostsToReserve(party, anyHost) != nil:
+		return false
+	default:
+		l.notBefore, l.failures = s.now.Add(s.cfg.ReserveAfter/4<<min(l.failures, 4)), l.failures+1
+	}
+	return true
+}
+
+func anyHost(*host) bool { return true }
+
+func (s *State) reserveAll(party []*task, hosts []*host) {
+	for i, t := range party {
 		c := t.change(reserved)
-		c.Host = account.ID()
+		c.Host = hosts[i].ID()
 		s.decide(c)
 		s.step.records.reserved(t, activity.Reserved)
 	}
+	for _, h := range slices.Compact(slices.Clone(hosts)) {
+		if s.outlookOf(h).replicas {
+			s.callForRebalance("host "+h.ID()+" is reserved for "+h.ReservedFor, "")
+		}
+	}
 }
 
-func (s *State) applyReserved(t *task, h *host) {
-	h.ReservedFor, t.reservation, t.line.reserver = t.id, h, t
-	h.Reserved = t.line.demand.Need
-	s.reservations++
-	s.index.Update(h.Host)
-	s.fleetVersion++
+// shortlist is how many hosts, beyond one for each task, are compared in earnest.
+const shortlist = 32
+
+// hostsToReserve returns a host for each of a party, such that all fit once those
+// have emptied, or nil. Hosts that will be ready soonest come first.
+func (s *State) hostsToReserve(party []*task, allowed func(*host) bool) []*host {
+	demands := make([]*selection.Demand, len(party))
+	for i, t := range party {
+		demands[i] = s.demand(t)
+	}
+	hosts, taken := make([]*host, 0, len(party)), map[*host]bool{}
+	var candidates []*host
+	var sketch selection.Sketch
+	for i, d := range demands {
+		if i > 0 && sketch.Add(d) {
+			hosts = append(hosts, hosts[i-1])
+			continue
+		}
+		if i == 0 || d.Shape() != demands[i-1].Shape() || party[i].spec != party[i-1].spec {
+			candidates = s.candidates(d, len(party)-i, func(h *host) bool { return !taken[h] && allowed(h) })
+		}
+		if len(candidates) == 0 {
+			return nil
+		}
+		h := candidates[0]
+		candidates, taken[h], hosts, sketch = candidates[1:], true, append(hosts, h), selection.NewSketch(h.Host)
+		for claim := range h.Claims() {
+			sketch.Remove(claim.Task)
+		}
+		sketch.Add(d)
+	}
+	return hosts
 }
 
+func (s *State) candidates(d *selection.Demand, wanted int, allowed func(*host) bool) []*host {
+	var list []*host
+	for account := range s.index.Reservable(d) {
+		if h := s.hosts[account.ID()]; allowed(h) {
+			list = append(list, h)
+		}
+	}
+	slices.SortFunc(list, func(a, b *host) int {
+		return cmp.Or(oneIf(a.Replicas() > 0)-oneIf(b.Replicas() > 0), a.Tasks()-b.Tasks(), cmp.Compare(a.ID(), b.ID()))
+	})
+	list = list[:min(len(list), wanted+shortlist)]
+	outlooks := map[*host]outlook{}
+	for _, h := range list {
+		outlooks[h] = s.foresee(h, d)
+	}
+	slices.SortStableFunc(list, func(a, b *host) int { return outlooks[a].compare(outlooks[b]) })
+	return list
+}
+
+// reconsiderReservations moves the reservations that are getting nowhere, if there is another place for them.
+func (s *State) reconsiderReservations() {
+	for _, h := range slices.Clone(s.reservedHosts) {
+		if len(h.reservers) == 0 || h.reservers[0].preempts {
+			continue
+		}
+		t := h.reservers[0]
+		patience := firstPatience * s.cfg.ReserveAfter << min(t.line.switches, maxDoublings)
+		stuck := slices.ContainsFunc(s.plan.unplaced, func(u activity.Shortfall) bool { return u.Stays == h.ID() })
+		if stuck {
+			patience /= firstPatience
+		}
+		if o := s.outlookOf(h); s.now.Sub(h.progress) < patience || o.blockers == 0 || !o.ready.IsZero() {
+			continue
+		}
+		party := t.party()
+		hosts := s.hostsToReserve(party, func(other *host) bool {
+			return other != h && (len(other.reservers) == 0 || t.gang != nil && other.reservers[0].gang == t.gang)
+		})
+		if h.progress = s.now; hosts == nil && !stuck {
+			continue
+		}
+		t.line.switches++
+		if s.giveUp(t, "no work has left the host for "+patience.String()); hosts != nil {
+			s.reserveAll(party, hosts)
+		} else {
+			t.line.notBefore = s.now.Add(firstPatience * patience)
+		}
+	}
+}
+
+func (s *State) giveUp(t *task, reason string) {
+	c := t.change(unreserved)
+	c.Host, c.Reason = t.reservation.ID(), reason
+	s.decide(c)
+}
+
+func (s *State) applyReserved(t *task, h *host, preempts bool) {
+	if len(h.reservers) == 0 {
+		s.reservedHosts, h.reservation = append(s.reservedHosts, h), reservation{progress: s.now}
+	}
+	t.reservation, t.preempts, h.reservers = h, preempts, append(h.reservers, t)
+	t.line.reserved++
+	s.charge(t, t.need())
+	h.Reserved = h.Reserved.Plus(t.need())
+	s.reservationChanged(h)
+}
+
+// unreserve ends whatever reservations a host has.
 func (s *State) unreserve(h *host) {
-	t := s.tasks[h.ReservedFor]
-	if t == nil {
+	for len(h.reservers) > 0 {
+		s.unreserveTask(h.reservers[0])
+	}
+}
+
+// unreserveTask ends a task's reservation, and those of the rest of its gang.
+func (s *State) unreserveTask(of *task) {
+	if of.reservation == nil {
 		return
 	}
-	h.ReservedFor, t.reservation, t.line.reserver = "", nil, nil
-	h.Reserved = fleet.Amounts{}
-	s.reservations--
+	for _, t := range of.party() {
+		h := t.reservation
+		if h == nil {
+			continue
+		}
+		h.reservers = slices.DeleteFunc(h.reservers, func(other *task) bool { return other == t })
+		if len(h.reservers) == 0 {
+			s.reservedHosts = slices.DeleteFunc(s.reservedHosts, func(other *host) bool { return other == h })
+		}
+		s.spare(t)
+		s.refund(t, t.need())
+		t.reservation, t.preempts = nil, false
+		t.line.reserved--
+		h.Reserved = h.Reserved.Minus(t.need())
+		s.reservationChanged(h)
+	}
+}
+
+func (s *State) reservationChanged(h *host) {
+	if h.ReservedFor = ""; len(h.reservers) > 0 {
+		h.ReservedFor = h.reservers[0].id
+	} else {
+		h.Reserved = fleet.Amounts{}
+	}
+	h.outlook = nil
 	s.changed(h)
 }
 
+// tryReservation fulfils what it can on a host, without a second look at any limit.
 func (s *State) tryReservation(h *host) {
-	t := s.tasks[h.ReservedFor]
-	if choice, ok := selection.Fulfil(h.Host, s.demand(t)); ok {
-		s.assign(t, choice)
-	} else {
-		s.step.records.reserved(t, activity.ReReserved)
+	renews := h.lostWork
+	h.lostWork = false
+	for _, t := range slices.Clone(h.reservers) {
+		if t.gang != nil {
+			if t.line.ticket != nil {
+				s.wake(t.line, nil)
+			}
+			return
+		}
+		if choice, ok := selection.Fulfil(h.Host, s.demand(t)); ok {
+			t.line.served = s.now
+			s.assign([]*task{t}, []selection.Choice{choice})
+		} else if renews {
+			s.step.records.reserved(t, activity.ReReserved)
+		}
 	}
+}
+
+// freed takes note that work has left a host.
+func (s *State) freed(h *host) {
+	h.progress, h.lostWork, h.outlook = s.now, true, nil
+	s.fleetVersion++
+	s.open(h)
 }

@@ -15,7 +15,10 @@ func (s *State) Tick() {
 	s.vacate()
 	s.giveUpStalled()
 	s.forgive()
+	s.retryGangs()
 	s.place()
+	s.preempt()
+	s.reconsiderReservations()
 	s.reserve()
 	s.forgetOld()
 }
@@ -40,6 +43,7 @@ func (s *State) applyForgotten(n int) {
 			s.index.Forget(a.host.Host, t.owner)
 		}
 		delete(s.tasks, t.id)
+		s.noteForgotten(t)
 	}
 	clear(s.ended[:n])
 	s.ended = s.ended[n:]

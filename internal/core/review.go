@@ -77,6 +77,28 @@ func (s *State) Review(now time.Time, budget int) []*activity.Record {
 	return r.records.close(now, s.stamp.Ledger)
 }
 
+// maxReviewed is how many lines of a context ReviewContext explains.
+const maxReviewed = 16
+
+// ReviewContext returns records of why a context's most urgent tasks wait now.
+func (s *State) ReviewContext(now time.Time, context string) []*activity.Record {
+	if !s.ContextOpen(context) {
+		return nil
+	}
+	var lines []*line
+	for key, l := range s.lines {
+		if key.context == context {
+			lines = append(lines, l)
+		}
+	}
+	slices.SortFunc(lines, (*line).compare)
+	var records recorder
+	for _, l := range lines[:min(len(lines), maxReviewed)] {
+		records.blocked(l.tasks[:min(len(l.tasks), maxAlike)], new(s.explain(l.first(), nil)))
+	}
+	return records.close(now, s.stamp.Ledger)
+}
+
 // reviewer is one call of Review.
 type reviewer struct {
 	*State
@@ -122,14 +144,17 @@ func (r *reviewer) diagnose(l *line) *selection.Diagnosis {
 			}
 		}
 	}
+	if l.gang != nil || l.reserved > 0 {
+		r.budget -= len(r.hosts)
+		return new(r.explain(l.first(), nil))
+	}
 	key := lineKey{shape: l.key.shape}
-	if r.holders[l.key.context] || l.reserver != nil {
-		key = l.key
+	if r.holders[l.key.context] {
+		key.context = l.key.context
 	}
 	if r.diagnoses[key] == nil {
-		diagnosis := r.index.Diagnose(r.demand(cmp.Or(l.reserver, l.first())))
-		r.diagnoses[key] = &diagnosis
+		r.diagnoses[key] = new(r.index.Diagnose(r.demand(l.first())))
 		r.budget -= len(r.hosts)
 	}
-	return r.diagnoses[key]
+	return new(r.explain(l.first(), r.diagnoses[key]))
 }

@@ -31,6 +31,9 @@ func (s *State) configure(settings *api.Settings, client, trace string) error {
 	if err := settings.Validate(); err != nil || reflect.DeepEqual(settings.WithDefaults(), s.settings.WithDefaults()) {
 		return err
 	}
+	if err := s.keepsQueues(settings); err != nil {
+		return err
+	}
 	s.decide(Change{Kind: settingsChanged, Settings: settings, Client: client, Trace: s.hostsChanged("the settings changed", trace)})
 	s.reviewAll()
 	return nil
@@ -38,14 +41,24 @@ func (s *State) configure(settings *api.Settings, client, trace string) error {
 
 // applySettings reads every waiting task afresh. Reservations end, and are made again if they are still due.
 func (s *State) applySettings(settings *api.Settings) {
-	s.settings = *settings
-	s.index.Configure(*settings)
-	s.fleetVersion++
 	var waiting []*task
 	for _, t := range s.arrivals {
 		if t.line != nil {
 			s.dequeue(t)
 			waiting = append(waiting, t)
+		}
+	}
+	s.settings = *settings
+	s.index.Configure(*settings)
+	s.replant()
+	for _, h := range s.index.Hosts() {
+		s.changed(s.hosts[h.ID()])
+	}
+	for _, t := range s.arrivals {
+		if q := s.queues[t.queue.path]; q != nil && !t.state.Final() {
+			if t.queue = q; t.active() {
+				s.charge(t, t.need())
+			}
 		}
 	}
 	for _, t := range waiting {

@@ -9,6 +9,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/billet-sched/billet/internal/wire"
@@ -46,12 +47,22 @@ type State struct {
 	serial     uint64
 	ended      []*task
 	dependents map[string][]*task
+	arrays     map[string]*array
+	contexts   map[string]*tally
 	rejections rejections
 
 	hosts map[string]*host
 	index *selection.Index
 
+	reservedHosts []*host
+	// gangsTried is the fleetVersion at which gangs were last tried again, and lastPass
+	// the records of the last pass that placed or reserved. Both are the writer's own.
+	gangsTried uint64
+	lastPass   []*activity.Record
+
 	waiting
+	sharing
+	preempting
 	serving
 	liveness
 	explainer
@@ -83,15 +94,20 @@ type Effects struct {
 // New returns the state of a pool without history.
 func New(cfg Config) *State {
 	index := selection.NewIndex()
-	return &State{
+	s := &State{
 		cfg: cfg, nextEvent: 1, encoding: api.JSON,
 		tasks: map[string]*task{}, dependents: map[string][]*task{}, hosts: map[string]*host{},
-		index: index, waiting: newWaiting(index), serving: newServing(),
+		index: index, waiting: newWaiting(), serving: newServing(), arrays: map[string]*array{}, contexts: map[string]*tally{},
 	}
+	s.replant()
+	return s
 }
 
 // Cursor returns how far the inbox has been decided.
 func (s *State) Cursor() wire.Cursor { return s.cursor }
+
+// Pass returns the number of the last commit.
+func (s *State) Pass() uint64 { return s.stamp.Ledger }
 
 // Encoding returns the format of the public streams.
 func (s *State) Encoding() api.Encoding { return s.encoding }
@@ -166,6 +182,9 @@ func (s *State) Finish() Effects {
 	}
 	effects.Orders = s.takeOrders()
 	effects.Records = s.step.records.close(s.now, s.stamp.Ledger)
+	if slices.ContainsFunc(effects.Records, func(r *activity.Record) bool { _, any := r.First(); return any }) {
+		s.lastPass = effects.Records
+	}
 	s.step = step{}
 	return effects
 }

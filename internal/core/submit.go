@@ -47,10 +47,7 @@ func (s *State) admit(doc api.Document, name, client string) error {
 	for i, spec := range doc.Tasks {
 		ids[i], named[spec.ID] = spec.ID, true
 	}
-	var faults api.Faults
-	for i := range doc.Tasks {
-		faults = append(faults, s.conflicts(&doc.Tasks[i], i, client, named)...)
-	}
+	faults := s.conflicts(doc.Tasks, client, named)
 	for i := range doc.Services {
 		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
 	}
@@ -63,51 +60,81 @@ func (s *State) admit(doc api.Document, name, client string) error {
 	for i := range doc.Services {
 		s.putService(&doc.Services[i], client, doc.Traceparent)
 	}
-	var added []*task
+	before, gangs := len(s.arrivals), map[string]string{}
 	for i, spec := range doc.Tasks {
 		if ids[i] == "" {
-			for ids[i] = fmt.Sprintf("%s-%d", name, i+1); named[ids[i]] || s.tasks[ids[i]] != nil; {
+			for ids[i] = fmt.Sprintf("%s-%d", name, i+1); named[ids[i]] || s.named(ids[i]) != nil || s.clash(ids[i], spec.Count, named) != ""; {
 				ids[i] += "+"
 			}
 		}
-		if s.tasks[ids[i]] != nil {
+		if s.named(ids[i]) != nil {
 			continue
 		}
-		s.decide(Change{
-			Kind: accepted, Task: ids[i], Context: cmp.Or(spec.Context, name), Client: client, Trace: doc.Traceparent, Spec: &spec,
-		})
-		added = append(added, s.tasks[ids[i]])
+		c := Change{Kind: accepted, Task: ids[i], Context: cmp.Or(spec.Context, name), Client: client, Trace: doc.Traceparent, Spec: &spec}
+		if q, _ := s.queueFor(spec.Queue, client); q.path != api.DefaultQueue {
+			c.Queue = q.path
+		}
+		if spec.Gang != "" {
+			gangs[spec.Gang] = cmp.Or(gangs[spec.Gang], ids[i])
+			c.Gang = gangs[spec.Gang]
+		}
+		s.decide(c)
 	}
+	added := s.arrivals[before:]
 	s.step.fresh = append(s.step.fresh, added...)
 	for _, t := range added {
 		for _, id := range t.spec.After {
-			s.cancelIfDoomed(t, s.tasks[id])
+			s.cancelIfDoomed(t, s.failureOf(id))
 		}
 	}
 	return nil
 }
 
-// conflicts lists what only the pool can find wrong with a valid task.
-func (s *State) conflicts(spec *api.Task, i int, client string, named map[string]bool) api.Faults {
-	var faults api.Faults
-	fault := func(field, format string, args ...any) {
-		faults = append(faults, api.Fault{Field: fmt.Sprintf("tasks[%d].%s", i, field), Message: fmt.Sprintf(format, args...)})
-	}
-	if known := s.tasks[spec.ID]; known != nil {
-		switch {
-		case known.owner != client:
-			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known.owner)
-		case !known.spec.Equal(*spec):
-			fault("id", "%q is taken by a different task: choose another id", spec.ID)
+// clash returns an id of an array's tasks that is taken, in the pool or in the document.
+func (s *State) clash(array string, count int, named map[string]bool) string {
+	for index := range count {
+		if id := api.MemberID(array, index); named[id] || s.tasks[id] != nil || s.arrays[id] != nil {
+			return id
 		}
-		return faults
 	}
-	if spec.Queue != "" && spec.Queue != api.DefaultQueue {
-		fault("queue", "the pool has no queue %q: its only queue is %q", spec.Queue, api.DefaultQueue)
-	}
-	for _, id := range spec.After {
-		if !named[id] && s.tasks[id] == nil {
-			fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
+	return ""
+}
+
+// conflicts lists what only the pool can find wrong with a document's valid tasks.
+func (s *State) conflicts(tasks []api.Task, client string, named map[string]bool) api.Faults {
+	var faults api.Faults
+	gangKnown := map[string]bool{}
+	for i := range tasks {
+		spec, known := &tasks[i], s.named(tasks[i].ID)
+		fault := func(field, format string, args ...any) {
+			faults = append(faults, api.Fault{Field: fmt.Sprintf("tasks[%d].%s", i, field), Message: fmt.Sprintf(format, args...)})
+		}
+		if was, seen := gangKnown[spec.Gang]; seen && was != (known != nil) {
+			fault("gang", "some of gang %s are in the pool already, and it cannot gain members: choose other ids", spec.Gang)
+		} else if spec.Gang != "" {
+			gangKnown[spec.Gang] = known != nil
+		}
+		switch {
+		case known == nil:
+		case known[0].owner != client:
+			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known[0].owner)
+			continue
+		case !known[0].spec.Equal(*spec):
+			fault("id", "%q is taken by a different task: choose another id", spec.ID)
+			continue
+		default:
+			continue
+		}
+		if id := s.clash(spec.ID, spec.Count*oneIf(spec.ID != ""), named); id != "" {
+			fault("id", "one of the array's tasks would be %q, which is taken: choose another id", id)
+		}
+		if _, err := s.queueFor(spec.Queue, client); err != nil {
+			fault("queue", "%v", err)
+		}
+		for _, id := range spec.After {
+			if !named[id] && s.named(id) == nil {
+				fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
+			}
 		}
 	}
 	return faults

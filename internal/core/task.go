@@ -6,6 +6,7 @@ import (
 
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
@@ -16,6 +17,11 @@ type task struct {
 	spec                      *api.Task
 	id, context, owner, trace string
 	serial                    uint64
+	queue                     *queue
+	// gang and array are nil for a task in none, and index is its place in the array.
+	gang  *gang
+	array *array
+	index int
 
 	state    api.TaskState
 	attempts []attempt
@@ -27,9 +33,11 @@ type task struct {
 	failedOn []string
 	// stopping is why an active task is being cancelled or evicted, or empty.
 	stopping string
-	evicted  bool
-	exitCode *int
-	reason   string
+	// evicted means that the task goes on, and free that it does so without using a retry.
+	evicted, free bool
+	warning       warning
+	exitCode      *int
+	reason        string
 
 	submitted, pendingSince, started, ended time.Time
 
@@ -39,6 +47,9 @@ type task struct {
 	// slot is the task's index in its line's heap.
 	slot        int
 	reservation *host
+	// preempts means that the reservation was made to take back a guarantee, from these victims.
+	preempts bool
+	victims  []*task
 	// waited is what last kept the task waiting. Only the writer that saw it knows.
 	waited    []activity.Reason
 	forgotten bool
@@ -48,6 +59,7 @@ type attempt struct {
 	host *host
 	// incarnation and event are those of the assignment. No other attempt has both.
 	incarnation, event uint64
+	since              time.Time
 	gpus               []int
 	why                selection.Why
 }
@@ -73,6 +85,13 @@ func (s *State) demandAvoiding(t *task, hosts []string) *selection.Demand {
 	spec := *t.spec
 	spec.ID, spec.Context = t.id, t.context
 	return s.index.Demand(spec, selection.History{Owner: t.owner, Started: t.ran || t.spent > 0, Failed: hosts})
+}
+
+func (t *task) need() fleet.Amounts {
+	if t.line != nil && t.gang == nil {
+		return t.line.demand.Need
+	}
+	return fleet.AmountsOf(t.spec.Request())
 }
 
 // change starts a change that is about the task, and its attempt if it is active.

@@ -1,8 +1,10 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
@@ -11,12 +13,20 @@ import (
 // Why explains a task or else a service, and reports false if the pool has neither by that name.
 func (s *State) Why(id string) (activity.Explanation, bool) {
 	t := s.tasks[id]
+	if a := s.arrays[id]; a != nil {
+		return s.whyArray(a), true
+	}
 	if v := s.services[id]; t == nil && v != nil {
 		return s.whyService(v), true
 	}
 	if t == nil {
 		return activity.Explanation{}, false
 	}
+	return s.whyTask(t), true
+}
+
+func (s *State) whyTask(t *task) activity.Explanation {
+	id := t.id
 	e := activity.Explanation{Task: id, State: t.state, Reasons: []activity.Reason{}}
 	switch {
 	case t.line != nil:
@@ -32,20 +42,39 @@ func (s *State) Why(id string) (activity.Explanation, bool) {
 			e.Summary += fmt.Sprintf(" It ended as %s: %s.", t.state, t.reason)
 		}
 		e.Reasons = append(e.Reasons, activity.Reason{Code: a.why.Code, Count: 1, Hosts: []string{a.host.ID()}, Detail: a.why.String()})
+		if w := t.warning; w.by != nil {
+			detail := fmt.Sprintf("it is being preempted for %s, as queue %s is under its guarantee", w.by.id, w.by.queue.path)
+			e.Summary += " Now " + detail + "."
+			e.Reasons = append(e.Reasons, activity.Reason{Code: activity.Preemption, Count: 1, Hosts: []string{a.host.ID()}, Detail: detail})
+		}
 		e.Waited, e.Excluded = t.waited, a.why.Excluded()
 	}
-	return e, true
+	return e
+}
+
+// whyArray explains an array by the task of it that matters most.
+func (s *State) whyArray(a *array) activity.Explanation {
+	t := cmp.Or(a.failure, a.tasks[len(a.tasks)-1])
+	if i := slices.IndexFunc(a.tasks, func(t *task) bool { return t.state == api.Pending }); i >= 0 {
+		t = a.tasks[i]
+	}
+	e := s.whyTask(t)
+	e.Task, e.State, e.Summary = a.id, a.state(), fmt.Sprintf("%d of the %d tasks of %s have ended. %s", len(a.tasks)-a.open, len(a.tasks), a.id, e.Summary)
+	return e
 }
 
 func (s *State) whyBlocked(t *task, e *activity.Explanation) {
-	d := s.index.Diagnose(s.demand(t))
-	e.Summary, e.Reasons, e.Nearest, e.WaitingHelps = t.id+" waits: "+d.Summary, d.Reasons, d.Nearest, &d.WaitingHelps
-	e.Excluded = d.Excluded
-	if t.reservation != nil {
-		e.Summary += fmt.Sprintf(" Host %s is being emptied for it.", t.reservation.ID())
-	}
-	if first := t.line.first(); first != t {
+	d := s.explain(t, nil)
+	e.Summary, e.Reasons, e.Nearest, e.Excluded, e.WaitingHelps = t.id+" waits: "+d.Summary, d.Reasons, d.Nearest, d.Excluded, &d.WaitingHelps
+	if first := t.line.first(); first != t && t.gang == nil && t.reservation == nil {
 		e.Summary += fmt.Sprintf(" Task %s asks the same and is ahead of it.", first.id)
+	}
+	if e.ExpectedStart = optional(s.estimateStart(t)); e.ExpectedStart != nil {
+		outlook := " Timeouts make room for it within %s, unless other tasks go first."
+		if t.reservation != nil {
+			outlook = " It should start within %s."
+		}
+		e.Summary += fmt.Sprintf(outlook, api.Duration(max(time.Second, e.ExpectedStart.Sub(s.now).Round(time.Second))))
 	}
 	if t.reason != "" {
 		e.Summary += fmt.Sprintf(" Attempt %d ended: %s.", len(t.attempts), t.reason)
@@ -74,8 +103,12 @@ func (s *State) stuckPredecessor(t *task) *task {
 	found := []*task{t}
 	for i := 0; i < len(found); i++ {
 		for _, id := range found[i].spec.After {
-			before := s.tasks[id]
-			if before == nil || before.state != api.Pending || slices.Contains(found, before) {
+			named := s.named(id)
+			if named == nil {
+				continue
+			}
+			before := named[len(named)-1]
+			if before.state != api.Pending || slices.Contains(found, before) {
 				continue
 			}
 			if len(found) > maxPredecessors {

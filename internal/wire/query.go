@@ -15,6 +15,8 @@ type Request struct {
 	Cancel []string `json:"cancel,omitempty"`
 	// A request has only one of Cancel and the following. Each is harmless to repeat.
 	Scale *api.Scale `json:"scale,omitempty"`
+	// CancelContext names a context, all of whose tasks are cancelled.
+	CancelContext string `json:"cancel_context,omitempty"`
 	// Delete names a service.
 	Delete    string        `json:"delete,omitempty"`
 	Drain     *Drain        `json:"drain,omitempty"`
@@ -73,6 +75,13 @@ const (
 	// for one dry run, it fills in what a new plan would be, or nothing while that
 	// is being worked out: ask again under the same name.
 	OpRebalance Op = "rebalance"
+	// OpQueues reads Page and fills Queues, parents first, and Page.
+	OpQueues Op = "queues"
+	// OpContext reads Context and fills Context. With Wait it is held, and at the end
+	// fills nothing, while the context has tasks that have not ended.
+	OpContext Op = "context"
+	// OpRecords reads Context, Records and Page, and fills Views and Page.
+	OpRecords Op = "records"
 	// OpSettings fills Settings.
 	OpSettings Op = "settings"
 	// OpWhy reads Task, which may also name a service, and fills Why.
@@ -99,16 +108,17 @@ type Query struct {
 	Version int `json:"v"`
 	// After is a position that the answer must reflect, so that a client reads its
 	// own writes. If the worker is not there within MaxHold, the answer is Behind.
-	After   Cursor        `json:"after"`
-	Of      Cursor        `json:"of"`
-	Task    string        `json:"task,omitempty"`
-	Tasks   []string      `json:"tasks,omitempty"`
-	Context string        `json:"context,omitempty"`
-	State   api.TaskState `json:"state,omitempty"`
-	Service string        `json:"service,omitempty"`
-	Replica string        `json:"replica,omitempty"`
-	Host    string        `json:"host,omitempty"`
-	Preview string        `json:"preview,omitempty"`
+	After   Cursor          `json:"after"`
+	Of      Cursor          `json:"of"`
+	Task    string          `json:"task,omitempty"`
+	Tasks   []string        `json:"tasks,omitempty"`
+	Context string          `json:"context,omitempty"`
+	State   api.TaskState   `json:"state,omitempty"`
+	Service string          `json:"service,omitempty"`
+	Replica string          `json:"replica,omitempty"`
+	Host    string          `json:"host,omitempty"`
+	Preview string          `json:"preview,omitempty"`
+	Records *activity.Query `json:"records,omitempty"`
 	// Page is empty, or the Page of the previous answer.
 	Page string `json:"page,omitempty"`
 	// Attempt counts from 1.
@@ -123,19 +133,22 @@ type Query struct {
 
 // Answer is the body of every reply to a query.
 type Answer struct {
-	Failure    *Failure              `json:"failure,omitempty"`
-	Rejections []Rejection           `json:"rejections,omitempty"`
-	Tasks      []api.TaskStatus      `json:"tasks,omitempty"`
-	Hosts      []api.HostStatus      `json:"hosts,omitempty"`
-	Services   []api.ServiceStatus   `json:"services,omitempty"`
-	Replicas   []api.ReplicaStatus   `json:"replicas,omitempty"`
-	Drain      *api.DrainStatus      `json:"drain,omitempty"`
-	Rebalance  *activity.Rebalance   `json:"rebalance,omitempty"`
-	Settings   *api.Settings         `json:"settings,omitempty"`
-	Why        *activity.Explanation `json:"why,omitempty"`
-	Output     *Output               `json:"output,omitempty"`
-	Messages   []Message             `json:"messages,omitempty"`
-	Next       uint64                `json:"next,omitempty"`
+	Failure    *Failure               `json:"failure,omitempty"`
+	Rejections []Rejection            `json:"rejections,omitempty"`
+	Tasks      []api.TaskStatus       `json:"tasks,omitempty"`
+	Hosts      []api.HostStatus       `json:"hosts,omitempty"`
+	Services   []api.ServiceStatus    `json:"services,omitempty"`
+	Replicas   []api.ReplicaStatus    `json:"replicas,omitempty"`
+	Views      []activity.View        `json:"views,omitempty"`
+	Queues     []activity.QueueStatus `json:"queues,omitempty"`
+	Context    *api.ContextStatus     `json:"context,omitempty"`
+	Drain      *api.DrainStatus       `json:"drain,omitempty"`
+	Rebalance  *activity.Rebalance    `json:"rebalance,omitempty"`
+	Settings   *api.Settings          `json:"settings,omitempty"`
+	Why        *activity.Explanation  `json:"why,omitempty"`
+	Output     *Output                `json:"output,omitempty"`
+	Messages   []Message              `json:"messages,omitempty"`
+	Next       uint64                 `json:"next,omitempty"`
 	// Page is empty on the last page.
 	Page string `json:"page,omitempty"`
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/billet-sched/billet/internal/codec"
 	"github.com/billet-sched/billet/internal/core"
 	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -22,6 +23,8 @@ func (qs *queries) mustHold(q *query) bool {
 	switch {
 	case q.op == wire.OpStatus && q.Wait:
 		return qs.state.TaskState(q.Task) == api.Pending
+	case q.op == wire.OpContext && q.Wait:
+		return qs.state.ContextOpen(q.Context)
 	case q.op == wire.OpWait && len(q.Tasks) > 0:
 		if !q.checked && slices.ContainsFunc(q.Tasks, func(id string) bool { return qs.state.TaskState(id) == "" }) {
 			return false
@@ -70,6 +73,12 @@ func (qs *queries) fromState(q *query) *wire.Answer {
 		return failure(wire.NotFound, "pool %s has no host %q", qs.Pool, q.Host)
 	case wire.OpRebalance:
 		return qs.rebalance(q)
+	case wire.OpRecords:
+		return qs.records(q)
+	case wire.OpQueues:
+		return qs.queues(q)
+	case wire.OpContext:
+		return qs.context(q)
 	case wire.OpSettings:
 		return &wire.Answer{Settings: new(qs.state.Settings())}
 	case wire.OpOutput:
@@ -106,8 +115,11 @@ func (qs *queries) finalPrefix(q *query) *wire.Answer {
 	}
 	answer, page := &wire.Answer{}, qs.newPage()
 	for _, id := range q.Tasks {
+		if !qs.state.TaskState(id).Final() {
+			break
+		}
 		status, _ := qs.state.Task(id)
-		if !status.State.Final() || !page.fits(status) {
+		if !page.fits(status) {
 			break
 		}
 		answer.Tasks = append(answer.Tasks, status)
@@ -141,6 +153,38 @@ func (qs *queries) hosts(q *query) *wire.Answer {
 		answer.Hosts = append(answer.Hosts, status)
 	}
 	return answer
+}
+
+// maxEntries is how many tasks of a tally a queue's status names. Its count stays whole.
+const maxEntries = 100
+
+func (qs *queries) queues(q *query) *wire.Answer {
+	from, err := strconv.ParseUint(cmp.Or(q.Page, "0"), 10, 31)
+	if err != nil {
+		return failure(wire.BadQuery, "%q is not a page of queues", q.Page)
+	}
+	answer, page, all := &wire.Answer{}, qs.newPage(), qs.state.Queues()
+	for i := int(from); i < len(all); i++ {
+		for _, tally := range []*activity.Tally{&all[i].LastPass.Allocations, &all[i].LastPass.Reservations} {
+			tally.Entries = tally.Entries[:min(len(tally.Entries), maxEntries)]
+		}
+		if !page.fits(all[i]) {
+			answer.Page = strconv.Itoa(i)
+			break
+		}
+		answer.Queues = append(answer.Queues, all[i])
+	}
+	return answer
+}
+
+func (qs *queries) context(q *query) *wire.Answer {
+	if qs.mustHold(q) {
+		return &wire.Answer{}
+	}
+	if status, ok := qs.state.Context(q.Context); ok {
+		return &wire.Answer{Context: &status}
+	}
+	return failure(wire.NotFound, "pool %s has no context %q", qs.Pool, q.Context)
 }
 
 func (qs *queries) output(q *query) *wire.Answer {

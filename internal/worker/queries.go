@@ -30,6 +30,9 @@ type queries struct {
 	events, activity signal
 	// preview is the dry run in hand. It belongs to the loop.
 	preview *preview
+	// inherited is closed once history has what earlier writers published.
+	history   history
+	inherited chan struct{}
 }
 
 type query struct {
@@ -44,7 +47,7 @@ type query struct {
 func (q *query) expired() bool { return !time.Now().Before(q.deadline) }
 
 func newQueries(s *session) *queries {
-	return &queries{session: s, incoming: make(chan *query, 256), errands: make(chan func(context.Context), maxHeld)}
+	return &queries{session: s, inherited: make(chan struct{}), incoming: make(chan *query, 256), errands: make(chan func(context.Context), maxHeld)}
 }
 
 func (qs *queries) serve(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/codec"
 	"github.com/billet-sched/billet/internal/core"
 	"github.com/billet-sched/billet/internal/ledger"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -50,7 +51,7 @@ func (s *session) write(ctx context.Context) error {
 	w.queries, w.jobs = newQueries(s), make(chan *core.Job, 1)
 	w.relay = newRelay(s, &w.queries.events)
 	w.activity = newRecordPublisher(s, &w.queries.activity)
-	cursor := s.state.Cursor()
+	cursor, pass := s.state.Cursor(), s.state.Pass()
 	s.state.Resume()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -59,6 +60,7 @@ func (s *session) write(ctx context.Context) error {
 	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, control) })
 	group.Go(func() error { return w.watchHosts(ctx) })
 	group.Go(func() error { return w.solve(ctx) })
+	group.Go(func() error { w.queries.inherit(ctx, pass); return nil })
 	group.Go(func() error { return w.relay.run(ctx) })
 	group.Go(func() error { return w.activity.run(ctx) })
 	group.Go(func() error { return w.queries.serve(ctx) })
@@ -122,8 +124,13 @@ func (w *writer) step(ctx context.Context, first input) error {
 			w.Log.Debug().Err(err).Str("host", order.Host).Msg("cannot send an order")
 		}
 	}
-	w.activity.add(effects.Records, w.state.Encoding())
+	w.record(effects.Records)
 	return nil
+}
+
+func (w *writer) record(records []*activity.Record) {
+	w.queries.history.add(records)
+	w.activity.add(records, w.state.Encoding())
 }
 
 func (w *writer) drain(from <-chan input, room int) {
@@ -144,7 +151,7 @@ func (w *writer) review() {
 	if began.Before(w.nextReview) {
 		return
 	}
-	w.activity.add(w.state.Review(began, reviewBudget), w.state.Encoding())
+	w.record(w.state.Review(began, reviewBudget))
 	w.nextReview = time.Now().Add(reviewRest * time.Since(began))
 }
 

@@ -3,7 +3,11 @@
 // scheduling pass. It is pure.
 package activity
 
-import "github.com/billet-sched/billet/pkg/api"
+import (
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
 
 // Code names a cause. Codes are stable, so group and alert on them; the numbers
 // and names of one case go in the detail beside the code.
@@ -88,6 +92,16 @@ const (
 const (
 	NoHosts    Code = "no-hosts"
 	Dependency Code = "dependency"
+	// QueueMax and OwnerLimit pass as tasks end. BeyondLimit means that the request alone is over one of them.
+	QueueMax    Code = "queue-max"
+	OwnerLimit  Code = "owner-limit"
+	BeyondLimit Code = "beyond-limit"
+	// QueueOrder is for a task behind one that waits for room under a maximum.
+	QueueOrder Code = "queue-order"
+	// Gang means that not all members can start yet.
+	Gang Code = "gang"
+	// Preemption is for a task that waits for its victims, and for a victim.
+	Preemption Code = "preemption"
 )
 
 // Why a task got a host.
@@ -98,12 +112,13 @@ const (
 	Concentrated Code = "concentrated"
 	Packed       Code = "packed"
 	Reservation  Code = "reservation"
+	Backfilled   Code = "backfill"
 )
 
 // Lasting reports whether the cause stays however many tasks end.
 func (c Code) Lasting() bool {
 	switch c { //nolint:exhaustive // Every other cause passes.
-	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts,
+	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts, BeyondLimit,
 		BeyondThreshold, ZoneAvoided, PodAvoided, ClusterAvoided, HostAvoided, ZoneDisabled, PodDisabled, ClusterDisabled,
 		UnknownZone, UnknownPod, UnknownCluster:
 		return true
@@ -173,6 +188,9 @@ type Explanation struct {
 	// WaitingHelps is set for a pending task. It is false when no host that is in
 	// touch could take the task even if it were empty.
 	WaitingHelps *bool `json:"waiting_helps,omitempty"`
+	// ExpectedStart is when timeouts will have made room for a waiting task, if they do.
+	// With a reservation it is the latest; without, it holds if nothing goes ahead.
+	ExpectedStart *time.Time `json:"expected_start,omitempty"`
 	// Waited is what last kept a task waiting that has since been placed or cancelled.
 	Waited []Reason `json:"waited,omitempty"`
 }

@@ -43,7 +43,8 @@ type Task struct {
 	Avoid     *Avoid    `json:"avoid,omitempty"`
 	// Planner chooses among the hosts that can take the task. Empty means the pool's.
 	Planner Planner `json:"planner,omitempty"`
-	// Queue defaults to DefaultQueue.
+	// Queue is the path of a leaf. Empty means DefaultQueue or, in a pool without that,
+	// the only leaf that is open to the submitter.
 	Queue string `json:"queue,omitempty"`
 	// Priority orders waiting tasks. Larger is more urgent.
 	Priority int `json:"priority,omitempty"`
@@ -56,6 +57,14 @@ type Task struct {
 	// AfterFailure runs the task once those in After have ended in any way.
 	// Without it, the task is cancelled as soon as one of them does not succeed.
 	AfterFailure bool `json:"after_failure,omitempty"`
+	// Count, if set, makes this an array of so many tasks, named ID.0, ID.1 and so on
+	// and told their BILLET_INDEX. ID then stands for them all.
+	Count int `json:"count,omitempty"`
+	// Gang names tasks of this document that start together or not at all.
+	Gang string `json:"gang,omitempty"`
+	// Preemptible lets another queue stop the task to take back its guarantee. The task
+	// then waits again, and has used no retry.
+	Preemptible bool `json:"preemptible,omitempty"`
 }
 
 // Host describes a machine that runs work.

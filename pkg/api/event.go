@@ -12,8 +12,12 @@ const (
 	// EventQueued marks a task that has to wait. One placed at once has none.
 	EventQueued   EventKind = "queued"
 	EventReserved EventKind = "reserved"
-	EventAssigned EventKind = "assigned"
-	EventStarted  EventKind = "started"
+	// EventUnreserved gives up a reservation for a task that goes on waiting.
+	EventUnreserved EventKind = "unreserved"
+	// EventPreempting warns a task that it will be stopped, unless the need passes first.
+	EventPreempting EventKind = "preempting"
+	EventAssigned   EventKind = "assigned"
+	EventStarted    EventKind = "started"
 	// EventRetrying ends an attempt that another will follow.
 	EventRetrying  EventKind = "retrying"
 	EventSucceeded EventKind = "succeeded"

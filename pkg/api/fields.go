@@ -31,6 +31,15 @@ var taskFields = []field[Task]{
 	{"timeout", func(d *decoder, t tree, task *Task) { task.Timeout = d.duration(t) }},
 	{"after", func(d *decoder, t tree, task *Task) { task.After = d.texts(t) }},
 	{"after_failure", func(d *decoder, t tree, task *Task) { task.AfterFailure = d.boolean(t) }},
+	{"count", func(d *decoder, t tree, task *Task) {
+		task.Count = d.nonZero(t, "an array needs a task: use 1 or more, or remove the entry")
+	}},
+	{"gang", func(d *decoder, t tree, task *Task) {
+		if task.Gang = d.text(t); task.Gang == "true" || task.Gang == "false" {
+			d.fail(t, "write the gang's name, such as gang: train, on each of its entries")
+		}
+	}},
+	{"preemptible", func(d *decoder, t tree, task *Task) { task.Preemptible = d.boolean(t) }},
 }
 
 var hostFields = []field[Host]{

@@ -13,10 +13,13 @@ type Settings struct {
 	// change any service. If there are any, only they may change the settings and drain hosts.
 	Administrators []string `json:"administrators,omitempty"`
 	// Overcommit multiplies each host's capacity. It defaults to 1.
-	Overcommit Ratios    `json:"overcommit"`
-	Topology   Topology  `json:"topology"`
-	Groups     []Group   `json:"groups,omitempty"`
-	Rebalance  Rebalance `json:"rebalance"`
+	Overcommit Ratios   `json:"overcommit"`
+	Topology   Topology `json:"topology"`
+	Groups     []Group  `json:"groups,omitempty"`
+	// Queues are the children of the tree's root. Without any there is just DefaultQueue.
+	Queues     []Queue    `json:"queues,omitempty"`
+	Preemption Preemption `json:"preemption"`
+	Rebalance  Rebalance  `json:"rebalance"`
 }
 
 // WithDefaults returns s with each default spelled out.
@@ -26,6 +29,7 @@ func (s Settings) WithDefaults() Settings {
 	t.OrderBy, t.HostOrder = cmp.Or(t.OrderBy, CPU), cmp.Or(t.HostOrder, InTurn)
 	t.Thresholds = t.Thresholds.or(Ratios{DefaultThreshold, DefaultThreshold})
 	t.Dispersion, t.ScarceTags = cmp.Or(t.Dispersion, new(1.0)), cmp.Or(t.ScarceTags, &[]string{"GPU"})
+	s.Preemption.Grace = cmp.Or(s.Preemption.Grace, new(DefaultGrace))
 	r := &s.Rebalance
 	r.Strategy = cmp.Or(r.Strategy, Search)
 	r.Evenness = cmp.Or(r.Evenness, new(1))

@@ -6,6 +6,12 @@ var settingsFields = []field[Settings]{
 	{"overcommit", func(d *decoder, t tree, s *Settings) { s.Overcommit = d.overcommit(t) }},
 	{"topology", func(d *decoder, t tree, s *Settings) { decodeFields(d, t, &s.Topology, topologyFields) }},
 	{"groups", func(d *decoder, t tree, s *Settings) { s.Groups = decodeItems(d, t, groupFields, Group{}, maxGroups) }},
+	{"queues", func(d *decoder, t tree, s *Settings) { s.Queues = d.queues(t) }},
+	{"preemption", func(d *decoder, t tree, s *Settings) {
+		if d.expect(t, kindMap, "a map such as {enabled: true, grace: 15s}") {
+			decodeFields(d, t, &s.Preemption, preemptionFields)
+		}
+	}},
 	{"rebalance", func(d *decoder, t tree, s *Settings) { decodeFields(d, t, &s.Rebalance, rebalanceFields) }},
 }
 
@@ -68,6 +74,12 @@ func (v *validator) settings(s *Settings) {
 	v.enter("groups")
 	v.groups(s.Groups)
 	v.leave()
+	v.queues(&Queue{Queues: s.Queues}, 0)
+	if grace := *full.Preemption.Grace; grace < 0 {
+		v.enter("preemption")
+		v.failField("grace", "%s is negative: omit grace for %s", grace, DefaultGrace)
+		v.leave()
+	}
 	v.enter("rebalance")
 	v.rebalance(full.Rebalance)
 	v.leave()

@@ -31,6 +31,17 @@ type TaskStatus struct {
 	Exclusivity Exclusivity `json:"exclusivity"`
 	Resources   Resources   `json:"resources"`
 	Priority    int         `json:"priority,omitempty"`
+	Queue       string      `json:"queue"`
+	// Array is the id of the array that the task is in, and Gang the name of its gang.
+	Array string `json:"array,omitempty"`
+	Gang  string `json:"gang,omitempty"`
+	// Counts is set in the status of an array as a whole. Its state is final once every
+	// task's is, and is then that of the first that did not succeed, if any.
+	Counts map[TaskState]int `json:"counts,omitempty"`
+	// Reserved is the host that is kept for a waiting task, and ExpectedStart when
+	// timeouts will have made room there, if they do.
+	Reserved      string     `json:"reserved,omitempty"`
+	ExpectedStart *time.Time `json:"expected_start,omitempty"`
 	// Host, Attempt and GPUs describe the latest attempt. Attempts count from 1.
 	Host    string `json:"host,omitempty"`
 	Attempt int    `json:"attempt,omitempty"`

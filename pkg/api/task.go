@@ -20,7 +20,7 @@ func (t Task) Equal(u Task) bool {
 	return t.ID == u.ID && t.Context == u.Context &&
 		t.Zone == u.Zone && t.Pod == u.Pod && t.Cluster == u.Cluster &&
 		t.Priority == u.Priority && t.Retries == u.Retries && t.Timeout == u.Timeout &&
-		t.AfterFailure == u.AfterFailure &&
+		t.AfterFailure == u.AfterFailure && t.Count == u.Count && t.Gang == u.Gang && t.Preemptible == u.Preemptible &&
 		cmp.Or(t.Exclusivity, Shared) == cmp.Or(u.Exclusivity, Shared) &&
 		t.Planner == u.Planner && cmp.Or(t.Avoid, new(Avoid)).equal(cmp.Or(u.Avoid, new(Avoid))) &&
 		cmp.Or(t.Queue, DefaultQueue) == cmp.Or(u.Queue, DefaultQueue) &&

@@ -36,7 +36,7 @@ func TestEqualIgnoresDefaultsAndOrder(t *testing.T) {
 
 func TestEqualSeesEveryField(t *testing.T) {
 	full := fullDocument().Tasks[1]
-	full.Planner = "another"
+	full.Planner, full.Count, full.Gang, full.Preemptible = "another", 2, "g", true
 	for f := range reflect.TypeFor[Task]().Fields() {
 		other := full
 		reflect.ValueOf(&other).Elem().FieldByIndex(f.Index).SetZero()

@@ -43,6 +43,7 @@ func (v *validator) document(d *Document, p Purpose) {
 	v.enter("tasks")
 	index := checkList(v, d.Tasks, "id", func(t *Task) string { v.task(t, p); return t.ID })
 	v.cycles(d.Tasks, index)
+	v.groupings(d.Tasks)
 	v.leave()
 	v.services(d.Services, p)
 	if p != ForPlan {
@@ -107,7 +108,9 @@ func (v *validator) task(t *Task, p Purpose) {
 	if t.Planner != "" {
 		v.check("planner", CheckPlanner(t.Planner))
 	}
-	v.word("queue", t.Queue)
+	if t.Queue != "" {
+		v.check("queue", checkToken("queue", t.Queue, maxQueueDepth*(maxPoolBytes+1), "-_/", `ASCII letters, digits, "-", "_" and "/"`))
+	}
 	v.between("priority", t.Priority, -maxCount, maxCount)
 	v.between("retries", t.Retries, 0, maxCount)
 	if t.Timeout < 0 {
@@ -119,6 +122,7 @@ func (v *validator) task(t *Task, p Purpose) {
 		}
 		return checkID("task id", id)
 	})
+	v.grouping(t)
 	v.taskSize(t)
 }
 

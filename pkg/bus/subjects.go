@@ -3,7 +3,10 @@
 // this one does not link it.
 package bus
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // Pool names the subjects and streams of one pool. The name must pass
 // api.CheckPool.
@@ -47,8 +50,11 @@ func (p Pool) Event(kind, host string) string {
 	return p.subject("events." + kind + "." + token(host))
 }
 
-// Activity is where the activity records of one queue are published.
-func (p Pool) Activity(queue string) string { return p.subject("activity." + token(queue)) }
+// Activity is where the activity records of one queue are published. A service
+// is in no queue, which gives "_".
+func (p Pool) Activity(queue string) string {
+	return p.subject("activity." + token(cmp.Or(queue, "_")))
+}
 
 func (p Pool) ledger() string { return p.subject("ledger") }
 

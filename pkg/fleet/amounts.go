@@ -63,15 +63,32 @@ func (a Amounts) All() iter.Seq2[string, api.Quantity] {
 }
 
 // Plus returns the sum of two amounts.
-func (a Amounts) Plus(b Amounts) Amounts {
+func (a Amounts) Plus(b Amounts) Amounts { return a.with(b, 1) }
+
+// Minus returns their difference.
+func (a Amounts) Minus(b Amounts) Amounts { return a.with(b, -1) }
+
+// Times returns a multiple.
+func (a Amounts) Times(n int) Amounts { return Amounts{}.with(a, api.Quantity(n)) }
+
+func (a Amounts) with(b Amounts, factor api.Quantity) Amounts {
+	a.CPU, a.Memory, a.GPU = a.CPU+factor*b.CPU, a.Memory+factor*b.Memory, a.GPU+factor*b.GPU
 	if len(b.Other) > 0 {
 		a.Other = slices.Clone(a.Other)
 	}
-	for name, q := range b.All() {
-		a.add(name, q)
+	for _, e := range b.Other {
+		a.add(e.Name, factor*e.Quantity)
 	}
 	return a
 }
+
+// Equal reports whether every amount is the same.
+func (a Amounts) Equal(b Amounts) bool {
+	return a.CPU == b.CPU && a.Memory == b.Memory && a.GPU == b.GPU && slices.Equal(a.Other, b.Other)
+}
+
+// IsZero reports whether there is nothing of any resource.
+func (a Amounts) IsZero() bool { return a.CPU == 0 && a.Memory == 0 && a.GPU == 0 && len(a.Other) == 0 }
 
 // Resources converts back, leaving out zeros.
 func (a Amounts) Resources() api.Resources {

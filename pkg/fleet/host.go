@@ -76,6 +76,13 @@ func NewHost(spec api.Host) *Host {
 	return h
 }
 
+// Clone returns a copy that can be changed on its own.
+func (h *Host) Clone() *Host {
+	c := *h
+	c.claims, c.devices, c.used.Other = maps.Clone(h.claims), slices.Clone(h.devices), slices.Clone(h.used.Other)
+	return &c
+}
+
 // Describe replaces the host's description and keeps its claims, even those that
 // no longer fit.
 func (h *Host) Describe(spec api.Host) {
@@ -137,6 +144,9 @@ func (h *Host) Replicas() int { return h.replicas }
 
 // Hold returns who has the host to itself.
 func (h *Host) Hold() Hold { return h.hold }
+
+// SetHold puts back a hold that was undone.
+func (h *Host) SetHold(hold Hold) { h.hold = hold }
 
 // Claim returns a task's claim, or the zero value.
 func (h *Host) Claim(task string) Claim { return h.claims[task] }

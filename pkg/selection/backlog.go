@@ -1,6 +1,8 @@
 package selection
 
 import (
+	"time"
+
 	"github.com/billet-sched/billet/internal/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -22,8 +24,8 @@ type Backlog[T any] struct {
 }
 
 type binKey struct {
-	where string
-	bound bool
+	where        string
+	bound, timed bool
 }
 
 type bin[T any] struct {
@@ -68,7 +70,7 @@ func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *Ticke
 }
 
 func (b *Backlog[T]) binOf(d *Demand) *bin[T] {
-	key := binKey{d.where.key, d.bound}
+	key := binKey{d.where.key, d.bound, d.Timeout > 0}
 	g := b.bins[key]
 	if g == nil {
 		g = &bin[T]{binKey: key, allowed: d.where, anchor: b.hosts.anchorOf(d.where)}
@@ -102,8 +104,9 @@ func (b *Backlog[T]) Remove(t *Ticket[T]) {
 }
 
 // Best returns the item of the most urgent demand that fits h, or that a threshold
-// of h's cluster no longer keeps from another host there.
-func (b *Backlog[T]) Best(h *fleet.Host) (item T, found bool) {
+// of h's cluster no longer keeps from another host there. If h is reserved, gap is
+// the longest timeout that may backfill it.
+func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool) {
 	if len(b.bins) == 0 {
 		return item, false
 	}
@@ -114,8 +117,8 @@ func (b *Backlog[T]) Best(h *fleet.Host) (item T, found bool) {
 		cluster = b.hosts.entries[h].cluster
 		best = b.ungated(cluster)
 	}
-	if takesWork(h) {
-		best = b.fitting(h, cluster, best)
+	if takesWork(h) || gap > 0 {
+		best = b.fitting(h, gap, cluster, best)
 	}
 	if best == nil {
 		return item, false
@@ -123,9 +126,14 @@ func (b *Backlog[T]) Best(h *fleet.Host) (item T, found bool) {
 	return best.Item.item, true
 }
 
-func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
+func (b *Backlog[T]) fitting(h *fleet.Host, gap time.Duration, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
 	least := negated(room(h))
 	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
+	if gap > 0 {
+		fits = func(t *Ticket[T]) bool {
+			return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.backfilling())
+		}
+	}
 	if context := h.Hold().Context; context != "" {
 		if tree := b.contexts[context]; tree != nil {
 			best = tree.Best(&least, rangetree.AnyClass, fits, best)
@@ -139,7 +147,7 @@ func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node
 	}
 	for _, f := range b.hosts.entries[h].features {
 		for g := range b.filed[f] {
-			if least := least; g.allowed.allows(h.Spec()) {
+			if least := least; (gap == 0 || g.timed) && g.allowed.allows(h.Spec()) {
 				if g.bound {
 					least = leastBound
 				}
@@ -151,7 +159,7 @@ func (b *Backlog[T]) fitting(h *fleet.Host, cluster *group, best *rangetree.Node
 }
 
 // ungated looks among the demands that are within a cluster's headroom, and were not
-// at some time since this last found none.
+// at some time since it was last Offered.
 func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
 	headroom, low := whole(c.headroom), whole(c.low)
 	fits := func(t *Ticket[T]) bool {
@@ -166,10 +174,15 @@ func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
 			best = b.bound.Best(&least, rangetree.AnyClass, fits, best)
 		}
 	}
-	if best == nil {
+	return best
+}
+
+// Offered says that no backlog has anything more for h and its cluster.
+func (x *Index) Offered(h *fleet.Host) {
+	if x.topology != nil {
+		c := x.entries[h].cluster
 		c.low = c.headroom
 	}
-	return best
 }
 
 func whole(m measures) [2]int64 {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -19,7 +20,10 @@ import (
 type Demand struct {
 	// Claim is what the task will hold. Set GPUs to check particular devices.
 	fleet.Claim
-	where *constraint
+	// Timeout is zero for none. backfills lets it onto a host that is reserved for another.
+	Timeout   time.Duration
+	backfills bool
+	where     *constraint
 	// avoided lists the hosts that the task names, and failed those that it failed on.
 	avoided, failed []string
 	planner         api.Planner
@@ -36,7 +40,7 @@ func NewDemand(t api.Task) *Demand {
 			Task: t.ID, Context: t.Context, Exclusivity: cmp.Or(t.Exclusivity, api.Shared),
 			Need: fleet.AmountsOf(t.Request()),
 		},
-		where: newConstraint(t),
+		Timeout: time.Duration(t.Timeout), where: newConstraint(t),
 	}
 	if t.Avoid != nil {
 		d.avoided = sortedSet(t.Avoid.Hosts)

@@ -68,7 +68,7 @@ func available(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 		check(h.Draining, activity.HostDraining, "", refuse) &&
 		check(len(h.Spec().Serves) > 0 && !d.Replica, activity.ServesOnly, "", refuse) &&
 		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
-		check(h.ReservedFor != "" && h.ReservedFor != d.Task, activity.HostReserved, "", refuse)
+		check(h.ReservedFor != "" && h.ReservedFor != d.Task && !d.backfills, activity.HostReserved, "", refuse)
 }
 
 func notOverloaded(h *fleet.Host, _ *Demand, refuse func(refusal) bool) bool {

@@ -85,7 +85,7 @@ func TestIndexesAgreeWithAScan(t *testing.T) {
 		index.Update(h)
 		ids := slices.SortedFunc(maps.Keys(tickets), func(a, b int) int { return cmp.Or(b%3-a%3, a-b) })
 		first := slices.IndexFunc(ids, func(id int) bool { return Fits(h, tickets[id].demand) })
-		got, found := backlog.Best(h)
+		got, found := backlog.Best(h, 0)
 		if found != (first >= 0) || found && got != ids[first] {
 			t.Fatalf("step %d: the backlog and a scan choose different tasks", i)
 		}
@@ -164,7 +164,7 @@ func BenchmarkFreedSlot(b *testing.B) {
 			}
 			hosts := index.Hosts()
 			for i := 0; b.Loop(); i++ {
-				backlog.Best(hosts[i%len(hosts)])
+				backlog.Best(hosts[i%len(hosts)], 0)
 			}
 		})
 	}

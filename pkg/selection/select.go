@@ -43,43 +43,6 @@ func (x *Index) Elsewhere(d *Demand) bool {
 	return false
 }
 
-// Fulfil is Select for a task that has reserved h.
-func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
-	if !Fits(h, d) {
-		return Choice{}, false
-	}
-	return Choice{Host: h, GPUs: devicesFor(h, d.Need.GPU), Why: Why{Code: activity.Reservation}}, true
-}
-
-// ToReserve returns the host that should be emptied for d, or nil: of those that
-// nothing but their tasks keep from taking it, the one with the fewest. A host
-// with replicas would never empty.
-func (x *Index) ToReserve(d *Demand) *fleet.Host {
-	var best *fleet.Host
-	for e := range x.candidates(x.viewOf(d.where)) {
-		h := e.node.Item
-		if best != nil && (h.Tasks() > best.Tasks() || h.Tasks() == best.Tasks() && h.ID() > best.ID()) {
-			continue
-		}
-		if h.State() == api.HostUp && h.ReservedFor == "" && h.Replicas() == 0 && suitsEmptied(h, d) {
-			best = h
-		}
-	}
-	return best
-}
-
-// suitsEmptied reports whether only its work keeps h from taking d. A host that has room
-// now does not count against a threshold, or a reservation would be a way round that.
-func suitsEmptied(h *fleet.Host, d *Demand) bool {
-	return refusals(h, d, func(r refusal) bool {
-		if r.code != activity.OverThreshold {
-			return !r.code.Lasting() && r.code != activity.FailedHere
-		}
-		room, need, freed := d.clusterOf(h).headroom, measure(d.Need), measure(h.Used())
-		return need[0] <= room[0]+freed[0] && need[1] <= room[1]+freed[1] && !Fits(h, d.unbound())
-	})
-}
-
 // devicesFor picks devices on a host that fits. A share takes the fullest device
 // that can hold it, which keeps whole devices free.
 func devicesFor(h *fleet.Host, need api.Quantity) []int {

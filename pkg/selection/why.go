@@ -39,7 +39,9 @@ var orderPhrases = map[api.HostOrder]string{
 func (w Why) String() string {
 	switch {
 	case w.Code == activity.Reservation:
-		return "the host was reserved for it and had emptied"
+		return "the host was reserved for it, and had made room"
+	case w.Code == activity.Backfilled:
+		return "the host was reserved for another task, and this one's timeout ends before that can start"
 	case w.Cluster != nil:
 		return w.ofCluster()
 	case w.Pack != nil:

@@ -1,0 +1,89 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// explain adds to what the hosts say of a waiting task, which may be given, what its
+// gang, its reservation and its queue do.
+func (s *State) explain(t *task, hosts *selection.Diagnosis) (d selection.Diagnosis) {
+	s.resize()
+	switch {
+	case t.gang != nil:
+		d = s.explainGang(t)
+	case hosts != nil:
+		d = *hosts
+	default:
+		demand := s.demand(t)
+		if t.reservation != nil {
+			demand.Task = t.reservation.ReservedFor
+		}
+		d = s.index.Diagnose(demand)
+	}
+	if t.reservation != nil {
+		r := s.whyReserved(t)
+		d.Summary, d.Reasons = d.Summary+" "+sentence(r.Detail), append(slices.Clip(d.Reasons), r)
+	} else if r := t.line.limit(); r.Code != "" {
+		d.Summary, d.Reasons = r.Detail+". Apart from that, "+d.Summary, slices.Concat([]activity.Reason{r}, d.Reasons)
+		d.WaitingHelps = d.WaitingHelps && !r.Code.Lasting()
+	}
+	return d
+}
+
+func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
+
+// limit returns what in its queue holds a line back, if anything.
+func (l *line) limit() activity.Reason {
+	q, need := l.queue, l.need()
+	if over := q.overrun(l.key.owner, need); over.code != "" {
+		return over.reason(need)
+	}
+	if !q.hasTurn() && q.stalledOn != l && q.stalledOn.compare(l) < 0 {
+		return activity.Reason{Code: activity.QueueOrder, Hosts: []string{}, Detail: fmt.Sprintf(
+			"it is behind %s, which waits for room under the maximum of queue %s or one above it", q.stalledOn.first().id, q.path)}
+	}
+	return activity.Reason{}
+}
+
+func (s *State) whyReserved(t *task) activity.Reason {
+	h := t.reservation
+	r := activity.Reason{Code: activity.Reservation, Count: 1, Hosts: []string{h.ID()}, Detail: "host " + h.ID() + " is reserved for it"}
+	switch {
+	case t.preempts && len(t.victims) > 0:
+		names := ids(t.victims[:min(len(t.victims), maxNamedTasks)])
+		r.Code, r.Detail = activity.Preemption, r.Detail+", where it preempts "+strings.Join(names, ", ")
+	case !t.preempts && s.outlookOf(h).replicas:
+		r.Detail += ", and its replicas are being moved away"
+		if i := slices.IndexFunc(s.plan.unplaced, func(u activity.Shortfall) bool { return u.Stays == h.ID() }); i >= 0 {
+			r.Detail += fmt.Sprintf(", but %s/%d has nowhere to go", s.plan.unplaced[i].Service, s.plan.unplaced[i].Partition)
+		}
+	}
+	return r
+}
+
+// explainGang diagnoses the first member that finds no host once those before it have one.
+func (s *State) explainGang(t *task) selection.Diagnosis {
+	l, party := t.line, t.line.party()
+	d := selection.Diagnosis{Summary: "hosts can take the whole gang.", WaitingHelps: true}
+	r := activity.Reason{Code: activity.Gang, Hosts: []string{}}
+	if len(party) < l.gang.open {
+		r.Detail = fmt.Sprintf("gang %s starts again once %d of its members have stopped", t.spec.Gang, l.gang.open-len(party))
+		d.Summary, d.Reasons = r.Detail+".", []activity.Reason{r}
+		return d
+	}
+	s.choose(l, party, func(placed int, demand *selection.Demand) {
+		r.Detail = fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", t.spec.Gang, placed, len(party))
+		d = s.index.Diagnose(demand)
+		d.Summary, d.Reasons = fmt.Sprintf("%s. For %s, %s", r.Detail, demand.Task, d.Summary), slices.Concat([]activity.Reason{r}, d.Reasons)
+	})
+	if r.Detail != "" && d.WaitingHelps && s.hostsToReserve(party, anyHost) == nil {
+		cause, _, _ := strings.Cut(d.Summary, " Waiting can help")
+		d.Summary, d.WaitingHelps = cause+" Waiting will not help: the hosts that are up could not hold the gang even if they were empty.", false
+	}
+	return d
+}

@@ -1,0 +1,200 @@
+package activity
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// DefaultWindow is the default of Query.Window.
+const DefaultWindow = api.Duration(3 * time.Second)
+
+// Query selects and arranges records. Its steps run in the order of its fields.
+type Query struct {
+	// An attempt must match any one value of each of these that is not empty. An
+	// array's id matches all its tasks. A queue's refusal, which names no request,
+	// stays where it held up a request that matches.
+	Priorities []int    `json:"priorities,omitempty"`
+	Requests   []string `json:"requests,omitempty"`
+	// Summarise makes one record out of the latest attempt for each request and host,
+	// going back from the newest record as far as Window. Zero is DefaultWindow.
+	Summarise bool         `json:"summarise,omitempty"`
+	Window    api.Duration `json:"window,omitempty"`
+	// Limit keeps so many of the newest records. Nil keeps all.
+	Limit *int `json:"limit,omitempty"`
+	// GroupByReason folds a request's attempts on hosts by state and code.
+	GroupByReason bool `json:"group_by_reason,omitempty"`
+}
+
+// View is a record with its attempts by request. Those in Record.Attempts name none.
+type View struct {
+	Record
+	Requests []Request `json:"requests"`
+}
+
+// Request is what one record says of one request.
+type Request struct {
+	ID       string `json:"id"`
+	Priority *int   `json:"priority,omitempty"`
+	// State is that of its last attempt.
+	State    State     `json:"state"`
+	Attempts []Attempt `json:"attempts"`
+	// Groups takes the place of the attempts on hosts, under GroupByReason.
+	Groups []Group `json:"groups,omitempty"`
+}
+
+// Group is attempts on hosts that had the same state and code.
+type Group struct {
+	State State    `json:"state"`
+	Code  Code     `json:"code,omitempty"`
+	Count int      `json:"count"`
+	Hosts []string `json:"hosts"`
+	// Detail is the first one's diagnostic.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Validate says what is wrong with the query.
+func (q Query) Validate() error {
+	switch {
+	case q.Limit != nil && *q.Limit <= 0:
+		return fmt.Errorf("limit %d: use 1 or more, or none for all records", *q.Limit)
+	case q.Window < 0:
+		return fmt.Errorf("window %s: use a positive time", q.Window)
+	case q.Window != 0 && !q.Summarise:
+		return fmt.Errorf("window %s: only a summary has a window", q.Window)
+	}
+	return nil
+}
+
+// Run applies the query to records that are oldest first, and leaves them as they are.
+// The result is newest first.
+func (q Query) Run(records []*Record) ([]View, error) {
+	if err := q.Validate(); err != nil {
+		return nil, err
+	}
+	kept := q.filter(records)
+	if q.Summarise && len(kept) > 0 {
+		kept = []Record{summarise(kept, time.Duration(cmp.Or(q.Window, DefaultWindow)))}
+	}
+	if q.Limit != nil {
+		kept = kept[max(0, len(kept)-*q.Limit):]
+	}
+	views := make([]View, 0, len(kept))
+	for _, r := range slices.Backward(kept) {
+		views = append(views, q.present(r))
+	}
+	return views, nil
+}
+
+func (q Query) filter(records []*Record) []Record {
+	type look struct {
+		pass  uint64
+		queue string
+	}
+	selects, wanted := len(q.Priorities)+len(q.Requests) > 0, map[string]bool{}
+	for _, id := range q.Requests {
+		wanted[id] = true
+	}
+	kept, waits := make([]Record, len(records)), map[look]bool{}
+	for i, r := range records {
+		if kept[i] = *r; !selects {
+			continue
+		}
+		kept[i].Attempts = nil
+		for _, a := range r.Attempts {
+			if a.RequestID == "" || q.narrow(&a, wanted) {
+				kept[i].Attempts = append(kept[i].Attempts, a)
+				at := look{r.Pass, r.Queue}
+				waits[at] = waits[at] || a.RequestID != "" && a.State != Allocated
+			}
+		}
+	}
+	if !selects {
+		return kept
+	}
+	for i, r := range kept {
+		kept[i].Attempts = slices.DeleteFunc(r.Attempts, func(a Attempt) bool { return a.RequestID == "" && !waits[look{r.Pass, r.Queue}] })
+	}
+	return slices.DeleteFunc(kept, func(r Record) bool { return len(r.Attempts) == 0 })
+}
+
+// narrow reports whether an attempt matches, and leaves it naming only the requests that do.
+func (q Query) narrow(a *Attempt, wanted map[string]bool) bool {
+	if len(q.Priorities) > 0 && (a.RequestPriority == nil || !slices.Contains(q.Priorities, *a.RequestPriority)) {
+		return false
+	}
+	if len(wanted) == 0 || wanted[a.Task] {
+		return true
+	}
+	ids := slices.DeleteFunc(slices.Concat([]string{a.RequestID}, a.Alike), func(id string) bool { return !wanted[id] })
+	if len(ids) > 0 {
+		a.RequestID, a.Alike = ids[0], ids[1:]
+	}
+	return len(ids) > 0
+}
+
+func summarise(records []Record, window time.Duration) Record {
+	type key struct {
+		priority    int
+		id, host    string
+		queueReason Code
+	}
+	sum, seen := records[len(records)-1], map[key]bool{}
+	sum.Host, sum.Task, sum.Attempts = "", "", nil
+	for _, r := range slices.Backward(records) {
+		if sum.Time.Sub(r.Time) > window {
+			break
+		}
+		for _, a := range slices.Backward(r.Attempts) {
+			k := key{priority: *cmp.Or(a.RequestPriority, new(0)), id: a.RequestID, host: a.Host}
+			if a.RequestID == "" {
+				k.queueReason = a.Code
+			}
+			if !seen[k] {
+				seen[k], sum.Attempts = true, append(sum.Attempts, a)
+			}
+		}
+	}
+	slices.Reverse(sum.Attempts)
+	return sum
+}
+
+func (q Query) present(r Record) View {
+	view, places := View{Record: r, Requests: []Request{}}, map[string]int{}
+	view.Attempts = []Attempt{}
+	for _, a := range r.Attempts {
+		if a.RequestID == "" {
+			view.Attempts = append(view.Attempts, a)
+			continue
+		}
+		if _, known := places[a.RequestID]; !known {
+			places[a.RequestID] = len(view.Requests)
+			view.Requests = append(view.Requests, Request{ID: a.RequestID, Priority: a.RequestPriority, Attempts: []Attempt{}})
+		}
+		request := &view.Requests[places[a.RequestID]]
+		if request.State = a.State; q.GroupByReason && a.Host != "" {
+			request.fold(a)
+		} else {
+			request.Attempts = append(request.Attempts, a)
+		}
+	}
+	for _, request := range view.Requests {
+		for i := range request.Groups {
+			g := &request.Groups[i]
+			slices.Sort(g.Hosts)
+			g.Hosts = slices.Compact(g.Hosts)
+		}
+	}
+	return view
+}
+
+func (r *Request) fold(a Attempt) {
+	i := slices.IndexFunc(r.Groups, func(g Group) bool { return g.State == a.State && g.Code == a.Code })
+	if i < 0 {
+		i, r.Groups = len(r.Groups), append(r.Groups, Group{State: a.State, Code: a.Code, Detail: a.Diagnostic})
+	}
+	r.Groups[i].Count, r.Groups[i].Hosts = r.Groups[i].Count+1, append(r.Groups[i].Hosts, a.Host)
+}

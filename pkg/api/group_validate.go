@@ -1,0 +1,61 @@
+package api
+
+import (
+	"cmp"
+	"strconv"
+)
+
+const (
+	// maxExpanded is the most tasks that a document's arrays and other entries come to.
+	maxExpanded = 1_000_000
+	// maxGang keeps the list of a gang's hosts within what one variable can hold.
+	maxGang = 1000
+	// maxLinks bounds the entries of after, counted for each task of an array.
+	maxLinks = 4_000_000
+)
+
+// MemberID names one task of an array.
+func MemberID(array string, index int) string { return array + "." + strconv.Itoa(index) }
+
+// grouping checks a task's own part in an array or a gang.
+func (v *validator) grouping(t *Task) {
+	if t.Count != 0 {
+		v.between("count", t.Count, 1, maxExpanded)
+		if len(t.ID) <= maxNameBytes && len(MemberID(t.ID, t.Count-1)) > maxNameBytes {
+			v.failField("id", "with the index after it, the id is over %d bytes long: shorten it", maxNameBytes)
+		}
+	}
+	if v.word("gang", t.Gang); t.Gang != "" && t.Preemptible {
+		v.failField("preemptible", "a gang cannot be preempted: remove preemptible, or gang")
+	}
+}
+
+// groupings checks what a document's arrays and gangs come to.
+func (v *validator) groupings(tasks []Task) {
+	total, links := 0, 0
+	firsts, sizes := map[string]*Task{}, map[string]int{}
+	for i := range tasks {
+		t := &tasks[i]
+		n := min(max(1, t.Count), maxExpanded)
+		if total, links = total+n, links+n*len(t.After); t.Gang == "" {
+			continue
+		}
+		v.enterItem(i)
+		first := cmp.Or(firsts[t.Gang], t)
+		if first.Context != t.Context || cmp.Or(first.Queue, DefaultQueue) != cmp.Or(t.Queue, DefaultQueue) ||
+			first.Priority != t.Priority || !sameSet(first.After, t.After) || first.AfterFailure != t.AfterFailure {
+			v.failField("gang", "the members of %s start together, so give them the same context, queue, priority, after and after_failure", quote(t.Gang))
+		}
+		if sizes[t.Gang] <= maxGang && sizes[t.Gang]+n > maxGang {
+			v.failField("gang", "%s has more than %d members: split it", quote(t.Gang), maxGang)
+		}
+		firsts[t.Gang], sizes[t.Gang] = first, sizes[t.Gang]+n
+		v.leave()
+	}
+	if total > maxExpanded {
+		v.fail("with their arrays these are %d tasks, and a document takes at most %d", total, maxExpanded)
+	}
+	if links > maxLinks {
+		v.fail("these tasks wait for others %d times in all, and the most is %d: put one task in between for the arrays to wait for", links, maxLinks)
+	}
+}

@@ -1,0 +1,132 @@
+package selection
+
+import (
+	"iter"
+
+	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
+)
+
+// Reservable yields, in no particular order, the hosts that only their work or a
+// reservation keeps from taking d.
+func (x *Index) Reservable(d *Demand) iter.Seq[*fleet.Host] {
+	return func(yield func(*fleet.Host) bool) {
+		for e := range x.candidates(x.viewOf(d.where)) {
+			if h := e.node.Item; h.State() == api.HostUp && suitsEmptied(h, d) && !yield(h) {
+				return
+			}
+		}
+	}
+}
+
+// suitsEmptied reports whether only its work keeps h from taking d. A host that has room
+// now does not count against a threshold, or a reservation would be a way round that.
+func suitsEmptied(h *fleet.Host, d *Demand) bool {
+	return refusals(h, d, func(r refusal) bool {
+		if r.code != activity.OverThreshold {
+			return !r.code.Lasting() && r.code != activity.FailedHere
+		}
+		room, need, freed := d.clusterOf(h).headroom, measure(d.Need), measure(h.Used())
+		return need[0] <= room[0]+freed[0] && need[1] <= room[1]+freed[1] && !Fits(h, d.backfilling().unbound())
+	})
+}
+
+// Fulfil is Select on one host, for a task that is party to any reservation there.
+func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
+	entitled := *d
+	entitled.Task = h.ReservedFor
+	return Offer(h, &entitled, activity.Reservation)
+}
+
+// Backfill is Select on a reserved host, for a task that ends before it is needed.
+func Backfill(h *fleet.Host, d *Demand) (Choice, bool) {
+	return Offer(h, d.backfilling(), activity.Backfilled)
+}
+
+func (d *Demand) backfilling() *Demand {
+	guest := *d
+	guest.backfills = true
+	return &guest
+}
+
+// Offer is Select on one host, with the given reason.
+func Offer(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
+	if !Fits(h, d) {
+		return Choice{}, false
+	}
+	return Choice{Host: h, GPUs: devicesFor(h, d.Need.GPU), Why: Why{Code: why}}, true
+}
+
+// Rehearse calls try, which may place tasks one after another through take, and then undoes that.
+func (x *Index) Rehearse(try func(take func(*Demand, Choice))) {
+	placements := x.placements
+	var undo []func()
+	try(func(d *Demand, c Choice) {
+		e, claim := x.entries[c.Host], d.Claim
+		claim.GPUs = c.GPUs
+		lastPlaced, hold := e.lastPlaced, c.Host.Hold()
+		x.Take(c.Host, claim)
+		undo = append(undo, func() {
+			e.lastPlaced = lastPlaced
+			c.Host.SetHold(hold)
+			x.Release(c.Host, claim.Task)
+			x.Forget(c.Host, claim.Owner)
+		})
+	})
+	for i := len(undo) - 1; i >= 0; i-- {
+		undo[i]()
+	}
+	x.placements = placements
+}
+
+// Sketch is a copy of a host on which to try what would fit once some work had gone.
+// Reservations and thresholds play no part in it.
+type Sketch struct{ host *fleet.Host }
+
+// NewSketch copies a host.
+func NewSketch(h *fleet.Host) Sketch {
+	s := Sketch{h.Clone()}
+	s.host.ReservedFor = ""
+	return s
+}
+
+// Remove takes a task or a replica off the host.
+func (s Sketch) Remove(claim string) { s.host.Release(claim) }
+
+// FitsWithout reports whether d would fit if some tasks were gone. It leaves the sketch as it is.
+func (s Sketch) FitsWithout(d *Demand, tasks []string) bool {
+	defer s.host.SetHold(s.host.Hold())
+	for _, task := range tasks {
+		defer s.host.Take(s.host.Claim(task))
+		s.host.Release(task)
+	}
+	return s.Fits(d)
+}
+
+// Add places d if it fits.
+func (s Sketch) Add(d *Demand) bool {
+	choice, ok := Offer(s.host, d.unbound(), "")
+	if ok {
+		claim := d.Claim
+		claim.GPUs = choice.GPUs
+		s.host.Take(claim)
+	}
+	return ok
+}
+
+// Fits reports whether the demands fit together. It leaves the sketch as it is.
+func (s Sketch) Fits(demands ...*Demand) bool {
+	if len(demands) == 0 {
+		return true
+	}
+	if len(demands) == 1 {
+		return Fits(s.host, demands[0].unbound())
+	}
+	defer s.host.SetHold(s.host.Hold())
+	if !s.Add(demands[0]) {
+		return false
+	}
+	defer s.Remove(demands[0].Task)
+	return s.Fits(demands[1:]...)
+}
