@@ -54,7 +54,7 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&o.worker.Pool, "pool", api.DefaultPool, "`NAME` of the pool to serve")
 	flags.StringVar((*string)(&o.worker.Encoding), "encoding", "", "set the pool's events and activity to `json|msgpack` (default: as they are, at first json)")
 	flags.DurationVar(&o.worker.HostTimeout, "host-timeout", worker.DefaultHostTimeout, "how long a host may be silent before it is lost")
-	flags.DurationVar(&o.worker.ReserveAfter, "reserve-after", worker.DefaultReserveAfter, "how long a task that needs an empty host waits before one is emptied for it, and a retry for a host that it has not failed on")
+	flags.DurationVar(&o.worker.ReserveAfter, "reserve-after", worker.DefaultReserveAfter, "how long a task waits before it reserves a host, and a retry for a host that it has not failed on")
 	flags.DurationVar(&o.worker.KeepFor, "keep-for", worker.DefaultKeepFor, "how long ended tasks are kept")
 	flags.IntVar(&o.worker.KeepTasks, "keep-tasks", worker.DefaultKeepTasks, "how many ended tasks are kept")
 	flags.StringVar(&o.logLevel, "log-level", "info", "`debug|info|warn|error`")
