@@ -30,9 +30,17 @@ func (s *State) explain(t *task, hosts *selection.Diagnosis) (d selection.Diagno
 		d.Summary, d.Reasons = d.Summary+" "+sentence(r.Detail), append(slices.Clip(d.Reasons), r)
 	} else if r := t.line.limit(); r.Code != "" {
 		d.Summary, d.Reasons = r.Detail+". Apart from that, "+d.Summary, slices.Concat([]activity.Reason{r}, d.Reasons)
-		d.WaitingHelps = d.WaitingHelps && !r.Code.Lasting()
+		if r.Code.Lasting() && d.WaitingHelps {
+			giveUpHope(&d, "ask for less, choose another queue, or have the limit raised")
+		}
 	}
 	return d
+}
+
+// giveUpHope overrules the hosts' word that waiting helps.
+func giveUpHope(d *selection.Diagnosis, why string) {
+	cause, _, _ := strings.Cut(d.Summary, " Waiting can help")
+	d.Summary, d.WaitingHelps = cause+" Waiting will not help: "+why+".", false
 }
 
 func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
@@ -79,11 +87,14 @@ func (s *State) explainGang(t *task) selection.Diagnosis {
 	s.choose(l, party, func(placed int, demand *selection.Demand) {
 		r.Detail = fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", t.spec.Gang, placed, len(party))
 		d = s.index.Diagnose(demand)
-		d.Summary, d.Reasons = fmt.Sprintf("%s. For %s, %s", r.Detail, demand.Task, d.Summary), slices.Concat([]activity.Reason{r}, d.Reasons)
+		next := "For " + demand.Task
+		if placed > 0 {
+			next = "Counting that room as taken, for " + demand.Task
+		}
+		d.Summary, d.Reasons = fmt.Sprintf("%s. %s, %s", r.Detail, next, d.Summary), slices.Concat([]activity.Reason{r}, d.Reasons)
 	})
 	if r.Detail != "" && d.WaitingHelps && s.hostsToReserve(party, anyHost) == nil {
-		cause, _, _ := strings.Cut(d.Summary, " Waiting can help")
-		d.Summary, d.WaitingHelps = cause+" Waiting will not help: the hosts that are up could not hold the gang even if they were empty.", false
+		giveUpHope(&d, "the hosts that are up could not hold the gang even if they were empty")
 	}
 	return d
 }

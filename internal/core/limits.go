@@ -64,8 +64,14 @@ func (o overrun) reason(need fleet.Amounts) activity.Reason {
 			used = t.used
 		}
 	}
-	return activity.Reason{Code: o.code, Subject: o.resource, Hosts: []string{}, Detail: fmt.Sprintf("asks for %s %s; %s has %s of the %s that it may use",
-		o.resource, need.Of(o.resource).Text(o.resource), who, used.Of(o.resource).Text(o.resource), most.Text(o.resource))}
+	has := fmt.Sprintf("has %s of the %s that it may use", used.Of(o.resource).Text(o.resource), most.Text(o.resource))
+	if o.code == activity.BeyondLimit {
+		has = "may never use more than " + most.Text(o.resource)
+	}
+	return activity.Reason{
+		Code: o.code, Subject: o.resource, Hosts: []string{},
+		Detail: fmt.Sprintf("asks for %s %s; %s %s", o.resource, need.Of(o.resource).Text(o.resource), who, has),
+	}
 }
 
 func (s *State) isLeaf(path string) bool {

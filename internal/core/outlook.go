@@ -116,10 +116,10 @@ func (s *State) backfill(d *selection.Demand) (selection.Choice, bool) {
 }
 
 // estimateStart is expectedStart for any waiting task. Without a reservation it holds
-// only if nothing goes ahead, so it is given only for the first of a line.
+// only if nothing goes ahead, so it is given only for the first of a line that no limit holds.
 func (s *State) estimateStart(t *task) (start time.Time) {
 	l := t.line
-	if t.reservation != nil || l.ticket == nil || l.gang != nil || t != l.first() {
+	if t.reservation != nil || l.ticket == nil || l.gang != nil || t != l.first() || l.limit().Code != "" {
 		return s.expectedStart(t)
 	}
 	if best := s.candidates(l.demand, 1, func(h *host) bool { return len(h.reservers) == 0 }); len(best) > 0 {

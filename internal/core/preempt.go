@@ -42,7 +42,7 @@ type warning struct {
 // round is one look for guarantees to take back.
 type round struct {
 	*State
-	// losing is what each queue's victims use, and taken what this round's do.
+	// losing is what each queue's victims and reservations are charged, and taken what this round's victims use.
 	losing map[*queue]fleet.Amounts
 	taken  fleet.Amounts
 }
@@ -57,9 +57,12 @@ func (s *State) preempt() {
 		return
 	}
 	s.lastRound = s.now
+	s.dropShortClaims()
 	r := round{State: s, losing: map[*queue]fleet.Amounts{}}
 	for _, h := range s.reservedHosts {
 		for _, t := range h.reservers {
+			// What a queue has only reserved must not cost it the tasks that run within its guarantee.
+			r.lose(t)
 			for _, victim := range t.victims {
 				r.lose(victim)
 			}
@@ -78,6 +81,37 @@ func (s *State) preempt() {
 			r.reclaim(l)
 		}
 	}
+}
+
+// dropShortClaims ends the preempting reservations that their hosts' victims no longer
+// make room for, so that the round can choose afresh. Tasks on one host share what is
+// freed there, and one that starts or is cancelled spares victims that the rest counted on.
+func (s *State) dropShortClaims() {
+	for _, h := range slices.Clone(s.reservedHosts) {
+		for len(h.reservers) > 0 && h.reservers[0].preempts {
+			if _, enough := s.afterPreemptions(h); enough {
+				break
+			}
+			s.giveUp(h.reservers[len(h.reservers)-1], "its victims no longer make enough room")
+		}
+	}
+}
+
+// afterPreemptions sketches a host with its victims gone and the tasks that preempt in
+// their place, and reports whether those all fit.
+func (s *State) afterPreemptions(h *host) (selection.Sketch, bool) {
+	sketch := selection.NewSketch(h.Host)
+	for _, t := range h.reservers {
+		for _, victim := range t.victims {
+			sketch.Remove(victim.id)
+		}
+	}
+	for _, t := range h.reservers {
+		if t.preempts && !sketch.Add(s.demand(t)) {
+			return sketch, false
+		}
+	}
+	return sketch, true
 }
 
 // entitled reports whether a task would leave its queue within its guarantee, and within all limits.
@@ -155,7 +189,7 @@ func (r *round) sites(l *line) (sites []*site) {
 	hosts := map[string]*host{}
 	for account := range r.index.Reservable(l.demand) {
 		h := r.hosts[account.ID()]
-		if len(h.reservers) == 0 || !h.reservers[0].preempts {
+		if len(h.reservers) == 0 || !h.reservers[0].preempts || h.reservers[0].line == l {
 			hosts[h.ID()] = h
 		}
 	}
@@ -164,8 +198,8 @@ func (r *round) sites(l *line) (sites []*site) {
 		if !slices.ContainsFunc(slices.Collect(maps.Values(h.active)), func(t *task) bool { return r.mayLose(t, l.queue, nil) }) {
 			continue
 		}
-		at := &site{host: h, sketch: selection.NewSketch(h.Host)}
-		if r.chooseVictims(at, l) {
+		sketch, enough := r.afterPreemptions(h)
+		if at := (&site{host: h, sketch: sketch}); enough && r.chooseVictims(at, l) {
 			if sites = append(sites, at); len(sites) == roundHosts {
 				break
 			}
@@ -263,14 +297,15 @@ func ids(tasks []*task) []string {
 // takeBack reserves a site for a task, ahead of any ordinary reservation, and warns its victims.
 func (r *round) takeBack(t *task, at *site) {
 	if t.reservation != nil {
-		r.giveUp(t, "it preempts instead")
+		r.displace(t, "it preempts instead")
 	}
 	if len(at.reservers) > 0 && !at.reservers[0].preempts {
-		r.giveUp(at.reservers[0], "queue "+t.queue.path+" takes back its guarantee there")
+		r.displace(at.reservers[0], "queue "+t.queue.path+" takes back its guarantee there")
 	}
 	c := t.change(reserved)
 	c.Host, c.Preempts = at.ID(), true
 	r.decide(c)
+	r.lose(t)
 	r.step.records.reserved(t, activity.Reserved)
 	grace := *cmp.Or(r.settings.Preemption.Grace, new(api.DefaultGrace))
 	for _, victim := range at.victims {
@@ -285,6 +320,16 @@ func (r *round) takeBack(t *task, at *site) {
 	}
 	at.sketch.Add(r.demand(t))
 	at.victims = nil
+}
+
+// displace ends an ordinary reservation in the course of a round.
+func (r *round) displace(of *task, reason string) {
+	for _, t := range of.party() {
+		for q := t.queue; q != nil; q = q.parent {
+			r.losing[q] = r.losing[q].Minus(t.need())
+		}
+	}
+	r.giveUp(of, reason)
 }
 
 func (s *State) applyWarning(victim, by *task, deadline time.Time) {

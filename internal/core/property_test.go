@@ -71,6 +71,7 @@ func drawSettings(t *rapid.T) api.Settings {
 // TestInvariants drives a pool at random. Each action is also played to a twin,
 // whose ledger must come out the same, byte for byte.
 func TestInvariants(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		w, twin := newWorld(t.Fatalf), newWorld(t.Fatalf)
 		both := func(act func(*world)) { act(w); act(twin) }
@@ -240,6 +241,7 @@ func checkEvents(t *rapid.T, w *world) {
 
 // TestPassesGoByPriorityThenArrival compares a pass with trying every waiting task in turn.
 func TestPassesGoByPriorityThenArrival(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t.Fatalf)
 		for range 5 {

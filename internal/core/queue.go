@@ -121,13 +121,19 @@ func (s *State) divide(parent *queue, ownerLimits *api.Queue) {
 		if equal {
 			percent = 100 / float64(len(parent.children))
 		}
-		if q.guarantee = fleet.AmountsOf(q.spec.Guarantee); percent > 0 {
-			q.guarantee = fleet.AmountsOf(part(parent.guarantee.Resources(), percent, 1))
+		guarantee := maps.Clone(q.spec.Guarantee)
+		if percent > 0 {
+			guarantee = part(parent.guarantee.Resources(), percent, 1)
 		}
 		q.max, q.ceiling = limit(parent.ceiling, q.spec.MaxPercent, q.spec.Max), maps.Clone(parent.ceiling)
 		for name, most := range q.max {
 			q.ceiling[name] = min(q.ceiling[name], most)
+			// A percentage can outgrow an amount, and the children would be promised what they may not use.
+			if guarantee[name] > most {
+				guarantee[name] = most
+			}
 		}
+		q.guarantee = fleet.AmountsOf(guarantee)
 		limits := ownerLimits
 		if q.spec.OwnerMaxPercent > 0 || len(q.spec.OwnerMax) > 0 {
 			limits = q.spec

@@ -24,6 +24,16 @@ const (
 type recorder struct {
 	open map[recordKey]*openRecord
 	all  []*activity.Record
+	// runs has the same tallies in the order of the decisions, whatever their contexts.
+	runs []*activity.Record
+}
+
+// run returns the tallies that the next decision in a queue goes to.
+func (r *recorder) run(queue string) *activity.Tallies {
+	if n := len(r.runs); n == 0 || r.runs[n-1].Queue != queue {
+		r.runs = append(r.runs, &activity.Record{Queue: queue, Tallies: activity.NewTallies()})
+	}
+	return &r.runs[len(r.runs)-1].Tallies
 }
 
 type recordKey struct{ context, queue string }
@@ -73,7 +83,9 @@ func (r *recorder) allocated(t *task, resources api.Resources, fulfilled bool) {
 	a.Task, a.Host, a.Excluded = t.id, t.last().host.ID(), why.Excluded()
 	record := r.about(t, 1)
 	record.Add(a)
-	record.Allocate(activity.Entry{Task: t.id, Queue: t.queue.path, Fulfilled: fulfilled}, resources)
+	entry := activity.Entry{Task: t.id, Queue: t.queue.path, Fulfilled: fulfilled}
+	record.Allocate(entry, resources)
+	r.run(entry.Queue).Allocate(entry, resources)
 }
 
 func (r *recorder) reserved(t *task, state activity.State) {
@@ -81,10 +93,12 @@ func (r *recorder) reserved(t *task, state activity.State) {
 	a.Task, a.Host = t.id, t.reservation.ID()
 	record := r.about(t, 1)
 	record.Add(a)
-	if state == activity.ReReserved {
-		record.Renew()
-	} else {
-		record.Reserve(activity.Entry{Task: t.id, Queue: t.queue.path}, t.spec.Request())
+	for _, tallies := range []*activity.Tallies{&record.Tallies, r.run(t.queue.path)} {
+		if state == activity.ReReserved {
+			tallies.Renew()
+		} else {
+			tallies.Reserve(activity.Entry{Task: t.id, Queue: t.queue.path}, t.spec.Request())
+		}
 	}
 }
 

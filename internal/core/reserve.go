@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
 )
@@ -198,7 +199,11 @@ func (s *State) reconsiderReservations() {
 			continue
 		}
 		t.line.switches++
-		if s.giveUp(t, "no work has left the host for "+patience.String()); hosts != nil {
+		reason := "no work has left the host for " + api.Duration(patience).String()
+		if stuck {
+			reason = "a replica on the host has nowhere to go"
+		}
+		if s.giveUp(t, reason); hosts != nil {
 			s.reserveAll(party, hosts)
 		} else {
 			t.line.notBefore = s.now.Add(firstPatience * patience)
@@ -267,7 +272,10 @@ func (s *State) reservationChanged(h *host) {
 func (s *State) tryReservation(h *host) {
 	renews := h.lostWork
 	h.lostWork = false
-	for _, t := range slices.Clone(h.reservers) {
+	// One whose victims have gone comes first, or it would lose their room to one that can still make its own.
+	reservers := slices.Clone(h.reservers)
+	slices.SortStableFunc(reservers, func(a, b *task) int { return len(a.victims) - len(b.victims) })
+	for _, t := range reservers {
 		if t.gang != nil {
 			if t.line.ticket != nil {
 				s.wake(t.line, nil)

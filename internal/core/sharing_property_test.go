@@ -27,8 +27,11 @@ func drawQueues(t *rapid.T) api.Settings {
 
 // TestSharingInvariants is TestInvariants with queues, arrays, gangs, backfill and preemption.
 func TestSharingInvariants(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		w, twin := newWorld(t.Fatalf), newWorld(t.Fatalf)
+		// Explaining is the costly part, and must make no difference to the ledger.
+		twin.reviewBudget = 0
 		w.afterStep = func() { checkQueues(t, w.writer); checkGangs(t, w.writer) }
 		both := func(act func(*world)) { act(w); act(twin) }
 		request := func(r wire.Request) { both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) }) }

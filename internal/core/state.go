@@ -56,7 +56,7 @@ type State struct {
 
 	reservedHosts []*host
 	// gangsTried is the fleetVersion at which gangs were last tried again, and lastPass
-	// the records of the last pass that placed or reserved. Both are the writer's own.
+	// the tallies of the last pass that placed or reserved. Both are the writer's own.
 	gangsTried uint64
 	lastPass   []*activity.Record
 
@@ -182,8 +182,8 @@ func (s *State) Finish() Effects {
 	}
 	effects.Orders = s.takeOrders()
 	effects.Records = s.step.records.close(s.now, s.stamp.Ledger)
-	if slices.ContainsFunc(effects.Records, func(r *activity.Record) bool { _, any := r.First(); return any }) {
-		s.lastPass = effects.Records
+	if runs := s.step.records.runs; slices.ContainsFunc(runs, func(r *activity.Record) bool { _, any := r.First(); return any }) {
+		s.lastPass = runs
 	}
 	s.step = step{}
 	return effects

@@ -46,7 +46,7 @@ func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 			args[arg.Key] = arg.Vals[0]
 		}
 	}
-	if !s.doService(d.Cmd, names, args, d.Input) {
+	if !s.doService(d.Cmd, names, args, d.Input) && !s.doSharing(d.Cmd, names) {
 		s.do(d.Cmd, names, args, d.Input)
 	}
 	s.quiesce()

@@ -132,7 +132,12 @@ func (s *State) conflicts(tasks []api.Task, client string, named map[string]bool
 			fault("queue", "%v", err)
 		}
 		for _, id := range spec.After {
-			if !named[id] && s.named(id) == nil {
+			if named[id] || s.named(id) != nil {
+				continue
+			}
+			if array := id[:max(0, strings.LastIndex(id, "."))]; array != "" && named[array] && s.named(array) == nil {
+				fault("after", "no task %q is in the pool yet: wait for all of %q, or submit that first", id, array)
+			} else {
 				fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
 			}
 		}

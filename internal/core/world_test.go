@@ -26,6 +26,8 @@ type world struct {
 	lastBeat  map[string]time.Time
 	agents    map[string]*fakeAgent
 	afterStep func()
+	// reviewBudget is what Review gets after each step.
+	reviewBudget int
 
 	ledger  [][]byte
 	events  []api.Event
@@ -37,7 +39,7 @@ func newWorld(fatalf func(string, ...any)) *world {
 	w := &world{
 		fatalf: fatalf, writer: New(testConfig), follower: New(testConfig), now: time.Unix(1_800_000_000, 0),
 		beats: map[string]*wire.Heartbeat{}, silent: map[string]bool{},
-		lastBeat: map[string]time.Time{}, agents: map[string]*fakeAgent{}, afterStep: func() {},
+		lastBeat: map[string]time.Time{}, agents: map[string]*fakeAgent{}, afterStep: func() {}, reviewBudget: 1 << 20,
 	}
 	w.takeOver()
 	return w
@@ -89,7 +91,7 @@ func (w *world) step(feed func(*State)) {
 	}
 	w.orders = append(w.orders, effects.Orders...)
 	w.records = append(w.records, effects.Records...)
-	w.records = append(w.records, w.writer.Review(w.now, 1<<20)...)
+	w.records = append(w.records, w.writer.Review(w.now, w.reviewBudget)...)
 	w.afterStep()
 }
 

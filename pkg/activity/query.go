@@ -16,7 +16,7 @@ const DefaultWindow = api.Duration(3 * time.Second)
 type Query struct {
 	// An attempt must match any one value of each of these that is not empty. An
 	// array's id matches all its tasks. A queue's refusal, which names no request,
-	// stays where it held up a request that matches.
+	// stays where a request that matches waits for that reason.
 	Priorities []int    `json:"priorities,omitempty"`
 	Requests   []string `json:"requests,omitempty"`
 	// Summarise makes one record out of the latest attempt for each request and host,
@@ -93,6 +93,7 @@ func (q Query) filter(records []*Record) []Record {
 	type look struct {
 		pass  uint64
 		queue string
+		code  Code
 	}
 	selects, wanted := len(q.Priorities)+len(q.Requests) > 0, map[string]bool{}
 	for _, id := range q.Requests {
@@ -107,8 +108,8 @@ func (q Query) filter(records []*Record) []Record {
 		for _, a := range r.Attempts {
 			if a.RequestID == "" || q.narrow(&a, wanted) {
 				kept[i].Attempts = append(kept[i].Attempts, a)
-				at := look{r.Pass, r.Queue}
-				waits[at] = waits[at] || a.RequestID != "" && a.State != Allocated
+				at := look{r.Pass, r.Queue, a.Code}
+				waits[at] = waits[at] || a.RequestID != ""
 			}
 		}
 	}
@@ -116,7 +117,7 @@ func (q Query) filter(records []*Record) []Record {
 		return kept
 	}
 	for i, r := range kept {
-		kept[i].Attempts = slices.DeleteFunc(r.Attempts, func(a Attempt) bool { return a.RequestID == "" && !waits[look{r.Pass, r.Queue}] })
+		kept[i].Attempts = slices.DeleteFunc(r.Attempts, func(a Attempt) bool { return a.RequestID == "" && !waits[look{r.Pass, r.Queue, a.Code}] })
 	}
 	return slices.DeleteFunc(kept, func(r Record) bool { return len(r.Attempts) == 0 })
 }
@@ -126,10 +127,12 @@ func (q Query) narrow(a *Attempt, wanted map[string]bool) bool {
 	if len(q.Priorities) > 0 && (a.RequestPriority == nil || !slices.Contains(q.Priorities, *a.RequestPriority)) {
 		return false
 	}
-	if len(wanted) == 0 || wanted[a.Task] {
-		return true
-	}
-	ids := slices.DeleteFunc(slices.Concat([]string{a.RequestID}, a.Alike), func(id string) bool { return !wanted[id] })
+	return len(wanted) == 0 || wanted[a.Task] || a.keep(func(id string) bool { return wanted[id] })
+}
+
+// keep leaves an attempt naming only some of its requests, and reports whether any is left.
+func (a *Attempt) keep(stays func(id string) bool) bool {
+	ids := slices.DeleteFunc(slices.Concat([]string{a.RequestID}, a.Alike), func(id string) bool { return !stays(id) })
 	if len(ids) > 0 {
 		a.RequestID, a.Alike = ids[0], ids[1:]
 	}
@@ -149,12 +152,17 @@ func summarise(records []Record, window time.Duration) Record {
 			break
 		}
 		for _, a := range slices.Backward(r.Attempts) {
-			k := key{priority: *cmp.Or(a.RequestPriority, new(0)), id: a.RequestID, host: a.Host}
-			if a.RequestID == "" {
-				k.queueReason = a.Code
+			latest := func(id string) bool {
+				k := key{priority: *cmp.Or(a.RequestPriority, new(0)), id: id, host: a.Host}
+				if id == "" {
+					k.queueReason = a.Code
+				}
+				known := seen[k]
+				seen[k] = true
+				return !known
 			}
-			if !seen[k] {
-				seen[k], sum.Attempts = true, append(sum.Attempts, a)
+			if a.keep(latest) {
+				sum.Attempts = append(sum.Attempts, a)
 			}
 		}
 	}
