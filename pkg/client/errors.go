@@ -13,8 +13,8 @@ var (
 	ErrNoServer = errors.New("no NATS server")
 	// ErrNoWorker means that NATS answers and none of the pool's workers does.
 	ErrNoWorker = errors.New("no worker")
-	// ErrNotFound is for a task, an attempt, a service, a replica or a host that the
-	// pool does not know, or no longer keeps.
+	// ErrNotFound is for a task, an attempt, a context, a service, a replica or a host
+	// that the pool does not know, or no longer keeps.
 	ErrNotFound = errors.New("not found")
 	// ErrUnavailable means that the host or the stream with the answer cannot give it.
 	ErrUnavailable = errors.New("unavailable")

@@ -37,6 +37,9 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 	if err != nil {
 		return status, err
 	}
+	if status.Counts != nil {
+		return status, fmt.Errorf("%s is an array: pick one of its tasks, as in %s", id, api.MemberID(id, 0))
+	}
 	r := outputReader{Client: c, id: id, stdout: stdout, stderr: stderr, opts: opts}
 	attempt := cmp.Or(opts.Attempt, status.Attempt, 1)
 	switch {

@@ -10,7 +10,8 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Status returns where a task stands, or ErrNotFound.
+// Status returns where a task or an array stands, or ErrNotFound. An array's id also
+// stands for all its tasks in Wait, Why and Cancel.
 func (c *Client) Status(ctx context.Context, id string) (api.TaskStatus, error) {
 	return c.status(ctx, wire.Query{Task: id}, giveUp)
 }
