@@ -47,7 +47,10 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 		return Placement{}, errors.New("a placement benchmark needs a document with both hosts and tasks")
 	}
 	result := Placement{Hosts: len(doc.Hosts), Batch: cmp.Or(opts.Batch, DefaultBatch)}
-	tasks := runnable(doc.Tasks)
+	tasks, err := runnable(doc)
+	if err != nil {
+		return result, err
+	}
 	r, err := newRig(ctx, opts.Dir, opts.Log)
 	if err != nil {
 		return result, err
@@ -88,16 +91,23 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 	return result, nil
 }
 
-// runnable makes a plan's tasks fit for submission in several documents.
-func runnable(tasks []api.Task) []api.Task {
-	tasks = plan.Named(tasks)
+// runnable makes a plan's tasks fit for submission in several documents. It refuses
+// what makes a task wait although it fits, since verify would take that for a fault.
+func runnable(doc api.Document) ([]api.Task, error) {
+	if doc.Settings != nil && len(doc.Settings.Queues) > 0 {
+		return nil, errors.New("settings.queues: a placement benchmark cannot verify queues: remove them")
+	}
+	if i := slices.IndexFunc(doc.Tasks, func(t api.Task) bool { return t.Gang != "" }); i >= 0 {
+		return nil, fmt.Errorf(`tasks[%d].gang: a placement benchmark cannot verify gangs: remove it, or use "billet plan"`, i)
+	}
+	tasks, err := plan.Expand(doc.Tasks)
 	for i := range tasks {
 		t := &tasks[i]
 		if t.Queue, t.After, t.AfterFailure = "", nil, false; len(t.Command) == 0 {
 			t.Command = []string{"true"}
 		}
 	}
-	return tasks
+	return tasks, err
 }
 
 // place submits the tasks and reads events until each is assigned or waits.

@@ -38,10 +38,9 @@ type Unplaced struct {
 	Summary  string               `json:"summary"`
 	Reasons  []activity.Reason    `json:"reasons"`
 	Excluded []activity.Exclusion `json:"excluded,omitempty"`
+	// Group is the task's gang or else its array, in words.
+	Group string `json:"-"`
 }
-
-// defaultContext holds the tasks that name no context.
-const defaultContext = "doc"
 
 // Options are what a plan needs beside its document.
 type Options struct {
@@ -62,7 +61,11 @@ func Make(ctx context.Context, doc api.Document, o Options) (Plan, error) {
 	for _, spec := range doc.Hosts {
 		index.Update(fleet.NewHost(spec))
 	}
-	plan := placeTasks(index, doc.Tasks, o.Owner)
+	tasks, err := expand(doc.Tasks)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan := placeTasks(index, tasks, o.Owner)
 	if len(doc.Services) == 0 && len(doc.Current) == 0 {
 		return plan, nil
 	}
@@ -74,53 +77,67 @@ func Make(ctx context.Context, doc api.Document, o Options) (Plan, error) {
 	return plan, nil
 }
 
-// placeTasks offers tasks one at a time, in order. Nothing ends, so priority, queues
-// and `after` play no part.
-func placeTasks(index *selection.Index, tasks []api.Task, owner string) Plan {
-	var plan Plan
+// placer is a plan in the making.
+type placer struct {
+	Plan
+	index *selection.Index
+	owner string
 	// A diagnosis looks at every host, so in a large pool it serves its shape for a few placements.
-	diagnoses, renewEvery := map[string]selection.Diagnosis{}, 1+len(index.Hosts())/8
-	for _, task := range Named(tasks) {
-		index.Observe(&task)
-		demand := index.Demand(task, selection.History{Owner: owner})
-		if choice, ok := index.Select(demand); ok {
-			demand.GPUs = choice.GPUs
-			index.Take(choice.Host, demand.Claim)
-			plan.Placements = append(plan.Placements, Placement{
-				Task: task.ID, Host: choice.Host.ID(), GPUs: append([]int{}, choice.GPUs...), Reason: choice.Why.String(),
-				Excluded: choice.Why.Excluded(),
-			})
-			if len(plan.Placements)%renewEvery == 0 {
-				clear(diagnoses)
-			}
-			continue
-		}
-		key := task.Context + " " + demand.Shape()
-		diagnosis, known := diagnoses[key]
-		if !known {
-			diagnosis = index.Diagnose(demand)
-			diagnoses[key] = diagnosis
-		}
-		plan.Unplaced = append(plan.Unplaced, Unplaced{Task: task.ID, Summary: diagnosis.Summary, Reasons: diagnosis.Reasons, Excluded: diagnosis.Excluded})
-	}
-	return plan
+	diagnoses  map[string]selection.Diagnosis
+	renewEvery int
 }
 
-// Named gives every task a context, and an id that no other has.
-func Named(tasks []api.Task) []api.Task {
-	taken := make(map[string]bool, len(tasks))
-	for _, task := range tasks {
-		taken[task.ID] = true
-	}
-	out := make([]api.Task, len(tasks))
-	for i, task := range tasks {
-		if task.ID == "" {
-			for task.ID = fmt.Sprintf("task-%d", i+1); taken[task.ID]; {
-				task.ID += "+"
-			}
+// placeTasks offers tasks one at a time, in order, and a gang whole at its first member.
+// Nothing ends, so priority, queues and `after` play no part.
+func placeTasks(index *selection.Index, tasks []task, owner string) Plan {
+	p := placer{index: index, owner: owner, diagnoses: map[string]selection.Diagnosis{}, renewEvery: 1 + len(index.Hosts())/8}
+	gangs := map[string][]task{}
+	for _, t := range tasks {
+		if t.Gang != "" {
+			gangs[t.Gang] = append(gangs[t.Gang], t)
 		}
-		task.Context = cmp.Or(task.Context, defaultContext)
-		out[i] = task
 	}
-	return out
+	for _, t := range tasks {
+		if t.Gang == "" {
+			p.place(t)
+		} else if members := gangs[t.Gang]; members[0].ID == t.ID {
+			p.placeGang(members)
+		}
+	}
+	return p.Plan
+}
+
+func (p *placer) place(t task) {
+	p.index.Observe(&t.Task)
+	demand := p.demand(t)
+	if choice, ok := p.index.Select(demand); ok {
+		if p.Placements = append(p.Placements, p.take(demand, choice)); len(p.Placements)%p.renewEvery == 0 {
+			clear(p.diagnoses)
+		}
+		return
+	}
+	key := t.Context + " " + demand.Shape()
+	diagnosis, known := p.diagnoses[key]
+	if !known {
+		diagnosis = p.index.Diagnose(demand)
+		p.diagnoses[key] = diagnosis
+	}
+	p.refuse(t.ID, t.group, diagnosis)
+}
+
+func (p *placer) demand(t task) *selection.Demand {
+	return p.index.Demand(t.Task, selection.History{Owner: p.owner})
+}
+
+func (p *placer) take(demand *selection.Demand, choice selection.Choice) Placement {
+	demand.GPUs = choice.GPUs
+	p.index.Take(choice.Host, demand.Claim)
+	return Placement{
+		Task: demand.Task, Host: choice.Host.ID(), GPUs: append([]int{}, choice.GPUs...), Reason: choice.Why.String(),
+		Excluded: choice.Why.Excluded(),
+	}
+}
+
+func (p *placer) refuse(id, group string, d selection.Diagnosis) {
+	p.Unplaced = append(p.Unplaced, Unplaced{Task: id, Group: group, Summary: d.Summary, Reasons: d.Reasons, Excluded: d.Excluded})
 }
