@@ -29,7 +29,8 @@ func newBenchPlacement(a *app) *cobra.Command {
 tasks in order. The time runs from the first submission to the last "assigned"
 event at a JetStream subscriber. Nothing runs and no task ends. The document's
 "settings" apply, and the tasks' owner is "bench". The command fails if a host or
-device is overbooked, or if a task waits that fits somewhere.`,
+device is overbooked, or if a task waits that fits somewhere. An array is submitted
+as its tasks. Gangs and the settings' queues are refused.`,
 		Args: takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if opts.Batch < 1 {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -24,7 +25,7 @@ const (
 func newStatus(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status ID",
-		Short: "Show one task",
+		Short: "Show one task or array",
 		Args:  takes("ID", 1, 1),
 		RunE:  a.online(a.status),
 	}
@@ -39,15 +40,16 @@ func (a *app) status(ctx context.Context, c *client.Client, args []string) error
 		return a.stdout.object(t)
 	}
 	printFields(a.stdout, [][2]string{
-		{"id", t.ID}, {"state", string(t.State)}, {"reason", t.Reason}, {"exit code", optionalText(t.ExitCode)},
+		{"id", t.ID}, {"state", string(t.State)}, {"tasks", tallied(t.Counts)}, {"reason", t.Reason}, {"exit code", optionalText(t.ExitCode)},
+		{"reserved", t.Reserved}, {"expected start", timeText(t.ExpectedStart)},
 		{"host", t.Host}, {"attempt", unlessZero(t.Attempt)}, {"gpus", numbers(t.GPUs)},
 		{"command", commandLine(t.Command)}, {"resources", t.Resources.String()},
 		{"exclusivity", string(t.Exclusivity)}, {"priority", unlessZero(t.Priority)},
-		{"context", t.Context}, {"owner", t.Owner},
+		{"context", t.Context}, {"queue", t.Queue}, {"array", t.Array}, {"gang", t.Gang}, {"owner", t.Owner},
 		{"submitted", timeText(&t.Submitted)}, {"started", timeText(t.Started)}, {"ended", timeText(t.Ended)},
 		{"trace", t.TraceID},
 	})
-	if t.State == api.Pending {
+	if t.State == api.Pending || t.Counts[api.Pending] > 0 {
 		a.stdout.linef("")
 		a.stdout.linef("To see why it waits: %s", commandLine([]string{"billet", "why", t.ID}))
 	}
@@ -63,14 +65,18 @@ func unlessZero[T int | uint64](n T) string {
 
 func newTasks(a *app) *cobra.Command {
 	var filter client.TaskFilter
+	var array string
 	cmd := &cobra.Command{
-		Use:     "tasks",
-		Short:   "List the pool's tasks, oldest first",
+		Use:   "tasks",
+		Short: "List the pool's tasks, oldest first",
+		Long: `List the pool's tasks, oldest first. The table gives an array one row, unless --array or
+--state is given. JSON has every task.`,
 		Args:    takes("", 0, 0),
 		PreRunE: func(*cobra.Command, []string) error { return usage(checkState(filter.State)) },
-		RunE:    a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.tasks(ctx, c, filter) }),
+		RunE:    a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.tasks(ctx, c, filter, array) }),
 	}
 	cmd.Flags().StringVar(&filter.Context, "context", "", "only tasks in the context of this `name`")
+	cmd.Flags().StringVar(&array, "array", "", "only the tasks of the array with this `id`")
 	cmd.Flags().StringVar((*string)(&filter.State), "state", "", "only tasks in this `state`, such as pending or failed")
 	return cmd
 }
@@ -82,18 +88,40 @@ func checkState(s api.TaskState) error {
 	return fmt.Errorf("--state %q: use pending, assigned, running, succeeded, failed, cancelled or lost", s)
 }
 
-func (a *app) tasks(ctx context.Context, c *client.Client, filter client.TaskFilter) error {
-	tasks, err := collect(c.Tasks(ctx, filter))
-	if err != nil {
-		return err
+func (a *app) tasks(ctx context.Context, c *client.Client, filter client.TaskFilter, array string) error {
+	if array != "" {
+		whole, err := c.Status(ctx, array)
+		if err != nil {
+			return err
+		}
+		if whole.Counts == nil {
+			return fmt.Errorf("--array: %s is a single task", array)
+		}
+		filter.Context = cmp.Or(filter.Context, whole.Context)
+	}
+	tasks, fold := []api.TaskStatus{}, !a.json() && array == "" && filter.State == ""
+	for t, err := range c.Tasks(ctx, filter) {
+		if err == nil && fold && t.Array != "" {
+			// An array's tasks arrive together.
+			if len(tasks) > 0 && tasks[len(tasks)-1].ID == t.Array {
+				continue
+			}
+			t, err = c.Status(ctx, t.Array)
+		}
+		if err != nil {
+			return err
+		}
+		if array == "" || t.Array == array {
+			tasks = append(tasks, t)
+		}
 	}
 	if a.json() {
 		return a.stdout.object(tasks)
 	}
-	list := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "CONTEXT", "OWNER", "COMMAND", "REASON")
+	list := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "QUEUE", "CONTEXT", "OWNER", "COMMAND", "REASON")
 	for _, t := range tasks {
 		list.row(t.ID, string(t.State), orDash(t.Host), orDash(optionalText(t.ExitCode)), orDash(runTime(t)),
-			t.Context, t.Owner, clipped(commandLine(t.Command), commandWidth), clipped(t.Reason, reasonWidth))
+			t.Queue, t.Context, t.Owner, clipped(commandLine(t.Command), commandWidth), clipped(remark(t), reasonWidth))
 	}
 	list.print(a.stdout)
 	return nil

@@ -38,7 +38,7 @@ Output stays on the host that ran the command, so that host's agent must be runn
 			return nil
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
-			_, err := c.Status(ctx, args[0])
+			task, err := c.Status(ctx, args[0])
 			service, partition, isPartition := cutPartition(args[0])
 			switch noTask := errors.Is(err, client.ErrNotFound); {
 			case isPartition && (noTask || host != ""):
@@ -50,6 +50,9 @@ Output stays on the host that ran the command, so that host's agent must be runn
 				return err
 			case err != nil:
 				return err
+			case task.Counts != nil:
+				return fmt.Errorf("%s is an array: pick one of its tasks, from %s to %s",
+					task.ID, api.MemberID(task.ID, 0), api.MemberID(task.ID, total(task.Counts)-1))
 			case host != "":
 				return usage(fmt.Errorf("--host is for replicas, and %s is a task", args[0]))
 			}

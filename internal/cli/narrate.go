@@ -22,7 +22,14 @@ type narrator struct {
 	c     *client.Client
 	out   *sink
 	began time.Time
+	// tasks has the entry of the document that each task came from.
 	tasks map[string]api.Task
+	bulks map[string]*bulk
+	// results has the entries' statuses, each read as it ends: by the end of a large array
+	// the pool may have forgotten them.
+	results map[string]api.TaskStatus
+	// waited has the arrays and gangs whose wait has been told.
+	waited map[string]bool
 	// open has the tasks whose end has not been told. For one that has been placed,
 	// it holds a channel that is closed after the last of its output.
 	open    map[string]chan struct{}
@@ -30,13 +37,16 @@ type narrator struct {
 }
 
 func (a *app) newNarrator(c *client.Client) *narrator {
-	return &narrator{c: c, out: a.story(), began: time.Now(), tasks: map[string]api.Task{}, open: map[string]chan struct{}{}}
+	return &narrator{
+		c: c, out: a.story(), began: time.Now(), results: map[string]api.TaskStatus{},
+		tasks: map[string]api.Task{}, bulks: map[string]*bulk{}, waited: map[string]bool{}, open: map[string]chan struct{}{},
+	}
 }
 
 // narrate submits a document, and shows it run until nothing more can happen.
 func (a *app) narrate(ctx context.Context, c *client.Client, host api.HostStatus, doc api.Document) error {
 	n := a.newNarrator(c)
-	n.out.linef("Running %s on a pool of one. %s", counted(len(doc.Tasks), "task"), describeHost(host))
+	n.out.linef("Running %s on a pool of one. %s", counted(countTasks(doc.Tasks), "task"), describeHost(host))
 	n.out.linef("")
 	ids, err := n.tell(ctx, doc)
 	if err != nil {
@@ -45,14 +55,21 @@ func (a *app) narrate(ctx context.Context, c *client.Client, host api.HostStatus
 		}
 		return err
 	}
-	tasks, err := statuses(ctx, c, ids)
-	if err != nil {
-		return err
+	tasks := make([]api.TaskStatus, len(ids))
+	for i, id := range ids {
+		if err := n.noteResult(ctx, id); err != nil {
+			return err
+		}
+		tasks[i] = n.results[id]
 	}
 	n.out.linef("")
 	if err = a.conclude(tasks); len(n.open) > 0 {
+		stuck := len(n.open)
+		for _, b := range n.bulks {
+			stuck += b.size - total(b.ended) - 1
+		}
 		return errors.Join(err, fmt.Errorf("%s can never start here: ask for less, or change what the host offers with --capacity, --label or --tag",
-			counted(len(n.open), "task")))
+			counted(stuck, "task")))
 	}
 	return err
 }
@@ -108,12 +125,17 @@ func (n *narrator) submit(ctx context.Context, doc api.Document) ([]string, erro
 		return nil, err
 	}
 	for i, id := range receipt.IDs {
+		entry := doc.Tasks[i]
+		if entry.ID = id; entry.Count > 0 {
+			n.follow(entry, earlier)
+			continue
+		}
 		t, known := earlier[id]
 		if t.State.Final() {
 			n.say("%s is not run again: in an earlier run it %s", id, ending(t.State, t.Reason))
 			continue
 		}
-		if n.tasks[id], n.open[id] = doc.Tasks[i], nil; known && t.State == api.Pending {
+		if n.tasks[id], n.open[id] = entry, nil; known && t.State == api.Pending {
 			if err := n.waits(ctx, api.Event{Task: id, Reason: "it is left from an earlier run"}); err != nil {
 				return nil, err
 			}
@@ -132,15 +154,22 @@ func (n *narrator) detail(text string) {
 }
 
 func (n *narrator) event(ctx context.Context, e api.Event) error {
+	if b := n.bulkOf(e.Task); b != nil {
+		return n.bulkEvent(ctx, b, e)
+	}
 	printed, ours := n.open[e.Task]
 	switch state := api.TaskState(e.Kind); {
 	case !ours:
 	case e.Kind == api.EventQueued:
-		return n.waits(ctx, e)
+		return n.waitsOnce(ctx, n.tasks[e.Task], e)
 	case e.Kind == api.EventAssigned:
 		return n.placed(ctx, e)
 	case e.Kind == api.EventReserved:
-		n.say("%s has reserved %s, which takes no other work until it is empty", e.Task, e.Host)
+		n.say("%s has reserved %s, which now makes room for it", e.Task, e.Host)
+	case e.Kind == api.EventUnreserved:
+		n.say("%s gives up its reservation%s", e.Task, because(e.Reason))
+	case e.Kind == api.EventPreempting:
+		n.say("%s is to be preempted%s", e.Task, because(e.Reason))
 	case e.Kind == api.EventRetrying:
 		n.say("%s will be tried again: %s", e.Task, e.Reason)
 	case state.Final():
@@ -149,8 +178,16 @@ func (n *narrator) event(ctx context.Context, e api.Event) error {
 		}
 		delete(n.open, e.Task)
 		n.say("%s %s", e.Task, ending(state, e.Reason))
+		return n.noteResult(ctx, n.tasks[e.Task].ID)
 	}
 	return nil
+}
+
+func (n *narrator) noteResult(ctx context.Context, entry string) (err error) {
+	if !n.results[entry].State.Final() {
+		n.results[entry], err = n.c.Status(ctx, entry)
+	}
+	return err
 }
 
 func (n *narrator) waits(ctx context.Context, e api.Event) error {
@@ -180,6 +217,9 @@ func (n *narrator) placed(ctx context.Context, e api.Event) error {
 	about := string(api.Shared)
 	if kind := n.tasks[e.Task].Exclusivity; kind != "" {
 		about = string(kind)
+	}
+	if gang := n.tasks[e.Task].Gang; gang != "" {
+		about += ", gang " + gang
 	}
 	if e.Attempt > 1 {
 		about += fmt.Sprintf(", attempt %d", e.Attempt)

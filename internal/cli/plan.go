@@ -25,7 +25,8 @@ func newPlan(a *app) *cobra.Command {
 uses. Nothing runs. Tasks go first, one at a time in file order. Services are then
 balanced around them, starting from the document's "current" replicas. What does
 not fit is listed with the reasons and takes nothing; the exit code is still 0.
-The document's "settings" apply, and the tasks' owner is --client.`,
+The document's "settings" apply, and the tasks' owner is --client. A gang is
+placed whole, at its first entry, or not at all. Queues play no part.`,
 		Args: takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := api.CheckPlanner(planner); err != nil && planner != "" {
@@ -81,12 +82,20 @@ func printPlannedTasks(out *sink, p plan.Plan) {
 		placed.print(out)
 		out.linef("")
 	}
-	for _, task := range p.Unplaced {
+	for rest := p.Unplaced; len(rest) > 0; {
+		// The first of an array or a gang speaks for the others.
+		task, alike := rest[0], 0
+		for rest = rest[1:]; task.Group != "" && len(rest) > 0 && rest[0].Group == task.Group; rest = rest[1:] {
+			alike++
+		}
 		out.linef("%s does not fit: %s", task.Task, task.Summary)
 		printReasons(out, task.Reasons)
 		if len(task.Excluded) > 0 {
 			out.linef("  excluded:")
 			printExcluded(out, "    ", task.Excluded)
+		}
+		if alike > 0 {
+			out.linef("  and likewise %d more of %s", alike, task.Group)
 		}
 		out.linef("")
 	}

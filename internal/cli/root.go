@@ -70,7 +70,8 @@ func newRoot(a *app) *cobra.Command {
 	flags.StringVar(&a.logLevel, "log-level", "warn", "least `level` to log: debug, info, warn or error")
 	root.AddCommand(
 		newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a),
-		newStatus(a), newTasks(a), newHosts(a), newWhy(a), newLogs(a), newWatch(a), newPlan(a), newBench(a),
+		newStatus(a), newTasks(a), newHosts(a), newQueues(a), newWhy(a), newActivity(a),
+		newLogs(a), newWatch(a), newPlan(a), newBench(a),
 		newServices(a), newScale(a), newDelete(a), newDrain(a), newRebalance(a), newSettings(a),
 	)
 	return root

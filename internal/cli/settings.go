@@ -104,7 +104,24 @@ func asYAML(v any) ([]byte, error) {
 		return nil, err
 	}
 	dropStyles(&root)
+	addUnits(&root, "")
 	return yaml.Dump(&root)
+}
+
+// addUnits rewrites the memory in a queue's amounts, which JSON has in bytes. n is the value of the given key.
+func addUnits(n *yaml.Node, key string) {
+	for i, child := range n.Content {
+		name := ""
+		if n.Kind == yaml.MappingNode && i%2 == 1 {
+			name = n.Content[i-1].Value
+		}
+		if name == api.Memory && (key == "guarantee" || key == "max" || key == "owner_max") {
+			if q, err := api.ParseQuantity(name, child.Value); err == nil {
+				child.Tag, child.Value = "", q.Text(name)
+			}
+		}
+		addUnits(child, name)
+	}
 }
 
 func dropStyles(n *yaml.Node) {

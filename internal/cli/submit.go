@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -64,12 +65,10 @@ func withIDs(err error, receipt client.Receipt) error {
 }
 
 func newWait(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "wait ID...",
-		Short: "Wait for tasks, and exit 0 only if all succeed",
-		Args:  takes("ID", 1, -1),
-		RunE:  a.online(a.wait),
-	}
+	return a.onTasksOrContext(&cobra.Command{
+		Use:   "wait ID... | --context NAME",
+		Short: "Wait for tasks, arrays or a context, and exit 0 only if all succeed",
+	}, a.wait, a.waitContext)
 }
 
 func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
@@ -82,12 +81,30 @@ func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
 
 func (a *app) awaitTasks(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
 	stop := a.explainWaits(ctx, c, ids, waitingIsFutile)
-	tasks, err := c.Wait(ctx, ids...)
+	tasks, err := waitSideBySide(ctx, c, ids)
 	stop()
 	if err != nil && ctx.Err() != nil {
 		a.notef("no longer waiting; the tasks go on")
 	}
 	return tasks, err
+}
+
+// maxWaits is how many queries one command has a worker hold.
+const maxWaits = 16
+
+// waitSideBySide does not leave a task's result unread behind a large array's, by whose
+// end the pool may have forgotten it.
+func waitSideBySide(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
+	tasks, size := make([]api.TaskStatus, len(ids)), (len(ids)+maxWaits-1)/maxWaits
+	waits, ctx := errgroup.WithContext(ctx)
+	for from := 0; from < len(ids); from += size {
+		waits.Go(func() error {
+			ended, err := c.Wait(ctx, ids[from:min(len(ids), from+size)]...)
+			copy(tasks[from:], ended)
+			return err
+		})
+	}
+	return tasks, waits.Wait()
 }
 
 // waitForBoth is for a document with services, and perhaps tasks.
@@ -125,34 +142,34 @@ func (a *app) conclude(tasks []api.TaskStatus) error {
 	}
 	results := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON")
 	for _, t := range tasks {
-		results.row(t.ID, string(t.State), orDash(t.Host), orDash(optionalText(t.ExitCode)), orDash(runTime(t)), t.Reason)
+		results.row(t.ID, string(t.State), orDash(t.Host), orDash(optionalText(t.ExitCode)), orDash(runTime(t)), remark(t))
 	}
 	results.print(a.stdout)
 	return allSucceeded(tasks)
 }
 
 func allSucceeded(tasks []api.TaskStatus) error {
-	failures := 0
+	all, failures := 0, 0
 	for _, t := range tasks {
-		if t.State != api.Succeeded {
-			failures++
+		counts := t.Counts
+		if counts == nil {
+			counts = map[api.TaskState]int{t.State: 1}
 		}
+		all, failures = all+total(counts), failures+total(counts)-counts[api.Succeeded]
 	}
 	if failures > 0 {
-		return fmt.Errorf("%d of %s did not succeed", failures, counted(len(tasks), "task"))
+		return fmt.Errorf("%d of %s did not succeed", failures, counted(all, "task"))
 	}
 	return nil
 }
 
 func newCancel(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "cancel ID...",
-		Short: "Cancel tasks",
+	return a.onTasksOrContext(&cobra.Command{
+		Use:   "cancel ID... | --context NAME",
+		Short: "Cancel tasks, arrays or a context",
 		Long: `Cancel tasks. A running one gets SIGTERM and, if it stays, SIGKILL; "billet wait"
 returns once it is gone. If any id is unknown, nothing is cancelled.`,
-		Args: takes("ID", 1, -1),
-		RunE: a.online(a.cancel),
-	}
+	}, a.cancel, a.cancelContext)
 }
 
 func (a *app) cancel(ctx context.Context, c *client.Client, ids []string) error {
@@ -168,6 +185,10 @@ func (a *app) cancel(ctx context.Context, c *client.Client, ids []string) error 
 	}
 	for _, t := range tasks {
 		switch {
+		case t.Counts != nil && t.State.Final():
+			a.stdout.linef("%s has ended: %s", t.ID, tallied(t.Counts))
+		case t.Counts != nil:
+			a.stdout.linef("%s is being stopped: %s", t.ID, tallied(t.Counts))
 		case t.State == api.Cancelled:
 			a.stdout.linef("%s is cancelled", t.ID)
 		case t.State.Final():

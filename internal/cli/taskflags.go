@@ -43,6 +43,8 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.StringSliceVar(&f.avoid.Hosts, "avoid-host", nil, "`id` of a host to stay off; repeat for more")
 	set.StringVar((*string)(&t.Planner), "planner", "",
 		"`name` of the way to choose among hosts: least-tasks, first-fit, user-dispersing, user-concentrated or pack (default the pool's)")
+	set.StringVar(&t.Queue, "queue", "", "`path` of the queue to wait in, such as research/vision")
+	set.BoolVar(&t.Preemptible, "preemptible", false, "let another queue stop the task to take back its guarantee; it then runs again")
 	set.IntVar(&t.Priority, "priority", 0, "`rank` among waiting tasks; larger is more urgent")
 	set.IntVar(&t.Retries, "retries", 0, "further `attempts` allowed after a failure")
 	set.StringVar(&f.timeout, "timeout", "", "`time` limit for each attempt, such as 30m")

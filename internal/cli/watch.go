@@ -113,6 +113,9 @@ func printRecord(out *sink, r activity.Record) {
 	out.linef("%s %-9s context=%s queue=%s", stamp(r.Seq, r.Time), r.State, r.Context, r.Queue)
 	for _, step := range r.Attempts {
 		about := cmp.Or(step.Task, step.RequestID, r.Context)
+		if step.Level == activity.LevelQueue {
+			about = "queue " + r.Queue
+		}
 		if len(step.Alike) > 0 {
 			about += fmt.Sprintf(" and %d alike", len(step.Alike))
 		}

@@ -117,3 +117,39 @@ func ending(state api.TaskState, reason string) string {
 	}
 	return verb + ": " + reason
 }
+
+// tallied writes how many tasks are in each state, in the order of a task's life.
+func tallied(counts map[api.TaskState]int) string {
+	var words []string
+	for _, state := range []api.TaskState{api.Pending, api.Assigned, api.Running, api.Succeeded, api.Failed, api.Cancelled, api.Lost} {
+		if n := counts[state]; n > 0 {
+			words = append(words, fmt.Sprintf("%d %s", n, state))
+		}
+	}
+	return strings.Join(words, ", ")
+}
+
+func total(counts map[api.TaskState]int) (n int) {
+	for _, count := range counts {
+		n += count
+	}
+	return n
+}
+
+// remark is what a table says of a task or an array beside its state.
+func remark(t api.TaskStatus) string {
+	var parts []string
+	if t.Counts != nil {
+		parts = append(parts, tallied(t.Counts))
+	}
+	if t.Reserved != "" {
+		parts = append(parts, "has reserved "+t.Reserved)
+	}
+	if t.ExpectedStart != nil {
+		parts = append(parts, "starts by "+timeText(t.ExpectedStart))
+	}
+	if t.Reason != "" {
+		parts = append(parts, t.Reason)
+	}
+	return strings.Join(parts, "; ")
+}
