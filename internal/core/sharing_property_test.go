@@ -80,7 +80,10 @@ func TestSharingInvariants(t *testing.T) {
 				checkHosts(t, w.writer)
 				checkFollower(t, w)
 				for _, id := range ids {
-					if why, _ := w.writer.Why(id); why.State == api.Pending && len(why.Reasons) == 0 {
+					if w.writer.TaskState(id) != api.Pending {
+						continue
+					}
+					if why, _ := w.writer.Why(id); len(why.Reasons) == 0 {
 						t.Fatalf("%s waits for no reason: %s", id, why.Summary)
 					}
 				}
@@ -117,8 +120,9 @@ func checkQueues(t *rapid.T, s *State) {
 			t.Fatalf("%s is a victim", task.id)
 		}
 		if l := task.line; l != nil && l.gang == nil && task == l.first() && l.queue.hasTurn() && l.limit().Code == "" {
+			demand := s.demand(task)
 			for _, h := range s.hosts {
-				if selection.Fits(h.Host, s.demand(task)) {
+				if selection.Fits(h.Host, demand) {
 					t.Fatalf("%s waits although it fits %s", task.id, h.ID())
 				}
 			}
