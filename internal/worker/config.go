@@ -41,8 +41,7 @@ type Config struct {
 	Tracer trace.Tracer
 	// HostTimeout is how long a host may be silent before it is lost.
 	HostTimeout time.Duration
-	// ReserveAfter is how long a task that needs an empty host waits before one is
-	// emptied for it.
+	// ReserveAfter is how long a task waits before it reserves a host.
 	ReserveAfter time.Duration
 	// KeepFor and KeepTasks bound how long, and how many, ended tasks are kept.
 	KeepFor   time.Duration
