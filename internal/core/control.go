@@ -73,11 +73,14 @@ func (s *State) request(r *wire.Request, client, trace string) error {
 
 func (s *State) cancelAll(ids []string, client string) error {
 	var tasks []*task
+	seen := map[string]bool{}
 	for _, id := range ids {
 		if s.named(id) == nil {
 			return fmt.Errorf("the pool has no task %q", id)
 		}
-		tasks = append(tasks, s.named(id)...)
+		if !seen[id] {
+			seen[id], tasks = true, append(tasks, s.named(id)...)
+		}
 	}
 	for _, t := range tasks {
 		s.cancel(t, "cancelled by "+client)
@@ -195,12 +198,30 @@ func (s *State) end(t *task, kind Kind, exitCode *int, reason string) {
 	}
 	c := t.change(kind)
 	c.ExitCode, c.Reason = exitCode, reason
-	if s.decide(c); t.gang != nil && kind != succeeded {
-		s.disband(t)
+	s.decide(c)
+	// What follows from an end is worked off in a loop, since a chain of dependents has no bound.
+	if s.step.ends = append(s.step.ends, finished{t, dependents}); len(s.step.ends) > 1 {
+		return
 	}
-	for _, next := range dependents {
-		if kind != succeeded {
-			s.cancelIfDoomed(next, t)
+	for i := 0; i < len(s.step.ends); i++ {
+		s.followUp(s.step.ends[i])
+	}
+	s.step.ends = s.step.ends[:0]
+}
+
+// finished is a task that has ended, and those that waited for it.
+type finished struct {
+	*task
+	dependents []*task
+}
+
+func (s *State) followUp(f finished) {
+	if f.gang != nil && f.state != api.Succeeded {
+		s.disband(f.task)
+	}
+	for _, next := range f.dependents {
+		if f.state != api.Succeeded {
+			s.cancelIfDoomed(next, f.task)
 		}
 		if next.line != nil {
 			s.step.fresh = append(s.step.fresh, next)

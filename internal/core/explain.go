@@ -51,6 +51,10 @@ func (l *line) limit() activity.Reason {
 	if over := q.overrun(l.key.owner, need); over.code != "" {
 		return over.reason(need)
 	}
+	if !q.hasTurn() && q.stalledBy.code == activity.QueueOrder {
+		return activity.Reason{Code: activity.QueueOrder, Subject: q.stalledBy.resource, Hosts: []string{}, Detail: fmt.Sprintf(
+			"a queue that comes before %s waits for %s under the maximum of queue %s", q.path, q.stalledBy.resource, q.stalledBy.queue.path)}
+	}
 	if !q.hasTurn() && q.stalledOn != l && q.stalledOn.compare(l) < 0 {
 		return activity.Reason{Code: activity.QueueOrder, Hosts: []string{}, Detail: fmt.Sprintf(
 			"it is behind %s, which waits for room under the maximum of queue %s or one above it", q.stalledOn.first().id, q.path)}

@@ -6,15 +6,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/fleet"
 )
 
 // gang is tasks that start together or not at all. When one goes back to wait, the
 // others follow; when one ends without success, the others are cancelled.
 type gang struct {
-	// members are in order of rank.
-	members []*task
+	// members are in order of rank, and order has them as they are placed.
+	members, order []*task
+	// start is the expected start as of fleetVersion startVersion.
+	start        time.Time
+	startVersion uint64
 	// open counts those that have not ended.
 	open int
 	// doomed is the writer's note that the others are being cancelled.
@@ -23,15 +28,17 @@ type gang struct {
 
 // pending returns the members that wait, the hardest to place first.
 func (g *gang) pending() []*task {
-	list := slices.DeleteFunc(slices.Clone(g.members), func(t *task) bool { return t.line == nil })
-	slices.SortStableFunc(list, func(a, b *task) int {
-		if a.spec == b.spec {
-			return 0
+	if len(g.order) < len(g.members) {
+		needs := map[*api.Task]fleet.Amounts{}
+		for _, t := range g.members {
+			needs[t.spec] = t.need()
 		}
-		x, y := a.need(), b.need()
-		return cmp.Or(pickiness(b.spec)-pickiness(a.spec), cmp.Compare(y.GPU, x.GPU), cmp.Compare(y.CPU, x.CPU), cmp.Compare(y.Memory, x.Memory))
-	})
-	return list
+		g.order = slices.SortedStableFunc(slices.Values(g.members), func(a, b *task) int {
+			x, y := needs[a.spec], needs[b.spec]
+			return cmp.Or(pickiness(b.spec)-pickiness(a.spec), cmp.Compare(y.GPU, x.GPU), cmp.Compare(y.CPU, x.CPU), cmp.Compare(y.Memory, x.Memory))
+		})
+	}
+	return slices.DeleteFunc(slices.Clone(g.order), func(t *task) bool { return t.line == nil })
 }
 
 func pickiness(t *api.Task) int {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/rangetree"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
@@ -54,6 +56,50 @@ func (q *queue) overrun(owner string, need fleet.Amounts) (found overrun) {
 		}
 	}
 	return found
+}
+
+// awaitedAbove finds a maximum under which an earlier queue waits for what l would take.
+func (s *State) awaitedAbove(l *line) overrun {
+	for q := l.queue.parent; q != nil; q = q.parent {
+		for _, leaf := range q.stalled {
+			if by := leaf.stalledBy; !leaf.hasTurn() && by.code == activity.QueueMax && by.queue == q && l.need().Of(by.resource) > 0 &&
+				slices.Index(s.order, leaf) < slices.Index(s.order, l.queue) {
+				return overrun{code: activity.QueueOrder, queue: q, resource: by.resource}
+			}
+		}
+	}
+	return overrun{}
+}
+
+// holdForOwner files a line by its size, negated so that a search finds those within some room.
+func (s *State) holdForOwner(l *line) {
+	s.withdraw(l)
+	need := l.need()
+	l.limited = &rangetree.Node[*line]{
+		Item: l, Point: rangetree.Point{-int64(need.GPU), -int64(need.CPU), -int64(need.Memory)},
+		Rank: rangetree.Rank{Major: -int64(l.key.priority), Minor: int64(l.first().serial)},
+	}
+	l.queue.tenant(l.key.owner).held.Insert(l.limited)
+}
+
+// readmit wakes the most urgent line that an owner's limit now allows. The next
+// follows once that one has had its turn, or has gone.
+func (s *State) readmit(q *queue, owner string) {
+	t := q.owners[owner]
+	if t == nil || t.held.Empty() {
+		return
+	}
+	var least rangetree.Point
+	for axis, name := range [...]string{api.GPU, api.CPU, api.Memory} {
+		least[axis] = math.MinInt64
+		if most, limited := q.ownerMax[name]; limited {
+			least[axis] = min(0, int64(t.used.Of(name)-most))
+		}
+	}
+	allowed := func(l *line) bool { return exceeded(q.ownerMax, t.used, l.need()) == "" }
+	if n := t.held.Best(&least, rangetree.AnyClass, allowed, nil); n != nil {
+		s.wake(n.Item, nil)
+	}
 }
 
 func (o overrun) reason(need fleet.Amounts) activity.Reason {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 
+	"github.com/billet-sched/billet/internal/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
@@ -28,6 +29,8 @@ type line struct {
 	slot   int
 	ticket *selection.Ticket[*line]
 	heldIn lineSet
+	// limited is the place of a line that its owner's limit holds.
+	limited *rangetree.Node[*line]
 	// caller is the host that made the line ready. It looks further once the line
 	// has had its turn.
 	caller *host
@@ -76,6 +79,8 @@ type waiting struct {
 	// that they have made ready in this pass.
 	opened []*host
 	called []*line
+	// summoned lists the gangs whose reserved hosts have new room.
+	summoned []*line
 	// These hold the lines that ask for more than a limit ever allows, the gangs
 	// that lack a member, and the gangs that have failed in this pass.
 	oversized, gathering, resting lineSet
@@ -112,7 +117,9 @@ func (s *State) enqueue(t *task) {
 
 func (s *State) dequeue(t *task) {
 	l := t.line
-	s.unreserveTask(t)
+	if s.unreserveTask(t); l.queue.stalledOn == l {
+		l.queue.stalledBy.queue.unstall()
+	}
 	if l.diagnosis != nil && !t.pendingSince.Equal(s.now) {
 		t.waited = l.diagnosis.Reasons
 	}
@@ -129,6 +136,7 @@ func (s *State) dequeue(t *task) {
 	l.tasks = nil
 	s.recall(l)
 	delete(s.lines, l.key)
+	s.readmit(l.queue, l.key.owner)
 }
 
 // reorder takes note of a line's new first task, or of a change to a gang.
@@ -136,7 +144,7 @@ func (s *State) reorder(l *line) {
 	switch {
 	case l.ticket != nil && l.gang == nil:
 		s.block(l)
-	case l.ticket != nil || l.heldIn != nil:
+	case l.ticket != nil || l.heldIn != nil || l.limited != nil:
 		s.wake(l, nil)
 	default:
 		heap.Fix(&l.queue.ready, l.slot)
@@ -151,10 +159,12 @@ func (s *State) withdraw(l *line) {
 		l.queue.backlog.Remove(l.ticket)
 	case l.heldIn != nil:
 		delete(l.heldIn, l)
+	case l.limited != nil:
+		l.queue.owners[l.key.owner].held.Remove(l.limited)
 	default:
 		heap.Remove(&l.queue.ready, l.slot)
 	}
-	l.ticket, l.heldIn = nil, nil
+	l.ticket, l.heldIn, l.limited = nil, nil, nil
 }
 
 func (s *State) block(l *line) {

@@ -78,7 +78,18 @@ func (s *State) expectedStart(of *task) (start time.Time) {
 		}
 		return start
 	}
-	for _, t := range of.party() {
+	g := of.gang
+	if g == nil {
+		return s.outlookOf(of.reservation).ready
+	}
+	if g.startVersion != s.fleetVersion {
+		g.start, g.startVersion = s.lastReady(g.pending()), s.fleetVersion
+	}
+	return g.start
+}
+
+func (s *State) lastReady(party []*task) (start time.Time) {
+	for _, t := range party {
 		ready := s.outlookOf(t.reservation).ready
 		if ready.IsZero() {
 			return ready

@@ -21,12 +21,17 @@ func (s *State) place() {
 			h.opened = false
 			s.offer(h)
 		}
+		if len(s.summoned) > 0 {
+			s.tryReservedGang(pop(&s.summoned))
+			continue
+		}
 		l := s.nextLine()
 		if l == nil {
 			break
 		}
 		s.recall(l)
 		s.try(l)
+		s.readmit(l.queue, l.key.owner)
 	}
 	s.recallAll()
 	for l := range s.resting {
@@ -78,15 +83,18 @@ func (s *State) try(l *line) {
 		return
 	}
 	if over.code == activity.OwnerLimit {
-		s.hold(l, l.queue.tenant(l.key.owner).held)
+		s.holdForOwner(l)
 		return
+	}
+	if over.code == "" {
+		over = s.awaitedAbove(l)
 	}
 	party := l.party()
 	choices := s.choose(l, party, nil)
 	switch {
 	case over.code != "" && (choices != nil || l.insists):
 		// Smaller tasks behind it would take the room under the maximum for ever.
-		l.queue.stalledOn, over.queue.stalled = l, append(over.queue.stalled, l.queue)
+		l.queue.stalledOn, l.queue.stalledBy, over.queue.stalled = l, over, append(over.queue.stalled, l.queue)
 		s.recallAll()
 	case choices != nil:
 		l.served, l.insists = s.now, false

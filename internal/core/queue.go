@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/fleet"
 	"github.com/billet-sched/billet/pkg/selection"
@@ -35,6 +36,7 @@ type queue struct {
 	backlog *selection.Backlog[*line]
 	// While its most urgent ready line is stalledOn, the leaf has no turn.
 	stalledOn *line
+	stalledBy overrun
 	owners    map[string]*tenant
 }
 
@@ -43,7 +45,7 @@ type tenant struct {
 	used  fleet.Amounts
 	tasks int
 	// held has the lines that the owner's limit keeps waiting.
-	held lineSet
+	held rangetree.Tree[*line]
 }
 
 // sharing is the tree of queues.
@@ -140,8 +142,8 @@ func (s *State) divide(parent *queue, ownerLimits *api.Queue) {
 		}
 		q.ownerMax = limit(q.ceiling, limits.OwnerMaxPercent, limits.OwnerMax)
 		q.share, q.stalled, q.stalledOn = s.shareOf(q, q.used), nil, nil
-		for _, t := range q.owners {
-			s.wakeSet(t.held)
+		for owner := range q.owners {
+			s.readmit(q, owner)
 		}
 		s.divide(q, limits)
 	}
@@ -196,28 +198,27 @@ func (s *State) charge(t *task, need fleet.Amounts) {
 func (s *State) refund(t *task, need fleet.Amounts) {
 	owner := t.queue.tenant(t.owner)
 	owner.used, owner.tasks = owner.used.Minus(need), owner.tasks-1
-	for l := range owner.held {
-		if exceeded(t.queue.ownerMax, owner.used, l.need()) == "" {
-			s.wake(l, nil)
-		}
-	}
-	if owner.tasks == 0 && len(owner.held) == 0 {
+	if s.readmit(t.queue, t.owner); owner.tasks == 0 && owner.held.Empty() {
 		delete(t.queue.owners, t.owner)
 	}
 	for q := t.queue; q.parent != nil; q = q.parent {
 		q.used = q.used.Minus(need)
 		q.share = s.shareOf(q, q.used)
-		for _, leaf := range q.stalled {
-			leaf.stalledOn = nil
-		}
-		q.stalled = nil
+		q.unstall()
 	}
 	s.stale = true
 }
 
+func (q *queue) unstall() {
+	for _, leaf := range q.stalled {
+		leaf.stalledOn = nil
+	}
+	q.stalled = nil
+}
+
 func (q *queue) tenant(owner string) *tenant {
 	if q.owners[owner] == nil {
-		q.owners[owner] = &tenant{held: lineSet{}}
+		q.owners[owner] = new(tenant)
 	}
 	return q.owners[owner]
 }

@@ -52,8 +52,14 @@ type reservation struct {
 	outlook *outlook
 }
 
+// roomToReserve leaves out of the share, up to half the pool, the hosts where nothing
+// has ended for a while, or one long task would keep everyone else from reserving.
 func (s *State) roomToReserve() bool {
-	return len(s.reservedHosts) < max(1, len(s.hosts)/reservedShare)
+	moving := 0
+	for _, h := range s.reservedHosts {
+		moving += oneIf(s.now.Sub(h.progress) < s.cfg.ReserveAfter)
+	}
+	return moving < max(1, len(s.hosts)/reservedShare) && len(s.reservedHosts) < (len(s.hosts)+1)/2
 }
 
 // reserve lets lines that have waited long keep hosts from new work, since smaller
@@ -129,32 +135,53 @@ const shortlist = 32
 // hostsToReserve returns a host for each of a party, such that all fit once those
 // have emptied, or nil. Hosts that will be ready soonest come first.
 func (s *State) hostsToReserve(party []*task, allowed func(*host) bool) []*host {
-	demands := make([]*selection.Demand, len(party))
+	demands, shapes := make([]*selection.Demand, len(party)), make([]string, len(party))
 	for i, t := range party {
 		demands[i] = s.demand(t)
+		shapes[i] = demands[i].Shape()
 	}
 	hosts, taken := make([]*host, 0, len(party)), map[*host]bool{}
-	var candidates []*host
-	var sketch selection.Sketch
-	for i, d := range demands {
-		if i > 0 && sketch.Add(d) {
-			hosts = append(hosts, hosts[i-1])
-			continue
+	var allowance selection.Allowance
+	var chosen []*host
+	var sketches []selection.Sketch
+	for len(hosts) < len(party) {
+		// Members that ask the same share their candidates, and pass a full host once.
+		from, alike := len(hosts), 1
+		for from+alike < len(party) && shapes[from+alike] == shapes[from] {
+			alike++
 		}
-		if i == 0 || d.Shape() != demands[i-1].Shape() || party[i].spec != party[i-1].spec {
-			candidates = s.candidates(d, len(party)-i, func(h *host) bool { return !taken[h] && allowed(h) })
+		var candidates []*host
+		at, looked := 0, false
+		for _, d := range demands[from : from+alike] {
+			for ; ; at++ {
+				if at == len(chosen) {
+					if !looked {
+						candidates, looked = s.candidates(d, alike, func(h *host) bool { return !taken[h] && allowed(h) }), true
+					}
+					if len(candidates) == 0 {
+						return nil
+					}
+					h := candidates[0]
+					candidates, taken[h] = candidates[1:], true
+					chosen, sketches = append(chosen, h), append(sketches, emptied(h))
+				}
+				if sketches[at].Fits(d) && allowance.Take(chosen[at].Host, d) {
+					break
+				}
+			}
+			sketches[at].Add(d)
+			hosts = append(hosts, chosen[at])
 		}
-		if len(candidates) == 0 {
-			return nil
-		}
-		h := candidates[0]
-		candidates, taken[h], hosts, sketch = candidates[1:], true, append(hosts, h), selection.NewSketch(h.Host)
-		for claim := range h.Claims() {
-			sketch.Remove(claim.Task)
-		}
-		sketch.Add(d)
 	}
 	return hosts
+}
+
+func emptied(h *host) selection.Sketch {
+	sketch := selection.NewSketch(h.Host)
+	for claim := range h.Claims() {
+		sketch.Remove(claim.Task)
+	}
+	return sketch
 }
 
 func (s *State) candidates(d *selection.Demand, wanted int, allowed func(*host) bool) []*host {
@@ -277,8 +304,8 @@ func (s *State) tryReservation(h *host) {
 	slices.SortStableFunc(reservers, func(a, b *task) int { return len(a.victims) - len(b.victims) })
 	for _, t := range reservers {
 		if t.gang != nil {
-			if t.line.ticket != nil {
-				s.wake(t.line, nil)
+			if !slices.Contains(s.summoned, t.line) {
+				s.summoned = append(s.summoned, t.line)
 			}
 			return
 		}
@@ -288,6 +315,19 @@ func (s *State) tryReservation(h *host) {
 		} else if renews {
 			s.step.records.reserved(t, activity.ReReserved)
 		}
+	}
+}
+
+// tryReservedGang does not wait for its queue's turn, which the gang's own reservation may hold up.
+func (s *State) tryReservedGang(l *line) {
+	if l.reserved == 0 {
+		return
+	}
+	party := l.party()
+	if choices := s.choose(l, party, nil); choices != nil {
+		s.assign(party, choices)
+	} else if l.ticket != nil {
+		s.hold(l, s.resting)
 	}
 }
 

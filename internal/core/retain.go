@@ -16,6 +16,10 @@ func (s *State) Tick() {
 	s.giveUpStalled()
 	s.forgive()
 	s.retryGangs()
+	// The task that a queue gave way to may since have lost its host, which nothing announces.
+	for _, q := range s.queues {
+		q.unstall()
+	}
 	s.place()
 	s.preempt()
 	s.reconsiderReservations()

@@ -77,6 +77,8 @@ type step struct {
 	changes    []Change
 	// fresh lists tasks that became pending, and may need a `queued` event.
 	fresh []*task
+	// ends lists the ended tasks whose consequences are being worked off.
+	ends []finished
 	// mail lists the hosts that have an order coming.
 	mail     []*host
 	refusals []wire.Order

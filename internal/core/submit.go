@@ -41,11 +41,19 @@ func (s *State) Submit(m Submission) {
 	}
 }
 
+// maxOpen bounds a pool's memory, which a few lines with arrays could otherwise exhaust.
+const maxOpen = 2_000_000
+
 func (s *State) admit(doc api.Document, name, client string) error {
 	ids := make([]string, len(doc.Tasks))
 	named := make(map[string]bool, len(doc.Tasks))
+	adding := 0
 	for i, spec := range doc.Tasks {
 		ids[i], named[spec.ID] = spec.ID, true
+		adding += max(1, spec.Count) * oneIf(s.named(spec.ID) == nil)
+	}
+	if open := len(s.tasks) - len(s.ended); open+adding > maxOpen {
+		return fmt.Errorf("the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", open, adding, maxOpen)
 	}
 	faults := s.conflicts(doc.Tasks, client, named)
 	for i := range doc.Services {

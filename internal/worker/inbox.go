@@ -46,6 +46,9 @@ func (w *writer) submission(ctx context.Context, msg bus.Stored) input {
 	for i := range m.Documents {
 		doc := &m.Documents[i].Document
 		weight += max(1, len(doc.Tasks)+len(doc.Services))
+		for j := range doc.Tasks {
+			weight += doc.Tasks[j].Count
+		}
 		parent := tracectx.With(ctx, cmp.Or(doc.Traceparent, bus.Traceparent(msg.Header)))
 		spanCtx, span := w.Tracer.Start(parent, "receive", trace.WithSpanKind(trace.SpanKindConsumer))
 		if span.IsRecording() {

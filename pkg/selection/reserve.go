@@ -130,3 +130,32 @@ func (s Sketch) Fits(demands ...*Demand) bool {
 	defer s.Remove(demands[0].Task)
 	return s.Fits(demands[1:]...)
 }
+
+// Allowance holds the tasks of one reservation together to the clusters' thresholds, as
+// they will be once the reserved hosts have emptied. The zero value is ready to use.
+type Allowance struct {
+	spent   map[*group]measures
+	emptied map[*fleet.Host]bool
+}
+
+// Take counts d in on h, unless that would pass a threshold.
+func (a *Allowance) Take(h *fleet.Host, d *Demand) bool {
+	if !d.bound {
+		return true
+	}
+	if a.spent == nil {
+		a.spent, a.emptied = map[*group]measures{}, map[*fleet.Host]bool{}
+	}
+	c, need, freed := d.clusterOf(h), measure(d.Need), measures{}
+	if !a.emptied[h] {
+		freed = measure(h.Used().Plus(h.Reserved))
+	}
+	spent := a.spent[c]
+	for i := range measured {
+		if spent[i] += need[i] - freed[i]; spent[i] > c.headroom[i] {
+			return false
+		}
+	}
+	a.spent[c], a.emptied[h] = spent, true
+	return true
+}
