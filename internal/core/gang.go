@@ -1,15 +1,13 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/pkg/api"
-	"github.com/billet-sched/billet/pkg/fleet"
+	"github.com/billet-sched/billet/pkg/selection"
 )
 
 // gang is tasks that start together or not at all. When one goes back to wait, the
@@ -29,20 +27,9 @@ type gang struct {
 // pending returns the members that wait, the hardest to place first.
 func (g *gang) pending() []*task {
 	if len(g.order) < len(g.members) {
-		needs := map[*api.Task]fleet.Amounts{}
-		for _, t := range g.members {
-			needs[t.spec] = t.need()
-		}
-		g.order = slices.SortedStableFunc(slices.Values(g.members), func(a, b *task) int {
-			x, y := needs[a.spec], needs[b.spec]
-			return cmp.Or(pickiness(b.spec)-pickiness(a.spec), cmp.Compare(y.GPU, x.GPU), cmp.Compare(y.CPU, x.CPU), cmp.Compare(y.Memory, x.Memory))
-		})
+		g.order = slices.SortedStableFunc(slices.Values(g.members), func(a, b *task) int { return selection.HardestFirst(a.spec, b.spec) })
 	}
 	return slices.DeleteFunc(slices.Clone(g.order), func(t *task) bool { return t.line == nil })
-}
-
-func pickiness(t *api.Task) int {
-	return len(t.Tags) + len(t.Require) + oneIf(t.Zone+t.Pod+t.Cluster != "") + oneIf(cmp.Or(t.Exclusivity, api.Shared) != api.Shared)
 }
 
 // party returns the tasks that t is placed with, itself included.

@@ -1,12 +1,10 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/billet-sched/billet/pkg/activity"
-	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/selection"
 )
 
@@ -17,7 +15,7 @@ func (p *placer) placeGang(members []task) {
 		p.index.Observe(&members[rank].Task)
 		order[rank] = rank
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return hardestFirst(&members[a].Task, &members[b].Task) })
+	slices.SortStableFunc(order, func(a, b int) int { return selection.HardestFirst(&members[a].Task, &members[b].Task) })
 	demands, choices := make([]*selection.Demand, len(members)), make([]selection.Choice, len(members))
 	var refusal *selection.Diagnosis
 	p.index.Rehearse(func(take func(*selection.Demand, selection.Choice)) {
@@ -48,22 +46,4 @@ func (p *placer) placeGang(members []task) {
 	}
 	p.Placements = append(p.Placements, placements...)
 	clear(p.diagnoses)
-}
-
-// hardestFirst is the order in which a worker tries a gang's members.
-func hardestFirst(a, b *api.Task) int {
-	x, y := a.Request(), b.Request()
-	return cmp.Or(pickiness(b)-pickiness(a),
-		cmp.Compare(y[api.GPU], x[api.GPU]), cmp.Compare(y[api.CPU], x[api.CPU]), cmp.Compare(y[api.Memory], x[api.Memory]))
-}
-
-func pickiness(t *api.Task) int {
-	n := len(t.Tags) + len(t.Require)
-	if t.Zone+t.Pod+t.Cluster != "" {
-		n++
-	}
-	if cmp.Or(t.Exclusivity, api.Shared) != api.Shared {
-		n++
-	}
-	return n
 }

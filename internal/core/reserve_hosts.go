@@ -1,0 +1,82 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/billet-sched/billet/pkg/selection"
+)
+
+// shortlist is how many hosts, beyond one for each task, are compared in earnest.
+const shortlist = 32
+
+// hostsToReserve returns a host for each of a party, such that all fit once those
+// have emptied, or nil. Hosts that will be ready soonest come first.
+func (s *State) hostsToReserve(party []*task, allowed func(*host) bool) []*host {
+	demands, shapes := make([]*selection.Demand, len(party)), make([]string, len(party))
+	for i, t := range party {
+		demands[i] = s.demand(t)
+		shapes[i] = demands[i].Shape()
+	}
+	hosts, taken := make([]*host, 0, len(party)), map[*host]bool{}
+	var allowance selection.Allowance
+	var chosen []*host
+	var sketches []selection.Sketch
+	for len(hosts) < len(party) {
+		// Members that ask the same share their candidates, and pass a full host once.
+		from, alike := len(hosts), 1
+		for from+alike < len(party) && shapes[from+alike] == shapes[from] {
+			alike++
+		}
+		var candidates []*host
+		at, looked := 0, false
+		for _, d := range demands[from : from+alike] {
+			for ; ; at++ {
+				if at == len(chosen) {
+					if !looked {
+						candidates, looked = s.candidates(d, alike, func(h *host) bool { return !taken[h] && allowed(h) }), true
+					}
+					if len(candidates) == 0 {
+						return nil
+					}
+					h := candidates[0]
+					candidates, taken[h] = candidates[1:], true
+					chosen, sketches = append(chosen, h), append(sketches, emptied(h))
+				}
+				if sketches[at].Fits(d) && allowance.Take(chosen[at].Host, d) {
+					break
+				}
+			}
+			sketches[at].Add(d)
+			hosts = append(hosts, chosen[at])
+		}
+	}
+	return hosts
+}
+
+func emptied(h *host) selection.Sketch {
+	sketch := selection.NewSketch(h.Host)
+	for claim := range h.Claims() {
+		sketch.Remove(claim.Task)
+	}
+	return sketch
+}
+
+func (s *State) candidates(d *selection.Demand, wanted int, allowed func(*host) bool) []*host {
+	var list []*host
+	for account := range s.index.Reservable(d) {
+		if h := s.hosts[account.ID()]; allowed(h) {
+			list = append(list, h)
+		}
+	}
+	slices.SortFunc(list, func(a, b *host) int {
+		return cmp.Or(oneIf(a.Replicas() > 0)-oneIf(b.Replicas() > 0), a.Tasks()-b.Tasks(), cmp.Compare(a.ID(), b.ID()))
+	})
+	list = list[:min(len(list), wanted+shortlist)]
+	outlooks := map[*host]outlook{}
+	for _, h := range list {
+		outlooks[h] = s.foresee(h, d)
+	}
+	slices.SortStableFunc(list, func(a, b *host) int { return outlooks[a].compare(outlooks[b]) })
+	return list
+}
