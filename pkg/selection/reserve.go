@@ -81,13 +81,13 @@ func (x *Index) Rehearse(try func(take func(*Demand, Choice))) {
 }
 
 // Sketch is a copy of a host on which to try what would fit once some work had gone.
-// Reservations and thresholds play no part in it.
+// Reservations, thresholds and a pause play no part in it.
 type Sketch struct{ host *fleet.Host }
 
 // NewSketch copies a host.
 func NewSketch(h *fleet.Host) Sketch {
 	s := Sketch{h.Clone()}
-	s.host.ReservedFor = ""
+	s.host.ReservedFor, s.host.Paused = "", false
 	return s
 }
 
