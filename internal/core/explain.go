@@ -83,6 +83,11 @@ func (s *State) explainGang(t *task) selection.Diagnosis {
 	l, party := t.line, t.line.party()
 	d := selection.Diagnosis{Summary: "hosts can take the whole gang.", WaitingHelps: true}
 	r := activity.Reason{Code: activity.Gang, Hosts: []string{}}
+	if t.reservation == nil && (l.ticket != nil || l.heldIn != nil) && l.limit().Code == "" {
+		// The explanation may find an arrangement that the gang's own planner did not.
+		detail := fmt.Sprintf("gang %s starts whole, and its planner found no host for one member once the others had theirs", t.spec.Gang)
+		d.Summary, d.Reasons = detail+".", []activity.Reason{{Code: activity.Gang, Hosts: []string{}, Detail: detail}}
+	}
 	if len(party) < l.gang.open {
 		r.Detail = fmt.Sprintf("gang %s starts again once %d of its members have stopped", t.spec.Gang, l.gang.open-len(party))
 		d.Summary, d.Reasons = r.Detail+".", []activity.Reason{r}

@@ -124,6 +124,9 @@ func (s *State) choose(l *line, party []*task, stuck func(placed int, d *selecti
 	s.index.Rehearse(func(take func(*selection.Demand, selection.Choice)) {
 		for i, t := range party {
 			d := s.demand(t)
+			if stuck != nil {
+				d = d.Unpacked() // An explanation must make no difference to later decisions.
+			}
 			choice, ok := s.chooseOne(t, d)
 			if !ok {
 				if choices = nil; stuck != nil {

@@ -60,7 +60,8 @@ func Offer(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 
 // Rehearse calls try, which may place tasks one after another through take, and then undoes that.
 func (x *Index) Rehearse(try func(take func(*Demand, Choice))) {
-	placements := x.placements
+	p := &x.packing
+	placements, decisions, stale := x.placements, p.decisions, len(p.stale)
 	var undo []func()
 	try(func(d *Demand, c Choice) {
 		e, claim := x.entries[c.Host], d.Claim
@@ -77,7 +78,22 @@ func (x *Index) Rehearse(try func(take func(*Demand, Choice))) {
 	for i := len(undo) - 1; i >= 0; i-- {
 		undo[i]()
 	}
-	x.placements = placements
+	// Unless pack took part, the hosts are as it knows them, and must not count towards its next pricing.
+	if x.placements = placements; p.decisions == decisions {
+		for _, e := range p.stale[stale:] {
+			e.packed.stale = false
+		}
+		p.stale = p.stale[:stale]
+	}
+}
+
+// Unpacked returns d with least-tasks in place of pack, whose every choice affects its next.
+func (d *Demand) Unpacked() *Demand {
+	plain := *d
+	if plain.planner == api.Pack {
+		plain.planner = api.LeastTasks
+	}
+	return &plain
 }
 
 // Sketch is a copy of a host on which to try what would fit once some work had gone.
