@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -107,6 +108,26 @@ func (p *page) fits(item any) bool {
 	return p.items == 1 || p.items <= wire.MaxPage && p.room >= 0
 }
 
+// fill returns the first items that fit a page, and whether there are more.
+func fill[T any](p *page, items iter.Seq[T]) (taken []T, more bool) {
+	for item := range items {
+		if !p.fits(item) {
+			return taken, true
+		}
+		taken = append(taken, item)
+	}
+	return taken, false
+}
+
+// pageFrom is fill for a list that is paged by position. It returns the next page's, or "".
+func pageFrom[T any](p *page, all []T, from int) (taken []T, next string) {
+	taken, more := fill(p, slices.Values(all[min(from, len(all)):]))
+	if more {
+		next = strconv.Itoa(from + len(taken))
+	}
+	return taken, next
+}
+
 func (qs *queries) finalPrefix(q *query) *wire.Answer {
 	for _, id := range q.Tasks {
 		if qs.state.TaskState(id) == "" {
@@ -144,13 +165,10 @@ func (qs *queries) tasks(q *query) *wire.Answer {
 }
 
 func (qs *queries) hosts(q *query) *wire.Answer {
-	answer, page := &wire.Answer{}, qs.newPage()
-	for status := range qs.state.Hosts(q.Page) {
-		if !page.fits(status) {
-			answer.Page = answer.Hosts[len(answer.Hosts)-1].ID
-			break
-		}
-		answer.Hosts = append(answer.Hosts, status)
+	hosts, more := fill(qs.newPage(), qs.state.Hosts(q.Page))
+	answer := &wire.Answer{Hosts: hosts}
+	if more {
+		answer.Page = hosts[len(hosts)-1].ID
 	}
 	return answer
 }
@@ -163,18 +181,14 @@ func (qs *queries) queues(q *query) *wire.Answer {
 	if err != nil {
 		return failure(wire.BadQuery, "%q is not a page of queues", q.Page)
 	}
-	answer, page, all := &wire.Answer{}, qs.newPage(), qs.state.Queues()
-	for i := int(from); i < len(all); i++ {
+	all := qs.state.Queues()
+	for i := range all {
 		for _, tally := range []*activity.Tally{&all[i].LastPass.Allocations, &all[i].LastPass.Reservations} {
 			tally.Entries = tally.Entries[:min(len(tally.Entries), maxEntries)]
 		}
-		if !page.fits(all[i]) {
-			answer.Page = strconv.Itoa(i)
-			break
-		}
-		answer.Queues = append(answer.Queues, all[i])
 	}
-	return answer
+	queues, next := pageFrom(qs.newPage(), all, int(from))
+	return &wire.Answer{Queues: queues, Page: next}
 }
 
 func (qs *queries) context(q *query) *wire.Answer {

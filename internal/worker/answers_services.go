@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,13 +23,10 @@ func (qs *queries) services(q *query) *wire.Answer {
 		}
 		return qs.noService(q.Service)
 	}
-	answer, page := &wire.Answer{}, qs.newPage()
-	for status := range qs.state.Services(q.Page) {
-		if !page.fits(status) {
-			answer.Page = answer.Services[len(answer.Services)-1].Name
-			break
-		}
-		answer.Services = append(answer.Services, status)
+	services, more := fill(qs.newPage(), qs.state.Services(q.Page))
+	answer := &wire.Answer{Services: services}
+	if more {
+		answer.Page = services[len(services)-1].Name
 	}
 	return answer
 }
@@ -125,12 +123,7 @@ func noPlan(err error) *wire.Answer {
 
 // fitted cuts a report's shortfalls, whose reasons may be long, to what fits a message.
 func (qs *queries) fitted(report activity.Rebalance) *wire.Answer {
-	page := qs.newPage()
-	for i, shortfall := range report.Unplaced {
-		if !page.fits(shortfall) {
-			report.Unplaced = report.Unplaced[:i]
-			break
-		}
-	}
+	fitting, _ := fill(qs.newPage(), slices.Values(report.Unplaced))
+	report.Unplaced = report.Unplaced[:len(fitting)]
 	return &wire.Answer{Rebalance: &report}
 }

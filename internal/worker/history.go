@@ -157,15 +157,8 @@ func (qs *queries) records(q *query) *wire.Answer {
 		if err != nil {
 			return failure(wire.BadQuery, "%v", err)
 		}
-		answer, page := &wire.Answer{}, qs.newPage()
-		for i := int(from); i < len(views); i++ {
-			if !page.fits(views[i]) {
-				answer.Page = strconv.Itoa(i)
-				break
-			}
-			answer.Views = append(answer.Views, views[i])
-		}
-		return answer
+		views, next := pageFrom(qs.newPage(), views, int(from))
+		return &wire.Answer{Views: views, Page: next}
 	})
 }
 
