@@ -2,8 +2,6 @@ package plan
 
 import (
 	"context"
-	"slices"
-	"strings"
 
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
@@ -16,9 +14,6 @@ func placeServices(ctx context.Context, hosts []*fleet.Host, doc api.Document, s
 	options := solver.Options{Rebalance: settings}
 	for _, h := range hosts {
 		problem.Hosts = append(problem.Hosts, withTasks(h))
-		if len(h.Spec().Serves) > 0 {
-			options.Filters = []solver.Filter{serves}
-		}
 	}
 	return solver.Solve(ctx, problem, options)
 }
@@ -43,11 +38,4 @@ func withTasks(h *fleet.Host) solver.Host {
 		out.Closed = activity.HeldByContext
 	}
 	return out
-}
-
-func serves(service *api.Service, host *api.Host) solver.Refusal {
-	if len(host.Serves) == 0 || slices.Contains(host.Serves, service.Name) {
-		return solver.Refusal{}
-	}
-	return solver.Refusal{Code: activity.ServesOnly, Detail: "the host serves only " + strings.Join(host.Serves, ", ")}
 }
