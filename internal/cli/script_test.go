@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -12,7 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -21,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/nettest"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -38,7 +37,7 @@ func TestScripts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	closed := closedPort(t)
+	closed := nettest.ClosedPort(t)
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true, Deadline: time.Now().Add(3 * time.Minute),
 		Setup: func(env *testscript.Env) error {
@@ -51,24 +50,6 @@ func TestScripts(t *testing.T) {
 			"pool": startPool, "host": startHost, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,
 		},
 	})
-}
-
-// closedPort returns the URL of a port that is bound, so that nothing else can
-// take it, and refuses connections.
-func closedPort(t *testing.T) string {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = syscall.Close(fd) })
-	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
-		t.Fatal(err)
-	}
-	addr, err := syscall.Getsockname(fd)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return fmt.Sprintf("nats://127.0.0.1:%d", addr.(*syscall.SockaddrInet4).Port)
 }
 
 // pool starts a pool with one host, h1, and points NATS_URL at it.

@@ -2,11 +2,9 @@ package client_test
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -159,22 +157,4 @@ func receive[T any](p *pool, from <-chan T) T {
 
 func shell(id, script string) api.Task {
 	return api.Task{ID: id, Command: []string{"sh", "-c", script}}
-}
-
-// closedPort returns the URL of a port that is bound, so that nothing else can
-// take it, and refuses connections.
-func closedPort(t *testing.T) string {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = syscall.Close(fd) })
-	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
-		t.Fatal(err)
-	}
-	addr, err := syscall.Getsockname(fd)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return fmt.Sprintf("nats://127.0.0.1:%d", addr.(*syscall.SockaddrInet4).Port)
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/internal/nettest"
 	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -209,7 +210,7 @@ func TestHandlerErrorsAreReportedAndRetried(t *testing.T) {
 }
 
 func TestJoinNamesEveryFault(t *testing.T) {
-	err := client.Join(t.Context(), client.JoinConfig{Server: closedPort(t), Pool: "a.b", Host: api.Host{ID: "a b"}, DropTimeout: -1}, nil)
+	err := client.Join(t.Context(), client.JoinConfig{Server: nettest.ClosedPort(t), Pool: "a.b", Host: api.Host{ID: "a b"}, DropTimeout: -1}, nil)
 	for _, want := range []string{"pool name", "host id", "Host.Serves", "DropTimeout", "handler"} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q is not in: %v", want, err)

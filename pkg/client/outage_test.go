@@ -12,13 +12,14 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/nettest"
 	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
 
 func TestNoServerNamesTheAddressWithoutItsPassword(t *testing.T) {
-	url := closedPort(t)
+	url := nettest.ClosedPort(t)
 	_, err := client.Connect(t.Context(), client.Config{Server: strings.Replace(url, "//", "//ann:secret@", 1)})
 	if !errors.Is(err, client.ErrNoServer) || !strings.Contains(err.Error(), url) || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
