@@ -23,6 +23,7 @@ import (
 	"github.com/billet-sched/billet/internal/uplink"
 	"github.com/billet-sched/billet/internal/wakeup"
 	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -73,6 +74,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 	a := &agent{Config: cfg, user: user, pool: bus.Pool(cfg.Pool), machine: machine.Detect(ctx, cfg.Host), spans: map[string]trace.Span{}}
 	a.Host = a.machine.Host
+	a.Host.Features = wire.AgentFeatures()
+	a.Host.KillGrace = new(api.Duration(cfg.KillGrace))
 	if err := a.Host.Validate(); err != nil {
 		return fmt.Errorf("describe this host: %w", err)
 	}

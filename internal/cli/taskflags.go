@@ -17,6 +17,7 @@ type taskFlags struct {
 	avoid                    api.Avoid
 	cpu, memory, gpu         string
 	timeout                  string
+	retryDelay, lostAfter    string
 	resources, env, requires []string
 }
 
@@ -46,6 +47,8 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.BoolVar(&t.Preemptible, "preemptible", false, "let another queue stop the task to take back its guarantee; it then runs again")
 	set.IntVar(&t.Priority, "priority", 0, "`rank` among waiting tasks; larger is more urgent")
 	set.IntVar(&t.Retries, "retries", 0, "further `attempts` allowed after a failure")
+	set.StringVar(&f.retryDelay, "retry-delay", "", "`time` before the first retry; it doubles with each failure, up to a minute (default 1s)")
+	set.StringVar(&f.lostAfter, "lost-after", "", "`time` to wait for an attempt whose host is lost (default 30m, or at most 10m if a retry would replace it)")
 	set.StringVar(&f.timeout, "timeout", "", "`time` limit for each attempt, such as 30m")
 	completeFlag(cmd, "exclusivity", completeWords(exclusivities...))
 	completeFlag(cmd, "planner", completeWords(api.Planners()...))
@@ -65,9 +68,21 @@ func (f *taskFlags) document(command []string) (api.Document, error) {
 	if f.timeout != "" {
 		faults.check("timeout", task.Timeout.UnmarshalText([]byte(f.timeout)))
 	}
+	task.RetryDelay = optionalDuration(&faults, "retry-delay", f.retryDelay)
+	task.LostAfter = optionalDuration(&faults, "lost-after", f.lostAfter)
 	doc := api.Document{Tasks: []api.Task{task}}
 	faults.checkFields(doc.Validate(api.ForSubmit))
 	return doc, errors.Join(faults...)
+}
+
+// optionalDuration returns nil for a flag that was not given.
+func optionalDuration(faults *flagFaults, flag, text string) *api.Duration {
+	if text == "" {
+		return nil
+	}
+	d := new(api.Duration)
+	faults.check(flag, d.UnmarshalText([]byte(text)))
+	return d
 }
 
 func (f *taskFlags) parseResources(faults *flagFaults) api.Resources {

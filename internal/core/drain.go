@@ -104,42 +104,6 @@ func (s *State) enforceDrain(h *host) {
 	}
 }
 
-// expire drops the replicas of a lost host that are not worth waiting for. trace is
-// empty unless a rebalance has been called for already.
-func (s *State) expire(h *host, trace string) {
-	called := h.lostAt.Equal(s.now)
-	for _, r := range h.sortedReplicas() {
-		reason := s.whyNotWait(r)
-		if reason == "" {
-			continue
-		}
-		if !called {
-			trace, called = s.callForRebalance("the wait for host "+h.ID()+" ended", ""), true
-		}
-		r.partition.trace = trace
-		s.drop(r, r.change(replicaDropped, reason))
-	}
-}
-
-func (s *State) whyNotWait(r *replica) string {
-	p, spec := r.partition, r.partition.service.spec
-	offline := p.count(func(r *replica) bool { return r.host.Lost })
-	switch {
-	case r.stopping || r.predecessor != nil || r.successor != nil:
-		return "its host is lost"
-	case r.host.spared():
-	case spec.Delay == 0:
-		return "its host is lost"
-	case r.host.Draining:
-		return "its host is lost, and is being drained"
-	case s.now.Sub(r.host.lostAt) >= time.Duration(spec.Delay):
-		return "its host has been lost for " + spec.Delay.String()
-	case spec.ReplicaCount()-offline < spec.MinLive:
-		return fmt.Sprintf("its host is lost, and the partition needs %d live replicas", spec.MinLive)
-	}
-	return ""
-}
-
 // maxLeftovers is how many of a draining host's tasks and replicas a status names.
 const maxLeftovers = 50
 

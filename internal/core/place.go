@@ -1,11 +1,8 @@
 package core
 
 import (
-	"strings"
-
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/pkg/activity"
-	"github.com/billet-sched/billet/pkg/api"
 )
 
 // place is one pass. Afterwards no task that its queue's limits allow fits any host.
@@ -172,43 +169,4 @@ func (s *State) assign(party []*task, choices []placement.Choice) {
 	if len(s.order) > 1 {
 		s.recallAll() // Another queue may come first now.
 	}
-}
-
-// announceWaits gives each task that this step left waiting its `queued` event.
-func (s *State) announceWaits() {
-	announced := map[*task]bool{}
-	for _, t := range s.step.fresh {
-		if t.state != api.Pending || announced[t] {
-			continue
-		}
-		announced[t] = true
-		c := t.change(queued)
-		if t.line != nil {
-			if c.Reason = "no host can take it now"; s.mustering {
-				c.Reason = musteringReason
-			}
-			s.askForReview(t)
-		} else {
-			c.Reason = s.dependency(t).Detail
-			s.step.records.dependent(t, c.Reason)
-		}
-		s.decide(c)
-	}
-}
-
-// maxNamedTasks is how many predecessors a reason names.
-const maxNamedTasks = 5
-
-// unfinished names the tasks that t still waits for.
-func (s *State) unfinished(t *task) string {
-	var names []string
-	for _, id := range t.spec.After {
-		if state := s.TaskState(id); state != "" && !state.Final() {
-			if len(names) == maxNamedTasks {
-				return strings.Join(names, ", ") + " and more"
-			}
-			names = append(names, id+" ("+string(state)+")")
-		}
-	}
-	return strings.Join(names, ", ")
 }

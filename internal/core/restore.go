@@ -106,14 +106,10 @@ func (r *restorer) readPart() error {
 	for i := range part.Tasks {
 		r.addTask(&part.Tasks[i])
 	}
-	if v := part.Service; v != nil {
-		if v.Partitions > maxPoolReplicas || v.Specs[0].PartitionCount() > v.Partitions {
-			return fmt.Errorf("service %s has %d partitions", v.Specs[0].Name, v.Partitions)
+	if part.Service != nil {
+		if err := r.addService(part.Service); err != nil {
+			return err
 		}
-		r.applyService(&Change{Service: v.Specs[0].Name, Client: v.Owner, Definition: v.Specs[0], Version: v.Version})
-		r.service, r.specs = r.services[v.Specs[0].Name], v.Specs
-		r.service.deleting = v.Deleting
-		r.service.grow(v.Partitions)
 	}
 	for i := range part.Replicas {
 		r.addReplica(&part.Replicas[i])
@@ -204,26 +200,6 @@ func (r *restorer) keep(t *task, open int) {
 	if t.active() {
 		r.occupy(t, r.claim(t))
 	}
-}
-
-func (r *restorer) addReplica(image *replicaImage) {
-	v, h := r.service, r.hosts[image.Host]
-	p := v.partitions[image.Partition]
-	added := &replica{
-		partition: p, host: h, key: image.Key, gpus: image.GPUs, why: image.Why, role: image.Role, epoch: image.Epoch,
-		spec: r.specs[image.Spec], version: image.Version, stopping: image.Stopping, proven: image.Proven,
-		added: image.Added.time(), copies: image.Copies,
-	}
-	added.setTop(image.Top)
-	added.setUpdating(image.Updating)
-	r.setState(added, image.Report.State)
-	added.mayLead, added.report, added.since = image.MayLead, image.Report, image.Since.time()
-	p.replicas, h.replicas[added.key], r.replicas[added.key] = append(p.replicas, added), added, added
-	v.replicas, v.outdated = v.replicas+1, v.outdated+oneIf(added.version != v.version)
-	if image.Predecessor != "" {
-		r.moves[added] = image.Predecessor
-	}
-	h.Take(fleet.ReplicaClaim(v.spec.Name, p.number, image.Need, added.gpus))
 }
 
 func (r *restorer) task(serial uint64) *task {

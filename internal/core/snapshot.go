@@ -189,26 +189,3 @@ func (t *task) image() taskImage {
 	image.Request = r
 	return image
 }
-
-func (v *service) image() (*serviceImage, []replicaImage) {
-	image := &serviceImage{Specs: []*api.Service{v.spec}, Owner: v.owner, Version: v.version, Partitions: len(v.partitions), Deleting: v.deleting}
-	replicas := make([]replicaImage, 0, v.replicas)
-	for _, p := range v.partitions {
-		for _, r := range p.replicas {
-			if !slices.Contains(image.Specs, r.spec) {
-				image.Specs = append(image.Specs, r.spec)
-			}
-			ri := replicaImage{
-				Key: r.key, Partition: p.number, Host: r.host.ID(), GPUs: r.gpus, Why: r.why, Role: r.role, Epoch: r.epoch,
-				Spec: slices.Index(image.Specs, r.spec), Version: r.version, Report: r.report, Since: instantOf(r.since), Added: instantOf(r.added),
-				Top: r.top, MayLead: r.mayLead, Updating: r.updating, Stopping: r.stopping, Proven: r.proven, Copies: r.copies,
-				Need: r.host.Claim(p.claim(nil).Task).Need.Resources(),
-			}
-			if r.predecessor != nil {
-				ri.Predecessor = r.predecessor.key
-			}
-			replicas = append(replicas, ri)
-		}
-	}
-	return image, replicas
-}

@@ -196,35 +196,3 @@ func (e *endImage) restore() *attemptEnd {
 	}
 	return &attemptEnd{e.Started.time(), e.Ended.time(), e.ExitCode, e.Reason}
 }
-
-type serviceImage struct {
-	// Specs has the definition, and then the earlier ones that replicas still run.
-	Specs      []*api.Service `json:"specs"`
-	Owner      string         `json:"owner"`
-	Version    int            `json:"version"`
-	Partitions int            `json:"partitions"`
-	Deleting   bool           `json:"deleting,omitempty"`
-}
-
-type replicaImage struct {
-	Key         string             `json:"key"`
-	Partition   int                `json:"p"`
-	Host        string             `json:"h"`
-	Need        api.Resources      `json:"need,omitempty"`
-	GPUs        []int              `json:"gpus,omitempty"`
-	Why         string             `json:"why,omitempty"`
-	Role        string             `json:"role"`
-	Epoch       uint64             `json:"epoch"`
-	Spec        int                `json:"spec,omitempty"`
-	Version     int                `json:"version"`
-	Report      wire.ReplicaReport `json:"report"`
-	Since       instant            `json:"since"`
-	Added       instant            `json:"added"`
-	Predecessor string             `json:"from,omitempty"`
-	Top         bool               `json:"top,omitempty"`
-	MayLead     bool               `json:"may_lead,omitempty"`
-	Updating    bool               `json:"updating,omitempty"`
-	Stopping    bool               `json:"stopping,omitempty"`
-	Proven      bool               `json:"proven,omitempty"`
-	Copies      bool               `json:"copies,omitempty"`
-}

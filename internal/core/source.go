@@ -84,6 +84,7 @@ func sameKind(a, b *api.Task) bool {
 	return a.Context == b.Context && a.Exclusivity == b.Exclusivity && a.Zone == b.Zone && a.Pod == b.Pod && a.Cluster == b.Cluster &&
 		a.Planner == b.Planner && a.Queue == b.Queue && a.Priority == b.Priority && a.Retries == b.Retries && a.Timeout == b.Timeout &&
 		a.AfterFailure == b.AfterFailure && a.Count == b.Count && a.Gang == b.Gang && a.Preemptible == b.Preemptible &&
+		reflect.DeepEqual(a.RetryDelay, b.RetryDelay) && reflect.DeepEqual(a.LostAfter, b.LostAfter) &&
 		maps.Equal(a.Resources, b.Resources) && slices.Equal(a.Tags, b.Tags) && slices.Equal(a.After, b.After) &&
 		(a.Avoid == b.Avoid || reflect.DeepEqual(a.Avoid, b.Avoid)) && (len(a.Require)+len(b.Require) == 0 || reflect.DeepEqual(a.Require, b.Require))
 }

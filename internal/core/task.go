@@ -6,6 +6,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/fleet"
 	"github.com/billet-sched/billet/internal/placement"
+	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -113,7 +114,16 @@ func (s *State) demand(t *task) *placement.Demand { return s.demandAvoiding(t, t
 func (s *State) demandAvoiding(t *task, hosts []string) *placement.Demand {
 	spec := *t.spec
 	spec.ID, spec.Context = t.id, t.context
-	return s.index.Demand(spec, placement.History{Owner: t.owner, Started: t.ran || t.spent > 0, Failed: hosts})
+	return s.index.Demand(spec, placement.History{Owner: t.owner, Started: t.ran || t.spent > 0, Failed: hosts, Needs: needs(t.spec)})
+}
+
+// needs returns the features that an agent must list to run a task. One that asks to be waited
+// for needs its run time measured on the host, since its result may reach the pool long after its end.
+func needs(spec *api.Task) []string {
+	if spec.LostAfter != nil && *spec.LostAfter > 0 {
+		return []string{wire.FeatureRunTime}
+	}
+	return nil
 }
 
 func (t *task) need() fleet.Amounts {

@@ -79,6 +79,8 @@ type History struct {
 	// Started means that an attempt of it has run, and Failed lists hosts to stay off.
 	Started bool
 	Failed  []string
+	// Needs lists the features that a host's agent must have.
+	Needs []string
 }
 
 // Demand reads a task under the index's settings.

@@ -43,6 +43,8 @@ func task() Schema {
 			about("The path of a leaf queue, such as research/vision."),
 		"priority":      integer(-maxCount, maxCount).about("Larger is more urgent. The default is 0."),
 		"retries":       integer(0, maxCount).about("Further attempts allowed. A non-zero exit, a timeout and a lost host each use one up."),
+		"retry_delay":   duration().about("The pause before the first retry, by default 1s. It doubles with each failure, up to a minute."),
+		"lost_after":    duration().about("How long an attempt is waited for once its host is lost. By default 30m, or at most 10m if a retry would replace it."),
 		"timeout":       duration().about("The limit for each attempt, such as 30m."),
 		"after":         listOf(word()).about("Ids that must succeed first, from this document or already in the pool."),
 		"after_failure": boolean().about("Run once the tasks in after have ended in any way."),

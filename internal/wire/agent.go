@@ -59,6 +59,9 @@ type Heartbeat struct {
 	// Leaving marks the heartbeats of an agent that is shutting down. The worker
 	// hands its top roles on, and needs it to stay until it has confirmed that.
 	Leaving bool `json:"leaving,omitempty"`
+	// Short, unless empty, names what the host has run short of, such as disk space.
+	// The host takes no new work meanwhile, and its status shows the text.
+	Short string `json:"short,omitempty"`
 	// Inventory answers an Audit.
 	Inventory *Inventory `json:"inventory,omitempty"`
 }
@@ -165,6 +168,9 @@ type Report struct {
 	// Outcome is empty while the attempt runs.
 	Outcome  Outcome `json:"outcome,omitempty"`
 	ExitCode *int    `json:"exit_code,omitempty"`
+	// RunTime is how long an ended attempt's processes ran, on the host's monotonic clock.
+	// Zero means that it is unknown.
+	RunTime time.Duration `json:"run_time,omitempty"`
 	// Reason is published. It must not quote the task's environment.
 	Reason string `json:"reason,omitempty"`
 }
@@ -180,35 +186,3 @@ type Reports struct {
 
 // MaxControlBytes limits a message of reports, a request or a heartbeat.
 const MaxControlBytes = 512 << 10
-
-// OutputRequest asks an agent for what an attempt or a replica printed, from two offsets on.
-type OutputRequest struct {
-	Key    string `json:"key"`
-	Stdout int64  `json:"stdout,omitempty"`
-	Stderr int64  `json:"stderr,omitempty"`
-	// Wait holds the reply for up to MaxHold, until there is output or an end.
-	Wait bool `json:"wait,omitempty"`
-	// Ended says that the pool has recorded the attempt's end. Without it, an
-	// unknown key is an attempt whose order is still on its way.
-	Ended bool `json:"ended,omitempty"`
-	// Ran says that it may have had a process, so a host with no trace of it has removed its output.
-	Ran bool `json:"ran,omitempty"`
-}
-
-// Output answers an OutputRequest with at most 256 KiB of each stream.
-type Output struct {
-	Stdout Chunk `json:"stdout"`
-	Stderr Chunk `json:"stderr"`
-	// Done means that the attempt has ended and nothing follows these chunks.
-	Done  bool   `json:"done,omitempty"`
-	Error string `json:"error,omitempty"`
-}
-
-// Chunk is a piece of one output stream.
-type Chunk struct {
-	// Dropped counts the bytes between the offset asked for and Data that the cap removed.
-	Dropped int64  `json:"dropped,omitempty"`
-	Data    []byte `json:"data,omitempty"`
-	// Next is the offset to ask for next.
-	Next int64 `json:"next"`
-}

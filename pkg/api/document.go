@@ -50,6 +50,12 @@ type Task struct {
 	Priority int `json:"priority,omitempty"`
 	// Retries is how many more attempts may follow one that failed or was lost.
 	Retries int `json:"retries,omitempty"`
+	// RetryDelay is the pause before the first retry of a failed attempt. It doubles with
+	// each further failure, up to a minute or to itself if that is longer. Nil means one second.
+	RetryDelay *Duration `json:"retry_delay,omitempty"`
+	// LostAfter is how long an attempt is waited for once its host is lost. Nil means 30 minutes if
+	// no retry would replace it, and otherwise as long as it had run, from the host timeout to 10 minutes.
+	LostAfter *Duration `json:"lost_after,omitempty"`
 	// Timeout limits each attempt. Zero means no limit.
 	Timeout Duration `json:"timeout,omitempty"`
 	// After lists tasks that must succeed first.
@@ -85,6 +91,10 @@ type Host struct {
 	// Serves is set by a Go program that has joined the pool. Such a host takes the
 	// replicas of these services, and nothing else.
 	Serves []string `json:"serves,omitempty"`
+	// Features lists what the host's agent can do. A task goes only to a host that lists all it needs.
+	Features []string `json:"features,omitempty"`
+	// KillGrace is the agent's time from SIGTERM to SIGKILL. Nil means that it did not say.
+	KillGrace *Duration `json:"kill_grace,omitempty"`
 }
 
 // Defaults for fields that a document or a flag leaves out.

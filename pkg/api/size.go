@@ -61,7 +61,7 @@ func (v *validator) demandsSize(tags []string, require Selector, resources Resou
 }
 
 func (v *validator) hostSize(h *Host) {
-	n := textSize(h.ID, h.Zone, h.Pod, h.Cluster) + textSize(h.Tags...) + textSize(h.Serves...) +
+	n := textSize(h.ID, h.Zone, h.Pod, h.Cluster) + textSize(h.Tags...) + textSize(h.Serves...) + textSize(h.Features...) +
 		textMapSize(h.Labels) + resourcesSize(h.Capacity)
 	if n > maxDescriptionBytes {
 		v.fail("the host's description takes %d bytes, and the most is 64 KiB: shorten labels or tags", n)

@@ -20,6 +20,7 @@ func (t Task) Equal(u Task) bool {
 	return t.ID == u.ID && t.Context == u.Context &&
 		t.Zone == u.Zone && t.Pod == u.Pod && t.Cluster == u.Cluster &&
 		t.Priority == u.Priority && t.Retries == u.Retries && t.Timeout == u.Timeout &&
+		sameWait(t.RetryDelay, u.RetryDelay) && sameWait(t.LostAfter, u.LostAfter) &&
 		t.AfterFailure == u.AfterFailure && t.Count == u.Count && t.Gang == u.Gang && t.Preemptible == u.Preemptible &&
 		cmp.Or(t.Exclusivity, Shared) == cmp.Or(u.Exclusivity, Shared) &&
 		t.Planner == u.Planner && cmp.Or(t.Avoid, new(Avoid)).equal(cmp.Or(u.Avoid, new(Avoid))) &&
@@ -29,6 +30,8 @@ func (t Task) Equal(u Task) bool {
 		maps.EqualFunc(t.Require, u.Require, Requirement.equal) &&
 		maps.Equal(withoutZeros(t.Request()), withoutZeros(u.Request()))
 }
+
+func sameWait(a, b *Duration) bool { return a == b || a != nil && b != nil && *a == *b }
 
 func (a *Avoid) equal(b *Avoid) bool {
 	return sameSet(a.Zones, b.Zones) && sameSet(a.Pods, b.Pods) && sameSet(a.Clusters, b.Clusters) && sameSet(a.Hosts, b.Hosts)

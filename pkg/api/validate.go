@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 const (
@@ -118,6 +119,8 @@ func (v *validator) task(t *Task, p Purpose) {
 	}
 	v.between("priority", t.Priority, -maxCount, maxCount)
 	v.between("retries", t.Retries, 0, maxCount)
+	v.wait("retry_delay", t.RetryDelay)
+	v.wait("lost_after", t.LostAfter)
 	if t.Timeout < 0 {
 		v.failField("timeout", "%s is negative: omit timeout for no limit", t.Timeout)
 	}
@@ -129,6 +132,15 @@ func (v *validator) task(t *Task, p Purpose) {
 	})
 	v.grouping(t)
 	v.taskSize(t)
+}
+
+// maxWait bounds the times for which a task can ask the pool to wait.
+const maxWait = Duration(365 * 24 * time.Hour)
+
+func (v *validator) wait(field string, d *Duration) {
+	if d != nil && (*d < 0 || *d > maxWait) {
+		v.failField(field, "%s is out of range: use 0s to %s", *d, maxWait)
+	}
 }
 
 func (v *validator) command(field string, command []string) {

@@ -1,0 +1,18 @@
+package core
+
+import "github.com/billet-sched/billet/internal/wire"
+
+// Replica is the replica that a change is about.
+type Replica struct {
+	Key       string `json:"key"`
+	Partition int    `json:"p"`
+	// Role and Epoch are as they are after the change. Top is set where one is given.
+	Role  string `json:"role"`
+	Epoch uint64 `json:"epoch"`
+	Top   bool   `json:"top,omitempty"`
+	// Copy marks a new replica that counts against the throttles.
+	Copy bool `json:"copy,omitempty"`
+	// From is the host of the replica that it replaces.
+	From   string              `json:"from,omitempty"`
+	Report *wire.ReplicaReport `json:"report,omitempty"`
+}

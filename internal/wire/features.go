@@ -1,0 +1,12 @@
+package wire
+
+// An agent skips the fields of an order that it does not know. So its heartbeats list its
+// features in api.Host.Features, and a task is placed only on a host that lists all it needs.
+// The first release's agents list none. A name is never given another meaning.
+const (
+	// FeatureRunTime means that reports carry Report.RunTime.
+	FeatureRunTime = "run-time"
+)
+
+// AgentFeatures returns the features of this release's agent.
+func AgentFeatures() []string { return []string{FeatureRunTime} }
