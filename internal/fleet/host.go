@@ -51,6 +51,8 @@ type MemoryUse struct {
 type Host struct {
 	// Lost, Paused and Draining hosts take no new work.
 	Lost, Paused, Draining bool
+	// Short, unless empty, is what a paused host has run short of, such as disk space.
+	Short string
 	// Aside, unless empty, is why the host is quarantined.
 	Aside string
 	// Measured is nil while memory use is unknown.
@@ -316,6 +318,9 @@ func (h *Host) Status() api.HostStatus {
 	}
 	if status.State == api.HostQuarantined {
 		status.Reason = h.Aside
+	}
+	if status.State == api.HostPaused && h.Short != "" {
+		status.Reason = "it is short of " + h.Short
 	}
 	if h.Off != "" && status.State == api.HostUp {
 		status.State = api.HostDisabled

@@ -34,15 +34,15 @@ type Demand struct {
 
 // NewDemand reads a task whose ID and Context are filled in. The demand suits the
 // filters; to choose a host under a pool's settings, use Index.Demand.
-func NewDemand(t api.Task) *Demand { return newDemand(&t) }
+func NewDemand(t api.Task) *Demand { return newDemand(&t, nil) }
 
-func newDemand(t *api.Task) *Demand {
+func newDemand(t *api.Task, needs []string) *Demand {
 	d := &Demand{
 		Claim: fleet.Claim{
 			Task: t.ID, Context: t.Context, Exclusivity: cmp.Or(t.Exclusivity, api.Shared),
 			Need: requestOf(t),
 		},
-		Timeout: time.Duration(t.Timeout), where: newConstraint(t),
+		Timeout: time.Duration(t.Timeout), where: newConstraint(t, needs),
 	}
 	if t.Avoid != nil {
 		d.avoided = sortedSet(t.Avoid.Hosts)
@@ -89,7 +89,7 @@ func (x *Index) Demand(t api.Task, history History) *Demand {
 	if byTopology(planner) && t.Cluster != "" {
 		t.Pod = ""
 	}
-	d := newDemand(&t)
+	d := newDemand(&t, history.Needs)
 	d.Owner, d.failed, d.planner, d.index = history.Owner, sortedSet(history.Failed), planner, x
 	d.bypass = slices.Contains(x.settings.Administrators, history.Owner)
 	d.bound = byTopology(planner) && (!history.Started || !x.settings.Topology.RetriesSkipThresholds)
@@ -145,7 +145,7 @@ func appendText(key []byte, text string) []byte {
 
 // bySize reports whether, of the open hosts in a cluster that d may enter, those fit whose room covers its need.
 func (d *Demand) bySize() bool {
-	return len(d.Need.Other)+len(d.avoided)+len(d.failed)+len(d.where.tags)+len(d.where.labels) == 0 && d.GPUs == nil
+	return len(d.Need.Other)+len(d.avoided)+len(d.failed)+len(d.where.tags)+len(d.where.labels)+len(d.where.needs) == 0 && d.GPUs == nil
 }
 
 // needsEmpty reports whether the task may enter an open host only if it is empty.
@@ -159,6 +159,8 @@ type constraint struct {
 	avoid  [levels][]string
 	tags   []string
 	labels []labelTest
+	// needs lists what the host's agent must have among its api.Host.Features.
+	needs []string
 }
 
 type labelTest struct {
@@ -168,17 +170,17 @@ type labelTest struct {
 
 var anywhere = new(constraint)
 
-func newConstraint(t *api.Task) *constraint {
-	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 &&
+func newConstraint(t *api.Task, needs []string) *constraint {
+	if t.Zone == "" && t.Pod == "" && t.Cluster == "" && len(t.Tags) == 0 && len(t.Require) == 0 && len(needs) == 0 &&
 		(t.Avoid == nil || len(t.Avoid.Zones)+len(t.Avoid.Pods)+len(t.Avoid.Clusters) == 0) {
 		return anywhere
 	}
-	c := &constraint{pins: place{t.Zone, t.Pod, t.Cluster}, tags: sortedSet(t.Tags)}
+	c := &constraint{pins: place{t.Zone, t.Pod, t.Cluster}, tags: sortedSet(t.Tags), needs: sortedSet(needs)}
 	if a := t.Avoid; a != nil {
 		c.avoid = [levels][]string{sortedSet(a.Zones), sortedSet(a.Pods), sortedSet(a.Clusters)}
 	}
 	var key strings.Builder
-	fmt.Fprintf(&key, "%q%q%q", c.pins, c.avoid, c.tags)
+	fmt.Fprintf(&key, "%q%q%q%q", c.pins, c.avoid, c.tags, c.needs)
 	for _, name := range slices.Sorted(maps.Keys(t.Require)) {
 		r := t.Require[name]
 		c.labels = append(c.labels, labelTest{name, r})

@@ -181,6 +181,8 @@ func found(r refusal, h *fleet.Host) []string {
 		return []string{spec.Labels[r.subject]}
 	case activity.MissingTag:
 		return spec.Tags
+	case activity.HostPaused:
+		return []string{h.Short}
 	case activity.HeldByTask:
 		return []string{h.Hold().Task}
 	case activity.HeldByContext:

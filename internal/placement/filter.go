@@ -153,6 +153,11 @@ func (c *constraint) test(spec *api.Host, refuse func(refusal) bool) bool {
 			return false
 		}
 	}
+	for _, need := range c.needs {
+		if !check(!slices.Contains(spec.Features, need), activity.MissingFeature, need, refuse) {
+			return false
+		}
+	}
 	for _, label := range c.labels {
 		value, present := spec.Labels[label.name]
 		if !check(!label.Matches(value, present), activity.LabelMismatch, label.name, refuse) {

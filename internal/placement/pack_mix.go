@@ -58,7 +58,7 @@ func (m *mix) read() {
 	for i := range m.samples {
 		if s := &m.samples[i]; s.where == nil {
 			need := requestOf(s.task)
-			s.need, s.alone, s.niche = vectorOf(need), cmp.Or(s.task.Exclusivity, api.Shared) != api.Shared, niche{newConstraint(s.task), need.Other}
+			s.need, s.alone, s.niche = vectorOf(need), cmp.Or(s.task.Exclusivity, api.Shared) != api.Shared, niche{newConstraint(s.task, nil), need.Other}
 		}
 	}
 }

@@ -31,6 +31,7 @@ var phrases = map[activity.Code]string{
 	activity.WrongCluster:    "outside its cluster",
 	activity.MissingTag:      "without tag %s",
 	activity.LabelMismatch:   "with label %s not as required",
+	activity.MissingFeature:  "with an agent that lacks feature %s",
 
 	activity.ZoneAvoided:     "in an avoided zone",
 	activity.PodAvoided:      "in an avoided pod",
@@ -110,7 +111,12 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		return "the host is draining or drained"
 	case activity.ServesOnly:
 		return "the host is a program that serves only " + listed(h.Spec().Serves, false)
+	case activity.MissingFeature:
+		return "needs feature " + r.subject + ", which the host's agent lacks: upgrade the agent"
 	case activity.HostPaused:
+		if h.Short != "" {
+			return "the host is paused: it is short of " + h.Short
+		}
 		return "the host is paused: its agent has shut down or has just declined a task"
 	case activity.HostQuarantined:
 		return "the host is quarantined: " + h.Aside
@@ -161,6 +167,12 @@ func overHosts(f *fold, d *Demand) string {
 	case activity.HeldByTask, activity.HeldByContext, activity.HostReserved, activity.ZoneAvoided, activity.PodAvoided,
 		activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
 		return "each host is " + f.phrase() + ": " + listed(f.values, f.moreValues)
+	case activity.MissingFeature:
+		return "needs feature " + f.subject + ", which the agents of these hosts lack: upgrade them"
+	case activity.HostPaused:
+		if len(f.values) > 0 {
+			return "these hosts are paused, and some or all are short of " + listed(f.values, f.moreValues)
+		}
 	case activity.NotEmpty:
 		return fmt.Sprintf("these hosts run tasks, and this %s task needs an empty host", d.Exclusivity)
 	}

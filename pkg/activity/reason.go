@@ -39,6 +39,8 @@ const (
 	WrongCluster  Code = "wrong-cluster"
 	MissingTag    Code = "missing-tag"
 	LabelMismatch Code = "label-mismatch"
+	// MissingFeature is for a host whose agent is too old for something that the task asks for.
+	MissingFeature Code = "missing-feature"
 )
 
 // Why a zone, pod, cluster or host is out for a task. The first two pass.
@@ -105,6 +107,10 @@ const (
 	Gang Code = "gang"
 	// Preemption is for a task that waits for its victims, and for a victim.
 	Preemption Code = "preemption"
+	// RetryDelay is for a task that pauses before its next attempt.
+	RetryDelay Code = "retry-delay"
+	// Unreachable is for a task whose host is out of touch, while its attempt there is waited for.
+	Unreachable Code = "unreachable"
 )
 
 // Why a task got a host.
@@ -125,7 +131,7 @@ func (c Code) Lasting() bool {
 	switch c { //nolint:exhaustive // Every other cause passes.
 	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts, BeyondLimit,
 		BeyondThreshold, ZoneAvoided, PodAvoided, ClusterAvoided, HostAvoided, ZoneDisabled, PodDisabled, ClusterDisabled,
-		UnknownZone, UnknownPod, UnknownCluster:
+		UnknownZone, UnknownPod, UnknownCluster, MissingFeature:
 		return true
 	}
 	return false
