@@ -22,7 +22,7 @@ var newGolden = flag.String("new-golden", "", "write this release's formats to a
 // TestWriteGolden lives through a pool's day with real agents, and keeps what was stored.
 // When a format changes, add what is new to the day, and run
 //
-//	go test ./internal/storage -run WriteGolden -new-golden 2
+//	go test ./internal/storage -run WriteGolden -new-golden 3
 func TestWriteGolden(t *testing.T) {
 	if *newGolden == "" {
 		t.Skip("it only writes fixtures, with -new-golden")
