@@ -60,6 +60,10 @@ const (
 	// it has stopped, or comes alone for one that was lost or declined.
 	EventReplicaStopping EventKind = "replica-stopping"
 	EventReplicaDropped  EventKind = "replica-dropped"
+	// EventPartitionWaiting says that no replica with a partition's latest data can
+	// lead, and that no other will. EventPartitionResumed ends that wait.
+	EventPartitionWaiting EventKind = "partition-waiting"
+	EventPartitionResumed EventKind = "partition-resumed"
 )
 
 // Event is one entry of a pool's events stream.
