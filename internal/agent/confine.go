@@ -31,6 +31,7 @@ func (a *agent) run(spec runner.Spec, request api.Resources, asked map[string]st
 		}
 	}
 	spec.User = a.user
+	spec.OOMScoreAdj = runner.OOMScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
 	if !a.NoCgroups {
 		spec.Limits = &cgroup.Limits{MilliCPU: int64(request[api.CPU]), Memory: int64(request[api.Memory])}
 	}

@@ -164,6 +164,7 @@ func TestV2Files(t *testing.T) {
 	must(t, write(home.Unified, "cgroup.subtree_control", "cpu memory pids\n"))
 	tree := &Tree{}
 	must(t, tree.addV2(home.Unified, "tree"))
+	must(t, tree.configure())
 	g := acquire(t, tree, Limits{MilliCPU: 2500, Memory: 1 << 30})
 	defer g.closeDoors()
 	defer acquire(t, tree, Limits{MilliCPU: 1, Memory: 1}).closeDoors()
@@ -212,7 +213,7 @@ func FuzzKernelFiles(f *testing.F) {
 		if pids := parsePIDs(text); slices.ContainsFunc(pids, func(pid int) bool { return int32(pid) <= 0 }) {
 			t.Errorf("%v would signal a whole group", pids)
 		}
-		if countsOOMKill(text) && !strings.Contains(text, "oom_kill ") {
+		if count(text, "oom_kill") > 0 && !strings.Contains(text, "oom_kill ") {
 			t.Error("a kill was counted from nothing")
 		}
 	})

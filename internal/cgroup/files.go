@@ -46,15 +46,7 @@ func parsePIDs(text string) (pids []int) {
 	return pids
 }
 
-// countsOOMKill reads v1's memory.oom_control or v2's memory.events.
-func countsOOMKill(text string) bool {
-	for line := range strings.Lines(text) {
-		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); ok {
-			return count != "0"
-		}
-	}
-	return false
-}
+func missing(dir string) bool { return errors.Is(syscall.Access(dir, syscall.F_OK), fs.ErrNotExist) }
 
 // children returns the groups directly beneath dir. A task that runs as root can make some.
 func children(dir string) (dirs []string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 )
 
@@ -33,6 +34,9 @@ type Group struct {
 	limits Limits
 	// spent groups are not used again.
 	spent bool
+	// ooms and treeOOMs are set on v1, for a group with a memory limit.
+	ooms, treeOOMs *oomCounter
+	treeOOMsBefore uint64
 }
 
 func (g *Group) create() error {
@@ -67,7 +71,7 @@ func (g *Group) limit(to Limits) error {
 		return nil
 	}
 	g.limits.Memory, g.spent = max(to.Memory, MinMemory), true
-	dir, bytes := filepath.Join(t.memory, g.name), strconv.FormatInt(g.limits.Memory, 10)
+	dir, bytes := g.memoryDir(), strconv.FormatInt(g.limits.Memory, 10)
 	file, swapFile, swap := "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes
 	if t.v2 {
 		file, swapFile, swap = "memory.max", "memory.swap.max", "0"
@@ -77,6 +81,7 @@ func (g *Group) limit(to Limits) error {
 	}
 	// A kernel that does not account for swap has no such file.
 	_ = write(dir, swapFile, swap)
+	g.watchOOMs()
 	return nil
 }
 
@@ -89,21 +94,6 @@ func (g *Group) MemoryLimit() int64 { return g.limits.Memory }
 // Processes lists the live processes in the group.
 func (g *Group) Processes() []int { return processes(g.dirs[0]) }
 
-// OutOfMemory reports whether the kernel has killed a process of the group for lack
-// of memory. Whoever has run a process in the group must ask before Release.
-func (g *Group) OutOfMemory() bool {
-	if g.tree.memory == "" {
-		return false
-	}
-	file := "memory.oom_control"
-	if g.tree.v2 {
-		file = "memory.events"
-	}
-	killed := countsOOMKill(read(filepath.Join(g.tree.memory, g.name), file))
-	g.spent = g.spent || killed
-	return killed
-}
-
 // Release kills what is left in the group, and returns once that is gone.
 func (g *Group) Release() error {
 	if !g.spent && len(g.Processes()) == 0 && g.tree.keep(g) {
@@ -112,7 +102,14 @@ func (g *Group) Release() error {
 	return g.destroy()
 }
 
+// gone reports whether something else has removed the group. systemd removes every
+// empty group beneath a unit that stops.
+func (g *Group) gone() bool {
+	return slices.ContainsFunc(g.dirs, missing)
+}
+
 func (g *Group) destroy() error {
+	g.ooms.close()
 	g.closeDoors()
 	return Destroy(g.dirs...)
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -33,10 +34,14 @@ type Tree struct {
 	exits []*os.File
 	// refusal is why a hierarchy could not be used.
 	refusal error
+	// ooms is set on v1 with the memory controller.
+	ooms atomic.Pointer[oomCounter]
 
 	mu   sync.Mutex
 	made int
 	idle []*Group
+	// unconfigured is set from making a directory again until configure succeeds.
+	unconfigured bool
 }
 
 // Open makes a tree in h, and proves that a process can be started in it. The name
@@ -46,7 +51,11 @@ func (h Home) Open(name string) (*Tree, error) {
 	t := &Tree{}
 	t.memory, t.cpu = t.addV1(h.Memory, name), t.addV1(h.CPU, name)
 	if len(t.dirs) == 0 && h.Unified != "" {
-		t.refusal = cmp.Or(t.refusal, t.addV2(h.Unified, name))
+		t.refuse(t.addV2(h.Unified, name))
+	}
+	if IsShortage(t.refusal) {
+		// A tree without one of its hierarchies would outlast the shortage.
+		return nil, errors.Join(t.refusal, t.Close())
 	}
 	if len(t.dirs) == 0 {
 		return nil, cmp.Or(t.refusal, errors.New("this system has no cgroups"))
@@ -55,6 +64,19 @@ func (h Home) Open(name string) (*Tree, error) {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
+}
+
+// refuse keeps the first reason why a hierarchy cannot be used, or else a shortage.
+func (t *Tree) refuse(err error) {
+	if t.refusal == nil || IsShortage(err) {
+		t.refusal = err
+	}
+}
+
+// IsShortage reports whether err means that the host lacks something for the moment.
+func IsShortage(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains([]syscall.Errno{syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC}, errno)
 }
 
 // Leftovers returns the trees that other processes made under the name.
@@ -93,7 +115,7 @@ func (t *Tree) addV1(home, name string) string {
 		}
 	}
 	if err != nil {
-		t.refusal = cmp.Or(t.refusal, err)
+		t.refuse(err)
 		return ""
 	}
 	t.dirs, t.exits = append(t.dirs, dir), append(t.exits, exit)
@@ -106,10 +128,11 @@ func (t *Tree) addV2(home, name string) error {
 		return err
 	}
 	t.v2, t.dirs = true, []string{dir}
-	given := listed(home, "cgroup.subtree_control")
-	if err := enable(dir, given); err != nil {
+	enabled, err := os.ReadFile(filepath.Join(home, "cgroup.subtree_control"))
+	if err != nil {
 		return err
 	}
+	given := strings.Fields(string(enabled))
 	if slices.Contains(given, "cpu") {
 		t.cpu = dir
 	}
@@ -119,26 +142,77 @@ func (t *Tree) addV2(home, name string) error {
 	return nil
 }
 
-// try also weighs the tree as one busy thread for each core, so that its tasks
-// together can starve neither the agent nor be starved by a single neighbour.
-func (t *Tree) try() error {
-	if t.cpu != "" {
-		if err := t.weigh(t.cpu, int64(runtime.NumCPU())*core); err != nil {
+// configure sets up the tree's new directories. It weighs the tree as one busy thread for each
+// core, so that its tasks together can neither starve the agent nor be starved by a single neighbour.
+func (t *Tree) configure() error {
+	if t.v2 {
+		var given []string
+		if t.cpu != "" {
+			given = append(given, "cpu")
+		}
+		if t.memory != "" {
+			given = append(given, "memory")
+		}
+		if err := enable(t.dirs[0], given); err != nil {
 			return err
 		}
+	} else if t.memory != "" {
+		t.ooms.Swap(newOOMCounter(t.memory)).close()
+	}
+	if t.cpu == "" {
+		return nil
+	}
+	return t.weigh(t.cpu, int64(runtime.NumCPU())*core)
+}
+
+// try proves that a process can be started in the tree.
+func (t *Tree) try() error {
+	if err := t.configure(); err != nil {
+		return err
 	}
 	g, err := t.Acquire(Limits{})
 	if err != nil {
 		return err
 	}
-	// A child that finds no such program has been created in the group.
-	attr := &syscall.SysProcAttr{}
+	attr := &syscall.ProcAttr{Sys: &syscall.SysProcAttr{}}
 	var refusal error
-	err = g.Enter(attr, func() { _, refusal = syscall.ForkExec("", nil, &syscall.ProcAttr{Sys: attr}) })
-	if err == nil && !errors.Is(refusal, syscall.ENOENT) {
+	err = g.Enter(attr.Sys, func() { refusal = TryFork(attr) })
+	if err == nil && refusal != nil {
 		err = fmt.Errorf("start a process in cgroup %s: %w", g.dirs[0], refusal)
 	}
 	return errors.Join(err, g.Release())
+}
+
+// TryFork reports whether a child with attr gets as far as exec, and runs nothing. The
+// steps before exec fail with the same numbers as exec itself, such as ENOENT for a missing
+// cgroup or directory, so the child is given a program whose name alone is too long.
+func TryFork(attr *syscall.ProcAttr) error {
+	_, err := syscall.ForkExec(strings.Repeat("x", 8192), []string{"x"}, attr)
+	if errors.Is(err, syscall.ENAMETOOLONG) {
+		return nil
+	}
+	return err
+}
+
+// restore makes the tree's directories again if something else has removed them.
+func (t *Tree) restore() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, dir := range t.dirs {
+		if !missing(dir) {
+			continue
+		}
+		t.unconfigured = true
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if !t.unconfigured {
+		return nil
+	}
+	err := t.configure()
+	t.unconfigured = err != nil
+	return err
 }
 
 // Dirs returns what Destroy needs to end the whole tree.
@@ -154,6 +228,7 @@ func (t *Tree) Close() error {
 	for _, exit := range t.exits {
 		_ = exit.Close()
 	}
+	t.ooms.Load().close()
 	return Destroy(t.dirs...)
 }
 
@@ -163,19 +238,17 @@ func (t *Tree) Acquire(limits Limits) (*Group, error) {
 	if t.memory == "" {
 		limits.Memory = 0
 	}
-	t.mu.Lock()
-	var g *Group
-	if last := len(t.idle) - 1; last >= 0 && limits.Memory <= 0 {
-		g, t.idle = t.idle[last], t.idle[:last]
-	} else {
-		t.made++
-		g = &Group{tree: t, name: strconv.Itoa(t.made)}
+	g := t.take(limits)
+	for g.gone() {
+		_ = g.destroy()
+		g = t.take(limits)
 	}
-	t.mu.Unlock()
-
 	var err error
 	if g.dirs == nil {
-		err = g.create()
+		err = t.restore()
+		if err == nil {
+			err = g.create()
+		}
 	}
 	if err == nil {
 		err = g.limit(limits)
@@ -184,6 +257,19 @@ func (t *Tree) Acquire(limits Limits) (*Group, error) {
 		return nil, errors.Join(err, g.destroy())
 	}
 	return g, nil
+}
+
+// take returns an idle group, or one that is still to be created.
+func (t *Tree) take(limits Limits) *Group {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if last := len(t.idle) - 1; last >= 0 && limits.Memory <= 0 {
+		g := t.idle[last]
+		t.idle = t.idle[:last]
+		return g
+	}
+	t.made++
+	return &Group{tree: t, name: strconv.Itoa(t.made)}
 }
 
 // keep takes a group for use again, if there is room.

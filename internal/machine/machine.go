@@ -30,6 +30,8 @@ type Machine struct {
 	Host api.Host
 	// Warnings says what could not be detected, and what follows from that.
 	Warnings []string
+	// TotalMemory is the memory detected, whatever the user offers. It is zero if unknown.
+	TotalMemory int64
 
 	gpus    gpus
 	cgroups []cgroup
@@ -43,7 +45,7 @@ func Detect(ctx context.Context, given api.Host) *Machine {
 	labels := map[string]string{LabelOS: runtime.GOOS, LabelArch: runtime.GOARCH}
 
 	if total, err := m.detectMemory(ctx); err == nil {
-		capacity[api.Memory] = total
+		capacity[api.Memory], m.TotalMemory = total, int64(total)
 	} else if _, set := given.Capacity[api.Memory]; !set {
 		m.warn("cannot detect memory, so tasks that ask for some will not come here; set it with --capacity memory=SIZE: %v", err)
 	}

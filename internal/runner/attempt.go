@@ -38,6 +38,9 @@ type Spec struct {
 	OutputLimit int64 `json:"output_limit,omitempty"`
 	// Limits, if set, puts the attempt in a cgroup of its own, where the host has them.
 	Limits *cgroup.Limits `json:"limits,omitempty"`
+	// OOMScoreAdj ranks the attempt for the host's out-of-memory killer. Zero stands for
+	// an attempt with no memory request, which goes first.
+	OOMScoreAdj int `json:"oom_score_adj,omitempty"`
 	// User, if set, is who it runs as. That user must be able to search the data directory.
 	User *User `json:"user,omitempty"`
 
@@ -97,9 +100,10 @@ type Status struct {
 	Outcome Outcome   `json:"outcome,omitempty"`
 	Ended   time.Time `json:"ended,omitempty"`
 	// ExitCode follows the shell: 126 for a command that cannot be executed, 127
-	// for one that is not found, and 128 plus the number of a fatal signal.
+	// for one that is not found, and 128 plus the number of a fatal signal. It is never
+	// 0 if the kernel killed one of the attempt's processes for memory.
 	ExitCode *int `json:"exit_code,omitempty"`
-	// Reason explains any end but exit code 0, and that too if memory ran out on the way.
+	// Reason explains any end but exit code 0.
 	Reason string `json:"reason,omitempty"`
 	// OutputError is the first failure to store output. The attempt carried on.
 	OutputError string `json:"output_error,omitempty"`

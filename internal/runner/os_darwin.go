@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// badProgramErrors are this system's own errors for a malformed program.
+var badProgramErrors = []syscall.Errno{syscall.EBADARCH, syscall.EBADEXEC, syscall.EBADMACHO, syscall.ESHLIBVERS}
+
 // BootID returns a text that changes when the machine restarts, or "" if the
 // kernel does not tell.
 func BootID() string {
