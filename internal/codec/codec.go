@@ -50,7 +50,12 @@ func MustMarshal(v any) []byte {
 
 // Unmarshal checks data and decodes it into v. Unknown fields are skipped, so
 // that a message can gain fields without a new format version.
-func Unmarshal(data []byte, v any) (err error) {
+func Unmarshal(data []byte, v any) error { return unmarshal(data, v, false) }
+
+// UnmarshalStrict refuses unknown fields, for a message that must be obeyed whole or not at all.
+func UnmarshalStrict(data []byte, v any) error { return unmarshal(data, v, true) }
+
+func unmarshal(data []byte, v any, strict bool) (err error) {
 	if err := Check(data); err != nil {
 		return err
 	}
@@ -65,5 +70,6 @@ func Unmarshal(data []byte, v any) (err error) {
 	}()
 	dec.Reset(bytes.NewReader(data))
 	dec.SetCustomStructTag(tag)
+	dec.DisallowUnknownFields(strict)
 	return dec.Decode(v)
 }

@@ -51,7 +51,7 @@ func (s *State) hear(h *host, beat *wire.Heartbeat) {
 	}
 	a := h.audit
 	if s.mustering {
-		h.heard = s.now
+		h.heard = s.arrival()
 	}
 	if page := beat.Inventory; page != nil && page.After == a.after && !page.Leading && !a.done {
 		for _, held := range page.Attempts {
@@ -66,7 +66,7 @@ func (s *State) hear(h *host, beat *wire.Heartbeat) {
 	}
 	switch {
 	case a.done && !s.mustering:
-		h.heard = s.now
+		h.heard = s.arrival()
 		s.adopt([]*host{h})
 	case !a.done && s.now.Sub(h.ordered) >= orderTransit:
 		h.ordered = s.now

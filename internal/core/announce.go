@@ -15,7 +15,9 @@ func (s *State) announceWaits() {
 		}
 		announced[t] = true
 		c := t.change(queued)
-		if t.line != nil {
+		if t.delayed() {
+			c.Reason = s.delayReason(t).Detail
+		} else if t.line != nil {
 			if c.Reason = "no host can take it now"; s.mustering {
 				c.Reason = musteringReason
 			}

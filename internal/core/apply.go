@@ -47,6 +47,10 @@ func (s *State) apply(c *Change) error {
 		fits, do = active || pending, func() { s.applyEnded(t, c) }
 	case forgiven:
 		fits, do = pending && t.line != nil, func() { t.own().failedOn = nil; s.refile(t) }
+	case retryDue:
+		fits, do = pending && t.delayed(), func() { s.undelay(t); s.enqueue(t) }
+	case reclaimed:
+		fits, do = pending && t.givenUp, func() { s.applyReclaimed(t) }
 	case forgotten:
 		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count) }
 	case hostDescribed:
@@ -99,9 +103,7 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 	} else {
 		claim = s.claim(t)
 	}
-	if t.line != nil {
-		s.dequeue(t)
-	}
+	s.leaveWaiting(t)
 	a := attempt{host: h, key: c.Key, event: s.nextEvent, since: s.now, gpus: c.GPUs, why: *c.Why}
 	if a.key == "" {
 		a.key = keyOf(s.stamp.Writer, a.event)
@@ -116,6 +118,17 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 	s.eachTally(t, func(g *tally) { g.begun = true })
 	s.occupy(t, claim)
 	s.touch(h)
+}
+
+// leaveWaiting takes a pending task out of wherever it waits.
+func (s *State) leaveWaiting(t *task) {
+	t.clearGivenUp()
+	if t.delayed() {
+		s.undelay(t)
+	}
+	if t.line != nil {
+		s.dequeue(t)
+	}
 }
 
 func (s *State) claim(t *task) fleet.Claim {
@@ -151,22 +164,31 @@ func (s *State) applyRetrying(t *task, c *Change) {
 		t.spent++
 	}
 	s.release(t)
-	t.last().end = &attemptEnd{t.started, s.now, c.ExitCode, c.Reason}
+	began, ended := measured(t.started, s.now, c.RunTime)
+	t.last().end = &attemptEnd{began, ended, c.ExitCode, c.Reason}
+	t.runTime = 0
 	if oldest := len(t.attempts) - 1 - maxRetried; oldest >= 0 {
 		t.attempts[oldest].end = nil
 	}
 	t.stopping, t.evicted, t.free, t.failedOn = "", false, false, c.Avoid
 	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
-	s.enqueue(t)
+	if c.GivenUp {
+		t.markGivenUp()
+	}
+	if c.Deadline != nil {
+		s.delay(t, *c.Deadline)
+	} else {
+		s.enqueue(t)
+	}
 }
 
 func (s *State) applyEnded(t *task, c *Change) {
 	if t.active() {
 		s.release(t)
-	} else if t.line != nil {
-		s.dequeue(t)
+	} else {
+		s.leaveWaiting(t)
 	}
-	t.state, t.exitCode, t.ended = api.TaskState(c.Kind), c.ExitCode, s.now
+	t.state, t.exitCode, t.ended, t.runTime = api.TaskState(c.Kind), c.ExitCode, s.now, c.RunTime
 	t.setReason(c.Reason)
 	s.ended = append(s.ended, t)
 	s.noteEnd(t)
@@ -192,6 +214,9 @@ func (s *State) applyDescribed(h *host, agent *Agent) {
 		s.wakeAll() // The cluster that it leaves may fall below its threshold.
 	}
 	h.Describe(*agent.Spec)
+	if h.instance != agent.Instance {
+		h.clearGivenUp()
+	}
 	h.instance = agent.Instance
 	// The host may no longer suit the task.
 	s.unreserve(h)
@@ -200,6 +225,7 @@ func (s *State) applyDescribed(h *host, agent *Agent) {
 
 func (s *State) applyCondition(h *host, agent *Agent) {
 	h.Measured, h.Paused, h.left, h.interval = agent.Memory, agent.Paused, agent.Left, agent.Interval
+	h.Short = agent.Short
 	if h.State() != api.HostUp {
 		s.unreserve(h)
 	}
@@ -214,9 +240,10 @@ func (s *State) applyContact(h *host, c *Change) {
 		if !c.Free {
 			h.losses = append(h.losses[max(0, len(h.losses)+1-flapLosses):], s.now)
 		}
-		h.Measured, h.Paused, h.left, h.lostAt = nil, false, false, s.now
+		h.Measured, h.Paused, h.Short, h.left, h.lostAt = nil, false, "", false, s.now
 		s.unreserve(h)
 	}
+	h.clearGivenUp()
 	for _, r := range h.replicas {
 		s.applyReach(r)
 	}

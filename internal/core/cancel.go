@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -69,6 +70,7 @@ func (s *State) halt(t *task, reason string, then sequel) {
 	c := t.change(stopping)
 	c.Reason, c.Evicted, c.Free = reason, then != ending, then == displacing
 	s.decide(c)
+	t.last().host.nextCheck = time.Time{} // Nobody waits for an unreachable attempt to stop.
 	order := s.orderFor(t.last().host)
 	order.Stop = append(order.Stop, t.last().key)
 }

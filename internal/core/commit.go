@@ -42,6 +42,7 @@ const (
 	assigned      = Kind(api.EventAssigned)
 	started       = Kind(api.EventStarted)
 	retrying      = Kind(api.EventRetrying)
+	reclaimed     = Kind(api.EventReclaimed)
 	succeeded     = Kind(api.EventSucceeded)
 	failed        = Kind(api.EventFailed)
 	cancelled     = Kind(api.EventCancelled)
@@ -83,11 +84,17 @@ const (
 	hostHeld      Kind = "host-held"
 	hostAbandoned Kind = "host-abandoned"
 	hostForgotten Kind = "host-forgotten"
+	retryDue      Kind = "retry-due"
 )
 
 func (k Kind) public() bool {
-	return k != accepted && k != stopping && k != forgotten && k != hostDescribed && k != hostCondition &&
-		k != hostTerm && k != replicaNoted && k != forgiven && k != hostHeld && k != hostAbandoned && k != hostForgotten
+	switch k {
+	case accepted, stopping, forgotten, forgiven, retryDue, replicaNoted,
+		hostDescribed, hostCondition, hostTerm, hostHeld, hostAbandoned, hostForgotten:
+		return false
+	default:
+		return true
+	}
 }
 
 // Change is one decision. Replay applies it and never decides it again.
@@ -124,6 +131,10 @@ type Change struct {
 	Why *placement.Why `json:"why,omitempty"`
 	// Declined marks what its host refused to start. Such a retry costs the task nothing.
 	Declined bool `json:"declined,omitempty"`
+	// GivenUp marks the retry of an attempt that its lost host may still run, and that can be reclaimed.
+	GivenUp bool `json:"given_up,omitempty"`
+	// RunTime is how long an attempt that ends ran, if its host said.
+	RunTime time.Duration `json:"run_time,omitempty"`
 	// Avoid lists the hosts that a retry stays off.
 	Avoid []string `json:"avoid,omitempty"`
 	// Evicted marks a stop that ends the attempt rather than the task.
@@ -139,7 +150,7 @@ type Change struct {
 	Definition *api.Service `json:"definition,omitempty"`
 	Version    int          `json:"version,omitempty"`
 	Replica    *Replica     `json:"replica,omitempty"`
-	// Deadline is a drain's, or the end of a victim's grace, of a host's time aside, or of the brake.
+	// Deadline is a drain's, or the end of a victim's grace, of a host's time aside, of the brake, or of the pause before a retry.
 	Deadline *time.Time    `json:"deadline,omitempty"`
 	Settings *api.Settings `json:"settings,omitempty"`
 }
@@ -156,6 +167,8 @@ type Agent struct {
 	Instance string           `json:"instance,omitempty"`
 	Memory   *fleet.MemoryUse `json:"memory,omitempty"`
 	Paused   bool             `json:"paused,omitempty"`
+	// Short names what the host is short of.
+	Short string `json:"short,omitempty"`
 	// Left means that the agent has shut down.
 	Left     bool          `json:"left,omitempty"`
 	Interval time.Duration `json:"interval,omitempty"`

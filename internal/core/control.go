@@ -22,7 +22,7 @@ func (s *State) Control(m Control) {
 	}
 	s.cursor.Control, s.step.dirty = m.Seq, true
 	err := m.Err
-	if err == nil {
+	if err == nil && len(m.Reports)+len(m.Replicas) == 0 {
 		err = s.request(&m.Request, m.Sender, m.Trace)
 	}
 	if err != nil {
@@ -31,7 +31,10 @@ func (s *State) Control(m Control) {
 	}
 	if h := s.hosts[m.Sender]; h != nil {
 		for _, report := range m.Reports {
-			// Any other key is a repeat, a late result from a lost host, or not this host's.
+			if t := h.givenUp[report.Key]; t != nil && report.Outcome == wire.Exited {
+				s.reclaimTask(t)
+			}
+			// Any other key is a repeat, the result of an attempt that has been replaced, or not this host's.
 			if t := h.active[report.Key]; t != nil {
 				s.report(t, report)
 			}
@@ -46,6 +49,9 @@ func (s *State) Control(m Control) {
 }
 
 func (s *State) request(r *wire.Request, client, trace string) error {
+	if err := r.Validate(); err != nil {
+		return err
+	}
 	switch {
 	case r.Scale != nil:
 		return s.scale(r.Scale, client, trace)

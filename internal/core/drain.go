@@ -27,10 +27,12 @@ func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
 		return fmt.Errorf("the pool has no host %q", d.Host)
 	case d.Within != nil && *d.Within < 0:
 		return fmt.Errorf("the deadline %s is in the past: use a time from now, such as 10m", *d.Within)
-	case d.Undo && h.Draining:
-		trace = s.hostsChanged("host "+h.ID()+" is back in service", trace)
-		s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})
-	case d.Undo, h.Draining && d.Within == nil:
+	case d.Undo:
+		if h.Draining {
+			trace = s.hostsChanged("host "+h.ID()+" is back in service", trace)
+			s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})
+		}
+	case h.Draining && d.Within == nil:
 	default:
 		c := Change{Kind: hostDraining, Host: h.ID(), Client: client, Trace: s.hostsChanged("host "+h.ID()+" is draining", trace)}
 		if d.Within != nil {
@@ -52,6 +54,7 @@ func (s *State) applyDrain(h *host, c *Change) {
 	if c.Deadline != nil {
 		h.deadline = *c.Deadline
 	}
+	h.clearGivenUp()
 	s.unreserve(h)
 	s.changed(h)
 }
@@ -71,10 +74,14 @@ func (s *State) vacate() {
 
 func (s *State) checkLost(h *host) {
 	switch {
-	case h.spared() && h.Draining:
+	case h.Draining && s.now.Sub(h.heard) > s.timeoutOf(h):
 		s.abandon(h, "it is being drained")
 	case h.spared() && !s.now.Before(h.sparedUntil):
-		s.abandon(h, "no heartbeat for "+api.Duration((s.now.Sub(h.lostAt)+s.cfg.HostTimeout).Round(time.Second)).String())
+		s.decide(Change{Kind: hostAbandoned, Host: h.ID()})
+	}
+	if h.staleOrder {
+		h.staleOrder = false
+		s.orderFor(h).Full = true
 	}
 	if h.Replicas() > 0 {
 		s.expire(h, "")

@@ -24,6 +24,8 @@ func (s *State) report(t *task, r wire.Report) {
 	if t.stopping == "" && t.gang == nil && t.last().why.Code != activity.Adopted && (r.Outcome == wire.Exited || r.Outcome == wire.Lost) {
 		s.noteOutcome(t, success)
 	}
+	// The changes below take the time from here.
+	t.runTime = max(0, r.RunTime)
 	switch {
 	case success:
 		s.end(t, succeeded, r.ExitCode, reason)
@@ -62,6 +64,11 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 	case !t.cancelling() && t.spent < t.spec.Retries:
 		c := t.change(retrying)
 		c.ExitCode, c.Reason, c.Avoid = exitCode, reason, s.hostsToAvoid(t, kind)
+		c.GivenUp = kind == lost && t.reclaimable()
+		// A pause helps only where the attempt itself went wrong.
+		if delay := t.retryDelay(); delay > 0 && (kind == failed || !t.unreachable() && !t.evicted) {
+			c.Deadline = new(s.now.Add(delay))
+		}
 		s.requeue(t, c)
 	default:
 		s.end(t, kind, exitCode, reason)
@@ -69,6 +76,7 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 }
 
 func (s *State) requeue(t *task, c Change) {
+	c.RunTime = t.runTime
 	s.decide(c)
 	if s.step.fresh = append(s.step.fresh, t); t.gang != nil {
 		s.regroup(t)
@@ -82,7 +90,7 @@ func (s *State) end(t *task, kind Kind, exitCode *int, reason string) {
 		dependents = slices.Concat(dependents, s.dependents[a.id])
 	}
 	c := t.change(kind)
-	c.ExitCode, c.Reason = exitCode, reason
+	c.ExitCode, c.Reason, c.RunTime = exitCode, reason, t.runTime
 	s.decide(c)
 	// What follows from an end is worked off in a loop, since a chain of dependents has no bound.
 	if s.step.ends = append(s.step.ends, finished{t, dependents}); len(s.step.ends) > 1 {

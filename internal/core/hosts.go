@@ -27,6 +27,7 @@ type host struct {
 	sparedUntil time.Time
 	// kept counts the attempts here of tasks that are not forgotten.
 	kept int
+	absence
 	standing
 	drain
 	reservation
@@ -82,7 +83,8 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 		s.hear(h, beat)
 		return
 	}
-	if h.heard = s.now; h.audit != nil && !newcomer && beat.Stamp.Compare(h.audit.stamp) <= 0 {
+	h.heard = s.arrival()
+	if h.audit != nil && !newcomer && beat.Stamp.Compare(h.audit.stamp) <= 0 {
 		return // It was overtaken by the one that began the audit.
 	}
 	if !h.vetted {
@@ -90,8 +92,10 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 	}
 	h.vetted, h.echo, h.audit = true, beat.Stamp, nil
 	inStep := beat.Stamp.Incarnation == s.stamp.Incarnation && beat.Number == h.number
-	// A host that was given up on must first stop whatever it still ran.
-	if h.Lost && !beat.Leaving && (h.spared() || beat.Running == 0 && (newcomer || inStep)) {
+	// A lost host must first stop whatever the pool no longer has on it.
+	clean := beat.Running <= len(h.active)+len(h.givenUp) && (newcomer || inStep)
+	s.reclaim(h)
+	if h.Lost && !beat.Leaving && (h.spared() || clean) {
 		s.welcome(h)
 	}
 	if !h.Lost {
@@ -112,8 +116,6 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 func (s *State) vacateName(h *host, witness bool) bool {
 	const reason = "a new agent took its name"
 	switch {
-	case h.spared():
-		s.abandon(h, reason)
 	case h.Lost:
 	case witness && s.mustering && !h.vetted && h.audit == nil:
 		s.loseHost(h, Change{Reason: reason + " before the store went back in time", Free: true})
@@ -122,6 +124,7 @@ func (s *State) vacateName(h *host, witness bool) bool {
 	default:
 		s.loseHost(h, Change{Reason: reason, Free: true})
 	}
+	s.abandon(h, reason)
 	return true
 }
 
@@ -145,12 +148,13 @@ func (s *State) refuseTwin(beat *wire.Heartbeat) {
 // noteCondition commits a measurement only when it crosses the host's threshold.
 func (s *State) noteCondition(h *host, beat *wire.Heartbeat) {
 	since := s.now.Sub(h.declined)
-	paused := beat.Leaving || h.Paused && since >= 0 && since < declinePause
+	short := bounded(beat.Short)
+	paused := beat.Leaving || short != "" || h.Paused && since >= 0 && since < declinePause
 	threshold, wasLeft := h.MemoryThreshold(), h.left
-	if paused != h.Paused || beat.Leaving != h.left || beat.Interval != h.interval ||
+	if paused != h.Paused || short != h.Short || beat.Leaving != h.left || beat.Interval != h.interval ||
 		beat.Memory.Overloaded(threshold) != h.Measured.Overloaded(threshold) {
 		s.decide(Change{Kind: hostCondition, Host: h.ID(), Agent: &Agent{
-			Memory: beat.Memory, Paused: paused, Left: beat.Leaving, Interval: beat.Interval,
+			Memory: beat.Memory, Paused: paused, Short: short, Left: beat.Leaving, Interval: beat.Interval,
 		}})
 	}
 	switch {

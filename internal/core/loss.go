@@ -50,6 +50,10 @@ func (s *State) Probed(sent time.Time) {
 		if !h.Lost && quiet > s.timeoutOf(h) {
 			overdue = append(overdue, h)
 		}
+		// A wait ends only on evidence, so an outage of the pool itself loses no attempt.
+		if h.Lost && len(h.active) > 0 && quiet > s.timeoutOf(h) && !s.mustering {
+			s.endWaits(h)
+		}
 		// Hosts that fell silent together are overdue up to an interval apart.
 		if h.spared() || !h.Lost && !h.left {
 			all, silent = all+1, silent+oneIf(quiet > s.timeoutOf(h)/2)
@@ -66,6 +70,15 @@ func (s *State) Probed(sent time.Time) {
 	}
 }
 
+// arrival returns a time for the heartbeat in hand. A long step is fed heartbeats that arrived
+// after it began, and each of those came after the probes that the step has been fed so far.
+func (s *State) arrival() time.Time {
+	if s.probed.After(s.now) {
+		return s.probed
+	}
+	return s.now
+}
+
 // timeoutOf allows for an agent that still keeps the slower beat that an earlier writer asked of it.
 func (s *State) timeoutOf(h *host) time.Duration {
 	return max(s.cfg.HostTimeout, beatsPerTimeout*h.interval)
@@ -77,9 +90,9 @@ func (h *host) spared() bool { return !h.sparedUntil.IsZero() }
 // loseHost completes and decides a host's loss. Its top roles go at once, since their lease has run out.
 func (s *State) loseHost(h *host, c Change) {
 	c.Kind, c.Host, c.Trace = hostLost, h.ID(), s.hostsChanged("host "+h.ID()+" was lost", "")
-	if s.decide(c); !h.spared() {
-		s.failAll(h, c.Reason)
-	}
+	s.decide(c)
+	h.nextCheck = time.Time{}
+	s.endWaits(h)
 	s.orderFor(h).Full = true
 	s.unsettleHost(h, c.Trace)
 	s.expire(h, c.Trace)
@@ -91,18 +104,16 @@ func (s *State) loseHost(h *host, c Change) {
 	}
 }
 
-// failAll counts every attempt on a lost host as spent, since any may have started.
-func (s *State) failAll(h *host, reason string) {
-	for _, t := range h.sortedTasks() {
-		s.fail(t, lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason))
-	}
-}
-
-// abandon releases the brake for one host.
+// abandon ends the brake and every wait for one lost host.
 func (s *State) abandon(h *host, reason string) {
-	s.decide(Change{Kind: hostAbandoned, Host: h.ID()})
-	s.failAll(h, reason)
-	s.orderFor(h).Full = true
+	if h.spared() {
+		s.decide(Change{Kind: hostAbandoned, Host: h.ID()})
+	}
+	for _, t := range h.sortedTasks() {
+		if t.active() {
+			s.giveUpOn(t, reason)
+		}
+	}
 }
 
 // forgetHosts drops the hosts that have long been lost, and that nothing refers to.

@@ -94,6 +94,7 @@ func (s *State) fullOrder(h *host) wire.Order {
 			order.Start = append(order.Start, s.toStart(t))
 		}
 	}
+	order.Keep = append(order.Keep, slices.Sorted(maps.Keys(h.givenUp))...)
 	return order
 }
 

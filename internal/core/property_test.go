@@ -50,6 +50,7 @@ func drawTask(t *rapid.T, id string, earlier []string) api.Task {
 		ID: id, Context: pick(t, "context", "x", "y"), Zone: pick(t, "zone", "", "", "a"),
 		Exclusivity: pick(t, "exclusivity", api.Shared, api.Shared, api.ContextExclusive, api.Exclusive),
 		Priority:    pick(t, "priority", 0, 0, 1), Retries: pick(t, "retries", 0, 1),
+		LostAfter: pick(t, "lost after", nil, new(api.Duration(0))), RetryDelay: pick(t, "retry delay", nil, new(api.Duration(0))),
 		Planner: pick(t, "planner", append(api.Planners(), "", "", "")...), Pod: pick(t, "pod", "", "", "", "p1"),
 		Avoid: pick(t, "avoid", nil, nil, nil, &api.Avoid{Hosts: []string{"h4"}}, &api.Avoid{Clusters: []string{"c"}}),
 		Resources: api.Resources{
@@ -172,7 +173,7 @@ func checkHosts(t *rapid.T, s *State) {
 				t.Fatalf("%s has %d of %s, its tasks use %d, its account says %d", id, q, name, used[name], h.Used().Of(name))
 			}
 		}
-		if limit := h.Spec().MaxTasks; limit > 0 && len(h.active) > limit || h.Lost && !h.spared() && len(h.active) > 0 {
+		if limit := h.Spec().MaxTasks; limit > 0 && len(h.active) > limit || !h.Lost && len(h.givenUp) > 0 {
 			t.Fatalf("%s has %d tasks", id, len(h.active))
 		}
 	}
@@ -190,7 +191,7 @@ func checkTasks(t *rapid.T, w *world, ids []string) {
 			t.Fatalf("%s is active too early, or on no host", task.id)
 		}
 		for _, h := range s.hosts {
-			if task.state == api.Pending && !blocked && placement.Fits(h.Host, s.demand(task)) {
+			if task.state == api.Pending && !blocked && !task.delayed() && placement.Fits(h.Host, s.demand(task)) {
 				t.Fatalf("%s waits although it fits %s", task.id, h.ID())
 			}
 		}
@@ -237,7 +238,7 @@ func checkEvents(t *rapid.T, w *world) {
 		before := last[e.Task]
 		if last[e.Task] = e.Kind; api.TaskState(before).Final() ||
 			e.Kind == api.EventAssigned && (before == api.EventAssigned || before == api.EventStarted) ||
-			e.Kind == api.EventStarted && before != api.EventAssigned {
+			e.Kind == api.EventStarted && before != api.EventAssigned && before != api.EventReclaimed {
 			t.Fatalf("%s: %s follows %s", e.Task, e.Kind, before)
 		}
 		if e.Kind == api.EventStarted {

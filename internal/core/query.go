@@ -107,16 +107,24 @@ func (s *State) status(t *task) api.TaskStatus {
 	if t.reservation != nil {
 		status.Reserved, status.ExpectedStart = t.reservation.ID(), optional(s.expectedStart(t))
 	}
+	if t.delayed() {
+		status.ExpectedStart = optional(t.retryAt)
+	}
+	if t.unreachable() {
+		status.Unreachable = true
+		status.Reason = "unreachable: " + s.unreachableDetail(t)
+	}
 	return status
 }
 
 func (t *task) status() api.TaskStatus {
+	began, ended := measured(t.started, t.ended, t.runTime)
 	status := api.TaskStatus{
 		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.command,
 		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.resources, Priority: t.spec.Priority,
 		Queue: t.queue.path, Gang: t.spec.Gang,
 		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.reason,
-		Submitted: t.submitted.UTC(), Started: optional(t.started), Ended: optional(t.ended), TraceID: traceID(t.trace),
+		Submitted: t.submitted.UTC(), Started: optional(began), Ended: optional(ended), TraceID: traceID(t.trace),
 	}
 	if len(t.attempts) > 0 {
 		status.Host, status.GPUs = t.last().host.ID(), t.last().gpus

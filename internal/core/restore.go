@@ -123,6 +123,7 @@ func (r *restorer) addHost(image *hostImage) {
 	h.Lost, h.Paused, h.left, h.Draining, h.emptied = image.Lost, image.Paused, image.Left, image.Draining, image.Emptied
 	h.lostAt, h.declined, h.deadline, h.sparedUntil = image.LostAt.time(), image.Declined.time(), image.Deadline.time(), image.SparedUntil.time()
 	h.Aside, h.asideUntil, h.announced, h.strikes = image.Aside, image.AsideUntil.time(), image.Announced, image.Strikes
+	h.Short = image.Short
 	for _, at := range image.Losses {
 		h.losses = append(h.losses, at.time())
 	}
@@ -135,6 +136,7 @@ func (r *restorer) addTask(image *taskImage) {
 	t := r.nextTask(image.Request)
 	t.state, t.exitCode, t.ran, t.forgotten = image.State, image.ExitCode, image.Ran, image.Forgotten
 	t.pendingSince, t.started, t.ended = image.Pending.time(), image.Started.time(), image.Ended.time()
+	t.runTime = image.RunTime
 	if x := image.Trouble; x != nil {
 		t.own()
 		t.reason, t.spent, t.failedOn, t.stopping, t.evicted, t.free = x.Reason, x.Spent, x.FailedOn, x.Stopping, x.Evicted, x.Free
@@ -149,6 +151,12 @@ func (r *restorer) addTask(image *taskImage) {
 			h = newHost(api.Host{ID: a.Host})
 		}
 		t.attempts = append(t.attempts, attempt{host: h, key: a.Key, event: a.Event, since: a.Since.time(), gpus: a.GPUs, why: *a.Why, end: a.End.restore()})
+	}
+	if x := image.Trouble; x != nil && x.RetryAt != 0 {
+		r.delay(t, x.RetryAt.time())
+	}
+	if x := image.Trouble; x != nil && x.GivenUp {
+		t.markGivenUp()
 	}
 	open := oneIf(!t.state.Final())
 	if t.gang != nil {
@@ -225,7 +233,7 @@ func (r *restorer) link(pool *poolImage) {
 		}
 	}
 	for _, t := range r.arrivals {
-		if since := t.pendingSince; t.state == api.Pending && (t.blockers == 0 || !since.IsZero()) {
+		if since := t.pendingSince; t.state == api.Pending && !t.delayed() && (t.blockers == 0 || !since.IsZero()) {
 			r.enqueue(t)
 			t.pendingSince = since
 		}

@@ -20,6 +20,7 @@ func (s *State) Tick() {
 	s.vacate()
 	s.giveUpStalled()
 	s.forgive()
+	s.endDelays()
 	s.retryGangs()
 	// The task that a queue gave way to may since have lost its host, which nothing announces.
 	for _, q := range s.queues {

@@ -125,7 +125,7 @@ func (s *State) reachableTasks() []*task {
 func (h *host) image() hostImage {
 	image := hostImage{
 		Spec: h.Spec(), Instance: h.instance, Term: h.term, Number: h.number, Interval: h.interval, Memory: h.Measured,
-		HeldByTask: h.Hold().Task, HeldBy: h.Hold().Context, Lost: h.Lost, Paused: h.Paused, Left: h.left,
+		HeldByTask: h.Hold().Task, HeldBy: h.Hold().Context, Lost: h.Lost, Paused: h.Paused, Short: h.Short, Left: h.left,
 		Draining: h.Draining, Emptied: h.emptied, LostAt: instantOf(h.lostAt), Declined: instantOf(h.declined), Deadline: instantOf(h.deadline),
 		SparedUntil: instantOf(h.sparedUntil), Aside: h.Aside, AsideUntil: instantOf(h.asideUntil), Announced: h.announced, Strikes: h.strikes,
 	}
@@ -157,7 +157,7 @@ func partOf(tasks []*task) partImage {
 
 func (t *task) image() taskImage {
 	image := taskImage{
-		State: t.state, Started: instantOf(t.started), Ended: instantOf(t.ended), ExitCode: t.exitCode, Ran: t.ran, Forgotten: t.forgotten,
+		State: t.state, Started: instantOf(t.started), Ended: instantOf(t.ended), RunTime: t.runTime, ExitCode: t.exitCode, Ran: t.ran, Forgotten: t.forgotten,
 	}
 	if t.queue.path != api.DefaultQueue {
 		image.Queue = t.queue.path
@@ -166,7 +166,7 @@ func (t *task) image() taskImage {
 		image.Pending = instantOf(t.pendingSince)
 	}
 	if t.reason != "" || t.spent > 0 || len(t.failedOn) > 0 || t.stopping != "" {
-		image.Trouble = &troubleImage{t.reason, t.spent, t.failedOn, t.stopping, t.evicted, t.free}
+		image.Trouble = &troubleImage{t.reason, t.spent, t.failedOn, t.stopping, t.evicted, t.free, instantOf(t.retryAt), t.givenUp}
 	}
 	for i := range t.attempts {
 		a := &t.attempts[i]

@@ -11,7 +11,7 @@ import (
 
 // snapshotVersion is the format of a snapshot: frames of a 32-bit length and MessagePack,
 // first a poolImage and then its Parts. The field names here are a stored format.
-const snapshotVersion = 1
+const snapshotVersion = 2
 
 // instant is a time in nanoseconds since 1970, and zero for none.
 type instant int64
@@ -104,6 +104,7 @@ type hostImage struct {
 	HeldBy      string           `json:"held_by_context,omitempty"`
 	Lost        bool             `json:"lost,omitempty"`
 	Paused      bool             `json:"paused,omitempty"`
+	Short       string           `json:"short,omitempty"`
 	Left        bool             `json:"left,omitempty"`
 	Draining    bool             `json:"draining,omitempty"`
 	Emptied     bool             `json:"emptied,omitempty"`
@@ -150,6 +151,7 @@ type taskImage struct {
 	Pending   instant        `json:"pending,omitempty"`
 	Started   instant        `json:"started,omitempty"`
 	Ended     instant        `json:"ended,omitempty"`
+	RunTime   time.Duration  `json:"run_time,omitempty"`
 	ExitCode  *int           `json:"exit,omitempty"`
 	Ran       bool           `json:"ran,omitempty"`
 	Forgotten bool           `json:"forgotten,omitempty"`
@@ -164,6 +166,8 @@ type troubleImage struct {
 	Stopping string   `json:"stopping,omitempty"`
 	Evicted  bool     `json:"evicted,omitempty"`
 	Free     bool     `json:"free,omitempty"`
+	RetryAt  instant  `json:"retry_at,omitempty"`
+	GivenUp  bool     `json:"given_up,omitempty"`
 }
 
 type attemptImage struct {

@@ -60,6 +60,7 @@ type State struct {
 	dependents map[string][]*task
 	arrays     map[string]*array
 	contexts   map[string]*tally
+	delays     delayHeap
 	rejections rejections
 	shelves    shelves
 
@@ -234,6 +235,11 @@ func (s *State) Finish() Effects {
 	s.step = step{}
 	return effects
 }
+
+// stepChanges is how many changes a step may have before work that can wait is left to the next.
+const stepChanges = 2048
+
+func (s *State) stepIsFull() bool { return len(s.step.changes) >= stepChanges }
 
 // decide records a change and applies it.
 func (s *State) decide(c Change) {

@@ -75,6 +75,9 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 	switch cmd {
 	case "hosts":
 		for _, h := range s.read("hosts", input).Hosts {
+			if args["released"] == "" {
+				h.Features = wire.AgentFeatures()
+			}
 			s.join(h)
 		}
 	case "pool":
@@ -88,7 +91,7 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 	case "start":
 		reports(wire.Report{Started: true})
 	case "exit":
-		reports(wire.Report{Outcome: wire.Exited, ExitCode: new(number("code"))})
+		reports(wire.Report{Outcome: wire.Exited, ExitCode: new(number("code")), RunTime: time.Duration(number("ran")) * time.Second})
 	case "report":
 		r := wire.Report{Outcome: wire.Outcome(args["outcome"]), Reason: input}
 		if r.Outcome == wire.Exited {
@@ -124,6 +127,8 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 		s.takeOver()
 	case "why":
 		s.printWhy(names[0])
+	case "outcome":
+		s.printOutcome(names[0])
 	case "activity":
 		s.printRecords()
 	case "orders":
@@ -157,6 +162,21 @@ func (s *story) printEvent(e api.Event) {
 		s.printf(": %s", e.Reason)
 	}
 	s.printf("\n")
+}
+
+func (s *story) printOutcome(id string) {
+	status, ok := s.writer.Task(id)
+	if !ok {
+		s.printf("no such task\n")
+		return
+	}
+	s.printf("%s %s", status.ID, status.State)
+	if status.Counts != nil {
+		s.printf(" %v", status.Counts)
+	} else if status.Started != nil && status.Ended != nil {
+		s.printf(" after %s", status.Ended.Sub(*status.Started).Round(time.Second))
+	}
+	s.printf("%s\n", strings.TrimSuffix(": "+status.Reason, ": "))
 }
 
 func (s *story) printWhy(id string) {

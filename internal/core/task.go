@@ -11,7 +11,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// task is a task's whole life. A pending task either has blockers or is in a line.
+// task is a task's whole life. A pending task has blockers, is delayed or is in a line.
 // An assigned or running one has a claim on the host of its last attempt.
 type task struct {
 	*source
@@ -30,12 +30,14 @@ type task struct {
 	attempts []attempt
 	exitCode *int
 
+	// started and ended are when the pool learned of these. runTime is what the host measured, or zero.
 	pendingSince, started, ended time.Time
+	runTime                      time.Duration
 
 	line *line
 	// waited is what last kept the task waiting. Only the writer that saw it knows.
 	waited *[]activity.Reason
-	// blockers counts the tasks in After that have not ended. slot is the task's place in its line's heap, and index in its array.
+	// blockers counts the tasks in After that have not ended. slot is the task's place in its line's heap or among the delayed, and index in its array.
 	blockers, slot, index int32
 	// ran means that an attempt is known to have started, and anonymous that the pool made up the id.
 	ran, anonymous, forgotten bool
@@ -46,6 +48,10 @@ type trouble struct {
 	reason string
 	// spent counts the attempts that failed or were lost.
 	spent int
+	// retryAt is the end of the pause before a retry, or zero.
+	retryAt time.Time
+	// givenUp means that the last attempt can be reclaimed.
+	givenUp bool
 	// failedOn lists the hosts that the next attempt stays off.
 	failedOn []string
 	// stopping is why an active task is being cancelled or evicted, or empty.
@@ -94,6 +100,18 @@ type attemptEnd struct {
 	started, ended time.Time
 	exitCode       *int
 	reason         string
+}
+
+// measured returns the start and end of an attempt that ran for runTime, given when the pool
+// learned of them. News is only ever late, so the earlier of the two possible starts is the closer.
+func measured(started, ended time.Time, runTime time.Duration) (time.Time, time.Time) {
+	if runTime <= 0 || started.IsZero() {
+		return started, ended
+	}
+	if byEnd := ended.Add(-runTime); byEnd.Before(started) {
+		started = byEnd
+	}
+	return started, started.Add(runTime)
 }
 
 // keyOf names an attempt or a replica after the writer and the event that made it.

@@ -38,6 +38,10 @@ func (s *State) whyTask(t *task) activity.Explanation {
 		e.Reasons = append(e.Reasons, activity.Reason{Code: activity.Mustering, Hosts: []string{}, Detail: musteringReason})
 	case t.line != nil:
 		s.whyBlocked(t, &e)
+	case t.delayed():
+		reason := s.delayReason(t)
+		e.Summary = fmt.Sprintf("%s %s. Attempt %d ended: %s.", id, reason.Detail, len(t.attempts), t.reason)
+		e.Reasons, e.WaitingHelps, e.ExpectedStart = append(e.Reasons, reason), new(true), optional(t.retryAt)
 	case t.state == api.Pending:
 		s.whyDependent(t, &e)
 	case len(t.attempts) == 0:
@@ -49,6 +53,11 @@ func (s *State) whyTask(t *task) activity.Explanation {
 			e.Summary += fmt.Sprintf(" It ended as %s: %s.", t.state, t.reason)
 		}
 		e.Reasons = append(e.Reasons, activity.Reason{Code: a.why.Code, Count: 1, Hosts: []string{a.host.ID()}, Detail: a.why.String()})
+		if t.unreachable() {
+			detail := s.unreachableDetail(t)
+			e.Summary += " Now it is unreachable: " + detail + "."
+			e.Reasons = append(e.Reasons, activity.Reason{Code: activity.Unreachable, Count: 1, Hosts: []string{a.host.ID()}, Detail: detail})
+		}
 		if w := t.warning; w.by != nil {
 			detail := fmt.Sprintf("it is being preempted for %s, as queue %s is under its guarantee", w.by.id, w.by.queue.path)
 			e.Summary += " Now " + detail + "."

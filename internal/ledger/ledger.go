@@ -13,7 +13,7 @@ import (
 )
 
 // Version is the format of records and of the commits in them.
-const Version = 1
+const Version = 2
 
 // ErrUnreadable marks a ledger that reading again will not mend.
 var ErrUnreadable = errors.New("the ledger cannot be read")

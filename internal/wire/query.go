@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/billet-sched/billet/pkg/activity"
@@ -22,6 +23,20 @@ type Request struct {
 	Drain     *Drain        `json:"drain,omitempty"`
 	Rebalance bool          `json:"rebalance,omitempty"`
 	Settings  *api.Settings `json:"settings,omitempty"`
+}
+
+// Validate checks that a request asks for exactly one thing.
+func (r *Request) Validate() error {
+	kinds := 0
+	for _, given := range []bool{len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "", r.Drain != nil, r.Rebalance, r.Settings != nil} {
+		if given {
+			kinds++
+		}
+	}
+	if kinds != 1 {
+		return fmt.Errorf("a request must ask for one thing that this worker knows, and this asks for %d", kinds)
+	}
+	return nil
 }
 
 // Drain empties a host, or with Undo puts it back in service.

@@ -90,8 +90,19 @@ func control(ctx context.Context, msg streams.Stored) input {
 	} else {
 		m.Trace = tracectx.Of(tracectx.With(ctx, bus.Traceparent(msg.Header)))
 		m.Err = errors.Join(api.CheckClient(sender), decodeInternal(msg.Data, &m.Request, &m.Request.Version))
+		if m.Err == nil {
+			m.Err = understood(msg.Data)
+		}
 	}
 	return input{weight: len(m.Reports) + len(m.Replicas) + len(m.Request.Cancel), feed: func(s *core.State) { s.Control(m) }}
+}
+
+// understood refuses a request with a field from a later release, which would otherwise be passed over.
+func understood(request []byte) error {
+	if err := codec.UnmarshalStrict(request, new(wire.Request)); err != nil {
+		return fmt.Errorf("this worker does not know that request, so upgrade the schedulers first: %w", err)
+	}
+	return nil
 }
 
 // decodeInternal reads one of package wire's messages, whose version field is given.

@@ -21,6 +21,10 @@ func (s TaskState) Final() bool {
 	return s == Succeeded || s == Failed || s == Cancelled || s == Lost
 }
 
+// EventReclaimed takes back the EventRetrying of an attempt on a lost host, which has come back
+// before the task got another.
+const EventReclaimed EventKind = "reclaimed"
+
 // TaskStatus is where a task stands. It never holds the task's environment.
 type TaskStatus struct {
 	ID          string      `json:"id"`
@@ -39,13 +43,15 @@ type TaskStatus struct {
 	// task's is, and is then that of the first that did not succeed, if any.
 	Counts map[TaskState]int `json:"counts,omitempty"`
 	// Reserved is the host that is kept for a waiting task, and ExpectedStart when
-	// timeouts will have made room there, if they do.
+	// timeouts will have made room there, if they do, or when the pause before a retry ends.
 	Reserved      string     `json:"reserved,omitempty"`
 	ExpectedStart *time.Time `json:"expected_start,omitempty"`
 	// Host, Attempt and GPUs describe the latest attempt. Attempts count from 1.
 	Host    string `json:"host,omitempty"`
 	Attempt int    `json:"attempt,omitempty"`
 	GPUs    []int  `json:"gpus,omitempty"`
+	// Unreachable means that the attempt's host is lost, and is being waited for.
+	Unreachable bool `json:"unreachable,omitempty"`
 	// ExitCode is nil unless a process ended with one. A signal gives 128 plus its number.
 	ExitCode  *int       `json:"exit_code,omitempty"`
 	Reason    string     `json:"reason,omitempty"`
