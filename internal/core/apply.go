@@ -81,7 +81,8 @@ func (s *State) apply(c *Change) error {
 		fits, do = s.services[c.Service] != nil, func() { s.applyDeleted(s.services[c.Service]) }
 	case rebalancing:
 		fits, do = true, func() {}
-	case replicaAdded, replicaReady, replicaFailing, replicaNoted, replicaUpdated, roleChanged, roleTaken, replicaStopping, replicaDropped:
+	case replicaAdded, replicaReady, replicaFailing, replicaNoted, replicaUpdated, roleChanged, roleTaken, replicaStopping, replicaDropped,
+		partitionWaiting, partitionResumed:
 		fits, do = s.applyReplica(h, c), func() {}
 	default:
 		return fmt.Errorf("unknown change %q: a newer Billet wrote this ledger", c.Kind)

@@ -61,6 +61,8 @@ func (s *State) request(r *wire.Request, client, trace string) error {
 		return s.deleteService(r.Delete, client, trace)
 	case r.Drain != nil:
 		return s.requestDrain(r.Drain, client, trace)
+	case r.AcceptLoss != nil:
+		return s.acceptLoss(r.AcceptLoss, client, trace)
 	case r.Settings != nil:
 		return s.configure(r.Settings, client, trace)
 	case r.Rebalance:

@@ -101,14 +101,7 @@ func (s *State) enforceDrain(h *host) {
 			s.halt(t, reason, evicting)
 		}
 	}
-	trace := ""
-	for i, r := range slices.DeleteFunc(h.sortedReplicas(), func(r *replica) bool { return r.stopping }) {
-		if i == 0 {
-			trace = s.callForRebalance(reason, "")
-		}
-		r.partition.trace = trace
-		s.stop(r, reason)
-	}
+	s.evictReplicas(h, reason)
 }
 
 // maxLeftovers is how many of a draining host's tasks and replicas a status names.
@@ -126,26 +119,7 @@ func (s *State) Drain(id string) (api.DrainStatus, bool) {
 	if !h.Draining {
 		return status, true
 	}
-	blocked := map[*partition]string{}
-	for _, u := range s.plan.unplaced {
-		if u.Stays == id {
-			blocked[s.partition(u.Service, u.Partition)] = u.Summary
-		}
-	}
-	for _, r := range h.sortedReplicas() {
-		left := api.Leftover{Name: r.partition.name(), Replica: true, Detail: "waits for its turn to move"}
-		switch next := r.successor; {
-		case r.stopping:
-			left.Detail = "is stopping"
-		case next != nil:
-			left.Detail = fmt.Sprintf("is moving to %s, where it is %s", next.host.ID(), next.report.State)
-		case s.plan.failure != nil:
-			left.Blocked, left.Detail = true, "no plan could be made: "+s.plan.failure.Error()
-		case blocked[r.partition] != "":
-			left.Blocked, left.Detail = true, blocked[r.partition]
-		}
-		status.Left = append(status.Left, left)
-	}
+	status.Left = append(status.Left, s.replicaLeftovers(h)...)
 	for _, t := range h.sortedTasks() {
 		left := api.Leftover{Name: t.id, Detail: "runs to its end"}
 		if t.stopping != "" {

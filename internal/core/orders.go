@@ -43,7 +43,7 @@ func (s *State) notify(host, instance string, notice wire.Order) {
 }
 
 func (s *State) takeOrders() []wire.Order {
-	orders := slices.Grow(s.step.notices, len(s.step.mail))
+	orders := make([]wire.Order, 0, len(s.step.mail)+len(s.step.notices))
 	var stamp wire.Stamp
 	if len(s.step.mail) > 0 {
 		stamp = s.sealed(s.stamp)
@@ -78,7 +78,8 @@ func (s *State) takeOrders() []wire.Order {
 		h.order, h.changed, h.ordered = nil, nil, s.now
 		orders = append(orders, order)
 	}
-	return orders
+	// Notices go last, so that a heartbeat which one calls for echoes this step's order.
+	return append(orders, s.step.notices...)
 }
 
 func (s *State) fullOrder(h *host) wire.Order {

@@ -85,7 +85,7 @@ func (s *State) Hosts(after string) iter.Seq[api.HostStatus] {
 type Whereabouts struct {
 	Host, Key, Owner string
 	Ended            bool
-	// Ran is false for a latest attempt that has not been reported started.
+	// Ran is false for an attempt that was not reported started.
 	Ran bool
 }
 
@@ -99,7 +99,11 @@ func (s *State) Attempt(id string, number int) (Whereabouts, bool) {
 		return Whereabouts{}, false
 	}
 	a := &t.attempts[number-1]
-	return Whereabouts{Host: a.host.ID(), Key: a.key, Owner: t.owner, Ended: number < len(t.attempts) || !t.active(), Ran: number < len(t.attempts) || !t.started.IsZero()}, true
+	ran := !t.started.IsZero()
+	if number < len(t.attempts) || t.state == api.Pending {
+		ran = a.end == nil || !a.end.started.IsZero()
+	}
+	return Whereabouts{Host: a.host.ID(), Key: a.key, Owner: t.owner, Ended: number < len(t.attempts) || !t.active(), Ran: ran}, true
 }
 
 func (s *State) status(t *task) api.TaskStatus {

@@ -19,16 +19,17 @@ type Request struct {
 	// CancelContext names a context, all of whose tasks are cancelled.
 	CancelContext string `json:"cancel_context,omitempty"`
 	// Delete names a service.
-	Delete    string        `json:"delete,omitempty"`
-	Drain     *Drain        `json:"drain,omitempty"`
-	Rebalance bool          `json:"rebalance,omitempty"`
-	Settings  *api.Settings `json:"settings,omitempty"`
+	Delete     string        `json:"delete,omitempty"`
+	Drain      *Drain        `json:"drain,omitempty"`
+	Rebalance  bool          `json:"rebalance,omitempty"`
+	AcceptLoss *AcceptLoss   `json:"accept_loss,omitempty"`
+	Settings   *api.Settings `json:"settings,omitempty"`
 }
 
 // Validate checks that a request asks for exactly one thing.
 func (r *Request) Validate() error {
 	kinds := 0
-	for _, given := range []bool{len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "", r.Drain != nil, r.Rebalance, r.Settings != nil} {
+	for _, given := range []bool{len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "", r.Drain != nil, r.Rebalance, r.Settings != nil, r.AcceptLoss != nil} {
 		if given {
 			kinds++
 		}
@@ -111,7 +112,7 @@ const (
 	OpSettings Op = "settings"
 	// OpWhy reads Task, which may also name a service, and fills Why.
 	OpWhy Op = "why"
-	// OpOutput reads Task, Attempt, Stdout, Stderr and Wait, and fills Output. Replica,
+	// OpOutput reads Task, Attempt, Stdout, Stderr, Reader and Wait, and fills Output. Replica,
 	// the ID of one that has not been dropped, may stand in for Task and Attempt.
 	OpOutput Op = "output"
 	// OpEvents and OpActivity read From and Wait, and fill Messages and Next.
@@ -147,9 +148,10 @@ type Query struct {
 	// Page is empty, or the Page of the previous answer.
 	Page string `json:"page,omitempty"`
 	// Attempt counts from 1.
-	Attempt int   `json:"attempt,omitempty"`
-	Stdout  int64 `json:"stdout,omitempty"`
-	Stderr  int64 `json:"stderr,omitempty"`
+	Attempt int          `json:"attempt,omitempty"`
+	Stdout  int64        `json:"stdout,omitempty"`
+	Stderr  int64        `json:"stderr,omitempty"`
+	Reader  OutputReader `json:"reader,omitempty"`
 	// From is a stream sequence. Zero asks only for Next, the sequence of the
 	// first message that is still to come.
 	From uint64 `json:"from,omitempty"`

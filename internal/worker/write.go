@@ -178,6 +178,10 @@ func (w *writer) logEvents(events []api.Event) {
 			w.Log.Info().Str("reason", e.Reason).Msg("rebalancing")
 		case api.EventReplicaFailing:
 			w.Log.Warn().Str("service", e.Service).Int("partition", *e.Partition).Str("host", e.Host).Str("reason", e.Reason).Msg("replica is failing")
+		case api.EventPartitionWaiting:
+			w.Log.Error().Str("service", e.Service).Int("partition", *e.Partition).Str("reason", e.Reason).Msg("partition waits for a copy of its data")
+		case api.EventPartitionResumed:
+			w.Log.Warn().Str("service", e.Service).Int("partition", *e.Partition).Str("reason", e.Reason).Msg("partition resumes")
 		case api.EventRejected:
 			w.Log.Info().Str("client", e.Client).Str("reason", e.Reason).Msg("rejected")
 		default:
