@@ -104,8 +104,8 @@ func TestAServerWithoutAuthenticationStaysOnLoopback(t *testing.T) {
 
 	address := reserveAddress(t)
 	c.workers = append(c.workers, c.launch("open", "scheduler", append(embedded, "--listen", address)))
-	if log := c.writer().log(); !strings.Contains(log, "any local user can run commands through it") {
-		t.Errorf("the server gave no warning:\n%s", log)
+	if log := c.writer().log(); !strings.Contains(log, "without authentication: only ") {
+		t.Errorf("the server does not say whom it lets in:\n%s", log)
 	}
 	// Credentials must not go to a server that cannot prove itself.
 	c.succeed("billet", "setup", c.path("secure"), "--servers", address)

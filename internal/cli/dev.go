@@ -42,7 +42,9 @@ func newDev(a *app) *cobra.Command {
 
 With FILE, submit it, show it run, and exit 0 only if every task succeeded.
 Without, or if FILE has services, stay up for other commands to use, and serve
-the dashboard. Tasks and replicas are stopped on exit.`,
+the dashboard. Tasks and replicas are stopped on exit.
+
+Only you and root can use the pool and its dashboard.`,
 		Example: `  billet dev examples/tour.yaml
   billet dev --capacity cpu=8,gpu=2 --label gpu_model=T4
   billet dev examples/tour.yaml --http 127.0.0.1:4280`,
@@ -51,7 +53,7 @@ the dashboard. Tasks and replicas are stopped on exit.`,
 	}
 	set := cmd.Flags()
 	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port for a FILE without services)")
-	set.BoolVar(&f.insecure, "insecure", false, "allow a --listen address beyond loopback, where anyone can then run commands as you")
+	set.BoolVar(&f.insecure, "insecure", false, "let in every local user, and allow a --listen address beyond loopback; anyone who connects can run commands as you")
 	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
@@ -81,6 +83,7 @@ func (f devFlags) site(staysUp bool) (*httpd.Server, error) {
 			f.http.Address = freePort
 		}
 	}
+	f.http.Insecure = f.insecure
 	site, err := httpd.Listen(f.http)
 	if _, unbound := errors.AsType[*net.OpError](err); unbound {
 		return nil, fmt.Errorf("%w\nchoose another address for the dashboard with --http; if a pool is running already, give --listen too", err)

@@ -57,7 +57,9 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 	}
 	defer server.Stop()
 	a.access = bus.Access{Server: server.URL(), Alone: true}
-	a.story().linef("This pool has no authentication: %s, as you.", server.Warning())
+	if p.insecure {
+		a.story().linef("This pool has no authentication: %s, as you.", server.Warning())
+	}
 
 	workerCfg := worker.Config{Pool: a.pool, ID: worker.NewID(), Log: a.log, Health: new(worker.Health), Storage: worker.Storage{DiskFull: server.DiskFull}}
 	agentCfg := agent.Config{
@@ -118,7 +120,7 @@ func (p localPool) serveHTTP(server *embedded.Server, cfg *worker.Config, host *
 	return pages.Close, nil
 }
 
-// ownUser spares root the agent's warning. The pool has said whom it runs commands as.
+// ownUser spares root the agent's warning. Only root can submit to root's pool, or the pool has said otherwise.
 func ownUser() string {
 	if os.Geteuid() == 0 {
 		return "root"

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -13,6 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/billet-sched/billet/internal/peer"
 )
 
 const minToken = 16
@@ -23,11 +26,13 @@ type guard struct {
 	names []string
 	// token is a digest, so that comparing tells nothing of the length. It is nil for none.
 	token []byte
+	// insecure shows the pages to other local users without a token.
+	insecure bool
 }
 
 func newGuard(cfg Config, listensOn string) (guard, error) {
 	machine, _ := os.Hostname() // Without a name, nobody uses it.
-	var g guard
+	g := guard{insecure: cfg.Insecure}
 	for _, name := range append([]string{"localhost", machine, listensOn}, cfg.Names...) {
 		if strings.Contains(name, "/") {
 			return g, fmt.Errorf("--http-host %q: give the name alone, such as billet.example.org", name)
@@ -73,6 +78,24 @@ func (g guard) around(next http.Handler) http.HandlerFunc {
 			next.ServeHTTP(w, r)
 		}
 	}
+}
+
+// aroundPages keeps other local users from the pages, unless a token decides who sees them.
+func (g guard) aroundPages(pages http.Handler) http.Handler {
+	if g.token != nil || g.insecure {
+		return pages
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+		remote, _ := netip.ParseAddrPort(r.RemoteAddr) // Check refuses the zero address.
+		if err := peer.Check(local, net.TCPAddrFromAddrPort(remote)); err != nil {
+			refusal := fmt.Sprintf("without a token, the dashboard is only for %s, and %v\n"+
+				"to let others in, start the program with --http-token-file and give them the token", peer.TrustedUsers(), err)
+			http.Error(w, refusal, http.StatusForbidden)
+			return
+		}
+		pages.ServeHTTP(w, r)
+	})
 }
 
 // knows accepts any address, since only a name can be pointed elsewhere.

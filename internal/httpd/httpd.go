@@ -23,12 +23,15 @@ type Config struct {
 	TokenFile string
 	// Names are accepted in the Host header, beside addresses, localhost and this machine's name.
 	Names []string
+	// Insecure shows the pages to every local user when there is no token. Otherwise
+	// only this process's user and root see them.
+	Insecure bool
 }
 
 // Flags registers the flags that fill c. Their help says what is served.
 func (c *Config) Flags(set *pflag.FlagSet, serves string) {
 	set.StringVar(&c.Address, "http", "", "`HOST:PORT` for "+serves)
-	set.StringVar(&c.TokenFile, "http-token-file", "", "`file` with the token that --http asks for; required beyond loopback")
+	set.StringVar(&c.TokenFile, "http-token-file", "", "`file` with the token that --http asks for; required beyond loopback, and for other users to see a dashboard")
 	set.StringSliceVar(&c.Names, "http-host", nil, "another `name` that --http is reached by, such as a proxy's; repeat for more")
 }
 
@@ -124,7 +127,7 @@ func (s *Server) Serve(routes Routes) {
 // answered during a long start.
 func (s *Server) AddPages(pages http.Handler) {
 	if s != nil {
-		s.guarded.Handle("GET /", pages)
+		s.guarded.Handle("GET /", s.guard.aroundPages(pages))
 	}
 }
 

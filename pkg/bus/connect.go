@@ -2,8 +2,10 @@ package bus
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -53,10 +55,13 @@ func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error
 	if waits {
 		defaults = append(defaults, closeWhenRefused)
 	}
-	opts = append(defaults, opts...)
+	local := new(loopbackDialer)
+	opts = slices.Concat(defaults, opts, []nats.Option{local.install})
 	// The first try is made in the open, since the library's retries hide a refusal.
 	nc, err := nats.Connect(server, opts...)
-	if refusal := Explain(err); refusal != nil {
+	if owner, found := local.stranger(); found && errors.Is(err, nats.ErrAuthorization) {
+		err = explainStranger(owner, err)
+	} else if refusal := Explain(err); refusal != nil {
 		err = refusal
 	} else if err != nil && waits {
 		nc, err = nats.Connect(server, append(opts, nats.RetryOnFailedConnect(true))...)

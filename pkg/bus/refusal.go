@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/peer"
 )
 
 // Explain returns err with its remedy if it is a refusal that trying again cannot
@@ -33,6 +35,14 @@ func Explain(err error) error {
 		return fmt.Errorf("the server refuses the TLS connection (see --tlscert and --tlskey): %w", err)
 	}
 	return nil
+}
+
+// explainStranger explains a refusal by another user's server on this machine. NATS
+// does not say whether it was for the credentials or for the user.
+func explainStranger(owner peer.User, err error) error {
+	return fmt.Errorf("the server belongs to user %s and refuses user %s: %w\n"+
+		"a pool without authentication lets in only its own user and root: start your own with billet dev --listen 127.0.0.1:0, "+
+		"or ask for credentials from billet setup; if the server has authentication, check --creds", owner, peer.Self(), err)
 }
 
 // closeWhenRefused ends a host's or a worker's connection, which would otherwise

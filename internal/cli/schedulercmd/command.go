@@ -60,7 +60,7 @@ With --embedded the program is also the pool's NATS server, and keeps the pool i
 	flags.StringVar(&o.nats.Listen, "listen", "", "`HOST:PORT` of the embedded server (default "+embedded.DefaultListen+")")
 	flags.StringVar(&o.nats.DataDir, "data-dir", "", "`DIR` where the embedded server stores the pool")
 	flags.StringVar(&o.nats.Setup, "setup", "", "the embedded server's `DIR` from billet setup, for TLS, credentials and its cluster")
-	flags.BoolVar(&o.nats.Insecure, "insecure", false, "let the embedded server listen beyond loopback without authentication")
+	flags.BoolVar(&o.nats.Insecure, "insecure", false, "without --setup, let in every local user, not only this one and root, and allow addresses beyond loopback")
 	flags.StringVar(&o.nats.Cluster.Name, "server-name", "", "`NAME` of the embedded server in its cluster, different for each member")
 	flags.StringVar(&o.nats.Cluster.Listen, "cluster-listen", "", "`HOST:PORT` where the embedded server meets its peers (default "+embedded.DefaultClusterListen+")")
 	flags.StringSliceVar(&o.nats.Cluster.Routes, "routes", nil, "`HOST:PORT,...` of the other members' --cluster-listen")
@@ -137,6 +137,7 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 	if err != nil {
 		return err
 	}
+	o.http.Insecure = o.nats.Insecure && o.nats.Setup == ""
 	site, err := httpd.Listen(o.http)
 	if err != nil {
 		return err
@@ -201,10 +202,13 @@ func (o *options) server(log zerolog.Logger) (login bus.Login, stop func(), err 
 		return bus.Login{}, nil, err
 	}
 	o.worker.cfg.Storage.DiskFull = server.DiskFull
-	if warning := server.Warning(); warning != "" {
-		log.Warn().Str("url", server.URL()).Msg("NATS is listening without authentication: " + warning + "; see billet setup")
-	} else {
-		log.Info().Str("url", server.URL()).Msg("NATS is listening with TLS and credentials")
+	level, how := zerolog.InfoLevel, "with TLS and credentials"
+	if who := server.Warning(); who != "" {
+		how = "without authentication: " + who + "; see billet setup"
+		if o.nats.Insecure {
+			level = zerolog.WarnLevel
+		}
 	}
+	log.WithLevel(level).Str("url", server.URL()).Msg("NATS is listening " + how)
 	return login, server.Stop, nil
 }

@@ -37,7 +37,8 @@ type Config struct {
 	// the server demands TLS and credentials, and takes its addresses from there
 	// unless they are given here.
 	Setup string
-	// Insecure lets a server without a Setup listen beyond loopback.
+	// Insecure opens a server without a Setup to everyone. Otherwise such a server
+	// listens only on loopback, and lets in only this process's user and root.
 	Insecure bool
 	// Log receives the server's warnings and errors.
 	Log zerolog.Logger
@@ -53,7 +54,9 @@ type Server struct {
 	// member is nil without a set-up.
 	member  *setup.Member
 	exposed bool
-	reviver *reviver
+	// insecure is set if anyone who reaches the server is let in.
+	insecure bool
+	reviver  *reviver
 }
 
 func start(cfg Config) (*Server, error) {
@@ -69,6 +72,12 @@ func start(cfg Config) (*Server, error) {
 	if beyond != "" && member == nil && !cfg.Insecure {
 		return nil, fmt.Errorf("refusing to listen on %s, which is not loopback: %w", beyond, ErrExposed)
 	}
+	guard := &ownUserOnly{log: cfg.Log}
+	if member == nil && !cfg.Insecure {
+		if err := guard.apply(opts); err != nil {
+			return nil, err
+		}
+	}
 	lock, err := dirlock.Create(cfg.DataDir)
 	if err != nil {
 		return nil, err
@@ -83,7 +92,8 @@ func start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("configure NATS: %w", err), lock.Close())
 	}
-	s := &Server{nats: ns, lock: lock, member: member, exposed: beyond != ""}
+	guard.nats = ns
+	s := &Server{nats: ns, lock: lock, member: member, exposed: beyond != "", insecure: cfg.Insecure}
 	log := &logger{log: cfg.Log, fatal: make(chan error, 1), onFull: cfg.onFull}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()

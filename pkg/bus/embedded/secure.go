@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
+	"github.com/billet-sched/billet/internal/peer"
 	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -139,6 +140,8 @@ func (s *Server) Warning() string {
 		return ""
 	case s.exposed:
 		return "any local user, and anyone who reaches it over the network, can run commands through it"
+	case s.insecure:
+		return "any local user can run commands through it"
 	}
-	return "any local user can run commands through it"
+	return "only " + peer.TrustedUsers() + " can run commands through it"
 }
