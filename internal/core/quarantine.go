@@ -46,6 +46,8 @@ type evidence struct {
 	// outcomes is the writer's own, and a ring.
 	outcomes [maxOutcomes]outcome
 	recorded int
+	// doubts is the writer's own, in the order in which they arose.
+	doubts []*doubt
 }
 
 type outcome struct {
@@ -66,6 +68,9 @@ func (s *State) applyStanding(h *host, c *Change) {
 		h.Aside, h.asideUntil = c.Reason, *c.Deadline
 		s.unreserve(h)
 	}
+	if c.Kind == hostReleased && c.Client != "" {
+		h.losses = nil
+	}
 	h.announced = c.Kind == hostQuarantined || h.announced && c.Kind != hostReleased
 	s.watch(h)
 	s.changed(h)
@@ -84,6 +89,19 @@ func (s *State) letIn(h *host, strikes int) {
 	s.decide(c)
 }
 
+// releaseQuarantine puts a host back in service at an operator's word, and forgets all that spoke
+// against it. It reports whether the host had been set aside or was on trial.
+func (s *State) releaseQuarantine(h *host, client, trace string) bool {
+	s.dropDoubts(h)
+	h.streak, h.doubted = nil, false
+	if h.Aside == "" && h.strikes == 0 {
+		return false
+	}
+	trace = s.hostsChanged("host "+h.ID()+" is out of quarantine", trace)
+	s.decide(Change{Kind: hostReleased, Host: h.ID(), Client: client, Trace: trace})
+	return true
+}
+
 // dampen keeps new work off a host that has just come back, if it keeps dropping out.
 func (s *State) dampen(h *host) {
 	if len(h.losses) == flapLosses && s.now.Sub(h.losses[0]) <= flapWindow*s.cfg.HostTimeout {
@@ -93,8 +111,9 @@ func (s *State) dampen(h *host) {
 	}
 }
 
-// noteTrial stops at one task on a host that has strikes.
+// noteTrial stops at one task on a host that has strikes, or that the task's context is trying.
 func (s *State) noteTrial(t *task) {
+	s.closeTrial(t)
 	if h := t.last().host; h.strikes > 0 && h.Aside == "" {
 		h.doubted = true
 		s.setAside(h, hostHeld, h.strikes, s.cfg.HostTimeout, "it has failed what runs elsewhere, and is being tried with task "+t.id)
@@ -107,12 +126,16 @@ func (s *State) noteOutcome(t *task, succeeded bool) {
 	// A host that can keep a task running is not the kind that swallows a queue.
 	well := succeeded || s.now.Sub(t.last().since) >= s.cfg.HostTimeout
 	s.outcomes[s.recorded%maxOutcomes] = outcome{t, h, well}
-	if s.recorded++; !well {
+	s.recorded++
+	if !well {
 		t.own().failedAfter = s.now.Sub(t.last().since)
 		h.streak = append(h.streak[max(0, len(h.streak)+1-maxStreak):], t)
 		s.judge(h)
+		s.doubtAfter(t)
 		return
 	}
+	s.dropDoubts(h)
+	s.weighSuccess(t)
 	if h.strikes > 0 && h.Aside == "" || h.doubted && h.Aside != "" {
 		s.letIn(h, 0)
 	}
@@ -128,10 +151,7 @@ func (s *State) judge(h *host) {
 	guilty, open := s.blame(h)
 	switch {
 	case guilty >= needed:
-		span := firstQuarantine * s.cfg.HostTimeout << min(h.strikes, maxStrikes)
-		s.setAside(h, hostQuarantined, h.strikes+1, span, fmt.Sprintf("it fails tasks that run well on other hosts, such as %s, and is tried again after %s",
-			h.streak[len(h.streak)-1].id, api.Duration(span)))
-		h.streak, h.doubted = nil, false
+		s.quarantine(h, h.streak[len(h.streak)-1])
 	case guilty+open < needed:
 		// A trial that is still running has shown nothing yet.
 		if h.Aside != "" && (h.strikes == 0 || len(h.active) == 0) {
@@ -144,8 +164,18 @@ func (s *State) judge(h *host) {
 	}
 }
 
-// reviewStanding looks at the hosts that are aside.
+// quarantine sets a host aside for its failures, of which that of t is the latest.
+func (s *State) quarantine(h *host, t *task) {
+	span := firstQuarantine * s.cfg.HostTimeout << min(h.strikes, maxStrikes)
+	s.setAside(h, hostQuarantined, h.strikes+1, span,
+		fmt.Sprintf("it fails tasks that run well on other hosts, such as %s, and is tried again after %s", t.id, api.Duration(span)))
+	h.streak, h.doubted = nil, false
+	s.dropDoubts(h)
+}
+
+// reviewStanding looks at the hosts that are aside or in doubt.
 func (s *State) reviewStanding() {
+	s.reviewDoubts()
 	for _, h := range slices.SortedFunc(maps.Keys(s.watched), func(a, b *host) int { return cmp.Compare(a.ID(), b.ID()) }) {
 		if h.doubted && len(h.streak) > 0 {
 			s.judge(h)
@@ -156,79 +186,4 @@ func (s *State) reviewStanding() {
 			h.streak, h.doubted = nil, false
 		}
 	}
-}
-
-// verdict is what other hosts show about a task that failed.
-type verdict struct {
-	// The first three are about its command. flaky means a failure on a host that otherwise does well.
-	well, failed, flaky bool
-	young, contextWell  bool
-}
-
-// blame counts the failures of a streak that are the host's fault, and those that may turn out so.
-// It drops the rest. A task is judged by its command or, if no other host has run that, by its context.
-func (s *State) blame(h *host) (guilty, open int) {
-	peers := s.peers(h)
-	var commands [][]string
-	h.streak = slices.DeleteFunc(h.streak, func(t *task) bool {
-		v := s.verdictOn(t, h, peers)
-		switch counted := slices.ContainsFunc(commands, func(c []string) bool { return slices.Equal(c, t.command) }); {
-		case v.flaky, v.failed && !v.well:
-			return true
-		case v.well:
-			guilty++
-		case v.young:
-			open++
-		case v.contextWell && !counted:
-			guilty, commands = guilty+1, append(commands, t.command)
-		}
-		return false
-	})
-	return guilty, open
-}
-
-// peers returns tasks that are active on other hosts.
-func (s *State) peers(h *host) (peers []*task) {
-	for _, account := range s.index.Hosts() {
-		if len(peers) >= maxPeers {
-			break
-		}
-		if account != h.Host && !account.Lost && account.Tasks() > 0 {
-			peers = slices.AppendSeq(peers, maps.Values(s.hosts[account.ID()].active))
-		}
-	}
-	return peers
-}
-
-func (s *State) verdictOn(t *task, h *host, peers []*task) (v verdict) {
-	sibling := func(other *task) bool {
-		return other.owner == t.owner && other.context == t.context && maps.Equal(other.resources, t.resources)
-	}
-	same := func(other *task) bool {
-		return other.owner == t.owner && slices.Equal(other.command, t.command) && maps.Equal(other.env, t.env) && maps.Equal(other.resources, t.resources)
-	}
-	recent := s.outcomes[:min(s.recorded, maxOutcomes)]
-	for _, o := range recent {
-		switch {
-		case o.host == h:
-		case !same(o.task):
-			v.contextWell = v.contextWell || o.well && sibling(o.task)
-		case o.well:
-			v.well = true
-		default:
-			v.failed = true
-			v.flaky = v.flaky || slices.ContainsFunc(recent, func(p outcome) bool { return p.host == o.host && p.well })
-		}
-	}
-	undecided := false
-	for _, peer := range peers {
-		switch healthy := peer.state == api.Running && s.now.Sub(peer.started) >= max(healthyAfter, 2*t.failedAfter); {
-		case same(peer):
-			v.well, v.young = v.well || healthy, true
-		case sibling(peer):
-			v.contextWell, undecided = v.contextWell || healthy, true
-		}
-	}
-	v.young = v.young || undecided && !v.contextWell
-	return v
 }

@@ -112,7 +112,7 @@ type reviewer struct {
 	budget  int
 	records recorder
 	// diagnoses is shared by lines that differ only in priority, or in contexts
-	// that hold no host.
+	// that neither hold nor shun a host. holders has the names of the others.
 	diagnoses map[lineKey]*placement.Diagnosis
 	holders   map[string]bool
 }
@@ -148,6 +148,9 @@ func (r *reviewer) diagnose(l *line) *placement.Diagnosis {
 			if context := h.Hold().Context; context != "" {
 				r.holders[context] = true
 			}
+			for _, work := range h.Shunned {
+				r.holders[work.Context] = true
+			}
 		}
 	}
 	if l.gang != nil || l.reserved > 0 {
@@ -156,7 +159,7 @@ func (r *reviewer) diagnose(l *line) *placement.Diagnosis {
 	}
 	key := lineKey{shape: l.key.shape}
 	if r.holders[l.key.context] {
-		key.context = l.key.context
+		key.context, key.owner = l.key.context, l.key.owner
 	}
 	if r.diagnoses[key] == nil {
 		r.diagnoses[key] = new(r.index.Diagnose(r.demand(l.first())))

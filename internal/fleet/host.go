@@ -35,11 +35,22 @@ func ReplicaClaim(service string, partition int, need api.Resources, gpus []int)
 	}
 }
 
-// Hold is who has a host to itself. At most one field is set, and neither on an
-// open host.
+// Hold is who has a host to itself: a task, or one owner's context. It is empty on an open host.
 type Hold struct {
 	Task, Context string
+	// Owner goes with Context. Two owners may give their contexts one name.
+	Owner string
 }
+
+// severalOwners is the Owner of a held host where a ledger has put the tasks of more than one.
+// No client has that name, so the host takes nothing until one owner is left.
+const severalOwners = "several owners"
+
+// Work names one owner's context.
+type Work struct{ Owner, Context string }
+
+// Work returns the context that the claim is part of.
+func (c *Claim) Work() Work { return Work{c.Owner, c.Context} }
 
 // MemoryUse is a measurement of a host's memory, in bytes.
 type MemoryUse struct {
@@ -55,6 +66,8 @@ type Host struct {
 	Short string
 	// Aside, unless empty, is why the host is quarantined.
 	Aside string
+	// Shunned lists the contexts that stay off the host, since their last tasks here all failed.
+	Shunned []Work
 	// Measured is nil while memory use is unknown.
 	Measured *MemoryUse
 	// ReservedFor names the only task that may be placed here, and Reserved is what it asks for.
@@ -152,8 +165,24 @@ func (h *Host) Replicas() int { return h.replicas }
 // Hold returns who has the host to itself.
 func (h *Host) Hold() Hold { return h.hold }
 
-// SetHold puts back a hold that was undone.
-func (h *Host) SetHold(hold Hold) { h.hold = hold }
+// SetHold puts back a hold that was undone or stored. One without an owner gets that of the claims.
+func (h *Host) SetHold(hold Hold) {
+	h.hold = hold
+	if hold.Context != "" && hold.Owner == "" {
+		h.hold.Owner = h.soleOwner()
+	}
+}
+
+func (h *Host) soleOwner() string {
+	owner, first := "", true
+	for _, c := range h.claims {
+		if !first && c.Owner != owner {
+			return severalOwners
+		}
+		owner, first = c.Owner, false
+	}
+	return owner
+}
 
 // Claim returns a task's claim, or the zero value.
 func (h *Host) Claim(task string) Claim { return h.claims[task] }
@@ -203,12 +232,13 @@ func (h *Host) State() api.HostState {
 func (h *Host) Take(c Claim) {
 	h.claims[c.Task] = c
 	h.account(c, 1)
-	switch c.Exclusivity {
-	case api.Exclusive:
+	switch {
+	case c.Exclusivity == api.Exclusive:
 		h.hold = Hold{Task: c.Task}
-	case api.ContextExclusive:
-		h.hold = Hold{Context: c.Context}
-	case api.Shared:
+	case c.Exclusivity == api.ContextExclusive && h.hold.Context != c.Context:
+		h.SetHold(Hold{Context: c.Context})
+	case h.hold.Context != "" && h.hold.Owner != c.Owner:
+		h.hold.Owner = severalOwners
 	}
 }
 
@@ -223,6 +253,8 @@ func (h *Host) Release(task string) {
 	h.account(c, -1)
 	if len(h.claims) == 0 {
 		h.hold = Hold{}
+	} else if h.hold.Owner == severalOwners {
+		h.hold.Owner = h.soleOwner()
 	}
 }
 

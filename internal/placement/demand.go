@@ -116,7 +116,7 @@ func (d *Demand) unbound() *Demand {
 	return &free
 }
 
-// Shape is equal for two demands of one context exactly when they ask the same. It is a key, and not text.
+// Shape is equal for two demands of one owner and context exactly when they ask the same. It is a key, and not text.
 func (d *Demand) Shape() string {
 	shape := appendText(appendText(make([]byte, 0, 128), string(d.Exclusivity)), string(d.planner))
 	shape = append(shape, byte(oneIf(d.bypass)), byte(oneIf(d.bound)))

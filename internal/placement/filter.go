@@ -77,7 +77,7 @@ func exclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 		return refuse(refusal{code: activity.HeldByTask})
 	case hold.Context == "":
 		return check(d.needsEmpty() && h.Tasks() > 0, activity.NotEmpty, "", refuse)
-	case hold.Context != d.Context:
+	case hold.Context != d.Context || hold.Owner != d.Owner:
 		return refuse(refusal{code: activity.HeldByContext})
 	}
 	// Exclusive means alone, even among the tasks of its own context.
@@ -119,7 +119,8 @@ func offer(h *fleet.Host, d *Demand, resource string) api.Quantity {
 
 func notAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	_, avoided := slices.BinarySearch(d.avoided, h.ID())
-	return check(avoided, activity.HostAvoided, "", refuse) && check(slices.Contains(d.failed, h.ID()), activity.FailedHere, "", refuse)
+	failed := slices.Contains(d.failed, h.ID()) || slices.Contains(h.Shunned, d.Work())
+	return check(avoided, activity.HostAvoided, "", refuse) && check(failed, activity.FailedHere, "", refuse)
 }
 
 // withinThreshold leaves alone hosts outside the task's pins, which are no candidates,

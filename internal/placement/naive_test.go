@@ -203,8 +203,9 @@ func (m *naivePool) suits(h *naiveHost, t naiveTask, failed []string) bool {
 			return false
 		}
 	}
-	// All the tasks are of one context.
-	open := len(h.active) == 0 || t.Exclusivity != api.Exclusive && h.real.Hold().Context != "" || t.Exclusivity == api.Shared && h.real.Hold().Task == ""
+	// All the tasks give their contexts one name.
+	joins := h.real.Hold().Context != "" && h.active[0].owner == t.owner
+	open := len(h.active) == 0 || t.Exclusivity != api.Exclusive && joins || t.Exclusivity == api.Shared && h.real.Hold() == fleet.Hold{}
 	return open && h.enabled() && h.real.ReservedFor == "" && (h.MaxTasks == 0 || len(h.active) < h.MaxTasks) && !slices.Contains(failed, h.ID) &&
 		!slices.ContainsFunc(t.Tags, func(tag string) bool { return !slices.Contains(h.Tags, tag) }) &&
 		(!m.disabledFrom(h, 0) || slices.Contains(m.settings.Administrators, t.owner))

@@ -104,6 +104,9 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.HostAvoided:
 		return "the task avoids the host"
 	case activity.FailedHere:
+		if slices.Contains(h.Shunned, d.Work()) {
+			return "the last tasks of its context on this host all failed at once, so the host gets one only now and then"
+		}
 		return "an earlier attempt failed here, so the task waits a while for another host"
 	case activity.OverThreshold, activity.BeyondThreshold:
 		return d.clusterOf(h).overDetail(d, slices.Index(measured[:], r.subject))
@@ -130,6 +133,9 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.HeldByTask:
 		return "the host is held by exclusive task " + h.Hold().Task
 	case activity.HeldByContext:
+		if hold := h.Hold(); hold.Context == d.Context {
+			return "the host is held by another owner's context " + hold.Context
+		}
 		return "the host is held by context " + h.Hold().Context
 	case activity.NotEmpty:
 		return fmt.Sprintf("the host runs %s, and this %s task needs an empty host", counted(h.Tasks(), "task", "tasks"), d.Exclusivity)

@@ -53,7 +53,7 @@ func (p *Pool) Place(task api.Task, owner string) (Placement, error) {
 	if choice, ok := p.index.Select(demand); ok {
 		return p.take(demand, choice), nil
 	}
-	key := demand.Context + " " + demand.Shape()
+	key := question{demand.Work(), demand.Shape()}
 	diagnosis, known := p.diagnoses[key]
 	if !known {
 		diagnosis = p.index.Diagnose(demand)

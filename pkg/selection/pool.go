@@ -22,8 +22,14 @@ type Pool struct {
 	// placed has each task's host.
 	placed map[string]*fleet.Host
 	// A diagnosis looks at every host, so it serves its shape until renewEvery placements have been made.
-	diagnoses              map[string]placement.Diagnosis
+	diagnoses              map[question]placement.Diagnosis
 	placements, renewEvery int
+}
+
+// question is equal for two tasks that the same hosts refuse for the same causes.
+type question struct {
+	work  fleet.Work
+	shape string
 }
 
 // NewPool returns a pool of empty hosts. Invalid hosts or settings give an api.Faults.
@@ -33,7 +39,7 @@ func NewPool(hosts []api.Host, settings api.Settings) (*Pool, error) {
 	}
 	p := &Pool{
 		index: placement.NewIndex(), placed: map[string]*fleet.Host{},
-		diagnoses: map[string]placement.Diagnosis{}, renewEvery: 1 + len(hosts)/8,
+		diagnoses: map[question]placement.Diagnosis{}, renewEvery: 1 + len(hosts)/8,
 	}
 	p.index.Configure(settings)
 	for _, spec := range hosts {

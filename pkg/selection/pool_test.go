@@ -84,3 +84,14 @@ func TestTheSolverSeesWhatTasksHold(t *testing.T) {
 		t.Errorf("the held host is %+v", b)
 	}
 }
+
+func TestAHoldAdmitsOnlyItsOwnersTasks(t *testing.T) {
+	pool := twoHosts(t, api.Task{ID: "x", Exclusivity: api.Exclusive}, api.Task{ID: "y", Context: "bench", Exclusivity: api.ContextExclusive})
+	_, err := pool.Place(api.Task{ID: "theirs", Context: "bench"}, "bob")
+	if why, ok := errors.AsType[*selection.NoFitError](err); !ok || !strings.Contains(why.Summary, "1 held by another context") {
+		t.Errorf("another owner's task gave %v", err)
+	}
+	if _, err := pool.Place(api.Task{ID: "mine", Context: "bench"}, "ann"); err != nil {
+		t.Error(err)
+	}
+}
