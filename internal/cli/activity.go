@@ -21,7 +21,9 @@ func newActivity(a *app) *cobra.Command {
 	var q activity.Query
 	var limit int
 	var window string
-	cmd := a.onNames(&cobra.Command{
+	var cmd *cobra.Command
+	names := nameFlags{"request": taskIDs}
+	cmd = a.onNames(&cobra.Command{
 		Use:   "activity CONTEXT",
 		Short: "Show the scheduler's recent looks at a context, newest first",
 		Long: `Show the scheduler's recent looks at a context, newest first, also for a while after
@@ -50,6 +52,7 @@ A request is a task or an array. A service's context is "service NAME".`,
 			return nil
 		},
 	}, contextNames, func(ctx context.Context, c *client.Client, args []string) error {
+		defer a.noteSlips(ctx, c, cmd, names)
 		return a.activity(ctx, c, args[0], q)
 	})
 	set := cmd.Flags()
@@ -60,7 +63,7 @@ A request is a task or an array. A service's context is "service NAME".`,
 	set.StringVar(&window, "window", "", "`time` that a summary reaches back from the newest record (default "+activity.DefaultWindow.String()+")")
 	set.IntVar(&limit, "limit", 0, "only this `number` of the newest records (default all)")
 	set.BoolVar(&q.GroupByReason, "group-by-reason", false, "fold a request's attempts on hosts by their state and reason")
-	a.completeFlags(cmd, nameFlags{"request": taskIDs})
+	a.completeFlags(cmd, names)
 	return cmd
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/cli/sizeflag"
 	"github.com/billet-sched/billet/internal/httpd"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -67,7 +68,7 @@ func (f devFlags) host() (api.Host, error) {
 	host := api.Host{ID: devHost, Tags: f.tags, MemoryThreshold: 100}
 	var faults flagFaults
 	var err error
-	host.Capacity, err = api.ParseResources(strings.Join(f.capacity, ","))
+	host.Capacity, err = sizeflag.ParseCapacity(f.capacity)
 	faults.check("capacity", err)
 	host.Labels, err = agent.ParseLabels(f.labels)
 	faults.check("label", err)

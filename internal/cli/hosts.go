@@ -52,6 +52,7 @@ func newHosts(a *app) *cobra.Command {
 		if len(hosts) == 0 && !a.json() {
 			defer a.notef(`pool %s has no hosts: run "runtime-agent" on each machine that should take work`, a.pool)
 		}
+		defer a.noteUnknownLabels(labelValues(hosts), f.labels)
 		if hosts = only(hosts, f.admits); len(hosts) == 0 {
 			defer a.noteSlips(ctx, c, cmd, names)
 		}
@@ -66,8 +67,43 @@ func newHosts(a *app) *cobra.Command {
 	set.StringArrayVar(&f.labels, "label", nil, "only hosts with a label, as `NAME[=V[,V]]`; repeat for more")
 	set.StringSliceVar(&f.tags, "tag", nil, "only hosts with this `tag`; repeat for more")
 	a.completeFlags(cmd, names)
-	a.completeFlags(cmd, nameFlags{"label": hostLabels}) // A label's name alone is no slip, so it gets no suggestions.
+	a.completeFlags(cmd, nameFlags{"label": hostLabels})
 	return cmd
+}
+
+// labelValues returns the values that each label has on any of the hosts.
+func labelValues(hosts []api.HostStatus) map[string][]string {
+	values := map[string][]string{}
+	for _, h := range hosts {
+		for name, value := range h.Labels {
+			values[name] = append(values[name], value)
+		}
+	}
+	return values
+}
+
+// noteUnknownLabels is noteSlips for the names and the values in --label.
+func (a *app) noteUnknownLabels(known map[string][]string, filters []string) {
+	for _, filter := range filters {
+		name, values, valued := cutLabel(filter)
+		if known[name] == nil {
+			a.notef("--label: no host has the label %q%s", name, didYouMean(name, slices.Sorted(maps.Keys(known))))
+			continue
+		}
+		for _, value := range values {
+			if valued && !slices.Contains(known[name], value) {
+				a.notef("--label: no host has %q as its %s%s", value, name, didYouMean(value, known[name]))
+			}
+		}
+	}
+}
+
+// didYouMean ends a sentence with a suggestion, if there is a likely one.
+func didYouMean(typed string, names []string) string {
+	if meant := spelling.Nearest(typed, names); meant != "" {
+		return fmt.Sprintf(": did you mean %q?", meant)
+	}
+	return ""
 }
 
 func printHosts(out *sink, hosts []api.HostStatus) {

@@ -64,6 +64,8 @@ func fromServices(names func(api.ServiceStatus) []string) source {
 	return func(ctx context.Context, c *client.Client) iter.Seq[string] { return namesIn(c.Services(ctx), names) }
 }
 
+func noNames(context.Context, *client.Client) iter.Seq[string] { return slices.Values([]string{}) }
+
 func queuePaths(ctx context.Context, c *client.Client) iter.Seq[string] {
 	return namesIn(c.Queues(ctx), func(q activity.QueueStatus) []string { return []string{q.Path} })
 }
@@ -140,8 +142,8 @@ func (a *app) onNames(cmd *cobra.Command, known source, do action) *cobra.Comman
 // nameFlags has the source of each of a command's flags that take a name in the pool.
 type nameFlags map[string]source
 
-// noteSlips is for filters that may match nothing. A name that the pool lacks is no
-// error there, since it may have gone or be yet to come.
+// noteSlips says which of a command's filters name something that the pool lacks. That
+// is no error, since it may have gone or be yet to come, and scripts poll for it.
 func (a *app) noteSlips(ctx context.Context, c *client.Client, cmd *cobra.Command, flags nameFlags) {
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		flag := cmd.Flag(name)
@@ -152,10 +154,34 @@ func (a *app) noteSlips(ctx context.Context, c *client.Client, cmd *cobra.Comman
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			values = list.GetSlice()
 		}
+		known := slices.Collect(flags[name](ctx, c))
 		for _, typed := range values {
-			if meant := flags[name].meant(ctx, c, typed); meant != "" {
+			if typed == "" || slices.Contains(known, strings.TrimSpace(typed)) || !lacks(ctx, c, cmd, name, typed) {
+				continue
+			}
+			if meant := spelling.Nearest(typed, known); meant != "" {
 				a.notef("--%s %q: did you mean %q?", name, typed, meant)
+			} else {
+				a.notef("--%s %q: pool %s has no such %s at present", name, typed, a.pool, name)
 			}
 		}
 	}
+}
+
+// lacks confirms that a name which a flag's source does not list is not in the pool. A
+// source lists only the newest tasks' names, and none if the pool does not answer.
+func lacks(ctx context.Context, c *client.Client, cmd *cobra.Command, flag, name string) bool {
+	switch {
+	case flag == "task" || flag == "request" || flag == "array":
+		_, err := c.Status(ctx, name)
+		return errors.Is(err, client.ErrNotFound)
+	case flag == "context":
+		_, err := c.Context(ctx, name)
+		return errors.Is(err, client.ErrNotFound)
+	case flag == "owner" && cmd.Name() == "tasks":
+		for range c.Tasks(ctx, client.TaskFilter{Owner: name}) {
+			return false
+		}
+	}
+	return c.Ping(ctx) == nil
 }

@@ -66,6 +66,7 @@ func newRoot(a *app) *cobra.Command {
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			a.poolNamed = cmd.Flags().Changed("pool")
+			a.noteUserForOwner(cmd)
 			return a.prepare()
 		},
 	}

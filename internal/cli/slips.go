@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,6 +35,12 @@ var otherWords = map[string]string{
 	"apply": "submit", "create": "submit", "sbatch": "submit", "exec": "run", "srun": "run",
 	"show": "status", "describe": "status", "inspect": "status", "explain": "why", "tail": "logs",
 	"events": "watch events", "config": "settings", "undrain": "drain --undo", "version": "--version",
+}
+
+// slurmFlags has the flags that do the job of Slurm's.
+var slurmFlags = map[string]string{
+	"gres": "gpu", "cpus-per-task": "cpu", "job-name": "id", "export": "env", "partition": "queue",
+	"constraint": "require", "exclude": "avoid-host", "exclusive": "exclusivity", "requeue": "retries",
 }
 
 // explainSlips has cmd say what a wrong subcommand or flag may have been meant to be.
@@ -84,6 +91,15 @@ func remedy(typed string, valid []string) string {
 	return "use " + spelling.Alternatives(valid)
 }
 
+// noteUserForOwner is for those who know squeue's --user. Here that flag without a
+// password is a token, which a server without authentication ignores.
+func (a *app) noteUserForOwner(cmd *cobra.Command) {
+	alone := a.access.User != "" && cmp.Or(a.access.Password, os.Getenv("NATS_PASSWORD")) == ""
+	if owner := cmd.Flag("owner"); alone && owner != nil && !owner.Changed {
+		a.notef("--user logs in to NATS and filters nothing: to list one client's %s, use --owner", cmd.Name())
+	}
+}
+
 // valueForms replaces the words of Go's parsers, by pflag's name for a flag's type.
 var valueForms = map[string]string{
 	"int": "a whole number", "intSlice": "whole numbers", "uint": "a whole number, 0 or more",
@@ -113,6 +129,9 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	}
 	if typed == "json" {
 		return fmt.Errorf("unknown flag %sjson: did you mean -o json?", dashes)
+	}
+	if ours := slurmFlags[typed]; ours != "" && cmd.Flags().Lookup(ours) != nil {
+		return fmt.Errorf("unknown flag %s%s: in place of Slurm's flag, use --%s", dashes, typed, ours)
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })

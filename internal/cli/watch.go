@@ -47,9 +47,10 @@ filter. Each starts with its sequence; to resume after one, give --from the next
 		},
 	}
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, args []string) error {
-		// Tasks and contexts are often watched before they are submitted, beside others of like names.
-		lasting := nameFlags{"host": hostIDs, "service": serviceNames, "queue": queuePaths}
-		defer inBackground(ctx, func(ctx context.Context) { a.noteSlips(ctx, c, cmd, lasting) })()
+		// Tasks and contexts are often watched before they are submitted, beside others of
+		// like names. So they get a note if they are missing, and no suggestion.
+		names := nameFlags{"task": noNames, "context": noNames, "host": hostIDs, "service": serviceNames, "queue": queuePaths}
+		defer inBackground(ctx, func(ctx context.Context) { a.noteSlips(ctx, c, cmd, names) })()
 		if args[0] == "events" {
 			return watch(ctx, a, c.Events(ctx, position), f.admitsEvent, count, printEvent)
 		}

@@ -12,10 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 const minToken = 16
@@ -42,16 +40,16 @@ func newGuard(cfg Config, listensOn string) (guard, error) {
 	if cfg.TokenFile == "" {
 		return g, nil
 	}
-	data, err := os.ReadFile(cfg.TokenFile)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	}
+	data, err := textfile.Read(cfg.TokenFile)
 	if err != nil {
 		return g, fmt.Errorf("--http-token-file: %w", err)
 	}
 	words := strings.Fields(string(data))
 	if len(words) != 1 || len(words[0]) < minToken {
 		return g, fmt.Errorf("--http-token-file: %s must hold one token of at least %d characters, without spaces", cfg.TokenFile, minToken)
+	}
+	if strings.ContainsRune(words[0], 0) {
+		return g, fmt.Errorf("--http-token-file: save %s as UTF-8 text", cfg.TokenFile)
 	}
 	g.token = digest(words[0])
 	return g, nil

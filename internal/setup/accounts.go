@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/textfile"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -123,7 +124,7 @@ func (s *Setup) record(account *jwt.AccountClaims) (string, error) {
 
 // readAccounts returns the latest JWT of each account in a list.
 func readAccounts(path string) (map[string]string, error) {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/jwt/v2"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/dirlock"
 	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/textfile"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -180,13 +182,13 @@ func (s *Setup) issued(h Holder) (*jwt.UserClaims, error) {
 	if err := h.validate(); err != nil {
 		return nil, err
 	}
-	token, err := os.ReadFile(s.receipt(h))
+	token, err := textfile.Read(s.receipt(h))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the %s %s has no credentials", h.Role, h.Name)
 	} else if err != nil {
 		return nil, err
 	}
-	user, err := jwt.DecodeUserClaims(string(token))
+	user, err := jwt.DecodeUserClaims(strings.TrimSpace(string(token)))
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.receipt(h), err)
 	}

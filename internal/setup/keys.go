@@ -10,10 +10,11 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"github.com/nats-io/nkeys"
+
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // certificateYears is long because nothing renews a certificate.
@@ -88,7 +89,7 @@ func sure[T any](v T, err error) T {
 }
 
 func readKey(path string) (nkeys.KeyPair, error) {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
+
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // The files of a server's directory.
@@ -168,9 +170,11 @@ func (m *Member) Accounts() (map[string]string, error) {
 
 // TLS returns the server's settings towards clients, and towards its peers in both directions.
 func (m *Member) TLS() (clients, peers *tls.Config, err error) {
-	certificate, err := tls.LoadX509KeyPair(filepath.Join(m.dir, memberCert), filepath.Join(m.dir, memberKey))
-	ca, caErr := os.ReadFile(filepath.Join(m.dir, caFile))
-	if err := cmp.Or(err, caErr); err != nil {
+	cert, certErr := textfile.Read(filepath.Join(m.dir, memberCert))
+	key, keyErr := textfile.Read(filepath.Join(m.dir, memberKey))
+	certificate, pairErr := tls.X509KeyPair(cert, key)
+	ca, caErr := textfile.Read(filepath.Join(m.dir, caFile))
+	if err := cmp.Or(certErr, keyErr, pairErr, caErr); err != nil {
 		return nil, nil, fmt.Errorf("read the server's certificates: %w", err)
 	}
 	authorities := x509.NewCertPool()

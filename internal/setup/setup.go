@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
+	"github.com/billet-sched/billet/internal/textfile"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -172,7 +173,7 @@ func Open(dir string) (*Setup, error) {
 	s.members, errs[0] = s.validate()
 	s.operator, errs[1] = readKey(s.path(operatorSeed))
 	s.pool, errs[2] = readKey(s.path(poolSeed))
-	s.ca, errs[3] = os.ReadFile(s.path(caFile))
+	s.ca, errs[3] = textfile.Read(s.path(caFile))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -226,7 +227,7 @@ func createJSON(path string, v any) error {
 }
 
 func readJSON(path string, v any) error {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return err
 	}

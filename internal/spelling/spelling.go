@@ -10,6 +10,10 @@ const (
 	minShortened = 3
 )
 
+// MaxSlips is the greatest Distance at which a name is likely to be what typed was meant
+// to be. Two slips turn a short word into another word, as "restart" into "restore".
+func MaxSlips(typed string) int { return max(1, len(typed)/4) }
+
 // Nearest returns the first of the names that are closest to typed, or "" if none is
 // close. Letter case does not count. The start of a name, or the end of a path, is one slip away.
 func Nearest(typed string, names []string) string {
@@ -17,7 +21,7 @@ func Nearest(typed string, names []string) string {
 		return ""
 	}
 	// Something of what was typed must be left.
-	best, least := "", min(len(typed)/4+2, len(typed))
+	best, least := "", min(MaxSlips(typed)+1, len(typed))
 	for _, name := range names {
 		slips, lower := least, strings.ToLower(name)
 		switch {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // Purpose says what a document is read for, which decides what it must and may hold.
@@ -55,9 +57,20 @@ func parseFile(b *builder, name string, data []byte) error {
 		return unreadable(position{}, fmt.Sprintf("the file is larger than %d MiB: split the work into several", MaxFileBytes>>20))
 	}
 	data, err := asUTF8(data)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	err = parseText(b, name, data)
+	if faults, _ := errors.AsType[Faults](err); len(faults) > 0 {
+		if line := textfile.FindFence(data, faults[0].Line); line > 0 {
+			return unreadable(position{int32(line), 1}, textfile.FenceFault)
+		}
+	}
+	return err
+}
+
+func parseText(b *builder, name string, data []byte) error {
+	switch {
 	case len(bytes.TrimSpace(data)) == 0:
 		return nil
 	case strings.HasSuffix(strings.ToLower(name), ".json"):

@@ -50,7 +50,9 @@ func ReadSettings(name string, data []byte) (Settings, error) {
 	var s Settings
 	decodeFields(d, b.nodes, &s, settingsFields)
 	if !d.full() {
-		d.validator(b.nodes).settings(&s)
+		v := d.validator(b.nodes)
+		v.settings(&s)
+		v.runnableQueues(s.Queues)
 	}
 	if err := d.err(); err != nil {
 		return Settings{}, inFile(name, err)

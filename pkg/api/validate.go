@@ -42,7 +42,13 @@ func (v *validator) document(d *Document, p Purpose) {
 		v.failField("tasks", "there is nothing to run: list at least one task or service")
 	}
 	v.enter("tasks")
-	index := checkList(v, d.Tasks, "id", func(t *Task) string { v.task(t, p); return t.ID })
+	index := checkList(v, d.Tasks, "id", func(t *Task) string {
+		v.task(t, p)
+		if p != ForPlan {
+			v.runnableTask(t)
+		}
+		return t.ID
+	})
 	if !v.full() {
 		v.cycles(d.Tasks, index)
 		v.groupings(d.Tasks)
@@ -50,6 +56,7 @@ func (v *validator) document(d *Document, p Purpose) {
 	v.leave()
 	v.services(d.Services, p)
 	if p != ForPlan {
+		v.runnableServices(d.Services)
 		v.refuse("hosts", len(d.Hosts) > 0, hostsRefused)
 		v.refuse("current", len(d.Current) > 0, currentRefused)
 		v.refuse("settings", d.Settings != nil, settingsRefused)

@@ -54,7 +54,7 @@ func nearest(typed string, names []string) string {
 		return ""
 	}
 	typed = strings.ToLower(strings.TrimSpace(typed))
-	best, least := "", len(typed)/4+2
+	best, least := "", spelling.MaxSlips(typed)+1
 	for _, name := range names {
 		if max(len(typed)-len(name), len(name)-len(typed)) >= least {
 			continue

@@ -91,7 +91,8 @@ func (a Access) Resolve() (Login, error) {
 	if !a.Alone {
 		var environment Access
 		for _, s := range environment.settings() {
-			*s.value = os.Getenv(s.variable)
+			// A file of variables that was saved on Windows leaves its line ends in them.
+			*s.value = strings.TrimRight(os.Getenv(s.variable), "\r\n")
 		}
 		a.inherit(environment)
 	}
@@ -144,9 +145,9 @@ func (a Access) options(creds credentials) ([]nats.Option, error) {
 	case a.Password != "" && a.User == "":
 		return nil, errors.New("a password needs --user")
 	case a.Creds != "":
-		opts = append(opts, nats.UserCredentials(a.Creds))
+		opts = append(opts, credentialsOption(a.Creds))
 	case a.NKey != "":
-		nkey, err := nats.NkeyOptionFromSeed(a.NKey)
+		nkey, err := nkeyOption(a.NKey)
 		if err != nil {
 			return nil, fmt.Errorf("read the nkey %s: %w", a.NKey, err)
 		}
@@ -157,13 +158,11 @@ func (a Access) options(creds credentials) ([]nats.Option, error) {
 	} else if token := cmp.Or(a.Token, a.User); token != "" {
 		opts = append(opts, nats.Token(token))
 	}
-	if a.CA != "" {
-		opts = append(opts, nats.RootCAs(a.CA))
-	} else if creds.authorities != nil {
+	if a.CA == "" && creds.authorities != nil {
 		opts = append(opts, nats.Secure(&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: creds.authorities}))
 	}
-	if a.Cert != "" {
-		opts = append(opts, nats.ClientCert(a.Cert, a.Key))
+	if a.CA != "" || a.Cert != "" {
+		opts = append(opts, nats.ClientTLSConfig(certificateReader(a.Cert, a.Key), authorityReader(a.CA)))
 	}
 	if a.TLSFirst {
 		opts = append(opts, nats.TLSHandshakeFirst())

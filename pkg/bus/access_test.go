@@ -65,6 +65,7 @@ func TestWhereSettingsComeFrom(t *testing.T) {
 		"a user as a token":        {access: bus.Access{Server: "c", User: "t"}, want: "c : token=t"},
 		"generated credentials":    {env: []string{"NATS_CREDS=" + creds}, want: "tls://head:4222 : tls Ann in Prod"},
 		"with Windows line ends":   {access: bus.Access{Creds: resaved}, want: "tls://head:4222 : tls Ann in Prod"},
+		"variables from Windows":   {env: []string{"NATS_URL=c\r", "NATS_TOKEN=t\r"}, want: "c : token=t"},
 		"alone":                    {access: bus.Access{Alone: true}, env: []string{"NATS_URL=d", "NATS_TOKEN=t"}, want: nats.DefaultURL + " :"},
 		"an unknown context":       {access: bus.Access{Context: "absent"}, want: `context "absent" of the nats tool`},
 		"a context that needs nsc": {access: bus.Access{Context: "nsc"}, want: "not supported"},

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // inheritContext fills a's gaps from a context of the nats tool.
@@ -21,7 +23,7 @@ func (a *Access) inheritContext() error {
 	}
 	dir, name := filepath.Join(cmp.Or(config, filepath.Join(home, ".config")), "nats"), a.Context
 	if name == "" && !a.Alone {
-		selected, _ := os.ReadFile(filepath.Join(dir, "context.txt")) // Without it, none is selected.
+		selected, _ := textfile.Read(filepath.Join(dir, "context.txt")) // Without it, none is selected.
 		name = strings.TrimSpace(string(selected))
 	}
 	if name == "" {
@@ -67,7 +69,7 @@ func readContext(dir, name, home string) (Access, error) {
 	if strings.ContainsRune(name, filepath.Separator) {
 		return Access{}, fmt.Errorf("give its name rather than a path; contexts are in %s", filepath.Join(dir, "context"))
 	}
-	data, err := os.ReadFile(filepath.Join(dir, "context", name+".json"))
+	data, err := textfile.Read(filepath.Join(dir, "context", name+".json"))
 	if err != nil {
 		return Access{}, err
 	}

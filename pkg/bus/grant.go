@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"crypto/x509"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/nats-io/jwt/v2"
 
 	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // Role is what a set of credentials is for.
@@ -73,7 +73,7 @@ func readCredentials(path string) (credentials, error) {
 	if path == "" {
 		return credentials{}, nil
 	}
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return credentials{}, fmt.Errorf("read the credentials: %w", err)
 	}

@@ -130,6 +130,8 @@ c.yaml:7:12: --max-tasks: must not be negative`: {
 		},
 		"c.yaml:1:13: kill grace must be above zero":                                                               {file: "kill-grace: 0s"},
 		"--max-tasks: must not be negative":                                                                        {args: "--max-tasks -1", file: "max-tasks: 1"},
+		"c.yaml:1:1: this line is a Markdown code fence: keep only what is between the fences":                     {file: "```yaml\nzone: a\n```"},
+		"c.yaml:1:7: --zone: the text starts with a curly quote: type a straight one":                              {file: "zone: “a”"},
 		"c.yaml:1:1: a config file cannot name another":                                                            {file: "config: other.yaml"},
 		"c.yaml:2:1: a second YAML document starts here: join the two":                                             {file: "zone: a\n---\nzone: b"},
 		"c.yaml:1:7: --zone: only a shell knows what ~ means: write the whole path":                                {file: "zone: ~/z"},

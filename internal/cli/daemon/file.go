@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/billet-sched/billet/internal/textfile"
 )
 
 // file is a config file. It is read as nodes, so that no value is ever taken for a number or a boolean.
@@ -69,6 +71,9 @@ func (f file) parse(data []byte) (root *yaml.Node, err error) {
 	if !ok || load.Stage == yaml.ReaderStage {
 		return nil, fmt.Errorf("%s: save the file as UTF-8 text, without control characters", f.path)
 	}
+	if line := textfile.FindFence(data, load.Mark.Line); line > 0 {
+		return nil, fmt.Errorf("%s:%d:1: %s", f.path, line, textfile.FenceFault)
+	}
 	message := load.Message
 	switch {
 	case strings.HasPrefix(message, "unknown anchor"), strings.HasSuffix(message, "in a YAML tag"):
@@ -96,13 +101,13 @@ func (f file) pairs(mapping *yaml.Node) (pairs [][2]*yaml.Node) {
 
 func (f file) unknown(key *yaml.Node, names []string) {
 	// What follows the name in "token=..." must not be repeated.
-	typed := key.Value
+	name, typed := key.Value, key.Value
 	if end := strings.IndexAny(typed, "=:"); end >= 0 {
-		typed = typed[:end+1] + "..."
+		name, typed = typed[:end], typed[:end+1]+"..."
 	}
 	if typed == configFlag {
 		f.fault(f.at(key), "a config file cannot name another")
-	} else if meant := nearestFlag(typed, names); meant != "" {
+	} else if meant := nearestFlag(name, names); meant != "" {
 		f.fault(f.at(key), "unknown setting %q: did you mean %q?", typed, meant)
 	} else {
 		f.fault(f.at(key), "unknown setting %q: use the name of a flag that --help lists, without its dashes", typed)
@@ -149,6 +154,8 @@ func (f file) text(flag *pflag.Flag, n *yaml.Node) (text string, ok bool) {
 		f.fault(f.at(n), "--%s: give one value here, not a list or a mapping; quote text that has a colon or brackets", flag.Name)
 	case n.Tag == "!" || n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str":
 		f.fault(f.at(n), `--%s: quote text that starts with "!"`, flag.Name)
+	case n.Style == 0 && strings.IndexAny(n.Value, "‘’“”„") == 0:
+		f.fault(f.at(n), `--%s: the text starts with a curly quote: type a straight one`, flag.Name)
 	default:
 		return n.Value, true
 	}

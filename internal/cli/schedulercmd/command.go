@@ -172,6 +172,9 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 		return err
 	}
 	defer cfg.Conn.Close()
+	if !o.embed && login.Anonymous && cfg.Conn.IsConnected() && !cfg.Conn.AuthRequired() {
+		log.Warn().Msg("the NATS server has no authentication: anyone who reaches it can run commands on the pool's hosts; see billet setup")
+	}
 	if site != nil {
 		pages, closePages := o.dashboard(login, site.HasToken(), log)
 		defer closePages()

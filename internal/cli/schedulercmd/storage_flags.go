@@ -3,6 +3,7 @@ package schedulercmd
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/sizeflag"
 	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -30,7 +31,7 @@ func (s *size) String() string {
 }
 
 func (s *size) Set(text string) error {
-	q, err := api.ParseQuantity(api.Memory, text)
+	q, err := sizeflag.Parse(text)
 	*s = size(q)
 	return err
 }
