@@ -23,14 +23,14 @@ const (
 	faultHostTimeout = 5 * time.Second
 )
 
-// TestFaults alternates two kinds of round under a steady load: one fault on a
-// sound cluster, timed until scheduling resumes, and a storm of overlapping faults.
+// TestFaults takes three kinds of round in turn, under a steady load: one fault on a sound cluster, timed
+// until scheduling resumes; a storm of overlapping faults; and an outage of two servers.
 // The seed fixes the faults and the tasks, though not what the processes are doing.
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	count, longest, seed := *faultCount, 8*time.Second, *faultSeed
 	if count == 0 {
-		count, longest = 5, 2*time.Second
+		count, longest = 7, 2*time.Second
 	}
 	if seed == 0 {
 		seed = 1 + rand.Uint64N(1<<32)
@@ -51,13 +51,20 @@ func TestFaults(t *testing.T) {
 		c.wire(func(urls string) *process { return c.agents[c.addAgent("--server", urls)] })
 	}
 	f := &faults{trio: c, rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), caused: map[string]int{}, resumed: map[string][]time.Duration{}}
+	f.keepLogs()
 	c.writer()
 	f.traffic = startTraffic(c.cluster, seed)
+	outages := everyOutage()
+	f.rand.Shuffle(len(outages), func(i, j int) { outages[i], outages[j] = outages[j], outages[i] })
 	for round := 0; f.total < count; round++ {
-		if round%2 == 0 {
-			f.timed(round / 2)
-		} else {
+		switch turn := round / 3; round % 3 {
+		case 0:
+			f.timed(turn)
+		case 1:
 			f.storm(min(4, count-f.total), longest)
+			f.awaitScheduling("storm over")
+		case 2:
+			f.outage(outages[turn%len(outages)], 3*longest)
 		}
 	}
 	tasks, acknowledged := f.traffic.stop()
@@ -203,24 +210,36 @@ func (f *faults) timed(turn int) {
 		{"NATS leader cut off", f.split(leader, leader+1, leader+2)},
 	}
 	blow := blows[turn%len(blows)]
-	began := time.Now()
 	f.cause(blow.fault)
-	f.traffic.probe()
-	took := time.Since(began).Round(10 * time.Millisecond)
-	f.note("%s: scheduling resumed after %s", blow.name, took)
-	f.resumed[blow.name] = append(f.resumed[blow.name], took)
+	f.awaitScheduling(blow.name)
 	f.clear(blow.fault)
+}
+
+// awaitScheduling times an urgent task from its submission to its start.
+func (f *faults) awaitScheduling(after string) {
+	f.t.Helper()
+	took := f.await("a task to start", f.traffic.probe)
+	f.note("%s: scheduling resumed after %s", after, took)
+	f.resumed[after] = append(f.resumed[after], took)
+	if took > resumeLimit {
+		f.t.Errorf("%s: scheduling resumed only after %s", after, took)
+	}
 }
 
 // settle waits until the cluster is whole, and returns which server leads the ledger.
 func (f *faults) settle() int {
 	f.t.Helper()
-	f.awaitCopies(3)
-	f.traffic.probe()
-	f.awaitWorkers()
-	for id := range f.agents {
-		f.awaitHost(id, api.HostUp)
-	}
-	leader := f.awaitCopies(3)
+	var leader string
+	awaitCopies := func() { leader = f.awaitCopies(3) }
+	copies := f.await("three copies of each stream", awaitCopies)
+	task := f.await("a task to start", f.traffic.probe)
+	workers := f.await("both workers", f.awaitWorkers)
+	hosts := f.await("every host", func() {
+		for id := range f.agents {
+			f.awaitHost(id, api.HostUp)
+		}
+	})
+	copies += f.await("three copies of each stream", awaitCopies)
+	f.note("whole again, having waited %s for copies, %s for a task, %s for workers and %s for hosts", copies, task, workers, hosts)
 	return slices.IndexFunc(f.servers[:], func(p *process) bool { return p.name == leader })
 }

@@ -7,6 +7,11 @@ import "strings"
 // Heartbeats is the bucket in which each host has a key: HostKey and the host's token.
 const Heartbeats, HostKey = "heartbeats", "host."
 
+// LeafHeartbeat takes the place of a request's id in a host's chunk subject, and makes that a
+// second way into the heartbeat bucket. A leaf node carries no subject that begins with $KV, and
+// every host's credentials allow this one.
+const LeafHeartbeat = "heartbeat"
+
 // Subject returns one of a pool's subjects.
 func Subject[Pool ~string](pool Pool, rest string) string {
 	return "billet." + string(pool) + "." + rest

@@ -1,8 +1,6 @@
 package streams
 
 import (
-	"time"
-
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/naming"
@@ -38,15 +36,4 @@ func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
 		cfg.MaxAge = activityAge
 	}
 	return cfg
-}
-
-// bucketConfig is a KV bucket in memory. It is spelled out as a stream because
-// CreateKeyValue always allows roll-ups, with which one header on one heartbeat
-// would wipe the bucket.
-func bucketConfig(p bus.Pool, bucket string, ttl time.Duration) jetstream.StreamConfig {
-	return jetstream.StreamConfig{
-		Name: "KV_" + naming.Stream(p, bucket), Subjects: []string{naming.Key(p, bucket, ">")},
-		Storage: jetstream.MemoryStorage, MaxMsgsPerSubject: 1, MaxAge: ttl, Duplicates: time.Second,
-		MaxMsgSize: wire.MaxControlBytes, Discard: jetstream.DiscardNew, DenyDelete: true, AllowDirect: true,
-	}
 }

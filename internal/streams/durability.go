@@ -30,7 +30,7 @@ func (s *Store) Weaknesses() []string {
 		if cfg.Storage == jetstream.MemoryStorage && !bucket {
 			volatile = append(volatile, cfg.Name)
 		}
-		if async && cfg.Name != s.pool.StreamName(bus.Events) && cfg.Name != s.pool.StreamName(bus.Activity) {
+		if async && !bucket && cfg.Name != s.pool.StreamName(bus.Events) && cfg.Name != s.pool.StreamName(bus.Activity) {
 			unsynced = append(unsynced, cfg.Name)
 		}
 	}

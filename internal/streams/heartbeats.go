@@ -35,7 +35,7 @@ func (s *Store) Probe(worker string, data []byte) error {
 // server's clock, and then every later write. It ends with an error.
 func (s *Store) Beats(ctx context.Context, recent time.Duration) iter.Seq2[Beat, error] {
 	return func(yield func(Beat, error) bool) {
-		bucket, err := fromLeader(ctx, s.js, s.beats.CachedInfo().Config.Name)
+		bucket, err := fromLeader(ctx, s.js, heartbeatsConfig(s.pool).Name)
 		if err != nil {
 			yield(Beat{}, fmt.Errorf("look at the heartbeat bucket: %w", err))
 			return

@@ -27,8 +27,8 @@ const (
 
 // JetStream's error codes that nats.go has no names for.
 const (
+	codeNoPeers     jetstream.ErrorCode = 10005
 	codeUnavailable jetstream.ErrorCode = 10008
-	codeCannotHold  jetstream.ErrorCode = 10047
 	codeLoneServer  jetstream.ErrorCode = 10074
 )
 

@@ -8,13 +8,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/billet-sched/billet/internal/transport"
 )
 
 // LeaseTTL is how long a lease outlives its last renewal. It is the bucket's
 // TTL, because a key's own is dropped by an update.
 const LeaseTTL = 2500 * time.Millisecond
 
-const leaseBucket, leaseKey = "lease", "writer"
+const leaseBucket, leaseKey, waitingKey = "lease", "writer", "waiting"
 
 // errContested means that the lease changed between a look and a write, so that
 // who holds it is not known.
@@ -70,6 +72,23 @@ func (l *Lease) Hold(ctx context.Context, pools int) (Holder, error) {
 	return Holder{worker, pools}, nil
 }
 
+// Look returns the lease's holder without taking it. It finds the lease free only
+// when another worker could have taken it, which is not so during an election.
+func (l *Lease) Look(ctx context.Context) (Holder, error) {
+	entry, err := l.kv.Get(ctx, leaseKey)
+	if err != nil && !errors.Is(err, jetstream.ErrKeyNotFound) {
+		return Holder{}, err
+	}
+	if err == nil && len(entry.Value()) > 0 {
+		worker, _, _ := strings.Cut(string(entry.Value()), " ")
+		return Holder{Worker: worker}, nil
+	}
+	if _, err := l.kv.Put(ctx, waitingKey, nil); err != nil && !transport.StoreFull(err) {
+		return Holder{}, err
+	}
+	return Holder{}, nil
+}
+
 // Seize takes the lease from the holder that Hold has just returned.
 func (l *Lease) Seize(ctx context.Context, pools int) (Holder, error) {
 	return l.write(ctx, l.rival, pools)
@@ -79,6 +98,10 @@ func (l *Lease) write(ctx context.Context, expected uint64, pools int) (Holder, 
 	revision, err := l.kv.Update(ctx, leaseKey, []byte(l.worker+" "+strconv.Itoa(pools)), expected)
 	if errors.Is(err, jetstream.ErrKeyRevisionMismatch) {
 		err = errContested
+	}
+	if transport.StoreFull(err) {
+		// Only a writer can make room, so every worker tries to be one until a lease can be stored.
+		return Holder{l.worker, pools}, nil
 	}
 	if err != nil {
 		return Holder{}, err

@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -51,11 +50,16 @@ func (s *Store) Limit(ctx context.Context, limits Limits) error {
 	if err != nil {
 		return err
 	}
+	submissions, err := s.Extent(ctx, bus.Submissions)
+	if err != nil {
+		return err
+	}
+	unset := events.Limit <= 0 || submissions.Limit == firstInboxBytes
 	// No request tells a client the server's limit, so the stream that matters least tries it.
-	for ; events.Limit <= 0 && shift < 10; shift++ {
+	for ; unset && shift < 10; shift++ {
 		if err := s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) {
 			info.Config.MaxBytes = 2 * (DefaultEventsBytes + 2*DefaultInboxBytes + activityBytes) >> shift
-		}); !transport.HasCode(err, codeCannotHold) {
+		}); !tooLarge(err) {
 			break
 		}
 	}
@@ -117,7 +121,7 @@ func (s *Store) update(ctx context.Context, stream bus.Stream, change func(*jets
 	if change(info); reflect.DeepEqual(before, info.Config) {
 		return nil
 	}
-	if _, err := insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, info.Config) }); err != nil {
+	if _, err := s.reconfigure(ctx, info.Config); err != nil {
 		return fmt.Errorf("give the %s stream a limit of %d bytes: %w", stream, info.Config.MaxBytes, err)
 	}
 	return nil

@@ -25,8 +25,7 @@ func (s *Store) ensure(ctx context.Context, cfg jetstream.StreamConfig) (jetstre
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		stream, err = s.create(ctx, cfg, cmp.Or(s.options.Replicas, ClusterReplicas))
-		// Only this refusal means one replica. A cluster that is short of members gives others.
-		if transport.HasCode(err, codeLoneServer) && s.options.Replicas == 0 {
+		if s.options.Replicas == 0 && s.refusedAsLone(err) {
 			stream, err = s.create(ctx, cfg, 1)
 		}
 	case err == nil && stream.CachedInfo().Config.Replicas < s.options.Replicas:
@@ -36,10 +35,17 @@ func (s *Store) ensure(ctx context.Context, cfg jetstream.StreamConfig) (jetstre
 		err = ErrLoneServer
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open stream %s: %w", cfg.Name, err)
+		return nil, fmt.Errorf("open stream %s: %w", cfg.Name, explainLimit(err))
 	}
 	s.opened = append(s.opened, stream.CachedInfo().Config)
 	return stream, nil
+}
+
+// refusedAsLone reports whether replicas were refused by a server that is in no cluster. A cluster
+// that is short of members gives other errors. A lone server looks at the account's limits first.
+func (s *Store) refusedAsLone(err error) bool {
+	limited := transport.HasCode(err, codeCannotHold) || transport.HasCode(err, codeNoTier)
+	return transport.HasCode(err, codeLoneServer) || limited && !s.clustered() && s.nc.IsConnected()
 }
 
 func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig, replicas int) (jetstream.Stream, error) {
@@ -47,7 +53,14 @@ func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig, replicas
 	if cfg.Replicas = replicas; replicas > 1 || s.clustered() {
 		cfg.PersistMode = jetstream.DefaultPersistMode
 	}
-	stream, err := insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, cfg) })
+	request := func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, cfg) }
+	stream, err := insist(ctx, request)
+	if transport.HasCode(err, codeBytesRequired) {
+		if cfg.MaxBytes, err = s.requiredLimit(ctx, cfg); err != nil {
+			return nil, err
+		}
+		stream, err = insist(ctx, request)
+	}
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // Another worker was first, with other options.
 		return fromLeader(ctx, s.js, cfg.Name)
 	}
@@ -63,11 +76,15 @@ func (s *Store) raise(ctx context.Context, stream jetstream.Stream) (jetstream.S
 		return stream, nil // Weaknesses reports it.
 	}
 	cfg.Replicas = s.options.Replicas
-	stream, err := insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, cfg) })
+	stream, err := s.reconfigure(ctx, cfg)
 	if err != nil {
 		err = fmt.Errorf("raise it to %d replicas: %w", cfg.Replicas, err)
 	}
 	return stream, err
+}
+
+func (s *Store) reconfigure(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	return insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, cfg) })
 }
 
 // clustered reports whether the server is configured as one of a cluster.

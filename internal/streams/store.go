@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,10 +22,12 @@ type Store struct {
 	pool    bus.Pool
 	options Options
 	// opened has every stream and bucket, as Open found it.
-	opened  []jetstream.StreamConfig
-	streams map[bus.Stream]jetstream.Stream
-	beats   jetstream.Stream
-	lease   jetstream.KeyValue
+	opened   []jetstream.StreamConfig
+	streams  map[bus.Stream]jetstream.Stream
+	lease    jetstream.KeyValue
+	degraded bool
+	// consuming has a key for each stream that Tail has a consumer of.
+	consuming sync.Map
 }
 
 // Options say how a pool is stored. Zero values are defaults.
@@ -35,14 +38,15 @@ type Options struct {
 }
 
 // Open creates whichever of the pool's streams and buckets are missing. It leaves
-// those that exist as they are, so an operator's limits stand.
+// streams that exist as they are, so an operator's limits stand.
 func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*Store, error) {
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := insist(ctx, js.AccountInfo); errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
-		return nil, fmt.Errorf("%w: start nats-server with -js, or run scheduler with --embedded", err)
+		return nil, fmt.Errorf("%w: start nats-server with -js, or run scheduler with --embedded. "+
+			"A leaf node does not pass JetStream's requests on, so connect a scheduler to the servers that store the pool", err)
 	}
 	s := &Store{nc: nc, js: js, pool: pool, options: options, streams: map[bus.Stream]jetstream.Stream{}}
 	// The inbox comes last, so that nothing is acknowledged by half a pool.
@@ -54,10 +58,7 @@ func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*
 			return nil, errRestoring
 		}
 	}
-	if s.beats, err = s.ensure(ctx, bucketConfig(pool, naming.Heartbeats, heartbeatTTL)); err != nil {
-		return nil, err
-	}
-	if _, err = s.ensure(ctx, bucketConfig(pool, leaseBucket, LeaseTTL)); err != nil {
+	if err := s.openBuckets(ctx); err != nil {
 		return nil, err
 	}
 	if s.lease, err = insist(ctx, func(ctx context.Context) (jetstream.KeyValue, error) {

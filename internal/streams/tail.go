@@ -7,18 +7,20 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/internal/wakeup"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
 const (
-	// A pull asks for at most pullBatch messages and about pullBytes, and the server
-	// ends it after pullExpiry. A consumer that is silent for pullSilence is replaced.
+	// A pull asks for at most pullBatch messages, or the server's max_request_batch, and about pullBytes. The
+	// server ends it after pullExpiry. A consumer that is silent for pullSilence is replaced.
 	pullBatch   = 2048
 	pullBytes   = 16 << 20
 	pullExpiry  = time.Second
@@ -36,6 +38,12 @@ func (s *Store) Tail(ctx context.Context, stream bus.Stream, from uint64) iter.S
 	return s.tail(ctx, s.streams[stream], jetstream.ConsumerConfig{
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 	})
+}
+
+// Tailing reports whether a stream's only Tail has a consumer at present.
+func (s *Store) Tailing(stream bus.Stream) bool {
+	_, ok := s.consuming.Load(s.pool.StreamName(stream))
+	return ok
 }
 
 // tail is an ordered consumer that does its own pulling. The library's takes any
@@ -122,6 +130,9 @@ func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg *jetst
 	creating, cancel := context.WithTimeout(ctx, replaceLimit)
 	defer cancel()
 	consumer, err := insist(creating, func(ctx context.Context) (jetstream.Consumer, error) { return stream.CreateConsumer(ctx, *cfg) })
+	if transport.HasCode(err, codeMaxConsumers) {
+		return fmt.Errorf("raise the account's max_consumers, since each worker needs one on this stream: %w", err)
+	}
 	if err != nil {
 		return err
 	}
@@ -133,9 +144,12 @@ func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg *jetst
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	next := "$JS.API.CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, pullBatch, max(pullBytes, 2*s.nc.MaxPayload()), pullExpiry)
-	p := puller{messages: messages, silence: time.NewTimer(pullSilence), take: take}
+	batch := min(pullBatch, cmp.Or(info.Config.MaxRequestBatch, pullBatch))
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, max(pullBytes, 2*s.nc.MaxPayload()), pullExpiry)
+	p := puller{batch: batch, messages: messages, silence: time.NewTimer(pullSilence), take: take}
 	defer p.silence.Stop()
+	s.consuming.Store(info.Stream, true)
+	defer s.consuming.Delete(info.Stream)
 	for n, idle := 0, false; !p.done; n++ {
 		reply := inbox + strconv.Itoa(n)
 		if err := s.nc.PublishRequest(next, reply, request); err != nil {
@@ -153,6 +167,7 @@ func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg *jetst
 }
 
 type puller struct {
+	batch     int
 	messages  <-chan *nats.Msg
 	silence   *time.Timer
 	take      func(Stored) bool
@@ -162,7 +177,7 @@ type puller struct {
 
 // receive takes the messages of one pull, whose statuses come on reply.
 func (p *puller) receive(ctx context.Context, reply string) error {
-	for left := pullBatch; left > 0 && !p.done; {
+	for left := p.batch; left > 0 && !p.done; {
 		var msg *nats.Msg
 		p.silence.Reset(pullSilence)
 		select {
@@ -180,8 +195,10 @@ func (p *puller) receive(ctx context.Context, reply string) error {
 		case err == nil:
 			return errBroken
 		case msg.Subject != reply: // The end of an earlier pull.
-		case status == "408", status == "409" && left < pullBatch: // It expired, or reached its bytes.
+		case status == "408", status == "409" && left < p.batch: // It expired, or reached its bytes.
 			return nil
+		case status == "409" && strings.HasPrefix(msg.Header.Get("Description"), "Exceeded"): // Another consumer would fare no better.
+			return fmt.Errorf("the server refuses to deliver messages: %s", msg.Header.Get("Description"))
 		default:
 			return errBroken
 		}

@@ -3,12 +3,14 @@ package uplink
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/naming"
 	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/internal/uptime"
@@ -41,9 +43,15 @@ type contact struct {
 	// inbox is the prefix of the heartbeats' reply subjects. Each ends in its ticket,
 	// so no heartbeat is waited for or remembered.
 	inbox string
+	// viaLeaf is set while nothing listens to the bucket's own subject, as behind a leaf node.
+	// Each heartbeat then also goes to the subject that a leaf node carries.
+	viaLeaf atomic.Bool
 }
 
 const ticketFormat = "%d-%d"
+
+// leafSuffix ends the reply subject of a heartbeat that went the second way.
+const leafSuffix = "-leaf"
 
 type ack struct {
 	at     replica.Time
@@ -54,6 +62,9 @@ type ack struct {
 func (l *Link) acknowledged(reply *nats.Msg) {
 	a := ack{at: uptime.Now()}
 	_, refused := transport.Acknowledgement(reply)
+	if !strings.HasSuffix(reply.Subject, leafSuffix) {
+		l.viaLeaf.Store(reply.Header.Get("Status") == "503")
+	}
 	_, unread := fmt.Sscanf(strings.TrimPrefix(reply.Subject, l.inbox), "."+ticketFormat, &a.ticket.Series, &a.ticket.Sent)
 	if refused == nil && unread == nil {
 		select {
@@ -77,7 +88,12 @@ func (l *Link) Beat() {
 	ticket := l.Desk.Replicas.Sending(uptime.Now(), beat.Interval)
 	l.Enforce(l.Desk.Replicas.Lease())
 	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
-	if err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, codec.MustMarshal(beat)); err != nil && l.Conn.IsConnected() {
+	data := codec.MustMarshal(beat)
+	err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, data)
+	if err == nil && l.viaLeaf.Load() {
+		err = l.Conn.PublishRequest(l.Pool.Chunk(l.Host, naming.LeafHeartbeat), reply+leafSuffix, data)
+	}
+	if err != nil && l.Conn.IsConnected() {
 		l.warnOnce("cannot send heartbeats: " + err.Error())
 	}
 

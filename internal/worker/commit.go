@@ -15,6 +15,7 @@ import (
 	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/internal/wakeup"
 	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/bus"
 )
 
 // commit stores a commit, and keeps trying for as long as the outcome is unknown.
@@ -22,6 +23,7 @@ func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 	write := ledger.NewWrite(s.head, s.term, commit, transport.PartSize(s.Conn))
 	var notice notice
 	defer notice.withdraw()
+	defer s.commitErr.Store(nil)
 	for warned := false; !write.Done(); {
 		size := len(write.Record())
 		err := s.writeRecord(ctx, write)
@@ -29,9 +31,14 @@ func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 			err = fmt.Errorf("the NATS server is at its storage limit: raise max_file_store or the account's limit, or lower --events-size (%w)", err)
 			notice.post(s, err)
 			s.keeper.relieve(ctx)
+		} else if transport.InboxFull(err) {
+			err = fmt.Errorf("the ledger is at its limit: raise max_bytes of stream %s (%w)", s.pool.StreamName(bus.Ledger), err)
+			notice.post(s, err)
+			s.keeper.relieve(ctx)
 		} else if err != nil {
 			notice.post(s, s.Storage.DiskFull())
 		}
+		s.commitErr.Store(&err)
 		switch {
 		case err == nil:
 			s.keeper.grow(size)

@@ -72,6 +72,8 @@ type Config struct {
 
 	// load is shared by the pools of one worker.
 	load *load
+	// embedded says that the server runs in this process.
+	embedded bool
 	// standing and meters are one pool's.
 	standing *standing
 	meters   *meters

@@ -57,6 +57,9 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 	if err := f.catchUp(ctx); err != nil {
 		return err
 	}
+	if err := f.noteFormat(ctx); err != nil {
+		return err
+	}
 	f.since = time.Now()
 	close(caughtUp)
 	for {
@@ -85,6 +88,9 @@ func (f *follower) apply(ctx context.Context, record stored) error {
 		}
 	}
 	f.keeper.grow(len(record.Data))
+	if f.olderFormat.Load() {
+		f.olderFormat.Store(ledger.Older(record.Data))
+	}
 	commit, err := f.reader.Read(record.Seq, record.Data)
 	if err != nil && f.reconnected() {
 		return errReconnect // Only a fresh session can tell damage from a store that went back.
@@ -99,6 +105,17 @@ func (f *follower) apply(ctx context.Context, record stored) error {
 		return fmt.Errorf("%w: %w", ledger.ErrUnreadable, err)
 	}
 	return nil
+}
+
+// noteFormat reads the last record again, since a snapshot may have stood in for it.
+func (f *follower) noteFormat(ctx context.Context) error {
+	if f.head.Seq == 0 {
+		return nil
+	}
+	last, err := within(ctx, openLimit, func(ctx context.Context) ([]byte, error) { return f.store.LedgerRecord(ctx, f.head.Seq) })
+	// A record that is gone has been trimmed behind later ones, whose format apply will see.
+	f.olderFormat.Store(last == nil || ledger.Older(last))
+	return err
 }
 
 // checkTrim tells a trim, after which a new session loads a snapshot, from damage.

@@ -40,10 +40,8 @@ func (w *writer) watchHosts(ctx context.Context) error {
 		if ctx.Err() == nil {
 			complaints.Warn().Err(err).Msg("cannot see heartbeats; no host is judged meanwhile")
 		}
-		// The bucket is in memory, and may be gone.
-		if _, err := within(ctx, openLimit, func(ctx context.Context) (*streams.Store, error) {
-			return streams.Open(ctx, w.Conn, w.pool, w.storeOptions())
-		}); err != nil {
+		// The bucket may be gone, if it was in memory.
+		if _, err := w.open(ctx); err != nil {
 			w.Log.Debug().Err(err).Msg("cannot recreate the heartbeat bucket")
 		}
 	}

@@ -15,6 +15,8 @@ const (
 	leaseInterval = streams.LeaseTTL / 12
 	// leaseCallLimit leaves time for a second try before the lease lapses.
 	leaseCallLimit = streams.LeaseTTL / 3
+	// yieldFor is how long a worker leaves a free lease to the workers of an earlier release.
+	yieldFor = 5 * time.Second
 )
 
 var (
@@ -43,22 +45,33 @@ func (s *session) awaitLedger(ctx context.Context, caughtUp <-chan struct{}) err
 // the buckets, and may have lost its streams' tails.
 func (s *session) keepLease(ctx context.Context, lease *streams.Lease, held chan<- struct{}) error {
 	began, reached := time.Now(), time.Now()
+	var freeSince time.Time
 	for holding, told := false, false; ; {
 		holder, err := within(ctx, leaseCallLimit, func(ctx context.Context) (streams.Holder, error) {
 			if holding {
 				return lease.Hold(ctx, s.load.pools())
 			}
+			if s.mustYield(freeSince) {
+				return lease.Look(ctx)
+			}
 			return s.contend(ctx, lease, time.Since(began))
 		})
+		free := err == nil && holder.Worker == ""
+		if free && freeSince.IsZero() {
+			freeSince = time.Now()
+		} else if !free {
+			freeSince = time.Time{}
+		}
 		switch ours := holder.Worker == s.ID; {
 		case s.reconnected():
 			return errReconnect
 		case errors.Is(err, context.DeadlineExceeded): // A new session would only add to a slow server's work.
 		case err != nil && time.Since(reached) > openLimit: // The bucket may be gone.
 			return fmt.Errorf("look at the lease: %w", err)
-		case err != nil:
+		case err != nil, free:
 		case ours && !holding:
 			holding = true
+			s.holding.Store(true)
 			s.load.add(1)
 			defer s.load.add(-1)
 			close(held)
@@ -70,11 +83,22 @@ func (s *session) keepLease(ctx context.Context, lease *streams.Lease, held chan
 		}
 		if err == nil {
 			reached = time.Now()
+			s.leaseSeen.Store(new(reached))
 		}
 		if !wakeup.Sleep(ctx, leaseInterval) {
 			return ctx.Err()
 		}
 	}
+}
+
+// mustYield reports whether the lease is left to the workers of an earlier release. They exit at
+// the first record in a newer format, each with its embedded server, so during an upgrade they
+// write for as long as one of them is there to take the lease.
+func (s *session) mustYield(freeSince time.Time) bool {
+	if !s.olderFormat.Load() || s.embedded && s.Conn.ConnectedClusterName() == "" {
+		return false
+	}
+	return freeSince.IsZero() || time.Since(freeSince) < yieldFor
 }
 
 // contend takes a lease that is free, or that a much busier worker holds.

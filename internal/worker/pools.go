@@ -59,6 +59,7 @@ func RunPools(ctx context.Context, p Pools) error {
 		return err
 	}
 	shared := p.withDefaults()
+	shared.embedded = p.Embedded
 	warner := &warner{conn: p.Conn, synced: p.Embedded, log: p.Log}
 	var mu sync.Mutex
 	faults := make([]error, len(p.Names))

@@ -11,9 +11,9 @@ import (
 
 const (
 	reachInterval = time.Second
-	// firstPatience outlasts an election, which takes up to 9 s. It doubles each time
-	// that another server does not help.
-	firstPatience, lastPatience = 10 * time.Second, 80 * time.Second
+	// firstPatience outlasts an election, which takes up to 9 s. If another server does not help, the next
+	// is given lastPatience, which still finds a majority soon after one has formed.
+	firstPatience, lastPatience = 10 * time.Second, 15 * time.Second
 )
 
 // keepInReach leaves a server from which the pool's leaders cannot be reached. A
@@ -34,7 +34,7 @@ func keepInReach(ctx context.Context, cfg Config) {
 		} else if ctx.Err() == nil && cfg.Conn.IsConnected() && cfg.Conn.Stats().Reconnects == reconnects {
 			cfg.Log.Warn().Err(err).Str("server", cfg.Conn.ConnectedServerName()).Msg("this server reaches no leader; connecting again")
 			_ = cfg.Conn.ForceReconnect() // Run notices a closed connection.
-			patience = min(2*patience, lastPatience)
+			patience = lastPatience
 		}
 	}
 }

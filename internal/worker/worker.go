@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -25,6 +26,8 @@ const (
 	callLimit = 2 * time.Second
 	// openLimit allows for an election among the servers, and for creating replicated streams.
 	openLimit = 15 * time.Second
+	// mendBucketsInterval is how often a worker tries to add a replica that a bucket lacks.
+	mendBucketsInterval = 2 * time.Second
 )
 
 // Run serves a pool until ctx ends: as a follower, and as the writer whenever it
@@ -57,10 +60,10 @@ func run(ctx context.Context, cfg Config, ready func(*streams.Store)) (err error
 	for said, served := "", false; ; {
 		err := serve(ctx, cfg, func(store *streams.Store) {
 			served = true
-			cfg.standing.caughtUp.Store(true)
 			ready(store)
 		})
-		cfg.standing.caughtUp.Store(false)
+		cfg.standing.session.Store(nil)
+		cfg.standing.ended.Store(&err)
 		// A server also turns JetStream off as it shuts down, and one of a cluster may lack it.
 		disabled := errors.Is(err, jetstream.ErrJetStreamNotEnabled) && cfg.Conn.ConnectedClusterName() == "" ||
 			errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
@@ -69,7 +72,9 @@ func run(ctx context.Context, cfg Config, ready func(*streams.Store)) (err error
 			return nil
 		case cfg.Conn.IsClosed():
 			return errors.Join(errors.New("the connection to NATS is closed"), cfg.Conn.LastError())
-		case errors.Is(err, ledger.ErrUnreadable), errors.Is(err, streams.ErrLoneServer), disabled && !served:
+		case errors.Is(err, ledger.ErrUnreadable), errors.Is(err, streams.ErrLoneServer):
+			return err
+		case !served && (disabled || errors.Is(err, streams.ErrServerLimit)):
 			return err
 		case errors.Is(err, errLeaseLost):
 			cfg.Log.Info().Msg("handed over to another worker")
@@ -96,6 +101,9 @@ type session struct {
 	term       string
 	firstEvent uint64
 	found      core.Streams
+	// olderFormat holds while the ledger's last record is an earlier release's.
+	olderFormat atomic.Bool
+	progress
 }
 
 // serve runs one session, and returns why it ended.
@@ -106,9 +114,7 @@ func serve(ctx context.Context, cfg Config, ready func(*streams.Store)) error {
 	s := &session{Config: cfg, pool: bus.Pool(cfg.Pool), state: core.New(cfg.core(ctx))}
 	s.reconnects = cfg.Conn.Stats().Reconnects
 	var err error
-	if s.store, err = within(ctx, openLimit, func(ctx context.Context) (*streams.Store, error) {
-		return streams.Open(ctx, cfg.Conn, s.pool, cfg.storeOptions())
-	}); err != nil {
+	if s.store, err = s.open(ctx); err != nil {
 		return err
 	}
 	lease := s.store.Lease(cfg.ID)
@@ -119,6 +125,7 @@ func serve(ctx context.Context, cfg Config, ready func(*streams.Store)) error {
 		if err := s.awaitLedger(ctx, caughtUp); err != nil {
 			return err
 		}
+		s.standing.session.Store(s)
 		ready(s.store)
 		return s.keepLease(ctx, lease, held)
 	})
@@ -129,7 +136,24 @@ func serve(ctx context.Context, cfg Config, ready func(*streams.Store)) error {
 		s.Log.Info().Uint64("ledger", s.head.Seq).Msg("writing")
 		return s.write(ctx)
 	})
+	group.Go(func() error { return s.mendBuckets(ctx) })
 	return group.Wait()
+}
+
+// mendBuckets gives the buckets their missing replicas, once the servers for those are back.
+func (s *session) mendBuckets(ctx context.Context) error {
+	for degraded := s.store.Degraded(); degraded && wakeup.Sleep(ctx, mendBucketsInterval); {
+		store, err := s.open(ctx)
+		degraded = err != nil || store.Degraded()
+	}
+	return nil
+}
+
+// open creates whatever is missing of the pool.
+func (s *session) open(ctx context.Context) (*streams.Store, error) {
+	ctx, cancel := context.WithTimeout(ctx, openLimit)
+	defer cancel()
+	return streams.Open(ctx, s.Conn, s.pool, s.storeOptions())
 }
 
 // awaitServer gives a connection that is being made a moment before complaining.
