@@ -32,7 +32,10 @@ func TestBothWaysOfAskingAgree(t *testing.T) {
 			}
 			defer server.Close()
 			from, to := addrPort(server.RemoteAddr()), addrPort(server.LocalAddr())
-			ways := map[string]func(from, to netip.AddrPort) (User, error){"the usual way": socketOwner, "/proc": ownerByProc}
+			ways := map[string]func(from, to netip.AddrPort) (User, error){"netlink": ownerByNetlink, "/proc": ownerByProc}
+			if _, err := ownerByNetlink(to, from); err != nil {
+				need.Lacks(t, "a kernel with tcp_diag: "+err.Error())
+			}
 			for way, ask := range ways {
 				if owner, err := ask(from, to); owner != other || err != nil {
 					t.Errorf("%s gives %d, %v", way, owner, err)

@@ -20,8 +20,8 @@ func Nearest(typed string, names []string) string {
 	if typed = strings.ToLower(strings.TrimSpace(typed)); len(typed) > maxTyped {
 		return ""
 	}
-	// Something of what was typed must be left.
-	best, least := "", min(MaxSlips(typed)+1, len(typed))
+	// Two letters of what was typed must be left.
+	best, least := "", min(MaxSlips(typed)+1, len(typed)-1)
 	for _, name := range names {
 		slips, lower := least, strings.ToLower(name)
 		switch {

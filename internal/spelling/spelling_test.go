@@ -6,11 +6,11 @@ import (
 )
 
 func TestNearest(t *testing.T) {
-	names := []string{"status", "tasks", "memory", "gpu", "x", "GPU-7", "research/vision", "restore", "creds", "help"}
+	names := []string{"status", "tasks", "memory", "gpu", "x", "GPU-7", "research/vision", "restore", "creds", "help", "id"}
 	for typed, want := range map[string]string{
 		"stauts": "status", "task": "tasks", " Tasks ": "tasks", "mem": "memory", "gpus": "gpu", "gpu-7": "GPU-7",
 		"vision": "research/vision", "reserch/vison": "research/vision",
-		"restart": "", "gres": "", "shell": "", "me": "", "y": "", "": "", "hosts": "", strings.Repeat("s", 1000): "",
+		"restart": "", "gres": "", "shell": "", "in": "", "me": "", "y": "", "": "", "hosts": "", strings.Repeat("s", 1000): "",
 	} {
 		if got := Nearest(typed, names); got != want {
 			t.Errorf("Nearest(%q) = %q, want %q", typed, got, want)

@@ -67,7 +67,7 @@ func (v *validator) runnableQueues(queues []Queue) {
 func (v *validator) enoughMemory(field string, r Resources) {
 	if memory := r[Memory]; 0 < memory && memory < minMemory {
 		v.enter(field)
-		v.failField(Memory, "%d bytes are too few for any program, and a number without a unit counts bytes: write %[1]dMi, or another size from 1Mi", memory)
+		v.failField(Memory, "%d bytes are too few for any program: give at least 1Mi, or if you meant megabytes, write %[1]dMi", memory)
 		v.leave()
 	}
 }

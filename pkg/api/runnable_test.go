@@ -12,7 +12,7 @@ import (
 func TestWorkThatCannotRunIsRefusedButCanBePlanned(t *testing.T) {
 	large := strings.Repeat("x", 150_000)
 	for text, want := range map[string]string{
-		`tasks: [{command: [a], resources: {memory: 4096}}]`:                          "tasks[0].resources.memory: 4096 bytes are too few for any program, and a number without a unit counts bytes: write 4096Mi",
+		`tasks: [{command: [a], resources: {memory: 4096}}]`:                          "tasks[0].resources.memory: 4096 bytes are too few for any program: give at least 1Mi, or if you meant megabytes, write 4096Mi",
 		`services: [{name: s, command: [a], resources: {memory: 512}}]`:               "services[0].resources.memory: 512 bytes",
 		`services: [{name: s, command: [a], partition_resources: {0: {memory: 64}}}]`: "write 64Mi",
 		`tasks: [{command: [a], env: {SMALL: x, BLOB: LARGE}}]`:                       "tasks[0].env.BLOB: the variable takes 150005 bytes",

@@ -25,7 +25,7 @@ func Parse(text string) (api.Quantity, error) {
 func ParseCapacity(values []string) (api.Resources, error) {
 	capacity, err := api.ParseResources(strings.Join(values, ","))
 	if memory := capacity[api.Memory]; 0 < memory && memory < least {
-		return nil, fmt.Errorf("memory: %d bytes are too few for any program, and a number without a unit counts bytes: write %[1]dMi, or another size from 1Mi", memory)
+		return nil, fmt.Errorf("memory: %d bytes are too few for any program: give at least 1Mi, or if you meant megabytes, write %[1]dMi", memory)
 	}
 	return capacity, err
 }
