@@ -74,8 +74,8 @@ func describe(s *core.State) string {
 		fmt.Fprintf(&b, "host %s %s tasks=%d\n", h.ID, h.State, h.Tasks)
 	}
 	for _, t := range s.Tasks(0, wire.TaskFilter{}) {
-		if strings.HasPrefix(t.Reason, "unreachable: ") { // This is not stored, but follows from the host's state.
-			t.Reason = ""
+		if t.Unreachable {
+			t.Reason = "" // It is worked out from the wait, and not stored.
 		}
 		fmt.Fprintf(&b, "task %s %s host=%s attempt=%d reason=%q\n", t.ID, t.State, t.Host, t.Attempt, t.Reason)
 	}
