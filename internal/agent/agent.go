@@ -49,6 +49,8 @@ type agent struct {
 
 	spans    map[string]trace.Span
 	measured time.Time
+	// short is what the disk lacked when it was last measured.
+	short string
 }
 
 // Run is the agent of one host. It returns nil once ctx has ended, and waits for
@@ -102,6 +104,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.journal.Close()
+	a.journal.OnFull = a.awaitRoom
 	a.prepareCgroups()
 	var known []runner.Status
 	if a.runner, known, err = runner.Open(cfg.DataDir); err != nil {
@@ -180,6 +183,7 @@ func (a *agent) measure(ctx context.Context) {
 		return
 	}
 	a.measured = time.Now()
+	a.measureDisk()
 	if use, ok := a.machine.Memory(ctx); ok {
 		a.desk.Measure(&fleet.MemoryUse{Used: use.Used, Total: use.Total})
 	} else {

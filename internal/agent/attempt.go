@@ -4,12 +4,15 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/tracectx"
 	"github.com/billet-sched/billet/internal/uplink"
@@ -33,6 +36,10 @@ func (a *agent) adopt(stored desk.State, known []runner.Status, sameBoot bool) {
 	missing := maps.Clone(stored.Entries)
 	for _, status := range known {
 		delete(missing, status.Key)
+		var run replica.Run
+		if codec.Unmarshal(status.Note, &run) == nil && run.Kind != replica.Check {
+			a.runner.AdoptLog(status.Key, run.Key)
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(missing)) {
 		a.desk.Missing(key, sameBoot && !a.runner.Tried(key))
@@ -51,22 +58,36 @@ func (a *agent) start(ctx context.Context, attempt wire.Attempt) error {
 	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
 	return a.run(runner.Spec{
 		Key: attempt.Key, Command: attempt.Command, Env: a.taskEnvironment(attempt, tracectx.Of(ctx)),
-		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit,
+		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit, FollowerWait: followerWait,
 	}, attempt.Resources, attempt.Env)
 }
 
 func (a *agent) observe(updates []runner.Status) {
 	for _, s := range updates {
+		if s.OutputError != "" {
+			s.Reason = runner.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
+		}
 		s.Reason = uplink.Reason(s.Reason)
 		if len(s.Note) > 0 {
 			a.observeRun(s)
 			continue
 		}
-		a.desk.Observe(wire.Report{Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, Reason: s.Reason})
+		a.desk.Observe(wire.Report{
+			Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, RunTime: runTime(s), Reason: s.Reason,
+		})
 		if s.Over() {
 			a.ended(s)
 		}
 	}
+}
+
+// runTime returns zero if it is unknown.
+func runTime(s runner.Status) time.Duration {
+	if s.RunTime > 0 || s.PID == 0 || !s.Over() || s.Outcome == runner.Lost {
+		return s.RunTime
+	}
+	// The first release's supervisor keeps only the host's wall clock.
+	return max(0, s.Ended.Sub(s.Started))
 }
 
 func (a *agent) ended(s runner.Status) {

@@ -60,6 +60,7 @@ type Config struct {
 }
 
 // DefaultRetention has no limit on size, which could remove a large result as soon as it is made.
+// The janitor removes directories sooner when the disk needs their room.
 func DefaultRetention() runner.Retention {
 	const day = 24 * time.Hour
 	return runner.Retention{Age: 7 * day, Count: 10_000}

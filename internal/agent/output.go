@@ -12,6 +12,7 @@ import (
 	"github.com/billet-sched/billet/internal/codec"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/transport"
+	"github.com/billet-sched/billet/internal/uplink"
 	"github.com/billet-sched/billet/internal/wire"
 )
 
@@ -19,9 +20,14 @@ const (
 	// maxReaders bounds the requests for output being served. As many again can
 	// wait their turn, and NATS drops the rest.
 	maxReaders = 1024
-	maxChunk   = 256 << 10
-	// outputOverhead is more than a reply encodes to, beside its data.
-	outputOverhead = 256
+	maxChunk   = 512 << 10
+	// outputOverhead is more than a reply encodes to, beside its data and its runs. A run takes up to runSize.
+	outputOverhead = 1024
+	runSize        = 5
+	// followerWait is how long a new attempt keeps its output for a follower to arrive, and
+	// followerLease how long it does for one that has fallen silent.
+	followerWait  = 3 * time.Second
+	followerLease = 30 * time.Second
 )
 
 func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
@@ -66,19 +72,37 @@ func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wir
 	ctx, cancel := context.WithTimeout(ctx, hold)
 	defer cancel()
 	from := runner.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
-	limit := min(maxChunk, (transport.PartSize(a.Conn)-outputOverhead)/2)
+	if request.Reader.Tail > 0 {
+		from = a.runner.Tail(request.Key, request.Reader.Tail)
+	}
+	nothing := wire.Output{Stdout: wire.Chunk{Next: from.Stdout}, Stderr: wire.Chunk{Next: from.Stderr}}
+	switch {
+	case request.Reader.Leave:
+		a.holdOutput(request, from, 0)
+		return nothing, nil
+	case request.Reader.Renew:
+		a.holdOutput(request, from, followerLease)
+		return nothing, nil
+	}
 	for {
 		started := a.started.Next()
-		out, err := a.runner.Read(ctx, request.Key, from, limit)
+		a.holdOutput(request, from, followerLease)
+		out, err := a.runner.Read(ctx, request.Key, from, chunkLimit(transport.PartSize(a.Conn)))
+		if out.Done {
+			a.holdOutput(request, from, 0)
+		}
 		if !errors.Is(err, runner.ErrUnknownAttempt) {
-			return wire.Output{Stdout: chunk(out.Stdout), Stderr: chunk(out.Stderr), Done: out.Done}, err
+			return wire.Output{
+				Stdout: chunk(out.Stdout), Stderr: chunk(out.Stderr), Runs: out.Runs,
+				Printed: out.Printed, Done: out.Done, Cut: uplink.Reason(out.Cut),
+			}, err
 		}
 		if request.Ended && request.Ran {
-			return wire.Output{}, fmt.Errorf("the output is gone from host %s, whose agent removes old directories as its --keep flags say", a.Host.ID)
+			return wire.Output{}, fmt.Errorf("the output is gone from host %s, whose agent removes old directories as its --keep flags say, or when its disk is short", a.Host.ID)
 		}
 		// The attempt ended without a process, or its order is still on its way.
-		nothing := wire.Output{Stdout: wire.Chunk{Next: from.Stdout}, Stderr: wire.Chunk{Next: from.Stderr}, Done: request.Ended}
 		if request.Ended {
+			nothing.Done = true
 			return nothing, nil
 		}
 		select {
@@ -86,6 +110,19 @@ func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wir
 		case <-ctx.Done():
 			return nothing, nil
 		}
+	}
+}
+
+// chunkLimit returns how much data fits in a message of some size, however it is ordered.
+func chunkLimit(message int) int {
+	room := message - outputOverhead
+	// A run has at least one byte of data.
+	return min(maxChunk, max(room-runner.MaxRuns*runSize, room/(1+runSize), 1))
+}
+
+func (a *agent) holdOutput(request wire.OutputRequest, read runner.Offsets, lease time.Duration) {
+	if request.Reader.Follower != "" {
+		a.runner.Hold(runner.Hold{Key: request.Key, Follower: request.Reader.Follower, Read: read, For: lease})
 	}
 }
 

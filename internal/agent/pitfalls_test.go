@@ -15,7 +15,6 @@ import (
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/cgroup"
 	"github.com/billet-sched/billet/internal/need"
-	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -138,8 +137,8 @@ func TestKilledSupervisorMeansLostWithAReason(t *testing.T) {
 
 func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 	t.Parallel()
-	const limit = runner.DefaultOutputLimit
-	r := joined(t)
+	const limit = 10 << 20
+	r := joined(t, func(cfg *agent.Config) { cfg.OutputLimit = limit })
 	r.hasten()
 	r.start(script("flood", "exec cat /dev/zero"))
 	r.started("flood")
@@ -153,10 +152,10 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 			}
 		}
 		// A listing is not an instant, and can see one file more.
-		if out = r.ask(wire.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 256<<10 {
+		if out = r.ask(wire.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 512<<10 {
 			t.Fatalf("%d bytes are on disk, and %d in one reply", onDisk, len(out.Stdout.Data))
 		}
-		return out.Stdout.Dropped > 2*limit
+		return out.Printed > 3*limit
 	})
 	r.start(script("quiet", "echo undisturbed"))
 	if got, _ := r.follow("quiet"); got != "undisturbed\n" {

@@ -30,6 +30,11 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 				a.notef("task %s: attempt %d", id, n)
 			}
 		}})
+		if errors.Is(copyErr, client.ErrUnavailable) && !errors.Is(copyErr, client.ErrIncomplete) {
+			// The attempt that counts has been copied whole.
+			a.notef("some output of an earlier attempt may be missing: %v", copyErr)
+			copyErr = nil
+		}
 	}()
 	select {
 	case <-copied:

@@ -26,8 +26,8 @@ const exitCodesHelp = `Exit codes:
   0        success
   1        an error, or a task that was waited for did not succeed
   2        a wrong command line
-  125      run only: Billet failed, or the task failed with no code of its own;
-           otherwise run exits with the task's code
+  125      run only: Billet failed, output was lost, or the task failed with no code
+           of its own; otherwise run exits with the task's code
   128 + N  ended by signal N: 130 for Ctrl-C, 141 for a closed pipe`
 
 // exitError ends the program with a code. With a nil err, it says nothing.
@@ -63,6 +63,10 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 		return exitSignal + int(syscall.SIGPIPE)
 	case cause != nil && !bySignal:
 		a.complain(cause)
+		if cmd.Name() == "run" && cmd.Parent() == cmd.Root() {
+			// Any other code could pass for the task's own.
+			return exitNoCode
+		}
 		return exitFailure
 	case err == nil:
 		return 0

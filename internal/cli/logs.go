@@ -17,11 +17,14 @@ import (
 
 func newLogs(a *app) *cobra.Command {
 	var opts client.OutputOptions
-	var host string
+	var host, tail string
 	cmd := a.onNames(&cobra.Command{
 		Use:   "logs ID|SERVICE/PARTITION",
 		Short: "Print the output of a task or a replica",
 		Long: `Print a task's or a replica's standard output and standard error to the same streams here.
+
+They come in the order written. If some of a task's output is missing, a line on standard
+error says how much, and the exit code is 1.
 
 Of a partition's replicas, it is the one in the highest role unless --host names another.
 Output stays on the host that ran the command, so that host's agent must be running.`,
@@ -35,6 +38,14 @@ Output stays on the host that ran the command, so that host's agent must be runn
 			if opts.Attempt > 0 && host != "" {
 				return usage(errors.New("--attempt is for tasks, and --host for replicas: give one"))
 			}
+			if tail == "" {
+				return nil
+			}
+			size, err := api.ParseQuantity(api.Memory, tail)
+			if err != nil || size <= 0 {
+				return usage(fmt.Errorf("--tail-bytes %s: use a size above zero, such as 64Ki", tail))
+			}
+			opts.Tail = int64(size)
 			return nil
 		},
 	}, either(singleTaskIDs, partitionNames), func(ctx context.Context, c *client.Client, args []string) error {
@@ -42,6 +53,7 @@ Output stays on the host that ran the command, so that host's agent must be runn
 	})
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "keep printing, through any retries, until the task ends or the replica is dropped")
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of a task's attempt, from 1 (default the latest)")
+	cmd.Flags().StringVar(&tail, "tail-bytes", "", "begin with the last `size` of a task's output, such as 64Ki")
 	cmd.Flags().StringVar(&host, "host", "", "`id` of the replica's host")
 	a.completeFlags(cmd, nameFlags{"host": hostIDs})
 	return cmd
@@ -127,6 +139,9 @@ func (a *app) replicaLogs(ctx context.Context, c *client.Client, service string,
 	name := partitionName(service, partition)
 	if opts.Attempt > 0 {
 		return usage(fmt.Errorf("--attempt is for tasks, and the pool has no task %s", name))
+	}
+	if opts.Tail > 0 {
+		return usage(fmt.Errorf("--tail-bytes is for tasks, and the pool has no task %s", name))
 	}
 	replicas, err := partitionReplicas(ctx, c, service, partition)
 	if err != nil {

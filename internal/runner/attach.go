@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/diskspace"
 )
 
 const (
@@ -44,13 +45,16 @@ func attach(dir layout) (*link, error) {
 		l := &link{}
 		if lock != nil {
 			spawns++
-			l.reaped, err = spawnSupervisor(dir, lock)
+			if l.reaped, err = spawnSupervisor(dir, lock); diskspace.IsFull(err) {
+				FreeReserve(string(dir))
+				l.reaped, err = spawnSupervisor(dir, lock)
+			}
 			_ = lock.Close()
 			if err != nil {
 				return nil, fmt.Errorf("start the supervisor: %w", err)
 			}
 		}
-		switch err := l.greet(dir, deadline); {
+		switch err := l.greet(dir.private(), deadline); {
 		case err == nil && l.hello.Version == protocolVersion:
 			return l, nil
 		case err == nil:
@@ -63,8 +67,8 @@ func attach(dir layout) (*link, error) {
 	}
 }
 
-func (l *link) greet(dir layout, deadline time.Time) (err error) {
-	if l.conn, err = dial(dir.private()); err != nil {
+func (l *link) greet(socketDir string, deadline time.Time) (err error) {
+	if l.conn, err = dial(socketDir); err != nil {
 		return err
 	}
 	l.in = bufio.NewReader(l.conn)

@@ -17,7 +17,7 @@ import (
 // Defaults for the zero values of a Spec.
 const (
 	DefaultKillGrace   = 10 * time.Second
-	DefaultOutputLimit = 10 << 20
+	DefaultOutputLimit = 1 << 30
 )
 
 // Spec describes one attempt.
@@ -36,6 +36,8 @@ type Spec struct {
 	KillGrace time.Duration `json:"kill_grace,omitempty"`
 	// OutputLimit is how many bytes of stdout and stderr together stay on disk.
 	OutputLimit int64 `json:"output_limit,omitempty"`
+	// FollowerWait is how long after the start no output is dropped, so that a follower can make its Hold.
+	FollowerWait time.Duration `json:"follower_wait,omitempty"`
 	// Limits, if set, puts the attempt in a cgroup of its own, where the host has them.
 	Limits *cgroup.Limits `json:"limits,omitempty"`
 	// OOMScoreAdj ranks the attempt for the host's out-of-memory killer. Zero stands for
@@ -99,11 +101,13 @@ type Status struct {
 	// Outcome is empty until the whole process group, and the cgroup if any, is empty.
 	Outcome Outcome   `json:"outcome,omitempty"`
 	Ended   time.Time `json:"ended,omitempty"`
+	// RunTime is how long an ended attempt's processes ran, on the supervisor's monotonic clock.
+	RunTime time.Duration `json:"run_time,omitempty"`
 	// ExitCode follows the shell: 126 for a command that cannot be executed, 127
 	// for one that is not found, and 128 plus the number of a fatal signal. It is never
 	// 0 if the kernel killed one of the attempt's processes for memory.
 	ExitCode *int `json:"exit_code,omitempty"`
-	// Reason explains any end but exit code 0.
+	// Reason explains any end but exit code 0, and that too if a task left idle processes to be stopped.
 	Reason string `json:"reason,omitempty"`
 	// OutputError is the first failure to store output. The attempt carried on.
 	OutputError string `json:"output_error,omitempty"`

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/cgroup"
-	"github.com/billet-sched/billet/pkg/api"
 )
 
 // process is a started attempt.
@@ -23,9 +22,18 @@ type process struct {
 	exited    <-chan syscall.WaitStatus
 	pipes     [2]*pipe
 	killedFor string
+	// leftovers, unless empty, says that processes outlived the main one and were stopped.
+	// cutOff means that they were at work.
+	leftovers   string
+	cutOff      bool
+	stopRanking func()
 	// cgroup is nil if it has none.
 	cgroup *cgroup.Group
 }
+
+// exitUnsound replaces exit code 0 for a task whose result cannot be trusted. Tools such as
+// env and timeout keep the same code for failures of their own.
+const exitUnsound = 125
 
 // execute takes an attempt through its life, and returns its last record.
 func (s *supervisor) execute(a *attempt, spec Spec) record {
@@ -35,49 +43,70 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 	if p == nil {
 		return r
 	}
+	task := spec.Dir == ""
+	if task {
+		s.disk.watch(a, spec.Key)
+	}
 	s.publish(a, r)
 
 	outcome, status := p.await(spec, a)
-	starved := p.starved()
+	oom := oomReason(p.cgroup)
 	p.release()
+	r.RunTime = time.Since(r.Started)
+	code, reason := describeExit(status)
+	switch {
+	case outcome == TimedOut:
+		reason = fmt.Sprintf("timed out after %s", spec.Timeout)
+	case p.killedFor == reasonFilled:
+		outcome, reason = Exited, ""
+	case outcome == Stopped:
+		reason = cmp.Or(p.killedFor, "stopped")
+	default:
+		reason = JoinReasons(reason, p.leftovers)
+	}
+
+	// A shared log stays open for the next attempt.
+	var filled string
+	if task {
+		filled = s.disk.finish(a, spec.Key)
+		a.output.drain()
+	}
 	for _, pipe := range p.pipes {
 		pipe.finish()
 	}
-	// A shared log stays open for the next attempt.
-	if spec.Dir == "" {
+	if task {
+		r.Printed, _ = a.output.progress()
 		if err := a.output.close(); err != nil {
 			r.OutputError = err.Error()
 		}
 	}
 
-	code, reason := describeExit(status)
-	switch outcome {
-	case TimedOut:
-		reason = fmt.Sprintf("timed out after %s", spec.Timeout)
-	case Stopped:
-		reason = cmp.Or(p.killedFor, "stopped")
-	default:
-	}
-	if starved != "" {
-		reason = starved + "; " + cmp.Or(reason, "exited with code 0 all the same")
+	code, reason = failForOOM(oom, code, reason)
+	switch {
+	case filled != "":
+		code, reason = cmp.Or(code, exitUnsound), JoinReasons(filled, reason)
+	case p.cutOff:
+		code = cmp.Or(code, exitUnsound)
+	case code != 0 && outcome == Exited && s.disk.fullSince(r.Started):
+		reason = JoinReasons(reason, "the host's disk was full while it ran")
 	}
 	r.Outcome, r.Ended, r.ExitCode, r.Reason, r.Cgroups = outcome, time.Now(), &code, reason, nil
 	return r
 }
 
-// starved says so if the kernel killed one of the attempt's processes for its memory.
-func (p *process) starved() string {
-	switch {
-	case p.cgroup == nil || !p.cgroup.OutOfMemory():
-		return ""
-	case p.cgroup.MemoryLimit() == 0:
-		return "out of memory: the host ran short, and the kernel killed one of its processes"
+// JoinReasons makes one reason of two, either of which may be empty.
+func JoinReasons(first, second string) string {
+	if first == "" || second == "" {
+		return first + second
 	}
-	return "out of memory: the kernel killed one of its processes, under a limit of " + api.Quantity(p.cgroup.MemoryLimit()).Text(api.Memory)
+	return first + "; " + second
 }
 
 // release returns once the cgroup, and so every detached child, is gone.
 func (p *process) release() {
+	if p.stopRanking != nil {
+		p.stopRanking()
+	}
 	if p.cgroup != nil {
 		logFailure(p.cgroup.Release())
 	}
@@ -85,13 +114,12 @@ func (p *process) release() {
 
 // launch starts the attempt's process. If it returns none, the record says why.
 func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) {
-	r = record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Session: os.Getpid()}
+	r = record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Session: os.Getpid(), Revision: revision}
 
 	var err error
 	ownDir := spec.Dir == ""
 	if ownDir {
-		// Creating the directory is the claim that keeps a key from running twice.
-		err = os.Mkdir(s.dir.attempt(spec.Key), 0o700)
+		err = s.dir.claim(spec.Key)
 		spec.Dir = s.dir.work(spec.Key)
 	}
 	if errors.Is(err, fs.ErrExist) {
@@ -117,10 +145,14 @@ func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) 
 		}
 	}()
 	// No process may exist without a record, or its attempt would seem never to have run.
-	if err == nil && ownDir {
-		a.record, err = s.dir.createRecord(r)
-	} else if err == nil {
-		err = r.appendTo(s.dir.record(spec.Key))
+	if err == nil {
+		err = s.dir.restoring(func() (err error) {
+			if !ownDir {
+				return r.appendTo(s.dir.record(spec.Key))
+			}
+			a.record, err = s.dir.createRecord(r)
+			return err
+		})
 	}
 	if err != nil {
 		return nil, r.unstarted(err)
@@ -152,7 +184,7 @@ func (r record) unstarted(err error) record {
 }
 
 func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
-	paths, err := lookPath(spec.Command[0], spec.Env, spec.Dir, spec.User != nil)
+	paths, err := findProgram(spec)
 	if err != nil {
 		return err
 	}
@@ -190,22 +222,24 @@ func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
 		return fmt.Errorf("enter a cgroup: %w", err)
 	}
 	if err != nil {
-		return execError(spec.Command[0], err)
+		return startError(spec.Command[0], err, attr, p.cgroup)
 	}
+	p.stopRanking = rankForOOM(p.pid, p.cgroup, spec)
 	return nil
 }
 
-// await returns once the process and its whole process group are gone.
+// await returns once the process and its whole process group are gone. Only a process that
+// was sent no signal has Exited: what one does after SIGTERM is no result, whatever its code.
 func (p *process) await(spec Spec, a *attempt) (Outcome, syscall.WaitStatus) {
-	var timeout <-chan time.Time
+	timeout := make(chan struct{})
 	if spec.Timeout > 0 {
-		timeout = time.After(spec.Timeout)
+		timer := time.AfterFunc(spec.Timeout, func() { close(timeout) })
+		defer timer.Stop()
 	}
 	var outcome Outcome
 	select {
 	case status := <-p.exited:
-		killGroup(p.pid)
-		return Exited, status
+		return p.afterExit(spec, a, timeout), status
 	case p.killedFor = <-a.kill:
 		return Stopped, p.kill()
 	case <-a.stop:
@@ -213,14 +247,37 @@ func (p *process) await(spec Spec, a *attempt) (Outcome, syscall.WaitStatus) {
 	case <-timeout:
 		outcome = TimedOut
 	}
-
-	for _, target := range append(p.detached(), -p.pid) {
-		_ = syscall.Kill(target, syscall.SIGTERM)
-		// A suspended process acts on SIGTERM only when it runs again.
-		_ = syscall.Kill(target, syscall.SIGCONT)
+	if len(p.exited) > 0 && len(p.others()) == 0 {
+		// It had finished by itself, and there is nothing to stop.
+		return Exited, <-p.exited
 	}
-	grace, cancel := context.WithTimeout(context.Background(), spec.KillGrace)
+
+	grace, cancel := p.beginGrace(spec, a)
 	defer cancel()
+	select {
+	case status := <-p.exited:
+		// A wrapping shell dies at once, but the program under it may be saving its work.
+		p.awaitRest(grace)
+		return outcome, status
+	case <-grace.Done():
+		return outcome, p.kill()
+	}
+}
+
+// afterExit ends the processes that have outlived the main one. A replica's go at once, since
+// its successor must not run beside them.
+func (p *process) afterExit(spec Spec, a *attempt, timeout <-chan struct{}) Outcome {
+	defer killGroup(p.pid)
+	if spec.Dir != "" {
+		return Exited
+	}
+	return p.finishLeftovers(spec, a, timeout)
+}
+
+// beginGrace sends SIGTERM to all the processes. The result ends when they are to be killed.
+func (p *process) beginGrace(spec Spec, a *attempt) (context.Context, context.CancelFunc) {
+	terminate(append(p.detached(), -p.pid))
+	grace, cancel := context.WithTimeout(context.Background(), spec.KillGrace)
 	go func() {
 		select {
 		case <-a.kill:
@@ -228,17 +285,23 @@ func (p *process) await(spec Spec, a *attempt) (Outcome, syscall.WaitStatus) {
 		case <-grace.Done():
 		}
 	}()
-	select {
-	case status := <-p.exited:
-		// A wrapping shell dies at once, but the program under it may be saving its work.
-		if !awaitGroup(p.pid, 0, grace.Done()) {
-			killGroup(p.pid)
-		}
-		poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 })
-		return outcome, status
-	case <-grace.Done():
-		return outcome, p.kill()
+	return grace, cancel
+}
+
+func terminate(targets []int) {
+	for _, target := range targets {
+		_ = syscall.Kill(target, syscall.SIGTERM)
+		// A suspended process acts on SIGTERM only when it runs again.
+		_ = syscall.Kill(target, syscall.SIGCONT)
 	}
+}
+
+// awaitRest gives the processes other than the main one their grace, and kills those of its group then.
+func (p *process) awaitRest(grace context.Context) {
+	if !awaitGroup(p.pid, 0, grace.Done()) {
+		killGroup(p.pid)
+	}
+	poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 })
 }
 
 // detached lists the attempt's processes that have left its process group.

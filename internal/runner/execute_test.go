@@ -85,11 +85,43 @@ func TestSurroundings(t *testing.T) {
 
 func TestHostFaultHasNoExitCode(t *testing.T) {
 	f := open(t, t.TempDir())
-	if err := os.Remove(f.dir.path("tasks")); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.Remove(f.dir.path("tasks")))
+	must(t, os.WriteFile(f.dir.path("tasks"), nil, 0o600))
 	f.start(script("a", "true"))
 	f.wantEnd("a", HostFault, -1, "could not start")
+}
+
+func TestRemovedDirectoriesAreMadeAgain(t *testing.T) {
+	f := open(t, t.TempDir())
+	for i, dir := range []string{f.dir.path("tasks"), f.dir.records()} {
+		must(t, os.RemoveAll(dir))
+		f.start(script(fmt.Sprint(i), "true"))
+		f.wantEnd(fmt.Sprint(i), Exited, 0, "")
+	}
+}
+
+func TestStopOutranksACleanExit(t *testing.T) {
+	f := open(t, t.TempDir())
+	f.start(script("a", "trap 'exit 0' TERM; echo $$ > ready; "+untilReleased))
+	pidIn(t, f.WorkDir("a"), "ready")
+	f.Stop("a")
+	f.wantEnd("a", Stopped, 0, "stopped")
+}
+
+func TestRunTimeIsTheProcessesOwnAndOutlastsTheSupervisor(t *testing.T) {
+	dir := t.TempDir()
+	f := open(t, dir)
+	began := time.Now()
+	f.start(script("a", "sleep 0.2; "+untilReleased))
+	f.started("a")
+	supervisor := f.SupervisorPID()
+	f.close()
+	f.release("a")
+	eventually(t, "the idle supervisor exits", func() bool { return !alive(supervisor) })
+	most := time.Since(began)
+	if got := open(t, dir).ended("a").RunTime; got < 200*time.Millisecond || got > most {
+		t.Errorf("the run time is %s, want 200ms to %s", got, most)
+	}
 }
 
 func TestTimeoutOutranksACleanExit(t *testing.T) {
@@ -129,15 +161,6 @@ func TestChildKeepsItsGraceWhenTheShellDies(t *testing.T) {
 		t.Errorf("stdout = %q", got)
 	}
 	f.wantEnd("a", Stopped, 143, "stopped")
-}
-
-func TestLeftoversDieWithTheMainProcess(t *testing.T) {
-	f := open(t, t.TempDir())
-	f.start(script("a", "sleep 600 & echo $! > child"))
-	f.wantEnd("a", Exited, 0, "")
-	if alive(pidIn(t, f.WorkDir("a"), "child")) {
-		t.Error("the end was reported while a child lived")
-	}
 }
 
 func TestDetachedChildDoesNotHoldUpTheEnd(t *testing.T) {

@@ -15,7 +15,7 @@ func (r *Runner) SetFence(f Fence) {
 	defer r.mu.Unlock()
 	if f != r.fence {
 		r.fence = f
-		r.commands.put(command{Fence: &f})
+		r.put(command{Fence: &f})
 	}
 }
 

@@ -6,22 +6,23 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/billet-sched/billet/internal/diskspace"
 	"github.com/billet-sched/billet/internal/machine"
 )
 
 const (
-	// sweepEvery is how often a Janitor looks for directories that have grown too old.
-	sweepEvery = time.Second
+	// sweepEvery is how often a Janitor looks for directories that have grown too old, and at the disk.
+	sweepEvery = guardEvery
 	// trashPrefix begins the name of a directory that is being removed.
 	trashPrefix = ".removing-"
 )
@@ -36,8 +37,8 @@ type Retention struct {
 	PartitionAge time.Duration
 }
 
-// Janitor removes the directories that its Retention does not keep, oldest first,
-// and only those that a supervisor made.
+// Janitor removes the directories that its Retention does not keep, or whose room the disk
+// needs, oldest first, and only those that a supervisor made.
 // Hold and Release do no I/O, and are safe for concurrent use.
 type Janitor struct {
 	runner *Runner
@@ -62,6 +63,8 @@ type leftover struct {
 	// since has a monotonic reading, so a step of the clock ages nothing.
 	since time.Time
 	bytes int64
+	// used is what it takes on the disk. It is measured only when the disk is short.
+	used diskspace.Amount
 }
 
 // NewJanitor returns a Janitor that holds nothing. Hold all that is in use before Run.
@@ -120,6 +123,7 @@ func (j *Janitor) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-tick.C:
+			j.removeEach(ctx, slices.Values(j.relief(j.runner.dir.disk())))
 		case <-j.released.ready:
 		}
 	}
@@ -207,15 +211,27 @@ func (j *Janitor) due() string {
 
 func (j *Janitor) sweep(ctx context.Context) {
 	j.takeReleased()
+	j.removeEach(ctx, func(yield func(string) bool) {
+		for path := j.due(); path != "" && yield(path); {
+			path = j.due()
+		}
+	})
+}
+
+// removeEach takes directories off the lists and removes them. One that is in use goes to the back instead.
+func (j *Janitor) removeEach(ctx context.Context, paths iter.Seq[string]) {
+	followed := j.runner.followedKeys()
 	mounts := sync.OnceValue(func() []string { return j.runner.dir.mounts(machine.MountPoints()) })
 	var later []string
 	// As many as make directories, or on a busy machine they would pile up.
 	var removals errgroup.Group
 	removals.SetLimit(launchers)
-	for path := j.due(); path != "" && ctx.Err() == nil; path = j.due() {
+	for path := range paths {
+		if ctx.Err() != nil {
+			break
+		}
 		j.delist(path)
-		mounted := slices.ContainsFunc(mounts(), func(point string) bool { return strings.HasPrefix(point+"/", path+"/") })
-		if mounted || j.runner.uses(filepath.Base(path)) {
+		if key := filepath.Base(path); holdsMount(path, mounts()) || followed[key] || j.runner.uses(key) {
 			later = append(later, path)
 		} else {
 			removals.Go(func() error { j.check(j.remove(path)); return nil })
@@ -241,7 +257,7 @@ func (j *Janitor) remove(path string) error {
 		_ = os.Remove(j.runner.dir.receipt(path)) // A log may have none.
 	}
 	j.mu.Unlock()
-	if errors.Is(err, syscall.ENOSPC) && j.listOf(path) == &j.outputs {
+	if diskspace.IsFull(err) && j.listOf(path) == &j.outputs {
 		// A full disk may have no room for a new name. Keys are not used again.
 		aside, err = path, nil
 	}

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -20,6 +21,12 @@ func (l layout) private() string { return l.path("supervisor") }
 func (l layout) lock() string    { return l.path("supervisor", "lock") }
 func (l layout) log() string     { return l.path("supervisor", "log") }
 
+func (l layout) reserve() string { return l.path("supervisor", "reserve") }
+
+// retired holds the lock and the socket of an earlier release's supervisor, until its attempts have ended.
+func (l layout) retired() string     { return l.path("supervisor", "retired") }
+func (l layout) retiredLock() string { return l.path("supervisor", "retired", "lock") }
+
 // records holds a file for each attempt that has not been forgotten, so that
 // recovery need not visit the directory of every attempt that ever ran.
 func (l layout) records() string          { return l.path("supervisor", "attempts") }
@@ -33,6 +40,14 @@ func (l layout) result(key string) string { return l.path("tasks", key, "result"
 
 // sharedLog holds the output of a replica's processes, one after another.
 func (l layout) sharedLog(name string) string { return l.path("replicas", name) }
+
+// outputDir returns where the output of an attempt or a log is.
+func (l layout) outputDir(key string) string {
+	if !present(l.attempt(key)) && present(l.sharedLog(key)) {
+		return l.sharedLog(key)
+	}
+	return l.attempt(key)
+}
 
 func (l layout) partition(service string, n int) string {
 	return l.path("services", service, strconv.Itoa(n))
@@ -50,12 +65,30 @@ func (l layout) create() error {
 	if err := l.markFormat(); err != nil {
 		return err
 	}
+	return l.makeDirs()
+}
+
+func (l layout) makeDirs() error {
 	defer scatter(l.path("tasks"))
 	return errors.Join(
 		os.MkdirAll(l.records(), 0o700),
 		os.Chmod(l.private(), 0o700),
 		os.MkdirAll(l.path("tasks"), 0o700),
 	)
+}
+
+// restoring calls do, and again if that missed a directory, which a cleaner of /tmp may have removed.
+func (l layout) restoring(do func() error) error {
+	err := do()
+	if errors.Is(err, fs.ErrNotExist) && l.makeDirs() == nil {
+		return do()
+	}
+	return err
+}
+
+// claim creates an attempt's directory, which is what keeps a key from running twice.
+func (l layout) claim(key string) error {
+	return l.restoring(func() error { return os.Mkdir(l.attempt(key), 0o700) })
 }
 
 // makeWorkDir gives the directory, if there is a user, to that user. Those above it

@@ -2,131 +2,191 @@ package runner
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
-	"strconv"
+	"errors"
+	"io/fs"
 	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/internal/diskspace"
+	"github.com/billet-sched/billet/internal/wakeup"
 )
 
-// streamNames is indexed by stream, in the order of the descriptors.
-var streamNames = [2]string{"stdout", "stderr"}
+const (
+	// A segment, and so what is dropped at once, is an eighth of what is kept.
+	segmentsPerLimit = 8
+	// minSegment keeps a small output in one file, and minOrder its marks whole.
+	minSegment = 256 << 10
+	minOrder   = 64 << 10
+	// diskWait is how long a task is held, at most once in diskWaitEvery, for room to be made on the disk.
+	diskWait      = 2 * time.Second
+	diskWaitEvery = time.Minute
+	// minOutput is how much a log holds before it looks at the disk.
+	minOutput = 1 << 20
+)
 
-// segmentsPerLimit sets how much is dropped at once: an eighth of the limit.
-const segmentsPerLimit = 8
+// outputShare is how much output a log may keep even on a disk that is short.
+var outputShare = diskspace.Margin{Percent: 2, Max: diskspace.Amount{Bytes: 16 << 20}}
 
-// segment is a file that holds part of a stream. Its name carries the offset of
-// its first byte and it only grows, so readers need no lock and no index.
-type segment struct{ start, size int64 }
+var errDiskShort = errors.New("the host was short of disk space")
 
-func (s segment) end() int64 { return s.start + s.size }
-
-func segmentPath(dir string, stream int, start int64) string {
-	return filepath.Join(dir, streamNames[stream]+"."+strconv.FormatInt(start, 10))
-}
-
-// outputLog stores the newest output of an attempt, under one limit for both streams.
+// outputLog stores the output of an attempt, under one limit for both streams. Past the
+// limit it keeps the beginning and the end.
 type outputLog struct {
-	dir   string
 	limit int64
 	grew  func()
+	// moved fires when a write that waits for a follower should look again.
+	moved wakeup.Broadcast
 
 	mu      sync.Mutex
-	streams [2]streamLog
-	watched bool
-	err     error
-}
+	streams [3]streamLog
+	// current is the stream that was written last.
+	current          int
+	watched, resumed bool
+	// err is the first failure that cost output.
+	err error
 
-type streamLog struct {
-	// next is the offset of the next byte, and stored the offset after the last
-	// one on disk. They differ only after a failed write.
-	next, stored int64
-	kept         int64
-	segments     []segment
-	// file is the last segment, or nil when the next write begins a new one.
-	file *os.File
+	// ceiling, unless zero, stands in for the limit while the disk is short.
+	ceiling int64
+	// measured is how much had been printed at the last look at the disk.
+	measured     int64
+	waitedOnDisk time.Time
+
+	holds map[string]hold
+	// stalled counts the writes that wait for a follower. Once draining, none does.
+	stalled  int
+	draining bool
 }
 
 func newOutputLog(dir string, limit int64, grew func()) *outputLog {
-	return &outputLog{dir: dir, limit: max(limit, segmentsPerLimit), grew: grew}
+	o := &outputLog{limit: max(limit, segmentsPerLimit), grew: grew}
+	for stream := range o.streams {
+		o.streams[stream] = streamLog{dir: dir, stream: stream}
+	}
+	return o
 }
 
-// write never fails: a full disk costs output, which readers see as dropped,
-// rather than blocking the task.
+func (o *outputLog) dir() string { return o.streams[stdoutStream].dir }
+
+func (o *outputLog) kept() int64 { return o.streams[stdoutStream].kept + o.streams[stderrStream].kept }
+
+func (o *outputLog) position() Offsets {
+	return Offsets{o.streams[stdoutStream].next, o.streams[stderrStream].next}
+}
+
+// write waits for followers that lag. It never fails: a disk that stays full costs
+// output, which readers see as dropped.
 func (o *outputLog) write(stream int, data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	s := &o.streams[stream]
-	end := s.next + int64(len(data))
 	for len(data) > 0 {
-		n, err := o.store(stream, data)
-		if err != nil {
-			o.err = cmp.Or(o.err, err)
-			o.closeSegment(s)
-			break
-		}
+		piece := data[:min(int64(len(data)), o.limit/segmentsPerLimit)]
+		o.measureDisk()
+		o.makeRoom(int64(len(piece)))
+		o.mark(stream)
+		n, err := s.store(piece, o.segmentSize())
 		data = data[n:]
-	}
-	s.next = end
-	if o.watched {
-		o.watched = false
-		o.grew()
-	}
-}
-
-// store writes as much of data as fits in the stream's current segment.
-func (o *outputLog) store(stream int, data []byte) (int, error) {
-	s := &o.streams[stream]
-	room := o.limit / segmentsPerLimit
-	if s.file != nil {
-		room -= s.segments[len(s.segments)-1].size
-	}
-	data = data[:min(int64(len(data)), room)]
-	o.makeRoom(int64(len(data)))
-
-	if s.file == nil {
-		file, err := os.OpenFile(segmentPath(o.dir, stream, s.next), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return 0, err
+		if o.watched {
+			o.watched = false
+			o.grew()
 		}
-		s.file, s.segments = file, append(s.segments, segment{start: s.next})
+		if err == nil || diskspace.IsFull(err) && o.awaitDisk(fullMargin) {
+			continue
+		}
+		o.err = cmp.Or(o.err, err)
+		o.mark(stream)
+		s.next += int64(len(data))
+		return
 	}
-	n, err := s.file.Write(data)
-	last := &s.segments[len(s.segments)-1]
-	if last.size+int64(n) == 0 {
-		// A full disk must not collect an empty file for every write.
-		_ = os.Remove(s.file.Name())
-		s.segments = s.segments[:len(s.segments)-1]
-		return 0, err
-	}
-	last.size += int64(n)
-	s.kept += int64(n)
-	s.next += int64(n)
-	s.stored = s.next
-	if int64(n) == room {
-		o.closeSegment(s)
-	}
-	return n, err
 }
 
-// makeRoom drops old segments of the stream that holds more, so that a flood on
-// stdout cannot push out the few lines on stderr that explain it.
+func (o *outputLog) segmentSize() int64 {
+	return min(o.limit/segmentsPerLimit, max(minSegment, o.kept()/segmentsPerLimit))
+}
+
+// orderLimit is how much the marks may take, on top of the limit.
+func (o *outputLog) orderLimit() int64 { return max(minOrder, cmp.Or(o.ceiling, o.limit)/4) }
+
+// orderSegmentSize holds whole marks.
+func (o *outputLog) orderSegmentSize() int64 {
+	return o.orderLimit() / segmentsPerLimit / markSize * markSize
+}
+
+// mark records a change of stream. A mark that cannot be stored costs no output, only its order.
+func (o *outputLog) mark(stream int) {
+	if stream == o.current {
+		return
+	}
+	o.current = stream
+	if o.position().total() == 0 {
+		return
+	}
+	marks := &o.streams[orderStream]
+	if i, ok := marks.expendable(); ok && marks.kept+markSize > o.orderLimit() {
+		marks.drop(i)
+	}
+	end := marks.next + markSize
+	_, _ = marks.store(encodeMark(o.position()), o.orderSegmentSize())
+	marks.next = end
+}
+
+// measureDisk sets or lifts the ceiling, so that output alone does not fill a disk.
+func (o *outputLog) measureDisk() {
+	printed := o.position().total()
+	if o.kept() < minOutput || printed-o.measured < minSegment {
+		return
+	}
+	o.measured = printed
+	disk := diskspace.Measure(o.dir())
+	switch {
+	case disk.Has(outputMargin):
+		o.ceiling = 0
+	case o.ceiling == 0 && o.kept() >= disk.Wants(outputShare).Bytes && !o.awaitDisk(outputMargin):
+		o.ceiling = min(o.kept(), o.limit)
+	}
+}
+
+// awaitDisk reports whether a margin has come free, as when a Janitor is at work. It unlocks mu meanwhile.
+func (o *outputLog) awaitDisk(margin diskspace.Margin) bool {
+	if time.Since(o.waitedOnDisk) > diskWaitEvery {
+		o.waitedOnDisk = time.Now()
+	}
+	giveUp := o.waitedOnDisk.Add(diskWait)
+	o.mu.Unlock()
+	defer o.mu.Lock()
+	for time.Now().Before(giveUp) {
+		time.Sleep(guardEvery / 4)
+		if diskspace.Measure(o.dir()).Has(margin) {
+			return true
+		}
+	}
+	return false
+}
+
+// makeRoom drops segments of the stream that holds more, so that a flood on stdout cannot
+// push out the few lines on stderr that explain it. It drops none that a follower has yet to read.
 func (o *outputLog) makeRoom(n int64) {
-	for o.streams[0].kept+o.streams[1].kept+n > o.limit {
-		stream := 0
-		if o.streams[1].kept > o.streams[0].kept {
-			stream = 1
+	for o.kept()+n > cmp.Or(o.ceiling, o.limit) {
+		s := &o.streams[stdoutStream]
+		if o.streams[stderrStream].kept > s.kept {
+			s = &o.streams[stderrStream]
 		}
-		s := &o.streams[stream]
-		_ = os.Remove(segmentPath(o.dir, stream, s.segments[0].start))
-		s.kept -= s.segments[0].size
-		s.segments = s.segments[1:]
-	}
-}
-
-func (o *outputLog) closeSegment(s *streamLog) {
-	if s.file != nil {
-		o.err = cmp.Or(o.err, s.file.Close())
-		s.file = nil
+		i, ok := s.expendable()
+		if !ok {
+			return
+		}
+		lapse, held := o.heldUntil(s.stream, s.segments[i].end())
+		switch {
+		case held && o.draining:
+			return
+		case held:
+			o.awaitFollowers(lapse)
+		case o.kept()+n <= o.limit:
+			o.err = cmp.Or(o.err, errDiskShort)
+			s.drop(i)
+		default:
+			s.drop(i)
+		}
 	}
 }
 
@@ -134,18 +194,30 @@ func (o *outputLog) closeSegment(s *streamLog) {
 func (o *outputLog) watch(seen int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.watched = o.streams[0].stored+o.streams[1].stored <= seen
+	o.watched = o.streams[stdoutStream].stored+o.streams[stderrStream].stored <= seen
 	if !o.watched {
 		o.grew()
 	}
 }
 
-// close returns the first error that cost output.
+// progress returns how much has been printed, and whether the task waits for a follower.
+func (o *outputLog) progress() (printed Offsets, stalled bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.position(), o.stalled > 0
+}
+
+// close returns the first error that cost output, in words for the task's owner.
 func (o *outputLog) close() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for i := range o.streams {
-		o.closeSegment(&o.streams[i])
+	_ = o.streams[orderStream].close()
+	err := cmp.Or(o.err, o.streams[stdoutStream].close(), o.streams[stderrStream].close())
+	if diskspace.IsFull(err) {
+		return errors.New("the host's disk was full")
 	}
-	return o.err
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return failure.Err
+	}
+	return err
 }

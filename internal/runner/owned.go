@@ -15,7 +15,7 @@ import (
 
 var (
 	trashName   = regexp.MustCompile("^" + regexp.QuoteMeta(trashPrefix) + "[A-Z2-7]{26,}$")
-	segmentName = regexp.MustCompile(`^std(out|err)\.[0-9]+$`)
+	segmentName = regexp.MustCompile(`^(stdout|stderr|order)\.[0-9]+$`)
 )
 
 func present(path string) bool {

@@ -4,10 +4,15 @@ package runner
 // its predecessor started. A field that is safe to ignore does not need a new one.
 const protocolVersion = 3
 
+// revision rises when supervisors come to treat attempts differently. A supervisor of an
+// earlier revision is given no new work: see retire. The first release's has revision 0.
+const revision = 1
+
 // hello is the supervisor's first frame. After it, each frame is a list of
 // commands one way and of notices the other.
 type hello struct {
 	Version  int      `json:"version"`
+	Revision int      `json:"revision,omitempty"`
 	PID      int      `json:"pid"`
 	Attempts []Status `json:"attempts"`
 }
@@ -29,6 +34,7 @@ type command struct {
 	// Watch asks for one Grew notice, once an attempt's output or a log passes Seen bytes.
 	Watch string `json:"watch,omitempty"`
 	Seen  int64  `json:"seen,omitempty"`
+	Hold  *Hold  `json:"hold,omitempty"`
 }
 
 // notice has one of its parts set.

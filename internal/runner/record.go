@@ -20,6 +20,10 @@ type record struct {
 	Birth   uint64 `json:"birth,omitempty"`
 	// Cgroups are the directories of its cgroup, for as long as it may have processes.
 	Cgroups []string `json:"cgroups,omitempty"`
+	// Revision is that of the supervisor that started it.
+	Revision int `json:"revision,omitempty"`
+	// Printed is how much an ended attempt printed, whether or not that could be stored.
+	Printed Offsets `json:"printed,omitzero"`
 }
 
 // appendTo does not sync: the page cache outlives any process, and a crash of
@@ -70,6 +74,15 @@ func (l layout) createRecord(r record) (*os.File, error) {
 func readRecord(path, key string) record {
 	data, _ := os.ReadFile(path)
 	return parseRecord(data, key)
+}
+
+// lastRecord reads an attempt's record, whether or not it has been forgotten.
+func (l layout) lastRecord(key string) record {
+	// In this order, since the record moves.
+	if r := readRecord(l.record(key), key); r.Over() {
+		return r
+	}
+	return readRecord(l.result(key), key)
 }
 
 func parseRecord(data []byte, key string) record {

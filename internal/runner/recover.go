@@ -9,16 +9,24 @@ import (
 
 // recoverAttempts takes over the records of earlier supervisors. An attempt
 // without an end was cut off from its parent, the only process that could have
-// learnt its exit status, so it is killed and counted as lost.
+// learnt its exit status, so it is killed and counted as lost. One whose
+// parent is a retired supervisor is left to that.
 func (s *supervisor) recoverAttempts() error {
 	entries, err := os.ReadDir(s.dir.records())
 	if err != nil {
 		return err
 	}
+	retired := present(s.dir.retiredLock())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, entry := range entries {
+		if s.attempts[entry.Name()] != nil {
+			continue
+		}
 		r := readRecord(s.dir.record(entry.Name()), entry.Name())
+		if retired && !r.Over() && r.Revision < revision {
+			continue
+		}
 		a := s.add(r.Status)
 		if !r.Over() {
 			go func() { s.publish(a, s.abandon(r)) }()

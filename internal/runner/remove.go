@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -37,6 +38,10 @@ func sizeOf(dir string) (bytes int64) {
 		return nil
 	})
 	return bytes
+}
+
+func holdsMount(dir string, points []string) bool {
+	return slices.ContainsFunc(points, func(point string) bool { return strings.HasPrefix(point+"/", dir+"/") })
 }
 
 // mounts returns the points that lie in the data directory, spelt as its other paths

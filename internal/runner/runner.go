@@ -3,11 +3,13 @@ package runner
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,8 +30,12 @@ type Runner struct {
 
 	mu       sync.Mutex
 	commands *mailbox[command]
-	live     map[string]*liveAttempt
-	pid      int
+	// retiree is nil unless a retired supervisor runs attempts.
+	retiree *retiree
+	live    map[string]*liveAttempt
+	// followers has the time at which each Hold lapses.
+	followers map[followerOf]time.Time
+	pid       int
 	// logs and fence are what a new supervisor must be told before any start.
 	logs  map[string]*openLog
 	fence Fence
@@ -39,6 +45,7 @@ type Runner struct {
 type liveAttempt struct {
 	// spec is kept until a supervisor has shown that it knows the attempt.
 	spec             *Spec
+	log              string
 	stopping, killed bool
 	readers
 }
@@ -65,25 +72,26 @@ func Open(dir string) (*Runner, []Status, error) {
 		return nil, nil, err
 	}
 	r := &Runner{
-		dir:     layout(abs),
-		updates: newMailbox[Status](),
-		closing: make(chan struct{}),
-		done:    make(chan struct{}),
-		live:    map[string]*liveAttempt{},
-		logs:    map[string]*openLog{},
+		dir:       layout(abs),
+		updates:   newMailbox[Status](),
+		closing:   make(chan struct{}),
+		done:      make(chan struct{}),
+		live:      map[string]*liveAttempt{},
+		logs:      map[string]*openLog{},
+		followers: map[followerOf]time.Time{},
 	}
 	if err := r.dir.create(); err != nil {
 		return nil, nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
-	l, err := attach(r.dir)
+	s, err := attachAll(r.dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.resume(l.hello)
+	r.resume(s)
 	known := r.updates.take()
 	go func() {
 		defer close(r.done)
-		r.err = r.run(l)
+		r.err = r.run(s)
 	}()
 	return r, known, nil
 }
@@ -102,8 +110,8 @@ func (r *Runner) Start(spec Spec) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.live[spec.Key] == nil {
-		r.live[spec.Key] = &liveAttempt{spec: &spec, readers: newReaders()}
-		r.commands.put(command{Start: &spec})
+		r.live[spec.Key] = &liveAttempt{spec: &spec, log: spec.Log, readers: newReaders()}
+		r.put(command{Start: &spec})
 	}
 	return nil
 }
@@ -128,7 +136,7 @@ func (r *Runner) StopAll() {
 func (r *Runner) stop(key string) {
 	if a := r.live[key]; a != nil && !a.stopping {
 		a.stopping = true
-		r.commands.put(command{Stop: key})
+		r.put(command{Stop: key})
 	}
 }
 
@@ -138,7 +146,7 @@ func (r *Runner) Kill(key string) {
 	defer r.mu.Unlock()
 	if a := r.live[key]; a != nil {
 		a.killed = true
-		r.commands.put(command{Kill: key})
+		r.put(command{Kill: key})
 	}
 }
 
@@ -198,7 +206,7 @@ func (r *Runner) Close() error {
 func (r *Runner) send(c command) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.commands.put(c)
+	r.put(c)
 }
 
 // changes returns a channel that closes at the next change of a live attempt or an open log.
@@ -214,32 +222,53 @@ func (r *Runner) changes(key string) (<-chan struct{}, bool) {
 	return nil, false
 }
 
-func (r *Runner) run(l *link) (err error) {
+func (r *Runner) run(s supervisors) (err error) {
 	for {
-		r.exchange(l)
+		r.exchangeAll(s)
 		select {
 		case <-r.closing:
 			if r.Live() == 0 {
-				return l.awaitExit(r.dir)
+				return s.current.awaitExit(r.dir)
 			}
 			return nil
 		default:
 		}
-		if l, err = attach(r.dir); err != nil {
+		if s, err = attachAll(r.dir); err != nil {
 			return fmt.Errorf("replace a dead supervisor: %w", err)
 		}
-		r.resume(l.hello)
+		r.resume(s)
 	}
 }
 
-// exchange carries commands and notices until the supervisor hangs up. It does
-// that by dying, or once it has read the last command of a closing Runner.
-func (r *Runner) exchange(l *link) {
+// exchangeAll returns once the Runner is closing, a supervisor has died, or the retired one has
+// finished. It then has let go of both.
+func (r *Runner) exchangeAll(s supervisors) {
+	ctx, hangUp := context.WithCancel(context.Background())
+	var links sync.WaitGroup
+	defer links.Wait()
+	defer hangUp()
+	links.Go(func() { r.exchange(ctx, hangUp, s.current, r.commands) })
+	var finished <-chan struct{}
+	if s.retired != nil {
+		finished = r.retiree.finished
+		links.Go(func() { r.exchange(ctx, hangUp, s.retired, r.retiree.commands) })
+	}
+	select {
+	case <-ctx.Done():
+	case <-r.closing:
+	case <-finished:
+	}
+}
+
+// exchange carries commands and notices until the supervisor hangs up, and calls hungUp then. A
+// supervisor does that by dying, or once it has read the last command that was put before ctx ended.
+func (r *Runner) exchange(ctx context.Context, hungUp func(), l *link, commands *mailbox[command]) {
+	defer l.conn.Close()
+	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetDeadline(time.Now().Add(attachTimeout)) })
+	defer stop()
 	var reader sync.WaitGroup
-	stop := make(chan struct{})
-	hungUp := make(chan struct{})
 	reader.Go(func() {
-		defer close(hungUp)
+		defer hungUp()
 		for {
 			var notices []notice
 			if codec.ReadFrame(l.in, new(bytes.Buffer), &notices) != nil {
@@ -248,18 +277,9 @@ func (r *Runner) exchange(l *link) {
 			r.receive(notices)
 		}
 	})
-	reader.Go(func() {
-		select {
-		case <-r.closing:
-			_ = l.conn.SetDeadline(time.Now().Add(attachTimeout))
-		case <-hungUp:
-		}
-		close(stop)
-	})
-	r.commands.forward(l.conn, stop)
+	commands.forward(l.conn, ctx.Done())
 	_ = l.conn.CloseWrite()
 	reader.Wait()
-	_ = l.conn.Close()
 }
 
 func (r *Runner) receive(notices []notice) {
@@ -278,6 +298,9 @@ func (r *Runner) receive(notices []notice) {
 
 // observe takes in a status. The caller holds mu.
 func (r *Runner) observe(status Status) {
+	if r.retiree != nil && status.Over() {
+		r.retiree.ended(status.Key)
+	}
 	switch a := r.live[status.Key]; {
 	case a == nil && !status.Over():
 		r.live[status.Key] = &liveAttempt{readers: newReaders()}
@@ -291,36 +314,41 @@ func (r *Runner) observe(status Status) {
 	r.updates.put(status)
 }
 
-// resume brings the Runner and a supervisor that it has just met into agreement.
-func (r *Runner) resume(h hello) {
+// resume brings the Runner and the supervisors that it has just met into agreement.
+func (r *Runner) resume(s supervisors) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.pid, r.commands = h.PID, newMailbox[command]()
+	r.pid, r.commands, r.retiree = s.current.hello.PID, newMailbox[command](), nil
+	attempts := s.current.hello.Attempts
+	if s.retired != nil {
+		r.retiree = newRetiree(s.retired.hello)
+		attempts = slices.Concat(s.retired.hello.Attempts, attempts)
+	}
 	if r.fence.Term != "" {
-		r.commands.put(command{Fence: new(r.fence)})
+		r.put(command{Fence: new(r.fence)})
 	}
 	for name, l := range r.logs {
-		r.commands.put(command{OpenLog: name, Limit: l.limit})
+		r.put(command{OpenLog: name, Limit: l.limit})
 		l.wakeReaders()
 	}
-	known := make(map[string]bool, len(h.Attempts))
-	for _, status := range h.Attempts {
+	known := make(map[string]bool, len(attempts))
+	for _, status := range attempts {
 		known[status.Key] = true
 		r.observe(status)
 	}
 	for key, a := range r.live {
 		switch {
 		case a.spec != nil:
-			r.commands.put(command{Start: a.spec})
+			r.put(command{Start: a.spec})
 		case !known[key]:
 			r.observe(Status{Key: key, Outcome: Lost, Ended: time.Now(), Reason: "its supervisor process died and left no record of it"})
 			continue
 		}
 		if a.stopping {
-			r.commands.put(command{Stop: key})
+			r.put(command{Stop: key})
 		}
 		if a.killed {
-			r.commands.put(command{Kill: key})
+			r.put(command{Kill: key})
 		}
 		a.wakeReaders()
 	}

@@ -2,9 +2,8 @@ package runner
 
 import (
 	"cmp"
-	"errors"
 	"log"
-	"os"
+	"math"
 )
 
 // openLog is the Runner's side of a log that several attempts share.
@@ -21,7 +20,7 @@ func (r *Runner) OpenLog(name string, limit int64) {
 	if r.logs[name] == nil && CheckName(name) == nil {
 		l := &openLog{limit: cmp.Or(limit, DefaultOutputLimit), readers: newReaders()}
 		r.logs[name] = l
-		r.commands.put(command{OpenLog: name, Limit: l.limit})
+		r.put(command{OpenLog: name, Limit: l.limit})
 	}
 }
 
@@ -32,7 +31,7 @@ func (r *Runner) CloseLog(name string) {
 	if l := r.logs[name]; l != nil {
 		l.wakeReaders()
 		delete(r.logs, name)
-		r.commands.put(command{CloseLog: name})
+		r.put(command{CloseLog: name})
 	}
 }
 
@@ -46,7 +45,7 @@ func (s *supervisor) openLog(name string, limit int64) {
 		return
 	}
 	s.logs[name] = newOutputLog(s.dir.sharedLog(name), limit, s.grew(name))
-	if err := errors.Join(s.dir.makeLasting(s.dir.sharedLog(name)), s.logs[name].resume()); err != nil {
+	if err := s.dir.makeLasting(s.dir.sharedLog(name)); err != nil {
 		log.Printf("open the output of %s: %v", name, err)
 	}
 }
@@ -67,33 +66,42 @@ func (s *supervisor) findOutput(key string) *outputLog {
 	return s.logs[key]
 }
 
-// resume goes on from what an earlier supervisor stored, in its last segments, so
-// that restarts do not pile up small files.
+// resume goes on from what an earlier supervisor stored, in its last segments, so that restarts
+// do not pile up small files. It waits for the first attempt, since a retired supervisor may be writing until then.
 func (o *outputLog) resume() error {
-	if err := os.MkdirAll(o.dir, 0o700); err != nil {
-		return err
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.resumed {
+		return nil
 	}
-	entries, err := os.ReadDir(o.dir)
+	o.resumed = true
+	files, err := listSegments(o.dir())
 	if err != nil {
 		return err
 	}
 	for stream := range o.streams {
 		s := &o.streams[stream]
-		if s.segments, err = listSegments(entries, stream); err != nil {
-			return err
-		}
-		if len(s.segments) == 0 {
-			continue
-		}
-		for _, segment := range s.segments {
+		for i := range files.starts[stream] {
+			segment, err := files.segment(stream, i)
+			if err != nil {
+				return err
+			}
+			s.segments = append(s.segments, segment)
 			s.kept += segment.size
-		}
-		last := s.segments[len(s.segments)-1]
-		s.next, s.stored = last.end(), last.end()
-		if last.size < o.limit/segmentsPerLimit {
-			// Should this fail, the next write begins a new segment.
-			s.file, _ = os.OpenFile(segmentPath(o.dir, stream, last.start), os.O_WRONLY|os.O_APPEND, 0)
+			s.next, s.stored = segment.end(), segment.end()
 		}
 	}
-	return nil
+	// Failed writes can leave a mark past the stored bytes, or a part of a mark.
+	lastMark, _, _, err := files.marksAround(math.MaxInt64, 0)
+	o.streams[stdoutStream].next = max(o.streams[stdoutStream].next, lastMark.Stdout)
+	o.streams[stderrStream].next = max(o.streams[stderrStream].next, lastMark.Stderr)
+	o.streams[orderStream].next = (o.streams[orderStream].next + markSize - 1) / markSize * markSize
+	o.streams[stdoutStream].reopen(o.segmentSize())
+	o.streams[stderrStream].reopen(o.segmentSize())
+	o.streams[orderStream].reopen(o.orderSegmentSize())
+	if o.position().Stderr > lastMark.Stderr {
+		// The next write, to whichever stream, begins with a mark.
+		o.current = noStream
+	}
+	return err
 }

@@ -33,6 +33,7 @@ type supervisor struct {
 	boot    string
 	reaper  *reaper
 	cgroups *confinement
+	disk    *diskGuard
 	// launching bounds concurrent launches, each of which occupies a thread.
 	launching chan struct{}
 	ended     chan struct{}
@@ -70,6 +71,7 @@ func newSupervisor(dir layout) *supervisor {
 		boot:      BootID(),
 		reaper:    reaper,
 		cgroups:   newConfinement(reaper),
+		disk:      newDiskGuard(dir),
 		launching: make(chan struct{}, launchers),
 		ended:     make(chan struct{}, 1),
 		refenced:  make(chan struct{}, 1),
@@ -86,6 +88,7 @@ func (s *supervisor) run(listener net.Listener) {
 	agents := make(chan net.Conn)
 	go accept(listener, agents)
 	go s.enforceFences()
+	go s.disk.run()
 	select {
 	case conn := <-agents:
 		s.serve(conn)
@@ -119,8 +122,13 @@ func (s *supervisor) idle() bool {
 }
 
 func (s *supervisor) serve(conn net.Conn) {
+	// A retired supervisor may have left records since the last look.
+	logFailure(s.recoverAttempts())
+	s.renewHolds(0)
+	defer s.renewHolds(agentAbsence)
+
 	notices := newMailbox[notice]()
-	greeting := hello{Version: protocolVersion, PID: os.Getpid()}
+	greeting := hello{Version: protocolVersion, Revision: revision, PID: os.Getpid()}
 	s.mu.Lock()
 	for _, a := range s.attempts {
 		greeting.Attempts = append(greeting.Attempts, a.status)
@@ -179,6 +187,10 @@ func (s *supervisor) obey(c command) {
 		if output := s.findOutput(c.Watch); output != nil {
 			output.watch(c.Seen)
 		}
+	case c.Hold != nil:
+		if a := s.find(c.Hold.Key); a != nil && a.output != nil {
+			a.output.hold(*c.Hold)
+		}
 	}
 }
 
@@ -189,6 +201,15 @@ func (s *supervisor) find(key string) *attempt {
 }
 
 func (s *supervisor) start(spec Spec) {
+	output := s.logs[spec.Log]
+	switch {
+	case spec.Dir == "":
+		output = newOutputLog(s.dir.attempt(spec.Key), spec.OutputLimit, s.grew(spec.Key))
+		output.hold(Hold{Follower: awaitedFollower, For: spec.FollowerWait})
+	case output != nil:
+		logFailure(output.resume())
+	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if a, known := s.attempts[spec.Key]; known {
@@ -197,9 +218,7 @@ func (s *supervisor) start(spec Spec) {
 	}
 	a := s.add(Status{Key: spec.Key})
 	s.tag(a, spec.Tag)
-	if a.output = s.logs[spec.Log]; spec.Dir == "" {
-		a.output = newOutputLog(s.dir.attempt(spec.Key), spec.OutputLimit, s.grew(spec.Key))
-	}
+	a.output = output
 	go func() { s.publish(a, s.execute(a, spec)) }()
 }
 

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -19,8 +20,11 @@ const (
 	followFor = 3 * tick
 	// firstLook is how long a page waits for output, so that it seldom opens without.
 	firstLook = 300 * time.Millisecond
-	// piecePause follows each piece of output, all of which passes through the worker.
+	// piecePause follows each pieceSize of output, all of which passes through the worker.
 	piecePause = 50 * time.Millisecond
+	pieceSize  = 256 << 10
+	// skipAfter is how much is read before the follower starts over at the end, since it may have fallen behind.
+	skipAfter  = 16 << 20
 	retryAfter = 5 * time.Second
 )
 
@@ -96,12 +100,17 @@ func (f *follower) run(ctx context.Context, p *pool, t api.TaskStatus, attempt i
 	begin := sync.OnceFunc(func() { close(f.begun) })
 	for {
 		err := f.copy(ctx, p, t, attempt, begin)
+		if errors.Is(err, errSkip) {
+			continue
+		}
 		f.end(err)
 		if begin(); err == nil || !wakeup.Sleep(ctx, retryAfter) {
 			return
 		}
 	}
 }
+
+var errSkip = errors.New("skip to the end")
 
 // copy connects as the task's owner, whom a worker always lets read.
 func (f *follower) copy(ctx context.Context, p *pool, t api.TaskStatus, attempt int, begin func()) error {
@@ -113,16 +122,27 @@ func (f *follower) copy(ctx context.Context, p *pool, t api.TaskStatus, attempt 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	restart, superseded := sync.OnceFunc(f.reset), false
+	running := attempt == t.Attempt && (t.State == api.Assigned || t.State == api.Running)
+	read := 0
+	shown := sync.OnceFunc(func() { time.AfterFunc(piecePause, begin) })
 	to := func(stream int) io.Writer {
-		return writerFunc(func(data []byte) {
+		return writerFunc(func(data []byte) error {
 			restart()
 			f.write(stream, data)
-			wakeup.Sleep(ctx, piecePause)
-			begin()
+			if (read+len(data))/pieceSize > read/pieceSize {
+				wakeup.Sleep(ctx, piecePause)
+			}
+			read += len(data)
+			// The rest of what has arrived is written by then.
+			shown()
+			if running && read > skipAfter {
+				return errSkip
+			}
+			return nil
 		})
 	}
 	_, err = c.Output(ctx, t.ID, to(stdout), to(stderr), client.OutputOptions{
-		Attempt: attempt, Follow: attempt == t.Attempt && (t.State == api.Assigned || t.State == api.Running),
+		Attempt: attempt, Follow: running, Tail: 2 * maxTailBytes,
 		OnAttempt: func(next int) {
 			if superseded = next != attempt; superseded {
 				cancel()
@@ -132,12 +152,16 @@ func (f *follower) copy(ctx context.Context, p *pool, t api.TaskStatus, attempt 
 	if superseded {
 		return nil
 	}
+	if errors.Is(err, client.ErrIncomplete) && !errors.Is(err, client.ErrUnavailable) {
+		// Reading again would not bring it back.
+		f.write(stderr, fmt.Appendf(nil, "\n[billet: %v]\n", err))
+		return nil
+	}
 	return err
 }
 
-type writerFunc func([]byte)
+type writerFunc func([]byte) error
 
 func (w writerFunc) Write(data []byte) (int, error) {
-	w(data)
-	return len(data), nil
+	return len(data), w(data)
 }

@@ -19,12 +19,17 @@ func (qs *queries) output(q *query) *wire.Answer {
 		return qs.replicaOutput(q)
 	}
 	if qs.state.TaskState(q.Task) == "" {
-		return qs.noTask(q.Task)
+		where, ok := qs.followers.recall(q)
+		if !ok {
+			return qs.noTask(q.Task)
+		}
+		return qs.outputAt(q, where)
 	}
 	where, ok := qs.state.Attempt(q.Task, q.Attempt)
 	if !ok {
 		return failure(wire.NotFound, "task %s has had no attempt %d", q.Task, max(1, q.Attempt))
 	}
+	qs.followers.remember(q, where)
 	return qs.outputAt(q, where)
 }
 
@@ -45,7 +50,7 @@ func (qs *queries) outputAt(q *query, where core.Whereabouts) *wire.Answer {
 
 // fetch asks an attempt's host for its output.
 func (qs *queries) fetch(ctx context.Context, q *query, where core.Whereabouts) *wire.Answer {
-	request := wire.OutputRequest{Key: where.Key, Stdout: q.Stdout, Stderr: q.Stderr, Wait: q.Wait, Ended: where.Ended, Ran: where.Ran}
+	request := wire.OutputRequest{Key: where.Key, Stdout: q.Stdout, Stderr: q.Stderr, Wait: q.Wait, Ended: where.Ended, Ran: where.Ran, Reader: q.Reader}
 	reply, err := within(ctx, wire.MaxHold+wire.MaxHold/2, func(ctx context.Context) (*nats.Msg, error) {
 		return askOutput(ctx, qs.Conn, qs.pool, where.Host, codec.MustMarshal(request))
 	})

@@ -31,7 +31,8 @@ type queries struct {
 	errands          chan func(context.Context)
 	events, activity wakeup.Broadcast
 	// preview is the dry run in hand. It belongs to the loop.
-	preview *preview
+	preview   *preview
+	followers followers
 	// inherited is closed once history has what earlier writers published.
 	history   history
 	inherited chan struct{}

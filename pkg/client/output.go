@@ -11,24 +11,34 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
+// ErrIncomplete means that some of a task's output could not be copied.
+var ErrIncomplete = errors.New("incomplete")
+
 // OutputOptions chooses what Output copies.
 type OutputOptions struct {
 	// Attempt counts from 1. Zero means the latest.
 	Attempt int
 	// Follow waits for the attempt to start and end, and goes on with each later
-	// attempt until the task has ended.
+	// attempt until the task has ended. The task is slowed rather than let get so
+	// far ahead that the host would drop what has not been copied.
 	Follow bool
+	// Tail, if above zero, begins with the last so many bytes of both streams together.
+	// Such a reader never slows the task.
+	Tail int64
 	// OnAttempt, if set, is called with each attempt's number before its output.
 	OnAttempt func(attempt int)
 }
 
-// Output copies what a task printed to stdout and stderr. Where the host's cap on
-// output has removed some, a line on stderr says how much. A task that has not
-// started has no output, which is no error.
+// Output copies what a task printed to stdout and stderr, in the order written. A task
+// that has not started has no output, which is no error.
 //
-// It returns the task's status, which is final after following. Output stays on
-// the host that ran the attempt: if that cannot give it, the error matches
-// ErrUnavailable, and the status is still good.
+// It returns the task's status, which is final after following, and still good with
+// either of these errors:
+//
+//   - ErrIncomplete: some output is missing. Where the host has dropped bytes, a line
+//     on stderr says how many.
+//   - ErrUnavailable: the host that ran an attempt cannot give its output. This matches
+//     ErrIncomplete too, unless a later attempt replaced that one.
 func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer, opts OutputOptions) (api.TaskStatus, error) {
 	if opts.Attempt < 0 {
 		return api.TaskStatus{}, fmt.Errorf("attempt %d: attempts count from 1", opts.Attempt)
@@ -40,13 +50,17 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 	if status.Counts != nil {
 		return status, fmt.Errorf("%s is an array: pick one of its tasks, as in %s", id, api.MemberID(id, 0))
 	}
-	r := outputReader{Client: c, id: id, stdout: stdout, stderr: stderr, opts: opts}
+	r := &outputReader{Client: c, id: id, stdout: stdout, stderr: stderr, opts: opts}
 	attempt := cmp.Or(opts.Attempt, status.Attempt, 1)
 	switch {
 	case opts.Follow:
 		return r.followFrom(ctx, attempt, status)
 	case attempt <= status.Attempt:
-		return status, r.copy(ctx, attempt)
+		err := r.copy(ctx, attempt)
+		if err != nil && !isMissing(err) {
+			return status, err
+		}
+		return status, r.verdict(err)
 	case opts.Attempt > 0:
 		return status, errorOf(fmt.Sprintf("task %s has no attempt %d: it has had %d", id, attempt, status.Attempt), ErrNotFound)
 	}
@@ -56,13 +70,17 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 // ReplicaOutput copies what a replica has printed, as Output does for a task. The
 // id is that of its api.ReplicaStatus. With follow it goes on, through restarts,
 // until the replica is dropped.
+//
+// A replica's log rolls for as long as it lives, and no reader slows it. So bytes that
+// the host has dropped are no error, though a line on stderr says how many they were.
 func (c *Client) ReplicaOutput(ctx context.Context, id string, stdout, stderr io.Writer, follow bool) error {
-	r := outputReader{Client: c, id: "replica " + id, stdout: stdout, stderr: stderr, opts: OutputOptions{Follow: follow}}
+	r := &outputReader{Client: c, id: "replica " + id, stdout: stdout, stderr: stderr, opts: OutputOptions{Follow: follow}}
 	if !follow {
 		return r.copyAll(ctx, wire.Query{Replica: id})
 	}
 	// This tells an id that is unknown from one that is dropped while it is followed.
-	if _, err := c.ask(ctx, wire.OpOutput, wire.Query{Replica: id}, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
+	probe := wire.Query{Replica: id, Reader: wire.OutputReader{Renew: true}}
+	if _, err := c.ask(ctx, wire.OpOutput, probe, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
 		return err
 	}
 	if err := r.copyAll(ctx, wire.Query{Replica: id}); !errors.Is(err, ErrNotFound) {
@@ -71,26 +89,55 @@ func (c *Client) ReplicaOutput(ctx context.Context, id string, stdout, stderr io
 	return nil
 }
 
+// outputReader is one call of Output or ReplicaOutput.
 type outputReader struct {
 	*Client
 	id             string
 	stdout, stderr io.Writer
 	opts           OutputOptions
+	follower       follower
+	// dropped counts the bytes that hosts did not have, and unsaid those of each stream that no line has told of yet.
+	dropped int64
+	unsaid  [2]int64
 }
 
-func (r outputReader) followFrom(ctx context.Context, attempt int, status api.TaskStatus) (api.TaskStatus, error) {
-	var unavailable error
+// isMissing reports whether an attempt's copy ended because the rest is not to be had.
+func isMissing(err error) bool {
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrIncomplete)
+}
+
+// verdict returns the error for all that is missing, given how the copy of the last attempt ended.
+func (r *outputReader) verdict(last error) error {
+	var dropped error
+	if r.dropped > 0 {
+		dropped = errorOf(fmt.Sprintf("the output of %s is incomplete: %d bytes are missing", r.id, r.dropped), ErrIncomplete)
+	}
+	if last != nil {
+		last = errorOf(last.Error(), ErrIncomplete, last)
+	}
+	return errors.Join(dropped, last)
+}
+
+func (r *outputReader) followFrom(ctx context.Context, attempt int, status api.TaskStatus) (api.TaskStatus, error) {
+	if r.opts.Tail <= 0 {
+		defer r.startFollower(ctx)()
+	}
+	var last, replaced error
 	for {
 		var err error
 		switch {
 		case attempt <= status.Attempt:
 			// A lost host takes its output with it, but the next attempt has its own.
-			if err = r.copy(ctx, attempt); errors.Is(err, ErrUnavailable) {
-				unavailable, err = err, nil
+			if last != nil {
+				replaced, last = errorOf(last.Error(), ErrUnavailable), nil
+			}
+			r.follower.sawItRun = !status.State.Final()
+			if err = r.copy(ctx, attempt); isMissing(err) {
+				last, err = err, nil
 			}
 			attempt++
 		case status.State.Final():
-			return status, unavailable
+			return status, errors.Join(replaced, r.verdict(last))
 		default:
 			status, err = r.nextStatus(ctx, status)
 		}
@@ -101,7 +148,10 @@ func (r outputReader) followFrom(ctx context.Context, attempt int, status api.Ta
 }
 
 // nextStatus waits briefly for a pending task to be placed, or another to end.
-func (r outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api.TaskStatus, error) {
+func (r *outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api.TaskStatus, error) {
+	if final := r.follower.final.Load(); final != nil {
+		return *final, nil
+	}
 	if last.State != api.Pending {
 		answer, err := r.ask(ctx, wire.OpWait, wire.Query{Tasks: []string{r.id}}, outlast)
 		if err != nil {
@@ -115,70 +165,16 @@ func (r outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api.
 }
 
 // copy writes one attempt's output: all of it when following, or what there is.
-func (r outputReader) copy(ctx context.Context, attempt int) error {
+func (r *outputReader) copy(ctx context.Context, attempt int) error {
 	if r.opts.OnAttempt != nil {
 		r.opts.OnAttempt(attempt)
 	}
-	return r.copyAll(ctx, wire.Query{Task: r.id, Attempt: attempt})
-}
-
-func (r outputReader) copyAll(ctx context.Context, q wire.Query) error {
-	for q.Wait = r.opts.Follow; ; {
-		out, err := r.fetch(ctx, q)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(r.write(r.stdout, "stdout", out.Stdout), r.write(r.stderr, "stderr", out.Stderr)); err != nil {
-			return fmt.Errorf("write the output of %s: %w", r.id, err)
-		}
-		progressed := out.Stdout.Next > q.Stdout || out.Stderr.Next > q.Stderr
-		if out.Done || !r.opts.Follow && !progressed {
-			return nil
-		}
-		q.Stdout, q.Stderr = max(q.Stdout, out.Stdout.Next), max(q.Stderr, out.Stderr.Next)
+	r.follower.attempt.Store(int64(attempt))
+	reader := wire.OutputReader{Follower: r.follower.name, Tail: r.opts.Tail}
+	r.opts.Tail = 0
+	err := r.copyAll(ctx, wire.Query{Task: r.id, Attempt: attempt, Reader: reader})
+	if err != nil && !isMissing(err) {
+		r.leave(ctx, attempt)
 	}
-}
-
-// fetch gets one piece. A follower keeps asking a silent host for as long as the
-// pool believes that the attempt runs there, since its agent may be restarting.
-func (r outputReader) fetch(ctx context.Context, q wire.Query) (*wire.Output, error) {
-	var retry retrier
-	for over := false; ; {
-		answer, err := r.ask(ctx, wire.OpOutput, q, persistence(r.opts.Follow))
-		switch {
-		case err == nil && answer.Output == nil:
-			return nil, incomplete(wire.OpOutput)
-		case err == nil && answer.Output.Error != "":
-			return nil, errorOf(answer.Output.Error, ErrUnavailable)
-		case err == nil:
-			return answer.Output, nil
-		case over || !r.opts.Follow || !errors.Is(err, ErrUnavailable):
-			return nil, err
-		}
-		// A replica needs no such look: once it is dropped, the query finds none.
-		if q.Replica == "" {
-			status, err := r.status(ctx, wire.Query{Task: r.id}, outlast)
-			if err != nil {
-				return nil, err
-			}
-			// An agent that has just returned to report the end gets one more try.
-			over = status.Attempt != q.Attempt || status.State == api.Pending || status.State.Final()
-		}
-		if err := retry.pause(ctx); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func (r outputReader) write(w io.Writer, stream string, chunk wire.Chunk) error {
-	if chunk.Dropped > 0 {
-		if _, err := fmt.Fprintf(r.stderr, "\n[billet: %d bytes of %s were dropped by the cap on output]\n", chunk.Dropped, stream); err != nil {
-			return err
-		}
-	}
-	if len(chunk.Data) == 0 {
-		return nil
-	}
-	_, err := w.Write(chunk.Data)
 	return err
 }

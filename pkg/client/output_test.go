@@ -56,7 +56,9 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	p.check(err)
 	var stdout, stderr strings.Builder
 	_, err = c.Output(p.ctx, "loud", &stdout, &stderr, client.OutputOptions{})
-	p.check(err)
+	if !errors.Is(err, client.ErrIncomplete) || errors.Is(err, client.ErrUnavailable) {
+		t.Errorf("output with a gap gave %v", err)
+	}
 	mark := regexp.MustCompile(`(\d+) bytes of stdout were dropped`).FindStringSubmatch(stderr.String())
 	if mark == nil || mark[1] != strconv.Itoa(3000000-stdout.Len()) {
 		t.Errorf("copied %d bytes, with stderr %q", stdout.Len(), &stderr)
@@ -65,7 +67,7 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	stopAgent()
 	for _, follow := range []bool{false, true} {
 		status, err := c.Output(p.ctx, "loud", io.Discard, io.Discard, client.OutputOptions{Follow: follow})
-		if !errors.Is(err, client.ErrUnavailable) || status.State != api.Succeeded {
+		if !errors.Is(err, client.ErrUnavailable) || !errors.Is(err, client.ErrIncomplete) || status.State != api.Succeeded {
 			t.Errorf("with the agent gone and Follow %t: %s, %v", follow, status.State, err)
 		}
 	}

@@ -37,6 +37,7 @@ type Desk struct {
 	interval time.Duration
 	entries  map[string]*entry
 	past     []wire.Holding
+	short    string
 	// asked is the page of the inventory that the next heartbeat carries.
 	asked *wire.Audit
 
@@ -119,6 +120,7 @@ func (d *Desk) Heartbeat() wire.Heartbeat {
 		Version: wire.Version, Host: d.host, Instance: d.instance,
 		Stamp: d.stamp, Number: d.number, Resync: d.resync, Term: d.Replicas.Lease().Term,
 		Running: d.Running() + d.Replicas.Strays(), Memory: d.account.Measured, Interval: d.interval, Inventory: d.inventory(),
+		Short: d.short,
 	}
 }
 
@@ -127,6 +129,13 @@ func (d *Desk) Running() int { return d.account.Tasks() - d.account.Replicas() }
 
 // Measure sets the memory use that checks and heartbeats go by. Nil is unknown.
 func (d *Desk) Measure(use *fleet.MemoryUse) { d.account.Measured = use }
+
+// SetShort names what the host has run short of, or with "" that it lacks nothing. New work is declined meanwhile.
+func (d *Desk) SetShort(what string) {
+	if what != d.short {
+		d.short, d.effects.Beat = what, true
+	}
+}
 
 // Resync asks for a full order, because some orders may have been missed.
 func (d *Desk) Resync() { d.resync, d.effects.Beat, d.asked = true, true, nil }

@@ -170,6 +170,9 @@ func (d *Desk) admit(a wire.Attempt) {
 
 // check repeats the worker's check against what really runs here.
 func (d *Desk) check(claim fleet.Claim) (objections []string) {
+	if d.short != "" {
+		return []string{"the host is short of " + d.short}
+	}
 	for _, device := range claim.GPUs {
 		if device < 0 || device >= d.account.Devices() {
 			return []string{fmt.Sprintf("the host has no GPU %d", device)}
@@ -180,7 +183,9 @@ func (d *Desk) check(claim fleet.Claim) (objections []string) {
 	// The worker hears of an end late, so a context's hold can last there when it
 	// has lapsed here. Among its own context, the attempt has what it was promised.
 	if claim.Exclusivity == api.ContextExclusive && d.account.Replicas() == 0 &&
-		!d.any(func(other *entry) bool { return !other.Ended() && other.Context != claim.Context }) {
+		!d.any(func(other *entry) bool {
+			return !other.Ended() && (other.Context != claim.Context || other.Owner != claim.Owner)
+		}) {
 		demand.Exclusivity = api.Shared
 	}
 	for _, blocker := range placement.Refusals(d.account, demand) {

@@ -21,7 +21,7 @@ func (e *Entry) holder() string { return e.Task + "/" + e.Key }
 
 func (e *Entry) claim() fleet.Claim {
 	return fleet.Claim{
-		Task: e.holder(), Context: e.Context, Exclusivity: e.Exclusivity,
+		Task: e.holder(), Context: e.Context, Owner: e.Owner, Exclusivity: e.Exclusivity,
 		Need: fleet.AmountsOf(e.Resources), GPUs: e.GPUs,
 	}
 }

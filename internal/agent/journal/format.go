@@ -60,30 +60,32 @@ func unframe(data []byte) []byte {
 	return rest[:size]
 }
 
-func parse(data []byte) (Contents, error) {
+// parse also returns the length of data without a torn tail.
+func parse(data []byte) (Contents, int, error) {
+	length := len(data)
 	line, data, _ := bytes.Cut(data, []byte{'\n'})
 	digits, ok := bytes.CutPrefix(line, []byte(magic))
 	format, err := strconv.Atoi(string(digits))
 	if !ok || err != nil {
-		return Contents{}, errDamaged
+		return Contents{}, 0, errDamaged
 	}
 	if format > version {
-		return Contents{}, fmt.Errorf("it is in format %d, and this agent reads up to format %d; run a newer runtime-agent", format, version)
+		return Contents{}, 0, fmt.Errorf("it is in format %d, and this agent reads up to format %d; run a newer runtime-agent", format, version)
 	}
 
 	var c Contents
 	for body := unframe(data); body != nil; body = unframe(data) {
 		var r record
 		if codec.Unmarshal(body, &r) != nil {
-			return Contents{}, errDamaged
+			return Contents{}, 0, errDamaged
 		}
 		c.apply(r)
 		data = data[frameHeader+len(body):]
 	}
 	if c.Instance == "" || !torn(data) {
-		return Contents{}, errDamaged
+		return Contents{}, 0, errDamaged
 	}
-	return c, nil
+	return c, length - len(data), nil
 }
 
 // torn reports whether tail can be an append that a crash cut short. Each frame

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/diskspace"
 	"github.com/billet-sched/billet/internal/fsync"
 )
 
@@ -21,6 +22,8 @@ const (
 	// A journal is rewritten when it has grown by slack plus its compacted size,
 	// which keeps the cost of rewriting in proportion to what was appended.
 	slack = 1 << 20
+	// spare is how much more is set aside for it, so that it can go on while a full disk keeps it from being rewritten.
+	spare = 1 << 20
 )
 
 // Owner is the agent that writes a journal.
@@ -42,6 +45,10 @@ type Contents struct {
 
 // Journal is an open journal. The caller must hold a lock on its directory.
 type Journal struct {
+	// OnFull, if set, is called when an append finds no room on the disk, with the number of
+	// calls so far for that append. It reports whether to try again.
+	OnFull func(tries int) bool
+
 	path            string
 	owner           Owner
 	contents        Contents
@@ -58,13 +65,16 @@ func Open(dir string, owner Owner) (*Journal, Contents, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		j.contents, err = Contents{Instance: rand.Text(), Owner: owner}, nil
 	case err == nil:
-		if j.contents, err = parse(data); err == nil {
+		if j.contents, j.size, err = parse(data); err == nil {
 			err = j.contents.checkOwner(owner)
 		}
 	}
 	if err == nil {
 		// This also cuts off a torn tail.
 		err = j.compact()
+	}
+	if diskspace.IsFull(err) && j.size > 0 {
+		err = j.reopen(len(data))
 	}
 	if err != nil {
 		return nil, Contents{}, fmt.Errorf("open %s: %w", j.path, err)
@@ -95,17 +105,43 @@ func (j *Journal) Append(change desk.Change) error {
 		r.Owner = &j.owner
 	}
 	j.contents.apply(r)
-	var err error
-	if j.size > 2*j.compacted+slack {
-		err = j.compact()
-	} else {
-		data := frame(r)
-		j.size += len(data)
-		err = writeAndSync(j.file, data)
+	err := j.store(r)
+	for tries := 0; diskspace.IsFull(err) && j.OnFull != nil && j.OnFull(tries); tries++ {
+		err = j.store(r)
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", j.path, err)
 	}
+	return nil
+}
+
+// store can be repeated after it has found the disk full, since it writes the same bytes to the same place.
+func (j *Journal) store(r record) error {
+	if j.size > 2*j.compacted+slack {
+		if err := j.compact(); !diskspace.IsFull(err) {
+			return err
+		}
+	}
+	data := frame(r)
+	if err := writeAndSync(j.file, data, j.size); err != nil {
+		return err
+	}
+	j.size += len(data)
+	return nil
+}
+
+// reopen goes on in the file as it is, less any torn tail, when there is no room to rewrite it.
+func (j *Journal) reopen(length int) (err error) {
+	if j.file, err = os.OpenFile(j.path, os.O_WRONLY, 0); err != nil {
+		return err
+	}
+	// Truncating also frees what was set aside, so it is not done without need.
+	if length > j.size {
+		if err := j.file.Truncate(int64(j.size)); err != nil {
+			return errors.Join(err, j.file.Close())
+		}
+	}
+	_ = diskspace.Allocate(j.file, int64(j.size+spare))
 	return nil
 }
 
@@ -128,24 +164,29 @@ func (j *Journal) compact() error {
 	if err != nil {
 		return err
 	}
-	if err = writeAndSync(file, data); err == nil {
-		err = os.Rename(file.Name(), j.path)
+	// A journal that has room is not given up for one that has none.
+	if err = diskspace.Allocate(file, int64(2*len(data)+slack+spare)); !diskspace.IsFull(err) || j.size == 0 {
+		err = writeAndSync(file, data, 0)
 	}
 	if err == nil {
-		err = fsync.Path(filepath.Dir(j.path))
+		err = os.Rename(file.Name(), j.path)
 	}
 	if err != nil {
-		return errors.Join(err, file.Close())
+		return errors.Join(err, file.Close(), os.Remove(file.Name()))
 	}
 	if j.file != nil {
 		_ = j.file.Close()
 	}
 	j.file, j.size, j.compacted = file, len(data), len(data)
+	if err := fsync.Path(filepath.Dir(j.path)); err != nil {
+		// The cause is not wrapped: whatever it is, which file outlasts a crash is unknown, and no caller may go on.
+		return errors.New(err.Error())
+	}
 	return nil
 }
 
-func writeAndSync(file *os.File, data []byte) error {
-	if _, err := file.Write(data); err != nil {
+func writeAndSync(file *os.File, data []byte, offset int) error {
+	if _, err := file.WriteAt(data, int64(offset)); err != nil {
 		return err
 	}
 	return file.Sync()

@@ -70,7 +70,7 @@ func TestTornTailLosesOnlyTheLastChange(t *testing.T) {
 	whole, next := bytesOf(dir), frame(record{Change: put(2, "b")})
 	for cut := range len(next) {
 		for _, tail := range [][]byte{next[:cut], append(next[:cut:cut], bytes.Repeat([]byte{0}, len(next)-cut)...)} {
-			if c, err := parse(append(bytes.Clone(whole), tail...)); err != nil || c.State.Number != 1 || len(c.State.Entries) != 1 {
+			if c, _, err := parse(append(bytes.Clone(whole), tail...)); err != nil || c.State.Number != 1 || len(c.State.Entries) != 1 {
 				t.Fatalf("cut at %d: %+v, %v", cut, c, err)
 			}
 		}

@@ -56,7 +56,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(frame(record{Instance: "i", Change: put(1, "a")})[frameHeader:])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, journal := range [][]byte{data, append(header(), framed(data)...)} {
-			if c, err := parse(journal); err == nil && c.Instance == "" {
+			if c, _, err := parse(journal); err == nil && c.Instance == "" {
 				t.Fatal("a journal without an instance was accepted")
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/cli/sizeflag"
 	"github.com/billet-sched/billet/internal/httpd"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/telemetry"
@@ -47,13 +48,13 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.IntVar(&f.host.MaxTasks, "max-tasks", 0, "most `tasks` to run at once (default no limit)")
 	set.IntVar(&f.host.MemoryThreshold, "memory-threshold", api.DefaultMemoryThreshold, "`percent` of memory in use at which the host takes no more work")
 	set.DurationVar(&f.killGrace, "kill-grace", runner.DefaultKillGrace, "`time` from SIGTERM to SIGKILL when a task is stopped")
-	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(runner.DefaultOutputLimit).Text(api.Memory), "`size` of the newest output to keep for each attempt")
+	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(runner.DefaultOutputLimit).Text(api.Memory), "`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
 	keep := agent.DefaultRetention()
 	set.DurationVar(&f.keep.Age, "keep-age", keep.Age, "`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
 	set.IntVar(&f.keep.Count, "keep-count", keep.Count, "most such `directories` to keep; 0 is no limit")
-	set.StringVar(&f.keepSize, "keep-size", "0", "most total `size` of such directories to keep; 0 is no limit")
+	set.StringVar(&f.keepSize, "keep-size", "0", "most total `size` of such directories to keep; 0 is no limit but the disk's")
 	set.DurationVar(&f.keep.PartitionAge, "keep-partitions", keep.PartitionAge, "`time` to keep a partition's data once no replica here uses it; 0 is for ever")
 	f.http.Flags(set, "/metrics, /healthz and /readyz")
 	set.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
@@ -75,7 +76,7 @@ func (f flags) config() (agent.Config, error) {
 		cfg.Host.ID, err = os.Hostname()
 		check("id", err)
 	}
-	cfg.Host.Capacity, err = api.ParseResources(strings.Join(f.capacity, ","))
+	cfg.Host.Capacity, err = sizeflag.ParseCapacity(f.capacity)
 	check("capacity", err)
 	cfg.Host.Labels, err = agent.ParseLabels(f.labels)
 	check("label", err)
@@ -91,13 +92,13 @@ func (f flags) config() (agent.Config, error) {
 	if f.killGrace <= 0 {
 		check("kill-grace", errors.New("use a time above zero, such as 10s"))
 	}
-	limit, err := api.ParseQuantity(api.Memory, f.outputLimit)
+	limit, err := sizeflag.Parse(f.outputLimit)
 	if err == nil && limit < minOutputLimit {
 		err = fmt.Errorf("%s is too little: use 4Ki or more", f.outputLimit)
 	}
 	check("output-limit", err)
 	cfg.OutputLimit = int64(limit)
-	size, err := api.ParseQuantity(api.Memory, f.keepSize)
+	size, err := sizeflag.Parse(f.keepSize)
 	check("keep-size", err)
 	f.keep.Bytes = int64(size)
 	check("keep-age", notNegative(int64(f.keep.Age)))

@@ -1,0 +1,92 @@
+package runner
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/billet-sched/billet/internal/cgroup"
+	"github.com/billet-sched/billet/internal/need"
+)
+
+// brief returns a task whose leftovers count as idle after a second.
+func brief(key, text string) Spec {
+	spec := script(key, text)
+	spec.KillGrace = time.Second
+	return spec
+}
+
+// eachConfinement runs a test on a process group alone, and on a cgroup.
+func eachConfinement(t *testing.T, test func(t *testing.T, f *fixture, start func(Spec))) {
+	for name, limits := range map[string]*cgroup.Limits{"process group": nil, "cgroup": {}} {
+		t.Run(name, func(t *testing.T) {
+			if limits != nil {
+				needCgroups(t)
+			}
+			t.Parallel()
+			f := open(t, t.TempDir())
+			test(t, f, func(spec Spec) {
+				spec.Limits = limits
+				f.start(spec)
+			})
+		})
+	}
+}
+
+func (f *fixture) wantFile(key, name, want string) {
+	f.t.Helper()
+	if got, _ := os.ReadFile(filepath.Join(f.WorkDir(key), name)); string(got) != want {
+		f.t.Errorf("%s wrote %q to %s, want %q", key, got, name, want)
+	}
+}
+
+// afterMain is a line of script that waits for the main process to be gone.
+const afterMain = "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "
+
+func TestLeftoversFinishTheirWork(t *testing.T) {
+	bash := need.Tool(t, "bash")
+	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
+		start(Spec{Key: "tee", Env: testEnv, Command: []string{bash, "-c", "exec > >(" + afterMain + "tee log); seq 3"}})
+		start(script("filter", "seq 3 | { "+afterMain+"sort -r > result; } &"))
+		start(script("failed", "{ "+afterMain+"echo why >&2; } & exit 3"))
+		for _, key := range []string{"tee", "filter"} {
+			if s := f.wantEnd(key, Exited, 0, ""); s.Reason != "" {
+				t.Errorf("%s has the reason %q", key, s.Reason)
+			}
+		}
+		f.wantFile("tee", "log", "1\n2\n3\n")
+		f.wantFile("filter", "result", "3\n2\n1\n")
+		f.wantEnd("failed", Exited, 3, "code 3")
+		stdout, _, _ := f.output("tee")
+		_, stderr, _ := f.output("failed")
+		if stdout != "1\n2\n3\n" || stderr != "why\n" {
+			t.Errorf("the output is %q and %q", stdout, stderr)
+		}
+	})
+}
+
+func TestIdleLeftoversAreStoppedAndTheTaskSucceeds(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
+		start(brief("a", "trap '' TERM; sleep 600 & echo $! > child"))
+		f.wantEnd("a", Exited, 0, "idle processes")
+		if alive(pidIn(t, f.WorkDir("a"), "child")) {
+			t.Error("the end was reported while a child lived")
+		}
+	})
+}
+
+func TestLeftoversCutOffAtWorkFailTheTask(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
+		start(brief("printing", "while :; do echo more; sleep 0.05; done &"))
+		f.wantEnd("printing", Exited, exitUnsound, "still at work")
+	})
+}
+
+func TestStopDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
+	f := open(t, t.TempDir())
+	f.start(script("a", "{ "+afterMain+"echo $$ > alone; while :; do echo more; sleep 0.05; done; } &"))
+	pidIn(t, f.WorkDir("a"), "alone")
+	f.Stop("a")
+	f.wantEnd("a", Stopped, 0, "stopped")
+}

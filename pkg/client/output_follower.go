@@ -1,0 +1,83 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/billet-sched/billet/internal/wakeup"
+	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// renewEvery is how often a follower that lags shows the host that it lives. It is well
+// within the time for which a new attempt waits for its follower.
+const renewEvery = time.Second
+
+// follower is the part of an outputReader for which hosts keep output. Each read renews its
+// hold. It renews the hold by itself while it may be behind, as when a write blocks.
+type follower struct {
+	name string
+	// sawItRun means that the task had not ended when the copy of this attempt began.
+	sawItRun bool
+	// attempt is the one being copied.
+	attempt atomic.Int64
+	// writing is set during a write, and wrote from then until the next renewal.
+	writing, wrote atomic.Bool
+	// final is the task's last status, which the pool may forget before the follower has caught up.
+	final atomic.Pointer[api.TaskStatus]
+}
+
+func (r *outputReader) startFollower(ctx context.Context) (stop func()) {
+	r.follower.name = rand.Text()
+	ctx, cancel := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for wakeup.Sleep(ctx, renewEvery) {
+			if r.follower.wrote.Swap(false) || r.follower.writing.Load() {
+				r.renew(ctx)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		renewing.Wait()
+	}
+}
+
+// renew holds the attempt that is being copied, and any retries that have begun meanwhile.
+func (r *outputReader) renew(ctx context.Context) {
+	status, err := r.taskStatus(ctx)
+	if err != nil {
+		return
+	}
+	for attempt := int(r.follower.attempt.Load()); attempt <= status.Attempt; attempt++ {
+		reader := wire.OutputReader{Follower: r.follower.name, Renew: true}
+		// If the hold lapses for want of this, the copy finds out.
+		_, _ = r.ask(ctx, wire.OpOutput, wire.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+	}
+}
+
+func (r *outputReader) taskStatus(ctx context.Context) (api.TaskStatus, error) {
+	if final := r.follower.final.Load(); final != nil {
+		return *final, nil
+	}
+	status, err := r.status(ctx, wire.Query{Task: r.id}, outlast)
+	if err == nil && status.State.Final() {
+		r.follower.final.Store(&status)
+	}
+	return status, err
+}
+
+// leave lets a task go on at once when its follower gives up. Otherwise the hold would lapse by itself.
+func (r *outputReader) leave(ctx context.Context, attempt int) {
+	if r.follower.name == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestPause)
+	defer cancel()
+	reader := wire.OutputReader{Follower: r.follower.name, Leave: true}
+	_, _ = r.ask(ctx, wire.OpOutput, wire.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+}
