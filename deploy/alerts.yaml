@@ -42,6 +42,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Service {{ $labels.service }} has partitions without a leader. See billet why."
+      - alert: BilletPartitionWaitsForCopy
+        expr: billet_service_waiting > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Service {{ $labels.service }} has partitions whose data is out of reach. See billet why; then bring a host back, or run billet accept-loss."
       - alert: BilletServiceDegraded
         expr: billet_service_replicas{state="ready"} < ignoring (state) billet_service_replicas{state="wanted"}
         for: 15m

@@ -101,7 +101,7 @@ func (r *replica) take(a assignment) (err error) {
 	}
 	if err == nil && a.Role == "leader" {
 		r.term, err = beginTerm(r.partition, a.Epoch)
-		// Billet promotes a replica that is not ready only if none is.
+		// Billet promotes only a replica that is in sync, unless an operator has accepted a loss.
 		r.current = true
 	}
 	log.Printf("%s, epoch %d", a.Role, a.Epoch)

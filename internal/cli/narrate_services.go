@@ -80,6 +80,10 @@ func (n *serviceNarrator) event(ctx context.Context, e api.Event) error {
 		n.say("%s restarts on %s with the new command", name, e.Host)
 	case api.EventRoleChanged:
 		n.say("%s becomes %s on %s%s", name, e.Role, e.Host, because(e.Reason))
+	case api.EventPartitionWaiting:
+		n.say("%s waits for a copy%s", name, because(e.Reason))
+	case api.EventPartitionResumed:
+		n.say("%s goes on%s", name, because(e.Reason))
 	case api.EventReplicaDropped:
 		n.say("%s has left %s%s", name, e.Host, because(e.Reason))
 	}

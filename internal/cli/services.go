@@ -133,7 +133,11 @@ func printReplicas(out *sink, replicas []api.ReplicaStatus) {
 		if !r.Confirmed {
 			role += "?"
 		}
-		list.row(strconv.Itoa(r.Partition), role, r.Host, string(r.State), strconv.FormatUint(r.Epoch, 10), strconv.Itoa(r.Version),
+		state := string(r.State)
+		if r.Behind {
+			state += ",behind"
+		}
+		list.row(strconv.Itoa(r.Partition), role, r.Host, state, strconv.FormatUint(r.Epoch, 10), strconv.Itoa(r.Version),
 			strconv.Itoa(r.Restarts), orDash(numbers(r.GPUs)), orDash(r.From), r.Reason)
 	}
 	list.print(out)
@@ -175,8 +179,8 @@ func serviceState(s api.ServiceStatus) string {
 		n    int
 		what string
 	}{
-		{s.Wanted - s.Placed, "unplaced"}, {s.Placed - s.Ready, "not ready"}, {s.Leaderless, "leaderless"},
-		{s.Moving, "moving"}, {s.Outdated, "outdated"},
+		{s.Waiting, "waiting for a lost copy"}, {s.Wanted - s.Placed, "unplaced"}, {s.Placed - s.Ready, "not ready"},
+		{s.Leaderless, "leaderless"}, {s.Moving, "moving"}, {s.Outdated, "outdated"},
 	} {
 		if part.n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", part.n, part.what))

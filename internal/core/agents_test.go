@@ -20,7 +20,9 @@ type fakeAgent struct {
 	slow   bool
 	broken map[string]bool
 	dirty  bool
-	gone   []string
+	// restarts is what each of its replicas reports.
+	restarts int
+	gone     []string
 }
 
 type fakeReplica struct {
@@ -67,7 +69,7 @@ func (w *world) act(id string) bool {
 	a.inbox, a.dirty, a.gone = nil, false, nil
 	for _, key := range slices.Sorted(maps.Keys(a.replicas)) {
 		r := a.replicas[key]
-		report := wire.ReplicaReport{Key: key, State: api.ReplicaReady, Epoch: r.Epoch, Version: r.Version}
+		report := wire.ReplicaReport{Key: key, State: api.ReplicaReady, Epoch: r.Epoch, Version: r.Version, Restarts: a.restarts}
 		switch broken := a.broken["*"] || a.broken[r.Service] || slices.Contains(r.Command, "broken"); {
 		case broken && r.wasReady:
 			report.State, report.Reason = api.ReplicaFailing, "exited with code 1"
@@ -85,6 +87,29 @@ func (w *world) act(id string) bool {
 		w.control(m)
 	}
 	return true
+}
+
+// answer has an agent send the heartbeat that the writer has called for, if it has.
+func (w *world) answer(id string) bool {
+	called := !w.silent[id] && len(w.writer.pinged[w.writer.hosts[id]]) > 0 && w.writer.hosts[id].echo != w.beats[id].Stamp &&
+		w.writer.hosts[id].instance == w.beats[id].Instance
+	if called {
+		w.beat(id)
+	}
+	return called
+}
+
+// crash has the processes of a host's replicas end, and go on ending until the host is mended.
+func (w *world) crash(id string) {
+	a := w.agent(id)
+	a.broken["*"], a.dirty = true, true
+	a.restarts++
+}
+
+// wipe starts a host's agent afresh, in another data directory.
+func (w *world) wipe(id, instance string) {
+	w.beats[id] = &wire.Heartbeat{Host: w.beats[id].Host, Instance: instance, Resync: true, Interval: w.writer.beatInterval(), Term: instance}
+	delete(w.agents, id)
 }
 
 // solve works out the rebalance that is due, if one is.
@@ -107,6 +132,7 @@ func (w *world) quiesce() {
 		busy := w.solve()
 		for _, id := range w.hostOrder {
 			busy = !w.agent(id).slow && w.act(id) || busy
+			busy = w.answer(id) || busy
 		}
 		if !busy {
 			return

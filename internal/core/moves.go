@@ -76,7 +76,7 @@ func (s *State) advance() {
 			break
 		}
 		p, to := g.partition, g.move.To
-		if !p.wanted() || p.service.spec != g.spec {
+		if !p.wanted() || p.service.spec != g.spec || g.move.From == "" && p.outOfReach() {
 			continue
 		}
 		if !waits[p] && (!expects[to] || g.adds()) && !g.mustWait() && flying.allows(&g) {
@@ -152,15 +152,28 @@ func (s *State) begin(g *stage, trace string) *activity.Blocker {
 	return nil
 }
 
-// shed drops a surplus replica. The solver does not know which ones work.
-func (s *State) shed(r *replica, reason string) {
-	p := r.partition
-	if i := slices.IndexFunc(p.replicas, func(r *replica) bool { return r.stays() && !s.sound(r) }); i >= 0 && s.sound(r) {
-		r = p.replicas[i]
+// shed drops a surplus replica. The solver does not know which ones work, or hold the data.
+func (s *State) shed(planned *replica, reason string) {
+	p, r := planned.partition, planned
+	for _, other := range p.replicas {
+		if other.stays() && s.worth(other) < s.worth(r) {
+			r = other
+		}
+	}
+	if r != planned {
 		p.forgetGoals()
-		s.callForRebalance("a replica of "+p.name()+" that was not ready was dropped in place of one that is", p.trace)
+		s.callForRebalance("a replica of "+p.name()+" that was not ready or in sync was dropped in place of one that is", p.trace)
 	}
 	s.stop(r, reason)
+}
+
+// worth ranks replicas by how much speaks for keeping them.
+func (s *State) worth(r *replica) int {
+	worth := oneIf(s.sound(r))
+	if r.partition.hasData() && r.inSync() {
+		worth += 2 + 2*oneIf(r.ledLast && s.indispensable(r))
+	}
+	return worth
 }
 
 // admits checks every hard constraint for a new replica, which may replace another.

@@ -34,6 +34,9 @@ type serving struct {
 	// aiming lists the partitions whose replicas have goals, and some that had.
 	aiming  []*partition
 	avoided map[avoidance]time.Time
+	// pinged has the partitions that wait for each host's answer, and recheck those that wait for a time.
+	pinged  map[*host][]pingedPartition
+	recheck map[*partition]time.Time
 	// due is the rebalance that has been called for, and solving the one in hand.
 	due, solving *Job
 	plan         plan
@@ -42,7 +45,7 @@ type serving struct {
 func newServing() serving {
 	return serving{
 		services: map[string]*service{}, replicas: map[string]*replica{}, starting: map[*replica]struct{}{},
-		avoided: map[avoidance]time.Time{},
+		avoided: map[avoidance]time.Time{}, pinged: map[*host][]pingedPartition{}, recheck: map[*partition]time.Time{},
 	}
 }
 
@@ -152,6 +155,10 @@ func (s *State) Preview() *Job {
 
 // Solved adopts a job's result. Its moves are checked one by one as they begin.
 func (s *State) Solved(job *Job, result solver.Result, err error) {
+	result.Moves = slices.DeleteFunc(slices.Clone(result.Moves), func(m api.Move) bool {
+		p := s.partition(m.Service, m.Partition)
+		return p != nil && p.outOfReach() && (m.From == "" || m.From == m.To)
+	})
 	known := s.plan.unplaced
 	s.solving, s.plan.unplaced, s.plan.failure = nil, result.Unplaced, err
 	if !slices.EqualFunc(known, result.Unplaced, sameShortfall) {
@@ -184,7 +191,7 @@ func (s *State) seekRoom() {
 		for i := 0; i < min(len(s.plan.unplaced), maxSeekers); i++ {
 			u := s.plan.unplaced[i]
 			p := s.partition(u.Service, u.Partition)
-			if p == nil {
+			if p == nil || p.outOfReach() {
 				continue
 			}
 			g := newStage(p)

@@ -15,6 +15,8 @@ type partition struct {
 	service  *service
 	number   int
 	replicas []*replica
+	// waiting means that no copy of its data can serve, and that no other replica may.
+	waiting bool
 
 	// The rest is the writer's own.
 	unsettled bool
@@ -22,6 +24,8 @@ type partition struct {
 	trace string
 	// aimed is when the replicas were given goals.
 	aimed time.Time
+	// holdUntil is when a follower that has come back stops waiting for the last leader.
+	holdUntil time.Time
 }
 
 // replica is one partition on one host, from its addition until nothing of it runs.
@@ -55,10 +59,13 @@ type replica struct {
 	copies bool
 	// A move links the new replica with the old until either is gone.
 	predecessor, successor *replica
+	syncState
 
 	// The rest is the writer's own. goal is the role that the plan has for it.
 	goal   string
 	mailed bool
+	// ping is the one that was sent since the replica came into its present state.
+	ping ping
 }
 
 func (p *partition) name() string { return p.service.spec.Name + "/" + strconv.Itoa(p.number) }
@@ -107,8 +114,8 @@ func (r *replica) stays() bool     { return !r.stopping && r.successor == nil }
 func (r *replica) ready() bool     { return !r.stopping && r.report.State == api.ReplicaReady }
 func (r *replica) confirmed() bool { return r.report.Epoch == r.epoch }
 
-// replaced reports whether the replica's successor has been ready.
-func (r *replica) replaced() bool { return r.successor != nil && r.successor.proven }
+// replaced reports whether the replica's successor has been ready, and is in sync.
+func (r *replica) replaced() bool { return r.successor != nil && r.successor.inSync() }
 
 // handingOver reports whether the replica's goal is being acted on, rather than
 // waiting for the replica to get ready.
@@ -118,7 +125,7 @@ func (r *replica) handingOver() bool {
 
 // calm reports whether nothing is under way for the replica.
 func (r *replica) calm() bool {
-	return r.ready() && r.confirmed() && r.predecessor == nil && r.successor == nil && r.goal == ""
+	return r.ready() && r.inSync() && r.confirmed() && r.predecessor == nil && r.successor == nil && r.goal == ""
 }
 
 func (h *host) sortedReplicas() []*replica {
@@ -135,7 +142,7 @@ func (r *replica) change(kind Kind, reason string) Change {
 	p := r.partition
 	c := Change{
 		Kind: kind, Service: p.service.spec.Name, Host: r.host.ID(), Reason: reason, Trace: p.trace,
-		Replica: &Replica{Key: r.key, Partition: p.number, Role: r.role, Epoch: r.epoch},
+		Replica: &Replica{Key: r.key, Partition: p.number, Role: r.role, Epoch: r.epoch, Data: r.data},
 	}
 	if r.predecessor != nil {
 		c.Replica.From = r.predecessor.host.ID()
@@ -179,6 +186,9 @@ func (s *State) replicaReport(r *replica, report wire.ReplicaReport) {
 	switch state := report.State; {
 	case r.stopping && (state == wire.ReplicaGone || state == wire.ReplicaDeclined):
 		s.drop(r, r.change(replicaDropped, ""))
+	case state == wire.ReplicaDeclined && r.partition.hasData() && r.inSync() && r.partition.count((*replica).inSync) == 1:
+		// Dropping the last copy would let any replica lead.
+		s.noteReport(r, wire.ReplicaReport{State: api.ReplicaFailing, Epoch: r.epoch, Reason: bounded("the host declined it: " + report.Reason)})
 	case state == wire.ReplicaDeclined:
 		c := r.change(replicaDropped, "the host declined it: "+report.Reason)
 		c.Declined = true
@@ -193,6 +203,9 @@ func (s *State) replicaReport(r *replica, report wire.ReplicaReport) {
 func (s *State) noteReport(r *replica, report wire.ReplicaReport) {
 	if report.Version != r.version && report.State == api.ReplicaReady {
 		report.State = api.ReplicaStarting // The order to restart is still on its way.
+	}
+	if r.restartsAfterReturn(report) {
+		report.State, report.Restarts = api.ReplicaStarting, r.report.Restarts
 	}
 	if report == r.report {
 		return
@@ -211,8 +224,12 @@ func (s *State) noteReport(r *replica, report wire.ReplicaReport) {
 	}
 	for _, kind := range kinds {
 		c := r.change(kind, "")
-		if c.Replica.Report = &report; kind == replicaFailing {
+		c.Replica.Report = &report
+		if kind == replicaFailing {
 			c.Reason = report.Reason
+		}
+		if report.State == api.ReplicaReady && !r.proven && r.partition.service.waitsForCopy() {
+			c.Replica.Data = dataNone // Being ready does not show that it had a leader to copy from.
 		}
 		s.decide(c)
 	}

@@ -9,6 +9,9 @@ import (
 
 // applyReplica applies a change that is about a replica, and reports whether it fits.
 func (s *State) applyReplica(h *host, c *Change) bool {
+	if c.Kind == partitionWaiting || c.Kind == partitionResumed {
+		return s.applyWait(c)
+	}
 	if h == nil || c.Replica == nil {
 		return false
 	}
@@ -21,9 +24,11 @@ func (s *State) applyReplica(h *host, c *Change) bool {
 		}
 		return fits
 	}
-	switch {
-	case r == nil:
+	if r == nil {
 		return false
+	}
+	s.applySync(r, c.Replica)
+	switch {
 	case c.Kind == roleChanged:
 		s.applyRole(r, c.Replica)
 	case c.Kind == replicaUpdated:
@@ -45,7 +50,7 @@ func (s *State) applyAdded(p *partition, h *host, c *Change) {
 	v := p.service
 	r := &replica{
 		partition: p, host: h, key: c.Replica.Key, gpus: c.GPUs, why: c.Reason, spec: v.spec, version: v.version,
-		added: s.now, copies: c.Replica.Copy,
+		added: s.now, copies: c.Replica.Copy, syncState: syncState{instance: h.instance},
 	}
 	if r.predecessor = p.on(c.Replica.From); r.predecessor != nil {
 		r.predecessor.successor = r
@@ -100,7 +105,7 @@ func (r *replica) setUpdating(updating bool) {
 
 func (s *State) setState(r *replica, state api.ReplicaState) {
 	if r.report.State != state {
-		r.report.State, r.since = state, s.now
+		r.report.State, r.since, r.ping = state, s.now, ping{}
 	}
 	if state == api.ReplicaStarting {
 		s.starting[r] = struct{}{}
@@ -111,11 +116,16 @@ func (s *State) setState(r *replica, state api.ReplicaState) {
 
 func (s *State) applyReport(r *replica, report wire.ReplicaReport) {
 	s.setState(r, report.State)
-	if r.report = report; r.confirmed() && !r.top {
+	r.interrupted = r.interrupted || report.Restarts > r.report.Restarts
+	r.report = report
+	if r.confirmed() && !r.top {
 		r.mayLead = false
 	}
+	if r.top && r.serves() {
+		r.applyLead()
+	}
 	if r.ready() {
-		r.proven = true
+		r.proven, r.interrupted = true, false
 		r.setUpdating(false)
 		s.pruneCopies()
 	}
@@ -125,6 +135,9 @@ func (s *State) applyReport(r *replica, report wire.ReplicaReport) {
 // its top roles has run out.
 func (s *State) applyReach(r *replica) {
 	if !r.host.Lost {
+		if r.data == dataOld && r.relocated() {
+			r.data = dataNone
+		}
 		s.setState(r, api.ReplicaStarting)
 		return
 	}

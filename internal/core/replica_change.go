@@ -12,6 +12,9 @@ type Replica struct {
 	Top   bool   `json:"top,omitempty"`
 	// Copy marks a new replica that counts against the throttles.
 	Copy bool `json:"copy,omitempty"`
+	// Data is as it is after the change. Ping gives the replica's host an order to echo.
+	Data dataState `json:"data,omitempty"`
+	Ping bool      `json:"ping,omitempty"`
 	// From is the host of the replica that it replaces.
 	From   string              `json:"from,omitempty"`
 	Report *wire.ReplicaReport `json:"report,omitempty"`

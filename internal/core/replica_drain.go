@@ -7,10 +7,15 @@ import (
 )
 
 // evictReplicas stops the replicas that a host still has at its drain's deadline.
+// A copy that no other stands in for stays, and one that leads first hands its role on.
 func (s *State) evictReplicas(h *host, reason string) {
 	trace, called := "", false
 	for _, r := range h.sortedReplicas() {
 		if r.stopping {
+			continue
+		}
+		if s.indispensable(r) {
+			s.stepDown(r)
 			continue
 		}
 		if !called {
@@ -18,6 +23,19 @@ func (s *State) evictReplicas(h *host, reason string) {
 		}
 		r.partition.trace = trace
 		s.stop(r, reason)
+	}
+}
+
+// stepDown has a leader give way, if another copy can take over.
+func (s *State) stepDown(r *replica) {
+	p := r.partition
+	heir := func(other *replica) bool {
+		return !other.top && other.ready() && other.available() && !other.host.Draining
+	}
+	if r.top && r.goal == "" && p.any(heir) {
+		p.forgetGoals()
+		s.aim(r, p.service.fallback())
+		s.unsettle(p)
 	}
 }
 
@@ -35,12 +53,18 @@ func (s *State) replicaLeftovers(h *host) []api.Leftover {
 		switch next := r.successor; {
 		case r.stopping:
 			left.Detail = "is stopping"
+		case r.partition.waiting && r.inSync():
+			left.Blocked = true
+			left.Detail = fmt.Sprintf(`may hold the last copy of its data: "billet accept-loss %s" gives that up`, r.partition.name())
 		case next != nil:
 			left.Detail = fmt.Sprintf("is moving to %s, where it is %s", next.host.ID(), next.report.State)
 		case s.plan.failure != nil:
 			left.Blocked, left.Detail = true, "no plan could be made: "+s.plan.failure.Error()
 		case blocked[r.partition] != "":
 			left.Blocked, left.Detail = true, blocked[r.partition]
+		}
+		if overdue := !h.deadline.IsZero() && !s.now.Before(h.deadline); overdue && !r.partition.waiting && s.indispensable(r) {
+			left.Detail = "stays past the deadline until another replica has its data; " + left.Detail
 		}
 		list = append(list, left)
 	}

@@ -17,6 +17,7 @@ func (s *State) unsettle(p *partition) {
 
 // settle takes every partition that has changed as far as it can go now.
 func (s *State) settle() {
+	s.collectPings()
 	for len(s.unsettled) > 0 {
 		batch := s.unsettled
 		s.unsettled, s.plan.stirred = nil, true
@@ -38,11 +39,16 @@ func (s *State) settlePartition(p *partition) {
 	if p.any(func(r *replica) bool { return r.goal != "" && r.report.State == api.ReplicaFailing }) {
 		p.forgetGoals()
 	}
+	s.trackSync(p)
+	s.timeHold(p)
 	s.cast(p)
+	s.announceWait(p)
 	for _, r := range p.members() {
-		if next := r.successor; next != nil && next.ready() && next.confirmed() && !r.mayLead {
+		switch next := r.successor; {
+		case next == nil || s.indispensable(r):
+		case next.ready() && (next.inSync() || !r.inSync()) && next.confirmed() && !r.mayLead:
 			s.stop(r, "it has moved to "+next.host.ID())
-		} else if next != nil && (!r.proven || r.host.Draining && r.report.State == api.ReplicaFailing) {
+		case !r.proven || r.host.Draining && r.report.State == api.ReplicaFailing:
 			s.stop(r, "it does no work, and is made anew on "+next.host.ID())
 		}
 	}
@@ -65,9 +71,9 @@ func (p *partition) forgetGoals() {
 // fewer than its count may still be acting in it.
 func (s *State) cast(p *partition) {
 	v := p.service
-	ranked := s.ranked(p)
+	ranked, electable := s.ranked(p), s.electable(p)
 	chosen := 0
-	for chosen < min(v.tops(), len(ranked)) && ranked[chosen].host.canLead() {
+	for chosen < min(v.tops(), len(ranked)) && electable(ranked[chosen]) {
 		chosen++
 	}
 	rest := ranked[chosen:]
@@ -95,8 +101,9 @@ func (s *State) ranked(p *partition) []*replica {
 		rank rank
 	}
 	members, entrants := p.members(), make([]entrant, 0, 8)
+	electable := s.electable(p)
 	for _, r := range members {
-		entrants = append(entrants, entrant{r, s.rankOf(r)})
+		entrants = append(entrants, entrant{r, s.rankOf(r, electable(r))})
 	}
 	slices.SortFunc(entrants, func(a, b entrant) int {
 		return cmp.Or(slices.Compare(a.rank[:], b.rank[:]), cmp.Compare(a.host.ID(), b.host.ID()))
@@ -108,15 +115,16 @@ func (s *State) ranked(p *partition) []*replica {
 }
 
 // rank is what speaks against a replica's leading, the weightiest first.
-type rank [10]int
+type rank [12]int
 
-func (s *State) rankOf(r *replica) rank {
+func (s *State) rankOf(r *replica, electable bool) rank {
 	v, wish := r.partition.service, 1
 	if r.goal != "" {
 		wish = 2 * oneIf(!v.isTop(r.goal))
 	}
 	return rank{
-		oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.replaced()), oneIf(!r.top && !r.ready()),
+		oneIf(!electable), oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.data != dataOld),
+		oneIf(r.replaced()), oneIf(!r.top && !r.ready()),
 		wish * oneIf(r.ready() || r.top && s.sound(r)), oneIf(!r.top), oneIf(!r.proven), oneIf(r.host.Draining),
 		slices.IndexFunc(v.spec.Roles, func(role api.Role) bool { return role.Name == r.role }), r.host.tops,
 	}
@@ -146,7 +154,7 @@ func (v *service) share(replicas []*replica) []string {
 		for i, r := range replicas {
 			role := choose(r)
 			left, exists := short[role]
-			switch spare := r.replaced() || r.predecessor != nil && !r.proven; {
+			switch spare := r.replaced() || r.predecessor != nil && !r.inSync(); {
 			case roles[i] != "":
 			case spare && exists && role == r.role:
 				roles[i] = role

@@ -29,6 +29,9 @@ func (s *State) scale(to *api.Scale, client, trace string) error {
 	if err := spec.Validate(); err != nil {
 		return err
 	}
+	if err := v.checkKeepsWaiting(&spec); err != nil {
+		return err
+	}
 	if err := s.checkTotals([]api.Service{spec}); err != nil {
 		return err
 	}

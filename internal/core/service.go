@@ -144,7 +144,12 @@ func (s *State) applyService(c *Change) {
 	v.where = placement.NewDemand(api.Task{Tags: v.spec.Tags, Require: v.spec.Require})
 	v.grow(v.spec.PartitionCount())
 	for _, p := range v.partitions {
+		p.waiting = p.waiting && p.wanted()
 		for _, r := range p.replicas {
+			if !v.waitsForCopy() {
+				r.data = dataLatest
+			}
+			r.ledLast = r.ledLast && v.tops() > 0
 			if !r.stopping && p.wanted() {
 				claim := p.claim(r.gpus)
 				r.host.Release(claim.Task)
@@ -157,7 +162,11 @@ func (s *State) applyService(c *Change) {
 }
 
 func (s *State) applyDeleted(v *service) {
-	if v.deleting = true; v.replicas == 0 {
+	for _, p := range v.wanted() {
+		p.waiting = false
+	}
+	v.deleting = true
+	if v.replicas == 0 {
 		delete(s.services, v.spec.Name)
 	}
 }

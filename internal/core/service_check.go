@@ -32,6 +32,9 @@ func (s *State) serviceConflicts(spec *api.Service, i int, client string) api.Fa
 	if err := s.checkOwner(v, client); err != nil {
 		return api.Faults{{Field: fmt.Sprintf("services[%d].name", i), Message: err.Error()}}
 	}
+	if err := v.checkKeepsWaiting(spec); err != nil {
+		return api.Faults{{Field: fmt.Sprintf("services[%d].on_total_loss", i), Message: err.Error()}}
+	}
 	if len(spec.Roles) > 0 && v.replicas > 0 && slices.ContainsFunc(v.lowerRoles(), func(r api.Role) bool { return r.Name == spec.Roles[0].Name }) {
 		return api.Faults{{
 			Field:   fmt.Sprintf("services[%d].roles", i),

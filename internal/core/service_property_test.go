@@ -30,6 +30,7 @@ func drawService(t *rapid.T) api.Service {
 	default:
 		v.Replicas = 2
 	}
+	v.OnTotalLoss = pick(t, "on total loss", "", "", "", api.WaitForCopy, api.ReplaceCopies)
 	return v
 }
 
@@ -42,7 +43,11 @@ func serviceHost(n int) api.Host {
 func TestServiceInvariants(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w, twin := newTwins(t.Fatalf)
-		w.afterStep = func() { checkReplicas(t, w) }
+		data := newDataModel(w)
+		w.afterStep = func() {
+			checkReplicas(t, w)
+			data.check(t)
+		}
 		both := func(act func(*world)) { act(w); act(twin) }
 		request := func(r wire.Request) { both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) }) }
 		for n := range 3 {
@@ -50,7 +55,7 @@ func TestServiceInvariants(t *testing.T) {
 		}
 		request(wire.Request{Settings: &api.Settings{Rebalance: api.Rebalance{MovesPerHost: 1, MovesPerPool: 3, MoveTimeout: api.Duration(25 * time.Second)}}})
 		someHost := func() string { return pick(t, "host", w.hostOrder...) }
-		tasks := 0
+		tasks, wipes := 0, 0
 		act := func(*rapid.T) { id := someHost(); both(func(w *world) { w.act(id) }) }
 		solve := func(*rapid.T) { both(func(w *world) { w.solve() }) }
 		t.Repeat(map[string]func(*rapid.T){
@@ -81,6 +86,22 @@ func TestServiceInvariants(t *testing.T) {
 				id := someHost()
 				both(func(w *world) { w.beats[id].Leaving = !w.beats[id].Leaving })
 			},
+			"crash": func(*rapid.T) { id := someHost(); both(func(w *world) { w.crash(id) }) },
+			"wipe": func(*rapid.T) {
+				id := someHost()
+				wipes++
+				both(func(w *world) { w.wipe(id, fmt.Sprint("directory-", wipes)) })
+			},
+			"accept loss": func(t *rapid.T) {
+				request(wire.Request{AcceptLoss: &wire.AcceptLoss{Service: pick(t, "name", "s0", "s1", "s2")}})
+			},
+			"silence more": func(*rapid.T) {
+				ids := []string{someHost(), someHost()}
+				both(func(w *world) {
+					w.silent[ids[0]], w.silent[ids[1]] = true, true
+					w.pass(12*time.Second, false)
+				})
+			},
 			"silence": func(*rapid.T) { id := someHost(); both(func(w *world) { w.silent[id] = !w.silent[id] }) },
 			"wait": func(t *rapid.T) {
 				d := pick(t, "time", time.Second, 7*time.Second, 12*time.Second)
@@ -93,6 +114,13 @@ func TestServiceInvariants(t *testing.T) {
 			t.Fatal("equal input gave different ledgers")
 		}
 		heal(w)
+		// Only a data directory that is gone for good leaves a partition waiting.
+		for range 2 * min(wipes, 1) {
+			for _, name := range []string{"s0", "s1", "s2"} {
+				w.control(Control{Sender: "ann", Request: wire.Request{AcceptLoss: &wire.AcceptLoss{Service: name}}})
+			}
+			heal(w)
+		}
 		for status := range w.writer.Services("") {
 			if why, _ := w.writer.Why(status.Name); !status.Settled {
 				t.Fatalf("not settled: %+v: %s", status, why.Summary)

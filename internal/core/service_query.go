@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/phrase"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -33,6 +34,7 @@ func (s *State) serviceStatus(v *service) api.ServiceStatus {
 	status := api.ServiceStatus{
 		Name: v.spec.Name, Owner: v.owner, Partitions: v.spec.PartitionCount(), Roles: v.spec.AllRoles(), Command: v.spec.Command,
 		Version: v.version, Wanted: len(v.wanted()) * v.spec.ReplicaCount(), Outdated: v.outdated + v.updating, Deleting: v.deleting,
+		Waiting: v.waiting(),
 	}
 	calm := 0
 	for _, p := range v.wanted() {
@@ -44,7 +46,7 @@ func (s *State) serviceStatus(v *service) api.ServiceStatus {
 		status.Leaderless += oneIf(v.tops() > 0 && !p.any(func(r *replica) bool { return r.top && r.ready() && r.confirmed() }))
 		calm += p.count((*replica).calm)
 	}
-	status.Settled = calm == status.Wanted && v.replicas == calm && !v.deleting && status.Outdated == 0 && status.Leaderless == 0 &&
+	status.Settled = calm == status.Wanted && v.replicas == calm && !v.deleting && status.Outdated == 0 && status.Leaderless+status.Waiting == 0 &&
 		!s.planning() && !slices.ContainsFunc(s.plan.pending, func(g stage) bool { return g.partition.service == v }) &&
 		!slices.ContainsFunc(s.plan.unplaced, func(u activity.Shortfall) bool { return u.Service == status.Name })
 	return status
@@ -76,7 +78,10 @@ func (r *replica) status() api.ReplicaStatus {
 	status := api.ReplicaStatus{
 		Replica: api.Replica{Service: p.service.spec.Name, Partition: p.number, Role: r.role, Host: r.host.ID()},
 		ID:      r.key, State: r.report.State, Epoch: r.epoch, Confirmed: r.confirmed(), Version: r.version, GPUs: r.gpus,
-		Restarts: r.report.Restarts, Reason: r.why,
+		Restarts: r.report.Restarts, Reason: r.why, Behind: r.data != dataLatest,
+	}
+	if r.inSync() && r.host.canLead() && p.service.waitsForCopy() && !r.available() {
+		status.Behind = true
 	}
 	if r.predecessor != nil {
 		status.From = r.predecessor.host.ID()
@@ -116,9 +121,10 @@ func (s *State) whyService(v *service) activity.Explanation {
 	if v.deleting {
 		e.Summary = fmt.Sprintf("%s has been deleted, and %d replicas are still stopping.", status.Name, v.replicas)
 	}
-	if status.Placed < status.Wanted {
+	if status.Placed < status.Wanted || status.Waiting > 0 {
 		e.State = api.Pending
 	}
+	e.Summary += s.describeWait(v)
 	unplaced := slices.DeleteFunc(slices.Clone(s.plan.unplaced), func(u activity.Shortfall) bool { return u.Service != status.Name })
 	switch {
 	case s.plan.failure != nil:
@@ -127,7 +133,7 @@ func (s *State) whyService(v *service) activity.Explanation {
 		u := unplaced[0]
 		e.Summary += fmt.Sprintf(" No host suits %d. For partition %d, role %s: %s", len(unplaced), u.Partition, u.Role, u.Summary)
 		e.Reasons = u.Reasons
-	case status.Placed < status.Wanted:
+	case status.Placed < status.Wanted && status.Waiting == 0:
 		e.Summary += fmt.Sprintf(" %d wait for their turn to be placed.", status.Wanted-status.Placed)
 	}
 	for _, state := range []api.ReplicaState{api.ReplicaFailing, api.ReplicaOffline, api.ReplicaStarting} {
@@ -137,6 +143,20 @@ func (s *State) whyService(v *service) activity.Explanation {
 		e.Summary += fmt.Sprintf(" %d have yet to be ready at version %d.", status.Outdated, v.version)
 	}
 	return e
+}
+
+// describeWait names the first partition that waits for a copy, and the ways to end that.
+func (s *State) describeWait(v *service) string {
+	first := slices.IndexFunc(v.wanted(), func(p *partition) bool { return p.waiting })
+	if first < 0 {
+		return ""
+	}
+	p := v.partitions[first]
+	text := fmt.Sprintf(" %s waits for a copy: %s.", p.name(), s.whyWait(p))
+	if others := v.waiting() - 1; others > 0 {
+		text += fmt.Sprintf(" The same goes for %s.", phrase.Counted(others, "other partition"))
+	}
+	return text + fmt.Sprintf(` Bring a copy back, or give up the data with "billet accept-loss %s".`, p.name())
 }
 
 // describe counts the replicas in a state, and names the first.

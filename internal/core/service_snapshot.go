@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,6 +17,8 @@ type serviceImage struct {
 	Version    int            `json:"version"`
 	Partitions int            `json:"partitions"`
 	Deleting   bool           `json:"deleting,omitempty"`
+	// Waiting lists the partitions that wait for a copy.
+	Waiting []int `json:"waiting,omitempty"`
 }
 
 type replicaImage struct {
@@ -39,12 +42,20 @@ type replicaImage struct {
 	Stopping    bool               `json:"stopping,omitempty"`
 	Proven      bool               `json:"proven,omitempty"`
 	Copies      bool               `json:"copies,omitempty"`
+	Data        dataState          `json:"data,omitempty"`
+	LedLast     bool               `json:"led_last,omitempty"`
+	Interrupted bool               `json:"interrupted,omitempty"`
+	// Instance is empty for the host's present one.
+	Instance string `json:"instance,omitempty"`
 }
 
 func (v *service) image() (*serviceImage, []replicaImage) {
 	image := &serviceImage{Specs: []*api.Service{v.spec}, Owner: v.owner, Version: v.version, Partitions: len(v.partitions), Deleting: v.deleting}
 	replicas := make([]replicaImage, 0, v.replicas)
 	for _, p := range v.partitions {
+		if p.waiting {
+			image.Waiting = append(image.Waiting, p.number)
+		}
 		for _, r := range p.replicas {
 			if !slices.Contains(image.Specs, r.spec) {
 				image.Specs = append(image.Specs, r.spec)
@@ -53,7 +64,10 @@ func (v *service) image() (*serviceImage, []replicaImage) {
 				Key: r.key, Partition: p.number, Host: r.host.ID(), GPUs: r.gpus, Why: r.why, Role: r.role, Epoch: r.epoch,
 				Spec: slices.Index(image.Specs, r.spec), Version: r.version, Report: r.report, Since: instantOf(r.since), Added: instantOf(r.added),
 				Top: r.top, MayLead: r.mayLead, Updating: r.updating, Stopping: r.stopping, Proven: r.proven, Copies: r.copies,
-				Need: r.host.Claim(p.claim(nil).Task).Need.Resources(),
+				Need: r.host.Claim(p.claim(nil).Task).Need.Resources(), Data: r.data, LedLast: r.ledLast, Interrupted: r.interrupted,
+			}
+			if r.relocated() {
+				ri.Instance = r.instance
 			}
 			if r.predecessor != nil {
 				ri.Predecessor = r.predecessor.key
@@ -73,6 +87,9 @@ func (r *restorer) addService(v *serviceImage) error {
 	r.service, r.specs = r.services[v.Specs[0].Name], v.Specs
 	r.service.deleting = v.Deleting
 	r.service.grow(v.Partitions)
+	for _, number := range v.Waiting {
+		r.service.partitions[number].waiting = true
+	}
 	return nil
 }
 
@@ -88,6 +105,11 @@ func (r *restorer) addReplica(image *replicaImage) {
 	added.setUpdating(image.Updating)
 	r.setState(added, image.Report.State)
 	added.mayLead, added.report, added.since = image.MayLead, image.Report, image.Since.time()
+	added.syncState = syncState{
+		data: image.Data, instance: cmp.Or(image.Instance, h.instance), interrupted: image.Interrupted,
+		// A snapshot of the first release does not mark who led last.
+		ledLast: image.LedLast || added.top && added.serves(),
+	}
 	p.replicas, h.replicas[added.key], r.replicas[added.key] = append(p.replicas, added), added, added
 	v.replicas, v.outdated = v.replicas+1, v.outdated+oneIf(added.version != v.version)
 	if image.Predecessor != "" {

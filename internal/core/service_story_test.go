@@ -22,6 +22,22 @@ func (s *story) doService(cmd string, names []string, args map[string]string, in
 		request(wire.Request{Scale: &api.Scale{Service: names[0], Partitions: number("partitions"), Replicas: number("replicas")}})
 	case "delete":
 		request(wire.Request{Delete: names[0]})
+	case "accept-loss":
+		loss := &wire.AcceptLoss{Service: names[0]}
+		if args["partition"] != "" {
+			loss.Partitions = []int{number("partition")}
+		}
+		request(wire.Request{AcceptLoss: loss})
+	case "programs":
+		for _, id := range names {
+			s.join(api.Host{ID: id, Serves: []string{args["serve"]}})
+		}
+	case "wipe":
+		s.wipe(names[0], args["instance"])
+		s.silent[names[0]] = false
+		s.beat(names[0])
+	case "crash":
+		s.crash(names[0])
 	case "rebalance":
 		request(wire.Request{Rebalance: true})
 	case "settings":
@@ -62,7 +78,11 @@ func (s *story) printReplicas(service string) {
 	for partition, list := range s.writer.Replicas(service, 0) {
 		var parts []string
 		for _, r := range list {
-			parts = append(parts, strings.TrimSuffix(r.Host+" "+r.Role+" "+string(r.State), " ready"))
+			part := strings.TrimSuffix(r.Host+" "+r.Role+" "+string(r.State), " ready")
+			if r.Behind {
+				part += " behind"
+			}
+			parts = append(parts, part)
 		}
 		if len(parts) > 0 {
 			s.printf("%d: %s\n", partition, strings.Join(parts, ", "))
@@ -80,6 +100,8 @@ func (s *story) printServiceEvent(e api.Event) {
 		s.printf("rebalance: %s\n", cause)
 	case e.Partition == nil:
 		s.printf("%s %s\n", e.Service, e.Kind)
+	case e.Host == "":
+		s.printf("%s/%d %s: %s\n", e.Service, *e.Partition, e.Kind, e.Reason)
 	default:
 		s.printf("%s/%d %s %s %s", e.Service, *e.Partition, strings.TrimPrefix(string(e.Kind), "replica-"), e.Host, e.Role)
 		if e.Kind == api.EventReplicaAdded && e.From != "" {

@@ -21,6 +21,7 @@ type avoidance struct {
 
 // giveUpStalled undoes the moves, and forgets the handovers, that have taken too long.
 func (s *State) giveUpStalled() {
+	s.recheckDue()
 	limit := s.moveTimeout()
 	for _, r := range slices.Clone(s.copies) {
 		if s.now.Sub(r.added) < limit {
@@ -28,7 +29,8 @@ func (s *State) giveUpStalled() {
 		}
 		// A replacement that takes so long no longer counts against the throttles.
 		s.plan.stirred = true
-		if p := r.partition; r.predecessor != nil && !r.predecessor.stopping && !r.ready() && (!r.proven || s.now.Sub(r.since) >= limit) {
+		stalled := (!r.ready() || !r.inSync()) && (!r.proven || s.now.Sub(r.since) >= limit)
+		if p := r.partition; r.predecessor != nil && !r.predecessor.stopping && stalled && !s.indispensable(r) {
 			s.avoided[avoidance{p, r.host.ID()}] = s.now
 			p.forgetGoals()
 			s.stop(r, fmt.Sprintf("it was not ready within %s, so the move is off", api.Duration(limit)))
@@ -42,8 +44,9 @@ func (s *State) giveUpStalled() {
 		}
 	}
 	for r := range s.starting {
-		if r.top && !s.sound(r) && r.partition.any((*replica).ready) {
-			s.unsettle(r.partition)
+		p := r.partition
+		if r.top && !s.sound(r) && p.any((*replica).ready) || r.inSync() && s.impaired(r) && !p.waiting && s.mustWaitForCopy(p) {
+			s.unsettle(p)
 		}
 	}
 	before := len(s.avoided)

@@ -87,7 +87,9 @@ func service() Schema {
 		"on_role_change": command().about("A command that exits 0 once the replica has taken a new role. Without one, it is restarted."),
 		"delay":          duration().about("How long a lost host keeps its replicas."),
 		"min_live":       integer(0, maxReplicas).about("Ends the delay as far as needed to have so many replicas of a partition on hosts that are not lost."),
-		"rollout":        integer(1, maxCount).or(api.DefaultRollout).about("How many replicas take a changed command at a time."),
+		"on_total_loss": oneOf(api.WaitForCopy, api.ReplaceCopies).
+			about("What a partition does when every copy of its data is out of reach. The default is wait with roles and two or more replicas, and otherwise replace."),
+		"rollout": integer(1, maxCount).or(api.DefaultRollout).about("How many replicas take a changed command at a time."),
 	}, "name")
 }
 

@@ -68,6 +68,8 @@ func (s service) Standing() string {
 		return "deleting"
 	case s.Settled:
 		return "settled"
+	case s.Waiting > 0:
+		return "unavailable"
 	case s.Ready < s.Wanted || s.Leaderless > 0:
 		return "incomplete"
 	case s.Moving > 0:

@@ -27,6 +27,7 @@ var gaugeHelp = map[string]string{
 	"queue.share":        "A queue's use over its guarantee.",
 	"service.replicas":   "A service's wanted, placed, ready and moving replicas.",
 	"service.leaderless": "Partitions in which no ready replica has the top role.",
+	"service.waiting":    "Partitions that wait for a copy of their data to come back.",
 }
 
 var hostStates = []api.HostState{
@@ -110,5 +111,6 @@ func reportCensus(c core.Census, set gauge) {
 			set("service.replicas", float64(replicas), "service", v.Name, "state", state)
 		}
 		set("service.leaderless", float64(v.Leaderless), "service", v.Name)
+		set("service.waiting", float64(v.Waiting), "service", v.Name)
 	}
 }

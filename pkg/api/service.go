@@ -46,6 +46,9 @@ type Service struct {
 	// MinLive ends the delay early, as far as needed for each partition to have this
 	// many replicas on hosts that are not lost.
 	MinLive int `json:"min_live,omitempty"`
+	// OnTotalLoss is what a partition does when every copy of its data is out of
+	// reach. Empty means the default that TotalLossPolicy gives.
+	OnTotalLoss TotalLossPolicy `json:"on_total_loss,omitempty"`
 	// Rollout is how many replicas take a changed command at a time. Zero means DefaultRollout.
 	Rollout int `json:"rollout,omitempty"`
 }
@@ -65,6 +68,28 @@ const (
 	// DefaultRollout is the default of Service.Rollout.
 	DefaultRollout = 2
 )
+
+// TotalLossPolicy is a value of Service.OnTotalLoss.
+type TotalLossPolicy string
+
+const (
+	// WaitForCopy lets only a replica with the partition's latest data lead, and keeps the last such replica.
+	WaitForCopy TotalLossPolicy = "wait"
+	// ReplaceCopies makes new replicas, which start without the data.
+	ReplaceCopies TotalLossPolicy = "replace"
+)
+
+// TotalLossPolicy returns OnTotalLoss, or its default: a service with roles and
+// two or more replicas waits.
+func (s *Service) TotalLossPolicy() TotalLossPolicy {
+	switch {
+	case s.OnTotalLoss != "":
+		return s.OnTotalLoss
+	case len(s.Roles) > 0 && s.ReplicaCount() >= 2:
+		return WaitForCopy
+	}
+	return ReplaceCopies
+}
 
 // PartitionCount returns Partitions, or its default.
 func (s *Service) PartitionCount() int { return max(1, s.Partitions) }
@@ -104,6 +129,7 @@ func (s Service) Equal(t Service) bool {
 	return s.Name == t.Name && s.PartitionCount() == t.PartitionCount() &&
 		slices.Equal(s.Roles, t.Roles) && s.ReplicaCount() == t.ReplicaCount() &&
 		s.MaxPerHost == t.MaxPerHost && s.Delay == t.Delay && s.MinLive == t.MinLive &&
+		s.TotalLossPolicy() == t.TotalLossPolicy() &&
 		cmp.Or(s.Spread, SpreadHost) == cmp.Or(t.Spread, SpreadHost) &&
 		cmp.Or(s.Rollout, DefaultRollout) == cmp.Or(t.Rollout, DefaultRollout) &&
 		slices.Equal(s.Command, t.Command) && maps.Equal(s.Env, t.Env) &&

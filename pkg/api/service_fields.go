@@ -35,6 +35,7 @@ var serviceFields = []field[Service]{
 	{"on_role_change", func(d *decoder, t tree, s *Service) { s.OnRoleChange = d.command(t) }},
 	{"delay", func(d *decoder, t tree, s *Service) { s.Delay = d.duration(t) }},
 	{"min_live", func(d *decoder, t tree, s *Service) { s.MinLive = d.integer(t) }},
+	{"on_total_loss", func(d *decoder, t tree, s *Service) { s.OnTotalLoss = TotalLossPolicy(d.choice(t)) }},
 	{"rollout", func(d *decoder, t tree, s *Service) {
 		s.Rollout = d.nonZero(t, "0 would never update a replica: use 1 or more")
 	}},

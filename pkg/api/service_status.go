@@ -18,11 +18,13 @@ type ServiceStatus struct {
 	Ready  int `json:"ready"`
 	// Leaderless counts the partitions in which no ready replica has the top role.
 	Leaderless int `json:"leaderless"`
+	// Waiting counts the partitions that wait for a copy of their data to come back.
+	Waiting int `json:"waiting,omitempty"`
 	// Moving counts the moves in flight, and Outdated the replicas that do not yet
 	// run this version.
 	Moving   int `json:"moving"`
 	Outdated int `json:"outdated"`
-	// Settled means that all replicas are ready, in their roles and at this version,
+	// Settled means that all replicas are ready, in sync, in their roles and at this version,
 	// and that none is moving, about to, or left where it breaks a rule.
 	Settled bool `json:"settled"`
 	// Deleting is set from a service's deletion until its last replica has stopped.
@@ -39,7 +41,8 @@ const (
 	ReplicaReady    ReplicaState = "ready"
 	// ReplicaFailing replicas have ended unasked or have failed a check, and have not been ready since.
 	ReplicaFailing ReplicaState = "failing"
-	// ReplicaOffline replicas are on a lost host, within their service's delay.
+	// ReplicaOffline replicas are on a lost host, within their service's delay or as
+	// one of their partition's last copies.
 	ReplicaOffline  ReplicaState = "offline"
 	ReplicaStopping ReplicaState = "stopping"
 )
@@ -56,6 +59,9 @@ type ReplicaStatus struct {
 	Confirmed bool  `json:"confirmed"`
 	Version   int   `json:"version"`
 	GPUs      []int `json:"gpus,omitempty"`
+	// Behind marks a replica that has been ready, and may not lead because it is not
+	// known to have its partition's latest data.
+	Behind bool `json:"behind,omitempty"`
 	// From is the host of the replica that this one is to replace.
 	From     string `json:"from,omitempty"`
 	Restarts int    `json:"restarts,omitempty"`

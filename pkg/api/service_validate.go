@@ -62,6 +62,9 @@ func (v *validator) service(s *Service, p Purpose) int64 {
 	if perPartition > 0 && (s.MinLive < 0 || s.MinLive > perPartition) {
 		v.failField("min_live", "%d is out of range: use 0 to %d, which is a partition's count of replicas", s.MinLive, perPartition)
 	}
+	if s.OnTotalLoss != "" {
+		v.check("on_total_loss", checkChoice("policy", s.OnTotalLoss, []TotalLossPolicy{WaitForCopy, ReplaceCopies}))
+	}
 	v.optional("rollout", s.Rollout, 1, maxCount)
 	v.serviceSize(s)
 	return total

@@ -59,6 +59,17 @@ func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 	return c.orNotFound(ctx, c.change(ctx, "scale", wire.Request{Scale: &scale}), wire.OpServices, wire.Query{Service: scale.Service})
 }
 
+// AcceptLoss gives up the copies that some partitions of one of this client's services
+// wait for, or without partitions those of all that wait. Each goes on with older data
+// or none. The request is rejected if a partition that it names does not wait, or none does.
+func (c *Client) AcceptLoss(ctx context.Context, service string, partitions ...int) error {
+	if service == "" {
+		return errNoName
+	}
+	request := wire.Request{AcceptLoss: &wire.AcceptLoss{Service: service, Partitions: partitions}}
+	return c.orNotFound(ctx, c.change(ctx, "accept loss", request), wire.OpServices, wire.Query{Service: service})
+}
+
 // Delete removes one of this client's services, and returns once a worker has
 // recorded that. The service is listed as Deleting until its replicas have stopped.
 func (c *Client) Delete(ctx context.Context, service string) error {
