@@ -31,25 +31,19 @@ func (s *State) explain(t *task, hosts *placement.Diagnosis) (d placement.Diagno
 	} else if r := t.line.limit(); r.Code != "" {
 		d.Summary, d.Reasons = r.Detail+". Apart from that, "+d.Summary, slices.Concat([]activity.Reason{r}, d.Reasons)
 		if r.Code.Lasting() && d.WaitingHelps {
-			giveUpHope(&d, "ask for less, choose another queue, or have the limit raised")
+			d.Overrule("Waiting will not help: ask for less, choose another queue, or have the limit raised.")
 		}
 	}
 	return d
-}
-
-// giveUpHope overrules the hosts' word that waiting helps.
-func giveUpHope(d *placement.Diagnosis, why string) {
-	cause, _, _ := strings.Cut(d.Summary, " Waiting can help")
-	d.Summary, d.WaitingHelps = cause+" Waiting will not help: "+why+".", false
 }
 
 func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
 
 // limit returns what in its queue holds a line back, if anything.
 func (l *line) limit() activity.Reason {
-	q, need := l.queue, l.need()
-	if over := q.overrun(l.key.owner, need); over.code != "" {
-		return over.reason(need)
+	q := l.queue
+	if over := l.overrun(); over.code != "" {
+		return over.reason(l.need())
 	}
 	if !q.hasTurn() && q.stalledBy.code == activity.QueueOrder {
 		return activity.Reason{Code: activity.QueueOrder, Subject: q.stalledBy.resource, Hosts: []string{}, Detail: fmt.Sprintf(
@@ -76,34 +70,4 @@ func (s *State) whyReserved(t *task) activity.Reason {
 		}
 	}
 	return r
-}
-
-// explainGang diagnoses the first member that finds no host once those before it have one.
-func (s *State) explainGang(t *task) placement.Diagnosis {
-	l, party := t.line, t.line.party()
-	d := placement.Diagnosis{Summary: "hosts can take the whole gang.", WaitingHelps: true}
-	r := activity.Reason{Code: activity.Gang, Hosts: []string{}}
-	if t.reservation == nil && (l.ticket != nil || l.heldIn != nil) && l.limit().Code == "" {
-		// The explanation may find an arrangement that the gang's own planner did not.
-		detail := fmt.Sprintf("gang %s starts whole, and its planner found no host for one member once the others had theirs", t.spec.Gang)
-		d.Summary, d.Reasons = detail+".", []activity.Reason{{Code: activity.Gang, Hosts: []string{}, Detail: detail}}
-	}
-	if len(party) < l.gang.open {
-		r.Detail = fmt.Sprintf("gang %s starts again once %d of its members have stopped", t.spec.Gang, l.gang.open-len(party))
-		d.Summary, d.Reasons = r.Detail+".", []activity.Reason{r}
-		return d
-	}
-	s.choose(l, party, func(placed int, demand *placement.Demand) {
-		r.Detail = fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", t.spec.Gang, placed, len(party))
-		d = s.index.Diagnose(demand)
-		next := "For " + demand.Task
-		if placed > 0 {
-			next = "Counting that room as taken, for " + demand.Task
-		}
-		d.Summary, d.Reasons = fmt.Sprintf("%s. %s, %s", r.Detail, next, d.Summary), slices.Concat([]activity.Reason{r}, d.Reasons)
-	})
-	if r.Detail != "" && d.WaitingHelps && s.hostsToReserve(party, anyHost) == nil {
-		giveUpHope(&d, "the hosts that are up could not hold the gang even if they were empty")
-	}
-	return d
 }

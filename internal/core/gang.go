@@ -1,13 +1,14 @@
 package core
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/billet-sched/billet/internal/fleet"
 	"github.com/billet-sched/billet/internal/placement"
+	"github.com/billet-sched/billet/pkg/activity"
 )
 
 // gang is tasks that start together or not at all. When one goes back to wait, the
@@ -22,6 +23,9 @@ type gang struct {
 	open int
 	// doomed is the writer's note that the others are being cancelled.
 	doomed bool
+	// avoid is the writer's note of the hosts that all members stay off in the restart that is under way.
+	avoid []string
+	parking
 }
 
 // pending returns the members that wait, the hardest to place first.
@@ -52,34 +56,62 @@ func (g *gang) tellRank(t *task, env map[string]string) {
 	env["BILLET_RANK"], env["BILLET_GANG_SIZE"] = strconv.Itoa(slices.Index(g.members, t)), strconv.Itoa(len(hosts))
 }
 
-// regroup stops the members that still run, at no cost to them, once one has gone back to wait.
-func (s *State) regroup(t *task) {
-	for _, other := range t.gang.members {
-		if other.active() && other.stopping == "" {
-			s.halt(other, fmt.Sprintf("gang %s starts again, after %s", t.spec.Gang, t.id), displacing)
-		}
+// demands returns what each of a party asks.
+func (s *State) demands(party []*task) []*placement.Demand {
+	demands := make([]*placement.Demand, len(party))
+	for i, t := range party {
+		shared, _ := s.shaped(t)
+		demands[i] = new(*shared)
+		demands[i].Task = t.id
 	}
+	return demands
 }
 
-func (s *State) disband(t *task) {
-	if !t.gang.doomed {
-		t.gang.doomed = true
-		for _, other := range t.gang.members {
-			s.cancel(other, fmt.Sprintf("cancelled with gang %s, as %s ended as %s", t.spec.Gang, t.id, t.state))
-		}
+// chooseGang finds a host for each member, or returns nil and notes the failure in their class.
+func (s *State) chooseGang(class *gangClass, party []*task) []placement.Choice {
+	demands := s.demands(party)
+	choices := s.rehearse(party, demands, nil)
+	if len(choices) == len(party) {
+		return choices
 	}
+	var found placement.Arrangement
+	// A planner misses nothing for members that are alike, or for a first that fits nowhere.
+	if len(choices) > 0 && len(class.demands) > 1 {
+		found = s.arrange(party, demands)
+	}
+	if found.Choices == nil {
+		s.noteFailure(class, found.GaveUp, len(party)+found.Steps)
+	}
+	return found.Choices
 }
 
-// retryGangs gives gangs of unlike members another try. The backlog knows only the member
-// that found no host, though room for another can be what was missing.
-func (s *State) retryGangs() {
-	if s.gangsTried == s.fleetVersion {
-		return
-	}
-	s.gangsTried = s.fleetVersion
-	for _, l := range s.lines {
-		if g := l.gang; g != nil && l.ticket != nil && g.members[0].request() != g.members[len(g.members)-1].request() {
-			s.wake(l, nil)
+// rehearse has the planner place members one by one until one finds no host, and then undoes that.
+// stuck, unless nil, is called with those before it still in their places.
+func (s *State) rehearse(party []*task, demands []*placement.Demand, stuck func(*placement.Demand)) (choices []placement.Choice) {
+	s.index.Rehearse(func(take func(*placement.Demand, placement.Choice)) {
+		for i, d := range demands {
+			choice, ok := s.chooseOne(party[i], d)
+			if !ok {
+				if stuck != nil {
+					stuck(d)
+				}
+				return
+			}
+			take(d, choice)
+			choices = append(choices, choice)
 		}
-	}
+	})
+	return choices
+}
+
+// arrange searches the hosts that a gang may use now, those that it has reserved too.
+func (s *State) arrange(party []*task, demands []*placement.Demand) placement.Arrangement {
+	l := party[0].line
+	return s.index.Arrange(demands, func(account *fleet.Host, d *placement.Demand) activity.Code {
+		h := s.hosts[account.ID()]
+		if h.reservers[0].gang == l.gang {
+			return activity.Reservation
+		}
+		return s.guestRight(l, d, h)
+	})
 }

@@ -8,9 +8,20 @@ import (
 	"github.com/billet-sched/billet/internal/placement"
 )
 
+const (
+	// assumedKillGrace is for an agent that does not say what its own is.
+	assumedKillGrace = 10 * time.Second
+	startTime        = 2 * time.Second
+)
+
 // stopTime is what a backfilled task must have to spare: its agent's grace between
 // TERM and KILL, and a moment to start it.
-const stopTime = 12 * time.Second
+func (h *host) stopTime() time.Duration {
+	if grace := h.Spec().KillGrace; grace != nil {
+		return time.Duration(*grace) + startTime
+	}
+	return assumedKillGrace + startTime
+}
 
 // outlook is what stands between a host and some tasks.
 type outlook struct {
@@ -110,20 +121,7 @@ func (s *State) gap(h *host) time.Duration {
 	if start.IsZero() {
 		return 0
 	}
-	return max(0, start.Sub(s.now)-stopTime)
-}
-
-func (s *State) backfill(d *placement.Demand) (placement.Choice, bool) {
-	if d.Timeout > 0 {
-		for _, h := range s.reservedHosts {
-			if d.Timeout <= s.gap(h) {
-				if choice, ok := placement.Backfill(h.Host, d); ok {
-					return choice, true
-				}
-			}
-		}
-	}
-	return placement.Choice{}, false
+	return max(0, start.Sub(s.now)-h.stopTime())
 }
 
 // estimateStart is expectedStart for any waiting task. Without a reservation it holds

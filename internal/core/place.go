@@ -5,35 +5,46 @@ import (
 	"github.com/billet-sched/billet/pkg/activity"
 )
 
-// place is one pass. Afterwards no task that its queue's limits allow fits any host.
+// place is one pass. Afterwards no task that its queue's limits allow fits any host,
+// though a gang may be left for a later tick.
 //
 // Each opened host calls the most urgent blocked line that it can take, in the first
 // queue that has one, and calls again once that line has had a turn. So queues go
 // by their shares, lines strictly by priority and arrival, and a freed slot touches
 // only the lines that could use it.
 func (s *State) place() {
+	var yielded []*host
 	for {
 		for len(s.opened) > 0 {
 			h := pop(&s.opened)
 			h.opened = false
-			s.offer(h)
+			if s.yields(h) {
+				yielded = append(yielded, h)
+			} else {
+				s.offer(h)
+			}
 		}
 		if len(s.summoned) > 0 {
-			s.tryReservedGang(pop(&s.summoned))
-			continue
-		}
-		l := s.nextLine()
-		if l == nil {
+			l := pop(&s.summoned)
+			if l.reserved > 0 && s.yields(l.first().reservation) {
+				yielded = append(yielded, l.first().reservation)
+			} else {
+				s.tryReservedGang(l)
+			}
+		} else if l := s.nextLine(); l != nil {
+			s.recall(l)
+			s.try(l)
+			s.readmit(l.queue, l.key.owner)
+		} else if len(yielded) > 0 {
+			for len(yielded) > 0 {
+				s.open(pop(&yielded))
+			}
+		} else if !s.sweepGangs() {
 			break
 		}
-		s.recall(l)
-		s.try(l)
-		s.readmit(l.queue, l.key.owner)
 	}
 	s.recallAll()
-	for l := range s.resting {
-		s.block(l)
-	}
+	s.gangs.endPass()
 }
 
 func (q *queue) hasTurn() bool { return len(q.ready) == 0 || q.ready[0] != q.stalledOn }
@@ -48,14 +59,17 @@ func (s *State) nextLine() *line {
 }
 
 func (s *State) offer(h *host) {
+	s.wakeHolders(h)
 	if len(h.reservers) > 0 {
 		s.tryReservation(h)
 	}
 	// A queue without a turn keeps what it could place ready, and the host looks further.
 	for _, q := range s.leaves() {
 		for {
-			l, ok := q.backlog.Best(h.Host, s.gap(h))
-			if !ok {
+			plain, _ := q.backlog.Best(h.Host, s.gap(h))
+			gang := s.gangs.best(func() (*gangClass, bool) { return q.gangBacklog.Best(h.Host, s.gap(h)) })
+			l := moreUrgent(plain, gang)
+			if l == nil {
 				break
 			}
 			if q.hasTurn() {
@@ -68,18 +82,34 @@ func (s *State) offer(h *host) {
 	s.index.Offered(h.Host)
 }
 
+// moreUrgent returns the first of two lines, either of which may be nil.
+func moreUrgent(a, b *line) *line {
+	if a == nil || b != nil && b.compare(a) < 0 {
+		return b
+	}
+	return a
+}
+
 // try gives a ready line its turn.
 func (s *State) try(l *line) {
+	if l.gang != nil {
+		s.gangs.unpark(l.gang)
+	}
 	if l.gang != nil && len(l.tasks) < l.gang.open {
 		s.hold(l, s.gathering)
 		return
 	}
-	over := l.queue.overrun(l.key.owner, l.need())
+	over := l.overrun()
 	if over.code == activity.BeyondLimit {
+		s.endStarving(l)
 		s.hold(l, s.oversized)
 		return
 	}
-	if over.code == activity.OwnerLimit {
+	var inTheWay []*task
+	if over.code != "" {
+		inTheWay = s.reservationsInTheWay(l)
+	}
+	if over.code == activity.OwnerLimit && inTheWay == nil {
 		s.holdForOwner(l)
 		return
 	}
@@ -87,8 +117,10 @@ func (s *State) try(l *line) {
 		over = s.awaitedAbove(l)
 	}
 	party := l.party()
-	choices := s.choose(l, party, nil)
+	choices, class := s.choose(l, party)
 	switch {
+	case choices != nil && inTheWay != nil:
+		s.outrank(l, inTheWay) // It is still ready, and has its turn again.
 	case over.code != "" && (choices != nil || l.insists):
 		// Smaller tasks behind it would take the room under the maximum for ever.
 		l.queue.stalledOn, l.queue.stalledBy, over.queue.stalled = l, over, append(over.queue.stalled, l.queue)
@@ -101,43 +133,27 @@ func (s *State) try(l *line) {
 			s.reserveFor(l)
 		}
 		if l.gang != nil {
-			// A host that can take one member would call it again at once.
-			s.hold(l, s.resting)
+			s.park(l, class)
 		} else {
 			s.block(l)
 		}
 	}
 }
 
-// choose finds a host for each of a party, or returns nil. It changes nothing. For a
-// gang that does not fit, stuck is called with the members so far in their places.
-func (s *State) choose(l *line, party []*task, stuck func(placed int, d *placement.Demand)) (choices []placement.Choice) {
+// choose finds a host for each of a party, or returns nil. It changes no host. For a gang it also returns the class.
+func (s *State) choose(l *line, party []*task) ([]placement.Choice, *gangClass) {
 	if l.gang == nil {
 		if choice, ok := s.chooseOne(party[0], l.demand); ok {
-			return []placement.Choice{choice}
+			return []placement.Choice{choice}, nil
 		}
-		return nil
+		return nil, nil
 	}
-	s.index.Rehearse(func(take func(*placement.Demand, placement.Choice)) {
-		for i, t := range party {
-			d := s.demand(t)
-			if stuck != nil {
-				d = d.Unpacked() // An explanation must make no difference to later decisions.
-			}
-			choice, ok := s.chooseOne(t, d)
-			if !ok {
-				if choices = nil; stuck != nil {
-					stuck(i, d)
-				} else {
-					l.demand = d
-				}
-				return
-			}
-			take(d, choice)
-			choices = append(choices, choice)
-		}
-	})
-	return choices
+	class := s.classOf(l, party)
+	// Gangs with reservations are few, and their hosts stand idle.
+	if s.hopeless(class) || !s.gangs.mayTry() && l.reserved == 0 {
+		return nil, class
+	}
+	return s.chooseGang(class, party), class
 }
 
 func (s *State) chooseOne(t *task, d *placement.Demand) (placement.Choice, bool) {
@@ -149,12 +165,31 @@ func (s *State) chooseOne(t *task, d *placement.Demand) (placement.Choice, bool)
 	if choice, ok := s.index.Select(d); ok {
 		return choice, true
 	}
-	return s.backfill(d)
+	for _, h := range s.reservedHosts {
+		if right := s.guestRight(t.line, d, h); right != "" {
+			if choice, ok := placement.OfferUnder(h.Host, d, right); ok {
+				return choice, true
+			}
+		}
+	}
+	return placement.Choice{}, false
+}
+
+// guestRight returns the rule that lets a line's task use a host that is reserved for another, or "".
+func (s *State) guestRight(l *line, d *placement.Demand, h *host) activity.Code {
+	switch {
+	case d.Timeout > 0 && d.Timeout <= s.gap(h):
+		return activity.Backfilled
+	case l.outranks(h):
+		return activity.Outranked
+	}
+	return ""
 }
 
 func (s *State) assign(party []*task, choices []placement.Choice) {
 	party = append([]*task(nil), party...)
 	fulfilled := party[0].reservation != nil
+	s.endStarving(party[0].line)
 	for i, t := range party {
 		c, choice := t.change(assigned), &choices[i]
 		c.Host, c.Attempt, c.GPUs, c.Why = choice.Host.ID(), len(t.attempts)+1, choice.GPUs, &choice.Why

@@ -120,7 +120,7 @@ func (s *State) entitled(t *task) bool {
 		return q.share <= 1
 	}
 	after := s.shareOf(q, q.used.Plus(need))
-	return after > q.share && after <= 1+1e-9 && q.overrun(t.owner, need).code == ""
+	return after > q.share && after <= 1+1e-9 && q.overrun(t.owner, need, allowance{}).code == ""
 }
 
 func (r *round) lose(victim *task) {

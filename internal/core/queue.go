@@ -34,6 +34,8 @@ type queue struct {
 	// The rest is a leaf's.
 	ready   lineHeap
 	backlog *placement.Backlog[*line]
+	// gangBacklog is the same for classes of gangs.
+	gangBacklog *placement.Backlog[*gangClass]
 	// While its most urgent ready line is stalledOn, the leaf has no turn.
 	stalledOn *line
 	stalledBy overrun
@@ -46,6 +48,9 @@ type tenant struct {
 	tasks int
 	// held has the lines that the owner's limit keeps waiting.
 	held rangetree.Tree[*line]
+	// starved, unless nil, is a line that has long waited for room under the limit. Lines behind
+	// it leave that room alone. It is the writer's own.
+	starved *line
 }
 
 // sharing is the tree of queues.
@@ -58,6 +63,7 @@ type sharing struct {
 	// order has the leaves as they are served, unless it is stale.
 	order []*queue
 	stale bool
+	gangs parkedGangs
 }
 
 var onlyQueue = []api.Queue{{Name: api.DefaultQueue}}
@@ -78,6 +84,7 @@ func plant(specs []api.Queue, index *placement.Index) (root *queue, byPath map[s
 		}
 		if q.leaf() {
 			q.backlog, q.owners = placement.NewBacklog[*line](index), map[string]*tenant{}
+			q.gangBacklog = placement.NewBacklog[*gangClass](index)
 		}
 		return q
 	}
@@ -86,7 +93,7 @@ func plant(specs []api.Queue, index *placement.Index) (root *queue, byPath map[s
 
 func (s *State) replant() {
 	s.root, s.queues = plant(s.settings.Queues, s.index)
-	s.resized, s.stale = true, true
+	s.resized, s.stale, s.gangs = true, true, newParkedGangs()
 }
 
 func (q *queue) leaf() bool { return len(q.children) == 0 }

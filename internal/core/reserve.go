@@ -14,8 +14,8 @@ const (
 	// reservedShare keeps most of a pool working: no reservation begins while one host
 	// in this many is reserved.
 	reservedShare = 4
-	// maxAttempts is how many lines look for a reservation in one tick.
-	maxAttempts = 16
+	// maxAttempts is how many lines look for a reservation in one tick, unless they have maxMembers tasks to place.
+	maxAttempts, maxMembers = 16, 2048
 	// firstPatience is how many times Config.ReserveAfter a reservation may go without
 	// progress. It doubles with each change of host, so some reservation outlasts any task.
 	firstPatience = 5
@@ -64,13 +64,46 @@ func (s *State) roomToReserve() bool {
 // reserve lets lines that have waited long keep hosts from new work, since smaller
 // tasks could otherwise keep every host busy for ever.
 func (s *State) reserve() {
-	if !s.roomToReserve() {
-		return
+	due := s.dueLines()
+	members := 0
+	for n := 0; n < maxAttempts && members < maxMembers; n++ {
+		i := slices.IndexFunc(s.leaves(), func(q *queue) bool { return len(due[q]) > 0 })
+		if i < 0 {
+			return
+		}
+		q := s.order[i]
+		l := due[q][0]
+		due[q] = due[q][1:]
+		members += len(l.party())
+		switch {
+		case s.reserveInstead(l):
+		case l.limited != nil:
+			s.beginStarving(l)
+		case !s.roomToReserve():
+		case !s.reserveFor(l):
+			return
+		}
+	}
+}
+
+// dueLines returns each queue's most urgent lines that have waited long, for a host or for their owner's limit.
+func (s *State) dueLines() map[*queue][]*line {
+	room := s.roomToReserve()
+	// Without room for another reservation, only a priority above the lowest that has one can get any.
+	lowest := map[*queue]int{}
+	for _, h := range s.reservedHosts {
+		t := h.reservers[0]
+		if least, known := lowest[t.queue]; !t.preempts && (!known || t.spec.Priority < least) {
+			lowest[t.queue] = t.spec.Priority
+		}
 	}
 	due := map[*queue][]*line{}
 	for _, l := range s.lines {
-		if l.ticket == nil || l.reserved > 0 || s.now.Before(l.notBefore) ||
+		if !l.blocked() && l.limited == nil || l.reserved > 0 || s.now.Before(l.notBefore) ||
 			min(s.now.Sub(l.first().pendingSince), s.now.Sub(l.served)) < s.cfg.ReserveAfter {
+			continue
+		}
+		if least, known := lowest[l.queue]; !room && l.limited == nil && (!known || l.key.priority <= least) {
 			continue
 		}
 		list := due[l.queue]
@@ -78,24 +111,14 @@ func (s *State) reserve() {
 			due[l.queue] = slices.Insert(list, at, l)[:min(len(list)+1, maxAttempts)]
 		}
 	}
-	for range maxAttempts {
-		i := slices.IndexFunc(s.leaves(), func(q *queue) bool { return len(due[q]) > 0 })
-		if i < 0 || !s.roomToReserve() {
-			return
-		}
-		q := s.order[i]
-		l := due[q][0]
-		if due[q] = due[q][1:]; !s.reserveFor(l) {
-			return
-		}
-	}
+	return due
 }
 
 // reserveFor reserves hosts for a line's party if it can. It returns false if only
 // other reservations are in the way: later lines must then let those run out.
 func (s *State) reserveFor(l *line) bool {
 	l.insists = false
-	party, over := l.party(), l.queue.overrun(l.key.owner, l.need())
+	party, over := l.party(), l.overrun()
 	hosts := s.hostsToReserve(party, func(h *host) bool { return len(h.reservers) == 0 })
 	switch {
 	case hosts != nil && over.code == "":
@@ -107,6 +130,9 @@ func (s *State) reserveFor(l *line) bool {
 	case hosts == nil && l.gang != nil && over.code == "" && s.hostsToReserve(party, anyHost) != nil:
 		return false
 	default:
+		if hosts == nil {
+			s.endStarving(l)
+		}
 		l.notBefore, l.failures = s.now.Add(s.cfg.ReserveAfter/4<<min(l.failures, 4)), l.failures+1
 	}
 	return true
@@ -250,10 +276,10 @@ func (s *State) tryReservedGang(l *line) {
 		return
 	}
 	party := l.party()
-	if choices := s.choose(l, party, nil); choices != nil {
+	if choices, class := s.choose(l, party); choices != nil {
 		s.assign(party, choices)
-	} else if l.ticket != nil {
-		s.hold(l, s.resting)
+	} else if l.blocked() {
+		s.park(l, class)
 	}
 }
 

@@ -26,7 +26,8 @@ type explainer struct {
 type review struct {
 	diagnosis *placement.Diagnosis
 	version   uint64
-	reviewed  time.Time
+	// reviewed is the time of its last turn in the round, and diagnosed that of its diagnosis.
+	reviewed, diagnosed time.Time
 	// unrecorded lists the tasks that no record names yet.
 	unrecorded []*task
 }
@@ -121,6 +122,9 @@ type reviewer struct {
 // what any look at a line does.
 const recordCost, lookCost = 2, 20
 
+// memberCost is what diagnosing a gang takes for each member.
+const memberCost = 20
+
 func (r *reviewer) look(l *line) {
 	r.budget -= lookCost
 	tasks := slices.DeleteFunc(l.unrecorded, func(t *task) bool { return t.line != l })
@@ -131,14 +135,21 @@ func (r *reviewer) look(l *line) {
 	if before == nil {
 		l.reviewed, r.round = r.now, append(r.round, l)
 	}
-	if before == nil || l.version != r.fleetVersion {
-		l.diagnosis, l.version = r.diagnose(l), r.fleetVersion
+	if before == nil || l.version != r.fleetVersion && r.due(l) {
+		l.diagnosis, l.version, l.diagnosed = r.diagnose(l), r.fleetVersion, r.now
 	}
 	if before != nil && before != l.diagnosis && before.Causes() != l.diagnosis.Causes() {
 		tasks = slices.SortedFunc(slices.Values(l.tasks), func(a, b *task) int { return cmp.Compare(a.serial, b.serial) })
 	}
 	r.budget -= recordCost * len(tasks)
 	r.records.blocked(tasks, l.diagnosis)
+}
+
+// gangsPerReview is about how many parked gangs are diagnosed anew in each reviewEvery. No two can share a diagnosis.
+const gangsPerReview = 32
+
+func (r *reviewer) due(l *line) bool {
+	return l.gang == nil || r.now.Sub(l.diagnosed) >= reviewEvery*time.Duration(r.gangs.count/gangsPerReview)
 }
 
 func (r *reviewer) diagnose(l *line) *placement.Diagnosis {
@@ -154,7 +165,7 @@ func (r *reviewer) diagnose(l *line) *placement.Diagnosis {
 		}
 	}
 	if l.gang != nil || l.reserved > 0 {
-		r.budget -= len(r.hosts)
+		r.budget -= len(r.hosts) + memberCost*len(l.party())
 		return new(r.explain(l.first(), nil))
 	}
 	key := lineKey{shape: l.key.shape}

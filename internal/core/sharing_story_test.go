@@ -23,6 +23,11 @@ func (s *story) doSharing(cmd string, names []string) bool {
 		for _, id := range names {
 			s.printStatus(id)
 		}
+	case "summary":
+		for _, id := range names {
+			why, _ := s.writer.Why(id)
+			s.printf("%s\n", why.Summary)
+		}
 	case "context":
 		if status, ok := s.writer.Context(names[0]); ok {
 			s.printf("%s %v\n", status.State, status.Counts)

@@ -100,6 +100,13 @@ func (h *Host) Clone() *Host {
 	return &c
 }
 
+// Emptied returns a copy without claims.
+func (h *Host) Emptied() *Host {
+	c := *h
+	c.claims, c.devices, c.used, c.hold, c.replicas = map[string]Claim{}, make([]api.Quantity, len(h.devices)), Amounts{}, Hold{}, 0
+	return &c
+}
+
 // Describe replaces the host's description and keeps its claims, even those that
 // no longer fit.
 func (h *Host) Describe(spec api.Host) {

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"math"
 	"time"
 
 	"github.com/billet-sched/billet/internal/fleet"
@@ -118,7 +119,13 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 		best = b.ungated(cluster)
 	}
 	if takesWork(h) || gap > 0 {
-		best = b.fitting(h, gap, cluster, best)
+		fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
+		if gap > 0 {
+			fits = func(t *Ticket[T]) bool {
+				return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.backfilling())
+			}
+		}
+		best = b.fitting(h, fits, gap > 0, cluster, best)
 	}
 	if best == nil {
 		return item, false
@@ -126,14 +133,19 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 	return best.Item.item, true
 }
 
-func (b *Backlog[T]) fitting(h *fleet.Host, gap time.Duration, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
-	least := negated(room(h))
-	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
-	if gap > 0 {
-		fits = func(t *Ticket[T]) bool {
-			return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.backfilling())
-		}
+// Above returns the item of the most urgent demand above a priority that only its reservation keeps off h.
+func (b *Backlog[T]) Above(h *fleet.Host, priority int) (item T, found bool) {
+	bar := &rangetree.Node[*Ticket[T]]{Rank: rangetree.Rank{Major: -int64(priority), Minor: math.MinInt64}}
+	best := b.fitting(h, func(t *Ticket[T]) bool { return Fits(h, t.demand.backfilling()) }, false, nil, bar)
+	if best == bar {
+		return item, false
 	}
+	return best.Item.item, true
+}
+
+// fitting returns the better of best and the most urgent demand that fits h. With timed, it need only look at those with a timeout.
+func (b *Backlog[T]) fitting(h *fleet.Host, fits func(*Ticket[T]) bool, timed bool, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
+	least := negated(room(h))
 	if context := h.Hold().Context; context != "" {
 		if tree := b.contexts[context]; tree != nil {
 			best = tree.Best(&least, rangetree.AnyClass, fits, best)
@@ -147,7 +159,7 @@ func (b *Backlog[T]) fitting(h *fleet.Host, gap time.Duration, cluster *group, b
 	}
 	for _, f := range b.hosts.entries[h].features {
 		for g := range b.filed[f] {
-			if least := least; (gap == 0 || g.timed) && g.allowed.allows(h.Spec()) {
+			if least := least; (!timed || g.timed) && g.allowed.allows(h.Spec()) {
 				if g.bound {
 					least = leastBound
 				}

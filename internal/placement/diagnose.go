@@ -62,6 +62,9 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 	var folds []*fold
 	var nearest []distance
 	var here distance
+	// idle is the first of the hosts that suit d and have the fewest causes for being out of service.
+	var idle distance
+	var suits bool
 	byCause := map[refusal]*fold{}
 	note := func(r refusal) bool {
 		f := byCause[r]
@@ -70,6 +73,7 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 			byCause[r], folds = f, append(folds, f)
 		}
 		here.short += f.add(here.host, d)
+		suits = suits && (!r.code.Lasting() || outOfService(r.code))
 		// Nothing says that a lost host will return.
 		if r.code.Lasting() || r.code == activity.HostLost {
 			here.lasting++
@@ -79,8 +83,11 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 		return true
 	}
 	for _, h := range x.Hosts() {
-		here = distance{host: h}
+		here, suits = distance{host: h}, true
 		refusals(h, d, note)
+		if suits && (idle.host == nil || here.compare(idle) < 0) {
+			idle = here
+		}
 		at := len(nearest)
 		for at > 0 && here.compare(nearest[at-1]) < 0 {
 			at--
@@ -105,7 +112,7 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 		return cmp.Or(decides, cmp.Compare(b.count, a.count))
 	})
 	diagnosis := Diagnosis{
-		Summary: summary(folds, len(x.sorted), nearest[0], d), WaitingHelps: helps,
+		Summary: x.summary(folds, nearest[0], idle.host, d), WaitingHelps: helps,
 		Reasons: make([]activity.Reason, len(folds)),
 	}
 	for i, f := range folds {

@@ -39,9 +39,15 @@ func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
 	return Offer(h, &entitled, activity.Reservation)
 }
 
-// Backfill is Select on a reserved host, for a task that ends before it is needed.
-func Backfill(h *fleet.Host, d *Demand) (Choice, bool) {
-	return Offer(h, d.backfilling(), activity.Backfilled)
+// OfferUnder is Offer under the rule that a code names. Reservation, Backfilled and Outranked let a task onto a reserved host.
+func OfferUnder(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
+	switch why { //nolint:exhaustive // The rest give no right.
+	case activity.Reservation:
+		return Fulfil(h, d)
+	case activity.Backfilled, activity.Outranked:
+		d = d.backfilling()
+	}
+	return Offer(h, d, why)
 }
 
 func (d *Demand) backfilling() *Demand {
@@ -95,6 +101,9 @@ func (d *Demand) Unpacked() *Demand {
 	}
 	return &plain
 }
+
+// Holds reports whether a context of that name holds a host that takes work.
+func (x *Index) Holds(context string) bool { return x.trees[context] != nil }
 
 // Sketch is a copy of a host on which to try what would fit once some work had gone.
 // Reservations, thresholds and a pause play no part in it.

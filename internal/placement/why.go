@@ -42,6 +42,10 @@ func (w Why) String() string {
 		return "the host was reserved for it, and had made room"
 	case w.Code == activity.Backfilled:
 		return "the host was reserved for another task, and this one's timeout ends before that can start"
+	case w.Code == activity.Outranked:
+		return "the host was reserved for a task of lower priority in the same queue"
+	case w.Code == activity.Gang:
+		return "the planner found no room for its whole gang, and a search found this arrangement"
 	case w.Code == activity.Adopted:
 		return "the store went back in time, and the host had started it already"
 	case w.Cluster != nil:

@@ -47,7 +47,8 @@ var phrases = map[activity.Code]string{
 
 func (r refusal) phrase() string { return strings.Replace(phrases[r.code], "%s", r.subject, 1) }
 
-func summary(folds []*fold, hosts int, nearest distance, d *Demand) string {
+func (x *Index) summary(folds []*fold, nearest distance, idle *fleet.Host, d *Demand) string {
+	hosts := len(x.sorted)
 	if nearest.lasting+nearest.passing == 0 {
 		return "host " + nearest.host.ID() + " can take it."
 	}
@@ -62,14 +63,15 @@ func summary(folds []*fold, hosts int, nearest distance, d *Demand) string {
 			causes[i] = f.phrase()
 		}
 	}
-	outlook := "Waiting will not help: change the task, or add a host that suits it."
-	switch {
-	case nearest.lasting == 0:
-		outlook = "Waiting can help: " + nearest.host.ID() + " is nearest."
-	case refusals(nearest.host, d, func(r refusal) bool { return !r.code.Lasting() }):
-		outlook = "Waiting helps only if a lost host, such as " + nearest.host.ID() + ", returns."
+	sentences := []string{fmt.Sprintf("%s (%s).", opening, strings.Join(causes, ", "))}
+	for _, f := range folds {
+		if f.count == hosts && f.code.Lasting() && f.most == 0 {
+			if text := x.suggestion(f.refusal, d); text != "" {
+				sentences = append(sentences, text)
+			}
+		}
 	}
-	return fmt.Sprintf("%s (%s). %s", opening, strings.Join(causes, ", "), outlook)
+	return strings.Join(append(sentences, advice(nearest, idle, d)), " ")
 }
 
 // asked says what d wants, for the causes that come from a mismatch.

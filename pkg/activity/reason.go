@@ -103,7 +103,7 @@ const (
 	BeyondLimit Code = "beyond-limit"
 	// QueueOrder is for a task behind one that waits for room under a maximum.
 	QueueOrder Code = "queue-order"
-	// Gang means that not all members can start yet.
+	// Gang means that not all members can start yet or, of a placed member, that a search found room for them all.
 	Gang Code = "gang"
 	// Preemption is for a task that waits for its victims, and for a victim.
 	Preemption Code = "preemption"
@@ -122,6 +122,8 @@ const (
 	Packed       Code = "packed"
 	Reservation  Code = "reservation"
 	Backfilled   Code = "backfill"
+	// Outranked is for a host that was reserved for a task of lower priority in the same queue.
+	Outranked Code = "outranked"
 	// Adopted is for an attempt that its host told of, after the store had gone back in time.
 	Adopted Code = "adopted"
 )

@@ -10,7 +10,8 @@ import (
 )
 
 // PlaceGang is Place for tasks that get hosts together or not at all. It returns their
-// placements in the order of members. The name is for the words of a refusal.
+// placements in the order of members. Where the planner leaves a member without room, a bounded
+// search looks for another arrangement. The name is for the words of a refusal.
 func (p *Pool) PlaceGang(name string, members []api.Task, owner string) ([]Placement, error) {
 	members = slices.Clone(members)
 	if err := p.checkGang(name, members); err != nil {
@@ -22,29 +23,57 @@ func (p *Pool) PlaceGang(name string, members []api.Task, owner string) ([]Place
 		order[rank] = rank
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return placement.HardestFirst(&members[a], &members[b]) })
-	demands, choices := make([]*placement.Demand, len(members)), make([]placement.Choice, len(members))
-	var refusal error
-	p.index.Rehearse(func(take func(*placement.Demand, placement.Choice)) {
-		for fitted, rank := range order {
-			var ok bool
-			demands[rank] = p.demand(members[rank], owner)
-			if choices[rank], ok = p.index.Select(demands[rank]); !ok {
-				refusal = p.refuseGang(fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", name, fitted, len(members)), demands[rank])
-				return
-			}
-			take(demands[rank], choices[rank])
-		}
-	})
-	if refusal != nil {
-		return nil, refusal
+	demands := make([]*placement.Demand, len(members))
+	for i, rank := range order {
+		demands[i] = p.demand(members[rank], owner)
 	}
-	// Holds depend on who came first, so the hosts are taken in the order rehearsed.
+	choices, err := p.chooseGang(name, demands)
+	if err != nil {
+		return nil, err
+	}
 	placements := make([]Placement, len(members))
-	for _, rank := range order {
-		placements[rank] = p.take(demands[rank], choices[rank])
+	for i, rank := range order {
+		placements[rank] = p.take(demands[i], choices[i])
 	}
 	clear(p.diagnoses)
 	return placements, nil
+}
+
+// chooseGang has the planner place the members one by one and, if that fails, searches for another arrangement.
+func (p *Pool) chooseGang(name string, members []*placement.Demand) ([]placement.Choice, error) {
+	var choices []placement.Choice
+	var refusal placement.Diagnosis
+	p.index.Rehearse(func(take func(*placement.Demand, placement.Choice)) {
+		for _, d := range members {
+			choice, ok := p.index.Select(d)
+			if !ok {
+				refusal = p.index.Diagnose(d)
+				return
+			}
+			take(d, choice)
+			choices = append(choices, choice)
+		}
+	})
+	fitted := len(choices)
+	if fitted == len(members) {
+		return choices, nil
+	}
+	found := p.index.Arrange(members, nil)
+	if found.Choices != nil {
+		return found.Choices, nil
+	}
+	detail := fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", name, fitted, len(members))
+	if found.GaveUp {
+		detail += "; " + placement.GaveUpDetail
+	}
+	if refusal.WaitingHelps {
+		if advice := p.index.GangAdvice(members); advice != "" {
+			refusal.Overrule(advice)
+		}
+	}
+	refusal.Summary = fmt.Sprintf("%s. For %s, %s", detail, members[fitted].Task, refusal.Summary)
+	refusal.Reasons = slices.Concat([]activity.Reason{{Code: activity.Gang, Hosts: []string{}, Detail: detail}}, refusal.Reasons)
+	return nil, new(NoFitError(refusal))
 }
 
 func (p *Pool) checkGang(name string, members []api.Task) error {
@@ -59,12 +88,4 @@ func (p *Pool) checkGang(name string, members []api.Task) error {
 		seen[members[i].ID] = true
 	}
 	return nil
-}
-
-// refuseGang diagnoses the member that found no host, with those before it in their places.
-func (p *Pool) refuseGang(detail string, member *placement.Demand) error {
-	e := NoFitError(p.index.Diagnose(member))
-	e.Summary = fmt.Sprintf("%s. For %s, %s", detail, member.Task, e.Summary)
-	e.Reasons = slices.Concat([]activity.Reason{{Code: activity.Gang, Hosts: []string{}, Detail: detail}}, e.Reasons)
-	return &e
 }
