@@ -24,6 +24,7 @@ func TestLostHost(t *testing.T) {
 			// These two are slow to stop, so a host that took work too early would show it.
 			once, twice := c.stubborn("once"), c.stubborn("twice")
 			twice.Retries = 1
+			once.LostAfter, twice.LostAfter = new(api.Duration(0)), new(api.Duration(0))
 			stale := []mark{c.run(once), c.run(twice)}
 
 			outage.begin(c.agents["h1"])

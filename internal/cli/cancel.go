@@ -50,12 +50,17 @@ func (a *app) cancel(ctx context.Context, c *client.Client, ids []string) error 
 }
 
 func statuses(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
+	known, err := c.Statuses(ctx, ids...)
+	if err != nil {
+		return nil, err
+	}
 	tasks := make([]api.TaskStatus, len(ids))
 	for i, id := range ids {
-		var err error
-		if tasks[i], err = c.Status(ctx, id); err != nil {
-			return nil, err
+		t, ok := known[id]
+		if !ok {
+			return nil, fmt.Errorf("task %s has since been forgotten", id)
 		}
+		tasks[i] = t
 	}
 	return tasks, nil
 }

@@ -139,12 +139,26 @@ func (a *app) undrain(ctx context.Context, c *client.Client, host string) error 
 		return err
 	}
 	if !a.json() {
-		a.stdout.linef("%s is back in service", host)
-		return nil
+		return a.tellReturn(ctx, c, host)
 	}
 	status, err := c.DrainStatus(ctx, host)
 	if err != nil {
 		return fmt.Errorf("the drain was undone, but: %w", err)
 	}
 	return a.stdout.object(status)
+}
+
+// tellReturn says whether a host whose drain is undone does take work.
+func (a *app) tellReturn(ctx context.Context, c *client.Client, host string) error {
+	for h, err := range c.Hosts(ctx) {
+		if err != nil {
+			return fmt.Errorf("the drain was undone, but: %w", err)
+		}
+		if h.ID == host && h.State != api.HostUp {
+			a.stdout.linef("%s is not drained, but takes no work while it is %s%s", host, h.State, because(h.Reason))
+			return nil
+		}
+	}
+	a.stdout.linef("%s is back in service", host)
+	return nil
 }

@@ -121,8 +121,11 @@ func (n *narrator) submit(ctx context.Context, doc api.Document) ([]string, erro
 		}
 		earlier[t.ID] = t
 	}
-	receipt, err := n.c.Submit(ctx, doc)
+	receipt, err := send(ctx, n.c, doc)
 	if err != nil {
+		return nil, err
+	}
+	if err := receipt.stale(`start "billet dev" without the file, and use "billet wait"`); err != nil {
 		return nil, err
 	}
 	for i, id := range receipt.IDs {

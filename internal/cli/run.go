@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,7 +17,7 @@ import (
 func newRun(a *app) *cobra.Command {
 	var f taskFlags
 	var doc api.Document
-	var detach bool
+	var detach, reuse bool
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run one command in the pool, as if it ran here",
@@ -44,7 +45,7 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 				if detach {
 					return a.runDetached(ctx, c, doc)
 				}
-				return a.run(ctx, c, doc)
+				return a.run(ctx, c, doc, reuse)
 			}))
 		},
 	}
@@ -56,29 +57,42 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 		"avoid-zone": zoneNames, "avoid-pod": podNames, "avoid-cluster": clusterNames, "avoid-host": hostIDs,
 	})
 	cmd.Flags().BoolVar(&detach, "detach", false, "print the task's id once it is accepted, and leave it running")
+	cmd.Flags().BoolVar(&reuse, "reuse", false, "if the task with this --id has ended already, give its output and exit code instead of an error")
 	return cmd
 }
 
 func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Document) error {
-	receipt, err := c.Submit(ctx, doc)
+	sent, err := send(ctx, c, doc)
 	if err != nil {
-		return withIDs(err, receipt)
+		return withIDs(err, sent.Receipt)
 	}
 	a.noteLocalFile(doc.Tasks[0].Command)
+	a.noteRepeats(sent)
 	if a.json() {
-		return a.stdout.object(map[string]any{"id": receipt.IDs[0], "sequence": receipt.Sequence})
+		return a.stdout.object(map[string]any{"id": sent.IDs[0], "sequence": sent.Sequence, "repeated": len(sent.Repeated) > 0})
 	}
-	a.stdout.linef("%s", receipt.IDs[0])
+	a.stdout.linef("%s", sent.IDs[0])
 	return nil
 }
 
-func (a *app) run(ctx context.Context, c *client.Client, doc api.Document) error {
-	receipt, err := c.Submit(ctx, doc)
+func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse bool) error {
+	sent, err := send(ctx, c, doc)
 	// An interrupted submission that may have arrived goes on to be cancelled.
-	if err != nil && (ctx.Err() == nil || len(receipt.IDs) == 0) {
-		return withIDs(err, receipt)
+	if err != nil && (ctx.Err() == nil || len(sent.IDs) == 0) {
+		return withIDs(err, sent.Receipt)
 	}
-	task, err := a.attend(ctx, c, receipt.IDs[0])
+	if errors.Is(err, client.ErrUnconfirmed) {
+		// It may still be on its way, and the cancellation would overtake it. Sending it again settles that.
+		doc.Tasks[0].ID = sent.IDs[0]
+		if _, err := c.Submit(context.WithoutCancel(ctx), doc); err != nil && !errors.Is(err, client.ErrStored) {
+			return withIDs(fmt.Errorf("the task may have been submitted, and is not cancelled: %w", err), sent.Receipt)
+		}
+	}
+	if err := sent.stale("add --reuse"); err != nil && !reuse {
+		return err
+	}
+	a.noteRepeats(sent)
+	task, err := a.attend(ctx, c, sent.IDs[0])
 	if !task.State.Final() {
 		return err
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 )
 
 func newSubmit(a *app) *cobra.Command {
-	var wait bool
+	var wait, reuse bool
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
 		Short: "Submit a document of tasks and services",
@@ -23,7 +24,10 @@ and its services' names. A service that the pool has already is updated.
 The document is accepted or refused whole. Each task runs in an empty directory of
 its own on its host, so paths in commands must be absolute and exist there.
 
-With --wait, the exit code is 1 unless every task succeeds. Ctrl-C leaves the work going.`,
+A task that the pool has already under its id is not run again, and standard error says so.
+
+With --wait, the exit code is 1 unless every task succeeds, and also if all had ended
+before they were sent. Ctrl-C leaves the work going.`,
 		Example: `  billet submit job.yaml
   billet submit job.yaml --wait
   echo '{"tasks": [{"command": ["uname", "-a"]}]}' | billet submit -`,
@@ -34,24 +38,31 @@ With --wait, the exit code is 1 unless every task succeeds. Ctrl-C leaves the wo
 			if err != nil {
 				return err
 			}
-			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait) })
+			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait, reuse) })
 		},
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the services are settled and the tasks have ended, and exit 0 only if all succeed")
+	cmd.Flags().BoolVar(&reuse, "reuse", false, "with --wait, if every task had ended already, give those results instead of an error")
 	return cmd
 }
 
-func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wait bool) error {
-	receipt, err := c.Submit(ctx, doc)
-	switch {
-	case err != nil:
+func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wait, reuse bool) error {
+	sent, err := send(ctx, c, doc)
+	receipt := sent.Receipt
+	if err != nil {
 		return withIDs(err, receipt)
+	}
+	if err := sent.stale("add --reuse"); err != nil && wait && !reuse {
+		return err
+	}
+	a.noteRepeats(sent)
+	switch {
 	case wait && len(receipt.Services) > 0:
 		return a.waitForBoth(ctx, c, receipt)
 	case wait:
 		return a.wait(ctx, c, receipt.IDs)
 	case a.json():
-		return a.stdout.object(receipt)
+		return a.stdout.object(sent)
 	}
 	for _, id := range slices.Concat(receipt.IDs, receipt.Services) {
 		a.stdout.linef("%s", id)
@@ -64,5 +75,5 @@ func withIDs(err error, receipt client.Receipt) error {
 	if len(receipt.IDs) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w\nits tasks: %s", err, strings.Join(receipt.IDs, " "))
+	return errors.Join(err, fmt.Errorf("its tasks: %s", strings.Join(receipt.IDs, " ")))
 }

@@ -85,16 +85,9 @@ func (q taskQuery) find(ctx context.Context, c *client.Client, fold bool) ([]api
 	if filter.Newest = q.newest > 0; len(q.states) == 1 {
 		filter.State = q.states[0]
 	}
-	fold = fold && filter.Array == "" && filter.Host == "" && len(q.states) == 0
+	filter.Folded = fold && filter.Array == "" && len(q.states) == 0
 	tasks := []api.TaskStatus{}
 	for t, err := range c.Tasks(ctx, filter) {
-		if err == nil && fold && t.Array != "" {
-			// An array's tasks arrive together.
-			if len(tasks) > 0 && tasks[len(tasks)-1].ID == t.Array {
-				continue
-			}
-			t, err = c.Status(ctx, t.Array)
-		}
 		if err != nil {
 			return nil, err
 		}

@@ -37,7 +37,7 @@ func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
 }
 
 func (a *app) awaitTasks(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
-	defer a.explainWaits(ctx, c, ids, waitingIsFutile)()
+	defer a.explainWaits(ctx, c, ids, needsAttention)()
 	return await(ctx, a, "the tasks go on", lookAtTasks(c, ids), func() ([]api.TaskStatus, error) { return waitSideBySide(ctx, c, ids) })
 }
 
@@ -138,7 +138,7 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 			break
 		}
 	}
-	defer a.explainWaits(ctx, c, waiting, waitingIsFutile)()
+	defer a.explainWaits(ctx, c, waiting, needsAttention)()
 	look := func(ctx context.Context) string {
 		status, err := c.Context(ctx, name)
 		if err != nil {

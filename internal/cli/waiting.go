@@ -21,9 +21,15 @@ const (
 	laterLook = 2 * time.Second
 )
 
-func isWaiting(e activity.Explanation) bool { return e.State == api.Pending }
+func isWaiting(e activity.Explanation) bool { return e.State == api.Pending || isUnreachable(e) }
+
+func isUnreachable(e activity.Explanation) bool {
+	return slices.ContainsFunc(e.Reasons, func(r activity.Reason) bool { return r.Code == activity.Unreachable })
+}
 
 func waitingIsFutile(e activity.Explanation) bool { return e.WaitingHelps != nil && !*e.WaitingHelps }
+
+func needsAttention(e activity.Explanation) bool { return waitingIsFutile(e) || isUnreachable(e) }
 
 // explainWaits looks now and then at the first of ids that has not ended. If it
 // is worth telling, standard error says why it waits, and again when that changes.
@@ -86,6 +92,8 @@ func taskStanding(t api.TaskStatus) string {
 		return t.ID + " is pending" + because(remark(t))
 	case t.State != api.Assigned && t.State != api.Running:
 		return ""
+	case t.Unreachable:
+		return fmt.Sprintf("%s is unreachable on %s", t.ID, t.Host)
 	case t.Attempt > 1:
 		return fmt.Sprintf("%s is %s on %s, attempt %d", t.ID, t.State, t.Host, t.Attempt)
 	}
@@ -139,9 +147,12 @@ func causes(e activity.Explanation) string {
 	return e.Task + " " + strings.Join(list, " ")
 }
 
-// ownReasons leaves out a dependency, which the summary gives in full.
+// ownReasons leaves out what the summary gives in full.
 func ownReasons(e activity.Explanation) []activity.Reason {
-	return slices.DeleteFunc(slices.Clone(e.Reasons), isDependency)
+	if isUnreachable(e) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(e.Reasons), func(r activity.Reason) bool { return isDependency(r) || r.Code == activity.RetryDelay })
 }
 
 func isDependency(r activity.Reason) bool { return r.Code == activity.Dependency }

@@ -165,8 +165,8 @@ func (a adoption) conclude(t *task, r wire.Report) {
 func (a adoption) taskOf(w testimony) *task {
 	id := w.Task
 	for ; a.named(id) != nil; id += "+" {
-		if t := a.tasks[id]; t != nil && t.digest == w.Print {
-			return t
+		if t := a.find(id); t != nil && t.digest == w.Print {
+			return a.realize(id)
 		}
 	}
 	spec := api.Task{Exclusivity: w.Exclusivity, Resources: w.Resources}

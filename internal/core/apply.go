@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -16,7 +17,7 @@ var errMisfit = errors.New("it does not fit the state before it")
 // apply is the only place where stored state changes. It trusts a change as a
 // decision, and checks only what would otherwise make it panic.
 func (s *State) apply(c *Change) error {
-	t, h := s.tasks[c.Task], s.hosts[c.Host]
+	t, h := s.subject(c), s.hosts[c.Host]
 	pending := t != nil && t.state == api.Pending
 	active := t != nil && t.active()
 	var fits bool
@@ -26,7 +27,7 @@ func (s *State) apply(c *Change) error {
 		fits, do = t == nil && c.Spec != nil && s.isLeaf(c.Queue), func() { s.applyAccepted(c) }
 	case rejected:
 		fits, do = c.Refused != nil, func() { s.rejections.add(*c.Refused, c.Reason) }
-	case queued:
+	case queued, created:
 		fits, do = pending, func() {}
 	case reserved:
 		fits, do = pending && t.line != nil && t.reservation == nil && h != nil, func() { s.applyReserved(t, h, c.Preempts) }
@@ -38,7 +39,7 @@ func (s *State) apply(c *Change) error {
 	case assigned:
 		fits, do = pending && (t.line != nil || c.Key != "") && h != nil && c.Why != nil, func() { s.applyAssigned(t, h, c) }
 	case started:
-		fits, do = active, func() { t.state, t.started, t.ran = api.Running, s.now, true }
+		fits, do = active, func() { s.applyStarted(t) }
 	case stopping:
 		fits, do = active, func() { s.applyStopping(t, c) }
 	case retrying:
@@ -51,6 +52,20 @@ func (s *State) apply(c *Change) error {
 		fits, do = pending && t.delayed(), func() { s.undelay(t); s.enqueue(t) }
 	case reclaimed:
 		fits, do = pending && t.givenUp, func() { s.applyReclaimed(t) }
+	case restCancelled:
+		fits, do = pending && t.gang == nil, func() { s.applyRestCancelled(t.array, c.Reason) }
+	case restAnnounced:
+		fits, do = t != nil && c.Count > 0, func() { s.applyAnnounced(t.array, int32(c.Index+c.Count)) }
+	case cancellationBegun:
+		fits, do = c.Cancellation != nil, func() { s.cancellations = append(s.cancellations, &cancelling{Cancellation: *c.Cancellation}) }
+	case cancellationEnded:
+		at := s.cancellationAt(cmp.Or(c.Cancellation, new(Cancellation)).Request)
+		fits, do = at >= 0, func() { s.cancellations = slices.Delete(s.cancellations, at, at+1) }
+	case forgottenEarly:
+		fits, do = true, func() { s.applyForgottenEarly(c.Tasks) }
+	case contextForgotten:
+		context := s.contexts[c.Context]
+		fits, do = context != nil && context.place != nil, func() { s.applyContextForgotten(context) }
 	case forgotten:
 		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count) }
 	case hostDescribed:
@@ -91,10 +106,45 @@ func (s *State) apply(c *Change) error {
 		return fmt.Errorf("%s, task %q, host %q: %w", c.Kind, c.Task, c.Host, errMisfit)
 	}
 	do()
-	if c.Kind.public() {
-		s.nextEvent++
-	}
+	s.nextEvent += uint64(c.events())
 	return nil
+}
+
+// subject returns the task that a change is about, if there is one. A member of an array is created for it.
+func (s *State) subject(c *Change) *task {
+	switch {
+	case c.Task == "":
+		return nil
+	case c.Kind == restCancelled || c.Kind == restAnnounced:
+		if a := s.arrays[c.Task]; a != nil {
+			return a.rest
+		}
+		return nil
+	case c.Kind == accepted || c.Kind == queued:
+		return s.find(c.Task)
+	}
+	if s.tasks[c.Task] == nil {
+		s.createNamed(c.Task)
+	}
+	return s.tasks[c.Task]
+}
+
+func (s *State) applyStarted(t *task) {
+	s.setTaskState(t, api.Running)
+	t.started, t.ran = s.now, true
+	if a := t.array; a != nil && a.started.IsZero() {
+		a.started = s.now
+	}
+}
+
+func (s *State) applyRestCancelled(a *array, reason string) {
+	s.setTaskState(a.rest, api.Cancelled)
+	a.rest.ended = s.now
+	a.rest.setReason(reason)
+	s.ended = append(s.ended, a.rest)
+	s.unannounced = append(s.unannounced, a)
+	s.applyAnnounced(a, 0)
+	s.noteEnd(a.rest)
 }
 
 func (s *State) applyAssigned(t *task, h *host, c *Change) {
@@ -114,9 +164,9 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 		t.attempts, t.own().spent = append(t.attempts, attempt{host: h, key: "unknown", why: a.why}), t.spent+1
 		s.remember(t, h)
 	}
-	t.state, t.exitCode, t.attempts = api.Assigned, nil, append(t.attempts, a)
+	s.setTaskState(t, api.Assigned)
+	t.exitCode, t.attempts = nil, append(t.attempts, a)
 	t.setReason("")
-	s.eachTally(t, func(g *tally) { g.begun = true })
 	s.occupy(t, claim)
 	s.touch(h)
 }
@@ -124,6 +174,11 @@ func (s *State) applyAssigned(t *task, h *host, c *Change) {
 // leaveWaiting takes a pending task out of wherever it waits.
 func (s *State) leaveWaiting(t *task) {
 	t.clearGivenUp()
+	// Its successor joins the line first, so that the line lasts.
+	if a := t.array; a != nil && len(t.attempts) == 0 {
+		a.fresh--
+		s.fill(a, t.line)
+	}
 	if t.delayed() {
 		s.undelay(t)
 	}
@@ -172,7 +227,8 @@ func (s *State) applyRetrying(t *task, c *Change) {
 		t.attempts[oldest].end = nil
 	}
 	t.stopping, t.evicted, t.free, t.failedOn = "", false, false, c.Avoid
-	t.state, t.exitCode, t.reason, t.started = api.Pending, c.ExitCode, c.Reason, time.Time{}
+	s.setTaskState(t, api.Pending)
+	t.exitCode, t.reason, t.started = c.ExitCode, c.Reason, time.Time{}
 	if c.GivenUp {
 		t.markGivenUp()
 	}
@@ -189,7 +245,8 @@ func (s *State) applyEnded(t *task, c *Change) {
 	} else {
 		s.leaveWaiting(t)
 	}
-	t.state, t.exitCode, t.ended, t.runTime = api.TaskState(c.Kind), c.ExitCode, s.now, c.RunTime
+	s.setTaskState(t, api.TaskState(c.Kind))
+	t.exitCode, t.ended, t.runTime = c.ExitCode, s.now, c.RunTime
 	t.setReason(c.Reason)
 	s.ended = append(s.ended, t)
 	s.noteEnd(t)

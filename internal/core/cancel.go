@@ -5,45 +5,163 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
+// Cancellation is a request to cancel tasks or a context. One that does not fit a step is
+// stored, and worked off a slice at a time. Its field names are a stored format.
+type Cancellation struct {
+	// Request is its sequence in the control stream.
+	Request uint64   `json:"request"`
+	Client  string   `json:"client"`
+	IDs     []string `json:"ids,omitempty"`
+	Context string   `json:"context,omitempty"`
+	// Serial is that of the last task that had arrived. Later ones are left alone.
+	Serial uint64 `json:"serial"`
+}
+
+// cancelling is a Cancellation in progress.
+type cancelling struct {
+	Cancellation
+	// The cursors are the writer's own, since a successor can begin again: how many of IDs
+	// are done, and how far below Serial a context's tasks are.
+	done  int
+	below uint64
+}
+
+// maxVisits is how many entries a step looks at for a context's cancellation.
+const maxVisits = 200_000
+
 func (s *State) cancelAll(ids []string, client string) error {
-	var tasks []*task
-	seen := map[string]bool{}
 	for _, id := range ids {
-		if s.named(id) == nil {
+		t := s.named(id)
+		if t == nil {
 			return fmt.Errorf("the pool has no task %q", id)
 		}
-		if owner := s.named(id)[0].owner; !s.MayTouch(client, owner) {
-			return fmt.Errorf("task %q belongs to %s, and only its owner or an administrator may cancel it", id, owner)
-		}
-		if !seen[id] {
-			seen[id], tasks = true, append(tasks, s.named(id)...)
+		if !s.MayTouch(client, t.owner) {
+			return fmt.Errorf("task %q belongs to %s, and only its owner or an administrator may cancel it", id, t.owner)
 		}
 	}
-	for _, t := range tasks {
-		s.cancel(t, "cancelled by "+client)
-	}
+	s.beginCancellation(Cancellation{Client: client, IDs: ids})
 	return nil
 }
 
-// cancelContext cancels the tasks that the client may. It begins with the latest, so that no dependent is let go by another's end.
+// cancelContext cancels the tasks that the client may.
 func (s *State) cancelContext(name, client string) error {
-	if s.contexts[name] == nil {
+	c := s.contexts[name]
+	if c == nil {
 		return fmt.Errorf("the pool has no context %q", name)
 	}
-	own := 0
-	for _, t := range slices.Backward(s.arrivals) {
-		if t.context == name && !t.forgotten && s.MayTouch(client, t.owner) {
-			own++
-			s.cancel(t, "cancelled by "+client)
-		}
-	}
-	if own == 0 {
+	own := func(t *task) bool { return t.context == name && !t.forgotten && s.MayTouch(client, t.owner) }
+	if c.kept.total() > 0 && !slices.ContainsFunc(s.arrivals, own) {
 		return fmt.Errorf("context %q has no task of %s, and only its owner or an administrator may cancel one", name, client)
 	}
+	s.beginCancellation(Cancellation{Client: client, Context: name})
 	return nil
+}
+
+func (s *State) beginCancellation(request Cancellation) {
+	request.Request, request.Serial = s.cursor.Control, s.serial
+	c := cancelling{Cancellation: request}
+	if !s.continueCancellation(&c) {
+		s.decide(Change{Kind: cancellationBegun, Cancellation: &request})
+		*s.cancellations[len(s.cancellations)-1] = c
+	}
+	s.announceRests()
+}
+
+// continueCancellation reports whether it has finished.
+func (s *State) continueCancellation(c *cancelling) bool {
+	reason := "cancelled by " + c.Client
+	for ; c.done < len(c.IDs); c.done++ {
+		t := s.named(c.IDs[c.done])
+		if t != nil && t.serial <= c.Serial && !s.cancelEntry(t, reason) {
+			return false
+		}
+	}
+	if c.Context == "" {
+		return true
+	}
+	// It begins with the latest, so that no dependent is let go by another's end.
+	end := s.arrivalsFrom(c.Serial - c.below + 1)
+	for i := end - 1; i >= 0 && s.ContextOpen(c.Context); i-- {
+		t := s.arrivals[i]
+		if end-i > maxVisits || t.context == c.Context && s.MayTouch(c.Client, t.owner) && !s.cancelEntry(t, reason) {
+			c.below = c.Serial - t.serial
+			return false
+		}
+	}
+	return true
+}
+
+// cancelEntry cancels a task, or an array given by its rest. It reports false if the step has no room for all of that.
+func (s *State) cancelEntry(t *task, reason string) bool {
+	if !t.open() {
+		return true
+	}
+	if s.stepIsFull() {
+		return false
+	}
+	if !t.isRest() {
+		s.cancel(s.realize(t.id), reason)
+		return true
+	}
+	s.cancelRest(t.array, reason)
+	for _, member := range t.array.members {
+		if member.state.Final() || member.cancelling() {
+			continue
+		}
+		if s.stepIsFull() {
+			return false
+		}
+		s.cancel(member, reason)
+	}
+	return true
+}
+
+// cancelRest leaves an array with only created members open. However many the others are, they end in one change.
+func (s *State) cancelRest(a *array, reason string) {
+	if a.rest.gang != nil {
+		s.completeGang(a.rest.gang)
+	}
+	if a.rest.state == api.Pending && a.uncreated() > 0 {
+		s.end(a.rest, restCancelled, nil, reason)
+	}
+}
+
+// announceRests gives the members of cancelled rests their events, as far as the step has room.
+func (s *State) announceRests() {
+	// The latest goes first, so that a small array does not wait behind a huge one.
+	for len(s.unannounced) > 0 && !s.stepIsFull() {
+		a := s.unannounced[len(s.unannounced)-1]
+		c := a.rest.change(restAnnounced)
+		c.Reason, c.Index = a.rest.reason, int(a.announced)
+		for index := a.announced; index < a.size() && !a.created(index) && c.Count < stepChanges; index++ {
+			c.Count++
+		}
+		s.decide(c)
+	}
+}
+
+// applyAnnounced moves the cursor of a cancelled rest to the first uncreated member from an index on.
+func (s *State) applyAnnounced(a *array, index int32) {
+	a.announced = max(index, a.next)
+	for a.announced < a.size() && a.created(a.announced) {
+		a.announced++
+	}
+	if a.announced == a.size() {
+		s.unannounced = slices.DeleteFunc(s.unannounced, func(other *array) bool { return other == a })
+	}
+}
+
+// Deciding reports whether a request has been read, and is still being carried out.
+func (s *State) Deciding(message wire.Cursor) bool {
+	return s.cancellationAt(message.Control) >= 0
+}
+
+func (s *State) cancellationAt(request uint64) int {
+	return slices.IndexFunc(s.cancellations, func(c *cancelling) bool { return c.Request == request })
 }
 
 func (s *State) cancel(t *task, reason string) {

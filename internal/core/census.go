@@ -33,7 +33,7 @@ func (s *State) Census(now time.Time) Census {
 			capacity, used = capacity.Plus(h.Capacity()), used.Plus(h.Used())
 		}
 	}
-	c.Pending, c.Capacity, c.Used = len(s.tasks)-len(s.ended)-c.Active, capacity.Resources(), used.Resources()
+	c.Pending, c.Capacity, c.Used = s.openTasks-c.Active, capacity.Resources(), used.Resources()
 	for _, l := range s.lines {
 		if len(l.tasks) > 0 {
 			c.LongestWait = max(c.LongestWait, now.Sub(l.first().pendingSince))

@@ -85,15 +85,30 @@ const (
 	hostAbandoned Kind = "host-abandoned"
 	hostForgotten Kind = "host-forgotten"
 	retryDue      Kind = "retry-due"
+	// created makes the member of an array that it names, as any change that names one does.
+	created Kind = "created"
+	// restCancelled ends all the members of an array that have not been created.
+	restCancelled     Kind = "rest-cancelled"
+	cancellationBegun Kind = "cancellation-begun"
+	cancellationEnded Kind = "cancellation-ended"
+	forgottenEarly    Kind = "forgotten-early"
+	contextForgotten  Kind = "context-forgotten"
 )
 
-func (k Kind) public() bool {
-	switch k {
+// restAnnounced stands for the `cancelled` events of Count members of a cancelled rest, from Index on.
+const restAnnounced Kind = "rest-announced"
+
+// events returns how many public events a change yields.
+func (c *Change) events() int {
+	switch c.Kind {
+	case restAnnounced:
+		return c.Count
 	case accepted, stopping, forgotten, forgiven, retryDue, replicaNoted,
-		hostDescribed, hostCondition, hostTerm, hostHeld, hostAbandoned, hostForgotten:
-		return false
+		hostDescribed, hostCondition, hostTerm, hostHeld, hostAbandoned, hostForgotten,
+		created, restCancelled, cancellationBegun, cancellationEnded, forgottenEarly, contextForgotten:
+		return 0
 	default:
-		return true
+		return 1
 	}
 }
 
@@ -145,6 +160,12 @@ type Change struct {
 	Agent *Agent `json:"agent,omitempty"`
 	// Count is how many of the oldest ended tasks are forgotten, or a host's strikes.
 	Count int `json:"count,omitempty"`
+	Index int `json:"index,omitempty"`
+	// Tasks lists the ended tasks, and rests of arrays, that are forgotten early.
+	Tasks []string `json:"tasks,omitempty"`
+	// Afresh marks an accepted task whose context no longer counts its forgotten tasks.
+	Afresh       bool          `json:"afresh,omitempty"`
+	Cancellation *Cancellation `json:"cancellation,omitempty"`
 	// Service is a name. An update has its Definition, and the Version of its command.
 	Service    string       `json:"service,omitempty"`
 	Definition *api.Service `json:"definition,omitempty"`
@@ -179,12 +200,12 @@ type Agent struct {
 func (c *Commit) Events() []api.Event {
 	count := 0
 	for i := range c.Changes {
-		count += oneIf(c.Changes[i].Kind.public())
+		count += c.Changes[i].events()
 	}
 	events := make([]api.Event, 0, count)
 	for i := range c.Changes {
 		change := &c.Changes[i]
-		if !change.Kind.public() {
+		if change.events() == 0 {
 			continue
 		}
 		event := api.Event{
@@ -199,7 +220,14 @@ func (c *Commit) Events() []api.Event {
 		if r := change.Refused; r != nil {
 			event.Submission, event.Request, event.Document = r.Message.Submissions, r.Message.Control, r.Document
 		}
-		events = append(events, event)
+		if change.Kind != restAnnounced {
+			events = append(events, event)
+			continue
+		}
+		for n := range change.Count {
+			event.Seq, event.Kind, event.Task = c.FirstEvent+uint64(len(events)), api.EventCancelled, api.MemberID(change.Task, change.Index+n)
+			events = append(events, event)
+		}
 	}
 	return events
 }

@@ -28,6 +28,7 @@ func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
 	case d.Within != nil && *d.Within < 0:
 		return fmt.Errorf("the deadline %s is in the past: use a time from now, such as 10m", *d.Within)
 	case d.Undo:
+		s.releaseQuarantine(h, client, trace)
 		if h.Draining {
 			trace = s.hostsChanged("host "+h.ID()+" is back in service", trace)
 			s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})

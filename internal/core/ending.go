@@ -84,9 +84,12 @@ func (s *State) requeue(t *task, c Change) {
 }
 
 func (s *State) end(t *task, kind Kind, exitCode *int, reason string) {
+	if t.gang != nil {
+		s.completeGang(t.gang)
+	}
 	dependents := s.dependents[t.id]
-	// Those that wait for an array hear of its first failure, and of its end.
-	if a := t.array; a != nil && (a.open == 1 || a.failure == nil && kind != succeeded) {
+	// Those that wait for an array hear of its first failure.
+	if a := t.array; a != nil && !t.isRest() && a.failure == nil && kind != succeeded {
 		dependents = slices.Concat(dependents, s.dependents[a.id])
 	}
 	c := t.change(kind)
@@ -116,15 +119,23 @@ func (s *State) followUp(f finished) {
 		if f.state != api.Succeeded {
 			s.cancelIfDoomed(next, f.task)
 		}
-		if next.line != nil {
-			s.step.fresh = append(s.step.fresh, next)
-		}
 	}
 }
 
-// cancelIfDoomed cancels t if it needed a task to succeed that has failed to.
+// cancelIfDoomed cancels t, or the array whose rest it is, if it needed a task to succeed that has failed to.
 func (s *State) cancelIfDoomed(t, failure *task) {
-	if t.state == api.Pending && !t.spec.AfterFailure && failure != nil {
-		s.end(t, cancelled, nil, fmt.Sprintf("it was to run after %s, which ended as %s", failure.id, failure.state))
+	if failure == nil || t.spec.AfterFailure {
+		return
+	}
+	reason := fmt.Sprintf("it was to run after %s, which ended as %s", failure.id, failure.state)
+	doomed := []*task{t}
+	if t.isRest() {
+		s.cancelRest(t.array, reason)
+		doomed = t.array.members
+	}
+	for _, t := range doomed {
+		if t.state == api.Pending {
+			s.end(t, cancelled, nil, reason)
+		}
 	}
 }

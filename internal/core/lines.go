@@ -92,9 +92,14 @@ func newWaiting() waiting {
 	return waiting{lines: map[lineKey]*line{}, oversized: lineSet{}, gathering: lineSet{}, resting: lineSet{}, avoiding: map[*task]struct{}{}}
 }
 
+// gangKey returns the key of a gang member's line. That of another task's also has its shape and timeout.
+func (t *task) gangKey() lineKey {
+	return lineKey{context: t.context, owner: t.owner, queue: t.queue.path, priority: t.spec.Priority, gang: t.gang}
+}
+
 func (s *State) enqueue(t *task) {
 	demand, shape := s.shaped(t)
-	key := lineKey{context: t.context, owner: t.owner, queue: t.queue.path, priority: t.spec.Priority, gang: t.gang}
+	key := t.gangKey()
 	if t.gang == nil {
 		key.shape, key.timeout = shape, t.spec.Timeout
 	}

@@ -14,7 +14,7 @@ import (
 
 // TaskState returns the state of a task or an array, or "" if the pool has none by that id.
 func (s *State) TaskState(id string) api.TaskState {
-	if t := s.tasks[id]; t != nil {
+	if t := s.find(id); t != nil {
 		return t.state
 	}
 	if a := s.arrays[id]; a != nil {
@@ -25,7 +25,7 @@ func (s *State) TaskState(id string) api.TaskState {
 
 // Task returns the status of a task or an array.
 func (s *State) Task(id string) (api.TaskStatus, bool) {
-	if t := s.tasks[id]; t != nil {
+	if t := s.find(id); t != nil {
 		return s.status(t), true
 	}
 	if a := s.arrays[id]; a != nil {
@@ -34,29 +34,67 @@ func (s *State) Task(id string) (api.TaskStatus, bool) {
 	return api.TaskStatus{}, false
 }
 
+// arrivalsFrom returns the place of the first entry with a serial or a higher one.
+func (s *State) arrivalsFrom(serial uint64) int {
+	at, _ := slices.BinarySearchFunc(s.arrivals, serial, func(t *task, serial uint64) int { return cmp.Compare(t.serial, serial) })
+	return at
+}
+
 // Tasks yields the tasks that follow a position in the filter's order, each with its
 // own. Zero is before the first.
 func (s *State) Tasks(after uint64, filter wire.TaskFilter) iter.Seq2[uint64, api.TaskStatus] {
-	from := func(serial uint64) int {
-		at, _ := slices.BinarySearchFunc(s.arrivals, serial, func(t *task, serial uint64) int { return cmp.Compare(t.serial, serial) })
-		return at
+	// first is the serial to begin with, which may lie within an array.
+	first, step := after+1, int32(1)
+	if filter.Newest {
+		first, step = cmp.Or(after, s.serial+1)-1, -1
+	}
+	entries := slices.All(s.arrivals[max(0, s.arrivalsFrom(first)-1):])
+	if filter.Newest {
+		entries = slices.Backward(s.arrivals[:s.arrivalsFrom(first+1)])
 	}
 	return func(yield func(uint64, api.TaskStatus) bool) {
-		rest := slices.All(s.arrivals[from(after+1):])
-		if filter.Newest {
-			rest = slices.Backward(s.arrivals[:from(cmp.Or(after, s.serial+1))])
-		}
-		for _, t := range rest {
-			if !t.forgotten && t.matches(&filter) && !yield(t.serial, s.status(t)) {
+		for _, t := range entries {
+			if t.forgotten || t.lastSerial() < first && !filter.Newest || !t.entryMatches(&filter) {
+				continue
+			}
+			if !s.yieldEntry(t, first, step, &filter, yield) {
 				return
 			}
 		}
 	}
 }
 
+// lastSerial returns the last serial that an entry of arrivals takes up.
+func (t *task) lastSerial() uint64 { return t.serial + uint64(max(1, t.spec.Count)) - 1 }
+
+func (s *State) yieldEntry(entry *task, first uint64, step int32, filter *wire.TaskFilter, yield func(uint64, api.TaskStatus) bool) bool {
+	a := entry.array
+	switch {
+	case a == nil:
+		return !entry.matches(filter) || yield(entry.serial, s.status(entry))
+	case filter.Folded && filter.Host == "" && filter.State == "":
+		if step > 0 {
+			return yield(entry.lastSerial(), a.status())
+		}
+		return yield(entry.serial, a.status())
+	}
+	withRest := !a.restForgotten && entry.matches(filter)
+	index := int32(min(max(first, entry.serial), entry.lastSerial()) - entry.serial)
+	for t := a.seek(index, step, withRest); t != nil; t = a.seek(t.index+step, step, withRest) {
+		if t.matches(filter) && !yield(t.serial, s.status(t)) {
+			return false
+		}
+	}
+	return true
+}
+
+// matches tests what can differ between the members of an array, and entryMatches the rest.
 func (t *task) matches(f *wire.TaskFilter) bool {
-	return (f.State == "" || t.state == f.State) && (f.Context == "" || t.context == f.Context) && (f.Owner == "" || t.owner == f.Owner) &&
-		(f.Host == "" || len(t.attempts) > 0 && t.last().host.ID() == f.Host) &&
+	return (f.State == "" || t.state == f.State) && (f.Host == "" || len(t.attempts) > 0 && t.last().host.ID() == f.Host)
+}
+
+func (t *task) entryMatches(f *wire.TaskFilter) bool {
+	return (f.Context == "" || t.context == f.Context) && (f.Owner == "" || t.owner == f.Owner) &&
 		(f.Array == "" || t.array != nil && t.array.id == f.Array) &&
 		(f.Queue == "" || t.queue.path == f.Queue || strings.HasPrefix(t.queue.path, f.Queue+"/"))
 }

@@ -63,7 +63,7 @@ func (s *State) closedTo(leaf *queue, client string) error {
 func (s *State) keepsQueues(settings *api.Settings) error {
 	_, next := plant(settings.Queues, s.index)
 	for _, t := range s.arrivals {
-		if q := next[t.queue.path]; !t.state.Final() && (q == nil || !q.leaf()) {
+		if q := next[t.queue.path]; t.open() && (q == nil || !q.leaf()) {
 			return fmt.Errorf("queue %q still has tasks, such as %s: keep it as a leaf, with stopped: true if you like, until they have ended", t.queue.path, t.id)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/fleet"
 	"github.com/billet-sched/billet/pkg/activity"
+	"github.com/billet-sched/billet/pkg/api"
 )
 
 // Queues returns every queue's status, parents first and siblings by name.
@@ -43,6 +44,11 @@ func (s *State) Queues() []activity.QueueStatus {
 			add(l.queue, waiting, n, l.demand.Need.Times(n))
 		} else if n > 0 {
 			add(l.queue, waiting, n, l.need())
+		}
+	}
+	for _, a := range s.arrays {
+		if t := a.rest; t.state == api.Pending && t.blockers == 0 && a.uncreated() > 0 {
+			add(t.queue, waiting, a.uncreated(), t.need().Times(a.uncreated()))
 		}
 	}
 	tallies := activity.ByQueue(s.lastPass)

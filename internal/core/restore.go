@@ -23,6 +23,8 @@ type restorer struct {
 	frame bytes.Buffer
 	// all has the tasks by serial, forgotten ones too.
 	all     []*task
+	rests   map[uint64]*task
+	array   *array
 	request *requestImage
 	sources []*source
 	gangs   map[uint64]*gang
@@ -41,7 +43,7 @@ func Restore(cfg Config, from io.Reader) (state *State, err error) {
 			state, err = nil, fmt.Errorf("the snapshot contradicts itself: %v", fault)
 		}
 	}()
-	r := restorer{State: New(cfg), from: from, gangs: map[uint64]*gang{}, holds: map[*host]fleet.Hold{}, moves: map[*replica]string{}}
+	r := restorer{State: New(cfg), from: from, rests: map[uint64]*task{}, gangs: map[uint64]*gang{}, holds: map[*host]fleet.Hold{}, moves: map[*replica]string{}}
 	pool, err := r.readPool()
 	for i := 0; err == nil && i < pool.Parts; i++ {
 		err = r.readPart()
@@ -132,85 +134,10 @@ func (r *restorer) addHost(image *hostImage) {
 	r.changed(h)
 }
 
-func (r *restorer) addTask(image *taskImage) {
-	t := r.nextTask(image.Request)
-	t.state, t.exitCode, t.ran, t.forgotten = image.State, image.ExitCode, image.Ran, image.Forgotten
-	t.pendingSince, t.started, t.ended = image.Pending.time(), image.Started.time(), image.Ended.time()
-	t.runTime = image.RunTime
-	if x := image.Trouble; x != nil {
-		t.own()
-		t.reason, t.spent, t.failedOn, t.stopping, t.evicted, t.free = x.Reason, x.Spent, x.FailedOn, x.Stopping, x.Evicted, x.Free
-	}
-	path := cmp.Or(image.Queue, api.DefaultQueue)
-	if t.queue = r.queues[path]; t.queue == nil {
-		t.queue = &queue{path: path} // The task ended, and the queue was removed.
-	}
-	for _, a := range image.Attempts {
-		h := r.hosts[a.Host]
-		if t.forgotten && h == nil {
-			h = newHost(api.Host{ID: a.Host})
-		}
-		t.attempts = append(t.attempts, attempt{host: h, key: a.Key, event: a.Event, since: a.Since.time(), gpus: a.GPUs, why: *a.Why, end: a.End.restore()})
-	}
-	if x := image.Trouble; x != nil && x.RetryAt != 0 {
-		r.delay(t, x.RetryAt.time())
-	}
-	if x := image.Trouble; x != nil && x.GivenUp {
-		t.markGivenUp()
-	}
-	open := oneIf(!t.state.Final())
-	if t.gang != nil {
-		t.gang.members, t.gang.open = append(t.gang.members, t), t.gang.open+open
-	}
-	if r.all = append(r.all, t); !t.forgotten {
-		r.keep(t, open)
-	}
-}
-
-// nextTask begins a request's first task or, without a request, the next of the last one.
-func (r *restorer) nextTask(request *requestImage) *task {
-	t := &task{trouble: &untroubled}
-	if request == nil {
-		before := r.all[len(r.all)-1]
-		request, t.source, t.array, t.index = r.request, before.source, before.array, before.index+1
-	} else if r.request, t.source = request, r.sources[request.Source]; t.spec.Count > 0 {
-		t.array = &array{id: request.ID, tally: tally{begun: request.Begun}}
-	}
-	t.id, t.anonymous, t.command, t.env = request.ID, request.Anonymous, request.Command, request.Env
-	t.serial, t.digest = request.Serial+uint64(t.index), request.Print
-	if a := t.array; a != nil {
-		if t.id, a.tasks = api.MemberID(a.id, int(t.index)), append(a.tasks, t); t.serial == request.Failure {
-			a.failure = t
-		}
-	}
-	if request.Gang != 0 {
-		if r.gangs[request.Gang] == nil {
-			r.gangs[request.Gang] = new(gang)
-		}
-		t.gang = r.gangs[request.Gang]
-	}
-	return t
-}
-
-// keep enters a task that is not forgotten in the books.
-func (r *restorer) keep(t *task, open int) {
-	if r.contexts[t.context] == nil {
-		r.contexts[t.context] = &tally{begun: true}
-	}
-	if t.array != nil {
-		r.arrays[t.array.id] = t.array
-	}
-	r.eachTally(t, func(g *tally) { g.open, g.kept = g.open+open, g.kept+1 })
-	r.tasks[t.id], r.arrivals = t, append(r.arrivals, t)
-	for _, a := range t.attempts[:len(t.attempts)-oneIf(t.active())] {
-		r.remember(t, a.host)
-	}
-	if t.active() {
-		r.occupy(t, r.claim(t))
-	}
-}
-
 func (r *restorer) task(serial uint64) *task {
+	if serial&restBit != 0 {
+		return r.rests[serial&^restBit]
+	}
 	at, _ := slices.BinarySearchFunc(r.all, serial, func(t *task, serial uint64) int { return cmp.Compare(t.serial, serial) })
 	return r.all[at]
 }
@@ -227,13 +154,26 @@ func (r *restorer) tasksOf(serials []uint64) []*task {
 func (r *restorer) link(pool *poolImage) {
 	r.ended = r.tasksOf(pool.Ended)
 	for _, d := range pool.Dependents {
-		r.dependents[d.Of] = r.tasksOf(d.Tasks)
+		waiting := r.tasksOf(d.Tasks)
+		for i, t := range waiting {
+			waiting[i] = t.entry() // Version 1 lists an array's members.
+		}
+		r.dependents[d.Of] = slices.Compact(waiting)
 		for _, t := range r.dependents[d.Of] {
 			t.blockers++
 		}
 	}
-	for _, t := range r.arrivals {
-		if since := t.pendingSince; t.state == api.Pending && !t.delayed() && (t.blockers == 0 || !since.IsZero()) {
+	for i := range pool.Contexts {
+		r.addContext(&pool.Contexts[i])
+	}
+	for _, c := range pool.Cancellations {
+		r.cancellations = append(r.cancellations, &cancelling{Cancellation: c})
+	}
+	for _, id := range pool.Unannounced {
+		r.unannounced = append(r.unannounced, r.arrays[id])
+	}
+	for t := range r.allTasks() {
+		if since := t.pendingSince; t.state == api.Pending && !t.delayed() && (t.entry().blockers == 0 || !since.IsZero()) {
 			r.enqueue(t)
 			t.pendingSince = since
 		}

@@ -16,6 +16,7 @@ func (s *State) Tick() {
 		s.callRoll()
 		return
 	}
+	s.Continue()
 	s.reviewStanding()
 	s.vacate()
 	s.giveUpStalled()
@@ -31,12 +32,16 @@ func (s *State) Tick() {
 	s.reconsiderReservations()
 	s.reserve()
 	s.forgetOld()
+	s.forgetContexts()
 	s.forgetHosts()
 }
 
+// maxForgotten is how many tasks one tick forgets.
+const maxForgotten = 32 << 10
+
 func (s *State) forgetOld() {
 	n := 0
-	for ; n < len(s.ended); n++ {
+	for ; n < min(len(s.ended), maxForgotten) && s.ended[n].announced(); n++ {
 		age := s.now.Sub(s.ended[n].ended)
 		if age < s.cfg.KeepFor && (len(s.ended)-n <= s.cfg.KeepTasks || age < keepAtLeast) {
 			break
@@ -47,6 +52,27 @@ func (s *State) forgetOld() {
 	}
 }
 
+// announced reports whether an ended task has had its final events.
+func (t *task) announced() bool { return !t.isRest() || t.array.announced == t.array.size() }
+
+// forgetLarge forgets an owner's oldest ended tasks that count against its limit, to free so many bytes.
+func (s *State) forgetLarge(owner string, bytes int, keep map[string]bool) {
+	var ids []string
+	for _, t := range s.ended {
+		if bytes <= 0 || len(ids) == maxForgotten || s.now.Sub(t.ended) < keepAtLeast {
+			break
+		}
+		if t.owner != owner || keep[t.request()] || !t.announced() || t.bytes() == 0 || t.array != nil && t.array.open() > 0 {
+			continue
+		}
+		ids = append(ids, t.id)
+		bytes -= t.bytes() / max(1, t.spec.Count)
+	}
+	if len(ids) > 0 {
+		s.decide(Change{Kind: forgottenEarly, Tasks: ids})
+	}
+}
+
 // remember counts an attempt that has ended, and was never assigned in this state.
 func (s *State) remember(t *task, h *host) {
 	s.index.Remember(h.Host, t.owner)
@@ -54,18 +80,70 @@ func (s *State) remember(t *task, h *host) {
 }
 
 func (s *State) applyForgotten(n int) {
-	for _, t := range s.ended[:n] {
-		t.forgotten = true
+	s.forget(s.ended[:n])
+	clear(s.ended[:n])
+	s.ended = s.ended[n:]
+	if len(s.arrivals) > 2*(len(s.tasks)+len(s.arrays)) {
+		s.arrivals = slices.DeleteFunc(s.arrivals, isForgotten)
+	}
+}
+
+func (s *State) applyForgottenEarly(ids []string) {
+	listed := map[string]bool{}
+	for _, id := range ids {
+		listed[id] = true
+	}
+	var tasks []*task
+	s.ended = slices.DeleteFunc(s.ended, func(t *task) bool {
+		if listed[t.id] {
+			tasks = append(tasks, t)
+		}
+		return listed[t.id]
+	})
+	s.forget(tasks)
+	s.arrivals = slices.DeleteFunc(s.arrivals, isForgotten)
+}
+
+func isForgotten(t *task) bool { return t.forgotten }
+
+// forget drops entries of ended from everything else.
+func (s *State) forget(tasks []*task) {
+	arrays := map[*array]struct{}{}
+	for _, t := range tasks {
+		n := t.represents()
+		s.eachTally(t, func(g *tally) {
+			g.kept.add(t.state, -n)
+			g.forgotten.add(t.state, n)
+		})
+		s.leaveContext(t)
 		for _, a := range t.attempts {
 			s.index.Forget(a.host.Host, t.owner)
 			a.host.kept--
 		}
-		delete(s.tasks, t.id)
-		s.noteForgotten(t)
+		if t.isRest() {
+			t.array.restForgotten = true
+		} else {
+			t.forgotten = true
+			delete(s.tasks, t.id)
+		}
+		switch a := t.array; {
+		case a == nil:
+			s.unregister(t)
+		case a.kept.total() == 0:
+			a.rest.forgotten = true
+			delete(s.arrays, a.id)
+			s.unregister(a.rest)
+		}
+		if t.array != nil && t.gang == nil {
+			arrays[t.array] = struct{}{}
+		}
 	}
-	clear(s.ended[:n])
-	s.ended = s.ended[n:]
-	if len(s.arrivals) > 2*len(s.tasks) {
-		s.arrivals = slices.DeleteFunc(s.arrivals, func(t *task) bool { return t.forgotten })
+	for a := range arrays {
+		a.members = slices.DeleteFunc(a.members, isForgotten)
 	}
+}
+
+func (s *State) unregister(t *task) {
+	s.countNumbered(t.id, -1)
+	s.adjustOwner(t.owner, 0, -t.bytes())
 }

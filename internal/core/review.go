@@ -53,7 +53,7 @@ func (s *State) Resume(found Streams) {
 }
 
 func (s *State) reviewAll() {
-	for _, t := range s.arrivals {
+	for t := range s.allTasks() {
 		if t.line != nil && t == t.line.first() {
 			s.askForReview(t)
 		}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -45,7 +46,7 @@ func (s *State) configure(settings *api.Settings, client, trace string) error {
 // applySettings reads every waiting task afresh. Reservations end, and are made again if they are still due.
 func (s *State) applySettings(settings *api.Settings) {
 	var waiting []*task
-	for _, t := range s.arrivals {
+	for t := range s.allTasks() {
 		if t.line != nil {
 			s.dequeue(t)
 			waiting = append(waiting, t)
@@ -58,12 +59,15 @@ func (s *State) applySettings(settings *api.Settings) {
 	for _, h := range s.index.Hosts() {
 		s.changed(s.hosts[h.ID()])
 	}
-	for _, t := range s.arrivals {
+	for t := range s.allTasks() {
 		if q := s.queues[t.queue.path]; q != nil && !t.state.Final() {
 			if t.queue = q; t.active() {
 				s.charge(t, t.need())
 			}
 		}
+	}
+	for _, a := range s.arrays {
+		a.rest.queue = cmp.Or(s.queues[a.rest.queue.path], a.rest.queue)
 	}
 	for _, t := range waiting {
 		since := t.pendingSince

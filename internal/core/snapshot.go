@@ -32,8 +32,10 @@ func (s *State) Snapshot() *Snapshot {
 		}
 		p.parts = append(p.parts, part)
 	}
-	for tasks := range slices.Chunk(s.reachableTasks(), partLength) {
-		p.parts = append(p.parts, partOf(tasks))
+	reachable, gangs := s.reachableTasks()
+	for len(reachable) > 0 {
+		part := partOf(reachable[:min(len(reachable), partLength)], gangs)
+		p.parts, reachable = append(p.parts, part), reachable[len(part.Tasks):]
 	}
 	for _, v := range s.sortedServices() {
 		image, replicas := v.image()
@@ -58,7 +60,7 @@ func (p *Snapshot) Encode(w io.Writer) error {
 func serials(tasks []*task) []uint64 {
 	list := make([]uint64, len(tasks))
 	for i, t := range tasks {
-		list[i] = t.serial
+		list[i] = t.reference()
 	}
 	return list
 }
@@ -73,7 +75,7 @@ func (s *State) image() poolImage {
 		image.Rejected = append(image.Rejected, rejectionImage{r.Refused, r.reason})
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.dependents)) {
-		if open := slices.DeleteFunc(slices.Clone(s.dependents[id]), func(t *task) bool { return t.state.Final() }); len(open) > 0 {
+		if open := slices.DeleteFunc(slices.Clone(s.dependents[id]), func(t *task) bool { return !t.open() }); len(open) > 0 {
 			image.Dependents = append(image.Dependents, dependentsImage{id, serials(open)})
 		}
 	}
@@ -89,8 +91,15 @@ func (s *State) image() poolImage {
 	for _, r := range s.copies {
 		image.Copies = append(image.Copies, r.key)
 	}
+	image.Contexts = s.contextImages()
+	for _, c := range s.cancellations {
+		image.Cancellations = append(image.Cancellations, c.Cancellation)
+	}
+	for _, a := range s.unannounced {
+		image.Unannounced = append(image.Unannounced, a.id)
+	}
 	for name, g := range s.contexts {
-		if !g.begun {
+		if !g.begun && g.place == nil {
 			image.Unbegun = append(image.Unbegun, name)
 		}
 	}
@@ -98,28 +107,62 @@ func (s *State) image() poolImage {
 	return image
 }
 
-// reachableTasks lists by serial the tasks that are kept, and the forgotten ones of their arrays and gangs.
-func (s *State) reachableTasks() []*task {
-	list := make([]*task, 0, len(s.tasks))
-	gangs := map[*gang]bool{}
-	var last *array
+func (s *State) contextImages() (images []contextImage) {
+	imageOf := func(c *taskContext) contextImage {
+		return contextImage{c.name, c.forgotten.image(), c.failing, instantOf(c.failedAt), c.place != nil, c.begun}
+	}
+	for _, c := range s.contexts {
+		if c.place == nil && (c.forgotten.total() > 0 || c.failing || !c.failedAt.IsZero()) {
+			images = append(images, imageOf(c))
+		}
+	}
+	slices.SortFunc(images, func(a, b contextImage) int { return cmp.Compare(a.Name, b.Name) })
+	for e := s.emptied.Front(); e != nil; e = e.Next() {
+		images = append(images, imageOf(e.Value.(*taskContext)))
+	}
+	return images
+}
+
+// reachableTasks lists by serial the tasks that are kept, each array's rest before its members. It adds the
+// forgotten ones that are still needed: an array's failure, and the members of a gang. It also names each gang by a serial.
+func (s *State) reachableTasks() ([]*task, map[*gang]uint64) {
+	entries := make([]*task, 0, len(s.arrivals))
+	gangs := map[*gang]uint64{}
 	for _, t := range s.arrivals {
-		switch {
-		case t.forgotten:
-		case t.gang != nil:
-			if !gangs[t.gang] {
-				gangs[t.gang], list = true, append(list, t.gang.members...)
+		if t.forgotten {
+			continue
+		}
+		entries = append(entries, t)
+		if t.gang == nil || gangs[t.gang] != 0 {
+			continue
+		}
+		gangs[t.gang] = t.serial
+		for _, member := range t.gang.members {
+			if a := member.array; a == nil && member.forgotten {
+				entries = append(entries, member)
+			} else if a != nil && member.index == 0 && a.rest.forgotten {
+				entries = append(entries, a.rest)
 			}
-		case t.array == nil:
-			list = append(list, t)
-		case t.array != last:
-			last, list = t.array, append(list, t.array.tasks...)
 		}
 	}
 	if len(gangs) > 0 {
-		slices.SortFunc(list, func(a, b *task) int { return cmp.Compare(a.serial, b.serial) })
+		slices.SortFunc(entries, bySerial)
 	}
-	return list
+	list := make([]*task, 0, len(s.tasks)+len(s.arrays))
+	for _, t := range entries {
+		list = append(list, t)
+		a := t.array
+		if a == nil {
+			continue
+		}
+		from := len(list)
+		list = append(list, a.members...)
+		if f := a.failure; f != nil && f != t && f.forgotten && t.gang == nil {
+			at, _ := a.search(f.index)
+			list = slices.Insert(list, from+at, f)
+		}
+	}
+	return list, gangs
 }
 
 func (h *host) image() hostImage {
@@ -135,13 +178,29 @@ func (h *host) image() hostImage {
 	return image
 }
 
-func partOf(tasks []*task) partImage {
+// partBytes ends a part early, so that large tasks do not make a huge frame.
+const partBytes = 1 << 20
+
+// partOf returns a part with as many of the tasks as fit.
+func partOf(tasks []*task, gangs map[*gang]uint64) partImage {
+	bytes := 0
+	for i, t := range tasks {
+		if bytes > partBytes {
+			tasks = tasks[:i]
+			break
+		}
+		if t.array == nil || t.isRest() {
+			bytes += t.bytes()
+		}
+	}
 	part := partImage{Tasks: make([]taskImage, len(tasks))}
 	kinds, sources := map[*api.Task]int{}, map[*source]int{}
 	for i, t := range tasks {
-		if part.Tasks[i] = t.image(); t.index > 0 {
+		part.Tasks[i] = t.image()
+		if part.Tasks[i].Request == nil {
 			continue
 		}
+		part.Tasks[i].Request.Gang = gangs[t.gang]
 		at, known := sources[t.source]
 		if !known {
 			if _, known := kinds[t.spec]; !known {
@@ -162,7 +221,7 @@ func (t *task) image() taskImage {
 	if t.queue.path != api.DefaultQueue {
 		image.Queue = t.queue.path
 	}
-	if t.line != nil {
+	if t.line != nil || t.isRest() {
 		image.Pending = instantOf(t.pendingSince)
 	}
 	if t.reason != "" || t.spent > 0 || len(t.failedOn) > 0 || t.stopping != "" {
@@ -172,18 +231,21 @@ func (t *task) image() taskImage {
 		a := &t.attempts[i]
 		image.Attempts = append(image.Attempts, attemptImage{a.host.ID(), a.key, a.event, instantOf(a.since), a.gpus, &a.why, a.end.image()})
 	}
-	if t.index > 0 {
+	if t.array != nil && !t.isRest() {
+		image.Index = t.index
 		return image
 	}
 	r := &requestImage{
 		ID: t.request(), Anonymous: t.anonymous, Command: t.command, Env: t.env, Serial: t.serial, Print: t.digest,
 	}
-	if t.gang != nil {
-		r.Gang = t.gang.members[0].serial
-	}
 	if a := t.array; a != nil {
-		if r.Begun = a.begun; a.failure != nil {
-			r.Failure = a.failure.serial
+		r.Begun = a.begun
+		if a.failure != nil {
+			r.Failure = a.failure.reference()
+		}
+		r.Array = &arrayImage{
+			Next: a.next, Early: slices.Sorted(maps.Keys(a.early)), Announced: a.announced, RestForgotten: a.restForgotten,
+			Forgotten: a.forgotten.image(), Started: instantOf(a.started), Ended: instantOf(a.ended),
 		}
 	}
 	image.Request = r

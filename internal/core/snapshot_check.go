@@ -17,7 +17,7 @@ func Check(from io.Reader) (wire.Cursor, uint64, error) {
 	if err != nil {
 		return wire.Cursor{}, 0, fmt.Errorf("read the snapshot: %w", err)
 	}
-	c := checker{hosts: map[string]bool{}, replicas: map[string]bool{}, contexts: map[string]bool{}}
+	c := checker{hosts: map[string]bool{}, replicas: map[string]bool{}, contexts: map[string]bool{}, rests: map[uint64]bool{}}
 	for range pool.Parts {
 		var part partImage
 		if err := r.read(&part); err != nil {
@@ -35,8 +35,10 @@ func Check(from io.Reader) (wire.Cursor, uint64, error) {
 type checker struct {
 	hosts, replicas, contexts map[string]bool
 	serials                   []uint64
-	// inArray counts the tasks that the last request still has to come.
-	inArray      int
+	rests                     map[uint64]bool
+	// request is the last, and size its count.
+	request      *requestImage
+	size         int
 	service      *serviceImage
 	predecessors []string
 	fault        error
@@ -82,12 +84,23 @@ func (c *checker) part(part *partImage) {
 func (c *checker) task(part *partImage, t *taskImage) {
 	switch r := t.Request; {
 	case r == nil:
-		if c.need(c.inArray > 0, "a task's array") {
-			c.serials, c.inArray = append(c.serials, c.serials[len(c.serials)-1]+1), c.inArray-1
+		if !c.need(c.size > 0, "a task's array") {
+			return
 		}
+		serial := c.request.Serial + uint64(t.Index)
+		if c.request.Array == nil {
+			serial = c.serials[len(c.serials)-1] + 1
+		}
+		c.need(serial-c.request.Serial < uint64(c.size), "room in an array for its tasks")
+		c.serials = append(c.serials, serial)
 	case c.need(within(r.Source, len(part.Sources)), "a task's submission"):
 		c.need(len(c.serials) == 0 || r.Serial > c.serials[len(c.serials)-1], "an order among its tasks")
-		c.serials, c.inArray = append(c.serials, r.Serial), part.Kinds[part.Sources[r.Source].Kind].Count-1
+		c.request, c.size = r, part.Kinds[part.Sources[r.Source].Kind].Count
+		if r.Array != nil {
+			c.rests[r.Serial|restBit] = true
+		} else {
+			c.serials = append(c.serials, r.Serial)
+		}
 	}
 	c.need(len(t.Attempts) > 0 || !(&task{state: t.State}).active(), "an active task's attempt")
 	for _, a := range t.Attempts {
@@ -98,7 +111,7 @@ func (c *checker) task(part *partImage, t *taskImage) {
 func (c *checker) tasks(serials ...uint64) {
 	for _, serial := range serials {
 		_, found := slices.BinarySearch(c.serials, serial)
-		c.need(found, "a task that it refers to")
+		c.need(found || c.rests[serial], "a task that it refers to")
 	}
 }
 

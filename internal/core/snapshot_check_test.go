@@ -16,7 +16,7 @@ func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 		"kind":       func(p *Snapshot) { p.parts[1].Kinds = nil },
 		"source":     func(p *Snapshot) { p.parts[1].Sources = nil },
 		"request":    func(p *Snapshot) { p.parts[1].Tasks[0].Request = nil },
-		"attempt":    func(p *Snapshot) { p.parts[1].Tasks[0].Attempts = nil },
+		"attempt":    func(p *Snapshot) { p.parts[1].Tasks[1].Attempts = nil },
 		"ended task": func(p *Snapshot) { p.pool.Ended = []uint64{99} },
 		"context":    func(p *Snapshot) { p.pool.Unbegun = []string{"gone"} },
 		"part":       func(p *Snapshot) { p.parts = p.parts[:1] },

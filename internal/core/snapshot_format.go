@@ -48,12 +48,16 @@ type poolImage struct {
 	Planners  placement.Memory `json:"planners"`
 	Rejected  []rejectionImage `json:"rejected,omitempty"`
 	Dropped   wire.Cursor      `json:"dropped"`
-	// Tasks are named by their serials, and replicas by their keys. Every list is in the state's order.
+	// Tasks are named by their references, and replicas by their keys. Every list is in the state's order.
 	Ended        []uint64           `json:"ended,omitempty"`
 	Dependents   []dependentsImage  `json:"dependents,omitempty"`
 	Reservations []reservationImage `json:"reservations,omitempty"`
 	Warned       []uint64           `json:"warned,omitempty"`
 	Copies       []string           `json:"copies,omitempty"`
+	// Contexts has those of which the kept tasks do not tell all. Those without a task come last, in order.
+	Contexts      []contextImage `json:"contexts,omitempty"`
+	Cancellations []Cancellation `json:"cancellations,omitempty"`
+	Unannounced   []string       `json:"unannounced,omitempty"`
 	// Unbegun lists the contexts of which no task has had a host.
 	Unbegun []string `json:"unbegun,omitempty"`
 }
@@ -67,6 +71,39 @@ type partImage struct {
 	Tasks    []taskImage    `json:"tasks,omitempty"`
 	Service  *serviceImage  `json:"service,omitempty"`
 	Replicas []replicaImage `json:"replicas,omitempty"`
+}
+
+// restBit tells a reference to an array's rest from one to its first member, which has the same serial.
+const restBit = 1 << 63
+
+func (t *task) reference() uint64 {
+	if t.isRest() {
+		return t.serial | restBit
+	}
+	return t.serial
+}
+
+// endedImage counts tasks that have ended.
+type endedImage struct {
+	Succeeded int `json:"succeeded,omitempty"`
+	Failed    int `json:"failed,omitempty"`
+	Cancelled int `json:"cancelled,omitempty"`
+	Lost      int `json:"lost,omitempty"`
+}
+
+func (c *counts) image() endedImage { return endedImage{c[3], c[4], c[5], c[6]} }
+
+func (e endedImage) restore() counts {
+	return counts{3: e.Succeeded, 4: e.Failed, 5: e.Cancelled, 6: e.Lost}
+}
+
+type contextImage struct {
+	Name      string     `json:"name"`
+	Forgotten endedImage `json:"forgotten"`
+	Failing   bool       `json:"failing,omitempty"`
+	FailedAt  instant    `json:"failed_at,omitempty"`
+	Empty     bool       `json:"empty,omitempty"`
+	Begun     bool       `json:"begun,omitempty"`
 }
 
 type rejectionImage struct {
@@ -136,15 +173,30 @@ type requestImage struct {
 	Env       map[string]string `json:"env,omitempty"`
 	Serial    uint64            `json:"n"`
 	Print     uint64            `json:"print"`
-	// Gang is the serial of its first member. Begun and Failure are an array's.
+	// Gang is the serial of the first of its gang. Begun and Failure, a reference, are an array's.
 	Gang    uint64 `json:"gang,omitempty"`
 	Begun   bool   `json:"begun,omitempty"`
 	Failure uint64 `json:"failure,omitempty"`
+	// Array is set if the task is an array's rest, which its created members follow.
+	// Version 1 has no rests, and lists every member.
+	Array *arrayImage `json:"array,omitempty"`
+}
+
+type arrayImage struct {
+	Next          int32   `json:"next,omitempty"`
+	Early         []int32 `json:"early,omitempty"`
+	Announced     int32   `json:"announced,omitempty"`
+	RestForgotten bool    `json:"rest_forgotten,omitempty"`
+	// Forgotten counts the forgotten members, whether or not they are listed.
+	Forgotten endedImage `json:"forgotten"`
+	Started   instant    `json:"started,omitempty"`
+	Ended     instant    `json:"ended,omitempty"`
 }
 
 type taskImage struct {
-	// Request is nil for the next task of an array.
+	// Request is nil for a member of the last request's array. In version 1, that has no Index and is the next.
 	Request   *requestImage  `json:"request,omitempty"`
+	Index     int32          `json:"i,omitempty"`
 	Queue     string         `json:"queue,omitempty"`
 	State     api.TaskState  `json:"s"`
 	Attempts  []attemptImage `json:"a,omitempty"`

@@ -9,6 +9,7 @@ package core
 
 import (
 	"cmp"
+	"container/list"
 	"fmt"
 	"slices"
 	"time"
@@ -53,16 +54,30 @@ type State struct {
 	settings  api.Settings
 
 	tasks map[string]*task
-	// arrivals lists tasks by serial. It may still hold forgotten ones.
+	// arrivals lists single tasks, and the rests of arrays, by serial. It may still hold forgotten ones.
 	arrivals   []*task
 	serial     uint64
 	ended      []*task
 	dependents map[string][]*task
 	arrays     map[string]*array
-	contexts   map[string]*tally
+	contexts   map[string]*taskContext
 	delays     delayHeap
 	rejections rejections
 	shelves    shelves
+
+	// numbered counts, by what comes before the dot, the ids in arrivals that look like those of an array's members.
+	numbered map[string]int
+	// emptied lists the contexts that are kept without a task, oldest first.
+	emptied   list.List
+	accounts  map[string]account
+	openTasks int
+
+	// These hold the work that is done in slices: requests to cancel, arrays whose cancelled members lack their
+	// events, and the arrays of gangs that have not been created. partialOrder may still list gangs that have.
+	cancellations []*cancelling
+	unannounced   []*array
+	partial       map[*gang][]*array
+	partialOrder  []*gang
 
 	hosts map[string]*host
 	index *placement.Index
@@ -87,6 +102,8 @@ type State struct {
 
 // step gathers what the writer has decided since Begin.
 type step struct {
+	// begun tells a writer's step from a replay.
+	begun bool
 	// dirty means that there is something to commit, even without changes.
 	dirty      bool
 	firstEvent uint64
@@ -116,7 +133,8 @@ func New(cfg Config) *State {
 	s := &State{
 		cfg: cfg, nextEvent: 1, encoding: api.JSON,
 		tasks: map[string]*task{}, dependents: map[string][]*task{}, hosts: map[string]*host{},
-		index: index, waiting: newWaiting(), serving: newServing(), arrays: map[string]*array{}, contexts: map[string]*tally{},
+		index: index, waiting: newWaiting(), serving: newServing(), arrays: map[string]*array{}, contexts: map[string]*taskContext{},
+		numbered: map[string]int{}, accounts: map[string]account{}, partial: map[*gang][]*array{},
 	}
 	s.watched = map[*host]struct{}{}
 	s.replant()
@@ -204,7 +222,7 @@ func incarnationAfter(last uint64, now time.Time) uint64 {
 
 // Begin starts a step.
 func (s *State) Begin(now time.Time) {
-	s.now, s.step = now, step{firstEvent: s.nextEvent}
+	s.now, s.step = now, step{begun: true, firstEvent: s.nextEvent}
 }
 
 // Finish places what it can and ends the step.
@@ -235,11 +253,6 @@ func (s *State) Finish() Effects {
 	s.step = step{}
 	return effects
 }
-
-// stepChanges is how many changes a step may have before work that can wait is left to the next.
-const stepChanges = 2048
-
-func (s *State) stepIsFull() bool { return len(s.step.changes) >= stepChanges }
 
 // decide records a change and applies it.
 func (s *State) decide(c Change) {

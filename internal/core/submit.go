@@ -47,22 +47,32 @@ func (s *State) Submit(m Submission) {
 	}
 }
 
-// DefaultMaxTasks bounds a pool's memory, which a few lines with arrays could otherwise exhaust.
-const DefaultMaxTasks = 2_000_000
+// documentIDs is the ids that a document gives its entries.
+type documentIDs struct {
+	named map[string]bool
+	// numbered has the arrays whose members some of them look like.
+	numbered map[string]bool
+}
 
 func (s *State) admit(doc api.Document, name, client string, stored time.Time) error {
 	ids := make([]string, len(doc.Tasks))
-	named := make(map[string]bool, len(doc.Tasks))
-	adding := 0
-	for i, spec := range doc.Tasks {
-		ids[i], named[spec.ID] = spec.ID, true
-		adding += max(1, spec.Count) * oneIf(s.named(spec.ID) == nil)
+	given := documentIDs{named: make(map[string]bool, len(doc.Tasks)), numbered: map[string]bool{}}
+	tasks, bytes := 0, 0
+	for i := range doc.Tasks {
+		spec := &doc.Tasks[i]
+		ids[i], given.named[spec.ID] = spec.ID, true
+		if array, _, ok := splitMemberID(spec.ID); ok {
+			given.numbered[array] = true
+		}
+		if s.named(spec.ID) == nil {
+			tasks += max(1, spec.Count)
+			bytes += bytesOf(spec, spec.Command, spec.Env)
+		}
 	}
-	maxOpen := cmp.Or(s.cfg.MaxTasks, DefaultMaxTasks)
-	if open := len(s.tasks) - len(s.ended); open+adding > maxOpen {
-		return fmt.Errorf("the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", open, adding, maxOpen)
+	if err := s.makeRoom(client, tasks, bytes, given.named); err != nil {
+		return err
 	}
-	faults := s.conflicts(doc.Tasks, client, named)
+	faults := s.conflicts(doc.Tasks, client, given)
 	for i := range doc.Services {
 		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
 	}
@@ -81,7 +91,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 	for i := range doc.Tasks {
 		spec := &doc.Tasks[i]
 		if ids[i] == "" {
-			for ids[i] = fmt.Sprintf("%s-%d", name, i+1); named[ids[i]] || s.named(ids[i]) != nil || s.clash(ids[i], spec.Count, named) != ""; {
+			for ids[i] = fmt.Sprintf("%s-%d", name, i+1); given.named[ids[i]] || s.named(ids[i]) != nil || s.clash(ids[i], spec.Count, given) != ""; {
 				ids[i] += "+"
 			}
 		}
@@ -89,7 +99,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 			continue
 		}
 		c := Change{Kind: accepted, Task: ids[i], Context: cmp.Or(spec.Context, name), Client: client, Trace: doc.Traceparent, Spec: spec}
-		c.Print = fingerprint(spec, client, stored)
+		c.Print, c.Afresh = fingerprint(spec, client, stored), s.startsAfresh(c.Context)
 		if q, _ := s.queueFor(spec.Queue, client); q.path != api.DefaultQueue {
 			c.Queue = q.path
 		}
@@ -99,9 +109,10 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 		}
 		s.decide(c)
 	}
-	added := s.arrivals[before:]
-	s.step.fresh = append(s.step.fresh, added...)
-	for _, t := range added {
+	for _, t := range s.arrivals[before:] {
+		if t.gang != nil {
+			s.completeGangIfRoom(t.gang)
+		}
 		for _, id := range t.spec.After {
 			s.cancelIfDoomed(t, s.failureOf(id))
 		}
@@ -110,17 +121,31 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 }
 
 // clash returns an id of an array's tasks that is taken, in the pool or in the document.
-func (s *State) clash(array string, count int, named map[string]bool) string {
+func (s *State) clash(array string, count int, given documentIDs) string {
+	if s.numbered[array] == 0 && !given.numbered[array] {
+		return ""
+	}
 	for index := range count {
-		if id := api.MemberID(array, index); named[id] || s.tasks[id] != nil || s.arrays[id] != nil {
+		if id := api.MemberID(array, index); given.named[id] || s.tasks[id] != nil || s.arrays[id] != nil {
 			return id
 		}
 	}
 	return ""
 }
 
+func (s *State) countNumbered(id string, n int) {
+	array, _, ok := splitMemberID(id)
+	if !ok {
+		return
+	}
+	s.numbered[array] += n
+	if s.numbered[array] == 0 {
+		delete(s.numbered, array)
+	}
+}
+
 // conflicts lists what only the pool can find wrong with a document's valid tasks.
-func (s *State) conflicts(tasks []api.Task, client string, named map[string]bool) api.Faults {
+func (s *State) conflicts(tasks []api.Task, client string, given documentIDs) api.Faults {
 	var faults api.Faults
 	gangKnown := map[string]bool{}
 	for i := range tasks {
@@ -135,28 +160,28 @@ func (s *State) conflicts(tasks []api.Task, client string, named map[string]bool
 		}
 		switch {
 		case known == nil:
-		case known[0].owner != client:
-			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known[0].owner)
+		case known.owner != client:
+			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known.owner)
 			continue
-		case known[0].stranger() && known[0].digest == fingerprint(spec, client, time.Time{}):
+		case known.stranger() && known.digest == fingerprint(spec, client, time.Time{}):
 			continue // It was adopted, after the store had lost its submission.
-		case !known[0].whole().Equal(*spec):
+		case !known.whole().Equal(*spec):
 			fault("id", "%q is taken by a different task: choose another id", spec.ID)
 			continue
 		default:
 			continue
 		}
-		if id := s.clash(spec.ID, spec.Count*oneIf(spec.ID != ""), named); id != "" {
+		if id := s.clash(spec.ID, spec.Count*oneIf(spec.ID != ""), given); id != "" {
 			fault("id", "one of the array's tasks would be %q, which is taken: choose another id", id)
 		}
 		if _, err := s.queueFor(spec.Queue, client); err != nil {
 			fault("queue", "%v", err)
 		}
 		for _, id := range spec.After {
-			if named[id] || s.named(id) != nil {
+			if given.named[id] || s.named(id) != nil {
 				continue
 			}
-			if array := id[:max(0, strings.LastIndex(id, "."))]; array != "" && named[array] && s.named(array) == nil {
+			if array := id[:max(0, strings.LastIndex(id, "."))]; array != "" && given.named[array] && s.named(array) == nil {
 				fault("after", "no task %q is in the pool yet: wait for all of %q, or submit that first", id, array)
 			} else {
 				fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -88,7 +87,6 @@ func (t *task) reclaimable() bool {
 
 // reclaim makes the attempts that were given up active again, now that their host is back.
 func (s *State) reclaim(h *host) {
-	bySerial := func(a, b *task) int { return cmp.Compare(a.serial, b.serial) }
 	for _, t := range slices.SortedFunc(maps.Values(h.givenUp), bySerial) {
 		s.reclaimTask(t)
 	}
@@ -132,9 +130,11 @@ func (h *host) clearGivenUp() {
 func (s *State) applyReclaimed(t *task) {
 	s.leaveWaiting(t)
 	a := t.last()
-	t.state = api.Assigned
-	if t.started = a.end.started; !t.started.IsZero() {
-		t.state = api.Running
+	t.started = a.end.started
+	if t.started.IsZero() {
+		s.setTaskState(t, api.Assigned)
+	} else {
+		s.setTaskState(t, api.Running)
 	}
 	a.end = nil
 	t.spent--

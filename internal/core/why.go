@@ -12,7 +12,7 @@ import (
 
 // Why explains a task or else a service, and reports false if the pool has neither by that name.
 func (s *State) Why(id string) (activity.Explanation, bool) {
-	t := s.tasks[id]
+	t := s.find(id)
 	if a := s.arrays[id]; a != nil {
 		return s.whyArray(a), true
 	}
@@ -42,6 +42,8 @@ func (s *State) whyTask(t *task) activity.Explanation {
 		reason := s.delayReason(t)
 		e.Summary = fmt.Sprintf("%s %s. Attempt %d ended: %s.", id, reason.Detail, len(t.attempts), t.reason)
 		e.Reasons, e.WaitingHelps, e.ExpectedStart = append(e.Reasons, reason), new(true), optional(t.retryAt)
+	case t.state == api.Pending && t.array != nil && t.array.rest.blockers == 0:
+		s.whyUncreated(t, &e)
 	case t.state == api.Pending:
 		s.whyDependent(t, &e)
 	case len(t.attempts) == 0:
@@ -70,13 +72,35 @@ func (s *State) whyTask(t *task) activity.Explanation {
 
 // whyArray explains an array by the task of it that matters most.
 func (s *State) whyArray(a *array) activity.Explanation {
-	t := cmp.Or(a.failure, a.tasks[len(a.tasks)-1])
-	if i := slices.IndexFunc(a.tasks, func(t *task) bool { return t.state == api.Pending }); i >= 0 {
-		t = a.tasks[i]
-	}
+	t := cmp.Or(a.firstPending(), a.failure, a.seek(a.size()-1, -1, true))
 	e := s.whyTask(t)
-	e.Task, e.State, e.Summary = a.id, a.state(), fmt.Sprintf("%d of the %d tasks of %s have ended. %s", len(a.tasks)-a.open, len(a.tasks), a.id, e.Summary)
+	ended := int(a.size()) - a.open()
+	e.Task, e.State, e.Summary = a.id, a.state(), fmt.Sprintf("%d of the %d tasks of %s have ended. %s", ended, a.size(), a.id, e.Summary)
 	return e
+}
+
+func (a *array) firstPending() *task {
+	if i := slices.IndexFunc(a.members, func(t *task) bool { return t.state == api.Pending }); i >= 0 {
+		return a.members[i]
+	}
+	if a.rest.state == api.Pending && a.uncreated() > 0 {
+		return a.member(a.next)
+	}
+	return nil
+}
+
+// whyUncreated explains a member of an array by one that asks the same and is in line.
+func (s *State) whyUncreated(t *task, e *activity.Explanation) {
+	i := slices.IndexFunc(t.array.members, func(m *task) bool { return m.line != nil && len(m.attempts) == 0 })
+	if i < 0 {
+		const detail = "the worker is still taking in the large submission that it came with"
+		e.Summary, e.WaitingHelps = t.id+" waits: "+detail+".", new(true)
+		e.Reasons = append(e.Reasons, activity.Reason{Code: activity.Gang, Hosts: []string{}, Detail: detail})
+		return
+	}
+	ahead := t.array.members[i]
+	*e = s.whyTask(ahead)
+	e.Task, e.Summary = t.id, fmt.Sprintf("%s is behind %s, which asks the same. %s", t.id, ahead.id, e.Summary)
 }
 
 func (s *State) whyBlocked(t *task, e *activity.Explanation) {
@@ -119,12 +143,11 @@ func (s *State) stuckPredecessor(t *task) *task {
 	found := []*task{t}
 	for i := 0; i < len(found); i++ {
 		for _, id := range found[i].spec.After {
-			named := s.named(id)
-			if named == nil {
-				continue
+			before := s.find(id)
+			if a := s.arrays[id]; a != nil {
+				before = a.firstPending()
 			}
-			before := named[len(named)-1]
-			if before.state != api.Pending || slices.Contains(found, before) {
+			if before == nil || before.state != api.Pending || slices.Contains(found, before) {
 				continue
 			}
 			if len(found) > maxPredecessors {

@@ -86,6 +86,9 @@ const (
 	// OpWait reads Tasks, at most MaxPage of them. It is held until the first is
 	// final, and fills Tasks with the longest prefix that is final and fits a reply.
 	OpWait Op = "wait"
+	// OpKnown reads Tasks, at most MaxPage of them. It fills Tasks with those that the pool has
+	// among the first Next, which are as many as fit a reply.
+	OpKnown Op = "known"
 	// OpTasks reads Filter and Page, and fills Tasks, in order of arrival, and Page.
 	OpTasks Op = "tasks"
 	// OpHosts reads Page and fills Hosts, in order of id, and Page.
@@ -167,6 +170,7 @@ type TaskFilter struct {
 	Queue   string        `json:"queue,omitempty"`
 	Array   string        `json:"array,omitempty"`
 	Newest  bool          `json:"newest,omitempty"`
+	Folded  bool          `json:"folded,omitempty"`
 }
 
 // Answer is the body of every reply to a query.

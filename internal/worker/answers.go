@@ -17,6 +17,8 @@ func (qs *queries) mustHold(q *query) bool {
 	switch {
 	case q.op == wire.OpStatus && q.Wait:
 		return qs.state.TaskState(q.Task) == api.Pending
+	case q.op == wire.OpOutcome:
+		return qs.state.Deciding(q.Of)
 	case q.op == wire.OpContext && q.Wait:
 		return qs.state.ContextOpen(q.Context)
 	case q.op == wire.OpWait && len(q.Tasks) > 0:
@@ -35,6 +37,9 @@ func (qs *queries) fromState(q *query) *wire.Answer {
 	case wire.OpPing:
 		return &wire.Answer{}
 	case wire.OpOutcome:
+		if qs.mustHold(q) {
+			return failure(wire.Behind, "the worker is still carrying out that request")
+		}
 		rejections, known := qs.state.Rejections(q.Of)
 		if !known {
 			return failure(wire.NotFound, "the outcome of that message is no longer kept: look for it in the events stream")
@@ -52,6 +57,8 @@ func (qs *queries) fromState(q *query) *wire.Answer {
 		return qs.noTask(q.Task)
 	case wire.OpWait:
 		return qs.finalPrefix(q)
+	case wire.OpKnown:
+		return qs.known(q)
 	case wire.OpTasks:
 		return qs.tasks(q)
 	case wire.OpHosts:
@@ -105,6 +112,20 @@ func (qs *queries) finalPrefix(q *query) *wire.Answer {
 			break
 		}
 		answer.Tasks = append(answer.Tasks, status)
+	}
+	return answer
+}
+
+func (qs *queries) known(q *query) *wire.Answer {
+	answer, page := &wire.Answer{}, qs.newPage()
+	for _, id := range q.Tasks {
+		if status, ok := qs.state.Task(id); ok {
+			if !page.fits(status) {
+				break
+			}
+			answer.Tasks = append(answer.Tasks, status)
+		}
+		answer.Next++
 	}
 	return answer
 }

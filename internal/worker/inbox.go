@@ -58,12 +58,12 @@ func (w *writer) submission(ctx context.Context, msg streams.Stored) input {
 	if err != nil {
 		m.Documents = []api.Decoded{{Err: err}}
 	}
-	weight := 0
+	weight := len(msg.Data) / bytesPerWeight
 	for i := range m.Documents {
 		doc := &m.Documents[i].Document
 		weight += max(1, len(doc.Tasks)+len(doc.Services))
 		for j := range doc.Tasks {
-			weight += doc.Tasks[j].Count
+			weight += min(doc.Tasks[j].Count, stepWeight)
 		}
 		parent := tracectx.With(ctx, cmp.Or(doc.Traceparent, bus.Traceparent(msg.Header)))
 		spanCtx, span := w.Tracer.Start(parent, "receive", trace.WithSpanKind(trace.SpanKindConsumer))

@@ -64,6 +64,13 @@ func (r *relay) add(events []api.Event, encoding api.Encoding) {
 	wakeup.Poke(r.wake)
 }
 
+// lag returns how many events have not been taken for publishing.
+func (r *relay) lag() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.held
+}
+
 // take returns what is pending, and the sequence of the first event in it or after it.
 func (r *relay) take() ([]batch, uint64) {
 	r.mu.Lock()

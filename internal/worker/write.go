@@ -17,6 +17,10 @@ const (
 	// stepWeight bounds the tasks, reports and heartbeats of one step, so that a
 	// burst reaches subscribers in a steady flow. One message is never split.
 	stepWeight = 1024
+	// bytesPerWeight makes large submissions count for more, which bounds a commit's size.
+	bytesPerWeight = 4 << 10
+	// relayLag is how many events may wait to be published before large work, which makes more, has to.
+	relayLag = 4096
 	// reviewBudget is how many hosts one review of waiting tasks looks at, and
 	// reviewRest how many times its duration must pass before the next.
 	reviewBudget = 20_000
@@ -91,6 +95,8 @@ func (w *writer) loop(ctx context.Context) error {
 			select {
 			case next = <-w.urgent:
 			case next = <-w.submissions:
+			case <-w.continuing():
+				next = input{feed: (*core.State).Continue}
 			case <-ticker.C:
 				w.awaitDisk(ctx)
 				next = tick
@@ -110,6 +116,18 @@ func (w *writer) loop(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// continuing returns a channel that is ready when the next slice of large work is due, or nil if there
+// is none. It is one case among the loop's, so other inputs and queries get their turns between slices.
+func (w *writer) continuing() <-chan time.Time {
+	switch {
+	case !w.state.Behind():
+		return nil
+	case w.relay.lag() > relayLag:
+		return time.After(20 * time.Millisecond)
+	}
+	return time.After(0)
 }
 
 func (w *writer) step(ctx context.Context, first input) error {

@@ -27,6 +27,25 @@ func (c *Client) status(ctx context.Context, q wire.Query, p persistence) (api.T
 	return answer.Tasks[0], nil
 }
 
+// Statuses returns, by id, where those of the tasks and arrays stand that the pool has.
+func (c *Client) Statuses(ctx context.Context, ids ...string) (map[string]api.TaskStatus, error) {
+	known := map[string]api.TaskStatus{}
+	for len(ids) > 0 {
+		answer, err := c.ask(ctx, wire.OpKnown, wire.Query{Tasks: ids[:min(len(ids), wire.MaxPage)]}, giveUp)
+		if err != nil {
+			return nil, err
+		}
+		if answer.Next == 0 || answer.Next > uint64(len(ids)) {
+			return nil, incomplete(wire.OpKnown)
+		}
+		for _, t := range answer.Tasks {
+			known[t.ID] = t
+		}
+		ids = ids[answer.Next:]
+	}
+	return known, nil
+}
+
 func incomplete(op wire.Op) error { return fmt.Errorf("the answer to a %s query is empty", op) }
 
 // Wait returns the tasks' statuses, in the order of ids, once all have ended. A
@@ -62,6 +81,8 @@ type TaskFilter struct {
 	Array string
 	// Newest reverses the order.
 	Newest bool
+	// Folded yields an array's status in place of its tasks', unless State or Host is set.
+	Folded bool
 }
 
 // Tasks yields the pool's tasks in order of arrival. It fetches them a page at a

@@ -1,0 +1,82 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+const (
+	// DefaultMaxTasks bounds the tasks that have not ended, and so a pool's memory.
+	DefaultMaxTasks = 2_000_000
+	// smallShare is the part of that limit which an owner may have in any case, so that one cannot shut out the rest.
+	smallShare = 200
+	// maxOwnerBytes bounds the text that the pool holds for one owner's tasks.
+	maxOwnerBytes = 128 << 20
+	// freeBytes of each entry do not count, since the limit on tasks covers them.
+	freeBytes = 256
+)
+
+// account is what one owner's tasks hold.
+type account struct {
+	// open counts those that have not ended. bytes includes the ended ones that are kept.
+	open, bytes int
+}
+
+func (s *State) adjustOwner(owner string, open, bytes int) {
+	a := s.accounts[owner]
+	a.open += open
+	a.bytes += bytes
+	s.openTasks += open
+	if a == (account{}) {
+		delete(s.accounts, owner)
+	} else {
+		s.accounts[owner] = a
+	}
+}
+
+func (t *task) bytes() int { return bytesOf(t.spec, t.command, t.env) }
+
+// bytesOf returns what an entry counts for. An array counts once.
+func bytesOf(spec *api.Task, command []string, env map[string]string) int {
+	n := textBytes(command) + textBytes(spec.After) + textBytes(spec.Tags)
+	for name, value := range env {
+		n += len(name) + len(value)
+	}
+	for label, r := range spec.Require {
+		n += len(label) + textBytes(r.In) + textBytes(r.Not)
+	}
+	if a := spec.Avoid; a != nil {
+		n += textBytes(a.Zones) + textBytes(a.Pods) + textBytes(a.Clusters) + textBytes(a.Hosts)
+	}
+	return max(0, n-freeBytes)
+}
+
+// textBytes counts each text's header too, so that many short ones are not free.
+func textBytes(texts []string) int {
+	const header = 16
+	n := header * len(texts)
+	for _, text := range texts {
+		n += len(text)
+	}
+	return n
+}
+
+// makeRoom checks that the pool can hold more of an owner's tasks. The owner's own ended ones make way first, except those in keep.
+func (s *State) makeRoom(owner string, tasks, bytes int, keep map[string]bool) error {
+	maxOpen := cmp.Or(s.cfg.MaxTasks, DefaultMaxTasks)
+	if tasks > 0 && s.openTasks+tasks > maxOpen && s.accounts[owner].open+tasks > maxOpen/smallShare {
+		return fmt.Errorf("the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", s.openTasks, tasks, maxOpen)
+	}
+	fits := func() bool { return bytes == 0 || s.accounts[owner].bytes+bytes <= maxOwnerBytes }
+	if !fits() {
+		// Freeing more than is needed keeps the search rare.
+		s.forgetLarge(owner, bytes+maxOwnerBytes/8, keep)
+	}
+	if !fits() {
+		return fmt.Errorf("the commands and env of %s's tasks hold %d MiB in the pool, and these would pass the limit of %d MiB for one owner: "+
+			"put large input in a file or use an array, or submit these a minute after others have ended", owner, s.accounts[owner].bytes>>20, maxOwnerBytes>>20)
+	}
+	return nil
+}
