@@ -27,6 +27,8 @@ type command struct {
 	since, nextCheck Time
 	failedChecks     int
 	killed           bool
+	// nextChange delays a hook that the host could not start.
+	nextChange Time
 }
 
 // Adopt takes a process of an earlier Keeper, after Begin and before any order. A
@@ -64,6 +66,7 @@ func (k *Keeper) Adopt(run Run) {
 func (k *Keeper) Started(now Time, id string, pid int) {
 	if r := k.owners[id]; r != nil && r.main != nil && r.main.ID == id && r.pid == 0 {
 		r.pid, r.since, r.nextCheck = pid, now, now
+		r.fresh = false
 	}
 }
 
@@ -89,7 +92,9 @@ func (k *Keeper) stepCommand(r *replica) {
 	case k.inLine(r):
 		k.watch(r)
 	case r.main.Up && len(r.spec.OnRoleChange) > 0:
-		k.change(r)
+		if k.due(r.nextChange) {
+			k.change(r)
+		}
 	default:
 		// A process that is still starting may miss the hook, or read its environment after it.
 		k.stop(r, Stop)
@@ -171,6 +176,13 @@ func (k *Keeper) exited(r *replica, id string, end End) {
 }
 
 func (k *Keeper) changeEnded(r *replica, role Role, end End) {
+	if end.HostFault {
+		// A restart would fail in the same way. The fence still ends a leader that is not demoted in time.
+		r.nextChange = k.now + firstBackoff
+		r.main.Fence = r.main.Role.Term
+		k.act(Amend, r.main)
+		return
+	}
 	if !end.OK {
 		r.note = "restarted in its new role, as on_role_change failed: " + end.Reason
 		k.stop(r, Stop)
@@ -184,6 +196,11 @@ func (k *Keeper) checkEnded(r *replica, end End) {
 	if end.OK {
 		r.failedChecks, r.nextCheck = 0, k.now+routineCheck
 		k.ready(r)
+		return
+	}
+	if end.HostFault {
+		// A check that did not run says nothing about the replica.
+		r.nextCheck = k.now + urgentCheck
 		return
 	}
 	r.failedChecks++
@@ -207,6 +224,14 @@ func (k *Keeper) mainEnded(r *replica, end End) {
 	}
 	switch {
 	case r.main.Stopping:
+	case end.HostFault && r.fresh:
+		k.account.Release(r.claim().Task)
+		r.Declined, k.changed[r.Key] = end.Reason, true
+		k.effects.Beat = true
+	case end.HostFault:
+		// It may have data here, so it stays, and waits for the host to recover.
+		r.note = end.Reason
+		k.backOff(r)
 	case end.Stopped:
 		r.note, r.retry = end.Reason, k.now+firstBackoff
 	default:

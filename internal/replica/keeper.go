@@ -57,6 +57,9 @@ type replica struct {
 	// term is that of the order which gave spec, while later orders name it too.
 	term            string
 	dropping, stray bool
+	// fresh is set from its admission until its first process starts. Until then it
+	// holds no data, and can still be declined.
+	fresh bool
 
 	// main is a process, or in a program the fact of having been added. helper is
 	// a role change or, in a program, any call.

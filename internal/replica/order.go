@@ -84,6 +84,7 @@ func (k *Keeper) admit(spec wire.Replica, term string, check func(fleet.Claim) [
 	}
 	r := k.add(record)
 	r.spec, r.term, k.changed[r.Key] = &spec, term, true
+	r.fresh = true
 	// The heartbeat shows the worker the state of the host that caused a decline.
 	k.effects.Beat = k.effects.Beat || r.Declined != ""
 }

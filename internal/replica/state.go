@@ -118,7 +118,9 @@ type End struct {
 	OK bool
 	// Stopped means that it was ended on purpose, by an action or by the fence.
 	Stopped bool
-	Reason  string
+	// HostFault means that the host could not start it, through no fault of the command.
+	HostFault bool
+	Reason    string
 }
 
 // Effects is the work that a Keeper asks for, in the order in which to do it.
