@@ -11,7 +11,8 @@ data-dir: /var/lib/billet-scheduler
 # For a worker without a server, put this in place of those three:
 #creds: /etc/billet/server/worker.creds
 
-# The dashboard and metrics. The user billet must be able to read the token:
+# The dashboard and metrics. Without a token, only the users billet and root can open
+# the dashboard. The user billet must be able to read the token:
 #http: 127.0.0.1:4280
 #http-token-file: /etc/billet/server/http-token
 

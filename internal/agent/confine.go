@@ -14,6 +14,7 @@ import (
 
 // prepareCgroups must come before the supervisor starts, which inherits the agent's place.
 func (a *agent) prepareCgroups() {
+	runner.ReserveThreads()
 	if a.NoCgroups {
 		return
 	}

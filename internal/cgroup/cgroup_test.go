@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 // onKernel runs a test in each version of cgroups that this host has.
 func onKernel(t *testing.T, test func(*testing.T, *Tree)) {
 	own := Own()
-	for name, home := range map[string]Home{"v1": {CPU: own.CPU, Memory: own.Memory}, "v2": {Unified: own.Unified}} {
+	for name, home := range map[string]Home{"v1": {CPU: own.CPU, Memory: own.Memory, PIDs: own.PIDs}, "v2": {Unified: own.Unified}} {
 		t.Run(name, func(t *testing.T) {
 			need.Root(t)
 			tree, err := home.Open(rand.Text())
@@ -146,13 +146,13 @@ func wantFiles(t *testing.T, dir string, want map[string]string) {
 func TestV2MovesOnlyAnAgentThatIsAlone(t *testing.T) {
 	self := strconv.Itoa(os.Getpid())
 	for _, c := range []struct{ name, procs, moved, enabled, refusal string }{
-		{"alone.scope", self + "\n", self, "+cpu +memory", ""},
-		{"delegated.service", "", "", "+cpu +memory", ""},
+		{"alone.scope", self + "\n", self, "+cpu +memory +pids", ""},
+		{"delegated.service", "", "", "+cpu +memory +pids", ""},
 		{"session.scope", "1\n" + self + "\n", "", "", "with other processes"},
-		{"plain.service", self + "\n", "", "", "DelegateSubgroup=billet-agent"},
+		{"plain.service", self + "\n", "", "", "Delegate=yes"},
 	} {
 		home := fakeV2(t, c.name, c.procs)
-		if err := home.delegate(); (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+		if err := home.delegate(nil); (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%s: %v", c.name, err)
 		}
 		wantFiles(t, home.Unified, map[string]string{leaf + "/cgroup.procs": c.moved, "cgroup.subtree_control": c.enabled})
@@ -170,7 +170,7 @@ func TestV2Files(t *testing.T) {
 	defer acquire(t, tree, Limits{MilliCPU: 1, Memory: 1}).closeDoors()
 	defer acquire(t, tree, Limits{MilliCPU: 1 << 62}).closeDoors()
 	wantFiles(t, tree.dirs[0], map[string]string{
-		"cgroup.subtree_control": "+cpu +memory",
+		"cgroup.subtree_control": "+cpu +memory +pids",
 		"1/cpu.weight":           "250", "1/memory.max": "1073741824", "1/memory.swap.max": "0", "1/cpu.max": "",
 		"2/cpu.weight": "1", "2/memory.max": strconv.Itoa(MinMemory),
 		"3/cpu.weight": "10000", "3/memory.max": "",

@@ -13,10 +13,16 @@ import (
 
 // read returns nothing for a file that is gone, as its group may be.
 func read(dir, name string) string {
+	text, _ := tryRead(dir, name)
+	return text
+}
+
+// tryRead fails only if the file cannot be opened.
+func tryRead(dir, name string) (string, error) {
 	// os.ReadFile would register each file with the poller, which doubles the cost.
 	fd, err := syscall.Open(filepath.Join(dir, name), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
-		return ""
+		return "", err
 	}
 	defer syscall.Close(fd)
 	var text strings.Builder
@@ -26,7 +32,7 @@ func read(dir, name string) string {
 		if n > 0 {
 			text.Write(buf[:n])
 		} else if !errors.Is(err, syscall.EINTR) {
-			return text.String()
+			return text.String(), nil
 		}
 	}
 }

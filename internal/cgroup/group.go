@@ -56,7 +56,7 @@ func (g *Group) create() error {
 		}
 		g.doors = append(g.doors, door)
 	}
-	return nil
+	return g.limitProcesses()
 }
 
 func (g *Group) limit(to Limits) error {
@@ -96,10 +96,16 @@ func (g *Group) Processes() []int { return processes(g.dirs[0]) }
 
 // Release kills what is left in the group, and returns once that is gone.
 func (g *Group) Release() error {
-	if !g.spent && len(g.Processes()) == 0 && g.tree.keep(g) {
+	if !g.spent && g.empty() && g.tree.keep(g) {
 		return nil
 	}
 	return g.destroy()
+}
+
+// empty is false if in doubt.
+func (g *Group) empty() bool {
+	pids, err := tryRead(g.dirs[0], "cgroup.procs")
+	return err == nil && len(parsePIDs(pids)) == 0 && len(children(g.dirs[0])) == 0
 }
 
 // gone reports whether something else has removed the group. systemd removes every

@@ -14,35 +14,55 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/internal/machine"
+	"github.com/billet-sched/billet/internal/systemd"
 )
 
 // leaf is the group that an agent steps down into on v2, where a group that holds
 // processes can give no controller to its children.
 const leaf = "billet-agent"
 
-var controllers = []string{"cpu", "memory"}
+var controllers = []string{"cpu", "memory", "pids"}
+
+const serviceAdvice = "run it as a system service with Delegate=yes, as the packages do"
 
 // Home is where groups can be made. A directory is empty if there is none.
 type Home struct {
-	// CPU and Memory are in v1 hierarchies, and may be the same.
-	CPU, Memory string
-	// Unified is in the v2 hierarchy. It is used only if neither of the others can be.
+	// CPU, Memory and PIDs are in v1 hierarchies, and may be the same.
+	CPU, Memory, PIDs string
+	// Unified is in the v2 hierarchy. It is used only if neither CPU nor Memory can be.
 	Unified string
 }
 
 // Own returns the process's own cgroups.
 func Own() Home {
-	h := Home{CPU: machine.CgroupDir("cpu"), Memory: machine.CgroupDir("memory"), Unified: machine.CgroupDir("")}
+	h, _ := findOwn()
+	return h
+}
+
+// findOwn fails only for a shortage, which says nothing about whether there are cgroups.
+func findOwn() (Home, error) {
+	dirs, err := machine.CgroupDirs("cpu", "memory", "pids", "")
+	if IsShortage(err) {
+		return Home{}, err
+	}
+	h := Home{CPU: dirs["cpu"], Memory: dirs["memory"], PIDs: dirs["pids"], Unified: dirs[""]}
 	if filepath.Base(h.Unified) == leaf {
 		h.Unified = filepath.Dir(h.Unified)
 	}
-	return h
+	return h, nil
 }
 
 // Prepare readies h for Open, in this process or one that it starts later, and
 // tries it out. The error says what cannot be enforced, and why.
 func (h Home) Prepare() error {
-	delegation := h.delegate()
+	service, delegation := h.bareService()
+	if needsScope(service) {
+		// The supervisor makes its own home, in Settle.
+		return nil
+	}
+	if delegation == nil {
+		delegation = h.delegate(service)
+	}
 	t, err := h.Open(rand.Text())
 	if err != nil {
 		return fmt.Errorf("cannot enforce CPU and memory requests, or kill children that leave a task's process group: %w", err)
@@ -63,7 +83,8 @@ func (h Home) Prepare() error {
 }
 
 // delegate lets the children of the v2 group have the controllers that it has itself.
-func (h Home) delegate() error {
+// service is the result of bareService.
+func (h Home) delegate(service *systemd.Service) error {
 	if h.Unified == "" {
 		return nil
 	}
@@ -75,7 +96,7 @@ func (h Home) delegate() error {
 	}
 	// The hierarchy's root, which has no type, may hold processes all the same.
 	if _, err := os.Stat(filepath.Join(h.Unified, "cgroup.type")); err == nil {
-		if err := h.stepDown(); err != nil {
+		if err := h.stepDown(service); err != nil {
 			return err
 		}
 	}
@@ -83,17 +104,16 @@ func (h Home) delegate() error {
 }
 
 // stepDown leaves the v2 group without processes, if that takes moving only this one.
-func (h Home) stepDown() error {
-	const unit = "run it as a systemd service with Delegate=yes and DelegateSubgroup=" + leaf
+func (h Home) stepDown(service *systemd.Service) error {
 	inside := parsePIDs(read(h.Unified, "cgroup.procs"))
 	switch {
 	case len(inside) == 0:
 		return nil
 	case !slices.Equal(inside, []int{os.Getpid()}):
-		return fmt.Errorf("the agent shares cgroup %s with other processes; %s", h.Unified, unit)
-	case strings.HasSuffix(h.Unified, ".service"):
-		// systemd could not put the next agent into this group while tasks still ran.
-		return fmt.Errorf("systemd has put the agent in %s itself; %s", h.Unified, unit)
+		return fmt.Errorf("the agent shares cgroup %s with other processes; %s", h.Unified, serviceAdvice)
+	}
+	if err := h.checkService(service); err != nil {
+		return err
 	}
 	dir := filepath.Join(h.Unified, leaf)
 	if err := os.MkdirAll(dir, 0o755); err != nil {

@@ -2,8 +2,10 @@ package cgroup
 
 import (
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // OutOfMemory reports whether the kernel has killed a process of the group for lack
@@ -12,27 +14,37 @@ func (g *Group) OutOfMemory() bool {
 	if g.tree.memory == "" {
 		return false
 	}
-	var killed bool
-	if g.tree.v2 {
-		killed = count(read(g.memoryDir(), "memory.events"), "oom_kill") > 0
-	} else {
-		killed = killedBeneath(g.memoryDir())
+	killed := g.counter("oom_kill") > 0
+	if !g.tree.v2 {
+		killed = killed || killedBeneath(g.memoryDir())
 	}
 	g.spent = g.spent || killed
 	return killed
 }
 
+// counter reads one of the group's counts of memory events. A count that could not be
+// read would pass for zero, so it waits out a shortage, and gives up its own descriptors.
+func (g *Group) counter(name string) uint64 {
+	file := "memory.oom_control"
+	if g.tree.v2 {
+		file = "memory.events"
+	}
+	for {
+		text, err := tryRead(g.memoryDir(), file)
+		if !IsShortage(err) {
+			return count(text, name)
+		}
+		g.spent = true
+		g.closeDoors()
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
 // killedBeneath is for v1, which counts a kill only in the victim's own group.
 func killedBeneath(dir string) bool {
-	if count(read(dir, "memory.oom_control"), "oom_kill") > 0 {
-		return true
-	}
-	for _, child := range children(dir) {
-		if killedBeneath(child) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(children(dir), func(child string) bool {
+		return count(read(child, "memory.oom_control"), "oom_kill") > 0 || killedBeneath(child)
+	})
 }
 
 // ExceededLimit reports whether a group that is OutOfMemory ran out under its own
@@ -42,7 +54,7 @@ func (g *Group) ExceededLimit() bool {
 	case g.limits.Memory <= 0:
 		return false
 	case g.tree.v2:
-		return count(read(g.memoryDir(), "memory.events"), "oom") > 0
+		return g.counter("oom") > 0
 	case g.ooms == nil:
 		// The kernel does not tell, and the limit is the likelier cause.
 		return true

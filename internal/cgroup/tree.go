@@ -26,10 +26,12 @@ const (
 // for concurrent use.
 type Tree struct {
 	v2 bool
-	// dirs has a directory for each hierarchy. cpu and memory are among them, or
+	// dirs has a directory for each hierarchy. cpu, memory and pids are among them, or
 	// empty without that controller.
-	dirs        []string
-	cpu, memory string
+	dirs              []string
+	cpu, memory, pids string
+	// slots is the tree's limit on processes and threads, or zero.
+	slots atomic.Int64
 	// exits are the tasks files of the process's own v1 groups.
 	exits []*os.File
 	// refusal is why a hierarchy could not be used.
@@ -50,7 +52,9 @@ func (h Home) Open(name string) (*Tree, error) {
 	name = fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
 	t := &Tree{}
 	t.memory, t.cpu = t.addV1(h.Memory, name), t.addV1(h.CPU, name)
-	if len(t.dirs) == 0 && h.Unified != "" {
+	if len(t.dirs) > 0 {
+		t.pids = t.addV1(h.PIDs, name)
+	} else if h.Unified != "" {
 		t.refuse(t.addV2(h.Unified, name))
 	}
 	if IsShortage(t.refusal) {
@@ -82,7 +86,7 @@ func IsShortage(err error) bool {
 // Leftovers returns the trees that other processes made under the name.
 func (h Home) Leftovers(name string) (dirs []string) {
 	own := fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
-	for _, home := range []string{h.Memory, h.CPU, h.Unified} {
+	for _, home := range []string{h.Memory, h.CPU, h.PIDs, h.Unified} {
 		for _, dir := range children(home) {
 			if base := filepath.Base(dir); base != own && strings.HasPrefix(base, prefix+name+".") {
 				dirs = append(dirs, dir)
@@ -139,6 +143,9 @@ func (t *Tree) addV2(home, name string) error {
 	if slices.Contains(given, "memory") {
 		t.memory = dir
 	}
+	if slices.Contains(given, "pids") {
+		t.pids = dir
+	}
 	return nil
 }
 
@@ -153,11 +160,17 @@ func (t *Tree) configure() error {
 		if t.memory != "" {
 			given = append(given, "memory")
 		}
+		if t.pids != "" {
+			given = append(given, "pids")
+		}
 		if err := enable(t.dirs[0], given); err != nil {
 			return err
 		}
 	} else if t.memory != "" {
 		t.ooms.Swap(newOOMCounter(t.memory)).close()
+	}
+	if err := t.limitProcesses(); err != nil {
+		return err
 	}
 	if t.cpu == "" {
 		return nil

@@ -20,10 +20,15 @@ type cgroup struct {
 
 // ownCgroups returns this process's cgroups and all their visible ancestors,
 // whose limits bind it too. It returns none on a system without cgroups.
-func ownCgroups(root fs.FS) []cgroup {
+func ownCgroups(root fs.FS) []cgroup { return cgroupsOf(root, "self") }
+
+// cgroupsOf is ownCgroups for a process that is named as in /proc.
+func cgroupsOf(root fs.FS, process string) []cgroup {
 	var groups []cgroup
+	mounts, _ := fs.ReadFile(root, "proc/self/mountinfo")
+	memberships, _ := fs.ReadFile(root, path.Join("proc", process, "cgroup"))
 	for _, controller := range []string{"cpu", "memory", ""} {
-		point, below, ok := locate(root, controller)
+		point, below, ok := locate(string(memberships), string(mounts), controller)
 		for ; ok; below = path.Dir(below) {
 			group := cgroup{root, strings.TrimPrefix(path.Join(point, below), "/")}
 			if !slices.ContainsFunc(groups, func(c cgroup) bool { return c.dir == group.dir }) {
@@ -35,11 +40,23 @@ func ownCgroups(root fs.FS) []cgroup {
 	return groups
 }
 
-// CgroupDir returns this process's directory in the v1 hierarchy that has the
-// controller, or for "" in the v2 hierarchy. It returns "" if there is none.
-func CgroupDir(controller string) string {
-	point, below, _ := locate(os.DirFS("/"), controller)
-	return path.Join(point, below)
+// CgroupDirs returns this process's directory in the v1 hierarchy of each controller, and
+// for "" in the v2 hierarchy. A directory is "" if there is none.
+func CgroupDirs(controllers ...string) (map[string]string, error) {
+	memberships, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	dirs := map[string]string{}
+	for _, controller := range controllers {
+		point, below, _ := locate(string(memberships), string(mounts), controller)
+		dirs[controller] = path.Join(point, below)
+	}
+	return dirs, nil
 }
 
 // MountPoints lists where file systems are mounted, on Linux.
@@ -53,14 +70,12 @@ func MountPoints() (points []string) {
 	return points
 }
 
-func locate(root fs.FS, controller string) (point, below string, ok bool) {
-	memberships, _ := fs.ReadFile(root, "proc/self/cgroup")
-	mounts, _ := fs.ReadFile(root, "proc/self/mountinfo")
-	for line := range strings.Lines(string(memberships)) {
+func locate(memberships, mounts, controller string) (point, below string, ok bool) {
+	for line := range strings.Lines(memberships) {
 		// The v2 hierarchy lists no controllers.
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
-			return findMount(string(mounts), controller, fields[2])
+			return findMount(mounts, controller, fields[2])
 		}
 	}
 	return "", "", false

@@ -1,22 +1,15 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
-
-// smiTimeout is generous because nvidia-smi has to wake every idle card.
-const smiTimeout = 30 * time.Second
 
 // card is one GPU.
 type card struct {
@@ -24,6 +17,10 @@ type card struct {
 	id   string
 	uuid string
 	name string
+	// index is nvidia-smi's.
+	index int
+	// mig cards are split into instances, and cannot be used whole.
+	mig bool
 }
 
 // gpus lists the cards that this agent hands out, in the scheduler's order.
@@ -32,6 +29,8 @@ type gpus struct {
 	// restricted means that the agent's own CUDA_VISIBLE_DEVICES chose the
 	// cards, so no others may be named to a task.
 	restricted bool
+	// partial means that the host may have cards which cannot be used.
+	partial bool
 }
 
 func (m *Machine) detectGPUs(ctx context.Context) {
@@ -42,7 +41,7 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 	}
 	_, offered := m.Host.Capacity[api.GPU]
 
-	cards, err := queryCards(ctx)
+	found, err := queryCards(ctx)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
 		consequence := "this host offers no GPUs; repair the driver, or set --capacity gpu=N"
 		if offered {
@@ -50,12 +49,19 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 		}
 		m.warn("nvidia-smi failed, so %s: %v", consequence, err)
 	}
+	for _, complaint := range found.complaints {
+		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", complaint)
+	}
+	m.gpus.partial = len(found.complaints) > 0 || slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
 	switch {
 	case !restricted:
-		m.gpus.cards = cards
+		m.gpus.cards = found.cards
 	case err == nil:
+		if len(found.complaints) > 0 {
+			visible = m.skipSilent(found.cards, visible)
+		}
 		var bad string
-		if m.gpus.cards, bad = selectCards(cards, visible); bad != "" && bad != "-1" {
+		if m.gpus.cards, bad = selectCards(found.cards, visible); bad != "" && bad != "-1" {
 			m.warn("CUDA_VISIBLE_DEVICES: %q does not name one further card, so it and what follows are ignored", bad)
 		}
 	case offered:
@@ -67,6 +73,38 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 			m.gpus.cards = append(m.gpus.cards, card{id: id})
 		}
 	}
+	m.leaveOutMIG()
+	if m.gpus.partial {
+		// CUDA numbers only the cards that it can use, so its indexes may not be nvidia-smi's.
+		for i := range m.gpus.cards {
+			m.gpus.cards[i].id = m.gpus.cards[i].uuid
+		}
+	}
+}
+
+// skipSilent removes from a CUDA_VISIBLE_DEVICES list the cards that did not answer, so
+// that a broken card does not hide those after it.
+func (m *Machine) skipSilent(cards []card, visible string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(visible, ","), func(entry string) bool {
+		entry = strings.TrimSpace(entry)
+		if _, bad := selectCards(cards, entry); bad == "" || strings.HasPrefix(entry, "-") {
+			return false
+		}
+		m.warn("CUDA_VISIBLE_DEVICES: %q is not among the GPUs that answer, so it is not offered", entry)
+		return true
+	}), ",")
+}
+
+// leaveOutMIG drops the cards that are split. Their instances are not offered unasked: they
+// differ in size, and a task that asks for a GPU would get a fraction of one.
+func (m *Machine) leaveOutMIG() {
+	m.gpus.cards = slices.DeleteFunc(m.gpus.cards, func(c card) bool {
+		if c.mig {
+			m.warn("GPU %d (%s) has MIG on, so it is not offered; to offer its instances as GPUs, "+
+				"name them in the agent's CUDA_VISIBLE_DEVICES, as nvidia-smi -L lists them", c.index, c.name)
+		}
+		return c.mig
+	})
 }
 
 // offerGPUs squares the cards with the number of devices that the user gave.
@@ -76,51 +114,9 @@ func (m *Machine) offerGPUs(devices int) {
 		m.gpus.cards = m.gpus.cards[:devices]
 	case m.gpus.restricted:
 		m.warn("the capacity has %d GPUs but CUDA_VISIBLE_DEVICES allows %d; tasks on the others will see no card", devices, found)
-	case found > 0:
-		m.warn("the capacity has %d GPUs but nvidia-smi lists %d; tasks on the others will see no card", devices, found)
+	case found > 0 || m.gpus.partial:
+		m.warn("the capacity has %d GPUs but nvidia-smi lists %d that can be used; tasks on the others will see no card", devices, found)
 	}
-}
-
-func queryCards(ctx context.Context) ([]card, error) {
-	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader")
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	// A wedged driver can make the process unkillable, and Wait would not return.
-	done := make(chan error, 1)
-	go func() { done <- cmd.Wait() }()
-	select {
-	case <-ctx.Done():
-		return nil, fmt.Errorf("no answer in time: %w", ctx.Err())
-	case err := <-done:
-		if err != nil {
-			// It prints most of its errors on standard output.
-			first, _, _ := strings.Cut(strings.TrimSpace(cmp.Or(stderr.String(), stdout.String())), "\n")
-			return nil, fmt.Errorf("%w: %s", err, first)
-		}
-	}
-	return parseCards(stdout.String())
-}
-
-// parseCards reads lines such as "0, GPU-8932f937-…, Tesla T4".
-func parseCards(output string) ([]card, error) {
-	var cards []card
-	for line := range strings.Lines(output) {
-		// Notes such as "WARNING: infoROM is corrupted" do not make a card unusable.
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "WARNING") {
-			continue
-		}
-		fields := strings.SplitN(line, ", ", 3)
-		if _, err := strconv.Atoi(fields[0]); err != nil || len(fields) != 3 {
-			return nil, fmt.Errorf("unexpected output %q", line)
-		}
-		cards = append(cards, card{id: fields[0], uuid: fields[1], name: fields[2]})
-	}
-	return cards, nil
 }
 
 // selectCards applies a CUDA_VISIBLE_DEVICES list of indexes and UUIDs, which

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -35,6 +36,9 @@ type Machine struct {
 
 	gpus    gpus
 	cgroups []cgroup
+	// tasks are the cgroups of the supervisor, which has the membership in tasksMembership.
+	tasks           []cgroup
+	tasksMembership string
 }
 
 // Detect fills in the capacity and labels that given leaves out. It does not
@@ -116,7 +120,16 @@ func (m *Machine) Memory(ctx context.Context) (use MemoryUse, ok bool) {
 	if err != nil || stat.Total == 0 || stat.Available > stat.Total {
 		return MemoryUse{}, false
 	}
-	return fullest(MemoryUse{Used: int64(stat.Total - stat.Available), Total: int64(stat.Total)}, m.cgroups), true
+	return fullest(MemoryUse{Used: int64(stat.Total - stat.Available), Total: int64(stat.Total)}, slices.Concat(m.cgroups, m.tasks)), true
+}
+
+// FollowSupervisor makes Memory count the cgroups of that process too. They differ from
+// this process's if the supervisor has moved into a systemd scope.
+func (m *Machine) FollowSupervisor(pid int) {
+	membership, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if string(membership) != m.tasksMembership {
+		m.tasks, m.tasksMembership = cgroupsOf(os.DirFS("/"), strconv.Itoa(pid)), string(membership)
+	}
 }
 
 func fullest(whole MemoryUse, groups []cgroup) MemoryUse {
@@ -144,7 +157,7 @@ func (m *Machine) VisibleDevices(devices []int) string {
 		switch {
 		case device >= 0 && device < len(m.gpus.cards):
 			names = append(names, m.gpus.cards[device].id)
-		case !m.gpus.restricted:
+		case !m.gpus.restricted && !m.gpus.partial:
 			names = append(names, strconv.Itoa(device))
 		}
 	}

@@ -46,10 +46,9 @@ func checkCgroupFiles(t *testing.T, memberships, mounts, limit, use, stat string
 }
 
 func checkCardList(t *testing.T, smi, visible string) {
-	cards, err := parseCards(smi)
-	if err != nil {
-		return
-	}
+	var found inventory
+	found.parse(smi)
+	cards := found.cards
 	if lines := strings.Count(smi, "\n") + 1; len(cards) > lines {
 		t.Fatalf("%d cards from %d lines", len(cards), lines)
 	}

@@ -143,5 +143,3 @@ func tryFork(attr syscall.ProcAttr, group *cgroup.Group) (err error) {
 	}
 	return err
 }
-
-func execError(name string, err error) error { return startError(name, err, &syscall.ProcAttr{}, nil) }

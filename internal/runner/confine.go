@@ -26,7 +26,9 @@ type confinement struct {
 	// name is the same for all supervisors of a data directory.
 	name string
 
-	once sync.Once
+	// opening is held while the tree is made, and guards opened and tree.
+	opening sync.Mutex
+	opened  bool
 	// tree is nil if the host gives none.
 	tree *cgroup.Tree
 	// dismissed ends the warden, and guarding waits for that and for the sweep.
@@ -48,20 +50,38 @@ func (c *confinement) acquire(limits *cgroup.Limits) (*cgroup.Group, error) {
 	if limits == nil {
 		return nil, nil
 	}
-	c.once.Do(func() {
-		var err error
-		if c.tree, err = cgroup.Own().Open(c.name); err != nil {
-			log.Printf("attempts run without cgroups: %v", err)
-			return
-		}
-		posted := make(chan struct{}, 1)
-		c.guarding.Go(func() { c.keepWarden(posted) })
-		<-posted
-	})
-	if c.tree == nil {
+	tree, err := c.open()
+	if tree == nil {
+		return nil, err
+	}
+	return tree.Acquire(*limits)
+}
+
+// open makes the tree once. A failure that may pass is returned, and the next attempt
+// tries again, since going on without a tree would leave every later attempt unlimited.
+func (c *confinement) open() (*cgroup.Tree, error) {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	if c.opened {
+		return c.tree, nil
+	}
+	home, err := cgroup.Settle()
+	if err != nil {
+		return nil, err
+	}
+	c.tree, err = home.Open(c.name)
+	if cgroup.IsShortage(err) {
+		return nil, err
+	}
+	c.opened = true
+	if err != nil {
+		log.Printf("attempts run without cgroups: %v", err)
 		return nil, nil
 	}
-	return c.tree.Acquire(*limits)
+	posted := make(chan struct{}, 1)
+	c.guarding.Go(func() { c.keepWarden(posted) })
+	<-posted
+	return c.tree, nil
 }
 
 // keepWarden replaces a warden that dies. It pokes posted after each try.

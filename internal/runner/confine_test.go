@@ -69,9 +69,9 @@ func TestOutOfMemoryIsReportedAsSuch(t *testing.T) {
 	f.start(confined("tiny", "true", cgroup.Limits{Memory: 1}))
 	f.start(confined("killed", "kill -9 $$", small))
 
-	f.wantEnd("main", Exited, 137, "out of memory: the kernel killed one of its processes, under a limit of 16Mi")
+	f.wantEnd("main", Exited, 137, "out of memory: it went over its own limit of 16Mi")
 	f.wantEnd("child", Exited, 3, "out of memory")
-	f.wantEnd("ignored", Exited, 0, "out of memory")
+	f.wantEnd("ignored", Exited, 137, "out of memory")
 	for key, reason := range map[string]string{"fits": "", "unlimited": "", "tiny": "", "killed": "killed by SIGKILL"} {
 		if s := f.ended(key); s.Reason != reason {
 			t.Errorf("%s ended as %+v", key, s)

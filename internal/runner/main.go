@@ -52,6 +52,7 @@ func supervise(dir layout) error {
 	syscall.CloseOnExec(lockFD)
 	closeStrayFiles()
 	setProcessName(supervisorName)
+	ReserveThreads()
 	// Under nohup or a shell's & these signals arrive ignored, and tasks would
 	// inherit that. A handled signal goes back to its default on exec.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT)
