@@ -126,7 +126,7 @@ func (c *cluster) countLines(args ...string) (n int) {
 // awaitCancelledEvents waits for as long as their number grows.
 func (c *cluster) awaitCancelledEvents(want int) {
 	c.t.Helper()
-	stream, err := c.js.Stream(c.context(), bus.Pool(api.DefaultPool).Stream(bus.Events))
+	stream, err := c.js.Stream(c.context(), bus.Pool(api.DefaultPool).StreamName(bus.Events))
 	must(c.t, err)
 	for seen := 0; seen != want; {
 		eventually(c.t, func() error {
