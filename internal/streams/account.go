@@ -48,11 +48,11 @@ func tooLarge(err error) bool {
 }
 
 // In an account with max_bytes_required, a stream gets 1/accountShares of the account's storage
-// up to requiredBytes. Activity and the buckets get a sixteenth of that. NATS sets these amounts aside.
+// up to requiredBytes. Activity and the buckets get a quarter of that, up to minorBytes. NATS sets these amounts aside.
 const (
 	accountShares = 8
 	requiredBytes = 1 << 30
-	minorShares   = 16
+	minorBytes    = 64 << 20
 )
 
 // requiredLimit returns the limit on bytes for a stream that would otherwise have none.
@@ -75,7 +75,7 @@ func (s *Store) requiredLimit(ctx context.Context, cfg jetstream.StreamConfig) (
 		size = min(size, room/copies/accountShares)
 	}
 	if strings.HasPrefix(cfg.Name, "KV_") || cfg.Name == s.pool.StreamName(bus.Activity) {
-		size /= minorShares
+		size = min(size/4, minorBytes)
 	}
 	if largest > 0 {
 		size = min(size, largest)

@@ -51,8 +51,11 @@ func (s *Store) openBuckets(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("open stream %s: %w", cfg.Name, explainLimit(err))
 		}
-		s.opened = append(s.opened, bucket)
-		s.degraded = s.degraded || bucket.Replicas < replicas
+		if bucket.Replicas < replicas && bucket.PersistMode != jetstream.AsyncPersistMode {
+			s.degraded = true
+		} else {
+			s.opened = append(s.opened, bucket)
+		}
 	}
 	return nil
 }

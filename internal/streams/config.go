@@ -28,6 +28,8 @@ func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
 	case bus.Ledger:
 		// Without direct gets, a read-back is answered by the stream's leader.
 		cfg.Subjects = []string{ledgerSubject(p)}
+		// If an account or an operator limits the ledger, a full one must refuse a record and drop none.
+		cfg.Discard = jetstream.DiscardNew
 	case bus.Events:
 		// Derived streams need no sync per message: the ledger refills a lost tail.
 		cfg.Subjects, cfg.AllowDirect, cfg.PersistMode = []string{naming.Subject(p, "events.>")}, true, jetstream.AsyncPersistMode

@@ -66,6 +66,7 @@ func (s *Store) Limit(ctx context.Context, limits Limits) error {
 	size := cmp.Or(limits.EventsBytes, max(events.Limit, 0), DefaultEventsBytes>>shift)
 	inbox := max(firstInboxBytes, int64(DefaultInboxBytes)>>shift)
 	return errors.Join(
+		s.update(ctx, bus.Ledger, func(info *jetstream.StreamInfo) { info.Config.Discard = jetstream.DiscardNew }),
 		s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) { info.Config.MaxBytes = min(activityBytes, size/4) }),
 		s.limitInbox(ctx, bus.Control, limits.InboxBytes, inbox),
 		s.limitInbox(ctx, bus.Submissions, limits.InboxBytes, inbox),
