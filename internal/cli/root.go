@@ -79,7 +79,7 @@ func newRoot(a *app) *cobra.Command {
 	a.format, a.logLevel = "text", "warn"
 	flags.VarP(oneOf(&a.format, "text", "json"), "output", "o", "`format` of standard output: text or json")
 	flags.Var(oneOf(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "least `level` to log: debug, info, warn or error")
-	addGroup(root, "Run work:", newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a), newScale(a), newDelete(a))
+	addGroup(root, "Run work:", newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
 	addGroup(root, "See what is happening:",
 		newStatus(a), newWhy(a), newLogs(a), newTasks(a), newHosts(a), newQueues(a), newServices(a), newActivity(a), newWatch(a))
 	addGroup(root, "Operate a pool:", newSetup(a), newSettings(a), newDrain(a), newRebalance(a), newBackup(a), newRestore(a))

@@ -1,18 +1,17 @@
 // Package spelling finds the name that a slip was meant to be.
 package spelling
 
-import "strings"
+import (
+	"math"
+	"strings"
+)
 
 const (
 	// maxTyped bounds the work. Nobody types a longer name.
 	maxTyped = 128
-	// minShortened is the shortest text that counts as the start of a name.
+	// minShortened is the shortest text that counts as the start of a name, or as a slip for one.
 	minShortened = 3
 )
-
-// MaxSlips is the greatest Distance at which a name is likely to be what typed was meant
-// to be. Two slips turn a short word into another word, as "restart" into "restore".
-func MaxSlips(typed string) int { return max(1, len(typed)/4) }
 
 // Nearest returns the first of the names that are closest to typed, or "" if none is
 // close. Letter case does not count. The start of a name, or the end of a path, is one slip away.
@@ -20,23 +19,39 @@ func Nearest(typed string, names []string) string {
 	if typed = strings.ToLower(strings.TrimSpace(typed)); len(typed) > maxTyped {
 		return ""
 	}
-	// Two letters of what was typed must be left.
-	best, least := "", min(MaxSlips(typed)+1, len(typed)-1)
+	best, least := "", math.MaxInt
 	for _, name := range names {
-		slips, lower := least, strings.ToLower(name)
-		switch {
-		case lower == typed:
+		lower := strings.ToLower(name)
+		if lower == typed {
 			return name
-		case len(typed) >= minShortened && strings.HasPrefix(lower, typed), strings.HasSuffix(lower, "/"+typed):
-			slips = 1
-		case max(len(typed)-len(lower), len(lower)-len(typed)) < least:
-			slips = Distance(typed, lower)
 		}
-		if slips < least {
+		slips, likely := Slips(typed, lower)
+		if len(typed) >= minShortened && strings.HasPrefix(lower, typed) || strings.HasSuffix(lower, "/"+typed) {
+			slips, likely = 1, true
+		}
+		if likely && slips < least {
 			best, least = name, slips
 		}
 	}
 	return best
+}
+
+// Slips returns the Distance from typed to name, if that is a likely mistake: one slip in
+// every four letters, or two in a word of six that begins and ends as it should. More
+// would turn a word into another word, as "restart" into "restore".
+func Slips(typed, name string) (slips int, likely bool) {
+	if len(typed) < minShortened || name == "" {
+		return 0, typed == name
+	}
+	most := max(1, len(typed)/4)
+	if len(typed) >= 6 && typed[0] == name[0] && typed[len(typed)-1] == name[len(name)-1] {
+		most = max(2, most)
+	}
+	if max(len(typed)-len(name), len(name)-len(typed)) > most {
+		return 0, false
+	}
+	slips = Distance(typed, name)
+	return slips, slips <= most
 }
 
 // Alternatives writes "a, b or c".

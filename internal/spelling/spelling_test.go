@@ -6,9 +6,9 @@ import (
 )
 
 func TestNearest(t *testing.T) {
-	names := []string{"status", "tasks", "memory", "gpu", "x", "GPU-7", "research/vision", "restore", "creds", "help", "id"}
+	names := []string{"status", "tasks", "memory", "gpu", "x", "GPU-7", "research/vision", "restore", "creds", "help", "id", "retries"}
 	for typed, want := range map[string]string{
-		"stauts": "status", "task": "tasks", " Tasks ": "tasks", "mem": "memory", "gpus": "gpu", "gpu-7": "GPU-7",
+		"stauts": "status", "retrys": "retries", "task": "tasks", " Tasks ": "tasks", "mem": "memory", "gpus": "gpu", "gpu-7": "GPU-7",
 		"vision": "research/vision", "reserch/vison": "research/vision",
 		"restart": "", "gres": "", "shell": "", "in": "", "me": "", "y": "", "": "", "hosts": "", strings.Repeat("s", 1000): "",
 	} {

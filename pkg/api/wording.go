@@ -1,6 +1,7 @@
 package api
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -54,13 +55,10 @@ func nearest(typed string, names []string) string {
 		return ""
 	}
 	typed = strings.ToLower(strings.TrimSpace(typed))
-	best, least := "", spelling.MaxSlips(typed)+1
+	best, least := "", math.MaxInt
 	for _, name := range names {
-		if max(len(typed)-len(name), len(name)-len(typed)) >= least {
-			continue
-		}
-		if d := spelling.Distance(typed, name); d < least {
-			best, least = name, d
+		if slips, likely := spelling.Slips(typed, name); likely && slips < least {
+			best, least = name, slips
 		}
 	}
 	return best
