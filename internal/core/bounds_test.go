@@ -142,3 +142,16 @@ func TestAHostThatIsShortTakesNoWork(t *testing.T) {
 		t.Fatal(state)
 	}
 }
+
+func TestAnOwnersServicesAreLimitedToo(t *testing.T) {
+	env := map[string]string{"A": strings.Repeat("a", 120_000), "B": strings.Repeat("b", 120_000)}
+	services := make([]api.Service, 600)
+	for i := range services {
+		services[i] = api.Service{Name: fmt.Sprint("s", i), Env: env}
+	}
+	w := newWorld(t.Fatalf)
+	w.submitDocument("ann", api.Document{Services: services})
+	if len(w.writer.services) > 0 || !strings.Contains(w.events[0].Reason, "128 MiB for one owner") {
+		t.Fatalf("%+v", w.events[0])
+	}
+}

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -79,4 +80,35 @@ func (s *State) makeRoom(owner string, tasks, bytes int, keep map[string]bool) e
 			"put large input in a file or use an array, or submit these a minute after others have ended", owner, s.accounts[owner].bytes>>20, maxOwnerBytes>>20)
 	}
 	return nil
+}
+
+// checkServiceBytes applies the same limit to an owner's services, as they would be after a change.
+func (s *State) checkServiceBytes(owner string, changed []api.Service) error {
+	if len(changed) == 0 {
+		return nil
+	}
+	sizes := map[string]int{}
+	for name, v := range s.services {
+		if v.owner == owner {
+			sizes[name] = serviceBytes(v.spec)
+		}
+	}
+	growth := 0
+	for i := range changed {
+		size := serviceBytes(&changed[i])
+		growth += size - sizes[changed[i].Name]
+		sizes[changed[i].Name] = size
+	}
+	total := 0
+	for _, size := range sizes {
+		total += size
+	}
+	if growth > 0 && total > maxOwnerBytes {
+		return fmt.Errorf("the commands and env of %s's services would pass the limit of %d MiB for one owner: put large input in a file", owner, maxOwnerBytes>>20)
+	}
+	return nil
+}
+
+func serviceBytes(v *api.Service) int {
+	return bytesOf(&api.Task{Tags: v.Tags, Require: v.Require}, slices.Concat(v.Command, v.Ready, v.OnRoleChange), v.Env)
 }

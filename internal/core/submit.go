@@ -79,7 +79,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 	if len(faults) > 0 {
 		return faults
 	}
-	if err := s.checkTotals(doc.Services); err != nil {
+	if err := cmp.Or(s.checkTotals(doc.Services), s.checkServiceBytes(client, doc.Services)); err != nil {
 		return err
 	}
 	for i := range doc.Services {
