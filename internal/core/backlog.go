@@ -9,10 +9,13 @@ func (s *State) stepIsFull() bool {
 	return len(s.step.changes) >= stepChanges || s.nextEvent-s.step.firstEvent >= stepChanges
 }
 
+// passChanges is how many changes a placement pass makes before it leaves its ready lines to the next step.
+const passChanges = 2 * stepChanges
+
 // Behind reports whether large work is left over from earlier steps. The caller should then run
 // a step with Continue as soon as it has served its other inputs. Tick continues it too, slowly.
 func (s *State) Behind() bool {
-	return !s.mustering && len(s.cancellations)+len(s.unannounced)+len(s.partial) > 0
+	return !s.mustering && (s.passCut || len(s.cancellations)+len(s.unannounced)+len(s.partial) > 0)
 }
 
 // Continue does a slice of that work.

@@ -28,9 +28,12 @@ func (s *State) Tick() {
 		q.unstall()
 	}
 	s.place()
-	s.preempt()
-	s.reconsiderReservations()
-	s.reserve()
+	// Only after a whole pass is it known what does not fit.
+	if !s.passCut {
+		s.preempt()
+		s.reconsiderReservations()
+		s.reserve()
+	}
 	s.forgetOld()
 	s.forgetContexts()
 	s.forgetHosts()

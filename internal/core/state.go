@@ -87,6 +87,8 @@ type State struct {
 	// the tallies of the last pass that placed or reserved. Both are the writer's own.
 	gangsTried uint64
 	lastPass   []*activity.Record
+	// passCut is the writer's note that the last pass stopped with lines still ready.
+	passCut bool
 
 	waiting
 	sharing
