@@ -125,7 +125,12 @@ func (a *agent) observeRun(s runner.Status) {
 	if !s.Over() {
 		return
 	}
-	end := replica.End{OK: s.Outcome == runner.Exited && s.Reason == "", Stopped: s.Outcome == runner.Stopped, Reason: s.Reason}
+	end := replica.End{
+		OK:        s.Outcome == runner.Exited && s.Reason == "",
+		Stopped:   s.Outcome == runner.Stopped,
+		HostFault: s.Outcome == runner.HostFault,
+		Reason:    s.Reason,
+	}
 	a.desk.Replicas.Ended(uptime.Now(), s.Key, end)
 	if end.Stopped {
 		end.Reason = ""

@@ -8,10 +8,27 @@ import (
 	"time"
 )
 
+// Kills counts the processes that the kernel has killed for memory in h itself, and in
+// any group beneath it that lacks the memory controller. ok is false if it is not known.
+func (h Home) Kills() (kills uint64, ok bool) {
+	dir, file := h.Memory, "memory.oom_control"
+	if dir == "" {
+		dir, file = h.Unified, "memory.events.local"
+	}
+	if dir == "" {
+		return 0, false
+	}
+	text, err := tryRead(dir, file)
+	return count(text, "oom_kill"), err == nil
+}
+
+// CountsKills reports whether OutOfMemory can tell.
+func (g *Group) CountsKills() bool { return g.tree.memory != "" }
+
 // OutOfMemory reports whether the kernel has killed a process of the group for lack
 // of memory. Whoever has run a process in the group must ask before Release.
 func (g *Group) OutOfMemory() bool {
-	if g.tree.memory == "" {
+	if !g.CountsKills() {
 		return false
 	}
 	killed := g.counter("oom_kill") > 0

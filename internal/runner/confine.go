@@ -26,6 +26,9 @@ type confinement struct {
 	// name is the same for all supervisors of a data directory.
 	name string
 
+	// kills is for the attempts that get no memory cgroup.
+	kills oomWatcher
+
 	// opening is held while the tree is made, and guards opened and tree.
 	opening sync.Mutex
 	opened  bool

@@ -23,6 +23,8 @@ const (
 	oomRecheck = 50 * time.Millisecond
 )
 
+const reasonHostOOM = "out of memory: the host ran out, and the kernel killed one of its processes"
+
 // OOMScoreAdj returns the adjustment under which a process scores over 1000 only once
 // it uses more than the request. Without a request it always does.
 func OOMScoreAdj(request, hostMemory int64) int {
@@ -114,13 +116,13 @@ func oomReason(group *cgroup.Group) string {
 	case group == nil || !group.OutOfMemory():
 		return ""
 	case group.MemoryLimit() == 0:
-		return "out of memory: the host ran out, and the kernel killed one of its processes; work with no memory request goes first"
+		return reasonHostOOM + "; work with no memory request goes first"
 	}
 	limit := api.Quantity(group.MemoryLimit()).Text(api.Memory)
 	if group.ExceededLimit() {
 		return "out of memory: it went over its own limit of " + limit + ", and the kernel killed one of its processes"
 	}
-	return "out of memory: the host ran out, and the kernel killed one of its processes, though it was within its request of " + limit
+	return reasonHostOOM + ", though it was within its request of " + limit
 }
 
 // failForOOM amends the exit code and reason of a main process with an oomReason. An
