@@ -112,7 +112,7 @@ func checkFieldNames[T any](t *testing.T, fields []field[T], except ...string) {
 
 func TestEveryFieldIsDecoded(t *testing.T) {
 	checkFieldNames(t, taskFields)
-	checkFieldNames(t, hostFields, "serves")
+	checkFieldNames(t, hostFields, "serves", "features", "kill_grace") // Only an agent or a joined program gives these.
 	checkFieldNames(t, documentFields)
 	checkFieldNames(t, serviceFields)
 	checkFieldNames(t, roleFields)
