@@ -15,6 +15,10 @@ import (
 // The pause before a new try doubles with each failure in a row.
 const firstBackoff, lastBackoff = 100 * time.Millisecond, 30 * time.Second
 
+// repeatAfter is when a report is sent a second time. An earlier one that timed out may have
+// been stored after it, and the pool would otherwise believe that one for good.
+const repeatAfter = 20 * time.Second
+
 // Config sets up a Keeper.
 type Config struct {
 	// Seed must be random and not empty. Terms and runs are named after it.
@@ -71,6 +75,8 @@ type replica struct {
 	// note explains a state that is not a failure.
 	note     string
 	reported wire.ReplicaReport
+	// repeatAt is when to send that report once more, or zero.
+	repeatAt Time
 
 	command
 	calls
@@ -261,10 +267,15 @@ func (k *Keeper) report(r *replica) {
 	case r.main != nil && r.main.Up && !r.main.Stopping:
 		report.State, report.Reason = api.ReplicaReady, ""
 	}
-	if report != r.reported {
-		r.reported = report
-		k.effects.Reports = append(k.effects.Reports, report)
+	switch {
+	case report != r.reported:
+		r.reported, r.repeatAt = report, k.now+repeatAfter
+	case r.repeatAt != 0 && k.now >= r.repeatAt:
+		r.repeatAt = 0
+	default:
+		return
 	}
+	k.effects.Reports = append(k.effects.Reports, report)
 }
 
 func (k *Keeper) any(match func(*replica) bool) bool { return slices.ContainsFunc(k.all, match) }

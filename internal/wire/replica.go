@@ -57,7 +57,7 @@ const (
 )
 
 // ReplicaReport is where a replica stands. A host sends one whenever that changes,
-// and for every listed replica after a full order.
+// again a little later, and for every listed replica after a full order.
 type ReplicaReport struct {
 	Key string `json:"key"`
 	// State is starting, ready, failing, gone or declined.
