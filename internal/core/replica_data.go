@@ -104,6 +104,15 @@ func (s *State) outlived(alive, lost *host) bool {
 	return alive.heard.Sub(lost.heard) > interval+interval/2
 }
 
+// hasMissedWrites reports whether a copy's host is lost, and a leader has served since.
+func (s *State) hasMissedWrites(r *replica) bool {
+	if !r.host.Lost || !r.inSync() || !r.partition.service.waitsForCopy() {
+		return false
+	}
+	source := r.partition.source()
+	return source != nil && s.outlived(source.host, r.host)
+}
+
 // trackSync moves replicas into and out of sync.
 func (s *State) trackSync(p *partition) {
 	if !p.service.waitsForCopy() {
@@ -123,7 +132,7 @@ func (s *State) trackSync(p *partition) {
 		case r.inSync() && r.relocated():
 			s.setData(r, dataNone)
 			s.unsettle(p)
-		case r.inSync() && r.host.Lost && s.outlived(source.host, r.host):
+		case s.hasMissedWrites(r):
 			s.setData(r, dataOld)
 		case r.inSync() == r.ready():
 		case r.report.State == api.ReplicaFailing && !r.interrupted && s.now.Sub(r.since) < checkLag:

@@ -14,6 +14,9 @@ func (s *State) expire(h *host, trace string) {
 	for _, r := range h.sortedReplicas() {
 		reason := s.whyNotWait(r)
 		if reason == "" {
+			if s.hasMissedWrites(r) {
+				s.unsettle(r.partition)
+			}
 			continue
 		}
 		if !called {
