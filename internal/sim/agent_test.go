@@ -29,7 +29,8 @@ type agent struct {
 	// reports are not yet acknowledged. One message of them is in flight at a time.
 	reports []core.Control
 	wake    time.Duration
-	// leads has the calls that gave a top role, by replica.
+	// runs has the replicas' runs that have not ended, and leads those that gave a top role, by replica.
+	runs  map[string]bool
 	leads map[string]replica.Action
 }
 
@@ -39,12 +40,11 @@ type process struct {
 }
 
 func (w *world) join(host api.Host) {
+	host.Features = wire.AgentFeatures()
 	a := &agent{world: w, node: node{name: host.ID, down: true}, host: host, instance: "first", processes: map[string]*process{}}
 	w.agents = append(w.agents, a)
 	w.after(w.upTo(pick(w, time.Second, time.Second, 20*time.Second)), a.boot)
 }
-
-func (a *agent) serves() bool { return len(a.host.Serves) > 0 }
 
 func (a *agent) crash(reboot bool, span time.Duration) {
 	if a.down {
@@ -56,7 +56,33 @@ func (a *agent) crash(reboot bool, span time.Duration) {
 	a.after(span, a.boot)
 }
 
+// vanish takes a host out of touch in one of the ways that there are.
+func (a *agent) vanish(span time.Duration) {
+	switch a.IntN(3) {
+	case 0:
+		a.cutUntil = a.now + span
+	case 1:
+		a.pausedUntil = a.now + span
+	default:
+		a.crash(true, span)
+	}
+}
+
+// wipe reboots a host, which comes back with another data directory.
+func (a *agent) wipe(span time.Duration) {
+	if a.down {
+		return
+	}
+	a.crash(true, span)
+	a.instance, a.journal, a.wiped = fmt.Sprint("after-life-", a.life), desk.State{}, true
+}
+
+func (w *world) agent(name string) *agent {
+	return w.agents[slices.IndexFunc(w.agents, func(a *agent) bool { return a.name == name })]
+}
+
 func (a *agent) boot() {
+	a.runs = map[string]bool{}
 	a.life, a.down, a.reports, a.wake, a.leads = a.life+1, false, nil, 0, map[string]replica.Action{}
 	if a.serves() {
 		a.instance, a.journal = fmt.Sprint("life-", a.life), desk.State{}
@@ -105,6 +131,9 @@ func (a *agent) act() {
 	effects := a.desk.Effects()
 	if effects.Store != nil {
 		a.journal.Apply(*effects.Store)
+		for _, key := range effects.Store.Drop {
+			a.checkDropped(key)
+		}
 	}
 	if len(effects.Start) > 0 && a.troubled(0.1) {
 		a.logf("%s crashes between its journal and a start", a.name)
@@ -115,6 +144,7 @@ func (a *agent) act() {
 		a.start(attempt)
 	}
 	for _, key := range effects.Stop {
+		a.checkDropped(key)
 		if p := a.processes[key]; p != nil {
 			a.after(a.upTo(time.Second), func() { a.end(p, wire.Stopped, 143) })
 		}
@@ -144,7 +174,7 @@ func (a *agent) start(attempt wire.Attempt) {
 	if a.chance(0.15) {
 		code = 1
 	}
-	a.after(a.upTo(pick(a.world, 100*ms, 2*time.Second, 8*time.Second)), func() { a.end(p, wire.Exited, code) })
+	a.after(a.upTo(pick(a.world, 100*ms, 2*time.Second, 8*time.Second, 25*time.Second)), func() { a.end(p, wire.Exited, code) })
 	a.after(a.upTo(5*ms), func() { a.observe(p) })
 }
 
@@ -162,32 +192,14 @@ func (a *agent) observe(p *process) {
 	a.own(&a.node, func() { a.desk.Observe(p.report); a.act() })()
 }
 
-func (a *agent) call(action replica.Action) {
-	switch run := action.Run; action.Op {
-	case replica.Amend, replica.Stop, replica.Kill, replica.Release:
-	case replica.Revoke:
-		delete(a.leads, run.Key)
-	case replica.Start:
-		if run.Role.Top() {
-			a.checkLead(a, action)
-			a.leads[run.Key] = action
-		}
-		a.after(a.upTo(200*ms), a.own(&a.node, func() { a.desk.Replicas.Ended(a.now, run.ID, replica.End{OK: true}); a.act() }))
-	}
-}
-
-// leading reports whether a call's top role is still in force. A paused program checks its lease before it acts.
-func (a *agent) leading(action replica.Action) bool {
-	lease := a.desk.Replicas.Lease()
-	return lease.Term == action.Run.Role.Term && a.now < lease.Lapse
-}
-
 func (a *agent) beat() {
+	a.replicate()
 	heartbeat := a.desk.Heartbeat()
 	ticket := a.desk.Replicas.Sending(a.now, heartbeat.Interval)
 	acknowledged := a.own(&a.node, func() { a.desk.Replicas.Acknowledged(a.now, ticket); a.act() })
 	a.send(&a.node, func() {
-		if a.appendBeat(beat{heartbeat: &heartbeat}); a.serves() {
+		a.appendBeat(beat{heartbeat: &heartbeat})
+		if a.holdsReplicas() {
 			a.send(&a.node, acknowledged)
 		}
 	})

@@ -9,7 +9,8 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-const serviceName, partitions = "db", 2
+// largeArray is more tasks than the pool creates at a time.
+const largeArray = 300
 
 // job is one entry of a document. Its command is its name, so a start shows whose it is whatever the pool calls it.
 type job struct {
@@ -22,10 +23,11 @@ type job struct {
 func (w *world) drawTask() api.Task {
 	name := fmt.Sprint("t", len(w.jobs))
 	t := api.Task{
-		ID: name, Command: []string{name}, Context: pick(w, "x", "y"), Retries: pick(w, 0, 0, 2), Priority: pick(w, 0, 0, 1),
+		ID: name, Command: []string{name}, Context: pick(w, "x", "y"), Retries: pick(w, 0, 2), Priority: pick(w, 0, 0, 1),
 		Exclusivity: pick(w, api.Shared, api.Shared, api.Shared, api.ContextExclusive, api.Exclusive), Count: pick(w, 0, 0, 0, 3),
 		Resources: api.Resources{api.CPU: pick[api.Quantity](w, 500, 1000, 2000), api.GPU: pick[api.Quantity](w, 0, 0, 0, 500, 1000, 2000)},
 		Planner:   pick(w, api.Planners()...),
+		LostAfter: w.drawDuration(0, 2*time.Second, 9*time.Second), RetryDelay: w.drawDuration(0, 300*ms, 3*time.Second),
 	}
 	if w.preempts {
 		t.Queue, t.Preemptible = pick(w, "default", "other"), w.chance(0.7)
@@ -33,6 +35,9 @@ func (w *world) drawTask() api.Task {
 	switch {
 	case w.chance(0.08):
 		t.Gang, t.Count, t.Exclusivity, t.Resources, t.Preemptible = name, 2, api.Shared, nil, false
+	case w.chance(0.004):
+		// Only the first of these tasks exist at a time, and their cancellation takes several steps.
+		t.Count, t.Priority = pick(w, largeArray, largeArray, 2500), -1
 	case w.chance(0.2):
 		t.ID, t.Count = "", 0
 	case len(w.jobs) > 0 && w.chance(0.15):
@@ -41,6 +46,14 @@ func (w *world) drawTask() api.Task {
 		}
 	}
 	return t
+}
+
+// drawDuration leaves a field at its default half of the time.
+func (w *world) drawDuration(from ...time.Duration) *api.Duration {
+	if w.chance(0.5) {
+		return nil
+	}
+	return new(api.Duration(pick(w, from...)))
 }
 
 // submit sends a new task, and plans the next.
@@ -55,8 +68,38 @@ func (w *world) submit() {
 	j := &job{Task: w.drawTask()}
 	w.jobs[j.Command[0]] = j
 	w.deliver(j, api.Document{Tasks: []api.Task{j.Task}})
-	if j.ID != "" && w.chance(0.1) {
-		w.after(w.upTo(5*time.Second), func() { w.appendControl(core.Control{Sender: "ann", Request: wire.Request{Cancel: []string{j.ID}}}) })
+	cancel := wire.Request{Cancel: []string{j.ID}}
+	switch {
+	case j.Count >= largeArray:
+		w.after(w.upTo(20*time.Second), func() { w.cancelForGood(j) })
+	case j.ID != "" && w.chance(0.1):
+		w.after(w.upTo(8*time.Second), func() { w.request(cancel) })
+	case w.chance(0.02):
+		w.after(w.upTo(8*time.Second), func() { w.request(wire.Request{CancelContext: j.Context}) })
+	}
+}
+
+func (w *world) request(r wire.Request) { w.appendControl(core.Control{Sender: "ann", Request: r}) }
+
+// cancelForGood cancels a job whenever the pool has it open, since a rollback may undo a cancellation.
+func (w *world) cancelForGood(j *job) {
+	w.after(2*time.Second, func() { w.cancelForGood(j) })
+	if state := w.pool.TaskState(j.ID); state != "" && !state.Final() {
+		w.request(wire.Request{Cancel: []string{j.ID}})
+		// A second request is likely to find the step full.
+		w.after(w.upTo(20*ms), func() { w.request(wire.Request{CancelContext: j.Context}) })
+	}
+}
+
+// operate does what an operator must after the storm: it ends the drains, and gives up data that is gone.
+func (w *world) operate() {
+	for _, a := range w.agents {
+		if h := w.hosts[a.name]; h != nil && h.draining {
+			w.request(wire.Request{Drain: &wire.Drain{Host: a.name, Undo: true}})
+		}
+	}
+	if status, _ := w.pool.Service(serviceName); status.Waiting > 0 && w.wiped && w.now > stormFor+30*time.Second {
+		w.request(wire.Request{AcceptLoss: &wire.AcceptLoss{Service: serviceName}})
 	}
 }
 
@@ -67,13 +110,6 @@ func (w *world) configure() {
 			Queues: []api.Queue{{Name: "default"}, {Name: "other"}}, Preemption: api.Preemption{Enabled: true, Grace: new(api.Duration(0))},
 		}}})
 	}
-}
-
-func (w *world) submitService() {
-	w.service = new(job)
-	w.deliver(w.service, api.Document{Services: []api.Service{{
-		Name: serviceName, Partitions: partitions, Roles: []api.Role{{Name: "leader", Count: 1}, {Name: "follower", Count: 1}},
-	}}})
 }
 
 // deliver sends a document until it is acknowledged. One without ids is stored once at most, as nothing makes its repeat safe.

@@ -1,6 +1,10 @@
 package sim
 
-import "time"
+import (
+	"time"
+
+	"github.com/billet-sched/billet/internal/wire"
+)
 
 // fault does one bad thing, and plans the next.
 func (w *world) fault() {
@@ -13,7 +17,8 @@ func (w *world) fault() {
 		k = writer
 	}
 	kind := pick(w, "crash worker", "pause worker", "pause worker", "cut worker", "skew clock", "step clock", "lapse lease",
-		"crash agent", "reboot host", "pause agent", "cut agent", "cut all", "restart store", "copy store", "copy store", "roll back")
+		"crash agent", "reboot host", "pause agent", "cut agent", "cut all", "restart store", "copy store", "copy store", "roll back",
+		"lose host", "lose host", "lose partition", "lose partition", "wipe host", "drain host", "accept loss")
 	if w.now < w.calmUntil {
 		return
 	}
@@ -43,6 +48,17 @@ func (w *world) fault() {
 		a.pausedUntil = w.now + span
 	case "cut agent":
 		a.cutUntil = w.now + span
+	case "lose host":
+		a.vanish(config.HostTimeout + w.upTo(15*time.Second))
+	case "lose partition":
+		w.losePartition(span)
+	case "wipe host":
+		a.wipe(span)
+	case "drain host":
+		w.request(wire.Request{Drain: &wire.Drain{Host: a.name, Within: pick(w, nil, new(w.upTo(4*time.Second)))}})
+		w.after(2*span, func() { w.request(wire.Request{Drain: &wire.Drain{Host: a.name, Undo: true}}) })
+	case "accept loss":
+		w.request(wire.Request{AcceptLoss: &wire.AcceptLoss{Service: serviceName}})
 	case "cut all":
 		for _, a := range w.agents {
 			a.cutUntil = w.now + 2*span
@@ -106,7 +122,7 @@ func (w *world) rollBack() {
 			w.rough = w.rough || a.down || a.pausedUntil > w.now
 			a.cutUntil = 0
 		}
-		w.rough = w.rough || !w.anyWorkerUp()
+		w.rough = w.rough || w.wiped || !w.anyWorkerUp()
 	} else {
 		w.rough = true
 	}

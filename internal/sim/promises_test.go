@@ -25,6 +25,8 @@ type promises struct {
 	commits [][]api.Event
 	// published is how far the relay is known to have come in commits.
 	published int
+	history
+	data [partitions]partitionData
 
 	keys      map[string]bool
 	attempts  map[string]bool
@@ -38,25 +40,39 @@ type promises struct {
 }
 
 func newPromises() promises {
-	return promises{pool: core.New(config), keys: map[string]bool{}, attempts: map[string]bool{}, starts: map[string]int{}, successes: map[string]bool{}}
+	p := promises{
+		pool: core.New(config), history: newHistory(),
+		keys: map[string]bool{}, attempts: map[string]bool{}, starts: map[string]int{}, successes: map[string]bool{},
+	}
+	for i := range p.data {
+		p.data[i] = newPartitionData()
+	}
+	return p
 }
 
 // audit reads the ledger from a record on. From 0 it begins afresh.
 func (w *world) audit(from int) {
 	if from == 0 {
 		w.pool, w.reader, w.commits, w.published = core.New(config), ledger.Reader{}, nil, 0
+		w.history = newHistory()
 	}
 	for i := from; i < len(w.store.ledger); i++ {
 		commit, err := w.reader.Read(uint64(i+1), w.store.ledger[i])
 		if w.commits = append(w.commits, nil); err == nil && commit != nil {
 			w.commits[i] = commit.Events()
-			if err = w.pool.Replay(commit); err == nil && from > 0 {
-				w.checkCommit(commit, w.commits[i])
-			}
+			err = w.pool.Replay(commit)
 		}
 		if err != nil {
 			w.failf("the ledger is broken: %v", err)
 		}
+		if commit == nil {
+			continue
+		}
+		if from > 0 {
+			w.checkCommit(commit, w.commits[i])
+		}
+		w.followCommit(commit)
+		w.checkCopies(w.commits[i])
 	}
 }
 
@@ -64,7 +80,11 @@ func (w *world) audit(from int) {
 func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 	for _, e := range events {
 		w.seen[string(e.Kind)]++
-		w.logf("  event %d %s %s %s %s", e.Seq, e.Kind, e.Task, e.Host, e.Reason)
+		if *verbose && e.Partition != nil {
+			w.logf("  event %d %s %s/%d %s %s %s", e.Seq, e.Kind, e.Service, *e.Partition, e.Host, e.Role, e.Reason)
+		} else if *verbose {
+			w.logf("  event %d %s %s %s %s", e.Seq, e.Kind, e.Task, e.Host, e.Reason)
+		}
 	}
 	checked := map[string]bool{}
 	for _, c := range commit.Changes {
@@ -81,8 +101,8 @@ func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 
 func (w *world) checkBooks(host string) {
 	var active []wire.Attempt
-	for _, t := range w.pool.Tasks(0, wire.TaskFilter{}) {
-		if t.Host == host && (t.State == api.Assigned || t.State == api.Running) {
+	for _, t := range w.pool.Tasks(0, wire.TaskFilter{Host: host}) {
+		if t.State == api.Assigned || t.State == api.Running {
 			active = append(active, wire.Attempt{Task: t.ID, Context: t.Context, Exclusivity: t.Exclusivity, Resources: t.Resources, GPUs: t.GPUs})
 		}
 	}
@@ -172,7 +192,7 @@ func (w *world) relay(upTo uint64) {
 
 // unfinished says what keeps the pool from being at rest. Once nothing does, it checks the results.
 func (w *world) unfinished() string {
-	if w.pool.Cursor().Submissions < uint64(len(w.store.submissions)) || w.published < len(w.commits) {
+	if w.pool.Cursor().Submissions < uint64(len(w.store.submissions)) || w.published < len(w.commits) || w.pool.Behind() {
 		return "the inbox or the events lag"
 	}
 	kept := map[string]int{}
@@ -223,21 +243,12 @@ func (w *world) superseded(j *job) bool {
 }
 
 func (w *world) busyHosts() string {
-	leaders := 0
 	for _, a := range w.agents {
 		if a.down || len(a.processes)+len(a.journal.Entries) > 0 {
 			return a.name + " is down, or holds attempts"
 		}
-		for _, call := range a.leads {
-			if a.leading(call) {
-				leaders++
-			}
-		}
 	}
-	if w.service != nil && w.service.stored > 0 && leaders != partitions {
-		return fmt.Sprintf("the service has %d leaders", leaders)
-	}
-	return ""
+	return w.unsettledService()
 }
 
 // checkEvents reads the stream as a subscriber would.
@@ -250,6 +261,11 @@ func (w *world) checkEvents() {
 		before := last[e.Task]
 		if last[e.Task] = e.Kind; api.TaskState(before).Final() || e.Kind == before && (e.Kind == api.EventAssigned || e.Kind == api.EventStarted) {
 			w.failf("the events tell of %s twice: %s follows %s", e.Task, e.Kind, before)
+		}
+	}
+	for _, t := range w.pool.Tasks(0, wire.TaskFilter{}) {
+		if !w.rolledBack && api.TaskState(last[t.ID]) != t.State {
+			w.failf("%s is %s, and its last event is %q", t.ID, t.State, last[t.ID])
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -32,5 +34,30 @@ func TestAHostTellsOfHundredsOfTasksAfterARollback(t *testing.T) {
 	}
 	if w.unfinished() != "" || w.seen["starts"] != count || w.seen["adopted"] < count*2/3 {
 		t.Errorf("%s; %v", w.unfinished(), w.seen)
+	}
+}
+
+// A host starts an attempt and drops it, on orders that a rollback undoes, and is then ordered to start it again.
+func TestADroppedAttemptDoesNotStartAgainAfterARollback(t *testing.T) {
+	t.Parallel()
+	d := desk.New(api.Host{ID: "h", Capacity: api.Resources{api.CPU: api.Core}}, "first", desk.State{})
+	starts := 0
+	order := func(number uint64, attempts ...wire.Attempt) {
+		stamp := wire.Stamp{Incarnation: 1, Ledger: number}
+		o := wire.Order{Version: wire.Version, Host: "h", Instance: "first", Stamp: stamp, Number: number, Full: true, Start: attempts}
+		if verdict := d.Order(o); verdict != desk.Taken {
+			t.Fatalf("order %d is %s", number, verdict)
+		}
+		starts += len(d.Effects().Start)
+	}
+	attempt := wire.Attempt{Key: "k", Task: "t", Number: 1, Command: []string{"t"}, Resources: api.Resources{api.CPU: api.Core}}
+	order(1, attempt)
+	d.Observe(wire.Report{Key: "k", Started: true})
+	order(2)
+	d.Observe(wire.Report{Key: "k", Started: true, Outcome: wire.Stopped})
+	d.Effects()
+	order(3, attempt)
+	if starts != 1 {
+		t.Errorf("the attempt started %d times", starts)
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"regexp"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,23 +16,30 @@ import (
 var (
 	firstSeed = flag.Uint64("sim.seed", 1, "the first `seed`")
 	seeds     = flag.Uint64("sim.seeds", 150, "how many seeds to run")
+	until     = flag.String("sim.until", "", "go on until a broken promise matches this `regexp`, however many others break")
 	verbose   = flag.Bool("sim.log", false, "print every step")
 )
 
 func TestPromisesHold(t *testing.T) {
+	// A run holds a few megabytes, so the default would collect all the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	const maxFailures = 5
 	var failures atomic.Int32
 	var mu sync.Mutex
 	total := map[string]int{}
 	t.Run("seeds", func(t *testing.T) {
-		const lanes = 2
-		for lane := range uint64(lanes) {
+		lanes := uint64(runtime.GOMAXPROCS(0))
+		for lane := range lanes {
 			t.Run(fmt.Sprint(lane), func(t *testing.T) {
 				t.Parallel()
 				for seed := *firstSeed + lane; seed < *firstSeed+*seeds && failures.Load() < maxFailures; seed += lanes {
 					w := newWorld(seed)
 					if broken := w.run(); broken != "" {
-						failures.Add(1)
+						if *until == "" {
+							failures.Add(1)
+						} else if regexp.MustCompile(*until).MatchString(broken) {
+							failures.Store(maxFailures)
+						}
 						t.Errorf("seed %d: %s\nrepeat it with: go test ./internal/sim -run Promises -sim.seed %[1]d -sim.seeds 1 -sim.log", seed, broken)
 					}
 					mu.Lock()
@@ -45,19 +55,13 @@ func TestPromisesHold(t *testing.T) {
 		t.Logf("%9d %s", total[what], what)
 	}
 	// A simulation that never gets into trouble proves nothing.
-	for _, what := range []string{"fenced", "landed unacknowledged", "stale order", "gap order", "adopted", "restored", "host-lost", "pool-rewound", "role-taken", "preempting"} {
-		if total[what] == 0 && *seeds >= 100 {
+	for _, what := range []string{
+		"fenced", "landed unacknowledged", "stale order", "gap order", "adopted", "restored", "host-lost", "pool-rewound", "role-taken", "preempting",
+		"wait ended", "success from a lost host", "reclaimed", "partition-waiting", "partition-resumed", "missed writes", "loss accepted",
+	} {
+		if total[what] == 0 && *seeds >= 100 && !t.Failed() {
 			t.Errorf("no seed came to %q", what)
 		}
-	}
-}
-
-// In this seed a paused host starts an attempt and drops it, on orders that a rollback
-// has undone, and is then ordered to start it again.
-func TestADroppedAttemptDoesNotStartAgainAfterARollback(t *testing.T) {
-	t.Parallel()
-	if broken := newWorld(6535).run(); broken != "" {
-		t.Error(broken)
 	}
 }
 

@@ -65,6 +65,9 @@ func (w *world) appendLedger(record []byte, after uint64) bool {
 
 func (w *world) appendControl(m core.Control) {
 	m.Seq = uint64(len(w.store.control) + 1)
+	if *verbose && len(m.Replicas) > 0 {
+		w.logf("%s reports %v", m.Sender, m.Replicas)
+	}
 	w.store.control = append(w.store.control, m)
 	w.news()
 }

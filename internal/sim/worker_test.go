@@ -35,6 +35,9 @@ type session struct {
 	writing, woken, ticks bool
 	nextBeat              int
 	solved                func(*core.State)
+	// heard is when each host's last heartbeat was fed to the core, and probedSteps counts the steps with a probe.
+	heard       map[string]time.Duration
+	probedSteps int
 }
 
 func (w *world) addWorker() {
@@ -53,7 +56,7 @@ func (k *worker) cut() bool { return k.now < k.cutUntil }
 // boot begins a session, from the snapshot or from the start of the ledger.
 func (k *worker) boot() {
 	k.life, k.down = k.life+1, false
-	k.session = session{state: core.New(config), since: k.now, term: fmt.Sprint(k.name, "/", k.life)}
+	k.session = session{state: core.New(config), since: k.now, term: fmt.Sprint(k.name, "/", k.life), heard: map[string]time.Duration{}}
 	if s := k.store.snapshot; s != nil && k.chance(0.7) {
 		state, err := core.Restore(config, bytes.NewReader(s.data))
 		if err != nil {
@@ -125,13 +128,23 @@ func (k *worker) step() {
 		return
 	}
 	s := k.state
-	if s.Begin(k.clock()); !k.cut() {
+	s.Begin(k.clock())
+	if s.Behind() {
+		s.Continue()
+	}
+	if !k.cut() {
+		probed := false
 		for ; k.nextBeat < len(k.store.beats); k.nextBeat++ {
 			if b := k.store.beats[k.nextBeat]; b.heartbeat != nil {
 				s.Heartbeat(new(*b.heartbeat))
+				k.heard[b.heartbeat.Host.ID] = k.now
 			} else if b.writer == k.term {
 				s.Probed(b.sent)
+				probed = true
 			}
+		}
+		if probed {
+			k.probedSteps++
 		}
 		// Now and then a consumer delivers a message again.
 		from := s.Cursor()
@@ -149,13 +162,21 @@ func (k *worker) step() {
 	if k.ticks {
 		s.Tick()
 	}
+	// A new writer does nothing on its ticks until it has heard from its hosts.
+	judged := k.ticks && k.probedSteps > 20
 	k.ticks, k.solved = false, nil
 	effects := s.Finish()
-	if effects.Commit == nil {
+	then := func() {
+		if judged && int(k.reader.Head.Seq) == len(k.store.ledger) {
+			k.noteMissedWrites()
+		}
 		k.carryOut(effects)
+	}
+	if effects.Commit == nil {
+		then()
 		return
 	}
-	k.commit(effects.Commit, func() { k.carryOut(effects) })
+	k.commit(effects.Commit, then)
 }
 
 func (k *worker) carryOut(effects core.Effects) {

@@ -33,6 +33,10 @@ type world struct {
 	promises
 	// preempts means that two queues take their guarantees back from each other.
 	preempts bool
+	// commands means that agents run the service's replicas, rather than programs that have joined.
+	commands bool
+	// wiped means that some host has lost its data directory.
+	wiped bool
 	// trouble is the chance that a message is lost, repeated or late.
 	trouble float64
 	// era counts the store's restarts, which drop every message in flight.
@@ -71,10 +75,7 @@ func newWorld(seed uint64) *world {
 		w.after(0, w.configure)
 	}
 	if w.chance(0.5) {
-		for i := range 3 {
-			w.join(api.Host{ID: fmt.Sprint("p", i), Serves: []string{serviceName}})
-		}
-		w.after(time.Second, w.submitService)
+		w.addService()
 	}
 	return w
 }
@@ -169,6 +170,7 @@ func (w *world) run() (broken string) {
 		if w.now > stormFor+healWithin {
 			w.failf("the work does not drain: %s", left)
 		}
+		w.operate()
 		w.runUntil(w.now + time.Second)
 	}
 	return ""
