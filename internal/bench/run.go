@@ -49,14 +49,10 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 		return result, r.blame(err)
 	}
 
-	// The user's credentials and selected context are for another server.
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NATS_") })
-	env = append(env, "XDG_CONFIG_HOME="+r.dir)
 	r.sayf("timing %d runs", runs)
 	var wall, cpu []time.Duration
 	for i := range runs {
-		cmd := exec.CommandContext(r.ctx, billet, "run", "--server", r.access.Server, "--", "true")
-		cmd.Env = env
+		cmd := r.billetRun(billet, "true")
 		began := time.Now()
 		if said, err := cmd.CombinedOutput(); err != nil {
 			return result, r.blame(fmt.Errorf("billet run -- true: %w: %s", err, said))
@@ -75,4 +71,13 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 	}
 	result.Min, result.P50, result.P90, result.Max, result.CPU = at(wall, 0), at(wall, 50), at(wall, 90), at(wall, 100), at(cpu, 50)
 	return result, nil
+}
+
+// billetRun returns the process of `billet run` for a command in the rig's pool.
+func (r *rig) billetRun(billet string, command ...string) *exec.Cmd {
+	cmd := exec.CommandContext(r.ctx, billet, append([]string{"run", "--server", r.access.Server, "--"}, command...)...)
+	// The user's credentials and selected context are for another server.
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NATS_") })
+	cmd.Env = append(env, "XDG_CONFIG_HOME="+r.dir)
+	return cmd
 }

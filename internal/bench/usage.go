@@ -38,12 +38,16 @@ func ownUsage() Usage {
 		u.PeakRSS = int64(self.Maxrss) //nolint:unconvert // Its type varies.
 	}
 	// On Linux, Maxrss includes what the parent held when it started this process.
-	status, _ := os.ReadFile("/proc/self/status")
-	for name, size := range map[string]*int64{"VmHWM:": &u.PeakRSS, "VmRSS:": &u.RSS} {
-		if _, rest, found := strings.Cut(string(status), name); found {
-			_, _ = fmt.Sscan(rest, size)
-			*size <<= 10
-		}
-	}
+	u.PeakRSS = cmp.Or(statusSize("self", "VmHWM:"), u.PeakRSS)
+	u.RSS = statusSize("self", "VmRSS:")
 	return u
+}
+
+// statusSize returns a size from a process's status in /proc, or zero.
+func statusSize(process, name string) (bytes int64) {
+	status, _ := os.ReadFile("/proc/" + process + "/status")
+	if _, rest, found := strings.Cut(string(status), name); found {
+		_, _ = fmt.Sscan(rest, &bytes)
+	}
+	return bytes << 10
 }

@@ -21,7 +21,7 @@ func newBench(a *app) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a))
+	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchOutput(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a))
 	return cmd
 }
 
