@@ -20,7 +20,6 @@ const (
 	// maxReaders bounds the requests for output being served. As many again can
 	// wait their turn, and NATS drops the rest.
 	maxReaders = 1024
-	maxChunk   = 512 << 10
 	// outputOverhead is more than a reply encodes to, beside its data and its runs. A run takes up to runSize.
 	outputOverhead = 1024
 	runSize        = 5
@@ -61,7 +60,9 @@ func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 	if err != nil {
 		output = wire.Output{Error: err.Error()}
 	}
-	_ = msg.Respond(codec.MustMarshal(output))
+	_ = codec.Lend(output, msg.Respond)
+	runner.Recycle(output.Stdout.Data)
+	runner.Recycle(output.Stderr.Data)
 }
 
 func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wire.Output, error) {
@@ -117,7 +118,7 @@ func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wir
 func chunkLimit(message int) int {
 	room := message - outputOverhead
 	// A run has at least one byte of data.
-	return min(maxChunk, max(room-runner.MaxRuns*runSize, room/(1+runSize), 1))
+	return max(room-runner.MaxRuns*runSize, room/(1+runSize), 1)
 }
 
 func (a *agent) holdOutput(request wire.OutputRequest, read runner.Offsets, lease time.Duration) {

@@ -152,7 +152,7 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 			}
 		}
 		// A listing is not an instant, and can see one file more.
-		if out = r.ask(wire.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 512<<10 {
+		if out = r.ask(wire.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 1<<20 {
 			t.Fatalf("%d bytes are on disk, and %d in one reply", onDisk, len(out.Stdout.Data))
 		}
 		return out.Printed > 3*limit

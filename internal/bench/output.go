@@ -1,9 +1,22 @@
 package bench
 
-
 import (
+	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"hash/crc32"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/pkg/bus"
 )
 
 const (
@@ -22,8 +35,8 @@ type Output struct {
 	// NATSRate is that of requests for 512 KiB each, one after another, through the same server.
 	NATSRate float64 `json:"nats_rate"`
 	Ratio    float64 `json:"ratio"`
-	// ClientPeakRSS is that of `billet run`. It is zero where there is no /proc.
-	ClientPeakRSS int64 `json:"client_peak_rss"`
+	// Client is `billet run`. Its peak is zero where there is no /proc.
+	Client Usage `json:"client"`
 	// Cost has the agent under Load.
 	Cost
 }
@@ -59,9 +72,11 @@ func CopyOutput(ctx context.Context, billet string, size int64, opts Options) (O
 	r.sayf("copying the output")
 	cost := r.measure()
 	began := time.Now()
-	if result.ClientPeakRSS, err = r.checkOutput(r.billetRun(billet, command...), size, sum); err != nil {
+	run := r.billetRun(billet, command...)
+	if result.Client.PeakRSS, err = r.checkOutput(run, size, sum); err != nil {
 		return result, r.blame(err)
 	}
+	result.Client.CPUSeconds = (run.ProcessState.UserTime() + run.ProcessState.SystemTime()).Seconds()
 	result.Seconds = time.Since(began).Seconds()
 	result.Cost = cost()
 	result.Rate = float64(size) / result.Seconds

@@ -1,5 +1,14 @@
 package cli
 
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/internal/bench"
+	"github.com/billet-sched/billet/internal/cli/sizeflag"
+)
 
 const maxBenchOutput = 64 << 30
 
@@ -35,7 +44,7 @@ The agent stores up to 1 GiB of them under --data-dir.`,
 			a.stdout.linef("%.0f MiB of output per second, which is %.2f of NATS's %.0f", result.Rate/mib, result.Ratio, result.NATSRate/mib)
 			a.stdout.linef("%d MiB in %.2f s; verified", result.Bytes/mib, result.Seconds)
 			a.stdout.linef("memory at the peak: %d MiB for billet run, %d MiB for NATS and the worker, %d MiB for the agent and this command",
-				result.ClientPeakRSS/mib, result.Scheduler.PeakRSS/mib, result.Load.PeakRSS/mib)
+				result.Client.PeakRSS/mib, result.Scheduler.PeakRSS/mib, result.Load.PeakRSS/mib)
 			return nil
 		},
 	}

@@ -39,6 +39,22 @@ func Marshal(v any) ([]byte, error) {
 	return bytes.Clone(e.buffer.Bytes()), nil
 }
 
+// Lend is Marshal without the copy, for large messages: the encoding is valid only while use runs.
+func Lend(v any, use func(data []byte) error) error {
+	e := encoders.Get().(*encoder)
+	e.buffer.Reset()
+	if err := writerOf(reflect.TypeOf(v))(e, reflect.ValueOf(v)); err != nil {
+		return fmt.Errorf("encode %T: %w", v, err)
+	}
+	if e.buffer.Len() <= maxPooled {
+		defer encoders.Put(e)
+	}
+	return use(e.buffer.Bytes())
+}
+
+// Raw is a value that is encoded already.
+type Raw = msgpack.RawMessage
+
 // MustMarshal is Marshal for Billet's own types, which always encode.
 func MustMarshal(v any) []byte {
 	data, err := Marshal(v)

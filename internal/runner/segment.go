@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // An attempt's output is stored as three streams: the task's two, in the order of their
@@ -113,9 +114,29 @@ func (l listing) read(stream int, s segment, offset, n int64) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data := make([]byte, n)
+	data := readBuffer(n)
 	_, err = file.ReadAt(data, offset-s.start)
 	return data, err
+}
+
+// largeRead is the size of the buffers that are used again. A follower of a flood would otherwise
+// have the agent spend more time collecting garbage than reading.
+const largeRead = 1 << 20
+
+var largeReads = sync.Pool{New: func() any { return new([largeRead]byte) }}
+
+func readBuffer(n int64) []byte {
+	if n < largeRead/8 || n > largeRead {
+		return make([]byte, n)
+	}
+	return largeReads.Get().(*[largeRead]byte)[:n]
+}
+
+// Recycle takes back the Data of a Chunk that is no longer needed. Calling it is optional.
+func Recycle(data []byte) {
+	if cap(data) == largeRead {
+		largeReads.Put((*[largeRead]byte)(data[:largeRead]))
+	}
 }
 
 // streamLog is the writer's side of one stream.

@@ -48,15 +48,17 @@ func (qs *queries) outputAt(q *query, where core.Whereabouts) *wire.Answer {
 	return qs.later(q, func(ctx context.Context) *wire.Answer { return qs.fetch(ctx, q, where) })
 }
 
-// fetch asks an attempt's host for its output.
+// fetch asks an attempt's host for its output, and passes that on as it is. It returns nil once it has.
 func (qs *queries) fetch(ctx context.Context, q *query, where core.Whereabouts) *wire.Answer {
 	request := wire.OutputRequest{Key: where.Key, Stdout: q.Stdout, Stderr: q.Stderr, Wait: q.Wait, Ended: where.Ended, Ran: where.Ran, Reader: q.Reader}
 	reply, err := within(ctx, wire.MaxHold+wire.MaxHold/2, func(ctx context.Context) (*nats.Msg, error) {
 		return askOutput(ctx, qs.Conn, qs.pool, where.Host, codec.MustMarshal(request))
 	})
-	output := new(wire.Output)
 	if err == nil {
-		err = codec.Unmarshal(reply.Data, output)
+		err = codec.Check(reply.Data)
+	}
+	if err == nil {
+		err = codec.Lend(outputAnswer{reply.Data}, func(data []byte) error { return qs.Conn.Publish(q.reply, data) })
 	}
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("its agent does not answer")
@@ -64,7 +66,12 @@ func (qs *queries) fetch(ctx context.Context, q *query, where core.Whereabouts) 
 	if err != nil {
 		return failure(wire.Unavailable, "the output of %s is on host %s: %v", cmp.Or(q.Task, "the replica"), where.Host, err)
 	}
-	return &wire.Answer{Output: output}
+	return nil
+}
+
+// outputAnswer encodes as a wire.Answer with only its Output.
+type outputAnswer struct {
+	Output codec.Raw `json:"output"`
 }
 
 // askOutput sends a host a request for output, and returns its answer. The reply

@@ -139,10 +139,14 @@ func (qs *queries) try(q *query) bool {
 }
 
 // later hands a query to a goroutine of its own. It returns an answer only if it cannot.
+// An errand that returns nil has answered by itself.
 func (qs *queries) later(q *query, errand func(context.Context) *wire.Answer) *wire.Answer {
 	select {
 	case qs.errands <- func(ctx context.Context) {
 		answer := errand(ctx)
+		if answer == nil {
+			return
+		}
 		if ctx.Err() != nil {
 			answer = leaving
 		}
