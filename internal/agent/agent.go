@@ -184,6 +184,7 @@ func (a *agent) measure(ctx context.Context) {
 	}
 	a.measured = time.Now()
 	a.measureDisk()
+	a.machine.FollowSupervisor(a.runner.SupervisorPID())
 	if use, ok := a.machine.Memory(ctx); ok {
 		a.desk.Measure(&fleet.MemoryUse{Used: use.Used, Total: use.Total})
 	} else {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/billet-sched/billet/internal/gcpace"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -12,6 +13,8 @@ import (
 // attend copies a task's output until it ends. If ctx ends first it cancels the
 // task, and stays for what that prints as it stops.
 func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.TaskStatus, error) {
+	// With so small a heap, each piece of a flood would start a collection.
+	gcpace.Start()
 	placed, stop := a.followPending(ctx, c, id)
 	defer stop()
 	stdout := a.stdout

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/gcpace"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -61,6 +62,7 @@ Output stays on the host that ran the command, so that host's agent must be runn
 
 // logs finds out what name stands for.
 func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opts client.OutputOptions) error {
+	gcpace.Start()
 	task, err := c.Status(ctx, name)
 	service, partition, isPartition := cutPartition(name)
 	switch noTask := errors.Is(err, client.ErrNotFound); {

@@ -38,7 +38,7 @@ func Measure(path string) Disk {
 	}
 	// Some file systems say "unlimited" with the largest number.
 	const most = 1 << 56
-	block := max(1, uint64(stat.Bsize))
+	block := max(1, blockSize(&stat))
 	bytes := func(blocks uint64) int64 { return int64(min(blocks, most/block) * block) }
 	return Disk{
 		Free:  Amount{bytes(stat.Bavail), int64(min(stat.Ffree, most))},

@@ -1,0 +1,46 @@
+package runner
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/billet-sched/billet/internal/diskspace"
+)
+
+func TestShortDiskCostsOnlyTheDirectoriesThatHelp(t *testing.T) {
+	const mib = 1 << 20
+	f := open(t, t.TempDir())
+	j := f.janitor(Retention{})
+	for _, old := range []struct {
+		key   string
+		age   time.Duration
+		bytes int64
+	}{{"days", 48 * time.Hour, 50 * mib}, {"tiny", 2 * time.Hour, 4096}, {"hour", time.Hour, 500 * mib}, {"fresh", time.Minute, 2000 * mib}} {
+		j.enlist(f.dir.attempt(old.key), time.Now().Add(-old.age))
+		j.outputs.Back().Value.(*leftover).used = diskspace.Amount{Bytes: old.bytes, Inodes: 3}
+	}
+	for _, c := range []struct {
+		freeMiB, freeInodes int64
+		want                string
+	}{
+		{20_000, 1e6, ""},
+		{9_980, 1e6, "days"},
+		{5_000, 1e6, ""},
+		{700, 1e6, "hour"},
+		{300, 1e6, ""},
+		{0, 1e6, "hour"},
+		{20_000, 2043, "tiny days"},
+		{20_000, 0, ""},
+	} {
+		var keys []string
+		disk := diskspace.Disk{Free: diskspace.Amount{Bytes: c.freeMiB * mib, Inodes: c.freeInodes}, Total: diskspace.Amount{Bytes: 100_000 * mib, Inodes: 1e6}}
+		for _, path := range j.relief(disk) {
+			keys = append(keys, filepath.Base(path))
+		}
+		if got := strings.Join(keys, " "); got != c.want {
+			t.Errorf("with %d MiB and %d inodes free it removes %q, want %q", c.freeMiB, c.freeInodes, got, c.want)
+		}
+	}
+}
