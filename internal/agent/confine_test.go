@@ -37,6 +37,18 @@ func TestMemoryRequestsAreEnforced(t *testing.T) {
 	r.wantEnd("task", wire.Exited, 0)
 }
 
+func TestReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
+	t.Parallel()
+	r := joined(t)
+	// A file is where its directory must go.
+	r.must(os.MkdirAll(filepath.Join(r.cfg.DataDir, "services"), 0o700))
+	r.must(os.WriteFile(filepath.Join(r.cfg.DataDir, "services", "s"), nil, 0o600))
+	r.place(follower("s"))
+	if reason := r.wantReplica("s", wire.ReplicaDeclined, 0).Reason; !strings.Contains(reason, "the host could not start it") {
+		t.Errorf("reason = %q", reason)
+	}
+}
+
 func TestOnlyConfirmedAttemptsAreCleanedUp(t *testing.T) {
 	t.Parallel()
 	r := joined(t, func(c *agent.Config) {
