@@ -1,0 +1,6 @@
+// Package vm tests the packaged units under systemd 252 and cgroups v2, on a real kernel
+// in QEMU. Run ./fetch once to download the guest. The test copies its own program into
+// the guest and runs there too, so the checks are ordinary Go subtests.
+//
+// It is left out under the race detector, which would see nothing of the programs.
+package vm
