@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/billet-sched/billet/internal/systemd"
 )
 
@@ -14,9 +16,13 @@ import (
 // tasks with limits outlived the agent beneath its service, no agent could start again
 // until they had ended. They go into a scope beside the service instead.
 
-// bareService returns the service in whose own v2 cgroup this process runs, or nil.
+// bareService returns the service in whose own writable v2 cgroup this process runs, or nil.
 func (h Home) bareService() (*systemd.Service, error) {
 	if h.Unified == "" || len(listed(h.Unified, "cgroup.controllers")) == 0 {
+		return nil, nil
+	}
+	if unix.Access(h.Unified, unix.W_OK) != nil {
+		// Nothing can be enforced, here or in a scope.
 		return nil, nil
 	}
 	if !slices.Contains(parsePIDs(read(h.Unified, "cgroup.procs")), os.Getpid()) {
