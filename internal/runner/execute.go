@@ -20,7 +20,7 @@ import (
 type process struct {
 	pid       int
 	exited    <-chan syscall.WaitStatus
-	pipes     [2]*pipe
+	pipes     *pipes
 	killedFor string
 	// leftovers, unless empty, says that processes outlived the main one and were stopped.
 	// cutOff means that they were at work.
@@ -50,7 +50,7 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 	s.publish(a, r)
 
 	outcome, status := p.await(spec, a)
-	oom := oomReason(p.cgroup)
+	oom := cmp.Or(oomReason(p.cgroup), s.cgroups.kills.finish(p.pid))
 	p.release()
 	r.RunTime = time.Since(r.Started)
 	code, reason := describeExit(status)
@@ -71,9 +71,7 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 		filled = s.disk.finish(a, spec.Key)
 		a.output.drain()
 	}
-	for _, pipe := range p.pipes {
-		pipe.finish()
-	}
+	p.pipes.finish()
 	if task {
 		r.Printed, _ = a.output.progress()
 		if err := a.output.close(); err != nil {
@@ -191,11 +189,11 @@ func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
 
 	// A supervisor's own standard input is /dev/null.
 	files := []uintptr{uintptr(syscall.Stdin)}
-	for stream := range p.pipes {
-		r, w, err := outputPipe()
-		if err != nil {
-			return err
-		}
+	var writers [2]*os.File
+	if p.pipes, writers, err = openPipes(output); err != nil {
+		return err
+	}
+	for _, w := range writers {
 		// Should the start fail, closing this end is also what ends the copying.
 		defer w.Close()
 		if spec.User != nil {
@@ -204,7 +202,6 @@ func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
 		}
 		// Fd leaves the pipe in blocking mode, which is what programs expect.
 		files = append(files, w.Fd())
-		p.pipes[stream] = copyPipe(r, output, stream)
 	}
 
 	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: taskAttributes()}
@@ -225,6 +222,7 @@ func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
 		return startError(spec.Command[0], err, attr, p.cgroup)
 	}
 	p.stopRanking = rankForOOM(p.pid, p.cgroup, spec)
+	s.cgroups.kills.watch(p.pid, p.cgroup)
 	return nil
 }
 
