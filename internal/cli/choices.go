@@ -21,7 +21,7 @@ var (
 	exclusivities = []api.Exclusivity{api.Shared, api.ContextExclusive, api.Exclusive}
 	eventKinds    = []api.EventKind{
 		api.EventRejected, api.EventQueued, api.EventReserved, api.EventUnreserved, api.EventPreempting, api.EventAssigned, api.EventStarted,
-		api.EventRetrying, api.EventSucceeded, api.EventFailed, api.EventCancelled, api.EventLost,
+		api.EventRetrying, api.EventReclaimed, api.EventExited, api.EventSucceeded, api.EventFailed, api.EventCancelled, api.EventLost,
 		api.EventHostUp, api.EventHostLost, api.EventHostDraining, api.EventHostDrained, api.EventHostUndrained,
 		api.EventHostQuarantined, api.EventHostReleased, api.EventSettings, api.EventPoolRewound,
 		api.EventServiceUpdated, api.EventServiceDeleted, api.EventRebalance, api.EventReplicaAdded, api.EventReplicaReady,

@@ -198,7 +198,7 @@ func (a adoption) adoptAttempt(t *task, w testimony) bool {
 	if t.state.Final() || w.Number <= len(t.attempts) || !w.plausible() {
 		return false
 	}
-	if t.active() {
+	if t.active() || t.done() {
 		a.orderFor(t.last().host).Full = true
 		if t.cancelling() {
 			a.fail(t, lost, nil, "the store went back in time")

@@ -20,6 +20,7 @@ func (s *State) apply(c *Change) error {
 	t, h := s.subject(c), s.hosts[c.Host]
 	pending := t != nil && t.state == api.Pending
 	active := t != nil && t.active()
+	done := t != nil && t.done()
 	var fits bool
 	var do func()
 	switch c.Kind {
@@ -43,9 +44,11 @@ func (s *State) apply(c *Change) error {
 	case stopping:
 		fits, do = active, func() { s.applyStopping(t, c) }
 	case retrying:
-		fits, do = active, func() { s.applyRetrying(t, c) }
+		fits, do = active || done, func() { s.applyRetrying(t, c) }
+	case memberDone:
+		fits, do = active && t.gang != nil, func() { s.applyMemberDone(t, c) }
 	case succeeded, failed, cancelled, lost:
-		fits, do = active || pending, func() { s.applyEnded(t, c) }
+		fits, do = active || pending || done, func() { s.applyEnded(t, c) }
 	case forgiven:
 		fits, do = pending && t.line != nil, func() { t.own().failedOn = nil; s.refile(t) }
 	case retryDue:
@@ -219,7 +222,9 @@ func (s *State) applyRetrying(t *task, c *Change) {
 	} else if !c.Free {
 		t.spent++
 	}
-	s.release(t)
+	if t.active() {
+		s.release(t)
+	}
 	began, ended := measured(t.started, s.now, c.RunTime)
 	t.last().end = &attemptEnd{began, ended, c.ExitCode, c.Reason}
 	t.runTime = 0

@@ -166,7 +166,7 @@ func (s *State) cancellationAt(request uint64) int {
 
 func (s *State) cancel(t *task, reason string) {
 	switch {
-	case t.state == api.Pending:
+	case t.state == api.Pending, t.done():
 		s.end(t, cancelled, nil, reason)
 	case t.active() && !t.cancelling():
 		s.halt(t, reason, ending)

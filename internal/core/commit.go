@@ -43,6 +43,7 @@ const (
 	started       = Kind(api.EventStarted)
 	retrying      = Kind(api.EventRetrying)
 	reclaimed     = Kind(api.EventReclaimed)
+	memberDone    = Kind(api.EventExited)
 	succeeded     = Kind(api.EventSucceeded)
 	failed        = Kind(api.EventFailed)
 	cancelled     = Kind(api.EventCancelled)

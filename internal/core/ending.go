@@ -27,6 +27,8 @@ func (s *State) report(t *task, r wire.Report) {
 	// The changes below take the time from here.
 	t.runTime = max(0, r.RunTime)
 	switch {
+	case success && t.gang != nil:
+		s.memberSucceeded(t, reason)
 	case success:
 		s.end(t, succeeded, r.ExitCode, reason)
 	case t.free && (r.Outcome == wire.Stopped || r.Outcome == wire.Exited):
@@ -61,6 +63,8 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 	case t.cancelling() && kind == lost:
 		// Nobody saw it stop, so it would be wrong to call it cancelled.
 		s.end(t, lost, exitCode, reason+"; it was being "+t.stopping)
+	case !t.cancelling() && t.gang != nil && t.gang.restarting():
+		s.restartMember(t, reason)
 	case !t.cancelling() && t.spent < t.spec.Retries:
 		c := t.change(retrying)
 		c.ExitCode, c.Reason, c.Avoid = exitCode, reason, s.hostsToAvoid(t, kind)
@@ -77,6 +81,9 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 
 func (s *State) requeue(t *task, c Change) {
 	c.RunTime = t.runTime
+	if t.gang != nil {
+		c.Avoid = s.gangAvoids(t, &c)
+	}
 	s.decide(c)
 	if s.step.fresh = append(s.step.fresh, t); t.gang != nil {
 		s.regroup(t)

@@ -12,22 +12,18 @@ import (
 // run again, so a member that exits with 0 while the gang may still restart is only done: it gives up
 // its claim and stays running. It succeeds once no restart can follow, and otherwise runs again.
 
-// memberDone is the change that makes it so. It has no public event.
-const memberDone Kind = "member-done"
-
-// done reports whether a task is such a member. No other running task has an exit code.
-func (t *task) done() bool { return t.state == api.Running && t.exitCode != nil }
+// done reports whether a task is such a member. No other running member has an exit code.
+func (t *task) done() bool { return t.gang != nil && t.state == api.Running && t.exitCode != nil }
 
 // restarting reports whether a member of a gang that has started has gone back to wait.
 func (g *gang) restarting() bool {
 	return slices.ContainsFunc(g.members, func(t *task) bool { return t.state == api.Pending })
 }
 
-// mayRestart reports whether any member but one could still go back to wait: after a failure, or
-// because its host declines it.
+// mayRestart reports whether any member but one waits, or would be retried if it failed.
 func (g *gang) mayRestart(but *task) bool {
 	return slices.ContainsFunc(g.members, func(t *task) bool {
-		retriable := t.active() && !t.cancelling() && (t.state == api.Assigned || t.free || t.spent < t.spec.Retries)
+		retriable := t.active() && !t.cancelling() && (t.free || t.spent < t.spec.Retries)
 		return t != but && (retriable || t.state == api.Pending)
 	})
 }
@@ -47,7 +43,7 @@ func (s *State) memberSucceeded(t *task, reason string) {
 		s.restartMember(t, t.stopping)
 	case g.mayRestart(t):
 		c := t.change(memberDone)
-		c.RunTime = t.runTime
+		c.ExitCode, c.RunTime = new(0), t.runTime
 		s.decide(c)
 	default:
 		s.endDone(g)
@@ -58,17 +54,12 @@ func (s *State) memberSucceeded(t *task, reason string) {
 func (s *State) applyMemberDone(t *task, c *Change) {
 	s.release(t)
 	t.own().stopping, t.evicted, t.free = "", false, false
-	t.state, t.exitCode, t.runTime = api.Running, new(0), c.RunTime
+	s.setTaskState(t, api.Running)
+	t.exitCode, t.runTime = new(0), c.RunTime
 	t.setReason("it has exited with code 0, and succeeds unless its gang starts again")
 }
 
-// settleGang lets the members that are done succeed, if no restart can follow.
-func (s *State) settleGang(g *gang) {
-	if g != nil && !g.mayRestart(nil) {
-		s.endDone(g)
-	}
-}
-
+// endDone lets the members that are done succeed, once no restart can follow.
 func (s *State) endDone(g *gang) {
 	for _, t := range g.members {
 		if t.done() {
@@ -93,7 +84,7 @@ func (s *State) regroup(t *task) {
 			c := other.change(retrying)
 			c.Free, c.Reason, c.Avoid, c.RunTime = true, reason, t.gang.avoid, other.runTime
 			s.decide(c)
-			s.step.fresh = append(s.step.fresh, other)
+			s.noteFresh(other)
 		case other.active() && other.stopping == "":
 			s.halt(other, reason, displacing)
 		}

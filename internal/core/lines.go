@@ -21,7 +21,7 @@ type line struct {
 	key   lineKey
 	queue *queue
 	gang  *gang
-	// demand is for a gang that of the member that last found no host.
+	// demand is what its tasks ask. A gang makes no use of it.
 	demand *placement.Demand
 	tasks  taskHeap
 	// slot is a ready line's index in the heap of them, ticket a blocked line's, and
@@ -81,15 +81,14 @@ type waiting struct {
 	called []*line
 	// summoned lists the gangs whose reserved hosts have new room.
 	summoned []*line
-	// These hold the lines that ask for more than a limit ever allows, the gangs
-	// that lack a member, and the gangs that have failed in this pass.
-	oversized, gathering, resting lineSet
+	// These hold the lines that ask for more than a limit ever allows, and the gangs that lack a member.
+	oversized, gathering lineSet
 	// avoiding has the tasks that wait for a host that they have not failed on.
 	avoiding map[*task]struct{}
 }
 
 func newWaiting() waiting {
-	return waiting{lines: map[lineKey]*line{}, oversized: lineSet{}, gathering: lineSet{}, resting: lineSet{}, avoiding: map[*task]struct{}{}}
+	return waiting{lines: map[lineKey]*line{}, oversized: lineSet{}, gathering: lineSet{}, avoiding: map[*task]struct{}{}}
 }
 
 // gangKey returns the key of a gang member's line. That of another task's also has its shape and timeout.

@@ -247,8 +247,16 @@ func checkEvents(t *rapid.T, w *world) {
 			}
 		}
 	}
-	if len(last) != len(w.writer.tasks) {
-		t.Fatalf("%d of %d tasks have events", len(last), len(w.writer.tasks))
+	// An array's members have events once they are created, or cancelled with its rest.
+	for task := range w.writer.allTasks() {
+		if last[task.id] == "" {
+			t.Fatalf("%s has no event", task.id)
+		}
+	}
+	for id := range last {
+		if w.writer.TaskState(id) == "" {
+			t.Fatalf("%s has events, and the pool has no such task", id)
+		}
 	}
 }
 

@@ -54,7 +54,7 @@ func TestSharingInvariants(t *testing.T) {
 			both(func(w *world) { w.submit(client, tasks...); w.submit(client, tasks...) })
 		}
 		report := func(t *rapid.T) {
-			active := slices.DeleteFunc(slices.Clone(w.writer.arrivals), func(t *task) bool { return !t.active() })
+			active := slices.DeleteFunc(slices.Collect(w.writer.allTasks()), func(t *task) bool { return !t.active() })
 			if len(active) == 0 {
 				t.Skip()
 			}
@@ -93,10 +93,10 @@ func TestSharingInvariants(t *testing.T) {
 		if !slices.EqualFunc(w.ledger, twin.ledger, slices.Equal) {
 			t.Fatal("equal input gave different ledgers")
 		}
-		for _, task := range w.writer.arrivals {
+		for _, task := range slices.Collect(w.writer.allTasks()) {
 			w.control(Control{Sender: task.owner, Request: wire.Request{CancelContext: task.context}})
 		}
-		for _, task := range w.writer.arrivals {
+		for _, task := range slices.Collect(w.writer.allTasks()) {
 			if task.active() {
 				w.control(w.reportOf(task.id, 0, wire.Report{Outcome: wire.Stopped}))
 			}
@@ -110,7 +110,7 @@ func TestSharingInvariants(t *testing.T) {
 // checkQueues adds each queue's use up afresh, and demands that no task waits without need.
 func checkQueues(t *rapid.T, s *State) {
 	used, byOwner := map[*queue]fleet.Amounts{}, map[string]api.Quantity{}
-	for _, task := range s.arrivals {
+	for task := range s.allTasks() {
 		if need := fleet.AmountsOf(task.spec.Request()); task.active() || task.reservation != nil {
 			for q := task.queue; q.parent != nil; q = q.parent {
 				used[q] = used[q].Plus(need)
@@ -141,10 +141,17 @@ func checkQueues(t *rapid.T, s *State) {
 
 // checkGangs demands that no member runs on while another waits or has failed.
 func checkGangs(t *rapid.T, s *State) {
-	for _, task := range s.arrivals {
+	for task := range s.allTasks() {
+		if task.done() && !task.gang.mayRestart(nil) {
+			t.Fatalf("%s is done, and waits for a restart that cannot come", task.id)
+		}
 		if task.gang != nil && task.active() && task.stopping == "" {
 			for _, other := range task.gang.members {
-				if !other.active() && other.state != api.Succeeded {
+				// One that has succeeded could not start again with the rest.
+				if other.state == api.Succeeded && task.spent < task.spec.Retries {
+					t.Fatalf("%s has succeeded, and %s may still be retried", other.id, task.id)
+				}
+				if !other.active() && !other.done() && other.state != api.Succeeded {
 					t.Fatalf("%s runs while %s is %s", task.id, other.id, other.state)
 				}
 			}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -127,7 +128,7 @@ func TestBackfillNeverDelaysAReservation(t *testing.T) {
 		if late := big.last().since.Sub(promised); promised.IsZero() || late > 1100*time.Millisecond {
 			t.Errorf("seed %d: it started %s after the estimate", seed, late)
 		}
-		for _, task := range s.writer.arrivals {
+		for _, task := range slices.Collect(s.writer.allTasks()) {
 			backfilled += oneIf(len(task.attempts) > 0 && task.last().why.Code == activity.Backfilled)
 		}
 	}

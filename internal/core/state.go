@@ -83,10 +83,8 @@ type State struct {
 	index *placement.Index
 
 	reservedHosts []*host
-	// gangsTried is the fleetVersion at which gangs were last tried again, and lastPass
-	// the tallies of the last pass that placed or reserved. Both are the writer's own.
-	gangsTried uint64
-	lastPass   []*activity.Record
+	// lastPass has the tallies of the last pass that placed or reserved. It is the writer's own.
+	lastPass []*activity.Record
 	// passCut is the writer's note that the last pass stopped with lines still ready.
 	passCut bool
 

@@ -72,7 +72,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 	if err := s.makeRoom(client, tasks, bytes, given.named); err != nil {
 		return err
 	}
-	faults := s.conflicts(doc.Tasks, client, given)
+	faults := append(s.conflicts(doc.Tasks, client, given), s.misspelt(doc.Tasks)...)
 	for i := range doc.Services {
 		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
 	}

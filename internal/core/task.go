@@ -12,7 +12,7 @@ import (
 )
 
 // task is a task's whole life. A pending task has blockers, is delayed or is in a line.
-// An assigned or running one has a claim on the host of its last attempt.
+// An assigned or running one has a claim on the host of its last attempt, unless it is done.
 type task struct {
 	*source
 	// trouble is shared by the tasks that have had none, so it is written only through own.
@@ -105,7 +105,7 @@ type attemptEnd struct {
 // measured returns the start and end of an attempt that ran for runTime, given when the pool
 // learned of them. News is only ever late, so the earlier of the two possible starts is the closer.
 func measured(started, ended time.Time, runTime time.Duration) (time.Time, time.Time) {
-	if runTime <= 0 || started.IsZero() {
+	if runTime <= 0 || started.IsZero() || ended.IsZero() {
 		return started, ended
 	}
 	if byEnd := ended.Add(-runTime); byEnd.Before(started) {
@@ -122,7 +122,7 @@ func keyOf(writer, event uint64) string {
 // cancelling reports whether the task ends with the attempt that is being stopped.
 func (t *task) cancelling() bool { return t.stopping != "" && !t.evicted }
 
-func (t *task) active() bool { return t.state == api.Assigned || t.state == api.Running }
+func (t *task) active() bool { return t.state == api.Assigned || t.state == api.Running && !t.done() }
 
 // last returns the latest attempt of a task that has had one.
 func (t *task) last() *attempt { return &t.attempts[len(t.attempts)-1] }
@@ -154,7 +154,7 @@ func (t *task) need() fleet.Amounts {
 // change starts a change that is about the task, and its attempt if it is active.
 func (t *task) change(kind Kind) Change {
 	c := Change{Kind: kind, Task: t.id, Context: t.context, Trace: t.trace}
-	if t.active() {
+	if t.active() || t.done() {
 		c.Host, c.Attempt = t.last().host.ID(), len(t.attempts)
 	}
 	return c

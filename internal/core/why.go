@@ -51,7 +51,9 @@ func (s *State) whyTask(t *task) activity.Explanation {
 	default:
 		a := t.last()
 		e.Summary = fmt.Sprintf("%s went to %s: %s.", id, a.host.ID(), a.why)
-		if t.reason != "" {
+		if t.done() {
+			e.Summary += " " + sentence(t.reason)
+		} else if t.reason != "" {
 			e.Summary += fmt.Sprintf(" It ended as %s: %s.", t.state, t.reason)
 		}
 		e.Reasons = append(e.Reasons, activity.Reason{Code: a.why.Code, Count: 1, Hosts: []string{a.host.ID()}, Detail: a.why.String()})
@@ -123,7 +125,7 @@ func (s *State) whyBlocked(t *task, e *activity.Explanation) {
 
 // whyDependent also warns of what will block the task once its turn comes.
 func (s *State) whyDependent(t *task, e *activity.Explanation) {
-	reason, d := s.dependency(t), s.index.Diagnose(s.demand(t))
+	reason, d := s.dependency(t), s.diagnoseLater(t)
 	e.Summary, e.Reasons, e.WaitingHelps = t.id+" "+reason.Detail+".", []activity.Reason{reason}, &d.WaitingHelps
 	if !d.WaitingHelps {
 		e.Summary += " Besides, " + d.Summary
@@ -153,7 +155,7 @@ func (s *State) stuckPredecessor(t *task) *task {
 			if len(found) > maxPredecessors {
 				return nil
 			}
-			if found = append(found, before); !s.index.Diagnose(s.demand(before)).WaitingHelps {
+			if found = append(found, before); !s.diagnoseLater(before).WaitingHelps {
 				return before
 			}
 		}

@@ -102,7 +102,7 @@ func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 func (w *world) checkBooks(host string) {
 	var active []wire.Attempt
 	for _, t := range w.pool.Tasks(0, wire.TaskFilter{Host: host}) {
-		if t.State == api.Assigned || t.State == api.Running {
+		if (t.State == api.Assigned || t.State == api.Running) && t.ExitCode == nil {
 			active = append(active, wire.Attempt{Task: t.ID, Context: t.Context, Exclusivity: t.Exclusivity, Resources: t.Resources, GPUs: t.GPUs})
 		}
 	}
