@@ -138,7 +138,7 @@ func (s *State) applyReclaimed(t *task) {
 	}
 	a.end = nil
 	t.spent--
-	t.reason = ""
+	t.reason, t.exitCode = "", nil
 	// The attempt was counted when it was assigned, and occupy counts it again.
 	s.index.Forget(a.host.Host, t.owner)
 	a.host.kept--

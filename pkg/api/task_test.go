@@ -37,6 +37,7 @@ func TestEqualIgnoresDefaultsAndOrder(t *testing.T) {
 func TestEqualSeesEveryField(t *testing.T) {
 	full := fullDocument().Tasks[1]
 	full.Planner, full.Count, full.Gang, full.Preemptible = "another", 2, "g", true
+	full.RetryDelay, full.LostAfter = new(Duration(0)), new(Duration(0))
 	for f := range reflect.TypeFor[Task]().Fields() {
 		other := full
 		reflect.ValueOf(&other).Elem().FieldByIndex(f.Index).SetZero()
