@@ -58,7 +58,10 @@ func TestAPoolWorksWithinAServersLimits(t *testing.T) {
 				ids = append(ids, fmt.Sprint("t", i))
 				c.submit(c.quick(ids[i]))
 			}
-			eventually(t, func() error { return unless(len(c.stored(bus.Snapshots)) > 0, "there is no snapshot") })
+			eventually(t, func() error {
+				snapshots, err := c.js.Stream(c.context(), pool.StreamName(bus.Snapshots))
+				return unless(err == nil && snapshots.CachedInfo().State.Msgs > 0, "there is no snapshot (%v)", err)
+			})
 			first.stop()
 			second := c.addWorker("--http", address)
 			c.awaitHost(c.addAgent(), api.HostUp)

@@ -70,6 +70,7 @@ func TestFaults(t *testing.T) {
 	tasks, acknowledged := f.traffic.stop()
 	f.settle()
 	checkPromises(c.cluster, tasks, acknowledged)
+	f.note("the promises are checked")
 
 	t.Logf("%d faults in %s: %v", f.total, time.Since(f.began).Round(time.Second), f.caused)
 	for _, kind := range slices.Sorted(maps.Keys(f.resumed)) {

@@ -1,9 +1,11 @@
 package tests
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go/jetstream"
@@ -95,14 +97,20 @@ func (c *cluster) awaitHost(id string, want api.HostState) (status api.HostStatu
 // stored returns all that one of the pool's streams holds now, as JetStream has it.
 func (c *cluster) stored(name bus.Stream) []*jetstream.RawStreamMsg {
 	c.t.Helper()
-	ctx := c.context()
-	stream, err := c.js.Stream(ctx, pool.StreamName(name))
+	stream, err := c.js.Stream(c.context(), pool.StreamName(name))
 	must(c.t, err)
 	var all []*jetstream.RawStreamMsg
 	for seq := max(1, stream.CachedInfo().State.FirstSeq); seq <= stream.CachedInfo().State.LastSeq; seq++ {
-		msg, err := stream.GetMsg(ctx, seq)
-		must(c.t, err)
-		all = append(all, msg)
+		// Each message has its own patience, since there may be very many, and a replica that lags may answer.
+		eventually(c.t, func() error {
+			ctx, cancel := context.WithTimeout(c.t.Context(), 5*time.Second)
+			defer cancel()
+			msg, err := stream.GetMsg(ctx, seq)
+			if err == nil {
+				all = append(all, msg)
+			}
+			return err
+		})
 	}
 	return all
 }
