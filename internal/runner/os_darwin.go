@@ -28,8 +28,6 @@ func taskAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid
 
 func scatter(string) {}
 
-func outputPipe() (r, w *os.File, err error) { return os.Pipe() }
-
 func inspect(pid int) (processInfo, bool) {
 	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
 	if err != nil {

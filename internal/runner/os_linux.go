@@ -71,16 +71,6 @@ func onExt4WithoutJournal(path string) bool {
 	return string(task) == "<none>\n"
 }
 
-// outputPipe is os.Pipe, but keeps the task's end from the poller, at a third of the calls.
-func outputPipe() (r, w *os.File, err error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, nil, os.NewSyscallError("pipe2", err)
-	}
-	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETFL, unix.O_NONBLOCK) // It fails only for bad arguments.
-	return os.NewFile(uintptr(ends[0]), "|0"), os.NewFile(uintptr(ends[1]), "|1"), nil
-}
-
 func inspect(pid int) (processInfo, bool) {
 	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
