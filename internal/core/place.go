@@ -6,7 +6,8 @@ import (
 )
 
 // place is one pass. Afterwards no task that its queue's limits allow fits any host,
-// though a gang may be left for a later tick.
+// though a gang may be left for a later tick. A pass that has placed many stops short,
+// and leaves its ready lines to the next step.
 //
 // Each opened host calls the most urgent blocked line that it can take, in the first
 // queue that has one, and calls again once that line has had a turn. So queues go
@@ -14,7 +15,9 @@ import (
 // only the lines that could use it.
 func (s *State) place() {
 	var yielded []*host
-	for {
+	limit := len(s.step.changes) + passChanges
+	s.passCut = false
+	for !s.passCut {
 		for len(s.opened) > 0 {
 			h := pop(&s.opened)
 			h.opened = false
@@ -31,20 +34,27 @@ func (s *State) place() {
 			} else {
 				s.tryReservedGang(l)
 			}
-		} else if l := s.nextLine(); l != nil {
+		} else if l := s.nextLine(); l != nil && len(s.step.changes) >= limit {
+			s.passCut = true
+		} else if l != nil {
 			s.recall(l)
 			s.try(l)
 			s.readmit(l.queue, l.key.owner)
 		} else if len(yielded) > 0 {
-			for len(yielded) > 0 {
-				s.open(pop(&yielded))
-			}
+			s.openAll(&yielded)
 		} else if !s.sweepGangs() {
 			break
 		}
 	}
+	s.openAll(&yielded)
 	s.recallAll()
 	s.gangs.endPass()
+}
+
+func (s *State) openAll(hosts *[]*host) {
+	for len(*hosts) > 0 {
+		s.open(pop(hosts))
+	}
 }
 
 func (q *queue) hasTurn() bool { return len(q.ready) == 0 || q.ready[0] != q.stalledOn }
