@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 
 	psprocess "github.com/shirou/gopsutil/v4/process"
 
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -36,7 +38,7 @@ func BenchmarkWaitingGangs(b *testing.B) {
 	}
 }
 
-// cpuBeside returns the scheduler's CPU seconds for one user's short tasks, from the moment that another's waiting pairs are accepted.
+// cpuBeside returns the scheduler's CPU seconds for one user's short tasks, from the moment that all another's pairs wait.
 func cpuBeside(b *testing.B, waiting func(i int) api.Task) float64 {
 	check := func(err error) {
 		b.Helper()
@@ -82,9 +84,14 @@ func cpuBeside(b *testing.B, waiting func(i int) api.Task) float64 {
 	pairs := make([]api.Task, 10_000)
 	for i := range pairs {
 		pairs[i] = waiting(i)
-		pairs[i].Count, pairs[i].Command, pairs[i].Context = 2, []string{"true"}, "waiting"
+		pairs[i].ID, pairs[i].Count, pairs[i].Command, pairs[i].Context = fmt.Sprint("w", i), 2, []string{"true"}, "waiting"
 	}
 	run(ann, pairs...)
+	// A large document is taken in over several steps. Its last task then waits for a host.
+	check(poll(func() error {
+		why, err := ann.Why(ctx, pairs[len(pairs)-1].ID)
+		return cmp.Or(err, unless(len(why.Nearest) > 0 && (pairs[0].Gang == "" || why.Reasons[0].Code == activity.Gang), "%s", why.Summary))
+	}))
 
 	process, err := psprocess.NewProcess(int32(scheduler.Process.Pid))
 	check(err)

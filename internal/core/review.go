@@ -71,6 +71,9 @@ func (s *State) Review(now time.Time, budget int) []*activity.Record {
 	for ; r.budget > 0 && len(s.unexplained) > 0; s.unexplained = s.unexplained[1:] {
 		r.look(s.unexplained[0])
 	}
+	for _, f := range r.followers {
+		r.records.blocked(f.tasks, f.diagnosis)
+	}
 	for range len(s.round) {
 		l := s.round[0]
 		if r.budget <= 0 || len(l.tasks) > 0 && now.Sub(l.reviewed) < reviewEvery {
@@ -116,6 +119,37 @@ type reviewer struct {
 	// that neither hold nor shun a host. holders has the names of the others.
 	diagnoses map[lineKey]*placement.Diagnosis
 	holders   map[string]bool
+	followers []*followers
+}
+
+// followers is the gangs of one context that have begun to wait behind the first of their class. They share a record.
+type followers struct {
+	class     *gangClass
+	context   string
+	diagnosis *placement.Diagnosis
+	tasks     []*task
+}
+
+// follow adds a line's tasks to such a record, and reports false if it is not such a gang.
+func (r *reviewer) follow(l *line, tasks []*task) bool {
+	if l.gang == nil || !l.blocked() {
+		return false
+	}
+	class := l.gang.class
+	first := class.gangs[0].line
+	if first == l || !first.blocked() {
+		return false
+	}
+	// Gangs arrive in runs, so only the latest record is worth a look.
+	if n := len(r.followers); n == 0 || r.followers[n-1].class != class || r.followers[n-1].context != l.key.context {
+		d := r.diagnose(first)
+		d.Summary = "it asks the same as an earlier gang: " + d.Summary
+		r.followers = append(r.followers, &followers{class: class, context: l.key.context, diagnosis: d})
+	}
+	f := r.followers[len(r.followers)-1]
+	f.tasks = append(f.tasks, tasks...)
+	l.diagnosis, l.version, l.diagnosed = f.diagnosis, r.fleetVersion, r.now
+	return true
 }
 
 // recordCost is what naming a task in a record takes from the budget, and lookCost
@@ -134,6 +168,9 @@ func (r *reviewer) look(l *line) {
 	before := l.diagnosis
 	if before == nil {
 		l.reviewed, r.round = r.now, append(r.round, l)
+		if r.follow(l, tasks) {
+			return
+		}
 	}
 	if before == nil || l.version != r.fleetVersion && r.due(l) {
 		l.diagnosis, l.version, l.diagnosed = r.diagnose(l), r.fleetVersion, r.now
@@ -145,7 +182,7 @@ func (r *reviewer) look(l *line) {
 	r.records.blocked(tasks, l.diagnosis)
 }
 
-// gangsPerReview is about how many parked gangs are diagnosed anew in each reviewEvery. No two can share a diagnosis.
+// gangsPerReview is about how many parked gangs are diagnosed anew in each reviewEvery.
 const gangsPerReview = 32
 
 func (r *reviewer) due(l *line) bool {
