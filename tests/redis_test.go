@@ -68,22 +68,39 @@ func startRedis(t *testing.T, spareHosts int, onTotalLoss api.TotalLossPolicy) (
 	}
 
 	r = &redis{c: c}
-	ctx, cancel := context.WithCancel(t.Context())
+	r.startWriting()
+	r.awaitWrites()
+	all = c.settled("redis")
+	return r, all[0].Host, all[1].Host
+}
+
+func (r *redis) startWriting() {
+	ctx, cancel := context.WithCancel(r.c.t.Context())
 	var writer sync.WaitGroup
 	writer.Go(func() { r.write(ctx) })
 	r.stopWriting = func() {
 		cancel()
 		writer.Wait()
 	}
-	t.Cleanup(r.stopWriting)
-	r.awaitWrites()
-	all = c.settled("redis")
-	return r, all[0].Host, all[1].Host
+	r.c.t.Cleanup(r.stopWriting)
+}
+
+// awaitFollower returns once the follower has every acknowledged write.
+func (r *redis) awaitFollower() {
+	r.c.t.Helper()
+	for _, replica := range r.c.settled("redis") {
+		eventually(r.c.t, func() error {
+			kept, err := r.askAt("port-"+replica.Host, "ZCARD writes")
+			return unless(err == nil && kept >= int(r.acknowledged.Load()), "%s has %d writes: %v", replica.Host, kept, err)
+		})
+	}
 }
 
 // ask sends the leader one command whose reply is a number.
-func (r *redis) ask(command string) (int, error) {
-	port, err := os.ReadFile(r.c.path("leader"))
+func (r *redis) ask(command string) (int, error) { return r.askAt("leader", command) }
+
+func (r *redis) askAt(portFile, command string) (int, error) {
+	port, err := os.ReadFile(r.c.path(portFile))
 	if err != nil {
 		return 0, err
 	}
@@ -229,5 +246,41 @@ func TestRedisStartsAfreshOnlyWhenToldTo(t *testing.T) {
 				t.Errorf("only %d of the %d writes from before are lost, so a copy had survived", lost, before)
 			}
 		})
+	}
+}
+
+func TestRedisIsNotLedFromADirectoryThatItLeftBeforeARollback(t *testing.T) {
+	t.Parallel()
+	r, leading, _ := startRedis(t, 1, "")
+	c := r.c
+	// Redis loses the writes that are in flight at a handover, so none are.
+	r.stopWriting()
+	r.awaitFollower()
+	c.server.stop()
+	must(t, os.CopyFS(c.path("copy"), os.DirFS(c.path("store"))))
+	c.server.start()
+	c.settled("redis")
+	// The older store will have the leader on a host that it has left since.
+	if out := c.billet("drain", leading); out.code != 0 {
+		t.Fatalf("billet drain gives %+v", out)
+	}
+	r.awaitFollower()
+	r.startWriting()
+	r.awaitWrites()
+	r.stopWriting()
+	r.awaitFollower()
+
+	c.server.stop()
+	must(t, os.RemoveAll(c.path("store")))
+	must(t, os.Rename(c.path("copy"), c.path("store")))
+	c.server.start()
+	c.reconnect()
+	eventually(t, func() error {
+		declined := slices.ContainsFunc(c.events().ofKind(api.EventReplicaDropped), func(e api.Event) bool { return e.Host == leading })
+		return unless(declined, "the replica on %s is not dropped", leading)
+	})
+	r.startWriting()
+	if lost := r.lostWrites(); lost > 0 {
+		t.Errorf("%d acknowledged writes are lost", lost)
 	}
 }

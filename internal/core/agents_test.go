@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -27,7 +28,7 @@ type fakeAgent struct {
 
 type fakeReplica struct {
 	wire.Replica
-	wasReady bool
+	wasReady, declined bool
 }
 
 func (w *world) agent(id string) *fakeAgent {
@@ -55,7 +56,8 @@ func (w *world) act(id string) bool {
 			a.replicas = map[string]*fakeReplica{}
 		}
 		for _, r := range o.Replicas {
-			a.replicas[r.Key] = &fakeReplica{Replica: r, wasReady: known[r.Key] != nil && known[r.Key].wasReady}
+			before := cmp.Or(known[r.Key], &fakeReplica{declined: r.Known})
+			a.replicas[r.Key] = &fakeReplica{Replica: r, wasReady: before.wasReady, declined: before.declined}
 		}
 		for _, key := range o.Drop {
 			delete(a.replicas, key)
@@ -69,6 +71,10 @@ func (w *world) act(id string) bool {
 	a.inbox, a.dirty, a.gone = nil, false, nil
 	for _, key := range slices.Sorted(maps.Keys(a.replicas)) {
 		r := a.replicas[key]
+		if r.declined {
+			m.Replicas = append(m.Replicas, wire.ReplicaReport{Key: key, State: wire.ReplicaDeclined, Reason: "it was dropped here"})
+			continue
+		}
 		report := wire.ReplicaReport{Key: key, State: api.ReplicaReady, Epoch: r.Epoch, Version: r.Version, Restarts: a.restarts}
 		switch broken := a.broken["*"] || a.broken[r.Service] || slices.Contains(r.Command, "broken"); {
 		case broken && r.wasReady:

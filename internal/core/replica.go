@@ -188,9 +188,9 @@ func (s *State) replicaReport(r *replica, report wire.ReplicaReport) {
 		s.drop(r, r.change(replicaDropped, ""))
 	case state == wire.ReplicaDeclined && r.partition.hasData() && r.inSync() && r.partition.count((*replica).inSync) == 1:
 		// Dropping the last copy would let any replica lead.
-		s.noteReport(r, wire.ReplicaReport{State: api.ReplicaFailing, Epoch: r.epoch, Reason: bounded("the host declined it: " + report.Reason)})
+		s.noteReport(r, wire.ReplicaReport{State: api.ReplicaFailing, Epoch: r.epoch, Reason: bounded(declinedPrefix + report.Reason)})
 	case state == wire.ReplicaDeclined:
-		c := r.change(replicaDropped, "the host declined it: "+report.Reason)
+		c := r.change(replicaDropped, declinedPrefix+report.Reason)
 		c.Declined = true
 		s.drop(r, c)
 		s.callForRebalance("host "+r.host.ID()+" declined "+r.partition.name(), c.Trace)
@@ -244,6 +244,7 @@ func (r *replica) toOrder() wire.Replica {
 		Role: r.role, Epoch: r.epoch, Resources: v.spec.Request(p.number), GPUs: r.gpus, Version: r.version,
 		Command: r.spec.Command, Env: r.spec.Env, Ready: r.spec.Ready, OnRoleChange: r.spec.OnRoleChange, Traceparent: p.trace,
 	}
+	order.Known = v.waitsForCopy() && r.inSync() && !r.relocated()
 	if r.top {
 		order.Fallback = v.fallback()
 	}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/billet-sched/billet/internal/wire"
@@ -66,10 +67,18 @@ func (r *replica) relocated() bool { return r.instance != r.host.instance }
 // restartedProgram reports whether the replica is in a later run of a joined program.
 func (r *replica) restartedProgram() bool { return r.relocated() && len(r.host.Spec().Serves) > 0 }
 
+// declinedPrefix begins the reason of a replica that its host will not start.
+const declinedPrefix = "the host declined it: "
+
+// declined reports whether the replica is such a one, and is kept only as its partition's last copy.
+func (r *replica) declined() bool {
+	return r.report.State == api.ReplicaFailing && strings.HasPrefix(r.report.Reason, declinedPrefix)
+}
+
 // available reports whether a replica is a copy within reach. The pool cannot tell what a
 // program keeps from one run to the next, so such a copy counts only if all others are alike.
 func (r *replica) available() bool {
-	if !r.inSync() || !r.host.canLead() {
+	if !r.inSync() || !r.host.canLead() || r.declined() {
 		return false
 	}
 	return !r.relocated() || !r.partition.any(func(other *replica) bool { return other.inSync() && !other.restartedProgram() })

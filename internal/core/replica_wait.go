@@ -142,6 +142,8 @@ func (s *State) hindrance(r *replica) string {
 		return "lost"
 	case r.host.left:
 		return "its agent has shut down"
+	case r.declined():
+		return r.report.Reason
 	case !r.available() && r.restartedProgram():
 		return "its program has started afresh"
 	case !r.available():

@@ -36,6 +36,10 @@ func (s *story) doService(cmd string, names []string, args map[string]string, in
 		s.wipe(names[0], args["instance"])
 		s.silent[names[0]] = false
 		s.beat(names[0])
+	case "forget":
+		clear(s.agent(names[0]).replicas)
+		s.beats[names[0]].Resync = true
+		s.beat(names[0])
 	case "crash":
 		s.crash(names[0])
 	case "rebalance":

@@ -79,6 +79,8 @@ func (k *Keeper) admit(spec wire.Replica, term string, check func(fleet.Claim) [
 		record.Declined = "this program does not serve " + spec.Service
 	case !k.cfg.Calls && len(spec.Command) == 0:
 		record.Declined = "the service has no command"
+	case spec.Known:
+		record.Declined = "it was dropped here, so its data may be out of date"
 	default:
 		record.Declined = strings.Join(check(record.claim()), "; ")
 	}

@@ -98,7 +98,7 @@ func (w *world) operate() {
 			w.request(wire.Request{Drain: &wire.Drain{Host: a.name, Undo: true}})
 		}
 	}
-	if status, _ := w.pool.Service(serviceName); status.Waiting > 0 && w.wiped && w.now > stormFor+30*time.Second {
+	if status, _ := w.pool.Service(serviceName); status.Waiting > 0 && (w.wiped || w.rolledBack) && w.now > stormFor+30*time.Second {
 		w.request(wire.Request{AcceptLoss: &wire.AcceptLoss{Service: serviceName}})
 	}
 }

@@ -95,6 +95,8 @@ func (w *world) checkPartition(number int, replicas []api.ReplicaStatus) {
 		for _, r := range replicas {
 			if p.wasReady[r.ID] && !r.Behind {
 				p.holders[w.ledgerDirectory(r.Host)] = true
+			} else if p.wasReady[r.ID] {
+				p.catchingUp[w.ledgerDirectory(r.Host)] = true
 			}
 		}
 	}

@@ -29,7 +29,10 @@ type Replica struct {
 	Role  string `json:"role"`
 	Epoch uint64 `json:"epoch"`
 	// Fallback is set when Role is a top role.
-	Fallback  string        `json:"fallback,omitempty"`
+	Fallback string `json:"fallback,omitempty"`
+	// Known means that the pool counts on data which this replica has on this host. A host that has
+	// no record of it declines it: it was dropped there, in history that the pool's store has lost.
+	Known     bool          `json:"known,omitempty"`
 	Resources api.Resources `json:"resources,omitempty"`
 	GPUs      []int         `json:"gpus,omitempty"`
 	// Version names the next four fields. A new one restarts the process.

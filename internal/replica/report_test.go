@@ -20,3 +20,17 @@ func TestLastReportIsRepeatedOnce(t *testing.T) {
 		w.want(want, "")
 	}
 }
+
+func TestCopyThatTheHostDoesNotKnowIsDeclined(t *testing.T) {
+	known := plain
+	known.Known = true
+	w := holding(t, false, known)
+	w.want(wire.ReplicaDeclined, "it was dropped here, so its data may be out of date")
+
+	w = holding(t, false, plain)
+	w.boot()
+	w.order(wire.Order{Full: true, Replicas: []wire.Replica{known}})
+	w.pass(settleTime)
+	w.step()
+	w.want(api.ReplicaReady, "")
+}
