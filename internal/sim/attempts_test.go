@@ -182,6 +182,8 @@ func (w *world) followTask(c *core.Change, now time.Time, replaced map[*hostReco
 		a.started = now
 	case kind == "stopping":
 		a.stopping = true
+	case kind == api.EventExited:
+		a.active, a.counts = false, false
 	case kind == api.EventReclaimed:
 		a.active = true
 	case kind == api.EventRetrying || api.TaskState(kind).Final():
