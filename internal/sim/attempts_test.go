@@ -71,7 +71,12 @@ func (w *world) followCommit(commit *core.Commit) {
 	decided = decided[min(int(w.history.cursor.Control), len(decided)):]
 	w.history.cursor = commit.Cursor
 	successes := w.readInbox(decided)
-	// A pause that one worker has seen end stays over, whatever the next one's clock says.
+	// A pause or a brake that one worker has seen end stays over, whatever the next one's clock says.
+	for _, h := range w.hosts {
+		if !commit.Time.Before(h.brakeEnds) {
+			h.brakeEnds = time.Time{}
+		}
+	}
 	w.paused = slices.DeleteFunc(w.paused, func(a *attemptRecord) bool { return !commit.Time.Before(a.notBefore) })
 	replaced := map[*hostRecord]bool{}
 	for i := range commit.Changes {
