@@ -49,7 +49,8 @@ func (s *State) explainGang(t *task) placement.Diagnosis {
 
 // doubtGang overrules the word that waiting helps one member, if the hosts could never hold them all.
 func (s *State) doubtGang(d *placement.Diagnosis, members []*task) {
-	if advice := s.index.GangAdvice(s.demandsAvoiding(members, nil)); advice != "" && s.hostsToReserve(members, anyHost) == nil {
+	advice, sure := s.index.GangAdvice(s.demandsAvoiding(members, nil))
+	if advice != "" && (sure || s.hostsToReserve(members, anyHost) == nil) {
 		d.Overrule(advice)
 	}
 }

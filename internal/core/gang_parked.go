@@ -16,7 +16,7 @@ const (
 	// The failed tries that a pass may make, and one that is part of a tick.
 	failuresPerPass, failuresPerTick = 16, 256
 	// stepsPerPass bounds the members and the steps of search that those come to.
-	stepsPerPass = 8192
+	stepsPerPass = 2000
 )
 
 // parkedGangs holds the gangs that fit nowhere. It is the writer's own.

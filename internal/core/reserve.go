@@ -15,7 +15,7 @@ const (
 	// in this many is reserved.
 	reservedShare = 4
 	// maxAttempts is how many lines look for a reservation in one tick, unless they have maxMembers tasks to place.
-	maxAttempts, maxMembers = 16, 2048
+	maxAttempts, maxMembers = 16, 1000
 	// firstPatience is how many times Config.ReserveAfter a reservation may go without
 	// progress. It doubles with each change of host, so some reservation outlasts any task.
 	firstPatience = 5

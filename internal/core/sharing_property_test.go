@@ -32,7 +32,7 @@ func TestSharingInvariants(t *testing.T) {
 		w, twin := newTwins(t.Fatalf)
 		// Explaining is the costly part, and must make no difference to the ledger.
 		twin.reviewBudget = 0
-		w.afterStep = func() { checkQueues(t, w.writer); checkGangs(t, w.writer) }
+		w.afterStep = func() { checkQueues(t, w); checkGangs(t, w.writer) }
 		both := func(act func(*world)) { act(w); act(twin) }
 		request := func(r wire.Request) { both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) }) }
 		configure := func(t *rapid.T) { request(wire.Request{Settings: new(drawQueues(t))}) }
@@ -75,6 +75,7 @@ func TestSharingInvariants(t *testing.T) {
 			"wait": func(t *rapid.T) {
 				d := pick(t, "time", 4*time.Second, 61*time.Second)
 				both(func(w *world) { w.pass(d, false) })
+				checkParkedGangs(t, w.writer)
 			},
 			"": func(t *rapid.T) {
 				checkHosts(t, w.writer)
@@ -108,14 +109,23 @@ func TestSharingInvariants(t *testing.T) {
 }
 
 // checkQueues adds each queue's use up afresh, and demands that no task waits without need.
-func checkQueues(t *rapid.T, s *State) {
+func checkQueues(t *rapid.T, w *world) {
+	s := w.writer
 	used, byOwner := map[*queue]fleet.Amounts{}, map[string]api.Quantity{}
+	// An attempt that is reclaimed has been running all along, so no limit can refuse it.
+	reclaimed, excused := map[string]int{}, map[*queue]api.Quantity{}
+	for _, e := range w.events {
+		if e.Kind == api.EventReclaimed {
+			reclaimed[e.Task] = e.Attempt
+		}
+	}
 	for task := range s.allTasks() {
 		if need := fleet.AmountsOf(task.spec.Request()); task.active() || task.reservation != nil {
+			excuse := need.CPU * api.Quantity(oneIf(task.active() && reclaimed[task.id] == len(task.attempts)))
 			for q := task.queue; q.parent != nil; q = q.parent {
-				used[q] = used[q].Plus(need)
+				used[q], excused[q] = used[q].Plus(need), excused[q]+excuse
 			}
-			byOwner[task.queue.path+" "+task.owner] += need.CPU
+			byOwner[task.queue.path+" "+task.owner] += need.CPU - excuse
 		}
 		if task.warning.by != nil && !task.spec.Preemptible {
 			t.Fatalf("%s is a victim", task.id)
@@ -130,12 +140,29 @@ func checkQueues(t *rapid.T, s *State) {
 		}
 	}
 	for path, q := range s.queues {
-		if most, limited := q.spec.Max[api.CPU]; !used[q].Equal(q.used) || limited && q.used.CPU > most {
+		if most, limited := q.spec.Max[api.CPU]; !used[q].Equal(q.used) || limited && q.used.CPU-excused[q] > most {
 			t.Fatalf("queue %s counts %v, and its tasks use %v", path, q.used, used[q])
 		}
 	}
 	if max(byOwner["a/x ann"], byOwner["a/x bob"]) > 4*api.Core {
 		t.Fatalf("an owner is over the limit: %v", byOwner)
+	}
+}
+
+// checkParkedGangs demands that no gang fits that has been tried in the pool as it is.
+func checkParkedGangs(t *rapid.T, s *State) {
+	parked := 0
+	for _, l := range s.lines {
+		if l.gang == nil || !l.blocked() {
+			continue
+		}
+		parked++
+		if party := l.party(); s.hopeless(l.gang.class) && s.arrange(party, s.demands(party)).Choices != nil {
+			t.Fatalf("the gang of %s waits although it fits", l.first().id)
+		}
+	}
+	if parked > s.gangs.count {
+		t.Fatalf("%d gangs are parked, and %d are counted", parked, s.gangs.count)
 	}
 }
 

@@ -72,22 +72,22 @@ func (d *Diagnosis) Overrule(advice string) {
 	d.Summary, d.WaitingHelps = causes+" "+advice, false
 }
 
-// GangAdvice says why waiting does not help a gang, and returns "" if it does.
-func (x *Index) GangAdvice(members []*Demand) string {
+// GangAdvice says why waiting does not help a gang, and returns "" if it does. It is not sure if its search met the bound.
+func (x *Index) GangAdvice(members []*Demand) (advice string, sure bool) {
 	idle := x.ArrangeIdle(members)
 	if idle.Choices != nil {
-		return ""
+		return "", true
 	}
 	if idle.GaveUp {
 		return fmt.Sprintf("Waiting may never help: even on empty hosts, the search for an arrangement met its bound of %d steps. "+
-			"Make the members more alike, or add a host.", MaxSearchSteps)
+			"Make the members more alike, or add a host.", MaxSearchSteps), false
 	}
 	for i, choice := range x.arrangeRestored(members).Choices {
 		if text := remedy(choice.Host, members[i]); text != "" {
-			return text
+			return text, true
 		}
 	}
-	return "Waiting will not help: the hosts could not hold the gang even if they were empty."
+	return "Waiting will not help: the hosts could not hold the gang even if they were empty.", true
 }
 
 // GaveUpDetail is what a gang's explanation adds when the search of the free room has met its bound.

@@ -140,7 +140,7 @@ func TestASearchSaysThatItMetItsBound(t *testing.T) {
 	if got := x.Arrange(members, nil); !got.GaveUp || got.Steps > MaxSearchSteps+100 {
 		t.Errorf("got %+v", got)
 	}
-	if advice := x.GangAdvice(members); !strings.Contains(advice, "met its bound") {
+	if advice, sure := x.GangAdvice(members); sure || !strings.Contains(advice, "met its bound") {
 		t.Errorf("the advice is %q", advice)
 	}
 }

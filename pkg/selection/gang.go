@@ -67,7 +67,7 @@ func (p *Pool) chooseGang(name string, members []*placement.Demand) ([]placement
 		detail += "; " + placement.GaveUpDetail
 	}
 	if refusal.WaitingHelps {
-		if advice := p.index.GangAdvice(members); advice != "" {
+		if advice, _ := p.index.GangAdvice(members); advice != "" {
 			refusal.Overrule(advice)
 		}
 	}

@@ -95,3 +95,25 @@ func TestAHoldAdmitsOnlyItsOwnersTasks(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAGangIsPlacedIfAnyArrangementFits(t *testing.T) {
+	gang := func(gpus ...api.Quantity) ([]selection.Placement, error) {
+		capacity := api.Resources{api.CPU: 8 * api.Core, api.GPU: 8 * api.Device}
+		pool, err := selection.NewPool([]api.Host{{ID: "a", Capacity: capacity}, {ID: "b", Capacity: capacity}}, api.Settings{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var members []api.Task
+		for rank, n := range gpus {
+			members = append(members, api.Task{ID: api.MemberID("m", rank), Resources: api.Resources{api.GPU: n * api.Device}})
+		}
+		return pool.PlaceGang("g", members, "ann")
+	}
+	if placed, err := gang(3, 4, 2, 4, 3); err != nil || placed[1].Host != placed[3].Host || len(placed[2].GPUs) != 2 {
+		t.Errorf("got %+v, %v", placed, err)
+	}
+	_, err := gang(5, 5, 4)
+	if why, ok := errors.AsType[*selection.NoFitError](err); !ok || why.WaitingHelps || strings.Contains(why.Summary, "can help") {
+		t.Errorf("a gang that never fits gave %v", err)
+	}
+}
