@@ -75,14 +75,19 @@ func (s *State) chooseGang(class *gangClass, party []*task) []placement.Choice {
 		return choices
 	}
 	var found placement.Arrangement
-	// A planner misses nothing for members that are alike, or for a first that fits nowhere.
-	if len(choices) > 0 && len(class.demands) > 1 {
+	if worthSearching(party, len(choices), len(class.demands) == 1) {
 		found = s.arrange(party, demands)
 	}
 	if found.Choices == nil {
 		s.noteFailure(class, found.GaveUp, len(party)+found.Steps)
 	}
 	return found.Choices
+}
+
+// worthSearching reports whether a gang may fit although the planner placed only so many. It misses nothing for
+// members that are alike or for a first that fits nowhere, but it offers a reserved host only to the members that reserved it.
+func worthSearching(party []*task, placed int, alike bool) bool {
+	return party[0].reservation != nil || placed > 0 && !alike
 }
 
 // rehearse has the planner place members one by one until one finds no host, and then undoes that.

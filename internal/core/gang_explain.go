@@ -21,7 +21,7 @@ func (s *State) explainGang(t *task) placement.Diagnosis {
 	var d placement.Diagnosis
 	placed := len(s.rehearse(party, demands, func(stuck *placement.Demand) { d = s.index.Diagnose(stuck) }))
 	var found placement.Arrangement
-	if placed > 0 && placed < len(party) && !placement.Alike(demands) {
+	if placed < len(party) && worthSearching(party, placed, placement.Alike(demands)) {
 		found = s.arrange(party, demands)
 	}
 	if placed == len(party) || found.Choices != nil {
