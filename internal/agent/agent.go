@@ -256,7 +256,7 @@ func (a *agent) leave(ctx context.Context, sound bool) (err error) {
 	a.link.Farewell()
 	if tasks, replicas := a.desk.Running(), a.desk.Replicas.Running(); tasks+replicas > 0 {
 		a.Log.Warn().Int("tasks", tasks).Int("replicas", replicas).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
-			Msg("agent stopped, but its tasks keep running; start it again on the same data directory within the pool's host timeout, or they count as lost")
+			Msg("agent stopped, but its tasks keep running; start it again on the same data directory within their lost_after, or they count as lost")
 	} else {
 		a.Log.Info().Msg("agent stopped")
 	}
