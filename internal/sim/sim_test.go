@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 var (
@@ -34,7 +35,11 @@ func TestPromisesHold(t *testing.T) {
 				t.Parallel()
 				for seed := *firstSeed + lane; seed < *firstSeed+*seeds && failures.Load() < maxFailures; seed += lanes {
 					w := newWorld(seed)
-					if broken := w.run(); broken != "" {
+					// Nothing can stop a step that never ends, but its seed can be named.
+					stuck := time.AfterFunc(5*time.Minute, func() { panic(fmt.Sprintf("seed %d does not end", seed)) })
+					broken := w.run()
+					stuck.Stop()
+					if broken != "" {
 						if *until == "" {
 							failures.Add(1)
 						} else if regexp.MustCompile(*until).MatchString(broken) {
