@@ -186,6 +186,8 @@ func (p *parkedGangs) unpark(g *gang) {
 		p.turnsOf(class).Remove(class.turn)
 		class.turn = nil
 		delete(p.classes, class.key)
+	} else if class.rankedAs == g {
+		class.file()
 	}
 }
 
@@ -202,15 +204,18 @@ func (p *parkedGangs) first(class *gangClass) *line {
 }
 
 // file lets hosts call a class. One whose search gave up costs too much for that, and is left to the ticks.
-func (p *parkedGangs) file(class *gangClass) {
-	class.unfile()
-	l := p.first(class)
-	if l == nil || class.gaveUp {
+//
+// No two tickets of a backlog may rank alike. So a class ranks only as a gang that is in it, and numbers its tickets.
+func (c *gangClass) file() {
+	const ticketBits = 16 // A gang has far fewer members.
+	c.unfile()
+	if len(c.gangs) == 0 || c.gaveUp {
 		return
 	}
-	class.rankedAs = l.gang
-	for _, d := range class.demands {
-		class.tickets = append(class.tickets, l.queue.gangBacklog.Add(class, d, l.key.priority, l.first().serial))
+	c.rankedAs = c.gangs[0]
+	for i, d := range c.demands {
+		arrival := c.rankedAs.members[0].serial<<ticketBits | uint64(i)
+		c.tickets = append(c.tickets, c.key.queue.gangBacklog.Add(c, d, c.key.priority, arrival))
 	}
 }
 
@@ -228,10 +233,11 @@ func (p *parkedGangs) best(search func() (*gangClass, bool)) *line {
 		if !found {
 			break
 		}
-		if l := p.first(class); l != nil && l.gang == class.rankedAs {
-			return l
+		g := class.rankedAs
+		if g.line.blocked() {
+			return g.line
 		}
-		p.file(class)
+		p.unpark(g) // It has been woken, and the class now ranks as its next.
 	}
 	return nil
 }
@@ -270,7 +276,7 @@ func (s *State) sweepGangs() bool {
 func (p *parkedGangs) endPass() {
 	for _, class := range p.resting {
 		class.resting = false
-		p.file(class)
+		class.file()
 	}
 	clear(p.resting)
 	p.resting, p.failures, p.steps, p.sweeping = p.resting[:0], 0, 0, false

@@ -95,3 +95,32 @@ func TestTicksReachAGangBehindManyThatDoNotFit(t *testing.T) {
 		t.Errorf("cancelled gangs have left %+v", p)
 	}
 }
+
+// Each shape of member has a ticket in the backlog, and all must go when their class does.
+func TestGangsOfSeveralShapesComeAndGo(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t.Fatalf)
+	w.join(api.Host{ID: "a", Capacity: api.Resources{api.CPU: 8 * api.Core, api.Memory: 1 << 40}})
+	w.submit("ann", api.Task{ID: "long", Resources: cores(3)})
+	const gangs = 40
+	member := func(gang, rank int) string { return fmt.Sprint("g", gang, "-", rank) }
+	for i := range gangs {
+		var tasks []api.Task
+		for rank := range 3 {
+			task := api.Task{ID: member(i, rank), Gang: "g", Resources: cores(api.Quantity(1 + rank))}
+			unlikeOthers(i%10, &task)
+			tasks = append(tasks, task)
+		}
+		w.submit("ann", tasks...)
+	}
+	for i := 0; i < gangs; i += 2 {
+		w.control(Control{Sender: "ann", Request: wire.Request{Cancel: []string{member(i, 0)}}})
+	}
+	w.succeed("long")
+	for i := 1; i < gangs; i += 2 {
+		if state := w.writer.TaskState(member(i, 0)); state != api.Assigned {
+			t.Fatalf("gang %d is %s when its turn has come", i, state)
+		}
+		w.succeed(member(i, 0), member(i, 1), member(i, 2))
+	}
+}
