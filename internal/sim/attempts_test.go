@@ -68,8 +68,8 @@ func request(task string) string {
 func (w *world) followCommit(commit *core.Commit) {
 	// A rollback of the inbox can leave it shorter than the ledger says.
 	decided := w.store.control[:min(int(commit.Cursor.Control), len(w.store.control))]
-	decided = decided[min(int(w.history.cursor.Control), len(decided)):]
-	w.history.cursor = commit.Cursor
+	decided = decided[min(int(w.cursor.Control), len(decided)):]
+	w.cursor = commit.Cursor
 	successes := w.readInbox(decided)
 	// A pause or a brake that one worker has seen end stays over, whatever the next one's clock says.
 	for _, h := range w.hosts {

@@ -120,6 +120,7 @@ func (k *worker) noteMissedWrites() {
 	if k.rolledBack || k.service == nil {
 		return
 	}
+	heard := func(host string) time.Duration { return k.heard[directory{host, k.hosts[host].instance}] }
 	for number, replicas := range k.pool.Replicas(serviceName, 0) {
 		i := slices.IndexFunc(replicas, serves)
 		if i < 0 {
@@ -127,7 +128,7 @@ func (k *worker) noteMissedWrites() {
 		}
 		for _, r := range replicas {
 			own := k.ledgerDirectory(r.Host)
-			if p := &k.data[number]; r.State == api.ReplicaOffline && k.heard[replicas[i].Host]-k.heard[r.Host] > 3*time.Second && p.holders[own] {
+			if p := &k.data[number]; r.State == api.ReplicaOffline && heard(replicas[i].Host)-heard(r.Host) > 3*time.Second && p.holders[own] {
 				k.seen["missed writes"]++
 				delete(p.holders, own)
 				delete(p.catchingUp, own)

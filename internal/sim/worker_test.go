@@ -35,8 +35,8 @@ type session struct {
 	writing, woken, ticks bool
 	nextBeat              int
 	solved                func(*core.State)
-	// heard is when each host's last heartbeat was fed to the core, and probedSteps counts the steps with a probe.
-	heard       map[string]time.Duration
+	// heard is when each agent's last heartbeat was fed to the core, and probedSteps counts the steps with a probe.
+	heard       map[directory]time.Duration
 	probedSteps int
 }
 
@@ -56,7 +56,7 @@ func (k *worker) cut() bool { return k.now < k.cutUntil }
 // boot begins a session, from the snapshot or from the start of the ledger.
 func (k *worker) boot() {
 	k.life, k.down = k.life+1, false
-	k.session = session{state: core.New(config), since: k.now, term: fmt.Sprint(k.name, "/", k.life), heard: map[string]time.Duration{}}
+	k.session = session{state: core.New(config), since: k.now, term: fmt.Sprint(k.name, "/", k.life), heard: map[directory]time.Duration{}}
 	if s := k.store.snapshot; s != nil && k.chance(0.7) {
 		state, err := core.Restore(config, bytes.NewReader(s.data))
 		if err != nil {
@@ -137,7 +137,7 @@ func (k *worker) step() {
 		for ; k.nextBeat < len(k.store.beats); k.nextBeat++ {
 			if b := k.store.beats[k.nextBeat]; b.heartbeat != nil {
 				s.Heartbeat(new(*b.heartbeat))
-				k.heard[b.heartbeat.Host.ID] = k.now
+				k.heard[directory{b.heartbeat.Host.ID, b.heartbeat.Instance}] = k.now
 			} else if b.writer == k.term {
 				s.Probed(b.sent)
 				probed = true
