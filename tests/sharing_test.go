@@ -144,6 +144,7 @@ func TestEveryRetryGetsAllTheGPUsAndLeavesNothingCharged(t *testing.T) {
 	c := startCluster(t, setup{embedded: true, hosts: 1, agentFlags: []string{"--capacity", "gpu=4"}})
 	task := c.script("crashing", "mark start; exit 1")
 	task.Resources, task.Retries = api.Resources{api.GPU: 4 * api.Device}, 50
+	task.RetryDelay = new(api.Duration(0))
 	c.submit(task)
 	c.await(task.ID, api.Failed)
 	starts := c.marks().where("start", task.ID)
