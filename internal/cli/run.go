@@ -108,6 +108,9 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse
 		return &exitError{code: exitNoCode}
 	}
 	if task.State == api.Succeeded {
+		if task.Reason != "" {
+			a.notef("task %s %s", task.ID, ending(task.State, task.Reason))
+		}
 		return nil
 	}
 	code := exitNoCode

@@ -5,12 +5,17 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 // signalled is the cause of a context that a signal ended.
 type signalled syscall.Signal
 
 func (s signalled) Error() string { return syscall.Signal(s).String() }
+
+// sameSignal is the time in which another signal counts as the same. The timeout
+// command, for one, signals its child and then the child's process group.
+const sameSignal = 300 * time.Millisecond
 
 // catchSignals turns the first signal into an interruption, so that a command can
 // clean up. A second one ends the program at once.
@@ -29,6 +34,7 @@ func catchSignals(interrupt context.CancelCauseFunc) (stop func()) {
 		case s := <-signals:
 			number, _ := s.(syscall.Signal)
 			interrupt(signalled(number))
+			time.Sleep(sameSignal)
 		case <-done:
 		}
 	}()

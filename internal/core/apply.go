@@ -56,7 +56,7 @@ func (s *State) apply(c *Change) error {
 	case reclaimed:
 		fits, do = pending && t.givenUp, func() { s.applyReclaimed(t) }
 	case restCancelled:
-		fits, do = pending && t.gang == nil, func() { s.applyRestCancelled(t.array, c.Reason) }
+		fits, do = pending && (t.gang == nil || len(t.gang.members) == 0), func() { s.applyRestCancelled(t.array, c.Reason) }
 	case restAnnounced:
 		fits, do = t != nil && c.Count > 0, func() { s.applyAnnounced(t.array, int32(c.Index+c.Count)) }
 	case cancellationBegun:
@@ -70,7 +70,7 @@ func (s *State) apply(c *Change) error {
 		context := s.contexts[c.Context]
 		fits, do = context != nil && context.place != nil, func() { s.applyContextForgotten(context) }
 	case forgotten:
-		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count) }
+		fits, do = c.Count >= 0 && c.Count <= len(s.ended), func() { s.applyForgotten(c.Count, c.Counted) }
 	case hostDescribed:
 		fits, do = c.Agent != nil && c.Agent.Spec != nil, func() { s.applyDescribed(h, c.Agent) }
 	case hostCondition:
@@ -147,6 +147,12 @@ func (s *State) applyRestCancelled(a *array, reason string) {
 	s.ended = append(s.ended, a.rest)
 	s.unannounced = append(s.unannounced, a)
 	s.applyAnnounced(a, 0)
+	if g := a.rest.gang; g != nil {
+		s.partial[g] = slices.DeleteFunc(s.partial[g], func(other *array) bool { return other == a })
+		if len(s.partial[g]) == 0 {
+			s.dropPartial(g)
+		}
+	}
 	s.noteEnd(a.rest)
 }
 

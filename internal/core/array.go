@@ -192,21 +192,28 @@ func (s *State) admitArray(a *array) {
 		}
 	}
 	s.fill(a, l)
+	if g := a.rest.gang; len(s.partial[g]) > 0 && len(a.rest.spec.After) > 0 {
+		s.partialOrder = append(s.partialOrder, g)
+	}
 }
 
 // createGang creates the members of a gang's arrays.
 func (s *State) createGang(g *gang) {
 	arrays := s.partial[g]
-	delete(s.partial, g)
-	if len(s.partial) == 0 {
-		s.partialOrder = nil
-	}
+	s.dropPartial(g)
 	for _, a := range arrays {
 		for a.next < a.size() {
 			g.members = append(g.members, s.create(a, a.next))
 		}
 	}
 	slices.SortFunc(g.members, bySerial)
+}
+
+func (s *State) dropPartial(g *gang) {
+	delete(s.partial, g)
+	if len(s.partial) == 0 {
+		s.partialOrder = nil
+	}
 }
 
 func bySerial(a, b *task) int { return cmp.Compare(a.serial, b.serial) }

@@ -293,3 +293,47 @@ func TestTheIDsOfUncreatedMembersAreTaken(t *testing.T) {
 		t.Errorf("%+v", w.events[len(w.events)-1])
 	}
 }
+
+func TestNothingStartsWhileItsCancellationIsUnderWay(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t.Fatalf)
+	w.join(hostOf("h", 1))
+	w.submit("bob", api.Task{ID: "other"})
+	tasks := []api.Task{{ID: "cleanup", Context: "x", After: []string{"last"}, AfterFailure: true, Resources: api.Resources{api.CPU: 0}}}
+	tasks = append(tasks, slices.Repeat([]api.Task{{Context: "x"}}, 3*stepChanges)...)
+	w.submit("ann", append(tasks, api.Task{ID: "last", Context: "x"})...)
+	w.send("ann", wire.Request{CancelContext: "x"})
+	w.exit(0, "other")
+	w.catchUp()
+	if i := slices.IndexFunc(w.events, func(e api.Event) bool { return e.Kind == api.EventAssigned && e.Context == "x" }); i >= 0 || w.writer.ContextOpen("x") {
+		t.Fatalf("the context is open: %t; event %d starts one of its tasks", w.writer.ContextOpen("x"), i)
+	}
+}
+
+func TestManyGangsThatWaitForATaskAreCreatedOnlyIfItSucceeds(t *testing.T) {
+	t.Parallel()
+	for code, want := range map[int]api.TaskState{0: api.Pending, 1: api.Cancelled} {
+		w := newWorld(t.Fatalf)
+		w.fromSnapshots = true
+		w.join(hostOf("h", 1))
+		tasks := []api.Task{{ID: "first"}}
+		for i := range 10 {
+			tasks = append(tasks, api.Task{ID: fmt.Sprint("g", i), Gang: fmt.Sprint("g", i), Count: 1000, After: []string{"first"}})
+		}
+		w.submit("ann", tasks...)
+		w.catchUp()
+		w.takeOver()
+		w.boundSteps()
+		w.exit(code, "first")
+		w.takeOver()
+		w.catchUp()
+		all := len(w.writer.tasks) == 10_001
+		if state := w.writer.TaskState("g9.999"); state != want || all != (code == 0) || len(w.writer.partial) > 0 {
+			t.Errorf("after exit code %d, the last member is %s, and %d tasks are created", code, state, len(w.writer.tasks))
+		}
+		w.skip(2 * testConfig.KeepFor)
+		if open := len(listInPages(w.restored(w.writer), wire.TaskFilter{}, 1000)); open != 10_000*oneIf(code == 0) {
+			t.Errorf("after exit code %d, %d tasks are kept for ever", code, open)
+		}
+	}
+}

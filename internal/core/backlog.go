@@ -15,7 +15,7 @@ const passChanges = 2 * stepChanges
 // Behind reports whether large work is left over from earlier steps. The caller should then run
 // a step with Continue as soon as it has served its other inputs. Tick continues it too, slowly.
 func (s *State) Behind() bool {
-	return !s.mustering && (s.passCut || len(s.cancellations)+len(s.unannounced)+len(s.partial) > 0)
+	return !s.mustering && (s.passCut || len(s.cancellations)+len(s.unannounced)+len(s.partialOrder) > 0)
 }
 
 // Continue does a slice of that work.
@@ -31,7 +31,9 @@ func (s *State) Continue() {
 		s.decide(Change{Kind: cancellationEnded, Cancellation: &Cancellation{Request: c.Request}})
 	}
 	for _, g := range s.partialOrder {
-		if !s.completeGangIfRoom(g) {
+		// A gang that waits for other tasks is listed again when they have ended.
+		arrays := s.partial[g]
+		if len(arrays) > 0 && arrays[0].rest.blockers == 0 && !s.completeGangIfRoom(g) {
 			break
 		}
 		s.partialOrder = s.partialOrder[min(1, len(s.partialOrder)):]

@@ -28,6 +28,8 @@ type cancelling struct {
 	// are done, and how far below Serial a context's tasks are.
 	done  int
 	below uint64
+	// listed is the writer's set of IDs, made when it is first needed.
+	listed map[string]bool
 }
 
 // maxVisits is how many entries a step looks at for a context's cancellation.
@@ -95,6 +97,29 @@ func (s *State) continueCancellation(c *cancelling) bool {
 	return true
 }
 
+// cancelIfCovered cancels a waiting task that a cancellation in progress has yet to reach, and reports whether it has.
+func (s *State) cancelIfCovered(t *task) bool {
+	for _, c := range s.cancellations {
+		if c.listed == nil {
+			c.listed = map[string]bool{}
+			for _, id := range c.IDs {
+				c.listed[id] = true
+			}
+		}
+		whole := c.listed[t.request()] || t.context == c.Context && s.MayTouch(c.Client, t.owner)
+		if t.serial > c.Serial || !whole && !c.listed[t.id] {
+			continue
+		}
+		reason := "cancelled by " + c.Client
+		if whole && t.array != nil {
+			s.cancelRest(t.array, reason)
+		}
+		s.cancel(t, reason)
+		return true
+	}
+	return false
+}
+
 // cancelEntry cancels a task, or an array given by its rest. It reports false if the step has no room for all of that.
 func (s *State) cancelEntry(t *task, reason string) bool {
 	if !t.open() {
@@ -122,11 +147,16 @@ func (s *State) cancelEntry(t *task, reason string) bool {
 
 // cancelRest leaves an array with only created members open. However many the others are, they end in one change.
 func (s *State) cancelRest(a *array, reason string) {
-	if a.rest.gang != nil {
-		s.completeGang(a.rest.gang)
+	arrays := []*array{a}
+	if g := a.rest.gang; g != nil && len(g.members) > 0 {
+		s.completeGang(g)
+	} else if g != nil {
+		arrays = slices.Clone(s.partial[g])
 	}
-	if a.rest.state == api.Pending && a.uncreated() > 0 {
-		s.end(a.rest, restCancelled, nil, reason)
+	for _, a := range arrays {
+		if a.rest.state == api.Pending && a.uncreated() > 0 {
+			s.end(a.rest, restCancelled, nil, reason)
+		}
 	}
 }
 
@@ -166,8 +196,13 @@ func (s *State) cancellationAt(request uint64) int {
 
 func (s *State) cancel(t *task, reason string) {
 	switch {
-	case t.state == api.Pending, t.done():
+	case t.state == api.Pending:
 		s.end(t, cancelled, nil, reason)
+	case t.done():
+		// Its result stands once the rest of its gang is cancelled.
+		if i := slices.IndexFunc(t.gang.members, func(m *task) bool { return m.open() && !m.done() }); i >= 0 {
+			s.cancel(t.gang.members[i], reason)
+		}
 	case t.active() && !t.cancelling():
 		s.halt(t, reason, ending)
 	}

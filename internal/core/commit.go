@@ -164,6 +164,10 @@ type Change struct {
 	Index int `json:"index,omitempty"`
 	// Tasks lists the ended tasks, and rests of arrays, that are forgotten early.
 	Tasks []string `json:"tasks,omitempty"`
+	// Lazy marks an accepted array whose members are created as they are needed. Counted marks forgotten tasks that
+	// still count in their contexts. Format 1 has neither, and its changes must give the state that its snapshots hold.
+	Lazy    bool `json:"lazy,omitempty"`
+	Counted bool `json:"counted,omitempty"`
 	// Afresh marks an accepted task whose context no longer counts its forgotten tasks.
 	Afresh       bool          `json:"afresh,omitempty"`
 	Cancellation *Cancellation `json:"cancellation,omitempty"`

@@ -59,6 +59,11 @@ func (s *State) report(t *task, r wire.Report) {
 
 // fail ends an attempt that did not succeed, and the task too unless it has retries left.
 func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
+	s.spend(t, kind, exitCode, reason, false)
+}
+
+// spend is fail for an attempt that, if it is reclaimable, may still be running.
+func (s *State) spend(t *task, kind Kind, exitCode *int, reason string, reclaimable bool) {
 	switch {
 	case t.cancelling() && kind == lost:
 		// Nobody saw it stop, so it would be wrong to call it cancelled.
@@ -68,7 +73,7 @@ func (s *State) fail(t *task, kind Kind, exitCode *int, reason string) {
 	case !t.cancelling() && t.spent < t.spec.Retries:
 		c := t.change(retrying)
 		c.ExitCode, c.Reason, c.Avoid = exitCode, reason, s.hostsToAvoid(t, kind)
-		c.GivenUp = kind == lost && t.reclaimable()
+		c.GivenUp = reclaimable
 		// A pause helps only where the attempt itself went wrong.
 		if delay := t.retryDelay(); delay > 0 && (kind == failed || !t.unreachable() && !t.evicted) {
 			c.Deadline = new(s.now.Add(delay))
@@ -91,7 +96,7 @@ func (s *State) requeue(t *task, c Change) {
 }
 
 func (s *State) end(t *task, kind Kind, exitCode *int, reason string) {
-	if t.gang != nil {
+	if t.gang != nil && !t.isRest() {
 		s.completeGang(t.gang)
 	}
 	dependents := s.dependents[t.id]

@@ -78,6 +78,9 @@ func (s *State) applyAccepted(c *Change) {
 		s.deferGang(t.array)
 	}
 	s.await(t)
+	for a := t.array; a != nil && !c.Lazy && a.next < a.size(); {
+		s.createNamed(api.MemberID(a.id, int(a.next)))
+	}
 }
 
 // register enters a single task or an array under its id.
@@ -154,7 +157,7 @@ func (s *State) noteEnd(t *task) {
 		}
 	}
 	if g := t.gang; g != nil {
-		g.open--
+		g.open -= t.represents()
 		if l := s.lines[t.gangKey()]; l != nil {
 			s.reorder(l)
 		}

@@ -64,14 +64,21 @@ func textBytes(texts []string) int {
 	return n
 }
 
-// makeRoom checks that the pool can hold more of an owner's tasks. The owner's own ended ones make way first, except those in keep.
-func (s *State) makeRoom(owner string, tasks, bytes int, keep map[string]bool) error {
+// makeRoom checks that the pool can hold more of an owner's tasks. The owner's own ended ones make way first, except those that the entries name.
+func (s *State) makeRoom(owner string, tasks, bytes int, entries []api.Task) error {
 	maxOpen := cmp.Or(s.cfg.MaxTasks, DefaultMaxTasks)
 	if tasks > 0 && s.openTasks+tasks > maxOpen && s.accounts[owner].open+tasks > maxOpen/smallShare {
 		return fmt.Errorf("the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", s.openTasks, tasks, maxOpen)
 	}
 	fits := func() bool { return bytes == 0 || s.accounts[owner].bytes+bytes <= maxOwnerBytes }
 	if !fits() {
+		keep := map[string]bool{}
+		for i := range entries {
+			keep[entries[i].ID] = true
+			for _, id := range entries[i].After {
+				keep[id] = true
+			}
+		}
 		// Freeing more than is needed keeps the search rare.
 		s.forgetLarge(owner, bytes+maxOwnerBytes/8, keep)
 	}

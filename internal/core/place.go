@@ -1,6 +1,8 @@
 package core
 
 import (
+	"slices"
+
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/pkg/activity"
 )
@@ -198,6 +200,9 @@ func (s *State) guestRight(l *line, d *placement.Demand, h *host) activity.Code 
 
 func (s *State) assign(party []*task, choices []placement.Choice) {
 	party = append([]*task(nil), party...)
+	if slices.ContainsFunc(party, s.cancelIfCovered) {
+		return
+	}
 	fulfilled := party[0].reservation != nil
 	s.endStarving(party[0].line)
 	for i, t := range party {

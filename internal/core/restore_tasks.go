@@ -66,7 +66,7 @@ func (r *restorer) addArray(request *requestImage, rest *taskImage, image *array
 	if !a.restForgotten {
 		r.countIn(t, a.uncreated())
 	}
-	if t.gang != nil && a.uncreated() > 0 {
+	if t.gang != nil && a.uncreated() > 0 && t.state == api.Pending {
 		t.gang.open += a.uncreated()
 		r.deferGang(a)
 	}

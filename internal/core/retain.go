@@ -51,7 +51,7 @@ func (s *State) forgetOld() {
 		}
 	}
 	if n > 0 {
-		s.decide(Change{Kind: forgotten, Count: n})
+		s.decide(Change{Kind: forgotten, Count: n, Counted: true})
 	}
 }
 
@@ -65,7 +65,7 @@ func (s *State) forgetLarge(owner string, bytes int, keep map[string]bool) {
 		if bytes <= 0 || len(ids) == maxForgotten || s.now.Sub(t.ended) < keepAtLeast {
 			break
 		}
-		if t.owner != owner || keep[t.request()] || !t.announced() || t.bytes() == 0 || t.array != nil && t.array.open() > 0 {
+		if t.owner != owner || keep[t.id] || keep[t.request()] || !t.announced() || t.bytes() == 0 || t.array != nil && t.array.open() > 0 {
 			continue
 		}
 		ids = append(ids, t.id)
@@ -82,8 +82,8 @@ func (s *State) remember(t *task, h *host) {
 	h.kept++
 }
 
-func (s *State) applyForgotten(n int) {
-	s.forget(s.ended[:n])
+func (s *State) applyForgotten(n int, counted bool) {
+	s.forget(s.ended[:n], counted)
 	clear(s.ended[:n])
 	s.ended = s.ended[n:]
 	if len(s.arrivals) > 2*(len(s.tasks)+len(s.arrays)) {
@@ -103,21 +103,24 @@ func (s *State) applyForgottenEarly(ids []string) {
 		}
 		return listed[t.id]
 	})
-	s.forget(tasks)
+	s.forget(tasks, true)
 	s.arrivals = slices.DeleteFunc(s.arrivals, isForgotten)
 }
 
 func isForgotten(t *task) bool { return t.forgotten }
 
-// forget drops entries of ended from everything else.
-func (s *State) forget(tasks []*task) {
+// forget drops entries of ended from everything else. If they are counted, their contexts remember how they ended.
+func (s *State) forget(tasks []*task, counted bool) {
 	arrays := map[*array]struct{}{}
 	for _, t := range tasks {
 		n := t.represents()
-		s.eachTally(t, func(g *tally) {
-			g.kept.add(t.state, -n)
-			g.forgotten.add(t.state, n)
-		})
+		s.eachTally(t, func(g *tally) { g.kept.add(t.state, -n) })
+		if t.array != nil {
+			t.array.forgotten.add(t.state, n)
+		}
+		if counted {
+			s.contexts[t.context].forgotten.add(t.state, n)
+		}
 		s.leaveContext(t)
 		for _, a := range t.attempts {
 			s.index.Forget(a.host.Host, t.owner)

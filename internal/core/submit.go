@@ -69,9 +69,6 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 			bytes += bytesOf(spec, spec.Command, spec.Env)
 		}
 	}
-	if err := s.makeRoom(client, tasks, bytes, given.named); err != nil {
-		return err
-	}
 	faults := append(s.conflicts(doc.Tasks, client, given), s.misspelt(doc.Tasks)...)
 	for i := range doc.Services {
 		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
@@ -80,6 +77,9 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 		return faults
 	}
 	if err := cmp.Or(s.checkTotals(doc.Services), s.checkServiceBytes(client, doc.Services)); err != nil {
+		return err
+	}
+	if err := s.makeRoom(client, tasks, bytes, doc.Tasks); err != nil {
 		return err
 	}
 	for i := range doc.Services {
@@ -100,6 +100,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 		}
 		c := Change{Kind: accepted, Task: ids[i], Context: cmp.Or(spec.Context, name), Client: client, Trace: doc.Traceparent, Spec: spec}
 		c.Print, c.Afresh = fingerprint(spec, client, stored), s.startsAfresh(c.Context)
+		c.Lazy = spec.Count > 0
 		if q, _ := s.queueFor(spec.Queue, client); q.path != api.DefaultQueue {
 			c.Queue = q.path
 		}
@@ -110,7 +111,7 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 		s.decide(c)
 	}
 	for _, t := range s.arrivals[before:] {
-		if t.gang != nil {
+		if t.gang != nil && t.open() {
 			s.completeGangIfRoom(t.gang)
 		}
 		for _, id := range t.spec.After {

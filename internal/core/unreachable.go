@@ -38,7 +38,7 @@ func (t *task) unreachable() bool { return t.active() && t.last().host.Lost }
 func (s *State) waitEnds(t *task) time.Time {
 	h := t.last().host
 	end := h.lostAt.Add(s.waitFor(t))
-	if end.Before(h.sparedUntil) {
+	if end.Before(h.sparedUntil) && !t.cancelling() {
 		return h.sparedUntil
 	}
 	return end
@@ -77,7 +77,7 @@ func (s *State) endWaits(h *host) {
 func (s *State) giveUpOn(t *task, reason string) {
 	h := t.last().host
 	s.orderFor(h).Full = true
-	s.fail(t, lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason))
+	s.spend(t, lost, nil, fmt.Sprintf("host %s was lost: %s", h.ID(), reason), t.reclaimable())
 }
 
 // reclaimable reports whether an attempt that is about to be retried could still count. The rest of a gang is stopped by then.

@@ -77,7 +77,7 @@ func TestReplayStopsAtDamage(t *testing.T) {
 	}{
 		"record 2: it is missing": {3, s[2]},
 		`follows "b/1"`:           {2, foreign[1]},
-		"format version 2":        {2, codec.MustMarshal(map[string]any{"v": 2, "id": 7})},
+		"format version 99":       {2, codec.MustMarshal(map[string]any{"v": 99, "id": 7})},
 		"MessagePack":             {2, []byte{0xdd}},
 	} {
 		var r Reader

@@ -113,7 +113,9 @@ func TestSharedMessagesAreBounded(t *testing.T) {
 	release := c.HoldSubmissions()
 	var results []<-chan submitted
 	for i := range 5 {
-		results = append(results, p.queue(p.ctx, c, shell(fmt.Sprint("t", i), strings.Repeat("x", 200<<10))))
+		task := shell(fmt.Sprint("t", i), strings.Repeat("x", 100<<10))
+		task.Command = append(task.Command, strings.Repeat("x", 100<<10))
+		results = append(results, p.queue(p.ctx, c, task))
 	}
 	release()
 	for i, result := range results {

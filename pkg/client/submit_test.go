@@ -69,7 +69,7 @@ func TestRefusedDocumentsQueueNothing(t *testing.T) {
 	if rejected, ok := errors.AsType[*client.RejectedError](err); !ok || rejected.Sequence != 3 || !strings.Contains(rejected.Reason, `"a" is taken`) {
 		t.Errorf("a taken id gave %v", err)
 	}
-	_, err = c.Submit(p.ctx, api.Document{Tasks: slices.Repeat([]api.Task{shell("", strings.Repeat("x", 200<<10))}, 50)})
+	_, err = c.Submit(p.ctx, api.Document{Tasks: slices.Repeat([]api.Task{shell("", strings.Repeat("x", 100<<10))}, 100)})
 	if !errors.Is(err, nats.ErrMaxPayload) || !strings.Contains(err.Error(), "split it") {
 		t.Errorf("an oversized document gave %v", err)
 	}
