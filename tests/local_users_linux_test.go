@@ -267,3 +267,20 @@ func TestAnAgentDoesNotTakeOrdersFromWhoeverTakesItsServersPort(t *testing.T) {
 		t.Error("the agent has logged in to another user's server")
 	}
 }
+
+func TestAnAgentDoesNotTakeOrdersFromAnotherUsersServerUnlessTold(t *testing.T) {
+	t.Parallel()
+	home := otherUser.home(t)
+	c, address := newCluster(t, setup{}), reserveAddress(t)
+	c.url = "nats://" + address
+	wary := c.addAgent()
+	otherUser.launch(c, "scheduler", "--embedded", "--listen", address, "--data-dir", filepath.Join(home, "pool"))
+	trusting := c.addAgent("--insecure")
+	eventually(t, func() error {
+		return unless(strings.Contains(c.agents[wary].log(), "belongs to user 61002"), "the agent has not refused the server")
+	})
+	eventually(t, func() error {
+		hosts := c.billet("hosts").stdout
+		return unless(strings.Contains(hosts, trusting) && !strings.Contains(hosts, wary), "the hosts are: %s", hosts)
+	})
+}

@@ -26,6 +26,7 @@ var (
 		api.EventHostQuarantined, api.EventHostReleased, api.EventSettings, api.EventPoolRewound,
 		api.EventServiceUpdated, api.EventServiceDeleted, api.EventRebalance, api.EventReplicaAdded, api.EventReplicaReady,
 		api.EventReplicaFailing, api.EventReplicaUpdated, api.EventRoleChanged, api.EventRoleTaken, api.EventReplicaStopping, api.EventReplicaDropped,
+		api.EventPartitionWaiting, api.EventPartitionResumed,
 	}
 )
 

@@ -100,6 +100,8 @@ func TestManyGangsAreCreatedAndCancelledInSlices(t *testing.T) {
 	if !w.writer.Behind() || w.writer.TaskState("pair") != api.Running {
 		t.Fatalf("a small gang is %s behind the large ones", w.writer.TaskState("pair"))
 	}
+	w.step((*State).Continue)
+	w.step((*State).Continue)
 	w.send("ann", wire.Request{CancelContext: "big"})
 	cancellation := w.inbox
 	w.submit("ann", api.Task{ID: "later", Context: "big"})
@@ -335,5 +337,21 @@ func TestManyGangsThatWaitForATaskAreCreatedOnlyIfItSucceeds(t *testing.T) {
 		if open := len(listInPages(w.restored(w.writer), wire.TaskFilter{}, 1000)); open != 10_000*oneIf(code == 0) {
 			t.Errorf("after exit code %d, %d tasks are kept for ever", code, open)
 		}
+	}
+}
+
+// A worker that replays format 1 must come to the state that a snapshot of format 1 holds,
+// or it would later decide what one that loaded such a snapshot cannot follow.
+func TestChangesOfFormat1MakeEveryMemberAndKeepNoEmptyContext(t *testing.T) {
+	s := New(testConfig)
+	err := s.Replay(&Commit{Number: 1, FirstEvent: 1, Changes: []Change{
+		{Kind: accepted, Task: "bad", Context: "nightly", Spec: &api.Task{Context: "nightly"}},
+		{Kind: cancelled, Task: "bad"},
+		{Kind: forgotten, Count: 1},
+		{Kind: accepted, Task: "many", Context: "x", Spec: &api.Task{Count: 1000}},
+		{Kind: accepted, Task: "ring", Gang: "ring", Context: "x", Spec: &api.Task{Count: 10, Gang: "ring"}},
+	}})
+	if err != nil || len(s.tasks) != 1010 || s.KnowsContext("nightly") || s.Behind() {
+		t.Fatalf("%d tasks are created, and the emptied context is kept: %t; %v", len(s.tasks), s.KnowsContext("nightly"), err)
 	}
 }

@@ -19,7 +19,13 @@ const (
 	EventAssigned   EventKind = "assigned"
 	EventStarted    EventKind = "started"
 	// EventRetrying ends an attempt that another will follow.
-	EventRetrying  EventKind = "retrying"
+	EventRetrying EventKind = "retrying"
+	// EventReclaimed takes back the EventRetrying of an attempt on a lost host, which has come back
+	// before the task got another.
+	EventReclaimed EventKind = "reclaimed"
+	// EventExited ends the attempt of a gang's member that has exited with 0, and frees its resources,
+	// while the gang may still start again. EventSucceeded or EventRetrying follows.
+	EventExited    EventKind = "exited"
 	EventSucceeded EventKind = "succeeded"
 	EventFailed    EventKind = "failed"
 	EventCancelled EventKind = "cancelled"

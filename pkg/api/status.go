@@ -21,14 +21,6 @@ func (s TaskState) Final() bool {
 	return s == Succeeded || s == Failed || s == Cancelled || s == Lost
 }
 
-// EventReclaimed takes back the EventRetrying of an attempt on a lost host, which has come back
-// before the task got another.
-const EventReclaimed EventKind = "reclaimed"
-
-// EventExited ends the attempt of a gang's member that has exited with 0, and frees its resources,
-// while the gang may still start again. EventSucceeded or EventRetrying follows.
-const EventExited EventKind = "exited"
-
 // TaskStatus is where a task stands. It never holds the task's environment.
 type TaskStatus struct {
 	ID          string      `json:"id"`

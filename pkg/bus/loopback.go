@@ -42,12 +42,10 @@ func (d *loopbackDialer) Dial(network, address string) (net.Conn, error) {
 	if remote, ok := conn.RemoteAddr().(*net.TCPAddr); !ok || !remote.IP.IsLoopback() {
 		return conn, nil
 	}
-	return &checkedConn{Conn: conn, check: sync.OnceValue(func() error { return d.check(conn) })}, nil
+	return peer.CheckServer(conn, func(owner peer.User, err error) error { return d.check(conn.RemoteAddr().String(), owner, err) }), nil
 }
 
-func (d *loopbackDialer) check(conn net.Conn) error {
-	owner, err := peer.Owner(conn.LocalAddr(), conn.RemoteAddr())
-	address := conn.RemoteAddr().String()
+func (d *loopbackDialer) check(address string, owner peer.User, err error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first, known := d.owners[address]
@@ -76,21 +74,4 @@ func (d *loopbackDialer) stranger() (peer.User, bool) {
 		}
 	}
 	return 0, false
-}
-
-// checkedConn withholds what it reads unless check passes. A server's socket has an
-// owner only once it is accepted, which the server's first bytes prove.
-type checkedConn struct {
-	net.Conn
-	check func() error
-}
-
-func (c *checkedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if n > 0 {
-		if refusal := c.check(); refusal != nil {
-			return 0, refusal
-		}
-	}
-	return n, err
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
@@ -22,6 +23,7 @@ type options struct {
 	flags
 	access     bus.Access
 	secureOnly bool
+	insecure   bool
 
 	// check finds these.
 	login bus.Login
@@ -49,6 +51,7 @@ everything running; started again on the same data directory, it adopts them.`,
 	o.register(cmd)
 	o.access.Flags(set)
 	set.BoolVar(&o.secureOnly, "require-credentials", false, "refuse to start without credentials")
+	set.BoolVar(&o.insecure, "insecure", false, "without TLS, take orders from a server on this machine that belongs to neither this user nor root")
 	return daemon.Command(cmd, daemon.Program{
 		Prefix: "BILLET_AGENT_",
 		Pairs:  []string{"capacity", "label"},
@@ -101,7 +104,11 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	defer site.Close()
-	conn, err := o.login.Connect(bus.AsHost(cfg.Host.ID))
+	var guards []nats.Option
+	if !o.insecure {
+		guards = append(guards, onlyTrustedServers(cfg.Log))
+	}
+	conn, err := o.login.Connect(bus.AsHost(cfg.Host.ID), guards...)
 	if err != nil {
 		return err
 	}
