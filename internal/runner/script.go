@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,8 +14,11 @@ import (
 // A script that was saved on Windows fails with an error that points elsewhere, or, worse,
 // runs with a carriage return in its file names and exits 0. So it is refused, with the cause.
 
-// scriptHead is how much of a file is looked at.
-const scriptHead = 4096
+// programHead is how much of any program is looked at, and scriptHead how much of a shell's script.
+const (
+	programHead = 4096
+	scriptHead  = 256 << 10
+)
 
 const (
 	utf8Mark = "\xef\xbb\xbf"
@@ -29,10 +33,16 @@ var shells = []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}
 
 func isShell(path string) bool { return slices.Contains(shells, filepath.Base(path)) }
 
+// wrappers run the command that follows their own arguments.
+var wrappers = []string{"env", "nice", "ionice", "nohup", "setsid", "stdbuf", "taskset", "time", "timeout", "chrt", "numactl", "sudo"}
+
 // checkScript looks at the program that was found for spec or, if that is a shell, at its script.
 func checkScript(program string, spec Spec) error {
+	if slices.Contains(wrappers, filepath.Base(program)) {
+		return checkWrapped(spec)
+	}
 	if !isShell(program) {
-		if fault := executableFault(readHead(program)); fault != "" {
+		if fault := executableFault(program); fault != "" {
 			return notExecutable(spec.Command[0], fault)
 		}
 		return nil
@@ -45,8 +55,23 @@ func checkScript(program string, spec Spec) error {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(spec.Dir, path)
 	}
-	if fault := shellScriptFault(readHead(path)); fault != "" {
+	if fault := shellScriptFault(path); fault != "" {
 		return &commandError{exitNotExecutable, fmt.Sprintf("script %q cannot be run by %s: %s", name, spec.Command[0], fault)}
+	}
+	return nil
+}
+
+// checkWrapped takes the first of a wrapper's arguments that names a program for its command.
+func checkWrapped(spec Spec) error {
+	for len(spec.Command) > 1 {
+		spec.Command = spec.Command[1:]
+		word := spec.Command[0]
+		if strings.HasPrefix(word, "-") || strings.Contains(word, "=") {
+			continue
+		}
+		if paths, err := lookPath(word, spec.Env, spec.Dir, false); err == nil {
+			return checkScript(paths[0], spec)
+		}
 	}
 	return nil
 }
@@ -71,8 +96,9 @@ func scriptArgument(args []string) string {
 
 // readHead returns the beginning of an ordinary file, or nothing. It never opens a device,
 // a pipe or one of the kernel's files of size 0, since reading those has effects.
-func readHead(path string) []byte {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+func readHead(path string, limit int64) []byte {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return nil
 	}
 	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
@@ -80,13 +106,14 @@ func readHead(path string) []byte {
 		return nil
 	}
 	defer syscall.Close(fd)
-	head := make([]byte, scriptHead)
+	head := make([]byte, min(info.Size(), limit))
 	n, _ := syscall.Read(fd, head)
 	return head[:max(n, 0)]
 }
 
 // executableFault says why a file that the kernel is to execute would fail, or "".
-func executableFault(head []byte) string {
+func executableFault(path string) string {
+	head := readHead(path, programHead)
 	switch {
 	case hasUTF16Mark(head):
 		return isUTF16
@@ -105,27 +132,77 @@ func executableFault(head []byte) string {
 	if strings.HasSuffix(line, "\r") && (len(words) == 1 || forShell) {
 		return hasCRLF
 	}
+	if forShell {
+		return shellScriptFault(path)
+	}
 	return ""
 }
 
-// shellScriptFault says why a shell would misread a file, or "". It lets pass what is
-// harmless in a comment, and a carriage return in a file whose first line has none.
-func shellScriptFault(head []byte) string {
-	if hasUTF16Mark(head) {
+// shellScriptFault says why a shell would misread a file, or "".
+func shellScriptFault(path string) string {
+	switch head := readHead(path, scriptHead); {
+	case hasUTF16Mark(head):
 		return isUTF16
-	}
-	first, _, _ := bytes.Cut(head, []byte("\n"))
-	if bytes.HasSuffix(first, []byte("\r")) {
-		for line := range bytes.Lines(head) {
-			if bytes.HasSuffix(line, []byte("\r\n")) && !bytes.Contains(line, []byte("#")) {
-				return hasCRLF
-			}
-		}
-	}
-	if bytes.HasPrefix(head, []byte(utf8Mark)) {
+	case commandEndsInCR(string(head)):
+		return hasCRLF
+	case bytes.HasPrefix(head, []byte(utf8Mark)):
 		return hasMark
 	}
 	return ""
+}
+
+var (
+	hereDocument = regexp.MustCompile(`(?:^|[^<])<<-?\s*["'\\]?([^\s"'<>;&|()]+)`)
+	// lastCommand matches a line after which a shell reads no further, so that a payload may follow.
+	lastCommand = regexp.MustCompile(`^(exit\b|exec [^<>&0-9{])`)
+)
+
+// commandEndsInCR reports whether a shell would take a line's carriage return for part of a command.
+// One in a comment, in quotes, in a here-document or in a payload is harmless, or is meant.
+func commandEndsInCR(script string) bool {
+	var quote byte
+	var delimiter string
+	for line := range strings.Lines(script) {
+		if delimiter != "" {
+			if strings.Trim(line, "\t\n") == delimiter {
+				delimiter = ""
+			}
+			continue
+		}
+		if strings.Contains(line, "\x00") {
+			return false
+		}
+		line, quote = cutComment(line, quote)
+		if quote == 0 && strings.HasSuffix(line, "\r\n") {
+			return true
+		}
+		if lastCommand.MatchString(line) {
+			return false
+		}
+		if match := hereDocument.FindStringSubmatch(line); match != nil {
+			delimiter = match[1]
+		}
+	}
+	return false
+}
+
+// cutComment takes the quote that is open where a line begins, or zero, and returns the one open at its end.
+func cutComment(line string, quote byte) (code string, open byte) {
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '\\' && quote != '\'':
+			i++
+		case quote != 0:
+			if c == quote {
+				quote = 0
+			}
+		case c == '\'' || c == '"':
+			quote = c
+		case c == '#' && (i == 0 || strings.IndexByte(" \t;", line[i-1]) >= 0):
+			return line[:i], 0
+		}
+	}
+	return line, quote
 }
 
 func hasUTF16Mark(head []byte) bool {

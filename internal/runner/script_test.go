@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -25,11 +26,20 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 		{[]string{"sh"}, body, "Windows line endings"},
 		{[]string{"sh", "-eu", "-o", "noglob"}, "#!/bin/sh\r\n" + body, "Windows line endings"},
 		{[]string{"sh"}, utf8Mark + "set -e\nfalse\necho ran\n", "byte-order mark"},
+		{[]string{"env", "A=1", "sh"}, body, "Windows line endings"},
+		{[]string{"env", "-u", "A", "nice", "-n", "5", "sh", "-e"}, body, "Windows line endings"},
+		{[]string{"nohup"}, "#!/bin/sh\n" + body, "Windows line endings"},
+		{nil, "#!/bin/sh\n# It's mixed.\necho $# > out\r\n", "Windows line endings"},
+		{[]string{"sh"}, "cat <<-'END'\nit's\n\tEND\n" + strings.Repeat("true\n", 1000) + body, "Windows line endings"},
 
 		// These work, and are left alone.
 		{nil, "#!/bin/sh\necho ran # a\r\n", ""},
 		{[]string{"sh"}, "#!/bin/sh\r\necho ran # a\r\n", ""},
 		{[]string{"sh", "-c", `grep -c . "$0"`}, body, ""},
+		{nil, "#!/bin/sh\ncat <<END\nHELO a\r\n\r\nEND\n", ""},
+		{nil, "#!/bin/sh\necho 'HELO a\r\nQUIT\r\n'\n", ""},
+		{nil, "#!/bin/sh\ntail -n +4 \"$0\"\nexit 0\n\x89PNG\r\n\x00\r\n", ""},
+		{[]string{"env", "grep", "-v", "sh"}, body, ""},
 		{[]string{"cat"}, utf8Mark + body, ""},
 	} {
 		key, path := fmt.Sprint(i), filepath.Join(t.TempDir(), "job")
