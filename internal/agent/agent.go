@@ -81,9 +81,6 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := a.Host.Validate(); err != nil {
 		return fmt.Errorf("describe this host: %w", err)
 	}
-	for _, warning := range a.machine.Warnings {
-		a.Log.Warn().Msg(warning)
-	}
 
 	shut, err := cfg.openWay(user)
 	if err != nil {
@@ -112,6 +109,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, a.runner.Close()) }()
 
+	a.keepDevices(stored.State, known)
+	for _, warning := range a.machine.Warnings {
+		a.Log.Warn().Msg(warning)
+	}
 	a.hireJanitor(stored.State)
 	a.desk = desk.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, boot != "" && boot == stored.Owner.Boot)

@@ -26,6 +26,8 @@ type card struct {
 // gpus lists the cards that this agent hands out, in the scheduler's order.
 type gpus struct {
 	cards []card
+	// withheld has the devices that are in use, and whose numbers lie beyond those on offer.
+	withheld map[int]card
 	// restricted means that the agent's own CUDA_VISIBLE_DEVICES chose the
 	// cards, so no others may be named to a task.
 	restricted bool

@@ -154,7 +154,10 @@ func fullest(whole MemoryUse, groups []cgroup) MemoryUse {
 func (m *Machine) VisibleDevices(devices []int) string {
 	names := make([]string, 0, len(devices))
 	for _, device := range devices {
+		withheld, isWithheld := m.gpus.withheld[device]
 		switch {
+		case isWithheld:
+			names = append(names, withheld.id)
 		case device >= 0 && device < len(m.gpus.cards):
 			names = append(names, m.gpus.cards[device].id)
 		case !m.gpus.restricted && !m.gpus.partial:

@@ -171,6 +171,9 @@ func (r *Runner) Live() int {
 // WorkDir returns the directory in which the attempt runs.
 func (r *Runner) WorkDir(key string) string { return r.dir.work(key) }
 
+// DevicesFile returns where an agent may record which card each GPU device is.
+func (r *Runner) DevicesFile() string { return r.dir.path("supervisor", "gpus") }
+
 // Tried reports whether a supervisor may have begun to start the key.
 func (r *Runner) Tried(key string) bool {
 	_, err := os.Lstat(r.dir.attempt(key))

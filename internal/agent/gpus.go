@@ -1,0 +1,51 @@
+package agent
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/billet-sched/billet/internal/agent/desk"
+	"github.com/billet-sched/billet/internal/runner"
+)
+
+// keepDevices gives the adopted work's devices the cards that they had under the last agent,
+// though another card may have failed since, and records the numbering for the next agent.
+func (a *agent) keepDevices(stored desk.State, known []runner.Status) {
+	path := a.runner.DevicesFile()
+	var earlier map[int]string
+	if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &earlier) != nil {
+		earlier = nil
+	}
+	current := a.machine.KeepDevices(devicesInUse(stored, known), earlier)
+	if maps.Equal(current, earlier) {
+		return
+	}
+	// No process outlives the machine, so the file needs no sync.
+	text, _ := json.Marshal(current) // It cannot fail.
+	err := os.WriteFile(path+".new", text, 0o600)
+	if err == nil {
+		err = os.Rename(path+".new", path)
+	}
+	if err != nil {
+		a.Log.Warn().Err(err).Msg("cannot record which card each GPU device is; drain this host before its agent restarts")
+	}
+}
+
+func devicesInUse(stored desk.State, known []runner.Status) (devices []int) {
+	replicasRun := false
+	for _, status := range known {
+		if !status.Over() {
+			devices = append(devices, stored.Entries[status.Key].GPUs...)
+			replicasRun = replicasRun || len(status.Note) > 0
+		}
+	}
+	if replicasRun {
+		for _, record := range stored.Replicas {
+			devices = append(devices, record.GPUs...)
+		}
+	}
+	slices.Sort(devices)
+	return slices.Compact(devices)
+}
