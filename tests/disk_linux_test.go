@@ -148,16 +148,37 @@ func TestOutputLargerThanTheDisk(t *testing.T) {
 	}
 }
 
-func TestOldDirectoriesMakeRoomForNewWork(t *testing.T) {
+func TestOldFilesMakeRoomForNewWork(t *testing.T) {
 	c, _ := smallPool(t)
-	c.submit(c.script("small", "echo kept"), c.script("large", "echo gone; head -c 40000000 /dev/zero >data"))
-	c.await("small", api.Succeeded)
+	c.submit(c.script("large", "echo kept; head -c 40000000 /dev/zero >data"))
 	c.await("large", api.Succeeded)
-	c.run(c.script("next", "head -c 17000000 /dev/zero >first; mark start; hold; head -c 30000000 /dev/zero >second"))
+	c.submit(c.script("medium", "head -c 21000000 /dev/zero >first"))
+	c.await("medium", api.Succeeded)
 	eventually(t, func() error {
-		r := c.billet("logs", "large")
-		return unless(r.code == 1 && strings.Contains(r.stderr, "the output is gone"), "logs gave %+v", r)
+		return unless(len(c.workFiles("data")) == 0, "the oldest files are still there")
 	})
-	c.finish("next")
-	checkWhole(t, c.billet("logs", "small"), "kept\n")
+	c.submit(c.script("next", "head -c 30000000 /dev/zero >second"))
+	c.await("next", api.Succeeded)
+	checkWhole(t, c.billet("logs", "large"), "kept\n")
+}
+
+func TestRunawayTaskCostsNoFreshResults(t *testing.T) {
+	c, _ := smallPool(t)
+	c.submit(c.script("fresh", "echo kept; head -c 30000000 /dev/zero >data"))
+	c.await("fresh", api.Succeeded)
+	c.submit(c.script("runaway", "while head -c 1000000 /dev/zero; do sleep 0.1; done >big; hold"))
+	if s := c.await("runaway", api.Failed); !strings.Contains(s.Reason, "filled the host's disk") {
+		t.Errorf("the reason is %q", s.Reason)
+	}
+	checkWhole(t, c.billet("logs", "fresh"), "kept\n")
+	if len(c.workFiles("data")) != 1 {
+		t.Error("the fresh task's file is gone")
+	}
+}
+
+// workFiles finds the files of a name in the working directories of all hosts.
+func (c *cluster) workFiles(name string) []string {
+	paths, err := filepath.Glob(c.path("h*/tasks/*/work/" + name))
+	must(c.t, err)
+	return paths
 }

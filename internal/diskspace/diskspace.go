@@ -63,30 +63,48 @@ func (d Disk) Lacks(m Margin) Amount { return d.Wants(m).Minus(d.Free) }
 // Has reports whether a margin is free.
 func (d Disk) Has(m Margin) bool { return d.Free.Covers(d.Wants(m)) }
 
+// File is what a file system says of one file.
+type File struct {
+	Device, Inode uint64
+	// Bytes is the room that it takes, which may be less than its length.
+	Bytes int64
+	// Created is zero if the file system does not keep it.
+	Created time.Time
+	// Linked means that it has a name.
+	Regular, Linked bool
+}
+
+// Stat describes a file. It follows a symbolic link.
+func Stat(path string) (_ File, ok bool) { return stat(path, 0) }
+
+func describe(s *unix.Stat_t) File {
+	device := uint64(s.Dev) //nolint:unconvert // Its type varies.
+	return File{Device: device, Inode: s.Ino, Bytes: s.Blocks * 512, Regular: s.Mode&unix.S_IFMT == unix.S_IFREG, Linked: s.Nlink > 0}
+}
+
 // Used returns what dir and all beneath it take on its file system, and the part of that
-// which is in files that have changed since a time.
-func Used(dir string, since time.Time) (all, recent Amount) {
-	var top unix.Stat_t
-	if unix.Lstat(dir, &top) != nil {
-		return all, recent
+// which is in files that are known to have been created since a time.
+func Used(dir string, since time.Time) (all, created Amount) {
+	top, ok := stat(dir, unix.AT_SYMLINK_NOFOLLOW)
+	if !ok {
+		return all, created
 	}
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		var stat unix.Stat_t
-		if err != nil || unix.Lstat(path, &stat) != nil {
+		file, ok := stat(path, unix.AT_SYMLINK_NOFOLLOW)
+		if err != nil || !ok {
 			return nil
 		}
-		if stat.Dev != top.Dev && entry.IsDir() {
+		if file.Device != top.Device && entry.IsDir() {
 			return fs.SkipDir
 		}
-		size := Amount{Bytes: stat.Blocks * 512, Inodes: 1}
+		size := Amount{Bytes: file.Bytes, Inodes: 1}
 		all = all.Plus(size)
-		// Unlike the time of modification, this one cannot be set back, as tar does.
-		if time.Unix(stat.Ctim.Unix()).After(since) {
-			recent = recent.Plus(size)
+		if file.Created.After(since) {
+			created = created.Plus(size)
 		}
 		return nil
 	})
-	return all, recent
+	return all, created
 }
 
 // IsFull reports whether err comes from a file system or a quota that has no room.

@@ -11,8 +11,14 @@ import (
 // What happens as a disk fills, from first to last. A Janitor removes old directories at
 // the margins in reliefSteps, which lie between these.
 var (
-	// Below outputMargin, stored output stops growing.
+	// Below sampleMargin, which a small disk always is, the running tasks' files are measured.
+	sampleMargin = diskspace.Margin{Percent: 100, Max: diskspace.Amount{Bytes: 4 << 30, Inodes: 65536}}
+	// Below blameMargin, what a task adds counts against it if the disk fills.
+	blameMargin = diskspace.Margin{Percent: 25, Max: diskspace.Amount{Bytes: 1 << 30, Inodes: 16384}}
+	// Below outputMargin, stored output stops growing once it has its outputShare.
 	outputMargin = diskspace.Margin{Percent: 18, Max: diskspace.Amount{Bytes: 384 << 20}}
+	// Below shareMargin, it stops short of that share, or many tasks together would fill the disk.
+	shareMargin = diskspace.Margin{Percent: 15, Max: diskspace.Amount{Bytes: 320 << 20}}
 	// Below workMargin, the host takes no new work.
 	workMargin = diskspace.Margin{Percent: 6, Max: diskspace.Amount{Bytes: 128 << 20, Inodes: 1024}}
 	// Below fullMargin, the disk counts as full, and the task that filled it fails.

@@ -12,51 +12,64 @@ import (
 
 const (
 	guardEvery = 200 * time.Millisecond
-	// blameWindow is how far back the guard looks to see what has filled the disk.
-	blameWindow = time.Minute
+	// baselineLife is how long a baseline stays while the disk is between blameMargin and workMargin.
+	baselineLife = 10 * time.Second
 
 	reasonFilled = "killed for filling the disk"
 )
 
-// diskGuard finds the task that has filled the disk with files. That is the one that wrote
-// most within blameWindow, provided that tasks' directories account for at least half of
-// what the disk lost in that time. So no task fails for what another program wrote.
+// diskGuard finds the task that has filled the disk with files. That is the one that has grown
+// most since the disk last had room, provided that the tasks' growth accounts for at least half
+// of what the disk has lost. So no task fails for its size, or for what another program wrote.
 type diskGuard struct {
 	dir layout
 
 	mu sync.Mutex
-	// tasks has the key of each running attempt that has a directory of its own.
-	tasks map[*attempt]string
-	// peaks has the most that was free in this half of blameWindow, and in the one before.
-	peaks    [2]diskspace.Amount
-	halfFrom time.Time
+	// tasks has each running attempt that has a directory of its own.
+	tasks    map[*attempt]*diskUser
+	baseline diskBaseline
 	lastFull time.Time
 
-	// judging is held while directories are measured or removed, and guards the rest.
+	// judging is held while a culprit is sought or its files are removed, and guards the rest.
 	judging sync.Mutex
 	// culprit is the attempt that is being ended, and verdict its reason.
 	culprit *attempt
 	verdict string
+	// inWork means that it filled the disk through its working directory.
+	inWork bool
+}
+
+// diskBaseline is the moment from which growth is counted.
+type diskBaseline struct {
+	at   time.Time
+	free diskspace.Amount
+	// uses is empty if the disk had sampleMargin free.
+	uses map[*diskUser]diskUse
 }
 
 func newDiskGuard(dir layout) *diskGuard {
-	g := &diskGuard{dir: dir, tasks: map[*attempt]string{}}
-	g.measure()
+	g := &diskGuard{dir: dir, tasks: map[*attempt]*diskUser{}}
+	g.sample()
 	return g
 }
 
 // run kills the task that keeps the disk full, for as long as the supervisor lives.
 func (g *diskGuard) run() {
+	var nextSample time.Time
 	for wasFull := false; ; time.Sleep(guardEvery) {
+		began := time.Now()
 		full := !g.measure().Has(fullMargin)
+		switch {
 		// The first look gives the agent's Janitor time to make room.
-		if full && wasFull {
-			began := time.Now()
+		case full && wasFull:
 			g.judging.Lock()
 			g.judge()
 			g.judging.Unlock()
-			// Measuring directories takes at most a fifth of the time.
+			// Judging takes at most a fifth of the time, and sampling a fiftieth.
 			time.Sleep(4 * time.Since(began))
+		case began.After(nextSample):
+			g.sample()
+			nextSample = began.Add(50 * time.Since(began))
 		}
 		wasFull = full
 	}
@@ -64,27 +77,45 @@ func (g *diskGuard) run() {
 
 func (g *diskGuard) measure() diskspace.Disk {
 	disk := g.dir.disk()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if time.Since(g.halfFrom) > blameWindow/2 {
-		g.peaks = [2]diskspace.Amount{{}, g.peaks[0]}
-		g.halfFrom = time.Now()
-	}
-	g.peaks[0] = larger(g.peaks[0], disk.Free)
 	if !disk.Has(fullMargin) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
 		g.lastFull = time.Now()
 	}
 	return disk
 }
 
-func larger(a, b diskspace.Amount) diskspace.Amount {
-	return diskspace.Amount{Bytes: max(a.Bytes, b.Bytes), Inodes: max(a.Inodes, b.Inodes)}
-}
-
-func (g *diskGuard) watch(a *attempt, key string) {
+func (g *diskGuard) state() (map[*attempt]*diskUser, diskBaseline) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.tasks[a] = key
+	return maps.Clone(g.tasks), g.baseline
+}
+
+// sample measures the tasks if the disk could soon be full, and moves the baseline if it has room.
+func (g *diskGuard) sample() {
+	next := diskBaseline{at: time.Now(), uses: map[*diskUser]diskUse{}}
+	tasks, base := g.state()
+	if !g.dir.disk().Has(sampleMargin) {
+		for _, u := range tasks {
+			next.uses[u] = u.measure(next.at)
+		}
+	}
+	disk := g.dir.disk()
+	next.free = disk.Free
+	outdated := time.Since(base.at) > baselineLife || disk.Free.Covers(base.free)
+	if disk.Has(blameMargin) || disk.Has(workMargin) && outdated {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.baseline = next
+	}
+}
+
+func (g *diskGuard) watch(a *attempt, key string, p *process, started time.Time) *diskUser {
+	u := &diskUser{work: g.dir.work(key), process: p, started: started}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.tasks[a] = u
+	return u
 }
 
 // fullSince reports whether the disk has been seen full since a time.
@@ -97,7 +128,8 @@ func (g *diskGuard) fullSince(t time.Time) bool {
 // judge names and kills a culprit, if the disk is full and there is none yet. The caller holds judging.
 func (g *diskGuard) judge() {
 	disk := g.measure()
-	if g.culprit != nil || disk.Has(fullMargin) {
+	tasks, base := g.state()
+	if g.culprit != nil || disk.Has(fullMargin) || base.at.IsZero() {
 		return
 	}
 	ofInodes := disk.Lacks(fullMargin).Bytes == 0
@@ -107,40 +139,35 @@ func (g *diskGuard) judge() {
 		}
 		return a.Bytes
 	}
-	g.mu.Lock()
-	peak := scarce(larger(g.peaks[0], g.peaks[1]))
-	tasks := maps.Clone(g.tasks)
-	g.mu.Unlock()
-	margin := scarce(disk.Wants(fullMargin))
-	if peak < margin {
-		// It was full before the window began.
-		return
-	}
 
 	var top *attempt
-	var topUse diskspace.Amount
+	var topGrowth diskGrowth
 	var most, sum int64
-	for a, key := range tasks {
-		all, recent := diskspace.Used(g.dir.work(key), time.Now().Add(-blameWindow))
-		sum += scarce(recent)
-		if scarce(recent) > most {
-			top, topUse, most = a, all, scarce(recent)
+	for a, u := range tasks {
+		growth := u.growth(base)
+		grown := scarce(growth.inside.Plus(growth.outside))
+		sum += grown
+		if grown > most {
+			top, topGrowth, most = a, growth, grown
 		}
 	}
-	lost := peak - scarce(disk.Free)
-	if top == nil || 2*sum < lost || scarce(topUse) < margin {
+	lost := scarce(base.free.Minus(disk.Free))
+	if top == nil || 2*sum < lost || scarce(topGrowth.held) < scarce(disk.Wants(fullMargin)) {
 		return
 	}
-	g.culprit = top
-	g.verdict = fmt.Sprintf("it filled the host's disk with %d MiB of files", topUse.Bytes>>20)
-	if ofInodes {
-		g.verdict = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topUse.Inodes)
+	g.culprit, g.inWork = top, scarce(topGrowth.inside) >= scarce(topGrowth.outside)
+	g.verdict = fmt.Sprintf("it filled the host's disk with %d MiB of files", topGrowth.held.Bytes>>20)
+	switch {
+	case ofInodes:
+		g.verdict = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topGrowth.held.Inodes)
+	case !g.inWork:
+		g.verdict += ", such as " + topGrowth.largest.path
 	}
 	top.killFor(reasonFilled)
 }
 
-// finish is for an attempt whose processes are gone. If it filled the disk, finish removes
-// its files and returns the reason for which it fails.
+// finish is for an attempt whose processes are gone. If it filled the disk, finish returns the
+// reason for which it fails, and removes its working directory if that is where the room went.
 func (g *diskGuard) finish(a *attempt, key string) (verdict string) {
 	full := !g.measure().Has(fullMargin)
 	g.judging.Lock()
@@ -156,7 +183,7 @@ func (g *diskGuard) finish(a *attempt, key string) (verdict string) {
 	}
 	g.culprit = nil
 	work := g.dir.work(key)
-	if holdsMount(work, g.dir.mounts(machine.MountPoints())) || removeAll(work) != nil {
+	if !g.inWork || holdsMount(work, g.dir.mounts(machine.MountPoints())) || removeAll(work) != nil {
 		return g.verdict
 	}
 	return g.verdict + ", which were removed"

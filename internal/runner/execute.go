@@ -44,13 +44,17 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 		return r
 	}
 	task := spec.Dir == ""
+	var user *diskUser
 	if task {
-		s.disk.watch(a, spec.Key)
+		user = s.disk.watch(a, spec.Key, p, r.Started)
 	}
 	s.publish(a, r)
 
 	outcome, status := p.await(spec, a)
 	oom := cmp.Or(oomReason(p.cgroup), s.cgroups.kills.finish(p.pid))
+	if task {
+		user.exited.Store(true)
+	}
 	p.release()
 	r.RunTime = time.Since(r.Started)
 	code, reason := describeExit(status)

@@ -2,7 +2,9 @@ package runner
 
 import (
 	"context"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -32,6 +34,15 @@ func helper(role string, args []string) {
 			panic(err)
 		}
 		_ = os.WriteFile("detached", []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600)
+	case "server":
+		listener, err := net.Listen(args[0], args[1])
+		if err != nil {
+			panic(err)
+		}
+		defer listener.Close()
+		child := exec.Command("sh", "-c", ": > listening; "+args[2])
+		child.Stdout = os.Stdout
+		_ = child.Run()
 	case "agent":
 		r, _, err := Open(args[0])
 		if err != nil {

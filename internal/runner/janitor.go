@@ -55,6 +55,7 @@ type Janitor struct {
 	outputs, partitions list.List
 	listed              map[string]*list.Element
 	bytes               int64
+	trend               diskTrend
 }
 
 // leftover is a directory that nothing held when it was listed.
@@ -63,8 +64,9 @@ type leftover struct {
 	// since has a monotonic reading, so a step of the clock ages nothing.
 	since time.Time
 	bytes int64
-	// used is what it takes on the disk. It is measured only when the disk is short.
-	used diskspace.Amount
+	// used is what it takes on the disk, and work the part in its working directory. They are
+	// measured only when the disk is short.
+	used, work diskspace.Amount
 }
 
 // NewJanitor returns a Janitor that holds nothing. Hold all that is in use before Run.
@@ -123,7 +125,7 @@ func (j *Janitor) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-tick.C:
-			j.removeEach(ctx, slices.Values(j.relief(j.runner.dir.disk())))
+			j.relieve(ctx)
 		case <-j.released.ready:
 		}
 	}

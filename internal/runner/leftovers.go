@@ -8,15 +8,15 @@ import (
 )
 
 // Leftovers are the processes of a task that outlive its main one. Some are finishing its work,
-// as the tee in "exec > >(tee log)" is. Others, such as a server that a script has started, never
-// end. So they are waited for until they have been idle for a while, or have had their time.
+// as the tee in "exec > >(tee log)" is. Others, such as a server or a monitoring loop that a
+// script has started, never end. Any activity extends the wait for them, up to a limit, and
+// only heavy work at that limit fails the task.
 const (
-	// maxLeftoverIdle bounds that while, which is otherwise the kill grace.
+	// maxLeftoverIdle bounds the time after which quiet leftovers are idle, which is otherwise the kill grace.
 	maxLeftoverIdle = 10 * time.Second
-	// leftoverIdles is their whole time, as a multiple of it.
-	leftoverIdles = 3
-	// busyPercent is the share of a core that counts as work.
-	busyPercent = 10
+	// idleSamples is how many samples are taken in that time, and limitSamples in the whole wait.
+	idleSamples  = 5
+	limitSamples = 3 * idleSamples
 )
 
 // leftoverEnd says how a wait for leftovers ended.
@@ -25,12 +25,22 @@ type leftoverEnd int
 const (
 	leftoversGone leftoverEnd = iota
 	leftoversIdle
+	leftoversServers
+	leftoversLight
 	leftoversBusy
+	leftoversTimedOut
 	// leftoversStopped means that the attempt was told to stop.
 	leftoversStopped
 )
 
-// others lists the attempt's live processes, once the main one has exited.
+// leftoverNotes has the ends that leave the task its exit code.
+var leftoverNotes = map[leftoverEnd]string{
+	leftoversIdle:    "stopped the idle processes that the command left behind",
+	leftoversServers: "stopped the servers that the command left behind",
+	leftoversLight:   "stopped the background processes that the command left behind, which were still active",
+}
+
+// others lists the attempt's live processes, which include the main one until it exits.
 func (p *process) others() (pids []int) {
 	if p.cgroup != nil {
 		return p.cgroup.Processes()
@@ -47,23 +57,34 @@ func (p *process) others() (pids []int) {
 	return pids
 }
 
+// leftoverWait is the state of the wait for one task's leftovers.
+type leftoverWait struct {
+	process  *process
+	attempt  *attempt
+	timeout  <-chan struct{}
+	interval time.Duration
+	// samples spans the latest idleSamples intervals, oldest first.
+	samples []activity
+	// quiet counts the latest intervals in which nothing happened.
+	quiet int
+	// stopAsked is when the attempt was told to stop, or zero.
+	stopAsked time.Time
+}
+
 // finishLeftovers returns once a task whose main process has exited has no others. If they had to
 // be stopped, p.leftovers says so, and p.cutOff whether they were at work.
 func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}) Outcome {
 	began := time.Now()
-	idle := min(spec.KillGrace, maxLeftoverIdle)
-	end := p.awaitLeftovers(a, idle, timeout)
-	if end == leftoversGone {
-		return Exited
-	}
-	pids := p.others()
-	if end == leftoversIdle {
-		p.leftovers = "stopped the idle processes that the command left behind"
-		// A filter cannot finish while an idle process holds its input open.
+	w := leftoverWait{process: p, attempt: a, timeout: timeout, interval: min(spec.KillGrace, maxLeftoverIdle) / idleSamples}
+	end := w.await()
+	p.leftovers = leftoverNotes[end]
+	if p.leftovers != "" {
+		// A filter cannot finish while another process holds its input open.
+		pids := p.others()
 		sources := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return inspectWork(pid).piped })
 		if len(sources) > 0 && len(sources) < len(pids) {
 			terminate(sources)
-			end = p.awaitLeftovers(a, idle, timeout)
+			end = w.await()
 		}
 	}
 	if end == leftoversBusy {
@@ -72,9 +93,15 @@ func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}
 			time.Since(began).Round(100*time.Millisecond))
 	}
 	if end != leftoversGone {
+		if !w.stopAsked.IsZero() {
+			spec.KillGrace -= time.Since(w.stopAsked)
+		}
 		grace, cancel := p.beginGrace(spec, a)
 		defer cancel()
 		p.awaitRest(grace)
+	}
+	if end == leftoversTimedOut {
+		return TimedOut
 	}
 	if end == leftoversStopped {
 		return Stopped
@@ -82,75 +109,89 @@ func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}
 	return Exited
 }
 
-func (p *process) awaitLeftovers(a *attempt, idle time.Duration, timeout <-chan struct{}) leftoverEnd {
-	printed, _ := a.output.progress()
-	meter := workMeter{printed: printed, window: idle / 4}
-	began := time.Now()
-	var worked time.Time
+func (w *leftoverWait) await() leftoverEnd {
+	// The first sample leaves a process that was just forked the time to load its program.
+	due := time.Now().Add(w.interval / 8)
+	left := limitSamples
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
-		pids := p.others()
+		pids := w.process.others()
 		if len(pids) == 0 {
 			return leftoversGone
 		}
-		printed, stalled := a.output.progress()
-		if stalled {
+		if time.Now().After(due) {
+			due = time.Now().Add(w.interval)
+			w.sample(pids)
+			if end, over := w.verdict(left <= 0); over {
+				return end
+			}
 			// The time that they wait for a follower is not theirs.
-			began = began.Add(pause)
-		}
-		if meter.busy(pids, printed) || stalled {
-			worked = time.Now()
-		}
-		switch {
-		case time.Since(began) >= idle && time.Since(worked) >= idle:
-			return leftoversIdle
-		case time.Since(began) >= leftoverIdles*idle:
-			return leftoversBusy
+			if !w.latest().stalled {
+				left--
+			}
 		}
 		select {
-		case <-time.After(pause):
-		case <-a.stop:
-			return leftoversStopped
-		case p.killedFor = <-a.kill:
-			a.killFor(p.killedFor)
-			return leftoversStopped
-		case <-timeout:
-			if time.Since(worked) > meter.window {
-				return leftoversIdle
+		case <-time.After(min(pause, time.Until(due))):
+		case <-w.attempt.stop:
+			// Quiet leftovers may use the grace to prove idle, so that finished work is not run again.
+			if w.stopAsked.IsZero() {
+				w.stopAsked = time.Now()
 			}
-			return leftoversBusy
+		case w.process.killedFor = <-w.attempt.kill:
+			w.attempt.killFor(w.process.killedFor)
+			return leftoversStopped
+		case <-w.timeout:
+			return w.atTimeout()
 		}
 	}
 }
 
-// work is what the kernel shows of one process's activity.
-type work struct {
-	// cpu includes the children that it has waited for.
-	cpu time.Duration
-	// piped means that its standard input is a pipe, and unread that there is data in it.
-	piped, unread bool
+func (w *leftoverWait) latest() activity { return w.samples[len(w.samples)-1] }
+
+func (w *leftoverWait) sample(pids []int) {
+	now := sampleActivity(pids, w.attempt.output)
+	if len(w.samples) > 0 && now.quietSince(w.latest()) {
+		w.quiet++
+	} else {
+		w.quiet = 0
+	}
+	w.samples = append(w.samples[max(0, len(w.samples)-idleSamples):], now)
 }
 
-// workMeter tells whether processes are at work: printing, behind with their input, or computing.
-type workMeter struct {
-	printed Offsets
-	// cpu is the processes' time when the current window began.
-	cpu    time.Duration
-	from   time.Time
-	window time.Duration
+// verdict says whether the latest sample ends the wait.
+func (w *leftoverWait) verdict(atLimit bool) (_ leftoverEnd, over bool) {
+	if len(w.samples) < 2 {
+		return 0, false
+	}
+	now, previous, oldest := w.latest(), w.samples[len(w.samples)-2], w.samples[0]
+	stopping := !w.stopAsked.IsZero()
+	switch {
+	case w.quiet >= idleSamples:
+		return leftoversIdle, true
+	case now.onlyServers() && !now.stalled && (atLimit || !now.heavySince(previous)):
+		return leftoversServers, true
+	case stopping && (w.quiet == 0 || atLimit):
+		return leftoversStopped, true
+	case !atLimit || now.stalled:
+		return 0, false
+	case now.withoutServers().heavySince(oldest):
+		return leftoversBusy, true
+	}
+	return leftoversLight, true
 }
 
-func (m *workMeter) busy(pids []int, printed Offsets) bool {
-	busy := printed != m.printed
-	m.printed = printed
-	var cpu time.Duration
-	for _, pid := range pids {
-		w := inspectWork(pid)
-		cpu += w.cpu
-		busy = busy || w.unread
+// atTimeout spares the task only if its leftovers are known to be idle, or are servers.
+func (w *leftoverWait) atTimeout() leftoverEnd {
+	pids := w.process.others()
+	if len(pids) == 0 {
+		return leftoversGone
 	}
-	if elapsed := time.Since(m.from); elapsed >= m.window {
-		busy = busy || !m.from.IsZero() && cpu-m.cpu >= elapsed/100*busyPercent
-		m.cpu, m.from = cpu, time.Now()
+	knownIdle := w.quiet >= idleSamples
+	w.sample(pids)
+	switch {
+	case knownIdle && w.quiet > 0:
+		return leftoversIdle
+	case w.latest().onlyServers():
+		return leftoversServers
 	}
-	return busy
+	return leftoversTimedOut
 }

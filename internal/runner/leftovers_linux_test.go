@@ -1,6 +1,9 @@
 package runner
 
 import (
+	"fmt"
+	"math"
+	"os"
 	"os/exec"
 	"testing"
 	"time"
@@ -9,7 +12,9 @@ import (
 func TestSilentLeftoversCutOffAtWorkFailTheTask(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	f.start(brief("reading", "seq 1000 | while read n; do sleep 1; done &"))
+	f.start(brief("reading", "seq 1000 | while read n; do sleep 0.1; done &"))
+	f.start(brief("writing", "(while :; do head -c 100000 /dev/zero > slow; sleep 0.2; done) &"))
+	f.wantEnd("writing", Exited, exitUnsound, "still at work")
 	f.wantEnd("reading", Exited, exitUnsound, "still at work")
 }
 
@@ -20,8 +25,10 @@ func TestComputingCountsAsWork(t *testing.T) {
 		_ = spin.Process.Kill()
 		_ = spin.Wait()
 	}()
-	meter := workMeter{window: 50 * time.Millisecond}
-	eventually(t, "it is seen at work", func() bool { return meter.busy([]int{spin.Process.Pid}, Offsets{}) })
+	pids, output := []int{spin.Process.Pid}, newOutputLog(t.TempDir(), 0, nil)
+	before := sampleActivity(pids, output)
+	before.processes[spin.Process.Pid] = work{read: math.MaxInt64}
+	eventually(t, "it is seen at work", func() bool { return sampleActivity(pids, output).heavySince(before) })
 }
 
 func TestFilterFinishesOnceAnIdleLeftoverLetsGoOfItsInput(t *testing.T) {
@@ -30,4 +37,35 @@ func TestFilterFinishesOnceAnIdleLeftoverLetsGoOfItsInput(t *testing.T) {
 	f.start(brief("a", "{ seq 3; sleep 600 & } | sort -r > result &"))
 	f.wantEnd("a", Exited, 0, "idle processes")
 	f.wantFile("a", "result", "3\n2\n1\n")
+}
+
+func TestSilentActivityOfLeftoversExtendsTheWait(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	for key, text := range map[string]string{
+		"file":   "(for i in 1 2 3 4; do sleep 0.8; echo $i >> result; done) &",
+		"filter": "(for i in 4 3 2 1; do echo $i; sleep 0.8; done) | sort > result &",
+	} {
+		spec := script(key, text)
+		spec.KillGrace = 2 * time.Second
+		f.start(spec)
+	}
+	for _, key := range []string{"file", "filter"} {
+		f.wantEnd(key, Exited, 0, "")
+		f.wantFile(key, "result", "1\n2\n3\n4\n")
+	}
+}
+
+func TestServersLeftBehindAreStoppedAndTheTaskSucceeds(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	self, err := os.Executable()
+	must(t, err)
+	serve := func(network, address, child string) string {
+		return fmt.Sprintf("%q helper server %s %s %q & until [ -e listening ]; do sleep 0.01; done", self, network, address, child)
+	}
+	f.start(brief("tcp", serve("tcp", "127.0.0.1:0", "sleep 600")))
+	f.start(brief("busy", serve("unix", "socket", "while :; do seq 5000; sleep 0.05; done")))
+	f.wantEnd("tcp", Exited, 0, "stopped the servers")
+	f.wantEnd("busy", Exited, 0, "stopped the servers")
 }

@@ -78,7 +78,7 @@ func TestIdleLeftoversAreStoppedAndTheTaskSucceeds(t *testing.T) {
 
 func TestLeftoversCutOffAtWorkFailTheTask(t *testing.T) {
 	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
-		start(brief("printing", "while :; do echo more; sleep 0.05; done &"))
+		start(brief("printing", "while :; do seq 5000; sleep 0.05; done &"))
 		f.wantEnd("printing", Exited, exitUnsound, "still at work")
 	})
 }
@@ -89,4 +89,37 @@ func TestStopDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
 	pidIn(t, f.WorkDir("a"), "alone")
 	f.Stop("a")
 	f.wantEnd("a", Stopped, 0, "stopped")
+}
+
+func TestLightActivityOfLeftoversLeavesTheExitCode(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	f.start(brief("monitor", "(while :; do echo tick >&2; sleep 0.3; done) & echo tests passed"))
+	f.start(brief("unread", "echo cfg | sleep 600 & echo ok"))
+	f.wantEnd("monitor", Exited, 0, "left behind")
+	f.wantEnd("unread", Exited, 0, "idle processes")
+}
+
+func TestTimeoutDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	for key, text := range map[string]string{"computing": "(while :; do :; done) &", "sleeping": "(sleep 5; echo result) &"} {
+		spec := script(key, text)
+		spec.Timeout = time.Second
+		f.start(spec)
+	}
+	f.wantEnd("computing", TimedOut, 0, "timed out")
+	f.wantEnd("sleeping", TimedOut, 0, "timed out")
+}
+
+func TestStopDuringTheWaitForIdleLeftoversKeepsTheResult(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	// The shell opens the pipe itself, and so does nothing more once it has written the file.
+	spec := script("a", "mkfifo never; { "+afterMain+"echo $$ > alone; read x < never; } &")
+	spec.KillGrace = 4 * time.Second
+	f.start(spec)
+	pidIn(t, f.WorkDir("a"), "alone")
+	f.Stop("a")
+	f.wantEnd("a", Exited, 0, "idle processes")
 }

@@ -138,10 +138,11 @@ func (o *outputLog) measureDisk() {
 	}
 	o.measured = printed
 	disk := diskspace.Measure(o.dir())
+	mayGrow := o.kept() < disk.Wants(outputShare).Bytes && disk.Has(shareMargin)
 	switch {
 	case disk.Has(outputMargin):
 		o.ceiling = 0
-	case o.ceiling == 0 && o.kept() >= disk.Wants(outputShare).Bytes && !o.awaitDisk(outputMargin):
+	case o.ceiling == 0 && !mayGrow && !o.awaitDisk(outputMargin):
 		o.ceiling = min(o.kept(), o.limit)
 	}
 }

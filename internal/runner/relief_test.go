@@ -36,11 +36,27 @@ func TestShortDiskCostsOnlyTheDirectoriesThatHelp(t *testing.T) {
 	} {
 		var keys []string
 		disk := diskspace.Disk{Free: diskspace.Amount{Bytes: c.freeMiB * mib, Inodes: c.freeInodes}, Total: diskspace.Amount{Bytes: 100_000 * mib, Inodes: 1e6}}
-		for _, path := range j.relief(disk) {
+		paths, _ := j.relief(disk, true)
+		for _, path := range paths {
 			keys = append(keys, filepath.Base(path))
 		}
 		if got := strings.Join(keys, " "); got != c.want {
 			t.Errorf("with %d MiB and %d inodes free it removes %q, want %q", c.freeMiB, c.freeInodes, got, c.want)
 		}
+	}
+}
+
+func TestYoungDirectoryLosesOnlyItsFilesAndOnlyOnASteadyDisk(t *testing.T) {
+	const mib = 1 << 20
+	j := open(t, t.TempDir()).janitor(Retention{})
+	j.enlist(j.runner.dir.attempt("fresh"), time.Now())
+	l := j.outputs.Back().Value.(*leftover)
+	l.used, l.work = diskspace.Amount{Bytes: 501 * mib, Inodes: 4}, diskspace.Amount{Bytes: 500 * mib, Inodes: 2}
+	disk := diskspace.Disk{Total: diskspace.Amount{Bytes: 100_000 * mib}}
+	if paths, _ := j.relief(disk, false); len(paths) > 0 {
+		t.Errorf("it removes %q while the disk fills", paths)
+	}
+	if paths, workOnly := j.relief(disk, true); len(paths) != 1 || !workOnly {
+		t.Errorf("it removes %q from a steady disk, and keeps the output: %t", paths, workOnly)
 	}
 }

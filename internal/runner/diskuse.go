@@ -1,0 +1,128 @@
+package runner
+
+import (
+	"maps"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/billet-sched/billet/internal/diskspace"
+)
+
+// diskUser measures what one running task takes on the disk: its working directory, and the
+// files elsewhere, or with no name, that it has been seen to hold open for writing.
+type diskUser struct {
+	work    string
+	started time.Time
+	process *process
+	// exited means that the process's group and cgroup may be another task's.
+	exited atomic.Bool
+
+	// mu guards outside, which is by inode.
+	mu      sync.Mutex
+	outside map[uint64]outsideFile
+}
+
+// outsideFile is a file that a task writes to, and that is not in its working directory.
+type outsideFile struct {
+	diskspace.File
+	path string
+	// firstBytes is its size when it was first seen.
+	firstBytes int64
+}
+
+// diskUse is what a task took at one moment.
+type diskUse struct {
+	// work is its directory, and created the part of that in files that are newer than the baseline.
+	work, created diskspace.Amount
+	outside       map[uint64]outsideFile
+}
+
+func (u *diskUser) measure(since time.Time) diskUse {
+	outside := u.outsideFiles()
+	work, created := diskspace.Used(u.work, since)
+	return diskUse{work: work, created: created, outside: outside}
+}
+
+// outsideFiles includes files that have been closed, since a writer exits when the disk is full.
+func (u *diskUser) outsideFiles() map[uint64]outsideFile {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	dir, ok := diskspace.Stat(u.work)
+	if !ok {
+		return nil
+	}
+	files := map[uint64]outsideFile{}
+	for inode, known := range u.outside {
+		if file, ok := diskspace.Stat(known.path); ok && file.Device == dir.Device && file.Inode == inode {
+			known.File = file
+			files[inode] = known
+		}
+	}
+	// The kernel gives the paths of open files without symbolic links.
+	work, _ := filepath.EvalSymlinks(u.work)
+	for link, path := range u.openFiles() {
+		file, ok := diskspace.Stat(link)
+		inside := file.Linked && strings.HasPrefix(path, work+"/")
+		if !ok || inside || !file.Regular || file.Device != dir.Device {
+			continue
+		}
+		known, ok := u.outside[file.Inode]
+		if !ok {
+			known.firstBytes = file.Bytes
+		}
+		known.File, known.path = file, path
+		files[file.Inode] = known
+	}
+	u.outside = files
+	return files
+}
+
+func (u *diskUser) openFiles() map[string]string {
+	links := map[string]string{}
+	for _, pid := range u.process.others() {
+		maps.Copy(links, openForWriting(pid))
+	}
+	if u.exited.Load() {
+		return nil
+	}
+	return links
+}
+
+// diskGrowth is what a task has taken since a baseline.
+type diskGrowth struct {
+	inside, outside diskspace.Amount
+	// held is all that it takes.
+	held diskspace.Amount
+	// largest is the outside file that grew most.
+	largest outsideFile
+}
+
+// growth counts only what is known to be new: what a measurement shows to have been added, and
+// without one, the files that were created since the baseline.
+func (u *diskUser) growth(base diskBaseline) diskGrowth {
+	now := u.measure(base.at)
+	before, measured := base.uses[u]
+	g := diskGrowth{inside: now.created, held: now.work}
+	if measured || u.started.After(base.at) {
+		g.inside = now.work.Minus(before.work)
+	}
+	var most int64
+	for inode, file := range now.outside {
+		from := file.firstBytes
+		if earlier, ok := before.outside[inode]; ok {
+			from = earlier.Bytes
+		} else if file.Created.After(base.at) {
+			from = 0
+		}
+		grown := max(0, file.Bytes-from)
+		g.outside.Bytes += grown
+		g.held.Bytes += file.Bytes
+		if grown > most {
+			g.largest, most = file, grown
+		}
+	}
+	return g
+}
