@@ -121,7 +121,7 @@ func TestAPoolWithoutAuthenticationIsOnlyItsUsers(t *testing.T) {
 
 			for _, program := range [][]string{
 				{"billet", "run", "--server", address, "--client", "me", "--", "true"},
-				{"runtime-agent", "--server", address, "--data-dir", otherUser.home(t)},
+				{"runtime-agent", "--insecure", "--server", address, "--data-dir", otherUser.home(t)},
 			} {
 				out, err := otherUser.command(c, program[0], program[1:]...).CombinedOutput()
 				if err == nil || !strings.Contains(string(out), "belongs to user 61001 and refuses user 61002") || !strings.Contains(string(out), "billet setup") {
@@ -274,6 +274,9 @@ func TestAnAgentDoesNotTakeOrdersFromAnotherUsersServerUnlessTold(t *testing.T) 
 	c, address := newCluster(t, setup{}), reserveAddress(t)
 	c.url = "nats://" + address
 	wary := c.addAgent()
+	eventually(t, func() error {
+		return unless(strings.Contains(c.agents[wary].log(), "agent started"), "the agent has not started")
+	})
 	otherUser.launch(c, "scheduler", "--embedded", "--listen", address, "--data-dir", filepath.Join(home, "pool"))
 	trusting := c.addAgent("--insecure")
 	eventually(t, func() error {
@@ -283,4 +286,8 @@ func TestAnAgentDoesNotTakeOrdersFromAnotherUsersServerUnlessTold(t *testing.T) 
 		hosts := c.billet("hosts").stdout
 		return unless(strings.Contains(hosts, trusting) && !strings.Contains(hosts, wary), "the hosts are: %s", hosts)
 	})
+	out, err := command(c.context(), "runtime-agent", []string{"--server", address, "--data-dir", c.path("late")}, c.environment()).CombinedOutput()
+	if err == nil || !strings.Contains(string(out), "give --insecure") {
+		t.Errorf("an agent that starts after the server gives %v: %s", err, out)
+	}
 }

@@ -200,11 +200,16 @@ func (s *State) cancel(t *task, reason string) {
 		s.end(t, cancelled, nil, reason)
 	case t.done():
 		// Its result stands once the rest of its gang is cancelled.
-		if i := slices.IndexFunc(t.gang.members, func(m *task) bool { return m.open() && !m.done() }); i >= 0 {
-			s.cancel(t.gang.members[i], reason)
+		for _, other := range t.gang.members {
+			if !other.done() {
+				s.cancel(other, reason)
+			}
 		}
 	case t.active() && !t.cancelling():
 		s.halt(t, reason, ending)
+		if t.gang != nil && !t.gang.mayRestart(nil) {
+			s.endDone(t.gang)
+		}
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
@@ -104,11 +103,7 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	defer site.Close()
-	var guards []nats.Option
-	if !o.insecure {
-		guards = append(guards, onlyTrustedServers(cfg.Log))
-	}
-	conn, err := o.login.Connect(bus.AsHost(cfg.Host.ID), guards...)
+	conn, err := o.connect()
 	if err != nil {
 		return err
 	}
