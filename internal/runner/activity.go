@@ -13,6 +13,17 @@ const (
 	heavyReadsPerSecond  = 32 << 10
 )
 
+// transferQueue is how many bytes must wait in a process's connections for it to be in the middle
+// of a transfer. A program that limits its rate, as curl can, may sleep long between two reads.
+const transferQueue = 16 << 10
+
+// sockets describes one socket, or all of a process's.
+type sockets struct {
+	listening bool
+	// queued is how many bytes have yet to be read or sent.
+	queued int64
+}
+
 // work is what the kernel shows of one process.
 type work struct {
 	parent int
@@ -21,9 +32,12 @@ type work struct {
 	read, written int64
 	childFaults   int64
 	// piped means that its standard input is a pipe, and unread is how many bytes wait there.
-	piped  bool
-	unread int
+	piped   bool
+	unread  int
+	sockets sockets
 }
+
+func (w work) transferring() bool { return w.sockets.queued >= transferQueue }
 
 // activity is a sample of a task's processes.
 type activity struct {
@@ -39,11 +53,16 @@ type activity struct {
 func sampleActivity(pids []int, output *outputLog) activity {
 	printed, stalled := output.progress()
 	a := activity{at: time.Now(), processes: map[int]work{}, servers: map[int]bool{}, printed: printed.total(), stalled: stalled}
+	held := inspectSockets(pids)
 	for _, pid := range pids {
-		a.processes[pid] = inspectWork(pid)
+		w := inspectWork(pid)
+		w.sockets = held[pid]
+		a.processes[pid] = w
 	}
-	for _, pid := range listeners(pids) {
-		a.markServer(pid)
+	for pid, its := range held {
+		if its.listening {
+			a.markServer(pid)
+		}
 	}
 	return a
 }
@@ -57,7 +76,15 @@ func (a activity) markServer(pid int) {
 	}
 }
 
-func (a activity) onlyServers() bool { return len(a.servers) == len(a.processes) }
+func (a activity) onlyServers() bool {
+	for pid, w := range a.processes {
+		// One with no parent ended while the sample was taken.
+		if !a.servers[pid] && w.parent != 0 {
+			return false
+		}
+	}
+	return len(a.servers) > 0
+}
 
 // withoutServers also leaves out the output, if a server may have printed it.
 func (a activity) withoutServers() activity {
@@ -72,7 +99,7 @@ func (a activity) withoutServers() activity {
 // quietSince reports whether no process has started or done anything since an earlier sample.
 func (a activity) quietSince(earlier activity) bool {
 	for pid, now := range a.processes {
-		if before, ok := earlier.processes[pid]; !ok || now != before {
+		if before, ok := earlier.processes[pid]; !ok || now != before || now.transferring() {
 			return false
 		}
 	}
@@ -80,7 +107,7 @@ func (a activity) quietSince(earlier activity) bool {
 }
 
 // heavySince reports whether the processes have done heavy work since an earlier sample, or
-// one of them is behind with input that it is reading.
+// one of them is behind with a transfer, or with input that it is reading.
 func (a activity) heavySince(earlier activity) bool {
 	var cpu time.Duration
 	var written, read int64
@@ -95,7 +122,7 @@ func (a activity) heavySince(earlier activity) bool {
 		}
 		read += itsReads
 		behind := now.unread > 0 && before.unread > 0
-		if behind && (now.unread != before.unread || itsReads > 0) {
+		if now.transferring() || behind && (now.unread != before.unread || itsReads > 0) {
 			return true
 		}
 	}

@@ -4,6 +4,6 @@ package runner
 
 func inspectWork(int) work { return work{} }
 
-func listeners([]int) []int { return nil }
+func inspectSockets([]int) map[int]sockets { return nil }
 
 func openForWriting(int) map[string]string { return nil }

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,39 +78,44 @@ func openForWriting(pid int) map[string]string {
 	return links
 }
 
-// listeners returns those of the processes that hold a listening TCP or Unix socket.
-func listeners(pids []int) (found []int) {
-	var listening map[string]bool
+// inspectSockets sums up the TCP and Unix sockets of each process that has any.
+func inspectSockets(pids []int) map[int]sockets {
+	found := map[int]sockets{}
+	table := sync.OnceValue(socketTable)
 	for _, pid := range pids {
 		for _, target := range descriptors(pid) {
-			if listening == nil && strings.HasPrefix(target, "socket:") {
-				listening = listeningSockets(pid)
-			}
-			if listening[target] {
-				found = append(found, pid)
-				break
+			if strings.HasPrefix(target, "socket:") {
+				its, one := found[pid], table()[target]
+				found[pid] = sockets{listening: its.listening || one.listening, queued: its.queued + one.queued}
 			}
 		}
 	}
 	return found
 }
 
-// listeningSockets names those of a process's network namespace, as a descriptor's link does.
-func listeningSockets(pid int) map[string]bool {
-	// The fourth column is the state of a TCP socket, and the flags of a Unix socket.
-	const stateColumn = 3
-	sockets := map[string]bool{}
-	for _, table := range []struct {
-		name, listening string
-		inodeColumn     int
-	}{{"tcp", "0A", 9}, {"tcp6", "0A", 9}, {"unix", "00010000", 6}} {
-		text, _ := os.ReadFile(procDir(pid) + "/net/" + table.name)
-		for line := range strings.Lines(string(text)) {
-			columns := strings.Fields(line)
-			if len(columns) > table.inodeColumn && columns[stateColumn] == table.listening {
-				sockets["socket:["+columns[table.inodeColumn]+"]"] = true
-			}
+// socketTable has the host's sockets, named as a descriptor's link names them. See proc_net(5).
+func socketTable() map[string]sockets {
+	const state, queues, tcpInode, tcpListening = 3, 4, 9, "0A"
+	const flags, unixInode, unixListening = 3, 6, "00010000"
+	table := map[string]sockets{}
+	for _, row := range slices.Concat(netRows("tcp", tcpInode), netRows("tcp6", tcpInode)) {
+		var unsent, unread int64
+		_, _ = fmt.Sscanf(row[queues], "%x:%x", &unsent, &unread)
+		table["socket:["+row[tcpInode]+"]"] = sockets{listening: row[state] == tcpListening, queued: unsent + unread}
+	}
+	for _, row := range netRows("unix", unixInode) {
+		table["socket:["+row[unixInode]+"]"] = sockets{listening: row[flags] == unixListening}
+	}
+	return table
+}
+
+// netRows returns the rows of a table in /proc/net that reach a column.
+func netRows(name string, column int) (rows [][]string) {
+	text, _ := os.ReadFile("/proc/net/" + name)
+	for line := range strings.Lines(string(text)) {
+		if row := strings.Fields(line); len(row) > column {
+			rows = append(rows, row)
 		}
 	}
-	return sockets
+	return rows
 }

@@ -3,10 +3,14 @@ package runner
 import (
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"testing"
 	"time"
+
+	"github.com/billet-sched/billet/internal/need"
 )
 
 func TestSilentLeftoversCutOffAtWorkFailTheTask(t *testing.T) {
@@ -68,4 +72,16 @@ func TestServersLeftBehindAreStoppedAndTheTaskSucceeds(t *testing.T) {
 	f.start(brief("busy", serve("unix", "socket", "while :; do seq 5000; sleep 0.05; done")))
 	f.wantEnd("tcp", Exited, 0, "stopped the servers")
 	f.wantEnd("busy", Exited, 0, "stopped the servers")
+}
+
+func TestDownloadThatPausesIsStillAtWork(t *testing.T) {
+	t.Parallel()
+	curl := need.Tool(t, "curl")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(make([]byte, 32<<20))
+	}))
+	t.Cleanup(server.Close)
+	f := open(t, t.TempDir())
+	f.start(brief("a", fmt.Sprintf("%s -s --limit-rate 4k -o file %s &", curl, server.URL)))
+	f.wantEnd("a", Exited, exitUnsound, "still at work")
 }
