@@ -23,7 +23,8 @@ func newDrain(a *app) *cobra.Command {
 		Long: `Empty a host, and show what is left until nothing is. The host takes no more work,
 its tasks run to their end, and each replica stops once another is ready elsewhere.
 
-At the deadline, if there is one, what is left is stopped. The host stays out of
+At the deadline, if there is one, what is left is stopped, except a partition's last
+copy. Draining a host that is lost ends the wait for its tasks. The host stays out of
 service, through restarts, until --undo. Ctrl-C leaves the drain on. The exit code is
 1 if the drain is undone before the host is empty.`,
 		Example: `  billet drain h7 --deadline 30m
@@ -54,7 +55,7 @@ service, through restarts, until --undo. Ctrl-C leaves the drain on. The exit co
 	})
 	cmd.Flags().StringVar(&deadline, "deadline", "", "`time` from now, such as 30m, at which to stop what is left (default never)")
 	cmd.Flags().BoolVar(&detach, "detach", false, "show what is left now, and do not wait")
-	cmd.Flags().BoolVar(&undo, "undo", false, "put the host back in service")
+	cmd.Flags().BoolVar(&undo, "undo", false, "put the host back in service, after a drain or a quarantine")
 	return cmd
 }
 

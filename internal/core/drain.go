@@ -15,6 +15,9 @@ type drain struct {
 	deadline time.Time
 	// emptied means that the end of the drain has been announced.
 	emptied bool
+	// heardDraining is the writer's note that the host has been in touch since the drain was last asked for.
+	// Only a drain of a silent host says that its attempts are not worth waiting for.
+	heardDraining bool
 }
 
 func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
@@ -34,6 +37,7 @@ func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
 			s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})
 		}
 	case h.Draining && d.Within == nil:
+		h.heardDraining = false
 	default:
 		c := Change{Kind: hostDraining, Host: h.ID(), Client: client, Trace: s.hostsChanged("host "+h.ID()+" is draining", trace)}
 		if d.Within != nil {
@@ -75,7 +79,7 @@ func (s *State) vacate() {
 
 func (s *State) checkLost(h *host) {
 	switch {
-	case h.Draining && s.now.Sub(h.heard) > s.timeoutOf(h):
+	case h.Draining && !h.heardDraining:
 		s.abandon(h, "it is being drained")
 	case h.spared() && !s.now.Before(h.sparedUntil):
 		s.decide(Change{Kind: hostAbandoned, Host: h.ID()})
