@@ -15,9 +15,6 @@ type drain struct {
 	deadline time.Time
 	// emptied means that the end of the drain has been announced.
 	emptied bool
-	// heardDraining is the writer's note that the host has been in touch since the drain was last asked for.
-	// Only a drain of a silent host says that its attempts are not worth waiting for.
-	heardDraining bool
 }
 
 func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
@@ -36,9 +33,8 @@ func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
 			trace = s.hostsChanged("host "+h.ID()+" is back in service", trace)
 			s.decide(Change{Kind: hostUndrained, Host: h.ID(), Client: client, Trace: trace})
 		}
-	case h.Draining && d.Within == nil:
-		h.heardDraining = false
-	default:
+		return nil
+	case !h.Draining || d.Within != nil:
 		c := Change{Kind: hostDraining, Host: h.ID(), Client: client, Trace: s.hostsChanged("host "+h.ID()+" is draining", trace)}
 		if d.Within != nil {
 			c.Deadline, c.Reason = new(s.now.Add(*d.Within)), "the deadline is in "+api.Duration(*d.Within).String()
@@ -50,6 +46,10 @@ func (s *State) requestDrain(d *wire.Drain, client, trace string) error {
 				s.stop(r, "its host is draining, so the move is off")
 			}
 		}
+	}
+	// Only a request to empty a lost host now says that its attempts are not worth waiting for.
+	if h.Lost && (d.Within == nil || *d.Within == 0) {
+		s.abandon(h, "it is being drained")
 	}
 	return nil
 }
@@ -78,10 +78,7 @@ func (s *State) vacate() {
 }
 
 func (s *State) checkLost(h *host) {
-	switch {
-	case h.Draining && !h.heardDraining:
-		s.abandon(h, "it is being drained")
-	case h.spared() && !s.now.Before(h.sparedUntil):
+	if h.spared() && !s.now.Before(h.sparedUntil) {
 		s.decide(Change{Kind: hostAbandoned, Host: h.ID()})
 	}
 	if h.staleOrder {
@@ -127,8 +124,11 @@ func (s *State) Drain(id string) (api.DrainStatus, bool) {
 	status.Left = append(status.Left, s.replicaLeftovers(h)...)
 	for _, t := range h.sortedTasks() {
 		left := api.Leftover{Name: t.id, Detail: "runs to its end"}
-		if t.stopping != "" {
+		switch {
+		case t.stopping != "":
 			left.Detail = "is stopping"
+		case t.unreachable():
+			left.Detail = "is unreachable; if the host is dead, drain it again without a deadline to give the task up"
 		}
 		status.Left = append(status.Left, left)
 	}

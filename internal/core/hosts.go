@@ -83,7 +83,7 @@ func (s *State) Heartbeat(beat *wire.Heartbeat) {
 		s.hear(h, beat)
 		return
 	}
-	h.heard, h.heardDraining = s.arrival(), h.Draining
+	h.heard = s.arrival()
 	if h.audit != nil && !newcomer && beat.Stamp.Compare(h.audit.stamp) <= 0 {
 		return // It was overtaken by the one that began the audit.
 	}
