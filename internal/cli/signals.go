@@ -13,17 +13,17 @@ type signalled syscall.Signal
 
 func (s signalled) Error() string { return syscall.Signal(s).String() }
 
-// leastCleanUp is the time that a command has to clean up, however soon a second signal comes.
-// The timeout command, for one, signals its child and at once the child's process group.
-const leastCleanUp = time.Second
+// sameSignal is the time in which another signal counts as the same. The timeout
+// command, for one, signals its child and then the child's process group.
+const sameSignal = 300 * time.Millisecond
 
 // catchSignals turns the first signal into an interruption, so that a command can
-// clean up. A second one ends the program.
+// clean up. A later one ends the program at once.
 func catchSignals(interrupt context.CancelCauseFunc) (stop func()) {
 	// With this, a closed pipe gives a write error instead of ending the program.
 	pipes := make(chan os.Signal, 1)
 	signal.Notify(pipes, syscall.SIGPIPE)
-	signals, done := make(chan os.Signal, 2), make(chan struct{})
+	signals, done := make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(signals, syscall.SIGHUP)
@@ -34,11 +34,7 @@ func catchSignals(interrupt context.CancelCauseFunc) (stop func()) {
 		case s := <-signals:
 			number, _ := s.(syscall.Signal)
 			interrupt(signalled(number))
-			time.Sleep(leastCleanUp)
-			signal.Stop(signals)
-			if len(signals) > 0 {
-				_ = syscall.Kill(os.Getpid(), number) // The signal is no longer caught, so it ends the program.
-			}
+			time.Sleep(sameSignal)
 		case <-done:
 		}
 	}()
