@@ -140,3 +140,24 @@ func TestAHostJoinsThroughALeafNode(t *testing.T) {
 	})
 	checkRefuses(c, "leaf node", "--server", leaf)
 }
+
+// NATS checks each message against an account's limit, so a store that is all but full takes the small ones.
+func TestAProbeNeedsAsMuchRoomAsAnyHeartbeat(t *testing.T) {
+	t.Parallel()
+	var labels []string
+	for i := range 40 {
+		labels = append(labels, "--label", fmt.Sprintf("label%d=%060d", i, i))
+	}
+	c := startCluster(t, setup{embedded: true, hosts: 1, agentFlags: labels})
+	bucket, err := c.js.Stream(c.context(), "KV_billet_default_heartbeats")
+	must(t, err)
+	size := func(key string) int {
+		msg, err := bucket.GetLastMsgForSubject(c.context(), "$KV.billet_default_heartbeats."+key)
+		must(t, err)
+		return len(msg.Subject) + len(msg.Data)
+	}
+	eventually(t, func() error {
+		probe, beat := size("probe.*"), size("host.*")
+		return unless(probe > beat, "a probe has %d bytes, and a heartbeat %d", probe, beat)
+	})
+}

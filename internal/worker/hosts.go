@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -20,23 +21,35 @@ import (
 // stalledAfter is how long a watch may go without a probe before it is replaced.
 const stalledAfter = 3 * time.Second
 
+// A probe is padded to outweigh any heartbeat, within these sizes. So a store that has
+// no room for heartbeats refuses the probes too, and no host is taken for silent.
+const (
+	leastProbeSize = 2 << 10
+	mostProbeSize  = 64 << 10
+	// envelopeSize allows for a heartbeat's subject and headers.
+	envelopeSize = 512
+)
+
 // watchHosts feeds heartbeats to the core, and the probes that show it how far
 // it has seen.
 func (w *writer) watchHosts(ctx context.Context) error {
 	// A probe carries its time as an offset from epoch, to stay on the monotonic clock.
 	epoch := time.Now()
+	var probeSize atomic.Int64
+	probeSize.Store(leastProbeSize)
 	var probing sync.WaitGroup
 	defer probing.Wait()
 	probing.Go(func() {
 		for ok := true; ok; ok = wakeup.Sleep(ctx, core.ProbeInterval) {
-			if err := w.store.Probe(w.ID, fmt.Appendf(nil, "%s %d", w.term, time.Since(epoch))); err != nil {
+			probe := fmt.Appendf(nil, "%s %-*d", w.term, probeSize.Load(), time.Since(epoch))
+			if err := w.store.Probe(w.ID, probe); err != nil {
 				w.Log.Debug().Err(err).Msg("cannot probe the heartbeat bucket")
 			}
 		}
 	})
 	complaints := w.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
 	for ok := true; ok; ok = wakeup.Sleep(ctx, retryPause) {
-		err := w.watch(ctx, epoch, complaints)
+		err := w.watch(ctx, epoch, &probeSize, complaints)
 		if ctx.Err() == nil {
 			complaints.Warn().Err(err).Msg("cannot see heartbeats; no host is judged meanwhile")
 		}
@@ -48,7 +61,7 @@ func (w *writer) watchHosts(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (w *writer) watch(ctx context.Context, epoch time.Time, complaints zerolog.Logger) error {
+func (w *writer) watch(ctx context.Context, epoch time.Time, probeSize *atomic.Int64, complaints zerolog.Logger) error {
 	watching, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(stalledAfter, cancel)
@@ -60,7 +73,7 @@ func (w *writer) watch(ctx context.Context, epoch time.Time, complaints zerolog.
 		}
 		in := input{weight: 1}
 		if offset, ours := strings.CutPrefix(string(beat.Data), w.term+" "); ours && beat.Worker == w.ID {
-			if ns, err := strconv.ParseInt(offset, 10, 64); err == nil {
+			if ns, err := strconv.ParseInt(strings.TrimSpace(offset), 10, 64); err == nil {
 				in.feed = func(s *core.State) { s.Probed(epoch.Add(time.Duration(ns))) }
 			}
 		} else if beat.Host != "" {
@@ -68,6 +81,8 @@ func (w *writer) watch(ctx context.Context, epoch time.Time, complaints zerolog.
 				complaints.Warn().Err(err).Str("host", beat.Host).Msg("ignoring a heartbeat")
 			} else {
 				in.feed = func(s *core.State) { s.Heartbeat(heartbeat) }
+				size := min(len(beat.Data)+envelopeSize, mostProbeSize)
+				probeSize.Store(max(probeSize.Load(), int64(size)))
 			}
 		}
 		// Time spent waiting for the loop is no stall of the watch.
