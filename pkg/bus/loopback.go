@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/transport"
 )
 
 // loopbackDialer notes which user runs each server on this machine, and does not
@@ -23,7 +24,7 @@ type loopbackDialer struct {
 
 // install is a nats.Option that goes last. It leaves a caller's own dialer in place.
 func (d *loopbackDialer) install(o *nats.Options) error {
-	if o.CustomDialer == nil && !o.Secure {
+	if o.CustomDialer == nil && !transport.RequiresTLS(o) {
 		d.options, d.owners = o, map[string]peer.User{}
 		o.CustomDialer = d
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -23,7 +24,7 @@ type trustedDialer struct {
 
 // install is a nats.Option that must follow those that turn TLS on.
 func (d *trustedDialer) install(o *nats.Options) error {
-	if !o.Secure {
+	if !transport.RequiresTLS(o) {
 		o.CustomDialer = d
 	}
 	return nil
