@@ -33,18 +33,27 @@ func TestRunTimeIsTheHostsOwn(t *testing.T) {
 	c := startCluster(t, setup{embedded: true, hosts: 1})
 	submitted := time.Now()
 	c.run(c.held("brief"))
+	array := c.held("array")
+	array.Count = 2
+	c.submit(array)
+	c.await("array.0", api.Running)
+	c.await("array.1", api.Running)
 	c.server.stop()
-	c.release("brief")
-	process := c.awaitMark("end", "brief")
-	eventually(t, func() error { return unless(!process.alive(), "the task still runs") })
+	for _, id := range []string{"brief", "array.0", "array.1"} {
+		c.release(id)
+		process := c.awaitMark("end", id)
+		eventually(t, func() error { return unless(!process.alive(), "%s still runs", id) })
+	}
 	atMost := time.Since(submitted)
 	// The outage is the input here: it lasts long enough to show in a time that includes it.
 	const slack = time.Second
 	time.Sleep(2 * slack)
 	c.server.start()
-	status := c.await("brief", api.Succeeded)
-	if ran := status.Ended.Sub(*status.Started); ran <= 0 || ran > atMost+slack {
-		t.Errorf("the task ran for at most %s, and its status says %s", atMost, ran)
+	for _, id := range []string{"brief", "array"} {
+		status := c.await(id, api.Succeeded)
+		if ran := status.Ended.Sub(*status.Started); ran <= 0 || ran > atMost+slack {
+			t.Errorf("%s ran for at most %s, and its status says %s", id, atMost, ran)
+		}
 	}
 }
 
@@ -71,6 +80,28 @@ func TestAnUnknownRequestIsRejected(t *testing.T) {
 		return unless(rejected == len(requests), "%d requests are rejected", rejected)
 	})
 	c.finish("spared")
+}
+
+// The timeout command sends its signal twice.
+func TestASignalThatComesTwiceStillCancelsTheTask(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1})
+	task := c.held("long")
+	run := command(c.context(), "billet", append([]string{"run", "--server", c.url, "--id", "long", "--"}, task.Command...), c.environment())
+	stderr, err := run.StderrPipe()
+	must(t, err)
+	must(t, run.Start())
+	c.awaitMark("start", "long")
+	c.server.stop()
+	must(t, run.Process.Signal(syscall.SIGTERM))
+	for lines := bufio.NewScanner(stderr); lines.Scan() && !strings.Contains(lines.Text(), "cancelling"); {
+	}
+	must(t, run.Process.Signal(syscall.SIGTERM))
+	// The outage is the input here: the cancellation has to wait for its end.
+	time.Sleep(2 * time.Second)
+	c.server.start()
+	c.await("long", api.Cancelled)
+	_ = run.Wait() // It was interrupted.
 }
 
 // The submission is held up on its way, so the interrupt comes before its acknowledgement, and

@@ -140,6 +140,17 @@ func (s *State) unblocked(t *task) {
 	}
 }
 
+// noteTimes widens an array's times to those of a member that has ended, as its host measured them.
+func (a *array) noteTimes(t *task) {
+	started, ended := measured(t.started, t.ended, t.runTime)
+	if !started.IsZero() && (a.started.IsZero() || started.Before(a.started)) {
+		a.started = started
+	}
+	if ended.After(a.ended) {
+		a.ended = ended
+	}
+}
+
 // noteEnd tells a task's groups, and those that wait for it, that it has ended.
 func (s *State) noteEnd(t *task) {
 	s.adjustOwner(t.owner, -t.represents(), 0)
@@ -148,7 +159,7 @@ func (s *State) noteEnd(t *task) {
 		s.unblock(t.id)
 	}
 	if a := t.array; a != nil {
-		a.ended = t.ended
+		a.noteTimes(t)
 		if t.state != api.Succeeded && a.failure == nil {
 			a.failure = t
 		}

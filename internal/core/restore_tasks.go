@@ -108,12 +108,7 @@ func (r *restorer) inferArray(a *array, t *task) {
 	} else if a.rest.forgotten {
 		r.keepArray(a)
 	}
-	if !t.started.IsZero() && (a.started.IsZero() || t.started.Before(a.started)) {
-		a.started = t.started
-	}
-	if t.ended.After(a.ended) {
-		a.ended = t.ended
-	}
+	a.noteTimes(t)
 }
 
 func (r *restorer) readTask(t *task, image *taskImage) {
