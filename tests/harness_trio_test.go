@@ -81,11 +81,16 @@ func (c *cluster) streams() (all []*jetstream.StreamInfo, err error) {
 	return all, names.Err()
 }
 
+// catchUpLimit is how long NATS may take to bring back a replica that led while it was cut off. It drops
+// the writes that it took meanwhile at about one a second, until the leader's next snapshot overtakes it.
+// A snapshot is due every 2 to 3 minutes, and is put off for up to 75 s while a replica catches up.
+const catchUpLimit = 5 * time.Minute
+
 // awaitCopies waits until every stream has so many replicas, all up to date. It
 // returns the name of the server that leads the ledger.
 func (c *cluster) awaitCopies(want int) (leader string) {
 	c.t.Helper()
-	eventually(c.t, func() error {
+	err := pollFor(catchUpLimit, func() error {
 		streams, err := c.streams()
 		if leader = ""; err != nil {
 			return err
@@ -103,5 +108,6 @@ func (c *cluster) awaitCopies(want int) (leader string) {
 		}
 		return unless(leader != "", "there is no ledger")
 	})
+	must(c.t, err)
 	return leader
 }

@@ -77,8 +77,10 @@ func eventually(t *testing.T, check func() error) {
 	}
 }
 
-func poll(check func() error) error {
-	deadline := time.Now().Add(patience)
+func poll(check func() error) error { return pollFor(patience, check) }
+
+func pollFor(limit time.Duration, check func() error) error {
+	deadline := time.Now().Add(limit)
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		if err := check(); err == nil || time.Now().After(deadline) {
 			return err
