@@ -34,7 +34,7 @@ var shells = []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}
 func isShell(path string) bool { return slices.Contains(shells, filepath.Base(path)) }
 
 // wrappers run the command that follows their own arguments.
-var wrappers = []string{"env", "nice", "ionice", "nohup", "setsid", "stdbuf", "taskset", "time", "timeout", "chrt", "numactl", "sudo"}
+var wrappers = []string{"env", "nice", "ionice", "nohup", "setsid", "stdbuf", "taskset", "time", "timeout", "chrt", "numactl", "sudo", "flock"}
 
 // checkScript looks at the program that was found for spec or, if that is a shell, at its script.
 func checkScript(program string, spec Spec) error {
@@ -47,51 +47,94 @@ func checkScript(program string, spec Spec) error {
 		}
 		return nil
 	}
-	name := scriptArgument(spec.Command[1:])
+	name, inline := scriptArgument(spec.Command[1:])
+	if inline {
+		return checkInline(name, spec)
+	}
 	if name == "" {
 		return nil
 	}
-	path := name
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(spec.Dir, path)
-	}
-	if fault := shellScriptFault(path); fault != "" {
+	if fault := shellScriptFault(inDir(spec.Dir, name)); fault != "" {
 		return &commandError{exitNotExecutable, fmt.Sprintf("script %q cannot be run by %s: %s", name, spec.Command[0], fault)}
 	}
 	return nil
 }
 
+func inDir(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
 // checkWrapped takes the first of a wrapper's arguments that names a program for its command.
 func checkWrapped(spec Spec) error {
+	isEnv := filepath.Base(spec.Command[0]) == "env"
 	for len(spec.Command) > 1 {
+		previous, word := spec.Command[0], spec.Command[1]
 		spec.Command = spec.Command[1:]
-		word := spec.Command[0]
-		if strings.HasPrefix(word, "-") || strings.Contains(word, "=") {
-			continue
+		switch {
+		case isEnv && (previous == "-C" || previous == "--chdir"):
+			spec.Dir = inDir(spec.Dir, word)
+		case strings.HasPrefix(word, "-") || strings.Contains(word, "="):
+		default:
+			if paths, err := lookPath(word, spec.Env, spec.Dir, false); err == nil {
+				return checkScript(paths[0], spec)
+			}
 		}
-		if paths, err := lookPath(word, spec.Env, spec.Dir, false); err == nil {
+	}
+	return nil
+}
+
+var commandSeparator = regexp.MustCompile(`&&|[;|\n]`)
+
+// checkInline looks at the argument of "sh -c", and at the first program that it runs.
+// It looks no further, since that program may write or convert the files of those that follow.
+func checkInline(script string, spec Spec) error {
+	// "$(cat job.sh)" drops the last line feed.
+	if commandEndsInCR(script + "\n") {
+		return &commandError{exitNotExecutable, fmt.Sprintf("the script given to %s -c cannot be run: %s", spec.Command[0], hasCRLF)}
+	}
+	for _, command := range commandSeparator.Split(script, -1) {
+		words := strings.Fields(command)
+		if len(words) > 0 && words[0] == "exec" {
+			words = words[1:]
+		}
+		switch {
+		case len(words) == 0 || words[0] == "set":
+		case words[0] == "cd" && len(words) == 2:
+			spec.Dir = inDir(spec.Dir, words[1])
+		default:
+			paths, err := lookPath(words[0], spec.Env, spec.Dir, false)
+			if err != nil {
+				return nil //nolint:nilerr // The shell may know the word, and says so if it does not.
+			}
+			spec.Command = words
 			return checkScript(paths[0], spec)
 		}
 	}
 	return nil
 }
 
-// scriptArgument returns the file that a shell with these arguments reads, or "".
-func scriptArgument(args []string) string {
+// scriptArgument returns the file that a shell with these arguments reads, or with -c the script itself, or "".
+func scriptArgument(args []string) (script string, inline bool) {
 	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
+		arg := args[i]
+		switch {
 		case strings.HasPrefix(arg, "--"):
+			continue
 		case !strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "+"):
-			return arg
-		case strings.ContainsAny(arg, "cs"):
-			// The commands come from an argument, or from standard input.
-			return ""
+			return arg, inline
+		case strings.Contains(arg, "s"):
+			// The commands come from standard input.
+			return "", false
 		case strings.ContainsAny(arg, "oO"):
 			// The next argument is the name of an option.
 			i++
 		}
+		inline = inline || strings.Contains(arg, "c")
 	}
-	return ""
+	return "", false
 }
 
 // readHead returns the beginning of an ordinary file, or nothing. It never opens a device,
@@ -152,7 +195,7 @@ func shellScriptFault(path string) string {
 }
 
 var (
-	hereDocument = regexp.MustCompile(`(?:^|[^<])<<-?\s*["'\\]?([^\s"'<>;&|()]+)`)
+	hereDocument = regexp.MustCompile(`(?:^|[^<])<<-?\s*["'\\]?([^\s\d"'<>;&|()][^\s"'<>;&|()]*)`)
 	// lastCommand matches a line after which a shell reads no further, so that a payload may follow.
 	lastCommand = regexp.MustCompile(`^(exit\b|exec [^<>&0-9{])`)
 )

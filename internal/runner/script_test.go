@@ -31,6 +31,7 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 		{[]string{"nohup"}, "#!/bin/sh\n" + body, "Windows line endings"},
 		{nil, "#!/bin/sh\n# It's mixed.\necho $# > out\r\n", "Windows line endings"},
 		{[]string{"sh"}, "cat <<-'END'\nit's\n\tEND\n" + strings.Repeat("true\n", 1000) + body, "Windows line endings"},
+		{[]string{"sh"}, "echo $((1<<4))\n" + body, "Windows line endings"},
 
 		// These work, and are left alone.
 		{nil, "#!/bin/sh\necho ran # a\r\n", ""},
@@ -53,4 +54,22 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 			t.Errorf("%q was run", c.text)
 		}
 	}
+}
+
+func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
+	const body = "#!/bin/sh\r\necho ran > out\r\n"
+	f, dir := open(t, t.TempDir()), t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "job"), []byte(body), 0o755))
+	for i, command := range [][]string{
+		{"sh", "-c", body},
+		{"sh", "-c", "echo ran > out\r"},
+		{"sh", "-ec", dir + "/job > log"},
+		{"sh", "-c", "set -e; cd " + dir + " && exec sh job"},
+		{"env", "-C", dir, "sh", "job"},
+	} {
+		f.start(Spec{Key: fmt.Sprint(i), Command: command, Env: testEnv})
+		f.wantEnd(fmt.Sprint(i), Exited, exitNotExecutable, "Windows line endings")
+	}
+	f.start(script("converted", "cd "+dir+` && tr -d '\r' < job > lf && mv lf job && sh job`))
+	f.wantEnd("converted", Exited, 0, "")
 }
