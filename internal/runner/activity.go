@@ -1,16 +1,13 @@
 package runner
 
-import (
-	"maps"
-	"time"
-)
+import "time"
 
-// Processes do heavy work if together they reach one of these rates. A loop that logs a few
-// figures every second stays below them.
+// Processes do heavy work if together they reach one of these rates. A monitor, even
+// one that lists every process each second, stays below them.
 const (
 	heavyCoreShare       = 0.1
-	heavyWritesPerSecond = 8 << 10
-	heavyReadsPerSecond  = 32 << 10
+	heavyWritesPerSecond = 64 << 10
+	heavyReadsPerSecond  = 1 << 20
 )
 
 // transferQueue is how many bytes must wait in a process's connections for it to be in the middle
@@ -27,6 +24,7 @@ type sockets struct {
 // work is what the kernel shows of one process.
 type work struct {
 	parent int
+	birth  uint64
 	// These four include the children that it has waited for.
 	cpu           time.Duration
 	read, written int64
@@ -43,63 +41,88 @@ func (w work) transferring() bool { return w.sockets.queued >= transferQueue }
 type activity struct {
 	at        time.Time
 	processes map[int]work
-	// servers has the processes that hold a listening socket, and their descendants.
-	servers map[int]bool
-	printed int64
+	// servers has the processes that hold a listening socket, and their descendants. companions
+	// has those, and the ones that had run beside the main process for a while, with theirs.
+	servers, companions map[int]bool
+	printed             int64
 	// stalled means that their output waits for a follower.
 	stalled bool
 }
 
-func sampleActivity(pids []int, output *outputLog) activity {
+// sampleActivity takes the processes that were born before companionBirth for companions.
+func sampleActivity(pids []int, output *outputLog, companionBirth uint64) activity {
+	a := activity{at: time.Now(), processes: map[int]work{}, servers: map[int]bool{}, companions: map[int]bool{}}
 	printed, stalled := output.progress()
-	a := activity{at: time.Now(), processes: map[int]work{}, servers: map[int]bool{}, printed: printed.total(), stalled: stalled}
+	a.printed, a.stalled = printed.total(), stalled
 	held := inspectSockets(pids)
 	for _, pid := range pids {
 		w := inspectWork(pid)
 		w.sockets = held[pid]
-		a.processes[pid] = w
-	}
-	for pid, its := range held {
-		if its.listening {
-			a.markServer(pid)
-		}
-	}
-	return a
-}
-
-func (a activity) markServer(pid int) {
-	a.servers[pid] = true
-	for child, w := range a.processes {
-		if w.parent == pid && !a.servers[child] {
-			a.markServer(child)
-		}
-	}
-}
-
-func (a activity) onlyServers() bool {
-	for pid, w := range a.processes {
 		// One with no parent ended while the sample was taken.
-		if !a.servers[pid] && w.parent != 0 {
-			return false
+		if w.parent != 0 {
+			a.processes[pid] = w
 		}
 	}
-	return len(a.servers) > 0
-}
-
-// withoutServers also leaves out the output, if a server may have printed it.
-func (a activity) withoutServers() activity {
-	a.processes = maps.Clone(a.processes)
-	for pid := range a.servers {
-		delete(a.processes, pid)
-		a.printed = 0
+	for pid, w := range a.processes {
+		if w.sockets.listening {
+			a.markTree(pid, a.servers)
+		}
+		if w.sockets.listening || w.birth < companionBirth {
+			a.markTree(pid, a.companions)
+		}
 	}
 	return a
+}
+
+// markTree adds a process and its descendants to a set.
+func (a activity) markTree(pid int, set map[int]bool) {
+	set[pid] = true
+	for child, w := range a.processes {
+		if w.parent == pid && !set[child] {
+			a.markTree(child, set)
+		}
+	}
+}
+
+// allIn reports whether there are processes, and a subset of them has them all.
+func (a activity) allIn(set map[int]bool) bool {
+	return len(set) > 0 && len(set) == len(a.processes)
+}
+
+// changedSince reports whether a process has started or done anything since an earlier sample.
+func (a activity) changedSince(earlier activity, pid int) bool {
+	now := a.processes[pid]
+	return now != earlier.processes[pid] || now.transferring()
+}
+
+// wroteSince reports whether anything has been printed or written since an earlier sample.
+func (a activity) wroteSince(earlier activity) bool {
+	for pid, now := range a.processes {
+		if now.written != earlier.processes[pid].written {
+			return true
+		}
+	}
+	return a.printed != earlier.printed
+}
+
+// atWorkSince reports whether the processes have done heavy work since an earlier sample,
+// or those that are no companions have done anything at all.
+func (a activity) atWorkSince(earlier activity) bool {
+	if len(a.companions) == 0 {
+		return !a.quietSince(earlier)
+	}
+	for pid := range a.processes {
+		if !a.companions[pid] && a.changedSince(earlier, pid) {
+			return true
+		}
+	}
+	return a.heavySince(earlier)
 }
 
 // quietSince reports whether no process has started or done anything since an earlier sample.
 func (a activity) quietSince(earlier activity) bool {
-	for pid, now := range a.processes {
-		if before, ok := earlier.processes[pid]; !ok || now != before || now.transferring() {
+	for pid := range a.processes {
+		if a.changedSince(earlier, pid) {
 			return false
 		}
 	}

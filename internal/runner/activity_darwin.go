@@ -1,8 +1,16 @@
 package runner
 
+import "golang.org/x/sys/unix"
+
 // On macOS, only output and new processes show activity, and open files are not seen.
 
-func inspectWork(int) work { return work{} }
+func inspectWork(pid int) work {
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return work{}
+	}
+	return work{parent: int(info.Eproc.Ppid), birth: describe(info).birth}
+}
 
 func inspectSockets([]int) map[int]sockets { return nil }
 

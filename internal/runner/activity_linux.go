@@ -19,17 +19,16 @@ func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 func inspectWork(pid int) (w work) {
 	dir := procDir(pid)
 
-	// These are the numbers of fields in proc_pid_stat(5). USER_HZ is 100.
-	const first, ppid, cminflt, utime, stime, cutime, cstime = 3, 4, 11, 14, 15, 16, 17
-	const tick = 10 * time.Millisecond
+	// These are the numbers of fields in proc_pid_stat(5).
+	const first, ppid, cminflt, utime, stime, cutime, cstime, start = 3, 4, 11, 14, 15, 16, 17, 22
 	stat, _ := os.ReadFile(dir + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) > cstime-first {
+	if len(fields) > start-first {
 		field := func(number int) int64 {
 			n, _ := strconv.ParseInt(fields[number-first], 10, 64)
 			return n
 		}
-		w.parent, w.childFaults = int(field(ppid)), field(cminflt)
+		w.parent, w.birth, w.childFaults = int(field(ppid)), uint64(field(start)), field(cminflt)
 		w.cpu = time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick
 	}
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -18,7 +17,13 @@ import (
 
 // process is a started attempt.
 type process struct {
-	pid       int
+	pid int
+	// birth is zero if it ended before it could be inspected.
+	birth   uint64
+	started time.Time
+	// identity has the variables by which its descendants are known without a cgroup.
+	identity  []string
+	reaper    *reaper
 	exited    <-chan syscall.WaitStatus
 	pipes     *pipes
 	killedFor string
@@ -134,7 +139,7 @@ func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) 
 	if err == nil {
 		err = s.dir.makeWorkDir(spec.Dir, spec.User)
 	}
-	p := &process{}
+	p := &process{identity: identityOf(spec.Env), reaper: s.reaper}
 	if err == nil {
 		p.cgroup, err = s.cgroups.acquire(spec.Limits)
 	}
@@ -172,6 +177,7 @@ func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) 
 	if info, ok := inspect(p.pid); ok {
 		r.Birth = info.birth
 	}
+	p.birth, p.started = r.Birth, r.Started
 	return p, r
 }
 
@@ -298,32 +304,28 @@ func terminate(targets []int) {
 	}
 }
 
-// awaitRest gives the processes other than the main one their grace, and kills those of its group then.
+// awaitRest gives the processes other than the main one their grace, and kills them then.
 func (p *process) awaitRest(grace context.Context) {
 	if !awaitGroup(p.pid, 0, grace.Done()) {
 		killGroup(p.pid)
 	}
-	poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 })
+	if !poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 }) {
+		p.killDetached()
+	}
 }
 
-// detached lists the attempt's processes that have left its process group.
-func (p *process) detached() []int {
-	if p.cgroup == nil {
-		return nil
+func (p *process) killDetached() {
+	for _, pid := range p.detached() {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}
-	return slices.DeleteFunc(p.cgroup.Processes(), func(pid int) bool {
-		group, err := syscall.Getpgid(pid)
-		return err != nil || group == p.pid
-	})
 }
 
 // kill is for a main process that has not been seen to exit.
 func (p *process) kill() syscall.WaitStatus {
 	// The main process is named too, since it may have moved to another group.
 	_ = syscall.Kill(p.pid, syscall.SIGKILL)
-	for _, target := range append(p.detached(), -p.pid) {
-		_ = syscall.Kill(target, syscall.SIGKILL)
-	}
+	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	p.killDetached()
 	status := <-p.exited
 	killGroup(p.pid)
 	return status

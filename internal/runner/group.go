@@ -10,7 +10,7 @@ import (
 // processInfo is the kernel's view of one process.
 type processInfo struct {
 	pid, group, session int
-	// birth is the start time in the kernel's own units. It is only compared.
+	// birth is the start time in birthUnit, from an origin of the kernel's own.
 	birth  uint64
 	zombie bool
 }

@@ -8,9 +8,9 @@ import (
 )
 
 // Leftovers are the processes of a task that outlive its main one. Some are finishing its work,
-// as the tee in "exec > >(tee log)" is. Others, such as a server or a monitoring loop that a
-// script has started, never end. Any activity extends the wait for them, up to a limit, and
-// only heavy work at that limit fails the task.
+// as the tee in "exec > >(tee log)" is. Companions, such as a server or a monitoring loop that ran
+// beside the main process, never end. Any activity extends the wait for leftovers, up to a limit.
+// At that limit, heavy work by a companion fails the task, and so does any activity of the rest.
 const (
 	// maxLeftoverIdle bounds the time after which quiet leftovers are idle, which is otherwise the kill grace.
 	maxLeftoverIdle = 10 * time.Second
@@ -37,7 +37,7 @@ const (
 var leftoverNotes = map[leftoverEnd]string{
 	leftoversIdle:    "stopped the idle processes that the command left behind",
 	leftoversServers: "stopped the servers that the command left behind",
-	leftoversLight:   "stopped the background processes that the command left behind, which were still active",
+	leftoversLight:   "stopped the servers or monitors that the command left behind",
 }
 
 // others lists the attempt's live processes, which include the main one until it exits.
@@ -45,16 +45,15 @@ func (p *process) others() (pids []int) {
 	if p.cgroup != nil {
 		return p.cgroup.Processes()
 	}
-	// The search reads all of /proc, which the usual empty group is spared.
-	if syscall.Kill(-p.pid, 0) != nil {
-		return nil
-	}
-	for _, member := range members(p.pid) {
-		if member.alive() {
-			pids = append(pids, member.pid)
+	// A process can leave the group between the two searches, but not join it.
+	if syscall.Kill(-p.pid, 0) == nil {
+		for _, member := range members(p.pid) {
+			if member.alive() {
+				pids = append(pids, member.pid)
+			}
 		}
 	}
-	return pids
+	return append(pids, p.detached()...)
 }
 
 // leftoverWait is the state of the wait for one task's leftovers.
@@ -63,6 +62,8 @@ type leftoverWait struct {
 	attempt  *attempt
 	timeout  <-chan struct{}
 	interval time.Duration
+	// companionBirth is one interval before the main process's exit, as a process's birth.
+	companionBirth uint64
 	// samples spans the latest idleSamples intervals, oldest first.
 	samples []activity
 	// quiet counts the latest intervals in which nothing happened.
@@ -76,6 +77,9 @@ type leftoverWait struct {
 func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}) Outcome {
 	began := time.Now()
 	w := leftoverWait{process: p, attempt: a, timeout: timeout, interval: min(spec.KillGrace, maxLeftoverIdle) / idleSamples}
+	if lead := began.Sub(p.started) - w.interval; lead > 0 {
+		w.companionBirth = p.birth + uint64(lead/birthUnit)
+	}
 	end := w.await()
 	p.leftovers = leftoverNotes[end]
 	if p.leftovers != "" {
@@ -148,7 +152,7 @@ func (w *leftoverWait) await() leftoverEnd {
 func (w *leftoverWait) latest() activity { return w.samples[len(w.samples)-1] }
 
 func (w *leftoverWait) sample(pids []int) {
-	now := sampleActivity(pids, w.attempt.output)
+	now := sampleActivity(pids, w.attempt.output, w.companionBirth)
 	if len(w.samples) > 0 && now.quietSince(w.latest()) {
 		w.quiet++
 	} else {
@@ -167,31 +171,35 @@ func (w *leftoverWait) verdict(atLimit bool) (_ leftoverEnd, over bool) {
 	switch {
 	case w.quiet >= idleSamples:
 		return leftoversIdle, true
-	case now.onlyServers() && !now.stalled && (atLimit || !now.heavySince(previous)):
+	case len(w.samples) > idleSamples && now.allIn(now.servers) && !now.wroteSince(oldest) && !now.heavySince(oldest):
 		return leftoversServers, true
+	case stopping && now.allIn(now.companions) && !now.stalled && !now.heavySince(previous):
+		return leftoversLight, true
 	case stopping && (w.quiet == 0 || atLimit):
 		return leftoversStopped, true
 	case !atLimit || now.stalled:
 		return 0, false
-	case now.withoutServers().heavySince(oldest):
+	case now.atWorkSince(oldest):
 		return leftoversBusy, true
 	}
 	return leftoversLight, true
 }
 
-// atTimeout spares the task only if its leftovers are known to be idle, or are servers.
+// atTimeout spares the task only if its leftovers are companions that do no heavy work over one more interval.
 func (w *leftoverWait) atTimeout() leftoverEnd {
 	pids := w.process.others()
 	if len(pids) == 0 {
 		return leftoversGone
 	}
-	knownIdle := w.quiet >= idleSamples
 	w.sample(pids)
-	switch {
-	case knownIdle && w.quiet > 0:
-		return leftoversIdle
-	case w.latest().onlyServers():
-		return leftoversServers
+	before := w.latest()
+	if !before.allIn(before.companions) || before.stalled {
+		return leftoversTimedOut
+	}
+	time.Sleep(w.interval)
+	w.sample(w.process.others())
+	if now := w.latest(); now.allIn(now.companions) && !now.heavySince(before) {
+		return leftoversLight
 	}
 	return leftoversTimedOut
 }

@@ -30,9 +30,9 @@ func TestComputingCountsAsWork(t *testing.T) {
 		_ = spin.Wait()
 	}()
 	pids, output := []int{spin.Process.Pid}, newOutputLog(t.TempDir(), 0, nil)
-	before := sampleActivity(pids, output)
+	before := sampleActivity(pids, output, 0)
 	before.processes[spin.Process.Pid] = work{read: math.MaxInt64}
-	eventually(t, "it is seen at work", func() bool { return sampleActivity(pids, output).heavySince(before) })
+	eventually(t, "it is seen at work", func() bool { return sampleActivity(pids, output, 0).heavySince(before) })
 }
 
 func TestFilterFinishesOnceAnIdleLeftoverLetsGoOfItsInput(t *testing.T) {
@@ -60,7 +60,7 @@ func TestSilentActivityOfLeftoversExtendsTheWait(t *testing.T) {
 	}
 }
 
-func TestServersLeftBehindAreStoppedAndTheTaskSucceeds(t *testing.T) {
+func TestServersLeftBehindFailTheTaskOnlyByHeavyWork(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
 	self, err := os.Executable()
@@ -69,9 +69,14 @@ func TestServersLeftBehindAreStoppedAndTheTaskSucceeds(t *testing.T) {
 		return fmt.Sprintf("%q helper server %s %s %q & until [ -e listening ]; do sleep 0.01; done", self, network, address, child)
 	}
 	f.start(brief("tcp", serve("tcp", "127.0.0.1:0", "sleep 600")))
-	f.start(brief("busy", serve("unix", "socket", "while :; do seq 5000; sleep 0.05; done")))
-	f.wantEnd("tcp", Exited, 0, "stopped the servers")
-	f.wantEnd("busy", Exited, 0, "stopped the servers")
+	f.start(brief("chatty", serve("unix", "socket", "while :; do echo tick; sleep 0.3; done")))
+	f.start(brief("finishing", serve("unix", "socket", "for i in 1 2 3 4; do echo; sleep 0.4; done; echo whole > result")))
+	f.start(brief("busy", serve("unix", "socket", "while :; do seq 50000; sleep 0.05; done")))
+	f.wantEnd("tcp", Exited, 0, "left behind")
+	f.wantEnd("chatty", Exited, 0, "stopped the servers")
+	f.wantEnd("finishing", Exited, 0, "")
+	f.wantFile("finishing", "result", "whole\n")
+	f.wantEnd("busy", Exited, exitUnsound, "still at work")
 }
 
 func TestDownloadThatPausesIsStillAtWork(t *testing.T) {

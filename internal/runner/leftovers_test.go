@@ -3,6 +3,7 @@ package runner
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -44,6 +45,42 @@ func (f *fixture) wantFile(key, name, want string) {
 // afterMain is a line of script that waits for the main process to be gone.
 const afterMain = "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "
 
+// monitor never ends, and outlast runs for long enough to make it a companion of a brief task.
+const (
+	monitor = "(while :; do seq 2000 >> log; sleep 0.3; done) & "
+	outlast = "sleep 1"
+)
+
+func TestChildrenInAGroupOfTheirOwnBelongToTheTask(t *testing.T) {
+	bash := need.Tool(t, "bash")
+	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
+		for key, text := range map[string]string{
+			"late":    "{ " + afterMain + "sleep 0.2; echo late; } &",
+			"idle":    "trap '' TERM; sleep 600 & echo $! > child",
+			"stopped": "sleep 600 & echo $! > child; wait",
+		} {
+			spec := brief(key, "")
+			spec.Command = []string{bash, "-c", "set -m; " + text}
+			spec.Env = slices.Concat(spec.Env, []string{"BILLET_TASK=" + key, "BILLET_ATTEMPT=1"})
+			start(spec)
+		}
+		if s := f.wantEnd("late", Exited, 0, ""); s.Reason != "" {
+			t.Errorf("the reason is %q", s.Reason)
+		}
+		if stdout, _, _ := f.output("late"); stdout != "late\n" {
+			t.Errorf("the output is %q", stdout)
+		}
+		f.wantEnd("idle", Exited, 0, "idle processes")
+		idle, stopped := pidIn(t, f.WorkDir("idle"), "child"), pidIn(t, f.WorkDir("stopped"), "child")
+		if !alive(stopped) {
+			t.Error("another task's child was stopped")
+		}
+		f.Stop("stopped")
+		f.ended("stopped")
+		eventually(t, "the children are gone", func() bool { return !alive(idle) && !alive(stopped) })
+	})
+}
+
 func TestLeftoversFinishTheirWork(t *testing.T) {
 	bash := need.Tool(t, "bash")
 	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
@@ -78,8 +115,19 @@ func TestIdleLeftoversAreStoppedAndTheTaskSucceeds(t *testing.T) {
 
 func TestLeftoversCutOffAtWorkFailTheTask(t *testing.T) {
 	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
-		start(brief("printing", "while :; do seq 5000; sleep 0.05; done &"))
-		f.wantEnd("printing", Exited, exitUnsound, "still at work")
+		tasks := map[string]string{
+			"heavy":   "while :; do seq 50000; sleep 0.05; done & " + outlast,
+			"trickle": "for i in $(seq 100); do echo $i; sleep 0.3; done > result &",
+			"sorted":  "for i in $(seq 100); do echo $i; sleep 0.3; done | sort > result &",
+			"mixed":   monitor + outlast + "; for i in $(seq 100); do echo $i; sleep 0.3; done > result &",
+		}
+		for key, text := range tasks {
+			start(brief(key, text))
+		}
+		for key := range tasks {
+			f.wantEnd(key, Exited, exitUnsound, "still at work")
+		}
+		f.wantFile("sorted", "result", "")
 	})
 }
 
@@ -94,7 +142,7 @@ func TestStopDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
 func TestLightActivityOfLeftoversLeavesTheExitCode(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	f.start(brief("monitor", "(while :; do echo tick >&2; sleep 0.3; done) & echo tests passed"))
+	f.start(brief("monitor", monitor+outlast))
 	f.start(brief("unread", "echo cfg | sleep 600 & echo ok"))
 	f.wantEnd("monitor", Exited, 0, "left behind")
 	f.wantEnd("unread", Exited, 0, "idle processes")
@@ -110,6 +158,15 @@ func TestTimeoutDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
 	}
 	f.wantEnd("computing", TimedOut, 0, "timed out")
 	f.wantEnd("sleeping", TimedOut, 0, "timed out")
+}
+
+func TestTimeoutDuringTheWaitForACompanionKeepsTheResult(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	spec := script("a", monitor+"sleep 2")
+	spec.KillGrace, spec.Timeout = 4*time.Second, 6*time.Second
+	f.start(spec)
+	f.wantEnd("a", Exited, 0, "monitors")
 }
 
 func TestStopDuringTheWaitForIdleLeftoversKeepsTheResult(t *testing.T) {

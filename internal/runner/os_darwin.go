@@ -3,9 +3,13 @@ package runner
 import (
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// birthUnit is the unit of a process's birth.
+const birthUnit = time.Nanosecond
 
 // badProgramErrors are this system's own errors for a malformed program.
 var badProgramErrors = []syscall.Errno{syscall.EBADARCH, syscall.EBADEXEC, syscall.EBADMACHO, syscall.ESHLIBVERS}
@@ -35,6 +39,17 @@ func inspect(pid int) (processInfo, bool) {
 	}
 	return describe(info), true
 }
+
+func allProcesses() (pids []int) {
+	infos, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for i := range infos {
+		pids = append(pids, int(infos[i].Proc.P_pid))
+	}
+	return pids
+}
+
+// environment returns the arguments and variables that a process was started with, each ended by a zero byte.
+func environment(pid int) ([]byte, error) { return unix.SysctlRaw("kern.procargs2", pid) }
 
 func members(group int) []processInfo {
 	infos, _ := unix.SysctlKinfoProcSlice("kern.proc.pgrp", group)

@@ -8,9 +8,16 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// tick is the unit of the times in /proc, since USER_HZ is 100.
+const tick = 10 * time.Millisecond
+
+// birthUnit is the unit of a process's birth.
+const birthUnit = tick
 
 // badProgramErrors are this system's own errors for a malformed program.
 var badProgramErrors = []syscall.Errno{syscall.ELIBBAD}
@@ -100,14 +107,27 @@ func parseStat(pid int, stat []byte) (processInfo, bool) {
 	return p, true
 }
 
-func members(group int) []processInfo {
-	entries, _ := os.ReadDir("/proc")
-	var found []processInfo
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
+func allProcesses() (pids []int) {
+	proc, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer proc.Close()
+	names, _ := proc.Readdirnames(0)
+	for _, name := range names {
+		if name[0] > '9' {
 			continue
 		}
+		if pid, err := strconv.Atoi(name); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func members(group int) []processInfo {
+	var found []processInfo
+	for _, pid := range allProcesses() {
 		if its, err := syscall.Getpgid(pid); err != nil || its != group {
 			continue
 		}
@@ -117,3 +137,6 @@ func members(group int) []processInfo {
 	}
 	return found
 }
+
+// environment returns the variables that a process was started with, each ended by a zero byte.
+func environment(pid int) ([]byte, error) { return os.ReadFile(procDir(pid) + "/environ") }

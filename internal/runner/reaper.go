@@ -41,6 +41,12 @@ func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int,
 	return pid, exited, nil
 }
 
+// awaits reports whether a process is the main one of an attempt, and has not been reaped.
+func (r *reaper) awaits(pid int) bool {
+	_, ok := r.waiting.Load(pid)
+	return ok
+}
+
 func (r *reaper) reap() {
 	for {
 		var status syscall.WaitStatus
