@@ -116,4 +116,12 @@ func TestAHostThatFailsEverythingIsSetAsideAndABadCommandSidelinesNone(t *testin
 	if failures := len(h.ofKind(api.EventRetrying)); failures > 4*slotsPerHost {
 		t.Errorf("the bad host failed %d tasks", failures)
 	}
+
+	c.awaitHost("h1", api.HostQuarantined)
+	if out := c.billet("drain", "--undo", "h1"); out.code != 0 {
+		t.Errorf("billet drain --undo gives %+v", out)
+	}
+	if out := c.billet("hosts"); strings.Contains(out.stdout, string(api.HostQuarantined)) {
+		t.Errorf("after billet drain --undo, billet hosts gives %+v", out)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -19,11 +20,12 @@ import (
 var crowding = flag.Bool("crowding", false, "run TestCrowding at full size, as a benchmark, and print its figures")
 
 // TestCrowding has one user submit, list and cancel large work while another runs small commands.
-// It checks results only. With -crowding -v it prints how long the others waited, and the scheduler's memory.
+// It checks results only. With -crowding it is a benchmark, which prints and checks how long the others
+// waited, and the scheduler's memory.
 func TestCrowding(t *testing.T) {
-	size, gangs, large := 20_000, 10, 0
+	size, gangs := 20_000, 10
 	if *crowding {
-		size, gangs, large = 1_000_000, 1000, 1140
+		size, gangs = 1_000_000, 1000
 	} else {
 		t.Parallel()
 	}
@@ -56,16 +58,16 @@ func TestCrowding(t *testing.T) {
 		}
 		c.awaitCancelledEvents(1000 * gangs)
 	})
-	if large == 0 {
-		return
-	}
 	t.Run("environments", func(t *testing.T) {
 		c := crowd(t)
-		for i := range large {
+		for i := range 1140 {
 			env := map[string]string{"A": fmt.Sprintf("%125000d", i), "B": fmt.Sprintf("%125000d", i)}
 			_, err := c.client.Submit(c.context(), api.Document{Tasks: []api.Task{{Command: []string{"true"}, Zone: "nowhere", Env: env}}})
 			if err != nil {
 				t.Logf("task %d: %v", i+1, err)
+				if !strings.Contains(err.Error(), "limit of 128 MiB") {
+					t.Error("the error does not state the limit")
+				}
 				return
 			}
 		}
@@ -102,10 +104,15 @@ func crowd(t *testing.T) *cluster {
 		}
 		slices.Sort(alone)
 		slices.Sort(crowded)
-		_, peak, _ := strings.Cut(readFile(t, fmt.Sprintf("/proc/%d/status", c.server.cmd.Process.Pid)), "VmHWM:")
+		_, rest, _ := strings.Cut(readFile(t, fmt.Sprintf("/proc/%d/status", c.server.cmd.Process.Pid)), "VmHWM:")
+		peakKiB, err := strconv.Atoi(strings.Fields(rest)[0])
+		must(t, err)
 		idle, median, worst := alone[len(alone)/2], crowded[len(crowded)/2], crowded[len(crowded)-1]
-		t.Logf("%d other runs in %s: median %s (%.1f times idle), worst %s; the scheduler's peak was %s kB",
-			len(crowded), time.Since(began).Round(time.Second), median, float64(median)/float64(idle), worst, strings.Fields(peak)[0])
+		t.Logf("%d other runs in %s: median %s (%.1f times idle), worst %s; the scheduler's peak was %d MiB",
+			len(crowded), time.Since(began).Round(time.Second), median, float64(median)/float64(idle), worst, peakKiB>>10)
+		if *crowding && (worst >= 2*time.Second || peakKiB >= 1<<20) {
+			t.Error("want every run under 2 s, and a peak under 1 GiB")
+		}
 	})
 	return c
 }

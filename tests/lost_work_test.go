@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -65,6 +66,41 @@ func TestDrainingALostHostEndsTheWait(t *testing.T) {
 		t.Errorf("billet drain gives %+v, and the task is %+v", out, c.status("long"))
 	}
 	c.release("long")
+}
+
+func TestADrainingHostsTasksOutlastAGapAndATakeover(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1, workerFlags: []string{"--host-timeout", "3s"}})
+	c.run(c.held("long"))
+	c.agents["h1"].pause()
+	c.billet("drain", "--detach", "h1")
+	eventually(t, func() error { return unless(c.status("long").Unreachable, "the task is %+v", c.status("long")) })
+	c.server.stop()
+	c.server.start()
+	eventually(t, func() error {
+		out := c.billet("drain", "--detach", "--deadline", "2h", "h1")
+		return unless(strings.Contains(out.stdout, "is unreachable"), "billet drain gives %+v", out)
+	})
+	c.agents["h1"].resume()
+	c.finish("long")
+}
+
+func TestWhyShowsThePauseBeforeARetry(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1})
+	c.billet("run", "--detach", "--id", "flaky", "--retries", "1", "--retry-delay", "1m", "--", "false")
+	eventually(t, func() error {
+		out := c.billet("why", "-o", "json", "flaky")
+		return unless(strings.Contains(out.stdout, "retry-delay"), "billet why gives %+v", out)
+	})
+}
+
+func TestAnAgentReportsItsKillGrace(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1, agentFlags: []string{"--kill-grace", "45s"}})
+	if out := c.billet("hosts", "-o", "json"); !regexp.MustCompile(`"kill_grace": ?"45s"`).MatchString(out.stdout) {
+		t.Errorf("billet hosts gives %+v", out)
+	}
 }
 
 func TestRetriesPauseForLongerEachTime(t *testing.T) {

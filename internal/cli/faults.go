@@ -25,6 +25,7 @@ func (f *flagFaults) checkFields(err error) {
 		path := strings.TrimPrefix(strings.TrimPrefix(fault.Field, "tasks[0]"), ".")
 		field, key, _ := strings.Cut(path, ".")
 		field, _, _ = strings.Cut(field, "[")
+		field = strings.ReplaceAll(field, "_", "-")
 		switch {
 		case field == "" || field == "command":
 			*f = append(*f, errors.New(fault.Message))
