@@ -15,3 +15,5 @@ func inspectWork(pid int) work {
 func inspectSockets([]int) map[int]sockets { return nil }
 
 func openForWriting(int) map[string]string { return nil }
+
+func appends(string) bool { return false }

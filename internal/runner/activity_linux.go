@@ -77,6 +77,14 @@ func openForWriting(pid int) map[string]string {
 	return links
 }
 
+// appends reports whether a descriptor's link stands for a file that is open for appending. See proc_pid_fdinfo(5).
+func appends(link string) bool {
+	info, _ := os.ReadFile(strings.Replace(link, "/fd/", "/fdinfo/", 1))
+	var position, flags int64
+	_, _ = fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags)
+	return flags&unix.O_APPEND != 0
+}
+
 // inspectSockets sums up the TCP and Unix sockets of each process that has any.
 func inspectSockets(pids []int) map[int]sockets {
 	found := map[int]sockets{}

@@ -85,6 +85,24 @@ func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 	}
 }
 
+func TestOnlyTheTaskThatWritesIsBlamedForASharedLog(t *testing.T) {
+	disk := smallDisk(t)
+	f := open(t, filepath.Join(disk, "agent"))
+	appendToLog := fmt.Sprintf("exec >> %s/log; echo $$ | tee ready; ", disk)
+	quiet := []string{"a", "b", "c", "d"}
+	for _, key := range quiet {
+		f.start(script(key, appendToLog+untilReleased))
+		pidIn(t, f.WorkDir(key), "ready")
+	}
+	f.start(script("filler", appendToLog+"while head -c 2000000 /dev/zero; do sleep 0.05; done; sleep 600"))
+	f.wantEnd("filler", Exited, 128+int(syscall.SIGKILL), "filled the host's disk")
+	must(t, os.Truncate(filepath.Join(disk, "log"), 0))
+	for _, key := range quiet {
+		f.release(key)
+		f.wantEnd(key, Exited, 0, "")
+	}
+}
+
 func TestManyNoisyTasksDoNotFillAShortDisk(t *testing.T) {
 	disk := smallDisk(t)
 	must(t, syscall.Mount("", disk, "", syscall.MS_REMOUNT, "size=256m"))

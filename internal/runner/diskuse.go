@@ -29,8 +29,22 @@ type diskUser struct {
 type outsideFile struct {
 	diskspace.File
 	path string
-	// firstBytes is its size when it was first seen.
-	firstBytes int64
+	// shared means that it is open for appending, as a log is that others write to as well.
+	shared bool
+	// first and last are from when it was first seen open, and from the latest measurement.
+	first, last fileProgress
+}
+
+// fileProgress is a file's size, and how much the task had written to anything by then.
+type fileProgress struct{ size, written int64 }
+
+// grownSince charges a task for no more of a shared file than it has written.
+func (f outsideFile) grownSince(from fileProgress) int64 {
+	grown := f.last.size - from.size
+	if f.shared {
+		grown = min(grown, f.last.written-from.written)
+	}
+	return max(0, grown)
 }
 
 // diskUse is what a task took at one moment.
@@ -57,38 +71,42 @@ func (u *diskUser) outsideFiles() map[uint64]outsideFile {
 	files := map[uint64]outsideFile{}
 	for inode, known := range u.outside {
 		if file, ok := diskspace.Stat(known.path); ok && file.Device == dir.Device && file.Inode == inode {
-			known.File = file
+			known.File, known.last.size = file, file.Bytes
 			files[inode] = known
 		}
 	}
 	// The kernel gives the paths of open files without symbolic links.
 	work, _ := filepath.EvalSymlinks(u.work)
-	for link, path := range u.openFiles() {
+	links, written := u.openFiles()
+	for link, path := range links {
 		file, ok := diskspace.Stat(link)
 		inside := file.Linked && strings.HasPrefix(path, work+"/")
 		if !ok || inside || !file.Regular || file.Device != dir.Device {
 			continue
 		}
 		known, ok := u.outside[file.Inode]
+		known.last = fileProgress{size: file.Bytes, written: max(written, known.last.written)}
 		if !ok {
-			known.firstBytes = file.Bytes
+			known.first = known.last
 		}
-		known.File, known.path = file, path
+		known.File, known.path, known.shared = file, path, appends(link)
 		files[file.Inode] = known
 	}
 	u.outside = files
 	return files
 }
 
-func (u *diskUser) openFiles() map[string]string {
-	links := map[string]string{}
+// openFiles returns what the task has open for writing, and how much its processes have written.
+func (u *diskUser) openFiles() (links map[string]string, written int64) {
+	links = map[string]string{}
 	for _, pid := range u.process.others() {
 		maps.Copy(links, openForWriting(pid))
+		written += inspectWork(pid).written
 	}
 	if u.exited.Load() {
-		return nil
+		return nil, 0
 	}
-	return links
+	return links, written
 }
 
 // diskGrowth is what a task has taken since a baseline.
@@ -111,13 +129,13 @@ func (u *diskUser) growth(base diskBaseline) diskGrowth {
 	}
 	var most int64
 	for inode, file := range now.outside {
-		from := file.firstBytes
+		from := file.first
 		if earlier, ok := before.outside[inode]; ok {
-			from = earlier.Bytes
+			from = earlier.last
 		} else if file.Created.After(base.at) {
-			from = 0
+			from = fileProgress{}
 		}
-		grown := max(0, file.Bytes-from)
+		grown := file.grownSince(from)
 		g.outside.Bytes += grown
 		g.held.Bytes += file.Bytes
 		if grown > most {
