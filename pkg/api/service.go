@@ -124,12 +124,13 @@ func (s *Service) Request(partition int) Resources {
 }
 
 // Equal reports whether s and t mean the same service. A default equals its
-// explicit value, and order matters only in roles and commands.
+// explicit value, except in OnTotalLoss, whose default changes as the service is
+// scaled. Order matters only in roles and commands.
 func (s Service) Equal(t Service) bool {
 	return s.Name == t.Name && s.PartitionCount() == t.PartitionCount() &&
 		slices.Equal(s.Roles, t.Roles) && s.ReplicaCount() == t.ReplicaCount() &&
 		s.MaxPerHost == t.MaxPerHost && s.Delay == t.Delay && s.MinLive == t.MinLive &&
-		s.TotalLossPolicy() == t.TotalLossPolicy() &&
+		s.OnTotalLoss == t.OnTotalLoss &&
 		cmp.Or(s.Spread, SpreadHost) == cmp.Or(t.Spread, SpreadHost) &&
 		cmp.Or(s.Rollout, DefaultRollout) == cmp.Or(t.Rollout, DefaultRollout) &&
 		slices.Equal(s.Command, t.Command) && maps.Equal(s.Env, t.Env) &&

@@ -30,7 +30,7 @@ func TestOnTotalLoss(t *testing.T) {
 		for _, policy := range []api.TotalLossPolicy{api.WaitForCopy, api.ReplaceCopies} {
 			explicit := service
 			explicit.OnTotalLoss = policy
-			if service.Equal(explicit) != (policy == want) {
+			if service.Equal(explicit) != (policy == service.OnTotalLoss) {
 				t.Errorf("%s: Equal is wrong about on_total_loss: %s", fields, policy)
 			}
 		}
