@@ -156,7 +156,7 @@ func (s *State) begin(g *stage, trace string) *activity.Blocker {
 func (s *State) shed(planned *replica, reason string) {
 	p, r := planned.partition, planned
 	for _, other := range p.replicas {
-		if other.stays() && s.worth(other) < s.worth(r) {
+		if other.stays() && slices.Compare(s.worth(other), s.worth(r)) < 0 {
 			r = other
 		}
 	}
@@ -167,13 +167,14 @@ func (s *State) shed(planned *replica, reason string) {
 	s.stop(r, reason)
 }
 
-// worth ranks replicas by how much speaks for keeping them.
-func (s *State) worth(r *replica) int {
-	worth := oneIf(s.sound(r))
-	if r.partition.hasData() && r.inSync() {
-		worth += 2 + 2*oneIf(r.ledLast && s.indispensable(r))
+// worth lists what speaks for keeping a replica, the weightiest first. A copy on a lost
+// host is worth more than one whose host is known to be without the data.
+func (s *State) worth(r *replica) []int {
+	isCopy := r.partition.hasData() && r.inSync()
+	intact := r.available() || !r.relocated() && !r.declined()
+	return []int{
+		oneIf(isCopy), oneIf(isCopy && intact), oneIf(r.ledLast && s.indispensable(r)), oneIf(isCopy && r.available()), oneIf(s.sound(r)),
 	}
-	return worth
 }
 
 // admits checks every hard constraint for a new replica, which may replace another.
