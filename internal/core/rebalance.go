@@ -31,6 +31,8 @@ type serving struct {
 
 	// The rest is the writer's own. A takeover loses it, and makes a new plan.
 	unsettled []*partition
+	// tookOver is when this writer began to write.
+	tookOver time.Time
 	// aiming lists the partitions whose replicas have goals, and some that had.
 	aiming  []*partition
 	avoided map[avoidance]time.Time

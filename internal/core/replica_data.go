@@ -108,9 +108,10 @@ func (s *State) indispensable(r *replica) bool {
 }
 
 // outlived reports whether a host was still heard after a lost one had missed a heartbeat.
+// A writer knows nothing of heartbeats from before its takeover, so it counts from then at the earliest.
 func (s *State) outlived(alive, lost *host) bool {
 	interval := s.timeoutOf(lost) / beatsPerTimeout
-	return alive.heard.Sub(lost.heard) > interval+interval/2
+	return min(alive.heard.Sub(lost.heard), alive.heard.Sub(s.tookOver)) > interval+interval/2
 }
 
 // hasMissedWrites reports whether a copy's host is lost, and a leader has served since.

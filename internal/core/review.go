@@ -42,6 +42,7 @@ func (s *State) askForReview(t *task) {
 
 // Resume has a new writer call the roll, explain the waits and go on with the services that it has inherited.
 func (s *State) Resume(found Streams) {
+	s.tookOver = s.now
 	s.beginMuster(found)
 	// A snapshot and a replay leave these in different orders.
 	slices.SortFunc(s.opened, func(a, b *host) int { return cmp.Compare(b.ID(), a.ID()) })

@@ -116,11 +116,14 @@ func (w *world) checkPartition(number int, replicas []api.ReplicaStatus) {
 
 // noteMissedWrites takes the data from replicas that a leader has plainly gone on without. The
 // worker, whose state is the ledger's, has heard the leader's host well after it last heard theirs.
+// A host that it has never heard may have been alive until its takeover.
 func (k *worker) noteMissedWrites() {
 	if k.rolledBack || k.service == nil {
 		return
 	}
-	heard := func(host string) time.Duration { return k.heard[directory{host, k.hosts[host].instance}] }
+	heard := func(host string) time.Duration {
+		return max(k.heard[directory{host, k.hosts[host].instance}], k.tookOver)
+	}
 	for number, replicas := range k.pool.Replicas(serviceName, 0) {
 		i := slices.IndexFunc(replicas, serves)
 		if i < 0 {

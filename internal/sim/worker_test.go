@@ -38,6 +38,8 @@ type session struct {
 	// heard is when each agent's last heartbeat was fed to the core, and probedSteps counts the steps with a probe.
 	heard       map[directory]time.Duration
 	probedSteps int
+	// tookOver is when it began to write.
+	tookOver time.Duration
 }
 
 func (w *world) addWorker() {
@@ -114,6 +116,7 @@ func (k *worker) takeOver() {
 			k.failf("%v", err)
 		}
 		k.state.Resume(found)
+		k.tookOver = k.now
 		k.logf("%s writes", k.term)
 		for k.nextBeat < len(k.store.beats) && k.now-k.store.beats[k.nextBeat].stored > config.HostTimeout/4 {
 			k.nextBeat++
