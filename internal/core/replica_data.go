@@ -25,8 +25,8 @@ const (
 	dataNone dataState = "none"
 )
 
-// checkLag is how long a follower may fail its check and stay in sync. Its check can
-// fail because the leader hangs, which the leader's own check takes up to 23 s to show.
+// checkLag is enough time for three checks to fail, which takes up to 23 s. A follower may
+// fail its check for that long and stay in sync, since the cause can be a leader that hangs.
 const checkLag = 30 * time.Second
 
 // syncState is a replica's stored part in that.
@@ -123,6 +123,13 @@ func (s *State) hasMissedWrites(r *replica) bool {
 	return source != nil && s.outlived(source.host, r.host)
 }
 
+// mayBeStale reports whether a replica's readiness can date from before its host was lost. An agent
+// of the first release, which lists no features, repeats "ready" until three checks have failed.
+func (s *State) mayBeStale(r *replica) bool {
+	repeats := len(r.host.Spec().Features) == 0 && len(r.spec.Ready) > 0
+	return repeats && r.ready() && r.host.lostAt.After(r.added) && s.now.Sub(r.since) < checkLag
+}
+
 // trackSync moves replicas into and out of sync.
 func (s *State) trackSync(p *partition) {
 	if !p.service.waitsForCopy() {
@@ -145,8 +152,8 @@ func (s *State) trackSync(p *partition) {
 		case s.hasMissedWrites(r):
 			s.setData(r, dataOld)
 		case r.inSync() == r.ready():
-		case r.report.State == api.ReplicaFailing && !r.interrupted && s.now.Sub(r.since) < checkLag:
-			s.recheck[p] = r.since.Add(checkLag)
+		case r.report.State == api.ReplicaFailing && !r.interrupted && s.now.Sub(r.since) < checkLag, s.mayBeStale(r):
+			s.recheckAt(p, r.since.Add(checkLag))
 		case r.ping.source != source:
 			r.ping = s.sendPing(source)
 		case !s.echoed(source.host, r.ping.commit):

@@ -53,7 +53,7 @@ func (s *State) timeHold(p *partition) {
 		p.holdUntil = s.now.Add(s.cfg.HostTimeout)
 	}
 	if s.now.Before(p.holdUntil) {
-		s.recheck[p] = p.holdUntil
+		s.recheckAt(p, p.holdUntil)
 	}
 }
 
@@ -66,6 +66,13 @@ func (s *State) holdsForLeader(p *partition) bool {
 func (r *replica) restartsAfterReturn(report wire.ReplicaReport) bool {
 	returned := r.ledLast && r.report.State == api.ReplicaStarting && !r.updating && r.partition.hasData()
 	return returned && report.State == api.ReplicaFailing && report.Restarts == r.report.Restarts+1
+}
+
+// recheckAt has a partition looked at again, at the given time at the latest.
+func (s *State) recheckAt(p *partition, at time.Time) {
+	if earlier, set := s.recheck[p]; !set || at.Before(earlier) {
+		s.recheck[p] = at
+	}
 }
 
 // recheckDue has the partitions looked at whose time has come.

@@ -29,6 +29,28 @@ type command struct {
 	killed           bool
 	// nextChange delays a hook that the host could not start.
 	nextChange Time
+	// stale means that its readiness is not reported until a new check has passed,
+	// and staleCheck that the check in progress began too early to be that one.
+	stale, staleCheck bool
+	// lowered means that it has been ordered into a lower role since a check last passed.
+	lowered bool
+}
+
+// expireReadiness has a replica checked again before it is next reported ready. The
+// host may have been frozen or out of touch, while a leader went on without it.
+func (r *replica) expireReadiness() {
+	r.stale, r.staleCheck, r.nextCheck = true, r.check != nil, 0
+}
+
+func (k *Keeper) expireReadiness() {
+	for _, r := range k.all {
+		r.expireReadiness()
+	}
+}
+
+// awaitsCheck reports whether a replica's last passed check is too old to count.
+func (k *Keeper) awaitsCheck(r *replica) bool {
+	return r.stale && !k.cfg.Calls && len(r.spec.Ready) > 0
 }
 
 // Adopt takes a process of an earlier Keeper, after Begin and before any order. A
@@ -56,6 +78,7 @@ func (k *Keeper) Adopt(run Run) {
 	if run.Kind == Main {
 		r.role = run.Role
 	}
+	r.expireReadiness()
 	if run.Stopping {
 		// The earlier Keeper's caller may have died between Amend and Stop.
 		k.act(Stop, &run)
@@ -142,6 +165,7 @@ func (k *Keeper) watch(r *replica) {
 	case len(r.spec.Ready) > 0:
 		if k.due(r.nextCheck) {
 			r.check = k.start(r, Check, r.main.Role, checkTimeout)
+			r.staleCheck = false
 		}
 	case r.main.Up || k.due(r.since+settleTime):
 		k.ready(r)
@@ -189,12 +213,16 @@ func (k *Keeper) changeEnded(r *replica, role Role, end End) {
 		return
 	}
 	r.role, r.main.Role, r.main.Fence = role, role, role.Term
+	r.lowered = !role.Top() && role.Epoch != 0
 	k.act(Amend, r.main)
 }
 
 func (k *Keeper) checkEnded(r *replica, end End) {
 	if end.OK {
-		r.failedChecks, r.nextCheck = 0, k.now+routineCheck
+		r.failedChecks = 0
+		if !r.staleCheck {
+			r.stale, r.lowered, r.nextCheck = false, false, k.now+routineCheck
+		}
 		k.ready(r)
 		return
 	}

@@ -32,8 +32,9 @@ type Keeper struct {
 	cfg     Config
 	account *fleet.Host
 	lease   lease
-	// ordered is the term that the last order named.
+	// ordered is the term that the last order named, and number is that order's.
 	ordered string
+	number  uint64
 	byKey   map[string]*replica
 	// all is in order of arrival, and may hold removed replicas until the next Step.
 	all []*replica
@@ -264,8 +265,14 @@ func (k *Keeper) report(r *replica) {
 		report = wire.ReplicaReport{Key: r.Key, State: wire.ReplicaDeclined, Reason: r.Declined}
 	case r.Failure != "":
 		report.State, report.Reason = api.ReplicaFailing, r.Failure
-	case r.main != nil && r.main.Up && !r.main.Stopping:
+	case r.main == nil || !r.main.Up || r.main.Stopping:
+	case !k.awaitsCheck(r):
 		report.State, report.Reason = api.ReplicaReady, ""
+	case r.lowered:
+		// A handover may be waiting for this epoch, so it is reported as starting.
+	default:
+		// The pool keeps what it has: ready if it never lost the host, and otherwise starting.
+		return
 	}
 	switch {
 	case report != r.reported:

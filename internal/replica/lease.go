@@ -101,10 +101,15 @@ func (k *Keeper) Resign(now Time, limit time.Duration) {
 // which leads nothing goes through an outage with one change of term.
 func (k *Keeper) stepLease() {
 	l, wanted := &k.lease, k.Entrusted()
-	l.broken = l.broken || k.now >= l.Lapse
-	if l.broken && !l.resigned && (wanted || l.heard) {
+	lapsed := !l.broken && k.now >= l.Lapse
+	l.broken = l.broken || lapsed
+	renew := l.broken && !l.resigned && (wanted || l.heard)
+	if renew {
 		l.beginTerm(k.now)
 		k.effects.Beat = true
+	}
+	if lapsed || renew {
+		k.expireReadiness()
 	}
 	if l.broken || !wanted {
 		return

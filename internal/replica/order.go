@@ -29,6 +29,11 @@ func (k *Keeper) Order(o wire.Order, check func(fleet.Claim) []string) {
 			r.dropping, r.stray, r.reported = true, true, wire.ReplicaReport{}
 		}
 	}
+	// A lost host returns with a full order under a new number, even if its clock stood still meanwhile.
+	if o.Full && o.Number != k.number {
+		k.expireReadiness()
+	}
+	k.number = o.Number
 	// Known replicas come first, as one that shrinks may make room for a new one.
 	var fresh []wire.Replica
 	for _, spec := range o.Replicas {

@@ -34,3 +34,92 @@ func TestCopyThatTheHostDoesNotKnowIsDeclined(t *testing.T) {
 	w.step()
 	w.want(api.ReplicaReady, "")
 }
+
+// checked is a world with a replica that has passed its check.
+func checked(t *testing.T, spec wire.Replica) (*world, wire.Replica) {
+	spec.Ready, spec.OnRoleChange = []string{"check"}, []string{"hook"}
+	w := holding(t, false, spec)
+	w.next(Check, true)
+	w.want(api.ReplicaReady, "")
+	clear(w.reports)
+	return w, spec
+}
+
+func (w *world) wantNoReport() {
+	w.t.Helper()
+	if r, sent := w.reports["a"]; sent {
+		w.t.Fatalf("report = %+v, want none yet", r)
+	}
+}
+
+func TestReadinessFromBeforeAnAbsenceIsNotReported(t *testing.T) {
+	absences := map[string]func(*world, wire.Replica){
+		// The pause is long enough for the last report to be due again.
+		"the lease lapses": func(w *world, _ wire.Replica) { w.pass(repeatAfter) },
+		"the clock stands still": func(w *world, spec wire.Replica) {
+			w.order(wire.Order{Full: true, Number: 2, Replicas: []wire.Replica{spec}})
+		},
+		"the agent restarts": func(w *world, spec wire.Replica) {
+			w.boot()
+			w.order(wire.Order{Replicas: []wire.Replica{spec}})
+		},
+	}
+	for name, absent := range absences {
+		t.Run(name+", and a check passes", func(t *testing.T) {
+			w, spec := checked(t, plain)
+			absent(w, spec)
+			if pause := w.next(Check, false); pause != 0 {
+				t.Errorf("the check came after %s", pause)
+			}
+			w.wantNoReport()
+			w.next(Check, true)
+			w.want(api.ReplicaReady, "")
+		})
+		t.Run(name+", and the checks fail", func(t *testing.T) {
+			w, spec := checked(t, plain)
+			absent(w, spec)
+			for range checkFailures {
+				w.wantNoReport()
+				w.next(Check, false)
+			}
+			w.want(api.ReplicaFailing, "check failed")
+		})
+		t.Run(name+" during a check", func(t *testing.T) {
+			w, spec := checked(t, plain)
+			for len(w.live("a", Check)) == 0 {
+				w.pass(w.beat)
+				w.send()
+				w.acknowledge(len(w.tickets) - 1)
+				w.step()
+			}
+			absent(w, spec)
+			w.next(Check, true)
+			w.wantNoReport()
+			w.next(Check, true)
+			w.want(api.ReplicaReady, "")
+		})
+	}
+}
+
+func TestDemotionIsConfirmedWithoutWaitingForACheck(t *testing.T) {
+	w, spec := checked(t, leader())
+	spec.Role, spec.Fallback, spec.Epoch = "follower", "", spec.Epoch+1
+	w.order(wire.Order{Full: true, Number: 2, Term: w.Lease().Term, Replicas: []wire.Replica{spec}})
+	w.next(Change, true)
+	w.want(api.ReplicaStarting, "")
+	if got := w.reports["a"].Epoch; got != spec.Epoch {
+		t.Errorf("it reports epoch %d, want %d", got, spec.Epoch)
+	}
+}
+
+func TestLeaderIsReportedOnlyAsReadyAfterItsAgentRestarts(t *testing.T) {
+	w, spec := checked(t, leader())
+	w.boot()
+	w.acknowledge(0)
+	spec.Epoch++
+	w.order(wire.Order{Full: true, Term: w.Lease().Term, Replicas: []wire.Replica{spec}})
+	w.next(Change, true)
+	w.wantNoReport()
+	w.next(Check, true)
+	w.want(api.ReplicaReady, "")
+}
