@@ -47,3 +47,28 @@ func TestFollowerThatFailsItsCheckAfterAnAbsenceDoesNotLead(t *testing.T) {
 		})
 	}
 }
+
+func TestVotersThatNeedAQuorumSettle(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true})
+	db := c.scripted("db", 1, 0)
+	db.Roles = []api.Role{{Name: "voter", Count: 3}}
+	release := c.stall("ready", "h2", "h3")
+	c.deploy(db)
+	c.awaitReplicas("db", "one ready", func(all replicas) bool { return len(all.in(api.ReplicaReady)) == 1 })
+	if changes := c.eventsSince(0).ofKind(api.EventRoleChanged); len(changes) > 0 {
+		t.Errorf("the first voter to be ready has cost others their role: %+v", changes)
+	}
+	release()
+	c.settled("db")
+
+	// These pass their check only as voters, both when they are new and after a rollout.
+	pair := c.scripted("pair", 1, 0)
+	pair.Roles = []api.Role{{Name: "voter", Count: 2}}
+	pair.Ready = []string{"sh", "-c", `[ "$BILLET_ROLE" = voter ]`}
+	for _, version := range []string{"1", "2"} {
+		pair.Env = map[string]string{"VERSION": version}
+		c.deploy(pair)
+		c.settled("pair")
+	}
+}

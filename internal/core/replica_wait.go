@@ -29,10 +29,14 @@ func (s *State) electable(p *partition) func(*replica) bool {
 		return func(*replica) bool { return false }
 	}
 	fitLeader := func(r *replica) bool { return r.ledLast && r.available() && !s.impaired(r) }
+	mayGain := (*replica).available
 	if p.waiting && p.any(fitLeader) {
-		return fitLeader
+		mayGain = fitLeader
 	}
-	return (*replica).available
+	// Replicas that share the top role may need each other to get ready, as in a quorum.
+	// So one that is not in sync keeps the role for as long as a copy has it too.
+	shared := p.service.tops() > 1 && p.any(func(r *replica) bool { return r.top && mayGain(r) })
+	return func(r *replica) bool { return mayGain(r) || shared && r.top && r.host.canLead() }
 }
 
 // lacksLastLeader reports whether a follower has come back to a waiting partition before its leader.

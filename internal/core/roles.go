@@ -101,9 +101,9 @@ func (s *State) ranked(p *partition) []*replica {
 		rank rank
 	}
 	members, entrants := p.members(), make([]entrant, 0, 8)
-	electable := s.electable(p)
+	electable, hasData := s.electable(p), p.hasData()
 	for _, r := range members {
-		entrants = append(entrants, entrant{r, s.rankOf(r, electable(r))})
+		entrants = append(entrants, entrant{r, s.rankOf(r, electable(r), hasData)})
 	}
 	slices.SortFunc(entrants, func(a, b entrant) int {
 		return cmp.Or(slices.Compare(a.rank[:], b.rank[:]), cmp.Compare(a.host.ID(), b.host.ID()))
@@ -115,15 +115,15 @@ func (s *State) ranked(p *partition) []*replica {
 }
 
 // rank is what speaks against a replica's leading, the weightiest first.
-type rank [12]int
+type rank [13]int
 
-func (s *State) rankOf(r *replica, electable bool) rank {
+func (s *State) rankOf(r *replica, electable, hasData bool) rank {
 	v, wish := r.partition.service, 1
 	if r.goal != "" {
 		wish = 2 * oneIf(!v.isTop(r.goal))
 	}
 	return rank{
-		oneIf(!electable), oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.data != dataOld),
+		oneIf(!electable), oneIf(hasData && !r.available()), oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.data != dataOld),
 		oneIf(r.replaced()), oneIf(!r.top && !r.ready()),
 		wish * oneIf(r.ready() || r.top && s.sound(r)), oneIf(!r.top), oneIf(!r.proven), oneIf(r.host.Draining),
 		slices.IndexFunc(v.spec.Roles, func(role api.Role) bool { return role.Name == r.role }), r.host.tops,
