@@ -66,6 +66,7 @@ type replica struct {
 	mailed bool
 	// ping is the one that was sent since the replica came into its present state.
 	ping ping
+	turn
 }
 
 func (p *partition) name() string { return p.service.spec.Name + "/" + strconv.Itoa(p.number) }

@@ -111,7 +111,7 @@ func (s *State) indispensable(r *replica) bool {
 // A writer knows nothing of heartbeats from before its takeover, so it counts from then at the earliest.
 func (s *State) outlived(alive, lost *host) bool {
 	interval := s.timeoutOf(lost) / beatsPerTimeout
-	return min(alive.heard.Sub(lost.heard), alive.heard.Sub(s.tookOver)) > interval+interval/2
+	return alive.heard.Sub(later(lost.heard, s.tookOver)) > interval+interval/2
 }
 
 // hasMissedWrites reports whether a copy's host is lost, and a leader has served since.

@@ -100,7 +100,8 @@ func (s *State) mustWaitForCopy(p *partition) bool {
 	case p.any(func(r *replica) bool { return r.available() && !s.impaired(r) }):
 		return false
 	}
-	return p.any(func(r *replica) bool { return r.proven && !r.stopping && !r.available() })
+	// A new replica that is long in starting may lack only a leader.
+	return p.any(func(r *replica) bool { return (r.proven || s.impaired(r)) && !r.stopping && !r.available() })
 }
 
 // outOfReach reports whether a new replica would have no copy to take its data from.

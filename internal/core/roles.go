@@ -41,6 +41,7 @@ func (s *State) settlePartition(p *partition) {
 	}
 	s.trackSync(p)
 	s.timeHold(p)
+	s.rotate(p)
 	s.cast(p)
 	s.announceWait(p)
 	for _, r := range p.members() {
@@ -115,7 +116,7 @@ func (s *State) ranked(p *partition) []*replica {
 }
 
 // rank is what speaks against a replica's leading, the weightiest first.
-type rank [13]int
+type rank [15]int
 
 func (s *State) rankOf(r *replica, electable, hasData bool) rank {
 	v, wish := r.partition.service, 1
@@ -124,7 +125,7 @@ func (s *State) rankOf(r *replica, electable, hasData bool) rank {
 	}
 	return rank{
 		oneIf(!electable), oneIf(hasData && !r.available()), oneIf(!r.host.canLead()), oneIf(!s.sound(r)), oneIf(r.data != dataOld),
-		oneIf(r.replaced()), oneIf(!r.top && !r.ready()),
+		r.failedTurn, oneIf(r.replaced()), oneIf(!r.top && !r.ready()), oneIf(hasData && !r.top && r.interrupted),
 		wish * oneIf(r.ready() || r.top && s.sound(r)), oneIf(!r.top), oneIf(!r.proven), oneIf(r.host.Draining),
 		slices.IndexFunc(v.spec.Roles, func(role api.Role) bool { return role.Name == r.role }), r.host.tops,
 	}
@@ -177,6 +178,9 @@ func (v *service) share(replicas []*replica) []string {
 func (s *State) giveRole(r *replica, role, reason string) {
 	c := r.change(roleChanged, reason)
 	c.Replica.Role, c.Replica.Epoch, c.Replica.Top = role, s.nextEpoch(), r.partition.service.isTop(role)
+	if c.Replica.Top && !r.top {
+		r.promoted = s.now
+	}
 	s.instruct(r, c)
 }
 

@@ -45,7 +45,7 @@ func (s *State) giveUpStalled() {
 	}
 	for r := range s.starting {
 		p := r.partition
-		if r.top && !s.sound(r) && p.any((*replica).ready) || r.inSync() && s.impaired(r) && !p.waiting && s.mustWaitForCopy(p) {
+		if r.top && !s.sound(r) && p.any((*replica).ready) || s.impaired(r) && !p.waiting && s.mustWaitForCopy(p) {
 			s.unsettle(p)
 		}
 	}
