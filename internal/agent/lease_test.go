@@ -142,7 +142,11 @@ func TestQuickRestartKeepsALeaderAndItsHook(t *testing.T) {
 	r.startAgent()
 	r.resync(wire.Order{Replicas: []wire.Replica{leading(kept, 4), following(falling, 3)}})
 	r.wantReplica("kept", api.ReplicaReady, 4)
-	r.wantReplica("falling", api.ReplicaReady, 2)
+	r.update(func() {
+		if reports := r.replicas["falling"]; len(reports) > 0 {
+			t.Errorf("before its hook has ended and a check has passed, it reports %+v", reports)
+		}
+	})
 	r.must(os.WriteFile(r.file("falling", "released"), nil, 0o600))
 	r.wantReplica("falling", api.ReplicaReady, 3)
 	r.wantStory("falling", "start leader 2", "hook follower 3")
