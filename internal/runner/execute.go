@@ -177,7 +177,7 @@ func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) 
 	if info, ok := inspect(p.pid); ok {
 		r.Birth = info.birth
 	}
-	p.birth, p.started = r.Birth, r.Started
+	p.birth, p.started = r.Birth, time.Now()
 	return p, r
 }
 

@@ -14,6 +14,9 @@ import (
 const (
 	// maxLeftoverIdle bounds the time after which quiet leftovers are idle, which is otherwise the kill grace.
 	maxLeftoverIdle = 10 * time.Second
+	// companionTime is how long a process must have run beside the main one to be its companion.
+	// A script that forgets to wait for its work exits much sooner after starting it.
+	companionTime = 500 * time.Millisecond
 	// idleSamples is how many samples are taken in that time, and limitSamples in the whole wait.
 	idleSamples  = 5
 	limitSamples = 3 * idleSamples
@@ -62,7 +65,7 @@ type leftoverWait struct {
 	attempt  *attempt
 	timeout  <-chan struct{}
 	interval time.Duration
-	// companionBirth is one interval before the main process's exit, as a process's birth.
+	// companionBirth is companionTime before the main process's exit, as a process's birth.
 	companionBirth uint64
 	// samples spans the latest idleSamples intervals, oldest first.
 	samples []activity
@@ -77,7 +80,7 @@ type leftoverWait struct {
 func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}) Outcome {
 	began := time.Now()
 	w := leftoverWait{process: p, attempt: a, timeout: timeout, interval: min(spec.KillGrace, maxLeftoverIdle) / idleSamples}
-	if lead := began.Sub(p.started) - w.interval; lead > 0 {
+	if lead := began.Sub(p.started) - companionTime; lead > 0 {
 		w.companionBirth = p.birth + uint64(lead/birthUnit)
 	}
 	end := w.await()

@@ -45,10 +45,10 @@ func (f *fixture) wantFile(key, name, want string) {
 // afterMain is a line of script that waits for the main process to be gone.
 const afterMain = "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "
 
-// monitor never ends, and outlast runs for long enough to make it a companion of a brief task.
+// monitor never ends, and outlast runs for long enough to make it a companion.
 const (
 	monitor = "(while :; do seq 2000 >> log; sleep 0.3; done) & "
-	outlast = "sleep 1"
+	outlast = "sleep 1.5"
 )
 
 func TestChildrenInAGroupOfTheirOwnBelongToTheTask(t *testing.T) {
