@@ -70,6 +70,8 @@ func inDir(dir, path string) string {
 // checkWrapped takes the first of a wrapper's arguments that names a program for its command.
 func checkWrapped(spec Spec) error {
 	isEnv := filepath.Base(spec.Command[0]) == "env"
+	// The first operand of flock is the file to lock.
+	needsLock := filepath.Base(spec.Command[0]) == "flock"
 	for len(spec.Command) > 1 {
 		previous, word := spec.Command[0], spec.Command[1]
 		spec.Command = spec.Command[1:]
@@ -77,6 +79,8 @@ func checkWrapped(spec Spec) error {
 		case isEnv && (previous == "-C" || previous == "--chdir"):
 			spec.Dir = inDir(spec.Dir, word)
 		case strings.HasPrefix(word, "-") || strings.Contains(word, "="):
+		case needsLock:
+			needsLock = false
 		default:
 			if paths, err := lookPath(word, spec.Env, spec.Dir, false); err == nil {
 				return checkScript(paths[0], spec)
@@ -97,6 +101,14 @@ func checkInline(script string, spec Spec) error {
 	}
 	for _, command := range commandSeparator.Split(script, -1) {
 		words := strings.Fields(command)
+		// Only the shell knows what a word with one of these stands for, and so what follows it.
+		expanded := slices.IndexFunc(words, func(word string) bool { return strings.ContainsAny(word, "$~`'\"\\") })
+		if expanded == 0 {
+			return nil
+		}
+		if expanded > 0 {
+			words = words[:expanded]
+		}
 		if len(words) > 0 && words[0] == "exec" {
 			words = words[1:]
 		}
@@ -195,7 +207,8 @@ func shellScriptFault(path string) string {
 }
 
 var (
-	hereDocument = regexp.MustCompile(`(?:^|[^<])<<-?\s*["'\\]?([^\s\d"'<>;&|()][^\s"'<>;&|()]*)`)
+	hereDocument = regexp.MustCompile(`(?:^|[^<])<<-?\s*["'\\]?([^\s"'<>;&|()]+)`)
+	arithmetic   = regexp.MustCompile(`\(\(.*?\)\)`)
 	// lastCommand matches a line after which a shell reads no further, so that a payload may follow.
 	lastCommand = regexp.MustCompile(`^(exit\b|exec [^<>&0-9{])`)
 )
@@ -204,11 +217,12 @@ var (
 // One in a comment, in quotes, in a here-document or in a payload is harmless, or is meant.
 func commandEndsInCR(script string) bool {
 	var quote byte
-	var delimiter string
+	// delimiters end the here-documents that are open, in order.
+	var delimiters []string
 	for line := range strings.Lines(script) {
-		if delimiter != "" {
-			if strings.Trim(line, "\t\n") == delimiter {
-				delimiter = ""
+		if len(delimiters) > 0 {
+			if strings.Trim(line, "\t\n") == delimiters[0] {
+				delimiters = delimiters[1:]
 			}
 			continue
 		}
@@ -222,8 +236,12 @@ func commandEndsInCR(script string) bool {
 		if lastCommand.MatchString(line) {
 			return false
 		}
-		if match := hereDocument.FindStringSubmatch(line); match != nil {
-			delimiter = match[1]
+		// Quotes nest inside a command substitution, which this does not follow.
+		if quote != 0 && strings.Contains(line, "$(") {
+			return false
+		}
+		for _, match := range hereDocument.FindAllStringSubmatch(arithmetic.ReplaceAllString(line, ""), -1) {
+			delimiters = append(delimiters, match[1])
 		}
 	}
 	return false

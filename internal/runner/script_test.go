@@ -41,6 +41,8 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 		{nil, "#!/bin/sh\necho 'HELO a\r\nQUIT\r\n'\n", ""},
 		{nil, "#!/bin/sh\ntail -n +4 \"$0\"\nexit 0\n\x89PNG\r\n\x00\r\n", ""},
 		{[]string{"env", "grep", "-v", "sh"}, body, ""},
+		{nil, "#!/bin/sh\ncat <<1 3<<2\na\r\n1\nb\r\n2\n", ""},
+		{nil, "#!/bin/sh\nx=\"$(echo \"it's\")\"\nprintf 'a\r\n'\n", ""},
 		{[]string{"cat"}, utf8Mark + body, ""},
 	} {
 		key, path := fmt.Sprint(i), filepath.Join(t.TempDir(), "job")
@@ -70,6 +72,8 @@ func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
 		f.start(Spec{Key: fmt.Sprint(i), Command: command, Env: testEnv})
 		f.wantEnd(fmt.Sprint(i), Exited, exitNotExecutable, "Windows line endings")
 	}
+	f.start(script("read", "nice ${READER:-cat} "+dir+"/job"))
+	f.wantEnd("read", Exited, 0, "")
 	f.start(script("converted", "cd "+dir+` && tr -d '\r' < job > lf && mv lf job && sh job`))
 	f.wantEnd("converted", Exited, 0, "")
 }
