@@ -65,8 +65,9 @@ func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 		script string
 		stays  bool
 	}{
-		"unlinked": {"exec 3>big; rm big; " + fill + " >&3; sleep 600", false},
-		"closed":   {fill + ` >"$TMPDIR/big"`, true},
+		"unlinked":           {"exec 3>big; rm big; " + fill + " >&3; sleep 600", false},
+		"appended in bursts": {`{ echo; sleep 2; } >>"$TMPDIR/big"; while head -c 2000000 /dev/zero >>"$TMPDIR/big"; do sleep 0.05; done; sleep 600`, true},
+		"closed":             {fill + ` >"$TMPDIR/big"`, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := smallDisk(t)

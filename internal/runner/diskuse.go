@@ -38,6 +38,12 @@ type outsideFile struct {
 // fileProgress is a file's size, and how much the task had written to anything by then.
 type fileProgress struct{ size, written int64 }
 
+// update keeps the highest count of written bytes, since a process can take its own with it as it ends.
+func (f *outsideFile) update(file diskspace.File, written int64) {
+	f.File = file
+	f.last = fileProgress{size: file.Bytes, written: max(written, f.last.written)}
+}
+
 // grownSince charges a task for no more of a shared file than it has written.
 func (f outsideFile) grownSince(from fileProgress) int64 {
 	grown := f.last.size - from.size
@@ -68,16 +74,16 @@ func (u *diskUser) outsideFiles() map[uint64]outsideFile {
 	if !ok {
 		return nil
 	}
+	links, written := u.openFiles()
 	files := map[uint64]outsideFile{}
 	for inode, known := range u.outside {
 		if file, ok := diskspace.Stat(known.path); ok && file.Device == dir.Device && file.Inode == inode {
-			known.File, known.last.size = file, file.Bytes
+			known.update(file, written)
 			files[inode] = known
 		}
 	}
 	// The kernel gives the paths of open files without symbolic links.
 	work, _ := filepath.EvalSymlinks(u.work)
-	links, written := u.openFiles()
 	for link, path := range links {
 		file, ok := diskspace.Stat(link)
 		inside := file.Linked && strings.HasPrefix(path, work+"/")
@@ -85,11 +91,11 @@ func (u *diskUser) outsideFiles() map[uint64]outsideFile {
 			continue
 		}
 		known, ok := u.outside[file.Inode]
-		known.last = fileProgress{size: file.Bytes, written: max(written, known.last.written)}
+		known.update(file, written)
 		if !ok {
 			known.first = known.last
 		}
-		known.File, known.path, known.shared = file, path, appends(link)
+		known.path, known.shared = path, appends(link)
 		files[file.Inode] = known
 	}
 	u.outside = files
