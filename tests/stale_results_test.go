@@ -88,15 +88,12 @@ func TestASignalThatComesTwiceStillCancelsTheTask(t *testing.T) {
 	c := startCluster(t, setup{embedded: true, hosts: 1})
 	task := c.held("long")
 	run := command(c.context(), "billet", append([]string{"run", "--server", c.url, "--id", "long", "--"}, task.Command...), c.environment())
-	stderr, err := run.StderrPipe()
-	must(t, err)
 	must(t, run.Start())
 	c.awaitMark("start", "long")
 	c.server.stop()
+	// Two of one kind may merge on their way, and two kinds do not.
 	must(t, run.Process.Signal(syscall.SIGTERM))
-	for lines := bufio.NewScanner(stderr); lines.Scan() && !strings.Contains(lines.Text(), "cancelling"); {
-	}
-	must(t, run.Process.Signal(syscall.SIGTERM))
+	must(t, run.Process.Signal(syscall.SIGINT))
 	// The outage is the input here: the cancellation has to wait for its end.
 	time.Sleep(2 * time.Second)
 	c.server.start()

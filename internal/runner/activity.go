@@ -2,17 +2,17 @@ package runner
 
 import "time"
 
-// Processes do heavy work if together they reach one of these rates. A monitor, even
-// one that lists every process each second, stays below them.
+// Processes do heavy work if together they reach one of these rates. A monitor that logs
+// a few lines every second stays below them.
 const (
 	heavyCoreShare       = 0.1
-	heavyWritesPerSecond = 64 << 10
+	heavyWritesPerSecond = 16 << 10
 	heavyReadsPerSecond  = 1 << 20
 )
 
 // transferQueue is how many bytes must wait in a process's connections for it to be in the middle
 // of a transfer. A program that limits its rate, as curl can, may sleep long between two reads.
-const transferQueue = 16 << 10
+const transferQueue = 1 << 10
 
 // sockets describes one socket, or all of a process's.
 type sockets struct {
@@ -84,9 +84,11 @@ func (a activity) markTree(pid int, set map[int]bool) {
 	}
 }
 
-// allIn reports whether there are processes, and a subset of them has them all.
-func (a activity) allIn(set map[int]bool) bool {
-	return len(set) > 0 && len(set) == len(a.processes)
+// restingServersSince reports whether the processes are all servers that have
+// written nothing, and done no heavy work, since an earlier sample.
+func (a activity) restingServersSince(earlier activity) bool {
+	allServers := len(a.servers) > 0 && len(a.servers) == len(a.processes)
+	return allServers && !a.stalled && !a.wroteSince(earlier) && !a.heavySince(earlier)
 }
 
 // changedSince reports whether a process has started or done anything since an earlier sample.

@@ -169,15 +169,13 @@ func (w *leftoverWait) verdict(atLimit bool) (_ leftoverEnd, over bool) {
 	if len(w.samples) < 2 {
 		return 0, false
 	}
-	now, previous, oldest := w.latest(), w.samples[len(w.samples)-2], w.samples[0]
+	now, oldest := w.latest(), w.samples[0]
 	stopping := !w.stopAsked.IsZero()
 	switch {
 	case w.quiet >= idleSamples:
 		return leftoversIdle, true
-	case len(w.samples) > idleSamples && now.allIn(now.servers) && !now.wroteSince(oldest) && !now.heavySince(oldest):
+	case (stopping || len(w.samples) > idleSamples) && now.restingServersSince(oldest):
 		return leftoversServers, true
-	case stopping && now.allIn(now.companions) && !now.stalled && !now.heavySince(previous):
-		return leftoversLight, true
 	case stopping && (w.quiet == 0 || atLimit):
 		return leftoversStopped, true
 	case !atLimit || now.stalled:
@@ -188,21 +186,15 @@ func (w *leftoverWait) verdict(atLimit bool) (_ leftoverEnd, over bool) {
 	return leftoversLight, true
 }
 
-// atTimeout spares the task only if its leftovers are companions that do no heavy work over one more interval.
+// atTimeout spares the task only if its leftovers are servers at rest. Any others might have finished in the rest of the wait.
 func (w *leftoverWait) atTimeout() leftoverEnd {
 	pids := w.process.others()
 	if len(pids) == 0 {
 		return leftoversGone
 	}
 	w.sample(pids)
-	before := w.latest()
-	if !before.allIn(before.companions) || before.stalled {
-		return leftoversTimedOut
-	}
-	time.Sleep(w.interval)
-	w.sample(w.process.others())
-	if now := w.latest(); now.allIn(now.companions) && !now.heavySince(before) {
-		return leftoversLight
+	if len(w.samples) > 1 && w.latest().restingServersSince(w.samples[0]) {
+		return leftoversServers
 	}
 	return leftoversTimedOut
 }

@@ -47,7 +47,7 @@ const afterMain = "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "
 
 // monitor never ends, and outlast runs for long enough to make it a companion.
 const (
-	monitor = "(while :; do seq 2000 >> log; sleep 0.3; done) & "
+	monitor = "(while :; do seq 20 >> log; sleep 0.3; done) & "
 	outlast = "sleep 1.5"
 )
 
@@ -160,13 +160,18 @@ func TestTimeoutDuringTheWaitForLeftoversIsNoSuccess(t *testing.T) {
 	f.wantEnd("sleeping", TimedOut, 0, "timed out")
 }
 
-func TestTimeoutDuringTheWaitForACompanionKeepsTheResult(t *testing.T) {
+func TestACompanionThatIsCutShortGivesNoSuccess(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	spec := script("a", monitor+"sleep 2")
-	spec.KillGrace, spec.Timeout = 4*time.Second, 6*time.Second
-	f.start(spec)
-	f.wantEnd("a", Exited, 0, "monitors")
+	const work = "{ " + afterMain + "echo $$ > alone; for i in $(seq 100); do echo $i; sleep 0.3; done > result; } & " + outlast
+	timed := script("timed", work)
+	timed.Timeout = 4 * time.Second
+	f.start(timed)
+	f.start(script("stopped", work))
+	pidIn(t, f.WorkDir("stopped"), "alone")
+	f.Stop("stopped")
+	f.wantEnd("stopped", Stopped, 0, "stopped")
+	f.wantEnd("timed", TimedOut, 0, "timed out")
 }
 
 func TestStopDuringTheWaitForIdleLeftoversKeepsTheResult(t *testing.T) {
