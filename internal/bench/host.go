@@ -16,6 +16,32 @@ import (
 // realHost names the one host of the workloads that start processes.
 const realHost = "bench"
 
+// hostRig is a rig with one real agent.
+type hostRig struct {
+	*rig
+	events *subscriber
+	// confined says whether tasks get cgroups.
+	confined bool
+}
+
+// newHostRig returns once a host of so many cores is up.
+func newHostRig(ctx context.Context, opts Options, cores int) (hostRig, error) {
+	r, err := newRig(ctx, opts, tuning{})
+	if err != nil {
+		return hostRig{}, err
+	}
+	h := hostRig{rig: r}
+	h.events, err = r.subscribe()
+	if err == nil {
+		h.confined, err = r.runAgent(h.events, cores)
+	}
+	if err != nil {
+		defer r.close()
+		return hostRig{}, r.blame(err)
+	}
+	return h, nil
+}
+
 // runAgent offers this machine as a host of so many cores, through a real agent in this
 // process, and returns once the host is up. It reports whether tasks get cgroups.
 func (r *rig) runAgent(events *subscriber, cores int) (confined bool, err error) {

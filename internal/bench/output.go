@@ -48,18 +48,11 @@ func CopyOutput(ctx context.Context, billet string, size int64, opts Options) (O
 	if opts.Remote() {
 		return result, errors.New("this benchmark starts its own server: to measure another, time billet run against it")
 	}
-	r, err := newRig(ctx, opts, tuning{})
+	r, err := newHostRig(ctx, opts, 1)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	events, err := r.subscribe()
-	if err != nil {
-		return result, r.blame(err)
-	}
-	if _, err = r.runAgent(events, 1); err != nil {
-		return result, r.blame(err)
-	}
 	command, sum, err := printer(r.dir, size)
 	if err != nil {
 		return result, err

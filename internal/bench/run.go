@@ -32,20 +32,14 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 	if opts.Remote() {
 		return result, errors.New("this benchmark starts its own server: to measure another, time billet run against it")
 	}
-	r, err := newRig(ctx, opts, tuning{})
+	r, err := newHostRig(ctx, opts, 1)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	events, err := r.subscribe()
-	if err != nil {
-		return result, r.blame(err)
-	}
-	if result.Cgroups, err = r.runAgent(events, 1); err != nil {
-		return result, r.blame(err)
-	}
+	result.Cgroups = r.confined
 	check := newAudit(1)
-	if err := r.warmUp(events, check, "true"); err != nil {
+	if err := r.warmUp(r.events, check, "true"); err != nil {
 		return result, r.blame(err)
 	}
 
@@ -61,7 +55,7 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 		cpu = append(cpu, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
 		r.tickf("%d of %d runs have ended", i+1, runs)
 	}
-	if err := check.await(events, runs); err != nil {
+	if err := check.await(r.events, runs); err != nil {
 		return result, r.blame(err)
 	}
 	slices.Sort(wall)

@@ -38,21 +38,15 @@ func RunTasks(ctx context.Context, tasks, atOnce int, opts Options) (Tasks, erro
 	if err := doc.Validate(api.ForSubmit); err != nil {
 		return result, err
 	}
-	r, err := newRig(ctx, opts, tuning{})
+	r, err := newHostRig(ctx, opts, atOnce)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	events, err := r.subscribe()
-	if err != nil {
-		return result, r.blame(err)
-	}
-	if result.Cgroups, err = r.runAgent(events, atOnce); err != nil {
-		return result, r.blame(err)
-	}
+	result.Cgroups = r.confined
 	// A worker that has just started holds its first placements back.
 	check := newAudit(atOnce)
-	if err := r.warmUp(events, check, result.Command); err != nil {
+	if err := r.warmUp(r.events, check, result.Command); err != nil {
 		return result, r.blame(err)
 	}
 
@@ -61,7 +55,7 @@ func RunTasks(ctx context.Context, tasks, atOnce int, opts Options) (Tasks, erro
 	if _, err := r.client.Submit(r.ctx, doc); err != nil {
 		return result, r.blame(err)
 	}
-	if err := check.await(events, tasks); err != nil {
+	if err := check.await(r.events, tasks); err != nil {
 		return result, r.blame(err)
 	}
 	result.Seconds = time.Since(began).Seconds()

@@ -26,17 +26,16 @@ var encoders = sync.Pool{New: func() any {
 }}
 
 // Marshal encodes v, which must not be nil, as MessagePack.
-func Marshal(v any) ([]byte, error) {
-	e := encoders.Get().(*encoder)
-	e.buffer.Reset()
-	if err := writerOf(reflect.TypeOf(v))(e, reflect.ValueOf(v)); err != nil {
-		return nil, fmt.Errorf("encode %T: %w", v, err)
-	}
-	if e.buffer.Len() > maxPooled {
-		return e.buffer.Bytes(), nil
-	}
-	defer encoders.Put(e)
-	return bytes.Clone(e.buffer.Bytes()), nil
+func Marshal(v any) (encoded []byte, err error) {
+	err = Lend(v, func(data []byte) error {
+		encoded = data
+		if len(data) <= maxPooled {
+			// Its buffer is about to be used again.
+			encoded = bytes.Clone(data)
+		}
+		return nil
+	})
+	return encoded, err
 }
 
 // Lend is Marshal without the copy, for large messages: the encoding is valid only while use runs.

@@ -90,16 +90,15 @@ func (s *State) letIn(h *host, strikes int) {
 }
 
 // releaseQuarantine puts a host back in service at an operator's word, and forgets all that spoke
-// against it. It reports whether the host had been set aside or was on trial.
-func (s *State) releaseQuarantine(h *host, client, trace string) bool {
+// against it.
+func (s *State) releaseQuarantine(h *host, client, trace string) {
 	s.dropDoubts(h)
 	h.streak, h.doubted = nil, false
 	if h.Aside == "" && h.strikes == 0 {
-		return false
+		return
 	}
 	trace = s.hostsChanged("host "+h.ID()+" is out of quarantine", trace)
 	s.decide(Change{Kind: hostReleased, Host: h.ID(), Client: client, Trace: trace})
-	return true
 }
 
 // dampen keeps new work off a host that has just come back, if it keeps dropping out.

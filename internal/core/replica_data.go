@@ -89,6 +89,11 @@ func (r *replica) serves() bool {
 	return r.ready() && (r.partition.service.tops() == 0 || r.top && r.confirmed())
 }
 
+// inSync returns the partition's copies.
+func (p *partition) inSync() []*replica {
+	return slices.DeleteFunc(p.members(), func(r *replica) bool { return !r.inSync() })
+}
+
 // source returns the copy that the others take their data from, or nil.
 func (p *partition) source() *replica {
 	return p.find(func(r *replica) bool { return r.serves() && r.available() })

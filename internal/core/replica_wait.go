@@ -136,7 +136,7 @@ func (p *partition) change(kind Kind, reason string) Change {
 
 // whyWait says where a waiting partition's data is, and what keeps each copy from serving.
 func (s *State) whyWait(p *partition) string {
-	copies := slices.DeleteFunc(p.members(), func(r *replica) bool { return !r.inSync() })
+	copies := p.inSync()
 	slices.SortFunc(copies, func(a, b *replica) int { return cmp.Compare(a.host.ID(), b.host.ID()) })
 	var places []string
 	for _, r := range copies[:min(len(copies), maxNamedCopies)] {
@@ -199,7 +199,7 @@ func (s *State) acceptLoss(request *wire.AcceptLoss, client, trace string) error
 
 // giveUpCopies drops the copies that are out of reach or, if none is, those that are failing.
 func (s *State) giveUpCopies(p *partition, client string) {
-	copies := slices.DeleteFunc(p.members(), func(r *replica) bool { return !r.inSync() })
+	copies := p.inSync()
 	unreachable := slices.DeleteFunc(slices.Clone(copies), func(r *replica) bool {
 		return r.host.canLead() && (!r.relocated() || r.restartedProgram())
 	})

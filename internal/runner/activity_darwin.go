@@ -17,3 +17,5 @@ func inspectSockets([]int) map[int]sockets { return nil }
 func openForWriting(int) map[string]string { return nil }
 
 func appends(string) bool { return false }
+
+func transferred(int) (read, written int64) { return 0, 0 }

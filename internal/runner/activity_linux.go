@@ -32,8 +32,7 @@ func inspectWork(pid int) (w work) {
 		w.cpu = time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick
 	}
 
-	counters, _ := os.ReadFile(dir + "/io")
-	_, _ = fmt.Sscanf(string(counters), "rchar: %d\nwchar: %d", &w.read, &w.written)
+	w.read, w.written = transferred(pid)
 
 	input, _ := os.Readlink(dir + "/fd/0")
 	w.piped = strings.HasPrefix(input, "pipe:")
@@ -49,6 +48,13 @@ func inspectWork(pid int) (w work) {
 	waiting, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
 	w.unread = int(waiting)
 	return w
+}
+
+// transferred returns how many bytes a process, and the children that it has waited for, have read and written.
+func transferred(pid int) (read, written int64) {
+	counters, _ := os.ReadFile(procDir(pid) + "/io")
+	_, _ = fmt.Sscanf(string(counters), "rchar: %d\nwchar: %d", &read, &written)
+	return read, written
 }
 
 // descriptors returns the links in a process's fd directory, each with its target.

@@ -107,7 +107,8 @@ func (u *diskUser) openFiles() (links map[string]string, written int64) {
 	links = map[string]string{}
 	for _, pid := range u.process.others() {
 		maps.Copy(links, openForWriting(pid))
-		written += inspectWork(pid).written
+		_, its := transferred(pid)
+		written += its
 	}
 	if u.exited.Load() {
 		return nil, 0

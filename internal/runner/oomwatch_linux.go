@@ -11,17 +11,12 @@ import (
 // measureGroups returns the resident size of each process in the process groups that are the keys.
 func measureGroups(groups map[int]bool) map[int]processSize {
 	sizes := map[int]processSize{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
+	for _, pid := range allProcesses() {
 		group, err := syscall.Getpgid(pid)
 		if _, wanted := groups[group]; err != nil || !wanted {
 			continue
 		}
-		statm, _ := os.ReadFile("/proc/" + entry.Name() + "/statm")
+		statm, _ := os.ReadFile(procDir(pid) + "/statm")
 		var total, resident int64
 		if _, err := fmt.Sscan(string(statm), &total, &resident); err == nil {
 			sizes[pid] = processSize{group: group, bytes: resident * int64(os.Getpagesize())}
@@ -32,7 +27,7 @@ func measureGroups(groups map[int]bool) map[int]processSize {
 
 // deadOrKilled reports whether a process is gone, or has been sent SIGKILL and is still freeing its memory.
 func deadOrKilled(pid int) bool {
-	status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+	status, err := os.ReadFile(procDir(pid) + "/status")
 	if err != nil {
 		return true
 	}
