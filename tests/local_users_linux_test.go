@@ -37,6 +37,12 @@ func (u localUser) command(c *cluster, program string, args ...string) *exec.Cmd
 	return cmd
 }
 
+// trusting has a program trust the owner's servers.
+func trusting(owner localUser, cmd *exec.Cmd) *exec.Cmd {
+	cmd.Env = append(cmd.Env, fmt.Sprintf("BILLET_SERVER_USER=%d", owner))
+	return cmd
+}
+
 // launch starts a program that stays up, and returns the path of its log.
 func (u localUser) launch(c *cluster, program string, args ...string) (logPath string) {
 	c.t.Helper()
@@ -121,9 +127,9 @@ func TestAPoolWithoutAuthenticationIsOnlyItsUsers(t *testing.T) {
 
 			for _, program := range [][]string{
 				{"billet", "run", "--server", address, "--client", "me", "--", "true"},
-				{"runtime-agent", "--insecure", "--server", address, "--data-dir", otherUser.home(t)},
+				{"runtime-agent", "--server", address, "--data-dir", otherUser.home(t)},
 			} {
-				out, err := otherUser.command(c, program[0], program[1:]...).CombinedOutput()
+				out, err := trusting(poolUser, otherUser.command(c, program[0], program[1:]...)).CombinedOutput()
 				if err == nil || !strings.Contains(string(out), "belongs to user 61001 and refuses user 61002") || !strings.Contains(string(out), "billet setup") {
 					t.Errorf("another user's %s gives %v: %s", program[0], err, out)
 				}
@@ -278,16 +284,55 @@ func TestAnAgentDoesNotTakeOrdersFromAnotherUsersServerUnlessTold(t *testing.T) 
 		return unless(strings.Contains(c.agents[wary].log(), "agent started"), "the agent has not started")
 	})
 	otherUser.launch(c, "scheduler", "--embedded", "--listen", address, "--data-dir", filepath.Join(home, "pool"))
-	trusting := c.addAgent("--insecure")
+	told := trusting(otherUser, rootUser.command(c, "runtime-agent", "--id", "told", "--server", address, "--data-dir", c.path("told")))
+	must(t, told.Start())
+	t.Cleanup(func() {
+		must(t, told.Process.Signal(syscall.SIGTERM))
+		_ = told.Wait()
+	})
 	eventually(t, func() error {
 		return unless(strings.Contains(c.agents[wary].log(), "belongs to user 61002"), "the agent has not refused the server")
 	})
 	eventually(t, func() error {
 		hosts := c.billet("hosts").stdout
-		return unless(strings.Contains(hosts, trusting) && !strings.Contains(hosts, wary), "the hosts are: %s", hosts)
+		return unless(strings.Contains(hosts, "told") && !strings.Contains(hosts, wary), "the hosts are: %s", hosts)
 	})
 	out, err := command(c.context(), "runtime-agent", []string{"--server", address, "--data-dir", c.path("late")}, c.environment()).CombinedOutput()
-	if err == nil || !strings.Contains(string(out), "give --insecure") {
+	if err == nil || !strings.Contains(string(out), "BILLET_SERVER_USER") {
 		t.Errorf("an agent that starts after the server gives %v: %s", err, out)
+	}
+}
+
+func TestNoSecretGoesToAnotherUsersServerUnlessTold(t *testing.T) {
+	t.Parallel()
+	home := otherUser.home(t)
+	c, address, site := newCluster(t, setup{}), reserveAddress(t), reserveAddress(t)
+	otherUser.launch(c, "billet", "dev", "--insecure", "--listen", address, "--http", site, "--data-dir", filepath.Join(home, "pool"))
+	awaitReady(t, site)
+	billet := func(args ...string) *exec.Cmd {
+		return rootUser.command(c, "billet", append([]string{"--server", address}, args...)...)
+	}
+	backup, service := c.path("backup"), c.path("service.yaml")
+	must(t, billet("backup", backup).Run())
+	must(t, os.WriteFile(service, []byte("services: [{name: db, replicas: 1, command: [sleep, '600'], env: {KEY: secret}}]"), 0o600))
+
+	for risk, commands := range map[string][][]string{
+		"read the env":               {{"run", "--env", "KEY=secret", "--", "true"}, {"submit", service}},
+		"read the password or token": {{"tasks", "--token", "secret"}, {"tasks", "--user", "ann", "--password", "secret"}, {"tasks", "--server", "ann:secret@" + address}},
+		"read the backup":            {{"restore", "--pool", "copy", backup}},
+	} {
+		for _, args := range commands {
+			out, err := billet(args...).CombinedOutput()
+			if err == nil || !strings.Contains(string(out), "belongs to user 61002, who could "+risk) {
+				t.Errorf("%q gives %v: %s", args, err, out)
+			}
+		}
+	}
+	if out, err := billet("tasks", "-o", "json").Output(); err != nil || strings.TrimSpace(string(out)) != "[]" {
+		t.Errorf("the pool's tasks are %s, %v", out, err)
+	}
+	out, err := trusting(otherUser, billet("run", "--env", "KEY=secret", "--", "printenv", "KEY")).Output()
+	if err != nil || string(out) != "secret\n" {
+		t.Errorf("once the server's user is trusted, the task gives %q, %v", out, err)
 	}
 }

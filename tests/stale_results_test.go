@@ -145,3 +145,24 @@ func TestAnInterruptWhileSubmittingCancelsTheTask(t *testing.T) {
 	}
 	c.await("hasty", api.Cancelled)
 }
+
+func TestAContextsVerdictSaysWhenAnotherOwnersTaskFailed(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1})
+	c.billet("run", "--client", "ann", "--context", "bench", "--", "true")
+	c.billet("run", "--client", "bob", "--context", "bench", "--", "false")
+	if out := c.billet("wait", "--client", "ann", "--context", "bench"); out.code != 1 || !strings.Contains(out.stderr, "counting those that bob submitted") {
+		t.Errorf("the other owner is told %+v", out)
+	}
+	if out := c.billet("wait", "--client", "bob", "--context", "bench"); out.code != 1 || strings.Contains(out.stderr, "counting") {
+		t.Errorf("the task's owner is told %+v", out)
+	}
+}
+
+func TestRunRefusesAUserThatWouldBeIgnored(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, setup{embedded: true, hosts: 1})
+	if out := c.billet("run", "--user", "nobody", "--", "id"); out.code != 125 || out.stdout != "" || !strings.Contains(out.stderr, "--task-user") {
+		t.Errorf("billet run --user gives %+v", out)
+	}
+}

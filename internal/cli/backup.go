@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/peer"
 	"github.com/billet-sched/billet/internal/storage"
 	"github.com/billet-sched/billet/internal/streams"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -64,6 +65,9 @@ interrupted, run it again. On a secured server, use a worker's credentials.`,
 				return err
 			}
 			defer nc.Close()
+			if err := peer.CheckSecret(nc, "the backup"); err != nil {
+				return err
+			}
 			contents, err := storage.Restore(cmd.Context(), nc, bus.Pool(a.pool), options, file)
 			if errors.Is(err, streams.ErrPoolExists) {
 				err = fmt.Errorf("%w\nnothing was changed: choose another --pool, or a server whose workers do not serve this one", err)

@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel/trace"
@@ -30,6 +32,26 @@ func (a *app) dial(ctx context.Context, cfg client.Config) (*client.Client, erro
 	}
 	cfg.Access, cfg.Pool, cfg.Name = a.access, a.pool, a.client
 	return client.Connect(ctx, cfg)
+}
+
+// checkUserFlag refuses a --user that the server has no need of. Other programs' run commands
+// take that flag for the account to run as, and NATS would ignore it.
+func (a *app) checkUserFlag() error {
+	if a.access.User == "" || a.access.Password != "" || os.Getenv("NATS_PASSWORD") != "" {
+		return nil
+	}
+	without := a.access
+	without.User = ""
+	login, err := without.Resolve()
+	if err != nil {
+		return nil //nolint:nilerr // Connecting reports what matters.
+	}
+	nc, err := login.Connect(bus.AsClient(cmp.Or(a.client, login.Grant.Name, client.LoginName())))
+	if err != nil {
+		return nil //nolint:nilerr // The server may want the flag.
+	}
+	nc.Close()
+	return errors.New("--user is a login for NATS, and this server needs none: a task runs as its agent's user or --task-user, and --client names its owner; for a token, use --token")
 }
 
 // connected runs do with a client, and then flushes its traces.

@@ -41,6 +41,9 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
+			if err := a.checkUserFlag(); err != nil {
+				return withCode(exitNoCode, err)
+			}
 			return withCode(exitNoCode, a.connected(ctx, func(c *client.Client) error {
 				if detach {
 					return a.runDetached(ctx, c, doc)

@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -154,7 +157,28 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 		return err
 	}
 	if err := allSucceeded(status.Counts); err != nil {
-		return fmt.Errorf("%w: see %s", err, phrase.Command([]string{"billet", "tasks", "--context", name}))
+		return fmt.Errorf("%w%s: see %s", err, a.otherOwners(ctx, c, name), phrase.Command([]string{"billet", "tasks", "--context", name}))
 	}
 	return nil
+}
+
+// otherOwners returns a clause for a failed context in which other clients' tasks failed too.
+// A context's name is pool-wide, and its verdict counts every owner's tasks.
+func (a *app) otherOwners(ctx context.Context, c *client.Client, name string) string {
+	self := cmp.Or(a.client, client.LoginName())
+	var others []string
+	for _, state := range []api.TaskState{api.Failed, api.Cancelled, api.Lost} {
+		for t, err := range c.Tasks(ctx, client.TaskFilter{Context: name, State: state, Folded: true}) {
+			if err != nil {
+				return ""
+			}
+			if t.Owner != self && !slices.Contains(others, t.Owner) {
+				others = append(others, t.Owner)
+			}
+		}
+	}
+	if len(others) == 0 {
+		return ""
+	}
+	return ", counting those that " + strings.Join(others, " and ") + " submitted under that name"
 }

@@ -45,9 +45,10 @@ func socketOwner(from, to netip.AddrPort) (User, error) {
 			matches = endpoint(record, localAt, localPortAt) == from && endpoint(record, foreignAt, foreignPortAt) == to
 		case kind == kindSocket && length >= socketEnd && matches:
 			// The record of a socket that has gone is all zeros, which would make it root's.
-			if order.Uint32(record[protocolAt:]) == unix.IPPROTO_TCP && order.Uint16(record[stateAt:])&stateNoDescriptor == 0 {
-				return User(order.Uint32(record[uidAt:])), nil
+			if order.Uint32(record[protocolAt:]) != unix.IPPROTO_TCP || order.Uint16(record[stateAt:])&stateNoDescriptor != 0 {
+				return 0, errClosed
 			}
+			return User(order.Uint32(record[uidAt:])), nil
 		}
 	}
 	return 0, errNotOpen

@@ -17,7 +17,7 @@ import (
 // socketOwner returns the owner of the open socket that is bound to from and connected to to.
 func socketOwner(from, to netip.AddrPort) (User, error) {
 	owner, err := ownerByNetlink(from, to)
-	if err == nil || errors.Is(err, errNotOpen) {
+	if err == nil || errors.Is(err, errNotOpen) || errors.Is(err, errClosed) {
 		return owner, err
 	}
 	// A sandbox may forbid netlink, and a kernel without tcp_diag finds no socket.
@@ -66,8 +66,11 @@ func ownerByNetlink(from, to netip.AddrPort) (User, error) {
 		return 0, err
 	}
 	// Where there is no such connection, the kernel answers with a listener on the same port.
-	if reply.Inode == 0 || reply.ID.DestinationPort != request.ID.DestinationPort {
+	if reply.ID.DestinationPort != request.ID.DestinationPort {
 		return 0, errNotOpen
+	}
+	if reply.Inode == 0 {
+		return 0, errClosed
 	}
 	return User(reply.UID), nil
 }
@@ -136,7 +139,10 @@ func searchTable(path, from, to string) (User, error) {
 	rows := bufio.NewScanner(table)
 	for rows.Scan() {
 		row := strings.Fields(rows.Text())
-		if len(row) > inodeColumn && row[localColumn] == from && row[remoteColumn] == to && row[inodeColumn] != "0" {
+		if len(row) > inodeColumn && row[localColumn] == from && row[remoteColumn] == to {
+			if row[inodeColumn] == "0" {
+				return 0, errClosed
+			}
 			uid, err := strconv.ParseUint(row[uidColumn], 10, 32)
 			return User(uid), err
 		}

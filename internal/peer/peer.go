@@ -12,9 +12,11 @@ import (
 	"strconv"
 )
 
-// errNotOpen also covers a socket that has been closed. The kernel may still list
-// that, and then calls it root's.
-var errNotOpen = errors.New("no process on this machine has the other end open")
+var (
+	errNotOpen = errors.New("no process on this machine has the other end open")
+	// errClosed is for a socket that the kernel still lists, and wrongly calls root's.
+	errClosed = errors.New("the other end has been closed")
+)
 
 // User is a user id.
 type User uint32

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/peer"
 	"github.com/billet-sched/billet/internal/transport"
 )
 
@@ -35,6 +36,7 @@ func (id Identity) InboxPrefix() string { return "_INBOX." + id.role + "." + nam
 // Connect dials server, else NATS_URL, else the default on loopback, and reconnects for as
 // long as it takes. Refused credentials and certificates are an error, at the start or later.
 // So, for a host or a worker, is a subject that it may not use: its connection closes.
+// Without TLS, it gives no password to another local user's server, and a host does not use one.
 func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error) {
 	server = cmp.Or(server, os.Getenv("NATS_URL"), nats.DefaultURL)
 	waits := id.role != "client"
@@ -55,15 +57,21 @@ func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error
 	if waits {
 		defaults = append(defaults, closeWhenRefused)
 	}
-	local := new(loopbackDialer)
-	opts = slices.Concat(defaults, opts, []nats.Option{local.install})
+	local := new(peer.Dialer)
+	opts = slices.Concat(defaults, opts, []nats.Option{checkLocalServers(local, id)})
 	// The first try is made in the open, since the library's retries hide a refusal.
 	nc, err := nats.Connect(server, opts...)
-	if owner, found := local.stranger(); found && errors.Is(err, nats.ErrAuthorization) {
-		err = explainStranger(owner, err)
-	} else if refusal := Explain(err); refusal != nil {
+	owner, isLocal := local.ServerOwner()
+	refusal := Explain(err)
+	switch {
+	case errors.Is(err, nats.ErrAuthorization) && isLocal && owner != peer.Self() && peer.Self() != 0:
+		err = explainOtherUser(owner, err)
+	case refusal != nil:
 		err = refusal
-	} else if err != nil && waits {
+	case errors.Is(err, peer.ErrUntrusted):
+		// Only now is this final. Later, another user could end an agent whose server is down.
+		return nil, err
+	case err != nil && waits:
 		nc, err = nats.Connect(server, append(opts, nats.RetryOnFailedConnect(true))...)
 	}
 	if err != nil {

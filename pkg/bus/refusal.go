@@ -37,9 +37,9 @@ func Explain(err error) error {
 	return nil
 }
 
-// explainStranger explains a refusal by another user's server on this machine. NATS
+// explainOtherUser explains a refusal by another user's server on this machine. NATS
 // does not say whether it was for the credentials or for the user.
-func explainStranger(owner peer.User, err error) error {
+func explainOtherUser(owner peer.User, err error) error {
 	return fmt.Errorf("the server belongs to user %s and refuses user %s: %w\n"+
 		"a pool without authentication lets in only its own user and root: start your own with billet dev --listen 127.0.0.1:0, "+
 		"or ask for credentials from billet setup; if the server has authentication, check --creds", owner, peer.Self(), err)

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/billet-sched/billet/internal/peer"
 	"github.com/billet-sched/billet/internal/tracectx"
 	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/internal/wire"
@@ -76,6 +77,11 @@ func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) 
 	if err := doc.Validate(api.ForSubmit); err != nil {
 		return Receipt{}, err
 	}
+	if hasEnv(doc) {
+		if err := peer.CheckSecret(c.nc, "the env"); err != nil {
+			return Receipt{}, fmt.Errorf("nothing was submitted: %w", err)
+		}
+	}
 	// The trace goes in the document, since a header would stand for all that share the message.
 	doc.Traceparent = tracectx.Of(tracectx.With(ctx, doc.Traceparent))
 	msg, err := bus.NewMessage(c.pool.Submit(c.name), doc, api.MessagePack, "")
@@ -104,6 +110,11 @@ func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) 
 		return Receipt{}, err
 	}
 	return Receipt{}, fmt.Errorf("nothing was submitted: %w", err)
+}
+
+func hasEnv(doc api.Document) bool {
+	return slices.ContainsFunc(doc.Tasks, func(t api.Task) bool { return len(t.Env) > 0 }) ||
+		slices.ContainsFunc(doc.Services, func(s api.Service) bool { return len(s.Env) > 0 })
 }
 
 // Cancel asks for tasks to be stopped, and returns once a worker has recorded

@@ -22,7 +22,6 @@ type options struct {
 	flags
 	access     bus.Access
 	secureOnly bool
-	insecure   bool
 
 	// check finds these.
 	login bus.Login
@@ -50,7 +49,6 @@ everything running; started again on the same data directory, it adopts them.`,
 	o.register(cmd)
 	o.access.Flags(set)
 	set.BoolVar(&o.secureOnly, "require-credentials", false, "refuse to start without credentials")
-	set.BoolVar(&o.insecure, "insecure", false, "without TLS, take orders from a server on this machine that belongs to neither this user nor root")
 	return daemon.Command(cmd, daemon.Program{
 		Prefix: "BILLET_AGENT_",
 		Pairs:  []string{"capacity", "label"},
@@ -103,7 +101,7 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	defer site.Close()
-	conn, err := o.connect()
+	conn, err := o.login.Connect(bus.AsHost(cfg.Host.ID), daemon.LogUntrustedServer(cfg.Log))
 	if err != nil {
 		return err
 	}

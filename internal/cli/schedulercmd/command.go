@@ -168,7 +168,7 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 	if err := daemon.Started(); err != nil {
 		return err
 	}
-	if cfg.Conn, err = login.Connect(bus.AsWorker(cfg.ID)); err != nil {
+	if cfg.Conn, err = login.Connect(bus.AsWorker(cfg.ID), daemon.LogUntrustedServer(cfg.Log)); err != nil {
 		return err
 	}
 	defer cfg.Conn.Close()
