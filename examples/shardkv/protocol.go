@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,13 +22,14 @@ const (
 	catchUp = "catch-up"
 )
 
-// partitionsSubject asks any replica how many partitions there are.
-const partitionsSubject = "shardkv.partitions"
+// partitions is the count in service.yaml. It is not taken from BILLET_PARTITIONS, on which
+// replicas disagree after the service is scaled, so that a key never has two homes.
+const partitions = 4
 
 func subject(partition int, kind string) string { return fmt.Sprintf("shardkv.%d.%s", partition, kind) }
 
-func partitionOf(key string, partitions int) int {
-	return int(crc32.ChecksumIEEE([]byte(key)) % uint32(partitions))
+func partitionOf(key string) int {
+	return int(crc32.ChecksumIEEE([]byte(key)) % partitions)
 }
 
 // request is a put if it has a value, and otherwise a get.
@@ -61,15 +61,7 @@ func call(req request) (string, error) {
 		return "", err
 	}
 	defer nc.Close()
-	count, err := persist(nc, partitionsSubject, nil)
-	if err != nil {
-		return "", err
-	}
-	partitions, err := strconv.Atoi(string(count))
-	if err != nil {
-		return "", err
-	}
-	reply, err := persist(nc, subject(partitionOf(req.Key, partitions), ask), encode(req))
+	reply, err := persist(nc, subject(partitionOf(req.Key), ask), encode(req))
 	if err != nil {
 		return "", err
 	}

@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -18,8 +17,8 @@ import (
 
 // replica is one copy of one partition.
 type replica struct {
-	partition, partitions int
-	nc                    *nats.Conn
+	partition int
+	nc        *nats.Conn
 	// fail ends the process, which Billet then starts again.
 	fail context.CancelCauseFunc
 
@@ -55,7 +54,7 @@ func serve() error {
 }
 
 func (r *replica) start() error {
-	if _, err := fmt.Sscan(os.Getenv("BILLET_PARTITION")+" "+os.Getenv("BILLET_PARTITIONS"), &r.partition, &r.partitions); err != nil {
+	if _, err := fmt.Sscan(os.Getenv("BILLET_PARTITION"), &r.partition); err != nil {
 		return errors.New(`serve is for Billet to run: use "billet submit service.yaml"`)
 	}
 	first, err := assigned()
@@ -75,10 +74,6 @@ func (r *replica) start() error {
 	// One subscription keeps the order: a new leader stores the last leader's
 	// copies before it sees a request that came after them.
 	if _, err := r.nc.Subscribe(subject(r.partition, "*"), r.receive); err != nil {
-		return err
-	}
-	count := func(msg *nats.Msg) { r.check(r.reply(msg, []byte(strconv.Itoa(r.partitions)))) }
-	if _, err := r.nc.QueueSubscribe(partitionsSubject, "any", count); err != nil {
 		return err
 	}
 	return errors.Join(r.nc.Flush(), r.take(first), r.listenForHooks())
@@ -161,7 +156,7 @@ func (r *replica) reply(msg *nats.Msg, data []byte) error {
 
 func (r *replica) answer(data []byte) response {
 	var req request
-	if err := json.Unmarshal(data, &req); err != nil || partitionOf(req.Key, r.partitions) != r.partition {
+	if err := json.Unmarshal(data, &req); err != nil || partitionOf(req.Key) != r.partition {
 		return response{Error: "not a request for this partition"}
 	}
 	old, found := r.store.entries[req.Key]
