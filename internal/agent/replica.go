@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/diskspace"
 	"github.com/billet-sched/billet/internal/replica"
 	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/internal/tracectx"
@@ -64,7 +66,11 @@ func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settle
 		case replica.Start:
 			if err := a.startRun(ctx, action); err != nil {
 				settled = false
-				a.observeRun(runner.Status{Key: run.ID, Outcome: runner.Exited, Reason: err.Error()})
+				outcome := runner.Exited
+				if diskspace.IsFull(err) {
+					outcome = runner.HostFault
+				}
+				a.observeRun(runner.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
 			}
 		case replica.Amend:
 			a.runner.Retag(run.ID, tagOf(run))
@@ -77,6 +83,11 @@ func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settle
 			a.runner.Kill(run.ID)
 		case replica.Release:
 			a.runner.Forget(run.ID)
+		case replica.Claim:
+			of := action.Replica
+			if err := a.runner.NotePartitionOwner(of.Service, of.Partition, of.Owner); err != nil {
+				a.Log.Warn().Err(err).Str("key", of.Key).Msg("cannot note the owner of a replica's directory")
+			}
 		case replica.Revoke:
 		}
 	}
@@ -102,6 +113,9 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	}
 	switch run.Kind {
 	case replica.Main:
+		if err := a.claimDirectory(of); err != nil {
+			return err
+		}
 		spec.Command, spec.KillGrace = of.Command, a.KillGrace
 	case replica.Change:
 		spec.Command = of.OnRoleChange
@@ -116,6 +130,21 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	}
 	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
 	return a.run(spec, of.Resources, of.Env)
+}
+
+// claimDirectory keeps another owner's data from a replica that is about to start.
+func (a *agent) claimDirectory(of wire.Replica) error {
+	if of.Owner == "" {
+		return nil // The first release's workers name none.
+	}
+	aside, err := a.janitor.ClaimPartition(of.Service, of.Partition, of.Owner, of.Inherit)
+	if aside != "" {
+		a.Log.Warn().Str("service", of.Service).Str("moved_to", aside).Msg("set aside the directory of an earlier service with this name")
+	}
+	if err != nil {
+		return fmt.Errorf("prepare its directory: %w", err)
+	}
+	return nil
 }
 
 func (a *agent) observeRun(s runner.Status) {

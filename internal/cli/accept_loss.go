@@ -17,6 +17,7 @@ func newAcceptLoss(a *app) *cobra.Command {
 		Short: "Give up the data that a service's partitions wait for",
 		Long: `Give up the lost copies of one partition that waits for them, or of every such
 partition of one of your services. "billet why SERVICE" says where the copies are.
+A partition that you name need not wait, if all its copies are failing.
 
 The partition goes on from the best replica that it has left, which may have older
 data or none. This cannot be undone: a copy that comes back later is stopped.`,

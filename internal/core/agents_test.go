@@ -29,6 +29,7 @@ type fakeAgent struct {
 type fakeReplica struct {
 	wire.Replica
 	wasReady, declined bool
+	asOf               uint64
 }
 
 func (w *world) agent(id string) *fakeAgent {
@@ -57,7 +58,11 @@ func (w *world) act(id string) bool {
 		}
 		for _, r := range o.Replicas {
 			before := cmp.Or(known[r.Key], &fakeReplica{declined: r.Known})
-			a.replicas[r.Key] = &fakeReplica{Replica: r, wasReady: before.wasReady, declined: before.declined}
+			now := &fakeReplica{Replica: r, wasReady: before.wasReady, declined: before.declined, asOf: before.asOf}
+			if known[r.Key] == nil || now.asOf < r.Recheck || o.Full && len(r.Command) > 0 {
+				now.asOf = o.Number
+			}
+			a.replicas[r.Key] = now
 		}
 		for _, key := range o.Drop {
 			delete(a.replicas, key)
@@ -82,7 +87,7 @@ func (w *world) act(id string) bool {
 		case broken:
 			report.State = api.ReplicaStarting
 		default:
-			r.wasReady = true
+			r.wasReady, report.AsOf = true, r.asOf
 		}
 		if r.Fallback != "" && !w.leads(id, r) {
 			report.Epoch = 0

@@ -274,6 +274,7 @@ func (s *State) release(t *task) {
 }
 
 func (s *State) applyDescribed(h *host, agent *Agent) {
+	notedOwners := h != nil && notesOwners(h.Spec())
 	if h == nil {
 		h = newHost(*agent.Spec)
 		h.Lost, h.lostAt = true, s.now
@@ -281,6 +282,9 @@ func (s *State) applyDescribed(h *host, agent *Agent) {
 	}
 	if before := h.Spec(); before.Zone != agent.Spec.Zone || before.Pod != agent.Spec.Pod || before.Cluster != agent.Spec.Cluster {
 		s.wakeAll() // The cluster that it leaves may fall below its threshold.
+	}
+	if !notedOwners && notesOwners(agent.Spec) {
+		h.ownersSince = s.stamp.Ledger + 1
 	}
 	h.Describe(*agent.Spec)
 	if h.instance != agent.Instance {

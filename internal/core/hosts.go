@@ -23,6 +23,8 @@ type host struct {
 	tops   int
 	term   string
 	lostAt time.Time
+	// ownersSince is the commit since which its agent has noted the owners of partitions' directories.
+	ownersSince uint64
 	// sparedUntil is set while the brake keeps the work of the lost host.
 	sparedUntil time.Time
 	// kept counts the attempts here of tasks that are not forgotten.
@@ -171,6 +173,10 @@ func (s *State) unsettleHost(h *host, trace string) {
 		r.partition.forgetGoals()
 		s.unsettle(r.partition)
 	}
+}
+
+func notesOwners(spec *api.Host) bool {
+	return slices.Contains(spec.Features, wire.FeatureDirectoryOwner)
 }
 
 func (h *host) mayLead() bool {

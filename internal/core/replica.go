@@ -64,8 +64,7 @@ type replica struct {
 	// The rest is the writer's own. goal is the role that the plan has for it.
 	goal   string
 	mailed bool
-	// ping is the one that was sent since the replica came into its present state.
-	ping ping
+	readiness
 	turn
 }
 
@@ -183,7 +182,10 @@ func (s *State) drop(r *replica, c Change) {
 
 // replicaReport takes a host's word on one of its replicas.
 func (s *State) replicaReport(r *replica, report wire.ReplicaReport) {
-	report.Key, report.Reason = "", bounded(report.Reason)
+	if report.State == api.ReplicaReady && !s.noteReadiness(r, report.AsOf) {
+		return
+	}
+	report.Key, report.AsOf, report.Reason = "", 0, bounded(report.Reason)
 	switch state := report.State; {
 	case r.stopping && (state == wire.ReplicaGone || state == wire.ReplicaDeclined):
 		s.drop(r, r.change(replicaDropped, ""))
@@ -246,6 +248,10 @@ func (r *replica) toOrder() wire.Replica {
 		Command: r.spec.Command, Env: r.spec.Env, Ready: r.spec.Ready, OnRoleChange: r.spec.OnRoleChange, Traceparent: p.trace,
 	}
 	order.Known = v.waitsForCopy() && r.inSync() && !r.relocated()
+	order.Owner = v.owner
+	// A service that came after the agent began to note owners has no directory from before that.
+	order.Inherit = r.proven || v.created <= r.host.ownersSince
+	order.Recheck = r.recheckToOrder()
 	if r.top {
 		order.Fallback = v.fallback()
 	}

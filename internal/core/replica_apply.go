@@ -105,7 +105,7 @@ func (r *replica) setUpdating(updating bool) {
 
 func (s *State) setState(r *replica, state api.ReplicaState) {
 	if r.report.State != state {
-		r.report.State, r.since, r.ping = state, s.now, ping{}
+		r.report.State, r.since, r.review = state, s.now, syncReview{}
 	}
 	if state == api.ReplicaStarting {
 		s.starting[r] = struct{}{}
@@ -138,6 +138,8 @@ func (s *State) applyReach(r *replica) {
 		if r.data == dataOld && r.relocated() {
 			r.data = dataNone
 		}
+		s.touch(r.host)
+		r.returned = r.host.number
 		s.setState(r, api.ReplicaStarting)
 		return
 	}

@@ -3,9 +3,7 @@ package core
 import (
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -25,10 +23,6 @@ const (
 	dataNone dataState = "none"
 )
 
-// checkLag is enough time for three checks to fail, which takes up to 23 s. A follower may
-// fail its check for that long and stay in sync, since the cause can be a leader that hangs.
-const checkLag = 30 * time.Second
-
 // syncState is a replica's stored part in that.
 type syncState struct {
 	data dataState
@@ -38,20 +32,8 @@ type syncState struct {
 	ledLast bool
 	// interrupted means that, since it was last ready, its process has ended or another has taken its lead.
 	interrupted bool
-}
-
-// ping asks whether a leader's host is alive now. That it is not lost says only that
-// it was alive within the host timeout.
-type ping struct {
-	source *replica
-	// commit is the one whose order a heartbeat must echo.
-	commit uint64
-}
-
-// pingedPartition waits for a host to echo a commit.
-type pingedPartition struct {
-	partition *partition
-	commit    uint64
+	// returned is the number of the order that last told its host that it is no longer lost, or zero.
+	returned uint64
 }
 
 func (v *service) waitsForCopy() bool { return v.spec.TotalLossPolicy() == api.WaitForCopy }
@@ -65,7 +47,7 @@ func (r *replica) inSync() bool { return r.proven && !r.stopping && r.data == da
 func (r *replica) relocated() bool { return r.instance != r.host.instance }
 
 // restartedProgram reports whether the replica is in a later run of a joined program.
-func (r *replica) restartedProgram() bool { return r.relocated() && len(r.host.Spec().Serves) > 0 }
+func (r *replica) restartedProgram() bool { return r.relocated() && r.host.isProgram() }
 
 // declinedPrefix begins the reason of a replica that its host will not start.
 const declinedPrefix = "the host declined it: "
@@ -128,13 +110,6 @@ func (s *State) hasMissedWrites(r *replica) bool {
 	return source != nil && s.outlived(source.host, r.host)
 }
 
-// mayBeStale reports whether a replica's readiness can date from before its host was lost. An agent
-// of the first release, which lists no features, repeats "ready" until three checks have failed.
-func (s *State) mayBeStale(r *replica) bool {
-	repeats := len(r.host.Spec().Features) == 0 && len(r.spec.Ready) > 0
-	return repeats && r.ready() && r.host.lostAt.After(r.added) && s.now.Sub(r.since) < checkLag
-}
-
 // trackSync moves replicas into and out of sync.
 func (s *State) trackSync(p *partition) {
 	if !p.service.waitsForCopy() {
@@ -150,22 +125,14 @@ func (s *State) trackSync(p *partition) {
 	for _, r := range p.members() {
 		switch {
 		case source == nil || r == source:
-			r.ping = ping{}
+			r.review = syncReview{}
 		case r.inSync() && r.relocated():
 			s.setData(r, dataNone)
 			s.unsettle(p)
 		case s.hasMissedWrites(r):
 			s.setData(r, dataOld)
-		case r.inSync() == r.ready():
-		case r.report.State == api.ReplicaFailing && !r.interrupted && s.now.Sub(r.since) < checkLag, s.mayBeStale(r):
-			s.recheckAt(p, r.since.Add(checkLag))
-		case r.ping.source != source:
-			r.ping = s.sendPing(source)
-		case !s.echoed(source.host, r.ping.commit):
-		case r.ready():
-			s.setData(r, dataLatest)
-		default:
-			s.setData(r, dataOld)
+		case r.inSync() != r.ready():
+			s.reviewSync(r, source)
 		}
 	}
 }
@@ -174,41 +141,7 @@ func (s *State) setData(r *replica, data dataState) {
 	c := r.change(replicaNoted, "")
 	c.Replica.Data, c.Replica.Report = data, new(r.report)
 	s.decide(c)
-	r.ping = ping{}
-}
-
-// sendPing sends the source's host an order, and then asks it for a heartbeat.
-func (s *State) sendPing(source *replica) ping {
-	h, commit := source.host, s.stamp.Ledger+1
-	earlier := s.pinged[h]
-	if len(earlier) == 0 || earlier[len(earlier)-1].commit != commit {
-		c := source.change(replicaNoted, "")
-		c.Replica.Ping, c.Replica.Report = true, new(source.report)
-		s.decide(c)
-		s.orderFor(h)
-		s.notify(h.ID(), h.instance, wire.Order{Call: true})
-	}
-	s.pinged[h] = append(earlier, pingedPartition{source.partition, commit})
-	return ping{source, commit}
-}
-
-func (s *State) echoed(h *host, commit uint64) bool {
-	return h.echo.Writer == s.stamp.Writer && h.echo.Ledger >= commit
-}
-
-// collectPings has the partitions looked at whose pings have been answered, or never will be.
-func (s *State) collectPings() {
-	for h, list := range s.pinged {
-		for len(list) > 0 && (h.Lost || s.echoed(h, list[0].commit)) {
-			s.unsettle(list[0].partition)
-			list = list[1:]
-		}
-		if len(list) == 0 {
-			delete(s.pinged, h)
-		} else {
-			s.pinged[h] = list
-		}
-	}
+	r.review = syncReview{}
 }
 
 // applySync takes what a change says of a replica's data. It comes before the rest of the change.

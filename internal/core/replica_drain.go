@@ -50,10 +50,11 @@ func (s *State) replicaLeftovers(h *host) []api.Leftover {
 	var list []api.Leftover
 	for _, r := range h.sortedReplicas() {
 		left := api.Leftover{Name: r.partition.name(), Replica: true, Detail: "waits for its turn to move"}
+		stuck := r.partition.waiting || s.lacksWorkingCopy(r.partition)
 		switch next := r.successor; {
 		case r.stopping:
 			left.Detail = "is stopping"
-		case r.partition.waiting && r.inSync():
+		case r.inSync() && stuck:
 			left.Blocked = true
 			left.Detail = fmt.Sprintf(`may hold the last copy of its data: "billet accept-loss %s" gives that up`, r.partition.name())
 		case next != nil:
@@ -63,7 +64,7 @@ func (s *State) replicaLeftovers(h *host) []api.Leftover {
 		case blocked[r.partition] != "":
 			left.Blocked, left.Detail = true, blocked[r.partition]
 		}
-		if overdue := !h.deadline.IsZero() && !s.now.Before(h.deadline); overdue && !r.partition.waiting && s.indispensable(r) {
+		if overdue := !h.deadline.IsZero() && !s.now.Before(h.deadline); overdue && !stuck && s.indispensable(r) {
 			left.Detail = "stays past the deadline until another replica has its data; " + left.Detail
 		}
 		list = append(list, left)

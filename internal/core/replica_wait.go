@@ -97,11 +97,16 @@ func (s *State) mustWaitForCopy(p *partition) bool {
 		return false
 	case s.holdsForLeader(p) || !p.any((*replica).available):
 		return true
-	case p.any(func(r *replica) bool { return r.available() && !s.impaired(r) }):
+	case !s.lacksWorkingCopy(p):
 		return false
 	}
 	// A new replica that is long in starting may lack only a leader.
 	return p.any(func(r *replica) bool { return (r.proven || s.impaired(r)) && !r.stopping && !r.available() })
+}
+
+// lacksWorkingCopy reports whether every copy of a partition's data is impaired or out of reach.
+func (s *State) lacksWorkingCopy(p *partition) bool {
+	return p.hasData() && !p.any(func(r *replica) bool { return r.available() && !s.impaired(r) })
 }
 
 // outOfReach reports whether a new replica would have no copy to take its data from.
@@ -166,7 +171,8 @@ func (s *State) hindrance(r *replica) string {
 	return "back, and leads unless the last leader returns within " + api.Duration(s.cfg.HostTimeout).String()
 }
 
-// acceptLoss gives up the copies that partitions wait for.
+// acceptLoss gives up the copies that partitions wait for. A partition whose
+// copies still take turns as leader may recover by itself, so it must be named.
 func (s *State) acceptLoss(request *wire.AcceptLoss, client, trace string) error {
 	v, err := s.ownService(request.Service, client)
 	if err != nil {
@@ -179,13 +185,17 @@ func (s *State) acceptLoss(request *wire.AcceptLoss, client, trace string) error
 			return fmt.Errorf("service %q has no partition %d", request.Service, number)
 		}
 		p := v.partitions[number]
-		if !p.waiting {
+		if !p.waiting && !s.lacksWorkingCopy(p) {
 			return fmt.Errorf("%s does not wait for a copy, so nothing was given up", p.name())
 		}
 		chosen[p] = true
 	}
-	if v.waiting() == 0 {
-		return fmt.Errorf("no partition of %s waits for a copy, so nothing was given up", request.Service)
+	if len(chosen) == 0 && v.waiting() == 0 {
+		advice := ""
+		if i := slices.IndexFunc(v.wanted(), s.lacksWorkingCopy); i >= 0 {
+			advice = fmt.Sprintf(": to give up copies that are all failing, name their partition, as in %s", v.partitions[i].name())
+		}
+		return fmt.Errorf("no partition of %s waits for a copy, so nothing was given up%s", request.Service, advice)
 	}
 	trace = s.callForRebalance(client+" accepted a loss of data in "+request.Service, trace)
 	for _, p := range v.wanted() {
@@ -197,14 +207,18 @@ func (s *State) acceptLoss(request *wire.AcceptLoss, client, trace string) error
 	return nil
 }
 
-// giveUpCopies drops the copies that are out of reach or, if none is, those that are failing.
+// giveUpCopies drops the copies that are out of reach. If none is, all are failing, and
+// it drops those that hold up a drain, or else all.
 func (s *State) giveUpCopies(p *partition, client string) {
 	copies := p.inSync()
 	unreachable := slices.DeleteFunc(slices.Clone(copies), func(r *replica) bool {
 		return r.host.canLead() && (!r.relocated() || r.restartedProgram())
 	})
+	draining := slices.DeleteFunc(slices.Clone(copies), func(r *replica) bool { return !r.host.Draining || !s.impaired(r) })
 	if len(unreachable) > 0 {
 		copies = unreachable
+	} else if len(draining) > 0 {
+		copies = draining
 	}
 	for _, r := range copies {
 		s.stop(r, client+" accepted the loss of its data")

@@ -125,6 +125,7 @@ func (r *restorer) addHost(image *hostImage) {
 	h.Lost, h.Paused, h.left, h.Draining, h.emptied = image.Lost, image.Paused, image.Left, image.Draining, image.Emptied
 	h.lostAt, h.declined, h.deadline, h.sparedUntil = image.LostAt.time(), image.Declined.time(), image.Deadline.time(), image.SparedUntil.time()
 	h.Aside, h.asideUntil, h.announced, h.strikes = image.Aside, image.AsideUntil.time(), image.Announced, image.Strikes
+	h.ownersSince = image.OwnersSince
 	h.Short = image.Short
 	for _, at := range image.Losses {
 		h.losses = append(h.losses, at.time())

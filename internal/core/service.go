@@ -15,6 +15,8 @@ type service struct {
 	owner    string
 	version  int
 	deleting bool
+	// created is the commit that created it, or zero if a snapshot of the first release had it.
+	created uint64
 	// where is a demand for the hosts that the service allows, without a claim.
 	where *placement.Demand
 	// partitions never shrinks, since those beyond the count may still be stopping.
@@ -134,7 +136,7 @@ func (s *State) deleteService(name, client, trace string) error {
 func (s *State) applyService(c *Change) {
 	v := s.services[c.Service]
 	if v == nil {
-		v = &service{owner: c.Client}
+		v = &service{owner: c.Client, created: s.stamp.Ledger + 1}
 		s.services[c.Service] = v
 	}
 	if c.Version != v.version {

@@ -17,6 +17,7 @@ type serviceImage struct {
 	Version    int            `json:"version"`
 	Partitions int            `json:"partitions"`
 	Deleting   bool           `json:"deleting,omitempty"`
+	Created    uint64         `json:"created,omitempty"`
 	// Waiting lists the partitions that wait for a copy.
 	Waiting []int `json:"waiting,omitempty"`
 }
@@ -45,12 +46,14 @@ type replicaImage struct {
 	Data        dataState          `json:"data,omitempty"`
 	LedLast     bool               `json:"led_last,omitempty"`
 	Interrupted bool               `json:"interrupted,omitempty"`
+	Returned    uint64             `json:"returned,omitempty"`
 	// Instance is empty for the host's present one.
 	Instance string `json:"instance,omitempty"`
 }
 
 func (v *service) image() (*serviceImage, []replicaImage) {
 	image := &serviceImage{Specs: []*api.Service{v.spec}, Owner: v.owner, Version: v.version, Partitions: len(v.partitions), Deleting: v.deleting}
+	image.Created = v.created
 	replicas := make([]replicaImage, 0, v.replicas)
 	for _, p := range v.partitions {
 		if p.waiting {
@@ -65,6 +68,7 @@ func (v *service) image() (*serviceImage, []replicaImage) {
 				Spec: slices.Index(image.Specs, r.spec), Version: r.version, Report: r.report, Since: instantOf(r.since), Added: instantOf(r.added),
 				Top: r.top, MayLead: r.mayLead, Updating: r.updating, Stopping: r.stopping, Proven: r.proven, Copies: r.copies,
 				Need: r.host.Claim(p.claim(nil).Task).Need.Resources(), Data: r.data, LedLast: r.ledLast, Interrupted: r.interrupted,
+				Returned: r.returned,
 			}
 			if r.relocated() {
 				ri.Instance = r.instance
@@ -85,7 +89,7 @@ func (r *restorer) addService(v *serviceImage) error {
 	}
 	r.applyService(&Change{Service: v.Specs[0].Name, Client: v.Owner, Definition: v.Specs[0], Version: v.Version})
 	r.service, r.specs = r.services[v.Specs[0].Name], v.Specs
-	r.service.deleting = v.Deleting
+	r.service.deleting, r.service.created = v.Deleting, v.Created
 	r.service.grow(v.Partitions)
 	for _, number := range v.Waiting {
 		r.service.partitions[number].waiting = true
@@ -106,7 +110,7 @@ func (r *restorer) addReplica(image *replicaImage) {
 	r.setState(added, image.Report.State)
 	added.mayLead, added.report, added.since = image.MayLead, image.Report, image.Since.time()
 	added.syncState = syncState{
-		data: image.Data, instance: cmp.Or(image.Instance, h.instance), interrupted: image.Interrupted,
+		data: image.Data, instance: cmp.Or(image.Instance, h.instance), interrupted: image.Interrupted, returned: image.Returned,
 		// A snapshot of the first release does not mark who led last.
 		ledLast: image.LedLast || added.top && added.serves(),
 	}

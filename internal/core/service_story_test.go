@@ -30,7 +30,7 @@ func (s *story) doService(cmd string, names []string, args map[string]string, in
 		request(wire.Request{AcceptLoss: loss})
 	case "programs":
 		for _, id := range names {
-			s.join(api.Host{ID: id, Serves: []string{args["serve"]}})
+			s.join(api.Host{ID: id, Serves: []string{args["serve"]}, Features: []string{wire.FeatureRecheck}})
 		}
 	case "wipe":
 		s.wipe(names[0], args["instance"])

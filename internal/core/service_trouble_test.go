@@ -114,6 +114,32 @@ func TestRemedyReachesReplicasThatAreStuckStarting(t *testing.T) {
 	w.wantSettled("db", true)
 }
 
+func TestReadyReportFromBeforeALossDoesNotCount(t *testing.T) {
+	w := newWorld(t.Fatalf)
+	for _, id := range []string{"a", "b"} {
+		w.join(api.Host{ID: id, Capacity: api.Resources{api.CPU: api.Core}, Features: wire.AgentFeatures()})
+	}
+	db := led("db", 1, "run")
+	db.Ready, db.Delay = []string{"ping"}, api.Duration(time.Hour)
+	w.serve(db)
+	r := w.writer.services["db"].partitions[0].find(func(r *replica) bool { return !r.top })
+	id := r.host.ID()
+	inFlight := wire.ReplicaReport{Key: r.key, State: api.ReplicaReady, Epoch: r.epoch, Version: r.version, AsOf: r.host.number}
+
+	w.silent[id] = true
+	w.pass(20*time.Second, false)
+	w.silent[id], w.agent(id).slow = false, true
+	w.pass(5*time.Second, false)
+	w.control(Control{Sender: id, Replicas: []wire.ReplicaReport{inFlight}})
+	w.quiesce()
+	if r.host.Lost || r.ready() || r.inSync() {
+		t.Fatalf("%+v", r.status())
+	}
+	w.agent(id).slow = false
+	w.quiesce()
+	w.wantSettled("db", true)
+}
+
 func TestGrowthPastTheHostsIsNotSettled(t *testing.T) {
 	db := led("db", 3, "run")
 	w := troubled(t, 4, db)

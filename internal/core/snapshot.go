@@ -171,6 +171,7 @@ func (h *host) image() hostImage {
 		HeldByTask: h.Hold().Task, HeldBy: h.Hold().Context, Lost: h.Lost, Paused: h.Paused, Short: h.Short, Left: h.left,
 		Draining: h.Draining, Emptied: h.emptied, LostAt: instantOf(h.lostAt), Declined: instantOf(h.declined), Deadline: instantOf(h.deadline),
 		SparedUntil: instantOf(h.sparedUntil), Aside: h.Aside, AsideUntil: instantOf(h.asideUntil), Announced: h.announced, Strikes: h.strikes,
+		OwnersSince: h.ownersSince,
 	}
 	for _, at := range h.losses {
 		image.Losses = append(image.Losses, instantOf(at))

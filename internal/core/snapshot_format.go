@@ -154,6 +154,7 @@ type hostImage struct {
 	AsideUntil  instant          `json:"aside_until,omitempty"`
 	Announced   bool             `json:"announced,omitempty"`
 	Strikes     int              `json:"strikes,omitempty"`
+	OwnersSince uint64           `json:"owners_since,omitempty"`
 }
 
 type sourceImage struct {

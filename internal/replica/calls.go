@@ -13,7 +13,7 @@ type calls struct {
 func (k *Keeper) stepCalls(r *replica) {
 	kind, want := Main, k.wanted(r)
 	switch {
-	case r.dropping || k.halted:
+	case r.dropping || k.halted, r.main != nil && r.asOf < r.spec.Recheck:
 		kind, want = Drop, Role{}
 	case r.main != nil:
 		kind = Change
@@ -35,7 +35,7 @@ func (k *Keeper) stepCalls(r *replica) {
 	case kind == Change && r.failed == nil && k.inLine(r) && want.Top() == r.granted.Top():
 		return
 	case kind == Main:
-		r.role = want
+		r.role, r.asOf = want, k.number
 	case kind == Drop:
 		r.main.Stopping = true
 	case want.Top():

@@ -69,6 +69,8 @@ type replica struct {
 	// main is a process, or in a program the fact of having been added. helper is
 	// a role change or, in a program, any call.
 	main, helper, check *Run
+	// asOf is the order that its readiness dates from, as in wire.ReplicaReport.
+	asOf uint64
 	// role is the last that is known to be in effect.
 	role    Role
 	backoff time.Duration
@@ -267,7 +269,7 @@ func (k *Keeper) report(r *replica) {
 		report.State, report.Reason = api.ReplicaFailing, r.Failure
 	case r.main == nil || !r.main.Up || r.main.Stopping:
 	case !k.awaitsCheck(r):
-		report.State, report.Reason = api.ReplicaReady, ""
+		report.State, report.Reason, report.AsOf = api.ReplicaReady, "", r.asOf
 	case r.lowered:
 		// A handover may be waiting for this epoch, so it is reported as starting.
 	default:

@@ -62,6 +62,29 @@ func (k *Keeper) Order(o wire.Order, check func(fleet.Claim) []string) {
 			k.admit(spec, o.Term, check)
 		}
 	}
+	for _, spec := range o.Replicas {
+		if r := k.byKey[spec.Key]; r != nil {
+			k.dateReadiness(r, spec.Recheck, o.Full)
+		}
+	}
+}
+
+// dateReadiness sets which order a listed replica's next report of readiness dates from.
+func (k *Keeper) dateReadiness(r *replica, recheck uint64, full bool) {
+	switch {
+	case k.cfg.Calls:
+		// Numbers fall when the pool's store goes back in time.
+		r.asOf = min(r.asOf, k.number)
+	case r.asOf < recheck:
+		r.expireReadiness()
+		r.asOf = k.number
+	case full:
+		r.asOf = k.number
+	}
+	if recheck != 0 {
+		// A worker that has taken over has not seen the last report.
+		r.reported = wire.ReplicaReport{}
+	}
 }
 
 // Withdraw withholds each top role until an order gives it again.
@@ -105,6 +128,9 @@ func (k *Keeper) update(r *replica, spec wire.Replica, term string) {
 		// The failures were another command's.
 		r.backoff, r.retry, r.note = 0, 0, ""
 		k.fail(r, "")
+	}
+	if r.main != nil && spec.Owner != "" && (r.spec == nil || r.spec.Owner == "") {
+		k.effects.Actions = append(k.effects.Actions, Action{Op: Claim, Run: *r.main, Replica: spec})
 	}
 	r.spec, r.term, r.dropping, r.stray = &spec, term, false, false
 	if r.Declined == "" && (!maps.Equal(r.Resources, spec.Resources) || !slices.Equal(r.GPUs, spec.GPUs)) {

@@ -123,3 +123,44 @@ func TestLeaderIsReportedOnlyAsReadyAfterItsAgentRestarts(t *testing.T) {
 	w.next(Check, true)
 	w.want(api.ReplicaReady, "")
 }
+
+func TestRecheckIsAnsweredByACheckThatBeganAfterIt(t *testing.T) {
+	w, spec := checked(t, plain)
+	for len(w.live("a", Check)) == 0 {
+		w.pass(w.beat)
+		w.send()
+		w.acknowledge(len(w.tickets) - 1)
+		w.step()
+	}
+	spec.Recheck = 7
+	w.order(wire.Order{Number: 7, Term: w.Lease().Term, Replicas: []wire.Replica{spec}})
+	w.next(Check, true)
+	w.wantNoReport()
+	w.next(Check, true)
+	if r := w.reports["a"]; r.State != api.ReplicaReady || r.AsOf != 7 {
+		t.Errorf("report = %+v", r)
+	}
+}
+
+func TestProgramAddsAReplicaAgainOnlyForARecheck(t *testing.T) {
+	spec := plain
+	w := holding(t, true, spec)
+	w.next(Main, true)
+	w.order(wire.Order{Full: true, Number: 7, Replicas: []wire.Replica{spec}})
+	w.step()
+	if r := w.reports["a"]; r.State != api.ReplicaReady || r.AsOf != 0 {
+		t.Errorf("report = %+v", r)
+	}
+
+	spec.Recheck = 7
+	w.order(wire.Order{Number: 8, Replicas: []wire.Replica{spec}})
+	w.next(Drop, false)
+	w.next(Drop, true)
+	w.want(api.ReplicaStarting, "")
+	w.next(Main, true)
+	w.order(wire.Order{Number: 9, Replicas: []wire.Replica{spec}})
+	w.step()
+	if r := w.reports["a"]; r.State != api.ReplicaReady || r.AsOf != 8 || len(w.live("a", "")) > 0 {
+		t.Errorf("report = %+v", r)
+	}
+}

@@ -98,6 +98,8 @@ const (
 	Kill Op = "kill"
 	// Release says that an ended run need not be kept for Adopt.
 	Release Op = "release"
+	// Claim says that a replica which was found running has its directory for Replica.Owner.
+	Claim Op = "claim"
 	// Revoke withdraws the top role that a call gave to Run.Key.
 	Revoke Op = "revoke"
 )
@@ -106,7 +108,7 @@ const (
 type Action struct {
 	Op  Op
 	Run Run
-	// The rest is set for Start. PID is that of the replica's Main, if it has one.
+	// The rest is set for Start, and Replica for Claim too. PID is that of the replica's Main, if it has one.
 	Replica wire.Replica
 	PID     int
 	Timeout time.Duration

@@ -226,6 +226,7 @@ func (w *world) carryOut(a Action) {
 		if w.runs = append(w.runs, p); w.inCalls && p.Role.Top() {
 			w.granted[p.Key] = p.Role
 		}
+	case Claim:
 	case Revoke:
 		delete(w.granted, a.Run.Key)
 	case Release:

@@ -257,6 +257,7 @@ func (j *Janitor) remove(path string) error {
 	err := os.Rename(path, aside)
 	if err == nil && !j.runner.dir.isAttempt(path) {
 		_ = os.Remove(j.runner.dir.receipt(path)) // A log may have none.
+		_ = os.Remove(j.runner.dir.ownerNote(path))
 	}
 	j.mu.Unlock()
 	if diskspace.IsFull(err) && j.listOf(path) == &j.outputs {

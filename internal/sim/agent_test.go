@@ -32,6 +32,8 @@ type agent struct {
 	// runs has the replicas' runs that have not ended, and leads those that gave a top role, by replica.
 	runs  map[string]bool
 	leads map[string]replica.Action
+	// failingUntil is when its replicas pass their checks again.
+	failingUntil time.Duration
 }
 
 type process struct {

@@ -24,10 +24,15 @@ type partitionData struct {
 	catchingUp, led map[directory]bool
 	// wasReady has the ids of the replicas that have been ready.
 	wasReady map[string]bool
+	// away has when each replica was last behind on a lost host, and proved when its last passed check or its Add began.
+	away, proved map[string]time.Duration
 }
 
 func newPartitionData() partitionData {
-	return partitionData{catchingUp: map[directory]bool{}, led: map[directory]bool{}, wasReady: map[string]bool{}}
+	return partitionData{
+		catchingUp: map[directory]bool{}, led: map[directory]bool{}, wasReady: map[string]bool{},
+		away: map[string]time.Duration{}, proved: map[string]time.Duration{},
+	}
 }
 
 func (w *world) directoryOf(host, instance string) directory {
@@ -67,6 +72,7 @@ func (w *world) checkCopies(events []api.Event) {
 		case e.Kind == api.EventPartitionResumed && e.Client != "":
 			w.seen["loss accepted"]++
 			p.holders = nil
+			clear(p.away)
 		case e.Kind == api.EventReplicaReady:
 			p.catchingUp[w.ledgerDirectory(e.Host)] = true
 		}
@@ -135,6 +141,30 @@ func (k *worker) noteMissedWrites() {
 				k.seen["missed writes"]++
 				delete(p.holders, own)
 				delete(p.catchingUp, own)
+			}
+		}
+	}
+}
+
+// checkCatchUp demands that a replica which fell behind on a lost host gets in sync only
+// by a check, or an Add, that began after its host was last seen lost.
+func (k *worker) checkCatchUp() {
+	if k.rolledBack || k.service == nil || k.commands && !k.checks {
+		return
+	}
+	for number, replicas := range k.pool.Replicas(serviceName, 0) {
+		p := &k.data[number]
+		for _, r := range replicas {
+			switch away, wasAway := p.away[r.ID]; {
+			case p.holders == nil:
+			case r.State == api.ReplicaOffline && r.Behind:
+				p.away[r.ID] = k.now
+			case wasAway && !r.Behind:
+				if p.proved[r.ID] < away {
+					k.failf("partition %d counts a copy on %s that has not caught up", number, r.Host)
+				}
+				k.seen["caught up"]++
+				delete(p.away, r.ID)
 			}
 		}
 	}

@@ -28,8 +28,9 @@ var mutations = map[string]mutation{
 	"the pause before a retry": {"../core/backoff.go", "s.now.Before(t.retryAt)", "false", "before its pause"},
 
 	"keeping the last copy":    {"../core/replica_loss.go", "s.mayHoldLatest(r)", "false", "last copy|without its data"},
-	"the leader's answer":      {"../core/replica_data.go", "!s.echoed(source.host, r.ping.commit)", "false", "without its data"},
+	"the leader's answer":      {"../core/replica_sync.go", "!s.sourceAnswered(r)", "false", "without its data"},
 	"noting missed writes":     {"../core/replica_data.go", "r.data == dataLatest", "r.data != dataNone", "without its data"},
+	"the date of a report":     {"../core/replica_sync.go", "asOf < r.returned", "false", "not caught up"},
 	"noting a wiped directory": {"../core/replica_data.go", "r.instance != r.host.instance", "false", "without its data"},
 }
 

@@ -22,6 +22,10 @@ func (w *world) addService() {
 	}
 	if w.commands {
 		spec.Command, spec.Tags = []string{serviceName}, []string{serviceName}
+		w.checks = w.chance(0.6)
+	}
+	if w.checks {
+		spec.Ready = []string{"ping"}
 	}
 	for i := range 3 + w.IntN(2) {
 		host := api.Host{ID: fmt.Sprint("p", i), Tags: spec.Tags}
@@ -47,7 +51,7 @@ func (a *agent) call(action replica.Action) {
 		a.after(a.upTo(within), a.own(&a.node, func() { a.endRun(run, end) }))
 	}
 	switch action.Op {
-	case replica.Amend, replica.Release:
+	case replica.Amend, replica.Release, replica.Claim:
 	case replica.Revoke:
 		delete(a.leads, run.Key)
 	case replica.Stop, replica.Kill:
@@ -55,13 +59,20 @@ func (a *agent) call(action replica.Action) {
 			ends(200*ms, replica.End{Stopped: true})
 		}
 	case replica.Start:
+		a.runs[run.ID] = true
+		if run.Kind == replica.Check {
+			a.check(action)
+			return
+		}
 		if run.Role.Top() {
 			a.checkLead(a, action)
 			a.leads[run.Key] = action
 			a.data[action.Replica.Partition].led[a.directoryOf(a.name, a.instance)] = true
 		}
-		a.runs[run.ID] = true
 		if a.serves() {
+			if run.Kind == replica.Main {
+				a.data[action.Replica.Partition].proved[run.Key] = a.now
+			}
 			ends(200*ms, replica.End{OK: true})
 			return
 		}
@@ -75,12 +86,28 @@ func (a *agent) call(action replica.Action) {
 	}
 }
 
+// check runs a ready check. Now and then a host's checks fail for a while.
+func (a *agent) check(action replica.Action) {
+	run, began := action.Run, a.now
+	if a.now < stormFor && a.chance(0.03) {
+		a.failingUntil = a.now + a.upTo(20*time.Second)
+	}
+	a.after(a.upTo(pick(a.world, 20*ms, 20*ms, 2*time.Second)), a.own(&a.node, func() {
+		if a.now < a.failingUntil {
+			a.endRun(run, replica.End{Reason: "exited with code 1"})
+			return
+		}
+		a.data[action.Replica.Partition].proved[run.Key] = began
+		a.endRun(run, replica.End{OK: true})
+	}))
+}
+
 func (a *agent) endRun(run replica.Run, end replica.End) {
 	if !a.runs[run.ID] {
 		return
 	}
 	delete(a.runs, run.ID)
-	if !a.serves() {
+	if !a.serves() && run.Kind == replica.Main {
 		delete(a.leads, run.Key)
 	}
 	a.desk.Replicas.Ended(a.now, run.ID, end)

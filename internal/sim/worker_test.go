@@ -172,6 +172,7 @@ func (k *worker) step() {
 	then := func() {
 		if judged && int(k.reader.Head.Seq) == len(k.store.ledger) {
 			k.noteMissedWrites()
+			k.checkCatchUp()
 		}
 		k.carryOut(effects)
 	}

@@ -35,6 +35,8 @@ type world struct {
 	preempts bool
 	// commands means that agents run the service's replicas, rather than programs that have joined.
 	commands bool
+	// checks means that those commands have a ready check.
+	checks bool
 	// wiped means that some host has lost its data directory.
 	wiped bool
 	// trouble is the chance that a message is lost, repeated or late.

@@ -6,7 +6,11 @@ package wire
 const (
 	// FeatureRunTime means that reports carry Report.RunTime.
 	FeatureRunTime = "run-time"
+	// FeatureRecheck means that the host acts on Replica.Recheck, and sets ReplicaReport.AsOf.
+	FeatureRecheck = "recheck"
+	// FeatureDirectoryOwner means that the agent acts on Replica.Owner.
+	FeatureDirectoryOwner = "directory-owner"
 )
 
 // AgentFeatures returns the features of this release's agent.
-func AgentFeatures() []string { return []string{FeatureRunTime} }
+func AgentFeatures() []string { return []string{FeatureRunTime, FeatureRecheck, FeatureDirectoryOwner} }

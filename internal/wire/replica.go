@@ -25,6 +25,10 @@ type Replica struct {
 	Service    string `json:"service"`
 	Partition  int    `json:"partition"`
 	Partitions int    `json:"partitions"`
+	// Owner is the service's. An agent gives a partition's directory to no other owner than the one
+	// that it was made for. Inherit gives it one that an agent made without noting the owner.
+	Owner   string `json:"owner,omitempty"`
+	Inherit bool   `json:"inherit,omitempty"`
 	// Role and Epoch change together. A new epoch in the same role is a change too.
 	Role  string `json:"role"`
 	Epoch uint64 `json:"epoch"`
@@ -32,7 +36,10 @@ type Replica struct {
 	Fallback string `json:"fallback,omitempty"`
 	// Known means that the pool counts on data which this replica has on this host. A host that has
 	// no record of it declines it: it was dropped there, in history that the pool's store has lost.
-	Known     bool          `json:"known,omitempty"`
+	Known bool `json:"known,omitempty"`
+	// Recheck asks for a report whose AsOf is at least this. To give one, an agent
+	// runs the ready check again, and a program drops the replica and adds it again.
+	Recheck   uint64        `json:"recheck,omitempty"`
 	Resources api.Resources `json:"resources,omitempty"`
 	GPUs      []int         `json:"gpus,omitempty"`
 	// Version names the next four fields. A new one restarts the process.
@@ -71,6 +78,9 @@ type ReplicaReport struct {
 	Epoch uint64 `json:"epoch,omitempty"`
 	// Version is that of the process that State describes.
 	Version int `json:"version,omitempty"`
+	// AsOf comes with the state ready. It is the number of an order that the host had taken
+	// before the passed check began or, in a program, before the replica was added.
+	AsOf uint64 `json:"as_of,omitempty"`
 	// Restarts counts the times that it ended unasked.
 	Restarts int `json:"restarts,omitempty"`
 	// Reason is published. It must not quote the service's environment.

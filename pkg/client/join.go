@@ -18,6 +18,7 @@ import (
 	"github.com/billet-sched/billet/internal/tracectx"
 	"github.com/billet-sched/billet/internal/uplink"
 	"github.com/billet-sched/billet/internal/uptime"
+	"github.com/billet-sched/billet/internal/wire"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -58,7 +59,8 @@ type Handler interface {
 	// ChangeRole returns once the replica has taken a new role or epoch. The pool
 	// may then give the old role to another, so all work in it must have ended.
 	ChangeRole(ctx context.Context, r Replica) error
-	// Drop returns once the replica has stopped. It is given no role.
+	// Drop returns once the replica has stopped. It is given no role. A replica that fell
+	// behind while its host was lost is dropped and added again, so that it catches up.
 	Drop(ctx context.Context, r Replica) error
 }
 
@@ -101,6 +103,7 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	}
 	defer conn.Close()
 
+	cfg.Host.Features = []string{wire.FeatureRecheck}
 	// Calls outlast ctx, since leaving takes some.
 	calling, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()

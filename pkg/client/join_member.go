@@ -80,7 +80,7 @@ func (m *member) act(action replica.Action) {
 	case replica.Revoke:
 		m.leases[run.Key].cancel()
 		delete(m.leases, run.Key)
-	case replica.Amend:
+	case replica.Amend, replica.Claim:
 	}
 }
 
