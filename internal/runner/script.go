@@ -90,42 +90,67 @@ func checkWrapped(spec Spec) error {
 	return nil
 }
 
-var commandSeparator = regexp.MustCompile(`&&|[;|\n]`)
+// inertCommands neither run another program nor change what a file holds.
+var inertCommands = []string{":", "chmod", "date", "echo", "export", "hostname", "ls", "mkdir", "printf", "pwd", "set", "sleep", "true", "ulimit", "umask"}
 
-// checkInline looks at the argument of "sh -c", and at the first program that it runs.
+var (
+	// simpleCommand matches a command that has no redirection, substitution or comment, and after which the next one runs.
+	simpleCommand = regexp.MustCompile(`^((?:[^;&|<>()#'"\\\n\x60]|'[^']*'|"[^"(\\\x60]*")*)(?:\|\| *exit[ 0-9]*)?(?:&&|;|\n)`)
+	// assignments matches the variables that are set before a command.
+	assignments = regexp.MustCompile(`^\s*(?:\w+=[^\s;&|<>()'"\\\x60]*(?:[ \t]+|$))*`)
+	// setsPath matches a command that changes where programs or directories are found.
+	setsPath   = regexp.MustCompile(`\b(CD)?PATH=`)
+	commandEnd = regexp.MustCompile(`[;&|\n]`)
+)
+
+// checkInline looks at the argument of "sh -c", and at the first program that it runs after any inertCommands.
 // It looks no further, since that program may write or convert the files of those that follow.
 func checkInline(script string, spec Spec) error {
 	// "$(cat job.sh)" drops the last line feed.
 	if commandEndsInCR(script + "\n") {
 		return &commandError{exitNotExecutable, fmt.Sprintf("the script given to %s -c cannot be run: %s", spec.Command[0], hasCRLF)}
 	}
-	for _, command := range commandSeparator.Split(script, -1) {
-		words := strings.Fields(command)
-		// Only the shell knows what a word with one of these stands for, and so what follows it.
-		expanded := slices.IndexFunc(words, func(word string) bool { return strings.ContainsAny(word, "$~`'\"\\") })
-		if expanded == 0 {
-			return nil
-		}
-		if expanded > 0 {
-			words = words[:expanded]
-		}
-		if len(words) > 0 && words[0] == "exec" {
-			words = words[1:]
-		}
-		switch {
-		case len(words) == 0 || words[0] == "set":
-		case words[0] == "cd" && len(words) == 2:
-			spec.Dir = inDir(spec.Dir, words[1])
-		default:
-			paths, err := lookPath(words[0], spec.Env, spec.Dir, false)
-			if err != nil {
-				return nil //nolint:nilerr // The shell may know the word, and says so if it does not.
-			}
-			spec.Command = words
-			return checkScript(paths[0], spec)
-		}
+	script, spec.Dir = skipInert(script, spec.Dir)
+	command := commandEnd.Split(script, 2)[0]
+	spec.Command, _ = literalWords(command)
+	if len(spec.Command) == 0 || setsPath.MatchString(command) {
+		return nil
 	}
-	return nil
+	paths, err := lookPath(spec.Command[0], spec.Env, spec.Dir, false)
+	if err != nil {
+		return nil //nolint:nilerr // The shell may know the word, and says so if it does not.
+	}
+	return checkScript(paths[0], spec)
+}
+
+// skipInert returns what follows a script's first inertCommands, and the directory in which that runs.
+func skipInert(script, dir string) (rest, restDir string) {
+	for {
+		match := simpleCommand.FindStringSubmatch(script)
+		if match == nil || setsPath.MatchString(match[1]) {
+			return script, dir
+		}
+		switch words, whole := literalWords(match[1]); {
+		case whole && len(words) == 0:
+		case whole && len(words) == 2 && words[0] == "cd":
+			dir = inDir(dir, words[1])
+		case len(words) == 0 || !slices.Contains(inertCommands, words[0]):
+			return script, dir
+		}
+		script = script[len(match[0]):]
+	}
+}
+
+// literalWords returns a command's words from its program on, up to the first that only the shell can expand.
+func literalWords(command string) (words []string, whole bool) {
+	words = strings.Fields(assignments.ReplaceAllString(command, ""))
+	if len(words) > 0 && words[0] == "exec" {
+		words = words[1:]
+	}
+	if i := slices.IndexFunc(words, func(word string) bool { return strings.ContainsAny(word, "$~`'\"\\") }); i >= 0 {
+		return words[:i], false
+	}
+	return words, true
 }
 
 // scriptArgument returns the file that a shell with these arguments reads, or with -c the script itself, or "".

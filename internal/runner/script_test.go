@@ -67,6 +67,8 @@ func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
 		{"sh", "-c", "echo ran > out\r"},
 		{"sh", "-ec", dir + "/job > log"},
 		{"sh", "-c", "set -e; cd " + dir + " && exec sh job"},
+		{"sh", "-c", "A=1 B=$HOME " + dir + "/job"},
+		{"sh", "-c", `echo "a; $HOME"; export A=1; mkdir -p out && cd ` + dir + " || exit 1\nchmod +x job; env A=1 sh job"},
 		{"env", "-C", dir, "sh", "job"},
 	} {
 		f.start(Spec{Key: fmt.Sprint(i), Command: command, Env: testEnv})
@@ -74,6 +76,12 @@ func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
 	}
 	f.start(script("read", "nice ${READER:-cat} "+dir+"/job"))
 	f.wantEnd("read", Exited, 0, "")
+	for i, text := range []string{
+		`echo "a; sh job"`, "echo a # ; sh job", "true || sh job", "echo true > other; sh other", "cd $HOME; true job", "exit 0; sh job",
+	} {
+		f.start(script(fmt.Sprint("good", i), "cd "+dir+"; "+text))
+		f.wantEnd(fmt.Sprint("good", i), Exited, 0, "")
+	}
 	f.start(script("converted", "cd "+dir+` && tr -d '\r' < job > lf && mv lf job && sh job`))
 	f.wantEnd("converted", Exited, 0, "")
 }
