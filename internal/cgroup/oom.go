@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,6 +21,14 @@ func (h Home) Kills() (kills uint64, ok bool) {
 	}
 	text, err := tryRead(dir, file)
 	return count(text, "oom_kill"), err == nil
+}
+
+// Killable lists the other processes whose kills Kills would count. On v2 it may list more.
+func (h Home) Killable() []int {
+	if h.Memory == "" {
+		return processes(h.Unified)
+	}
+	return slices.DeleteFunc(parsePIDs(read(h.Memory, "cgroup.procs")), func(pid int) bool { return pid == os.Getpid() })
 }
 
 // CountsKills reports whether OutOfMemory can tell.

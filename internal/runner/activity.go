@@ -1,6 +1,13 @@
 package runner
 
-import "time"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+)
 
 // Processes do heavy work if together they reach one of these rates. A monitor that logs
 // a few lines every second stays below them.
@@ -21,18 +28,33 @@ type sockets struct {
 	queued int64
 }
 
+// monitorPrograms only report on the host, so stopping them loses none of a task's work, whatever they cost to run.
+var monitorPrograms = []string{
+	"atop", "dstat", "free", "iostat", "iotop", "mpstat", "nvidia-smi", "pidstat", "sadc", "sar", "top", "vmstat",
+}
+
+// timer says whether a process will go on by itself once some time has passed.
+type timer int
+
+const (
+	noTimer timer = iota
+	// timedWait is a wait for something else that has a time limit, as in an event loop.
+	timedWait
+	// sleeping is a wait of the main thread for the time alone.
+	sleeping
+)
+
 // work is what the kernel shows of one process.
 type work struct {
-	parent int
-	birth  uint64
-	// These four include the children that it has waited for.
-	cpu           time.Duration
+	processInfo
+	// read and written include the children that it has waited for.
 	read, written int64
-	childFaults   int64
-	// piped means that its standard input is a pipe, and unread is how many bytes wait there.
-	piped   bool
+	// input and output name the pipes that are its standard input and output, if any.
+	input, output string
+	// unread is how many bytes wait in input.
 	unread  int
 	sockets sockets
+	timer   timer
 }
 
 func (w work) transferring() bool { return w.sockets.queued >= transferQueue }
@@ -41,17 +63,21 @@ func (w work) transferring() bool { return w.sockets.queued >= transferQueue }
 type activity struct {
 	at        time.Time
 	processes map[int]work
-	// servers has the processes that hold a listening socket, and their descendants. companions
-	// has those, and the ones that had run beside the main process for a while, with theirs.
-	servers, companions map[int]bool
-	printed             int64
+	// servers has the processes that hold a listening socket, and their descendants.
+	servers map[int]bool
+	// monitors has the monitorPrograms, and the filters that they print to.
+	monitors map[int]bool
+	// companions has both kinds, watchdogs, and the processes that had run beside the main one
+	// for a while, all with their descendants.
+	companions map[int]bool
+	printed    int64
 	// stalled means that their output waits for a follower.
 	stalled bool
 }
 
 // sampleActivity takes the processes that were born before companionBirth for companions.
 func sampleActivity(pids []int, output *outputLog, companionBirth uint64) activity {
-	a := activity{at: time.Now(), processes: map[int]work{}, servers: map[int]bool{}, companions: map[int]bool{}}
+	a := activity{at: time.Now(), processes: map[int]work{}, servers: map[int]bool{}, monitors: map[int]bool{}, companions: map[int]bool{}}
 	printed, stalled := output.progress()
 	a.printed, a.stalled = printed.total(), stalled
 	held := inspectSockets(pids)
@@ -70,8 +96,42 @@ func sampleActivity(pids []int, output *outputLog, companionBirth uint64) activi
 		if w.sockets.listening || w.birth < companionBirth {
 			a.markTree(pid, a.companions)
 		}
+		if slices.Contains(monitorPrograms, w.name) {
+			a.markPipeline(pid, a.monitors)
+		}
+		if _, awaited := a.processes[w.parent]; awaited && w.name == "sleep" && inWatchdog(w.processInfo) {
+			a.markTree(w.parent, a.companions)
+		}
+		w.timer = a.timerOf(w)
+		a.processes[pid] = w
+	}
+	for pid := range a.monitors {
+		a.markTree(pid, a.companions)
 	}
 	return a
+}
+
+// timerOf leaves out the timers that no work follows.
+func (a activity) timerOf(w work) timer {
+	_, awaited := a.processes[w.parent]
+	switch {
+	case w.name == "sleep" && awaited:
+		return sleeping
+	case w.name == "sleep", w.name == "tail":
+		// The one only exits, and the other only looks at its file again.
+		return noTimer
+	}
+	return w.timer
+}
+
+// markPipeline adds a process to a set, with those that follow it in a pipeline.
+func (a activity) markPipeline(pid int, set map[int]bool) {
+	set[pid] = true
+	for reader, w := range a.processes {
+		if w.input != "" && w.input == a.processes[pid].output && !set[reader] {
+			a.markPipeline(reader, set)
+		}
+	}
 }
 
 // markTree adds a process and its descendants to a set.
@@ -84,6 +144,47 @@ func (a activity) markTree(pid int, set map[int]bool) {
 	}
 }
 
+// asleep reports whether any of the processes is sleeping.
+func (a activity) asleep() bool {
+	for _, w := range a.processes {
+		if w.timer == sleeping {
+			return true
+		}
+	}
+	return false
+}
+
+// programs names the processes for a task's reason, with the companions last.
+// It leaves out their arguments, which may hold secrets.
+func (a activity) programs() string {
+	const most = 8
+	var others, companions []string
+	for _, pid := range slices.Sorted(maps.Keys(a.processes)) {
+		if name := strings.Map(printable, a.processes[pid].name); a.companions[pid] {
+			companions = append(companions, name)
+		} else {
+			others = append(others, name)
+		}
+	}
+	var names []string
+	for _, name := range slices.Concat(others, companions) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if len(names) > most {
+		names = append(names[:most], "and more")
+	}
+	return cmp.Or(strings.Join(names, ", "), "unknown")
+}
+
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return '?'
+}
+
 // restingServersSince reports whether the processes are all servers that have
 // written nothing, and done no heavy work, since an earlier sample.
 func (a activity) restingServersSince(earlier activity) bool {
@@ -91,10 +192,11 @@ func (a activity) restingServersSince(earlier activity) bool {
 	return allServers && !a.stalled && !a.wroteSince(earlier) && !a.heavySince(earlier)
 }
 
-// changedSince reports whether a process has started or done anything since an earlier sample.
+// changedSince reports whether a process has started or done anything since an earlier sample,
+// or has more to do: it is in a transfer, or waits on a timer.
 func (a activity) changedSince(earlier activity, pid int) bool {
 	now := a.processes[pid]
-	return now != earlier.processes[pid] || now.transferring()
+	return now != earlier.processes[pid] || now.transferring() || now.timer != noTimer
 }
 
 // wroteSince reports whether anything has been printed or written since an earlier sample.
@@ -132,11 +234,14 @@ func (a activity) quietSince(earlier activity) bool {
 }
 
 // heavySince reports whether the processes have done heavy work since an earlier sample, or
-// one of them is behind with a transfer, or with input that it is reading.
+// one of them is behind with a transfer, or with input that it is reading. Monitors do not count.
 func (a activity) heavySince(earlier activity) bool {
 	var cpu time.Duration
 	var written, read int64
 	for pid, now := range a.processes {
+		if a.monitors[pid] {
+			continue
+		}
 		before := earlier.processes[pid]
 		cpu += now.cpu - before.cpu
 		written += now.written - before.written
@@ -151,7 +256,9 @@ func (a activity) heavySince(earlier activity) bool {
 			return true
 		}
 	}
-	written = max(written, a.printed-earlier.printed)
+	if len(a.monitors) == 0 {
+		written = max(written, a.printed-earlier.printed)
+	}
 	seconds := a.at.Sub(earlier.at).Seconds()
 	return cpu.Seconds() >= heavyCoreShare*seconds ||
 		float64(written) >= heavyWritesPerSecond*seconds ||

@@ -1,16 +1,13 @@
 package runner
 
-import "golang.org/x/sys/unix"
+// On macOS, only output, new processes and the sleep command show activity, and open files are not seen.
 
-// On macOS, only output and new processes show activity, and open files are not seen.
-
-func inspectWork(pid int) work {
-	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
-	if err != nil {
-		return work{}
-	}
-	return work{parent: int(info.Eproc.Ppid), birth: describe(info).birth}
+func inspectWork(pid int) (w work) {
+	w.processInfo, _ = inspect(pid)
+	return w
 }
+
+func commandOf(int) (args []string, dir string) { return nil, "" }
 
 func inspectSockets([]int) map[int]sockets { return nil }
 

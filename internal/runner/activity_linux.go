@@ -1,14 +1,12 @@
 package runner
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,25 +16,13 @@ func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 // inspectWork returns what it can see, which is nothing for a process that has just ended.
 func inspectWork(pid int) (w work) {
 	dir := procDir(pid)
-
-	// These are the numbers of fields in proc_pid_stat(5).
-	const first, ppid, cminflt, utime, stime, cutime, cstime, start = 3, 4, 11, 14, 15, 16, 17, 22
-	stat, _ := os.ReadFile(dir + "/stat")
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) > start-first {
-		field := func(number int) int64 {
-			n, _ := strconv.ParseInt(fields[number-first], 10, 64)
-			return n
-		}
-		w.parent, w.birth, w.childFaults = int(field(ppid)), uint64(field(start)), field(cminflt)
-		w.cpu = time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick
-	}
-
+	w.processInfo, _ = inspect(pid)
+	// The kernel changes the size of an idle process too.
+	w.resident = 0
 	w.read, w.written = transferred(pid)
-
-	input, _ := os.Readlink(dir + "/fd/0")
-	w.piped = strings.HasPrefix(input, "pipe:")
-	if !w.piped {
+	w.timer = inspectTimer(pid)
+	w.input, w.output = pipeAt(dir+"/fd/0"), pipeAt(dir+"/fd/1")
+	if w.input == "" {
 		return w
 	}
 	fd, err := unix.Open(dir+"/fd/0", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
@@ -48,6 +34,20 @@ func inspectWork(pid int) (w work) {
 	waiting, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
 	w.unread = int(waiting)
 	return w
+}
+
+// commandOf returns a process's arguments, and a path to its working directory.
+func commandOf(pid int) (args []string, dir string) {
+	line, _ := os.ReadFile(procDir(pid) + "/cmdline")
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00"), procDir(pid) + "/cwd"
+}
+
+// pipeAt returns the name of the pipe that a descriptor's link stands for, or "" for anything else.
+func pipeAt(link string) string {
+	if target, _ := os.Readlink(link); strings.HasPrefix(target, "pipe:") {
+		return target
+	}
+	return ""
 }
 
 // transferred returns how many bytes a process, and the children that it has waited for, have read and written.

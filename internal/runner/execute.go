@@ -24,11 +24,11 @@ type process struct {
 	// identity has the variables by which its descendants are known without a cgroup.
 	identity  []string
 	reaper    *reaper
-	exited    <-chan syscall.WaitStatus
+	exited    <-chan exit
 	pipes     *pipes
 	killedFor string
-	// leftovers, unless empty, says that processes outlived the main one and were stopped.
-	// cutOff means that they were at work.
+	// leftovers, unless empty, says that processes outlived the main one, and what became of them.
+	// cutOff means that they were stopped at work.
 	leftovers   string
 	cutOff      bool
 	stopRanking func()
@@ -56,7 +56,8 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 	s.publish(a, r)
 
 	outcome, status := p.await(spec, a)
-	oom := cmp.Or(oomReason(p.cgroup), s.cgroups.kills.finish(p.pid))
+	hostOOM, oomNote := s.cgroups.kills.finish(p.pid, outcome, status)
+	oom := cmp.Or(oomReason(p.cgroup), hostOOM)
 	if task {
 		user.exited.Store(true)
 	}
@@ -80,7 +81,13 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 		filled = s.disk.finish(a, spec.Key)
 		a.output.drain()
 	}
-	p.pipes.finish()
+	for _, pipe := range p.pipes.finish() {
+		if task {
+			go discardLateOutput(pipe, a.output.dir())
+		} else {
+			_ = pipe.Close()
+		}
+	}
 	if task {
 		r.Printed, _ = a.output.progress()
 		if err := a.output.close(); err != nil {
@@ -88,7 +95,7 @@ func (s *supervisor) execute(a *attempt, spec Spec) record {
 		}
 	}
 
-	code, reason = failForOOM(oom, code, reason)
+	code, reason = failForOOM(oom, code, JoinReasons(reason, oomNote))
 	switch {
 	case filled != "":
 		code, reason = cmp.Or(code, exitUnsound), JoinReasons(filled, reason)
@@ -238,7 +245,7 @@ func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
 
 // await returns once the process and its whole process group are gone. Only a process that
 // was sent no signal has Exited: what one does after SIGTERM is no result, whatever its code.
-func (p *process) await(spec Spec, a *attempt) (Outcome, syscall.WaitStatus) {
+func (p *process) await(spec Spec, a *attempt) (Outcome, exit) {
 	timeout := make(chan struct{})
 	if spec.Timeout > 0 {
 		timer := time.AfterFunc(spec.Timeout, func() { close(timeout) })
@@ -321,7 +328,7 @@ func (p *process) killDetached() {
 }
 
 // kill is for a main process that has not been seen to exit.
-func (p *process) kill() syscall.WaitStatus {
+func (p *process) kill() exit {
 	// The main process is named too, since it may have moved to another group.
 	_ = syscall.Kill(p.pid, syscall.SIGKILL)
 	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
@@ -331,7 +338,7 @@ func (p *process) kill() syscall.WaitStatus {
 	return status
 }
 
-func describeExit(status syscall.WaitStatus) (code int, reason string) {
+func describeExit(status exit) (code int, reason string) {
 	switch {
 	case status.Signaled():
 		name := unix.SignalName(status.Signal())

@@ -9,10 +9,16 @@ import (
 
 // processInfo is the kernel's view of one process.
 type processInfo struct {
-	pid, group, session int
+	pid, parent, group, session int
+	// name is that of its program, cut short.
+	name string
 	// birth is the start time in birthUnit, from an origin of the kernel's own.
 	birth  uint64
 	zombie bool
+	// cpu includes the children that it has waited for, and childFaults counts their page faults.
+	// resident is its size in memory. All three are zero on macOS.
+	cpu                   time.Duration
+	childFaults, resident int64
 }
 
 // killGroup kills a process group and returns when it is gone. For the usual

@@ -34,6 +34,11 @@ func helper(role string, args []string) {
 			panic(err)
 		}
 		_ = os.WriteFile("detached", []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600)
+	case "daemon":
+		if _, err := syscall.Setsid(); err != nil {
+			panic(err)
+		}
+		panic(syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ()))
 	case "server":
 		listener, err := net.Listen(args[0], args[1])
 		if err != nil {

@@ -9,7 +9,8 @@ import (
 
 // Leftovers are the processes of a task that outlive its main one. Some are finishing its work,
 // as the tee in "exec > >(tee log)" is. Companions, such as a server or a monitoring loop that ran
-// beside the main process, never end. Any activity extends the wait for leftovers, up to a limit.
+// beside the main process, never end. Any activity extends the wait for leftovers, up to a limit,
+// and to wait on a timer is activity.
 // At that limit, heavy work by a companion fails the task, and so does any activity of the rest.
 const (
 	// maxLeftoverIdle bounds the time after which quiet leftovers are idle, which is otherwise the kill grace.
@@ -84,11 +85,11 @@ func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}
 		w.companionBirth = p.birth + uint64(lead/birthUnit)
 	}
 	end := w.await()
-	p.leftovers = leftoverNotes[end]
-	if p.leftovers != "" {
+	if note := leftoverNotes[end]; note != "" {
+		p.leftovers = note + ": " + w.latest().programs()
 		// A filter cannot finish while another process holds its input open.
 		pids := p.others()
-		sources := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return inspectWork(pid).piped })
+		sources := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return inspectWork(pid).input != "" })
 		if len(sources) > 0 && len(sources) < len(pids) {
 			terminate(sources)
 			end = w.await()
@@ -96,8 +97,8 @@ func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}
 	}
 	if end == leftoversBusy {
 		p.cutOff = true
-		p.leftovers = fmt.Sprintf("its background processes were still at work %s after the command had exited, and were stopped; have the command wait for them, or kill them",
-			time.Since(began).Round(100*time.Millisecond))
+		p.leftovers = fmt.Sprintf("its background processes (%s) were still at work %s after the command had exited, and were stopped; have the command wait for them, or kill them",
+			w.latest().programs(), time.Since(began).Round(100*time.Millisecond))
 	}
 	if end != leftoversGone {
 		if !w.stopAsked.IsZero() {
@@ -112,6 +113,9 @@ func (p *process) finishLeftovers(spec Spec, a *attempt, timeout <-chan struct{}
 	}
 	if end == leftoversStopped {
 		return Stopped
+	}
+	if w.stopAsked.IsZero() {
+		w.awaitDaemons(began)
 	}
 	return Exited
 }
@@ -174,7 +178,7 @@ func (w *leftoverWait) verdict(atLimit bool) (_ leftoverEnd, over bool) {
 	switch {
 	case w.quiet >= idleSamples:
 		return leftoversIdle, true
-	case (stopping || len(w.samples) > idleSamples) && now.restingServersSince(oldest):
+	case (stopping || len(w.samples) > idleSamples && !now.asleep()) && now.restingServersSince(oldest):
 		return leftoversServers, true
 	case stopping && (w.quiet == 0 || atLimit):
 		return leftoversStopped, true

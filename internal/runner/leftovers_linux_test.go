@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math"
 	"net/http"
@@ -89,4 +90,62 @@ func TestDownloadThatPausesIsStillAtWork(t *testing.T) {
 	f := open(t, t.TempDir())
 	f.start(brief("a", fmt.Sprintf("%s -s --limit-rate 4k -o file %s &", curl, server.URL)))
 	f.wantEnd("a", Exited, exitUnsound, "still at work")
+}
+
+func TestLeftoversThatWaitOnATimerAreAtWork(t *testing.T) {
+	t.Parallel()
+	perl, bash := need.Tool(t, "perl"), need.Tool(t, "bash")
+	f := open(t, t.TempDir())
+	f.start(brief("sleep", perl+" -e 'sleep 600' &"))
+	f.start(brief("select", perl+" -e 'select undef, undef, undef, 600' &"))
+	f.start(brief("read", "mkfifo never; "+bash+" -c 'read -t 600 <> never' &"))
+	f.start(brief("threads", fmt.Sprintf("%q helper sleep &", self(t))))
+	f.start(brief("untimed", perl+" -e 'select undef, undef, undef, undef' &"))
+	f.start(brief("server", fmt.Sprintf("%q helper server unix socket 'sleep 2; echo whole > result' & until [ -e listening ]; do sleep 0.01; done", self(t))))
+	f.wantEnd("sleep", Exited, exitUnsound, "(perl) were still at work")
+	f.wantEnd("select", Exited, exitUnsound, "(perl) were still at work")
+	f.wantEnd("read", Exited, exitUnsound, "(bash) were still at work")
+	f.wantEnd("threads", Exited, exitUnsound, "still at work")
+	f.wantEnd("untimed", Exited, 0, "idle processes")
+	f.wantEnd("server", Exited, 0, "")
+	f.wantFile("server", "result", "whole\n")
+}
+
+func TestKnownMonitorsNeverFailTheTask(t *testing.T) {
+	t.Parallel()
+	top, vmstat := need.Tool(t, "top"), need.Tool(t, "vmstat")
+	f := open(t, t.TempDir())
+	f.start(brief("heavy", top+" -b -d 0.02 &"))
+	f.start(brief("filtered", top+" -b -d 0.02 | cat > log &"))
+	f.start(brief("quick", vmstat+" 1 &"))
+	f.start(brief("work", vmstat+" 1 & while :; do seq 50000; sleep 0.05; done & "+outlast))
+	f.wantEnd("heavy", Exited, 0, "left behind: top")
+	f.wantEnd("filtered", Exited, 0, "left behind")
+	f.wantEnd("quick", Exited, 0, "left behind: vmstat")
+	f.wantEnd("work", Exited, exitUnsound, "still at work")
+}
+
+func TestWatchdogIsACompanionOfTheShortestCommand(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	tasks := map[string]int{
+		"(sleep 600; kill $$) &": 0,
+		`T=600; { sleep "${T}" && echo late >&2 && kill $$; sleep 5; kill -9 $$; } & sleep 0.01`: 0,
+		`printf '(\n  sleep 600\n  kill $$\n) &\n' > job; sh job`:                                0,
+
+		"(sleep 600; kill $$; cp a b) &":                    exitUnsound,
+		"(sleep 600; echo result) &":                        exitUnsound,
+		"(sleep 600; kill $$) & (sleep 600; cp a b) &":      exitUnsound,
+		"(sleep 600; kill $$) & (sleep 500; cp a b) &":      exitUnsound,
+		"(sleep 600; kill $$) & T=60; (sleep $T; cp a b) &": exitUnsound,
+	}
+	key := func(text string) string { return fmt.Sprintf("%x", sha256.Sum224([]byte(text))) }
+	for text := range tasks {
+		f.start(brief(key(text), text))
+	}
+	for text, code := range tasks {
+		if s := f.ended(key(text)); *s.ExitCode != code {
+			t.Errorf("%s ended with code %d: %s", text, *s.ExitCode, s.Reason)
+		}
+	}
 }

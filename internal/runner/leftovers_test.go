@@ -185,3 +185,23 @@ func TestStopDuringTheWaitForIdleLeftoversKeepsTheResult(t *testing.T) {
 	f.Stop("a")
 	f.wantEnd("a", Exited, 0, "idle processes")
 }
+
+func TestSleepingLeftoversHaveMoreToDo(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
+		start(brief("short", "(sleep 1.8; echo whole > result) &"))
+		start(brief("companion", "(sleep 3.3; echo whole > result) & "+outlast))
+		start(brief("long", "(sleep 600; echo whole > result) &"))
+		start(brief("watchdog", "(sleep 600; kill $$) & "+outlast))
+		start(brief("bare", "sleep 600 &"))
+		start(brief("tail", ": > log; tail -f log & tail -f /dev/null &"))
+		for _, key := range []string{"short", "companion"} {
+			f.wantEnd(key, Exited, 0, "")
+			f.wantFile(key, "result", "whole\n")
+		}
+		f.wantEnd("long", Exited, exitUnsound, "sleep) were still at work")
+		f.wantFile("long", "result", "")
+		f.wantEnd("watchdog", Exited, 0, "monitors that the command left behind: ")
+		f.wantEnd("bare", Exited, 0, "idle processes that the command left behind: sleep")
+		f.wantEnd("tail", Exited, 0, "idle processes that the command left behind: tail")
+	})
+}

@@ -2,6 +2,10 @@ package runner
 
 // These are never reached, since no cgroup counts kills here.
 
-func measureGroups(map[int]bool) map[int]processSize { return nil }
+type processHandle struct{}
 
-func deadOrKilled(int) bool { return false }
+func openHandle(int) processHandle { return processHandle{} }
+
+func (processHandle) close() {}
+
+func fateOf(int, processHandle) fate { return spared }

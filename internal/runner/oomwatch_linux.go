@@ -1,38 +1,47 @@
 package runner
 
 import (
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
-// measureGroups returns the resident size of each process in the process groups that are the keys.
-func measureGroups(groups map[int]bool) map[int]processSize {
-	sizes := map[int]processSize{}
-	for _, pid := range allProcesses() {
-		group, err := syscall.Getpgid(pid)
-		if _, wanted := groups[group]; err != nil || !wanted {
-			continue
-		}
-		statm, _ := os.ReadFile(procDir(pid) + "/statm")
-		var total, resident int64
-		if _, err := fmt.Sscan(string(statm), &total, &resident); err == nil {
-			sizes[pid] = processSize{group: group, bytes: resident * int64(os.Getpagesize())}
-		}
-	}
-	return sizes
+// processHandle is a pidfd, unless it is zero. From Linux 6.15 on, it keeps
+// the exit status of a process that another has waited for.
+type processHandle struct {
+	fd   int
+	open bool
 }
 
-// deadOrKilled reports whether a process is gone, or has been sent SIGKILL and is still freeing its memory.
-func deadOrKilled(pid int) bool {
-	status, err := os.ReadFile(procDir(pid) + "/status")
-	if err != nil {
-		return true
+func openHandle(pid int) processHandle {
+	fd, err := unix.PidfdOpen(pid, 0)
+	return processHandle{fd: fd, open: err == nil}
+}
+
+func (h processHandle) close() {
+	if h.open {
+		_ = unix.Close(h.fd)
 	}
-	_, rest, _ := strings.Cut(string(status), "\nShdPnd:\t")
+}
+
+func fateOf(pid int, h processHandle) fate {
+	// SIGKILL stays pending while a process frees its memory, and until it has been waited for.
+	status, _ := os.ReadFile(procDir(pid) + "/status")
+	_, rest, exists := strings.Cut(string(status), "\nShdPnd:\t")
 	digits, _, _ := strings.Cut(rest, "\n")
-	pending, _ := strconv.ParseUint(digits, 16, 64)
-	return pending&(1<<(syscall.SIGKILL-1)) != 0
+	if pending, _ := strconv.ParseUint(digits, 16, 64); pending&(1<<(syscall.SIGKILL-1)) != 0 {
+		return killed
+	}
+	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
+	known := h.open && unix.IoctlPidfdInfo(h.fd, &info) == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0
+	switch {
+	case known && syscall.WaitStatus(info.Exit_code).Signal() == syscall.SIGKILL:
+		return killed
+	case known, exists:
+		return spared
+	}
+	return vanished
 }

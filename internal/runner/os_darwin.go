@@ -66,6 +66,8 @@ func describe(info *unix.KinfoProc) processInfo {
 	session, _ := unix.Getsid(pid)
 	return processInfo{
 		pid:     pid,
+		parent:  int(info.Eproc.Ppid),
+		name:    unix.ByteSliceToString(info.Proc.P_comm[:]),
 		group:   int(info.Eproc.Pgid),
 		session: session,
 		birth:   uint64(info.Proc.P_starttime.Nano()),

@@ -94,17 +94,30 @@ func inspect(pid int) (processInfo, bool) {
 }
 
 func parseStat(pid int, stat []byte) (processInfo, bool) {
-	// The name in field 2 of proc_pid_stat(5) may hold spaces and parentheses.
-	const first, state, group, session, start = 3, 3, 5, 6, 22
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) <= start-first {
+	// These are the numbers of fields in proc_pid_stat(5).
+	const state, parent, group, session, cminflt, utime, stime, cutime, cstime, start, rss = 3, 4, 5, 6, 11, 14, 15, 16, 17, 22, 24
+	// The name before them may hold spaces and parentheses.
+	nameStart, nameEnd := bytes.IndexByte(stat, '(')+1, bytes.LastIndexByte(stat, ')')
+	fields := strings.Fields(string(stat[nameEnd+1:]))
+	if nameEnd < nameStart || len(fields) <= rss-state {
 		return processInfo{}, false
 	}
-	p := processInfo{pid: pid, zombie: fields[state-first] == "Z"}
-	p.group, _ = strconv.Atoi(fields[group-first])
-	p.session, _ = strconv.Atoi(fields[session-first])
-	p.birth, _ = strconv.ParseUint(fields[start-first], 10, 64)
-	return p, true
+	field := func(number int) int64 {
+		n, _ := strconv.ParseInt(fields[number-state], 10, 64)
+		return n
+	}
+	return processInfo{
+		pid:         pid,
+		parent:      int(field(parent)),
+		group:       int(field(group)),
+		session:     int(field(session)),
+		name:        string(stat[nameStart:nameEnd]),
+		birth:       uint64(field(start)),
+		zombie:      fields[0] == "Z",
+		cpu:         time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick,
+		childFaults: field(cminflt),
+		resident:    field(rss) * int64(os.Getpagesize()),
+	}, true
 }
 
 func allProcesses() (pids []int) {

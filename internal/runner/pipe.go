@@ -3,6 +3,8 @@ package runner
 import (
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -14,6 +16,14 @@ const (
 
 // buffers are borrowed for one read at a time, so a silent task holds none.
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+// hasWriter reports whether any process holds the other end of a pipe.
+func hasWriter(fd int) bool {
+	events := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	// A failure reads as a writer, and the caller asks again.
+	_, _ = unix.Poll(events, 0)
+	return events[0].Revents&unix.POLLHUP == 0
+}
 
 // copyOnce stores what one read of a pipe gives. A nil output throws it away.
 func copyOnce(fd int, output *outputLog, stream int) (int, error) {

@@ -29,7 +29,6 @@ func openPipes(output *outputLog) (_ *pipes, writers [2]*os.File, err error) {
 }
 
 func copyPipe(file *os.File, output *outputLog, stream int) {
-	defer file.Close()
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return
@@ -42,6 +41,7 @@ func copyPipe(file *os.File, output *outputLog, stream int) {
 		})
 	}
 	if err == nil {
+		_ = file.Close()
 		return
 	}
 	// finish cut the copying short. What the group wrote is in the pipe by now;
@@ -53,11 +53,28 @@ func copyPipe(file *os.File, output *outputLog, stream int) {
 	})
 }
 
-// finish stores what the pipes hold and closes them. It does not wait for the end
-// of the streams, which a child that left the group could put off for ever.
-func (p *pipes) finish() {
+// held reports whether any process can still write to the pipes.
+func (p *pipes) held() (held bool) {
+	for _, file := range p.readers {
+		if raw, err := file.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { held = held || hasWriter(int(fd)) })
+		}
+	}
+	return held
+}
+
+// finish stores what the pipes hold. It does not wait for the end of the streams, which a daemon
+// could put off for ever. It returns the pipes that may not have ended, which the caller must close.
+func (p *pipes) finish() (open []*os.File) {
 	for _, file := range p.readers {
 		_ = file.SetReadDeadline(time.Unix(1, 0))
 	}
 	p.copying.Wait()
+	for _, file := range p.readers {
+		// This fails for one that is closed.
+		if file.SetReadDeadline(time.Time{}) == nil {
+			open = append(open, file)
+		}
+	}
+	return open
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +15,9 @@ import (
 type pipes struct {
 	epoll  *os.File
 	output *outputLog
-	// readers has -1 for a pipe that is closed.
+	// readers has -1 for a pipe that is closed. closing guards it for held.
 	readers [2]int
+	closing sync.Mutex
 	// unfinished lists the streams whose last read gave something, so that there may be more.
 	unfinished []int
 	done       chan struct{}
@@ -58,7 +60,7 @@ func openPipes(output *outputLog) (_ *pipes, writers [2]*os.File, err error) {
 
 func (p *pipes) copy() {
 	defer close(p.done)
-	defer p.close()
+	defer p.epoll.Close()
 	raw, err := p.epoll.SyscallConn()
 	if err != nil {
 		return
@@ -108,6 +110,8 @@ func (p *pipes) copyRound(epoll int) (copied int) {
 func (p *pipes) ended() bool { return p.readers == [2]int{-1, -1} }
 
 func (p *pipes) closeReader(stream int) {
+	p.closing.Lock()
+	defer p.closing.Unlock()
 	if p.readers[stream] >= 0 {
 		_ = unix.Close(p.readers[stream])
 		p.readers[stream] = -1
@@ -120,9 +124,22 @@ func (p *pipes) close() {
 	_ = p.epoll.Close()
 }
 
-// finish stores what the pipes hold and closes them. It does not wait for the end
-// of the streams, which a child that left the group could put off for ever.
-func (p *pipes) finish() {
+// held reports whether any process can still write to the pipes.
+func (p *pipes) held() bool {
+	p.closing.Lock()
+	defer p.closing.Unlock()
+	return slices.ContainsFunc(p.readers[:], func(fd int) bool { return fd >= 0 && hasWriter(fd) })
+}
+
+// finish stores what the pipes hold. It does not wait for the end of the streams, which a daemon
+// could put off for ever. It returns the pipes that have not ended, which the caller must close.
+func (p *pipes) finish() (open []*os.File) {
 	_ = p.epoll.SetReadDeadline(time.Unix(1, 0))
 	<-p.done
+	for _, fd := range p.readers {
+		if fd >= 0 {
+			open = append(open, os.NewFile(uintptr(fd), "|0"))
+		}
+	}
+	return open
 }

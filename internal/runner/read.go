@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,7 +88,7 @@ func (r *Runner) Read(ctx context.Context, key string, from Offsets, limit int) 
 		}
 		out.Done = out.Done && !live
 		if out.Done && r.dir.isAttempt(dir) {
-			out.Cut = ending.cut(out.Printed)
+			out.Cut = cmp.Or(ending.cut(out.Printed), lateOutput(dir))
 		}
 		if !live || out.Next() != from || ctx.Err() != nil {
 			return out, nil

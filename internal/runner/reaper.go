@@ -8,6 +8,15 @@ import (
 	"syscall"
 )
 
+// exit is how a child ended.
+type exit struct {
+	syscall.WaitStatus
+	// peak is the greatest size, in bytes on Linux, of the child or any descendant that was waited for.
+	peak int64
+}
+
+func peakOf(usage *syscall.Rusage) int64 { return int64(usage.Maxrss) << 10 } //nolint:unconvert // Its type varies.
+
 // reaper waits for every child of the supervisor, adopted orphans included. One
 // goroutine serves them all, where os.Process.Wait would hold a thread for each.
 type reaper struct {
@@ -29,14 +38,14 @@ func startReaper() *reaper {
 	return r
 }
 
-func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan exit, error) {
 	r.starting.RLock()
 	defer r.starting.RUnlock()
 	pid, err := syscall.ForkExec(path, argv, attr)
 	if err != nil {
 		return 0, nil, err
 	}
-	exited := make(chan syscall.WaitStatus, 1)
+	exited := make(chan exit, 1)
 	r.waiting.Store(pid, exited)
 	return pid, exited, nil
 }
@@ -50,7 +59,8 @@ func (r *reaper) awaits(pid int) bool {
 func (r *reaper) reap() {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
 		if errors.Is(err, syscall.EINTR) {
 			continue
 		}
@@ -65,7 +75,7 @@ func (r *reaper) reap() {
 			r.starting.Unlock()
 		}
 		if ok {
-			exited.(chan syscall.WaitStatus) <- status
+			exited.(chan exit) <- exit{status, peakOf(&usage)}
 		}
 	}
 }
