@@ -32,7 +32,8 @@ type syncState struct {
 	ledLast bool
 	// interrupted means that, since it was last ready, its process has ended or another has taken its lead.
 	interrupted bool
-	// returned is the number of the order that last told its host that it is no longer lost, or zero.
+	// returned is the number of the order that last told its host that it is no longer lost.
+	// It is zero if the host has not been lost since the replica last got in sync.
 	returned uint64
 }
 
@@ -148,6 +149,9 @@ func (s *State) setData(r *replica, data dataState) {
 func (s *State) applySync(r *replica, to *Replica) {
 	if !r.inSync() || !r.partition.service.waitsForCopy() {
 		r.instance = r.host.instance
+	}
+	if !r.inSync() && to.Data == dataLatest {
+		r.returned = 0
 	}
 	r.data = to.Data
 	if to.Ping {

@@ -117,8 +117,7 @@ func (s *State) sourceAnswered(r *replica) bool {
 // showsCatchUp reports whether a replica's readiness can show that it has caught up. After its host
 // was lost, that takes a check or a program's Add, and a host that repeats it.
 func (r *replica) showsCatchUp() bool {
-	wasLost := r.host.lostAt.After(r.added)
-	return !wasLost || r.host.rechecks() && (r.host.isProgram() || len(r.spec.Ready) > 0)
+	return r.returned == 0 || r.host.rechecks() && (r.host.isProgram() || len(r.spec.Ready) > 0)
 }
 
 // orderRecheck asks a replica's host for readiness that dates from the given order or a later one.

@@ -99,10 +99,11 @@ func sampleActivity(pids []int, output *outputLog, companionBirth uint64) activi
 		if slices.Contains(monitorPrograms, w.name) {
 			a.markPipeline(pid, a.monitors)
 		}
-		if _, awaited := a.processes[w.parent]; awaited && w.name == "sleep" && inWatchdog(w.processInfo) {
-			a.markTree(w.parent, a.companions)
-		}
 		w.timer = a.timerOf(w)
+		if w.timer == sleeping && w.name == "sleep" && inWatchdog(w.processInfo) {
+			a.markTree(w.parent, a.companions)
+			w.timer = noTimer
+		}
 		a.processes[pid] = w
 	}
 	for pid := range a.monitors {
@@ -119,6 +120,9 @@ func (a activity) timerOf(w work) timer {
 		return sleeping
 	case w.name == "sleep", w.name == "tail":
 		// The one only exits, and the other only looks at its file again.
+		return noTimer
+	case w.timer == timedWait && w.input != "" && w.unread == 0:
+		// A filter waits for input. The timer is its language's runtime's.
 		return noTimer
 	}
 	return w.timer

@@ -102,6 +102,10 @@ func TestLeftoversThatWaitOnATimerAreAtWork(t *testing.T) {
 	f.start(brief("threads", fmt.Sprintf("%q helper sleep &", self(t))))
 	f.start(brief("untimed", perl+" -e 'select undef, undef, undef, undef' &"))
 	f.start(brief("server", fmt.Sprintf("%q helper server unix socket 'sleep 2; echo whole > result' & until [ -e listening ]; do sleep 0.01; done", self(t))))
+	f.start(brief("filter", "sleep 600 | "+perl+" -e 'vec($in, 0, 1) = 1; select $in, undef, undef, 600' &"))
+	f.start(brief("watchdog", "(sleep 600; kill $$) &"))
+	f.wantEnd("filter", Exited, 0, "")
+	f.wantEnd("watchdog", Exited, 0, "idle processes")
 	f.wantEnd("sleep", Exited, exitUnsound, "(perl) were still at work")
 	f.wantEnd("select", Exited, exitUnsound, "(perl) were still at work")
 	f.wantEnd("read", Exited, exitUnsound, "(bash) were still at work")
@@ -129,7 +133,8 @@ func TestWatchdogIsACompanionOfTheShortestCommand(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
 	tasks := map[string]int{
-		"(sleep 600; kill $$) &": 0,
+		"(sleep 600; kill $$) &":                                                                 0,
+		`(sleep 600; echo "late at $(date)"; kill $$; exit 1) &`:                                 0,
 		`T=600; { sleep "${T}" && echo late >&2 && kill $$; sleep 5; kill -9 $$; } & sleep 0.01`: 0,
 		`printf '(\n  sleep 600\n  kill $$\n) &\n' > job; sh job`:                                0,
 

@@ -200,7 +200,7 @@ func TestSleepingLeftoversHaveMoreToDo(t *testing.T) {
 		}
 		f.wantEnd("long", Exited, exitUnsound, "sleep) were still at work")
 		f.wantFile("long", "result", "")
-		f.wantEnd("watchdog", Exited, 0, "monitors that the command left behind: ")
+		f.wantEnd("watchdog", Exited, 0, "idle processes that the command left behind: ")
 		f.wantEnd("bare", Exited, 0, "idle processes that the command left behind: sleep")
 		f.wantEnd("tail", Exited, 0, "idle processes that the command left behind: tail")
 	})

@@ -8,8 +8,8 @@ import "regexp"
 var (
 	// watchdogGroup matches a group of commands that sleeps and then kills, and otherwise at most sleeps or prints.
 	watchdogGroup = func() *regexp.Regexp {
-		const arguments, then = `(?:[^;&|(){}\n\x60]|>&|\$\{\w+\})*`, `(?:;|&&|\|\||\n)\s*`
-		const harmless = `(?:` + then + `(?:sleep|echo|p?kill|true)\b` + arguments + `)*`
+		const arguments, then = `(?:[^;&|(){}\n\x60]|>&|\$\{\w+\}|\$\(date[^()]*\))*`, `(?:;|&&|\|\||\n)\s*`
+		const harmless = `(?:` + then + `(?:sleep|echo|printf|p?kill|true|exit)\b` + arguments + `)*`
 		return regexp.MustCompile(`[({]\s*sleep ` + arguments + harmless + then + `p?kill ` + arguments + harmless + `[;\s]*[)}]`)
 	}()
 	// sleepCommand captures the argument of a sleep, if that is a plain time.
