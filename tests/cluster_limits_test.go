@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -60,7 +61,10 @@ func TestAPoolWorksWithinAServersLimits(t *testing.T) {
 			}
 			eventually(t, func() error {
 				snapshots, err := c.js.Stream(c.context(), pool.StreamName(bus.Snapshots))
-				return unless(err == nil && snapshots.CachedInfo().State.Msgs > 0, "there is no snapshot (%v)", err)
+				if err == nil {
+					_, err = snapshots.GetLastMsgForSubject(c.context(), "$O.*.M.*")
+				}
+				return unless(err == nil, "there is no snapshot (%v)", err)
 			})
 			first.stop()
 			second := c.addWorker("--http", address)
@@ -160,4 +164,46 @@ func TestAProbeNeedsAsMuchRoomAsAnyHeartbeat(t *testing.T) {
 		probe, beat := size("probe.*"), size("host.*")
 		return unless(probe > beat, "a probe has %d bytes, and a heartbeat %d", probe, beat)
 	})
+}
+
+// Heartbeats are refused too, since a cluster keeps them on disk.
+func TestAClusterAtItsAccountsLimitLosesNoHost(t *testing.T) {
+	t.Parallel()
+	c := newTrio(t, setup{serverConfig: account("max_file: 96M")})
+	w := c.addWorker("--host-timeout", "5s")
+	c.awaitCopies(3)
+	host := c.addAgent()
+	c.awaitHost(host, api.HostUp)
+	c.run(c.held("through"))
+	_, err := c.js.CreateStream(c.context(), jetstream.StreamConfig{Name: "tenant", Subjects: []string{"tenant"}, Replicas: 3})
+	must(t, err)
+	fill := func() {
+		for size := 512 << 10; size >= 16; {
+			_, err := c.js.Publish(c.context(), "tenant", make([]byte, size))
+			if transport.StoreFull(err) {
+				size /= 2
+			} else {
+				must(t, err)
+			}
+		}
+	}
+	fill()
+	// The tenant takes whatever room the writer makes, for more heartbeats than a host may miss.
+	beats, err := c.nc.SubscribeSync(pool.Heartbeat(host))
+	must(t, err)
+	for range 12 {
+		_, err := beats.NextMsgWithContext(c.context())
+		must(t, err)
+		fill()
+	}
+	must(t, c.js.DeleteStream(c.context(), "tenant"))
+	eventually(t, func() error {
+		_, err := c.client.Submit(c.context(), api.Document{Tasks: []api.Task{c.quick("after")}})
+		return err
+	})
+	c.finish("through", "after")
+	c.checkRanOnce("through", "after")
+	if len(w.logged("host is lost")) > 0 {
+		t.Error("a host was declared lost")
+	}
 }

@@ -35,6 +35,8 @@ type setup struct {
 	hosts    int
 	// workerFlags and agentFlags come last, so they override the harness's own.
 	workerFlags, agentFlags []string
+	// serverConfig is added to the configuration of each server of a trio.
+	serverConfig string
 	// env is added to the environment of every Billet program.
 	env []string
 }

@@ -47,8 +47,9 @@ func newTrio(t *testing.T, s setup) *trio {
 		c.servers[i] = c.launchServer(name, fmt.Sprintf(`server_name: %s
 listen: %q
 jetstream {store_dir: %q, sync_interval: always}
-cluster {name: trio, listen: %q, advertise: %q, no_advertise: true, ping_interval: "1s", ping_max: 3, routes: [%s]}`,
-			name, c.addresses[i], c.path(name), meeting[i], closed, strings.Join(routes, ", ")))
+cluster {name: trio, listen: %q, advertise: %q, no_advertise: true, ping_interval: "1s", ping_max: 3, routes: [%s]}
+%s`,
+			name, c.addresses[i], c.path(name), meeting[i], closed, strings.Join(routes, ", "), s.serverConfig))
 	}
 	c.server, c.url = c.servers[0], "nats://"+strings.Join(c.addresses[:], ",nats://")
 	c.connect()

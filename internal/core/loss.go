@@ -12,8 +12,8 @@ import (
 const (
 	// ProbeInterval is how often the writer should probe the heartbeat bucket.
 	ProbeInterval = 250 * time.Millisecond
-	// blindAfter is the gap between probes that means that heartbeats may have been lost.
-	blindAfter = 4 * ProbeInterval
+	// BlindAfter is the gap between probes that means that heartbeats may have been lost.
+	BlindAfter = 4 * ProbeInterval
 	// brakeHosts is the least number of silent hosts, which must also be over half of all,
 	// for which the network is more likely at fault than the hosts.
 	brakeHosts = 3
@@ -33,7 +33,7 @@ type liveness struct {
 // a writer that cannot see the bucket loses none.
 func (s *State) Probed(sent time.Time) {
 	gap := sent.Sub(s.probed)
-	if s.probed.IsZero() || gap > blindAfter || gap < 0 {
+	if s.probed.IsZero() || gap > BlindAfter || gap < 0 {
 		s.sighted, gap = sent, ProbeInterval
 	}
 	if s.probed, s.waited = sent, s.waited+gap; s.mustering && s.firstCall.IsZero() {

@@ -203,7 +203,7 @@ func (w *world) reportOf(id string, attempt int, r wire.Report) Control {
 // pass lets time go by. A blind writer sees no heartbeats and no probes meanwhile.
 func (w *world) pass(d time.Duration, blind bool) {
 	for end := w.now.Add(d); w.now.Before(end); {
-		w.now = w.now.Add(blindAfter * 3 / 4)
+		w.now = w.now.Add(BlindAfter * 3 / 4)
 		w.step(func(s *State) {
 			if !blind {
 				for _, id := range w.hostOrder {

@@ -87,7 +87,7 @@ func serverAtItsLimit(t *testing.T) {
 	for err == nil || transport.InboxFull(err) {
 		err = p.publish(large)
 	}
-	if !transport.StoreFull(err) {
+	if !transport.StoreFull(err) && !transport.InboxShut(err) {
 		t.Fatal(err)
 	}
 	p.eventually("the pool takes work again", func() bool { return p.publish(0) == nil })
@@ -114,6 +114,7 @@ func anotherTenantFillsTheServer(t *testing.T) {
 	p.submit(2, 0)
 	stop()
 	p.check(p.publish(0))
+	p.check(p.stream(bus.Snapshots).Purge(p.ctx)) // The pool has no reserve, as before an upgrade.
 	p.fillServer(64 << 20)
 	_, err := p.client.Submit(p.ctx, p.task(0))
 	if p.checkError(err, "nothing was submitted", "storage limit"); !errors.Is(err, client.ErrFull) {

@@ -89,10 +89,20 @@ func newPoolIn(t *testing.T, dir string) (*pool, *embedded.Server) {
 
 // newLimitedPool has a server with a max_file_store.
 func newLimitedPool(t *testing.T, limit int64) *pool {
+	return newConfiguredPool(t, fmt.Sprintf("jetstream {max_file_store: %d}", limit))
+}
+
+// newLimitedAccount has an account with a max_file.
+func newLimitedAccount(t *testing.T, limit int64) *pool {
+	return newConfiguredPool(t, fmt.Sprintf("accounts {POOL {jetstream {max_file: %d}, users: [{user: u, password: p}]}}\nno_auth_user: u", limit))
+}
+
+func newConfiguredPool(t *testing.T, config string) *pool {
 	p := &pool{T: t}
-	s, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), JetStreamMaxStore: limit, NoSigs: true, NoLog: true,
-	})
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, NoSigs: true, NoLog: true}
+	p.check(options.ProcessConfigString(config))
+	options.StoreDir = t.TempDir()
+	s, err := server.NewServer(options)
 	p.check(err)
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
@@ -207,12 +217,19 @@ func (p *pool) submit(count, size int) {
 }
 
 // publish waits only for JetStream's acknowledgement.
-func (p *pool) publish(size int) error {
-	doc := p.task(size)
+func (p *pool) publish(size int) error { return p.publishTasks(1, size) }
+
+func (p *pool) publishTasks(count, size int) error {
+	before := len(p.accepted)
+	var doc api.Document
+	for range count {
+		task := p.task(size).Tasks[0]
+		doc.Tasks, p.accepted = append(doc.Tasks, task), append(p.accepted, task.ID)
+	}
 	msg, err := bus.NewMessage(name.Submit("ann"), doc, api.MessagePack, "")
 	p.check(err)
-	if _, err = p.js.PublishMsg(p.ctx, msg); err == nil {
-		p.accepted = append(p.accepted, doc.Tasks[0].ID)
+	if _, err = p.js.PublishMsg(p.ctx, msg); err != nil {
+		p.accepted = p.accepted[:before]
 	}
 	return err
 }
@@ -271,6 +288,19 @@ func (p *pool) objects() jetstream.ObjectStore {
 	bucket, err := p.js.ObjectStore(p.ctx, "billet_default_snapshots")
 	p.check(err)
 	return bucket
+}
+
+// subjects counts the messages on some of the bucket's subjects.
+func (p *pool) subjects(filter string) map[string]uint64 {
+	p.Helper()
+	info, err := p.stream(bus.Snapshots).Info(p.ctx, jetstream.WithSubjectFilter("$O.billet_default_snapshots."+filter))
+	p.check(err)
+	return info.State.Subjects
+}
+
+func (p *pool) reserveIsWhole() bool {
+	p.Helper()
+	return p.subjects("C.reserve.padding")["$O.billet_default_snapshots.C.reserve.padding"] == 12
 }
 
 // rewrite replaces a snapshot's content, and keeps its name and label.

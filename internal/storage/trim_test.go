@@ -44,8 +44,11 @@ func trimmedPoolRestarts(t *testing.T) {
 	p.submit(5, 100)
 	p.awaitTrim()
 	stop()
-	if list := p.snapshots(); len(list) != 2 || p.state(bus.Snapshots).NumSubjects != 4 {
-		t.Errorf("the bucket has %d snapshots on %d subjects", len(list), p.state(bus.Snapshots).NumSubjects)
+	if list, subjects := p.snapshots(), p.subjects("*.*"); len(list) != 2 || len(subjects) != 4 {
+		t.Errorf("the bucket has %d snapshots on %d subjects", len(list), len(subjects))
+	}
+	if !p.reserveIsWhole() {
+		t.Error("dropping snapshots has dropped the reserve")
 	}
 	p.worker(worker.Storage{})
 	p.checkTasks()

@@ -55,17 +55,23 @@ const (
 	minorBytes    = 64 << 20
 )
 
+// tierFor returns the part of an account that holds streams with so many replicas, and how often
+// its limits count a stream: a tier's count it once, and an account without tiers counts each replica.
+func tierFor(account *jetstream.AccountInfo, replicas int) (tier jetstream.Tier, copies int64) {
+	if tier, ok := account.Tiers["R"+strconv.Itoa(replicas)]; ok {
+		return tier, 1
+	}
+	return account.Tier, int64(replicas)
+}
+
 // requiredLimit returns the limit on bytes for a stream that would otherwise have none.
 func (s *Store) requiredLimit(ctx context.Context, cfg jetstream.StreamConfig) (int64, error) {
 	account, err := insist(ctx, s.js.AccountInfo)
 	if err != nil {
 		return 0, err
 	}
-	// A tier counts a stream once, and an account without tiers counts each replica.
-	limits, copies := account.Limits, int64(cfg.Replicas)
-	if tier, ok := account.Tiers["R"+strconv.Itoa(cfg.Replicas)]; ok {
-		limits, copies = tier.Limits, 1
-	}
+	tier, copies := tierFor(account, cfg.Replicas)
+	limits := tier.Limits
 	room, largest := limits.MaxStore, limits.StoreMaxStreamBytes
 	if cfg.Storage == jetstream.MemoryStorage {
 		room, largest = limits.MaxMemory, limits.MemoryMaxStreamBytes

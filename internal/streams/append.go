@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/transport"
+	"github.com/billet-sched/billet/pkg/bus"
 )
 
 // ErrFenced means that a stream's last sequence was not the one expected. Any
@@ -20,6 +22,21 @@ func (s *Store) AppendLedger(ctx context.Context, record []byte, after uint64) e
 	msg := nats.NewMsg(ledgerSubject(s.pool))
 	msg.Data = record
 	return s.Append(ctx, []*nats.Msg{msg}, after)
+}
+
+// AppendEvents is Append for the events stream. If NATS refuses one message, it reports only
+// that the rest are out of sequence. So that one is sent again alone, to learn why it was refused.
+func (s *Store) AppendEvents(ctx context.Context, msgs []*nats.Msg, after uint64) error {
+	err := s.Append(ctx, msgs, after)
+	if !errors.Is(err, ErrFenced) {
+		return err
+	}
+	last, err := s.LastFrom(ctx, bus.Events, 0)
+	if err == nil && last >= after && last-after < uint64(len(msgs)) {
+		refused := msgs[last-after]
+		err = s.Append(ctx, []*nats.Msg{refused}, last)
+	}
+	return cmp.Or(err, ErrFenced)
 }
 
 // Append stores messages at the sequences that follow after. Each is fenced on

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/transport"
 )
 
 const (
@@ -27,8 +28,12 @@ type Beat struct {
 
 // Probe writes to the heartbeat bucket as a worker. Once the worker sees the
 // write come back, it has seen every heartbeat that was stored before it.
-func (s *Store) Probe(worker string, data []byte) error {
-	return s.nc.Publish(naming.Key(s.pool, naming.Heartbeats, probeKey+naming.Token(worker)), data)
+func (s *Store) Probe(ctx context.Context, worker string, data []byte) error {
+	reply, err := s.nc.RequestWithContext(ctx, naming.Key(s.pool, naming.Heartbeats, probeKey+naming.Token(worker)), data)
+	if err == nil {
+		_, err = transport.Acknowledgement(reply)
+	}
+	return err
 }
 
 // Beats yields the bucket's entries that are no older than recent, by the

@@ -38,8 +38,6 @@ const (
 	// aside, and refuses to create one that it has no room for. It is odd so that
 	// nobody chooses it.
 	firstInboxBytes = 9<<20 + 1
-	// shut is the message size of an inbox whose limit is being lowered.
-	shut = 1
 )
 
 // Limit applies limits. Defaults are halved until they fill at most half of what the
@@ -88,16 +86,14 @@ func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standa
 			size = cfg.MaxBytes
 		}
 		if cfg.MaxBytes <= 0 || size < cfg.MaxBytes {
-			cfg.MaxMsgSize = shut
+			shutInbox(cfg)
 		}
 	}); err != nil {
 		return err
 	}
 	reopen := func(info *jetstream.StreamInfo) {
 		cfg, usual := &info.Config, streamConfig(s.pool, stream)
-		if cfg.MaxMsgSize == shut {
-			cfg.MaxMsgSize = cmp.Or(usual.MaxMsgSize, -1)
-		}
+		openInbox(cfg, usual)
 		if cfg.SubjectTransform != nil && cfg.SubjectTransform.Source == naming.Subject(s.pool, restoring+">") {
 			cfg.Subjects, cfg.SubjectTransform = usual.Subjects, nil
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -48,6 +49,11 @@ func (s *Store) PutSnapshot(ctx context.Context, seq uint64, label string, data 
 	bucket, err := s.js.ObjectStore(ctx, naming.Stream(s.pool, string(bus.Snapshots)))
 	if err == nil {
 		_, err = bucket.Put(ctx, meta, bytes.NewReader(data))
+	}
+	if transport.StoreFull(err) || transport.InboxFull(err) {
+		// The library removes the chunks, but not a description that was small enough to be stored.
+		description := objects(s.pool, "M."+base64.URLEncoding.EncodeToString([]byte(meta.Name)))
+		err = errors.Join(err, s.streams[bus.Snapshots].Purge(ctx, jetstream.WithPurgeSubject(description)))
 	}
 	if err != nil {
 		return "", fmt.Errorf("store a snapshot: %w", err)
@@ -120,5 +126,9 @@ func (s *Store) DropSnapshots(ctx context.Context, drop, keep []Snapshot) error 
 	if len(starts) == 0 {
 		return nil
 	}
-	return s.Trim(ctx, bus.Snapshots, slices.Min(starts))
+	// The filter spares the reserve, whose subjects are longer.
+	if err := stream.Purge(ctx, jetstream.WithPurgeSubject(objects(s.pool, "*.*")), jetstream.WithPurgeSequence(slices.Min(starts))); err != nil {
+		return fmt.Errorf("drop unfinished snapshots: %w", err)
+	}
+	return nil
 }

@@ -32,6 +32,7 @@ func Acknowledgement(reply *nats.Msg) (uint64, error) {
 const (
 	codeAccountFull jetstream.ErrorCode = 10002
 	codeServerFull  jetstream.ErrorCode = 10023
+	codeTooLarge    jetstream.ErrorCode = 10054
 	codeStoreFailed jetstream.ErrorCode = 10077
 )
 
@@ -40,6 +41,10 @@ func InboxFull(err error) bool {
 	e, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && e.ErrorCode == codeStoreFailed && e.Description == "maximum bytes exceeded"
 }
+
+// InboxShut reports whether a submission was refused because its stream takes no message
+// of that size. The writer shuts the stream in that way while it needs the store's last room.
+func InboxShut(err error) bool { return HasCode(err, codeTooLarge) }
 
 // StoreFull reports whether a publish was refused because the server or the account is
 // at its storage limit.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,24 +25,20 @@ func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 	var notice notice
 	defer notice.withdraw()
 	defer s.commitErr.Store(nil)
+	store := func(ctx context.Context) error { return s.writeRecords(ctx, write) }
 	for warned := false; !write.Done(); {
-		size := len(write.Record())
-		err := s.writeRecord(ctx, write)
-		if transport.StoreFull(err) {
-			err = fmt.Errorf("the NATS server is at its storage limit: raise max_file_store or the account's limit, or lower --events-size (%w)", err)
-			notice.post(s, err)
-			s.keeper.relieve(ctx)
-		} else if transport.InboxFull(err) {
-			err = fmt.Errorf("the ledger is at its limit: raise max_bytes of stream %s (%w)", s.pool.StreamName(bus.Ledger), err)
-			notice.post(s, err)
-			s.keeper.relieve(ctx)
+		err := store(ctx)
+		if cause := s.explainFull(err); cause != nil {
+			notice.post(s, cause)
+			s.commitErr.Store(&cause)
+			err = s.keeper.retryCommit(ctx, store)
+			err = cmp.Or(s.explainFull(err), err)
 		} else if err != nil {
 			notice.post(s, s.Storage.DiskFull())
 		}
 		s.commitErr.Store(&err)
 		switch {
 		case err == nil:
-			s.keeper.grow(size)
 		case errors.Is(err, ledger.ErrDeposed), errors.Is(err, errReconnect):
 			return err
 		case !wakeup.Sleep(ctx, retryPause):
@@ -52,6 +49,29 @@ func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 		}
 	}
 	s.head = write.Head
+	return nil
+}
+
+// explainFull names the limit behind a refused commit. It returns nil for any other outcome.
+func (s *session) explainFull(err error) error {
+	switch {
+	case transport.StoreFull(err):
+		return fmt.Errorf("the NATS server is at its storage limit: raise max_file_store or the account's limit, or lower --events-size (%w)", err)
+	case transport.InboxFull(err):
+		return fmt.Errorf("the ledger is at its limit: raise max_bytes of stream %s (%w)", s.pool.StreamName(bus.Ledger), err)
+	}
+	return nil
+}
+
+// writeRecords stores the records that are left of a commit, until one fails.
+func (s *session) writeRecords(ctx context.Context, write *ledger.Write) error {
+	for !write.Done() {
+		size := len(write.Record())
+		if err := s.writeRecord(ctx, write); err != nil {
+			return err
+		}
+		s.keeper.grow(size)
+	}
 	return nil
 }
 

@@ -20,6 +20,9 @@ type follower struct {
 	*session
 	reader  ledger.Reader
 	records <-chan stored
+	// applied is the last record of the last whole commit. A snapshot must not be taken at a
+	// later one, since no reader could go on from there if the rest of that commit came.
+	applied ledger.Head
 	// since is when the follower had caught up.
 	since time.Time
 }
@@ -53,7 +56,7 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 			}
 		}
 	})
-	f := &follower{session: s, records: records, reader: ledger.Reader{Head: from}}
+	f := &follower{session: s, records: records, reader: ledger.Reader{Head: from}, applied: from}
 	if err := f.catchUp(ctx); err != nil {
 		return err
 	}
@@ -104,6 +107,7 @@ func (f *follower) apply(ctx context.Context, record stored) error {
 	if err := f.state.Replay(commit); err != nil {
 		return fmt.Errorf("%w: %w", ledger.ErrUnreadable, err)
 	}
+	f.applied = f.head
 	return nil
 }
 
@@ -180,7 +184,7 @@ func (f *follower) takeOver(ctx context.Context) error {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	f.keeper.note()
+	f.keeper.note(f.applied)
 	f.term = f.ID + "/" + rand.Text()[:8]
 	commit := f.state.Takeover(time.Now(), found, f.Encoding)
 	if commit.Cursor != f.state.Cursor() {
@@ -192,6 +196,6 @@ func (f *follower) takeOver(ctx context.Context) error {
 		return err
 	}
 	f.firstEvent, f.found = commit.FirstEvent, found
-	defer f.keeper.note()
+	defer f.keeper.note(f.head)
 	return f.state.Replay(commit)
 }

@@ -41,10 +41,7 @@ func (w *writer) watchHosts(ctx context.Context) error {
 	defer probing.Wait()
 	probing.Go(func() {
 		for ok := true; ok; ok = wakeup.Sleep(ctx, core.ProbeInterval) {
-			probe := fmt.Appendf(nil, "%s %-*d", w.term, probeSize.Load(), time.Since(epoch))
-			if err := w.store.Probe(w.ID, probe); err != nil {
-				w.Log.Debug().Err(err).Msg("cannot probe the heartbeat bucket")
-			}
+			w.probe(ctx, fmt.Appendf(nil, "%s %-*d", w.term, probeSize.Load(), time.Since(epoch)))
 		}
 	})
 	complaints := w.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
@@ -59,6 +56,20 @@ func (w *writer) watchHosts(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// probe sends one probe. A store that has room only now and then may take most probes and none of
+// one host's heartbeats. So a refusal is followed by a gap, after which every host's silence counts afresh.
+func (w *writer) probe(ctx context.Context, data []byte) {
+	asking, cancel := context.WithTimeout(ctx, core.ProbeInterval)
+	defer cancel()
+	err := w.store.Probe(asking, w.ID, data)
+	if err != nil {
+		w.Log.Debug().Err(err).Msg("cannot probe the heartbeat bucket")
+	}
+	if noRoom(err) {
+		wakeup.Sleep(ctx, core.BlindAfter)
+	}
 }
 
 func (w *writer) watch(ctx context.Context, epoch time.Time, probeSize *atomic.Int64, complaints zerolog.Logger) error {

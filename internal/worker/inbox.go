@@ -58,7 +58,7 @@ func (w *writer) submission(ctx context.Context, msg streams.Stored) input {
 	if err != nil {
 		m.Documents = []api.Decoded{{Err: err}}
 	}
-	weight := len(msg.Data) / bytesPerWeight
+	weight := 0
 	for i := range m.Documents {
 		doc := &m.Documents[i].Document
 		weight += max(1, len(doc.Tasks)+len(doc.Services))
@@ -77,6 +77,7 @@ func (w *writer) submission(ctx context.Context, msg streams.Stored) input {
 		span.End()
 		doc.Traceparent = tracectx.Of(spanCtx)
 	}
+	weight = max(weight, 1+len(msg.Data)/bytesPerWeight)
 	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
 }
 

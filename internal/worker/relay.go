@@ -89,9 +89,6 @@ func (r *relay) run(ctx context.Context) error {
 		if errors.Is(err, jetstream.ErrStreamNotFound) { // A new session makes it again.
 			return err
 		}
-		if transport.StoreFull(err) {
-			r.keeper.relieve(ctx)
-		}
 		if !errors.Is(err, streams.ErrFenced) && err.Error() != said {
 			said = err.Error()
 			r.Log.Warn().Err(err).Msg("cannot publish events; trying again")
@@ -188,13 +185,20 @@ func (r *relay) skip(ctx context.Context, last, next uint64) error {
 // publish stores the events after last, and returns the new last.
 func (r *relay) publish(ctx context.Context, last uint64, batches []batch) (uint64, error) {
 	var window []*nats.Msg
+	store := func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		defer cancel()
+		return r.store.AppendEvents(ctx, window, last)
+	}
 	flush := func() error {
 		if len(window) == 0 {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, callLimit)
-		defer cancel()
-		if err := r.store.Append(ctx, window, last); err != nil {
+		err := store(ctx)
+		if transport.StoreFull(err) {
+			err = r.keeper.retryEvents(ctx, store)
+		}
+		if err != nil {
 			return err
 		}
 		last, window = last+uint64(len(window)), window[:0]

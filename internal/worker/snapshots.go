@@ -15,7 +15,6 @@ import (
 	"github.com/billet-sched/billet/internal/ledger"
 	"github.com/billet-sched/billet/internal/storage"
 	"github.com/billet-sched/billet/internal/streams"
-	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/internal/wakeup"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -54,6 +53,10 @@ type keeper struct {
 	marks []mark
 	// nextRescue is the earliest time for another snapshot on a full server.
 	nextRescue time.Time
+	// reserved holds while the store's reserve is known to be whole.
+	reserved bool
+	// nextRoomCheck is the earliest time to ask again whether the store is full.
+	nextRoomCheck time.Time
 }
 
 type capture struct {
@@ -81,9 +84,9 @@ func newKeeper(s *session, taken time.Time) *keeper {
 // grow counts a record of the ledger.
 func (k *keeper) grow(size int) { k.grown.Add(int64(size) + recordCost) }
 
-// note and capture are for the loop, between steps.
-func (k *keeper) note() {
-	label := ledger.NewLabel(k.head, k.state, time.Now())
+// note and capture are for the loop, between steps. The head is a commit's last record.
+func (k *keeper) note(head ledger.Head) {
+	label := ledger.NewLabel(head, k.state, time.Now())
 	k.committed.Store(&label)
 }
 
@@ -121,11 +124,12 @@ func (k *keeper) keep(ctx context.Context) error {
 	if err := k.trimLedger(ctx); err != nil {
 		return err
 	}
+	k.fillReserve(ctx)
 	due, err := k.due(ctx)
 	if due {
 		err = k.snapshot(ctx)
 	}
-	if transport.StoreFull(err) {
+	if noRoom(err) || err == nil && k.foundFull(ctx) {
 		return errors.Join(err, k.makeRoom(ctx))
 	}
 	return err
@@ -170,7 +174,7 @@ func (k *keeper) snapshot(ctx context.Context) error {
 	reply := make(chan capture, 1)
 	select {
 	case k.asks <- reply:
-		return k.put(ctx, <-reply)
+		return k.put(ctx, <-reply, false)
 	case <-time.After(keepInterval): // A commit is stuck, and may need the lock to make room.
 		return nil
 	case <-ctx.Done():
@@ -206,8 +210,8 @@ func (k *keeper) rebuild(ctx context.Context) (capture, error) {
 	return capture{Label: ledger.NewLabel(reader.Head, loaded.State, time.Now()), snapshot: loaded.State.Snapshot(), grown: grown}, nil
 }
 
-// put stores a snapshot, verifies it and trims the inbox.
-func (k *keeper) put(ctx context.Context, c capture) error {
+// put stores a snapshot, verifies it and trims the inbox. One that is urgent may take the reserve's room.
+func (k *keeper) put(ctx context.Context, c capture, urgent bool) error {
 	began := time.Now()
 	data, size, err := ledger.EncodeSnapshot(c.Label, c.snapshot)
 	if c.snapshot = nil; err != nil {
@@ -216,10 +220,18 @@ func (k *keeper) put(ctx context.Context, c capture) error {
 	if err := k.stillWriting(ctx); err != nil {
 		return err
 	}
-	// Chunks that the server drops, as during an election, are never answered.
-	name, err := within(ctx, openLimit+time.Duration(len(data))*time.Microsecond, func(ctx context.Context) (string, error) {
-		return k.store.PutSnapshot(ctx, c.Head.Seq, c.String(), data)
-	})
+	var name string
+	store := func(ctx context.Context) (err error) {
+		// Chunks that the server drops, as during an election, are never answered.
+		ctx, cancel := context.WithTimeout(ctx, openLimit+time.Duration(len(data))*time.Microsecond)
+		defer cancel()
+		name, err = k.store.PutSnapshot(ctx, c.Head.Seq, c.String(), data)
+		return err
+	}
+	err = store(ctx)
+	if urgent && noRoom(err) {
+		err = k.retrySnapshot(ctx, store)
+	}
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -108,55 +107,4 @@ func (k *keeper) trimInbox(ctx context.Context, at ledger.Label) error {
 		}
 	}
 	return nil
-}
-
-// relieve is makeRoom for a commit that the store has refused.
-func (k *keeper) relieve(ctx context.Context) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, keepLimit)
-	defer cancel()
-	if err := k.makeRoom(ctx); err != nil {
-		k.Log.Debug().Err(err).Msg("cannot make room")
-	}
-}
-
-// makeRoom is for a server at its storage limit, which refuses the very commits and
-// snapshots that lead to a trim. It removes what no promise rests on: the activity records,
-// and the inbox's decided messages, whose outcome is in the ledger. That room goes to a snapshot.
-func (k *keeper) makeRoom(ctx context.Context) error {
-	k.limit(ctx)
-	held, err := k.store.Extent(ctx, bus.Activity)
-	if err == nil && held.Bytes > 0 {
-		k.complaints.Warn().Msg("the NATS server is at its storage limit; dropping the activity records")
-		err = k.store.Trim(ctx, bus.Activity, held.Last+1)
-	}
-	if err = errors.Join(err, k.trimInbox(ctx, *k.committed.Load())); err != nil {
-		return err
-	}
-	if k.newer.name == "" { // An earlier writer's snapshots will do.
-		list, err := k.store.Snapshots(ctx)
-		if err == nil && len(list) > 0 {
-			err = k.rotate(ctx, list[0].Name)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return errors.Join(k.rescue(ctx), k.trimLedger(ctx))
-}
-
-// rescue takes a snapshot without the loop's help, and makes do with that one alone.
-func (k *keeper) rescue(ctx context.Context) (err error) {
-	if began := time.Now(); k.newer.Head != k.committed.Load().Head && began.After(k.nextRescue) {
-		var c capture
-		if c, err = k.rebuild(ctx); err == nil {
-			err = k.put(ctx, c)
-		}
-		k.nextRescue = time.Now().Add(max(keepInterval, 4*time.Since(began)))
-	}
-	if k.newer.name != "" && k.older.Head != k.newer.Head {
-		k.older, k.marks = k.newer, append(k.marks, mark{Label: k.newer.Label})
-	}
-	return err
 }

@@ -17,8 +17,8 @@ const (
 	// stepWeight bounds the tasks, reports and heartbeats of one step, so that a
 	// burst reaches subscribers in a steady flow. One message is never split.
 	stepWeight = 1024
-	// bytesPerWeight makes large submissions count for more, which bounds a commit's size.
-	bytesPerWeight = 4 << 10
+	// bytesPerWeight makes large submissions count for more, so that a commit fits in the store's reserve.
+	bytesPerWeight = 512
 	// relayLag is how many events may wait to be published before large work, which makes more, has to.
 	relayLag = 4096
 	// reviewBudget is how many hosts one review of waiting tasks looks at, and
@@ -142,7 +142,7 @@ func (w *writer) step(ctx context.Context, first input) error {
 		if err := w.commit(ctx, commit); err != nil {
 			return err
 		}
-		w.keeper.note()
+		w.keeper.note(w.head)
 		events := commit.Events()
 		w.relay.add(events, commit.Encoding)
 		w.meters.committed(ctx, events, began, decided)

@@ -80,12 +80,15 @@ func failureError(f *wire.Failure) error {
 }
 
 // explainFull words JetStream's refusal of a message for want of room.
-func (c *Client) explainFull(err error) error {
+func (c *Client) explainFull(subject string, err error) error {
 	switch {
 	case transport.InboxFull(err):
 		return errorOf(fmt.Sprintf("the inbox of pool %s is full: try again once a worker has caught up, or raise its --inbox-size", c.pool), ErrFull, err)
 	case transport.StoreFull(err):
 		return errorOf("the NATS server is at its storage limit: try again later, or raise max_file_store or the account's limit", ErrFull, err)
+	case transport.InboxShut(err) && subject == c.pool.Submit(c.name):
+		return errorOf("the NATS server is at its storage limit, or the message is over its stream's max_msg_size: "+
+			"try again later, or raise max_file_store or the account's limit", ErrFull, err)
 	}
 	return err
 }

@@ -158,7 +158,7 @@ func (c *Client) storeSince(ctx context.Context, msg *nats.Msg, since time.Time)
 		reply, err := c.request(ctx, msg, replyTimeout+time.Duration(len(msg.Data))*perByte)
 		if err == nil {
 			seq, err := transport.Acknowledgement(reply)
-			return seq, unconfirmedIf(unsure, c.explainFull(err))
+			return seq, unconfirmedIf(unsure, c.explainFull(msg.Subject, err))
 		}
 		unsure = unsure || mayHaveArrived(err)
 		if !isOutage(err) || time.Since(silence.since) > c.silenceLimit() {
