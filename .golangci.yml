@@ -19,17 +19,14 @@ linters:
         pure:
           list-mode: lax
           files:
-            - "**/internal/agent/desk/**"
-            - "**/internal/core/**"
-            - "**/internal/fleet/**"
-            - "**/internal/ledger/**"
-            - "**/internal/naming/**"
+            - "**/internal/agent/reconcile/**"
+            - "**/internal/scheduler/core/**"
+            - "**/internal/scheduler/ledger/**"
+            - "**/internal/protocol/naming/**"
             - "**/internal/placement/**"
-            - "**/internal/plan/**"
-            - "**/internal/rangetree/**"
-            - "**/internal/replica/**"
-            - "**/internal/spelling/**"
-            - "**/internal/wire/**"
+            - "**/internal/cli/plan/**"
+            - "**/internal/text/spelling/**"
+            - "**/internal/protocol/*.go"
             - "**/pkg/activity/**"
             - "**/pkg/api/**"
             - "**/pkg/selection/**"
@@ -39,8 +36,8 @@ linters:
             - {pkg: github.com/nats-io, desc: "return effects, and let the caller send them"}
             - {pkg: github.com/billet-sched/billet/pkg/bus, desc: "return effects, and let the caller send them"}
             - {pkg: github.com/billet-sched/billet/pkg/client, desc: "return effects, and let the caller send them"}
-            - {pkg: github.com/billet-sched/billet/internal/streams, desc: "return effects, and let the caller send them"}
-            - {pkg: github.com/billet-sched/billet/internal/transport, desc: "return effects, and let the caller send them"}
+            - {pkg: github.com/billet-sched/billet/internal/scheduler/streams, desc: "return effects, and let the caller send them"}
+            - {pkg: github.com/billet-sched/billet/internal/protocol/transport, desc: "return effects, and let the caller send them"}
             - {pkg: net, desc: "a pure package does no I/O"}
             - {pkg: os, desc: "a pure package does no I/O"}
             - {pkg: syscall, desc: "a pure package does no I/O"}
@@ -49,8 +46,8 @@ linters:
             - {pkg: github.com/rs/zerolog, desc: "return what happened, and let the caller log it"}
             - {pkg: go.opentelemetry.io, desc: "return what happened, and let the caller trace it"}
             - {pkg: github.com/billet-sched/billet/internal/telemetry, desc: "return what happened, and let the caller trace it"}
-            - {pkg: github.com/billet-sched/billet/internal/tracectx, desc: "carry a traceparent as a string"}
-            - {pkg: github.com/billet-sched/billet/internal/uptime, desc: "take the time as input"}
+            - {pkg: github.com/billet-sched/billet/internal/telemetry/tracectx, desc: "carry a traceparent as a string"}
+            - {pkg: github.com/billet-sched/billet/internal/platform/uptime, desc: "take the time as input"}
             - {pkg: crypto/rand, desc: "take a seed as input"}
         client:
           list-mode: lax
@@ -58,14 +55,14 @@ linters:
             - "**/pkg/client/**"
             # The client imports this package, though not its subpackages.
             - "**/pkg/bus/*.go"
-            - "**/internal/transport/**"
-            - "**/internal/uplink/**"
+            - "**/internal/protocol/transport/**"
+            - "**/internal/agent/link/**"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: "importing the client must not link the server"}
             - {pkg: github.com/billet-sched/billet/pkg/bus/embedded, desc: "importing the client must not link the server"}
-            - {pkg: github.com/billet-sched/billet/internal/runner, desc: "importing the client must not link the agent"}
-            - {pkg: github.com/billet-sched/billet/internal/machine, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/agent/supervisor, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/agent/machine, desc: "importing the client must not link the agent"}
 
     forbidigo:
       analyze-types: true
@@ -88,7 +85,7 @@ linters:
     rules:
       # The same packages as under "pure" above.
       - linters: [forbidigo]
-        path-except: ^(internal/(agent/desk|core|fleet|ledger|naming|placement|plan|rangetree|replica|spelling|wire)|pkg/(activity|api|selection|solver))/
+        path-except: ^(internal/(agent/reconcile/|cli/plan/|placement/|protocol/([^/]*$|naming/)|scheduler/(core|ledger)/|text/(phrase|spelling)/)|pkg/(activity|api|selection|solver)/)
       - linters: [forbidigo]
         path: _test\.go$
 

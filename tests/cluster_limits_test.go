@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/billet-sched/billet/internal/transport"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // addSmallHost starts a host whose data directory is a tmpfs of 64 MiB and 4,000 inodes.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // releasedCommit is the last release, from which a pool must be able to upgrade.

@@ -12,7 +12,7 @@ import (
 
 	ps "github.com/shirou/gopsutil/v4/process"
 
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 )
 
 // endSupervisor ends what outlives a dead agent. It kills the attempts that the
@@ -49,7 +49,7 @@ func supervised(t *testing.T, dataDir string) (pids []int) {
 	records, _ := filepath.Glob(filepath.Join(dataDir, "supervisor", "attempts", "*"))
 	for _, path := range records {
 		record := readFile(t, path)
-		var last runner.Status
+		var last supervisor.Status
 		if json.Unmarshal([]byte(record[strings.LastIndex(record, "\n")+1:]), &last) == nil && last.PID > 0 && !last.Over() {
 			pids = append(pids, last.PID)
 		}

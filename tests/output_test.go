@@ -13,11 +13,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/need"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // numbers is what seq prints.
@@ -195,7 +195,7 @@ func TestLaggingFollowerOutlastsItsAgentAndItsTask(t *testing.T) {
 	for reads := 0; reads < 3; {
 		msg, err := requests.NextMsg(patience)
 		must(t, err)
-		var request wire.OutputRequest
+		var request protocol.OutputRequest
 		must(t, codec.Unmarshal(msg.Data, &request))
 		if !request.Reader.Renew {
 			reads++

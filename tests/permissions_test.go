@@ -11,9 +11,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
@@ -93,7 +93,7 @@ func denied(t *testing.T, nc *nats.Conn, verb, subject string) {
 }
 
 func (tr *trial) actAsAnother(t *testing.T) {
-	order := codec.MustMarshal(wire.Order{Version: wire.Version, Host: "h1", Stop: []string{tr.attempt}})
+	order := codec.MustMarshal(protocol.Order{Version: protocol.Version, Host: "h1", Stop: []string{tr.attempt}})
 	for _, nc := range []*nats.Conn{tr.bob, tr.h2, tr.reader} {
 		for _, subject := range append([]string{"$JS.API.STREAM.DELETE.billet_default_ledger", "$SYS.REQ.CLAIMS.UPDATE", "$O.any.M.x", "_INBOX.worker.w.x"}, guarded...) {
 			must(t, errors.Join(nc.Publish(subject, []byte(forged)), nc.Publish(subject, order)))
@@ -190,13 +190,13 @@ func (tr *trial) takeMessageID(t *testing.T) {
 }
 
 func (tr *trial) speakForAnother(t *testing.T) {
-	tr.store(t, tr.h2, pool.Heartbeat("h2"), nil, codec.MustMarshal(wire.Heartbeat{
-		Version: wire.Version, Instance: "other", Resync: true, Leaving: true, Host: api.Host{ID: "h1", Zone: "elsewhere"},
+	tr.store(t, tr.h2, pool.Heartbeat("h2"), nil, codec.MustMarshal(protocol.Heartbeat{
+		Version: protocol.Version, Instance: "other", Resync: true, Leaving: true, Host: api.Host{ID: "h1", Zone: "elsewhere"},
 	}))
-	ended := codec.MustMarshal(wire.Reports{Version: wire.Version, Reports: []wire.Report{{Key: tr.attempt, Started: true, Outcome: wire.Exited, ExitCode: new(0)}}})
+	ended := codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: []protocol.Report{{Key: tr.attempt, Started: true, Outcome: protocol.Exited, ExitCode: new(0)}}})
 	tr.store(t, tr.h2, pool.Report("h2"), nil, ended)
 	tr.store(t, tr.bob, pool.Control("bob"), nil, ended)
-	tr.store(t, tr.h2, pool.Report("h2"), nil, codec.MustMarshal(wire.Request{Version: wire.Version, Cancel: []string{"victim"}}))
+	tr.store(t, tr.h2, pool.Report("h2"), nil, codec.MustMarshal(protocol.Request{Version: protocol.Version, Cancel: []string{"victim"}}))
 
 	c := tr.in(t)
 	c.refuses("for the host h2, and not for h1", "runtime-agent", append(c.agentArgs("h2", "impostor"), "--id", "h1")...)
@@ -253,8 +253,8 @@ func (tr *trial) pry(t *testing.T) {
 		t.Errorf("bob heard %d of the answers to ann", heard)
 	}
 	var all []byte
-	query := codec.MustMarshal(wire.Query{Version: wire.Version, Task: "victim", Context: "anns", Host: "h1", From: 1})
-	for _, op := range []wire.Op{wire.OpStatus, wire.OpTasks, wire.OpHosts, wire.OpWhy, wire.OpContext, wire.OpDrain, wire.OpQueues, wire.OpOutput, wire.OpEvents, wire.OpActivity} {
+	query := codec.MustMarshal(protocol.Query{Version: protocol.Version, Task: "victim", Context: "anns", Host: "h1", From: 1})
+	for _, op := range []protocol.Op{protocol.OpStatus, protocol.OpTasks, protocol.OpHosts, protocol.OpWhy, protocol.OpContext, protocol.OpDrain, protocol.OpQueues, protocol.OpOutput, protocol.OpEvents, protocol.OpActivity} {
 		reply, err := tr.bob.Request(pool.Query("bob", string(op)), query, patience)
 		must(t, err)
 		all = append(all, reply.Data...)
@@ -290,8 +290,8 @@ func (tr *trial) keepsAService(t *testing.T) {
 			t.Errorf("bob tried to %s ann's service, and got %v", what, err)
 		}
 	}
-	for _, op := range []wire.Op{wire.OpServices, wire.OpReplicas, wire.OpWhy, wire.OpRebalance, wire.OpEvents, wire.OpActivity} {
-		reply, err := tr.bob.Request(pool.Query("bob", string(op)), codec.MustMarshal(wire.Query{Version: wire.Version, Service: "db", From: 1}), patience)
+	for _, op := range []protocol.Op{protocol.OpServices, protocol.OpReplicas, protocol.OpWhy, protocol.OpRebalance, protocol.OpEvents, protocol.OpActivity} {
+		reply, err := tr.bob.Request(pool.Query("bob", string(op)), codec.MustMarshal(protocol.Query{Version: protocol.Version, Service: "db", From: 1}), patience)
 		if must(t, err); bytes.Contains(reply.Data, []byte(annsEnv)) {
 			t.Errorf("the answer to bob's %s query has the service's environment", op)
 		}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
@@ -69,7 +69,7 @@ func startTrial(t *testing.T, embedded bool) *trial {
 func (tr *trial) watch(msg *nats.Msg) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	var order wire.Order
+	var order protocol.Order
 	if msg.Subject == pool.Orders("h1") && codec.Unmarshal(msg.Data, &order) == nil && len(order.Start) > 0 && tr.attempt == "" {
 		tr.attempt = order.Start[0].Key
 	}
@@ -79,7 +79,7 @@ func (tr *trial) watch(msg *nats.Msg) {
 	}
 	id := msg.Header.Get(nats.MsgIdHdr)
 	// An acknowledgement, a trace, or a worker's answer to a forged query.
-	bounced := bytes.Contains(msg.Data, []byte(`"stream":`)) || bytes.HasPrefix(msg.Data, []byte(`{"server":`)) || bytes.Contains(msg.Data, []byte(wire.BadQuery))
+	bounced := bytes.Contains(msg.Data, []byte(`"stream":`)) || bytes.HasPrefix(msg.Data, []byte(`{"server":`)) || bytes.Contains(msg.Data, []byte(protocol.BadQuery))
 	switch {
 	case msg.Subject == pool.Report("h2") && bounced:
 		tr.echoes++
@@ -121,13 +121,13 @@ func (tr *trial) state(t *testing.T) map[string]any {
 // settle returns once the worker has decided on all that was sent, and the watcher has seen it.
 func (tr *trial) settle(t *testing.T) {
 	t.Helper()
-	var after wire.Cursor
+	var after protocol.Cursor
 	tr.store(t, tr.h2, pool.Heartbeat("h2"), nil, nil)
 	tr.store(t, tr.h2, pool.Report("h2"), nil, nil)
 	after.Submissions, after.Control = tr.store(t, tr.bob, pool.Submit("bob"), nil, nil), tr.store(t, tr.bob, pool.Control("bob"), nil, nil)
 	eventually(t, func() error {
-		var answer wire.Answer
-		reply, err := tr.bob.Request(pool.Query("bob", "ping"), codec.MustMarshal(wire.Query{Version: wire.Version, After: after}), patience)
+		var answer protocol.Answer
+		reply, err := tr.bob.Request(pool.Query("bob", "ping"), codec.MustMarshal(protocol.Query{Version: protocol.Version, After: after}), patience)
 		if err == nil {
 			err = codec.Unmarshal(reply.Data, &answer)
 		}

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/need"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // redisPrelude is what a user would write around Redis. A leader publishes its port in a

@@ -4,11 +4,11 @@ package main
 import (
 	"os"
 
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/cli"
-	"github.com/billet-sched/billet/internal/runner"
 )
 
 func main() {
-	runner.Main()
+	supervisor.Main()
 	os.Exit(cli.Main(os.Args[1:]))
 }

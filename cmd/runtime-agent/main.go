@@ -5,12 +5,12 @@ package main
 import (
 	"os"
 
-	"github.com/billet-sched/billet/internal/cli/agentcmd"
-	"github.com/billet-sched/billet/internal/cli/daemon"
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/daemon"
+	"github.com/billet-sched/billet/internal/daemon/agentcmd"
 )
 
 func main() {
-	runner.Main()
+	supervisor.Main()
 	os.Exit(daemon.Main(agentcmd.New()))
 }

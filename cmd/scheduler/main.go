@@ -5,9 +5,9 @@ package main
 import (
 	"os"
 
-	"github.com/billet-sched/billet/internal/cli/daemon"
-	"github.com/billet-sched/billet/internal/cli/schedulercmd"
-	"github.com/billet-sched/billet/internal/gcpace"
+	"github.com/billet-sched/billet/internal/daemon"
+	"github.com/billet-sched/billet/internal/daemon/schedulercmd"
+	"github.com/billet-sched/billet/internal/scheduler/gcpace"
 )
 
 func main() {

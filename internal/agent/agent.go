@@ -14,15 +14,15 @@ import (
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/agent/journal"
-	"github.com/billet-sched/billet/internal/dirlock"
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/machine"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/wakeup"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/machine"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/platform/dirlock"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -36,13 +36,13 @@ type agent struct {
 	Config
 	pool    bus.Pool
 	machine *machine.Machine
-	desk    *desk.Desk
+	desk    *reconcile.Desk
 	journal *journal.Journal
-	runner  *runner.Runner
-	janitor *runner.Janitor
-	link    *uplink.Link
+	runner  *supervisor.Runner
+	janitor *supervisor.Janitor
+	link    *link.Link
 	// user is nil if tasks run as the agent does. tmp is their temporary directory.
-	user *runner.User
+	user *supervisor.User
 	tmp  string
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
@@ -70,13 +70,13 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer lock.Close()
-	if err := runner.CheckFormat(cfg.DataDir); err != nil {
+	if err := supervisor.CheckFormat(cfg.DataDir); err != nil {
 		return err
 	}
 
 	a := &agent{Config: cfg, user: user, pool: bus.Pool(cfg.Pool), machine: machine.Detect(ctx, cfg.Host), spans: map[string]trace.Span{}}
 	a.Host = a.machine.Host
-	a.Host.Features = wire.AgentFeatures()
+	a.Host.Features = protocol.AgentFeatures()
 	a.Host.KillGrace = new(api.Duration(cfg.KillGrace))
 	if err := a.Host.Validate(); err != nil {
 		return fmt.Errorf("describe this host: %w", err)
@@ -95,7 +95,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
 
-	boot := runner.BootID()
+	boot := supervisor.BootID()
 	var stored journal.Contents
 	if a.journal, stored, err = journal.Open(cfg.DataDir, journal.Owner{Pool: cfg.Pool, Host: a.Host.ID, Boot: boot}); err != nil {
 		return err
@@ -103,8 +103,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer a.journal.Close()
 	a.journal.OnFull = a.awaitRoom
 	a.prepareCgroups()
-	var known []runner.Status
-	if a.runner, known, err = runner.Open(cfg.DataDir); err != nil {
+	var known []supervisor.Status
+	if a.runner, known, err = supervisor.Open(cfg.DataDir); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.runner.Close()) }()
@@ -114,7 +114,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		a.Log.Warn().Msg(warning)
 	}
 	a.hireJanitor(stored.State)
-	a.desk = desk.New(a.Host, stored.Instance, stored.State)
+	a.desk = reconcile.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, boot != "" && boot == stored.Owner.Boot)
 	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
 		Str("data_dir", a.DataDir).Int("adopted", a.desk.Running()+a.desk.Replicas.Running()).Msg("agent started")
@@ -134,7 +134,7 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	defer helpers.Wait()
 	defer dismiss()
 
-	a.link, err = uplink.Open(uplink.Config{
+	a.link, err = link.Open(link.Config{
 		Conn: a.Conn, Pool: a.pool, Host: a.Host.ID, Desk: a.desk, Log: slog.New(zerolog.NewSlogHandler(a.Log)),
 		Measure: func() { a.measure(helping) }, Enforce: a.enforce,
 	})
@@ -206,7 +206,7 @@ func (a *agent) act(ctx context.Context) error {
 	for _, attempt := range effects.Start {
 		if err := a.start(ctx, attempt); err != nil {
 			unstartable = true
-			a.observe([]runner.Status{{Key: attempt.Key, Outcome: runner.Exited, Reason: err.Error()}})
+			a.observe([]supervisor.Status{{Key: attempt.Key, Outcome: supervisor.Exited, Reason: err.Error()}})
 		}
 	}
 	if len(effects.Start)+len(effects.Actions) > 0 {
@@ -219,7 +219,7 @@ func (a *agent) act(ctx context.Context) error {
 		a.runner.Forget(key)
 	}
 	for _, r := range effects.Reports {
-		if r.Outcome == wire.Declined {
+		if r.Outcome == protocol.Declined {
 			a.Log.Warn().Str("key", r.Key).Str("reason", r.Reason).Msg("declined an attempt")
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -28,19 +28,19 @@ func TestEveryOutcomeIsReported(t *testing.T) {
 	absent.Command = []string{strings.Repeat("x", 2<<20)}
 	r.start(script("ok", "true"), script("bad", "exit 3"), script("cancelled", "sleep 600"), slow, absent, empty, huge)
 	r.started("cancelled")
-	r.order(wire.Order{Stop: []string{"cancelled", "unborn"}, Keep: []string{"unknown"}})
+	r.order(protocol.Order{Stop: []string{"cancelled", "unborn"}, Keep: []string{"unknown"}})
 
-	r.wantEnd("ok", wire.Exited, 0)
-	r.wantEnd("bad", wire.Exited, 3)
-	r.wantEnd("slow", wire.TimedOut, 143)
-	r.wantEnd("cancelled", wire.Stopped, 143)
-	r.wantEnd("unborn", wire.Stopped, -1)
-	r.wantEnd("unknown", wire.Lost, -1)
-	r.wantEnd("empty", wire.Exited, -1)
-	if report := r.wantEnd("absent", wire.Exited, 127); report.Started || len(report.Reason) > 2000 {
+	r.wantEnd("ok", protocol.Exited, 0)
+	r.wantEnd("bad", protocol.Exited, 3)
+	r.wantEnd("slow", protocol.TimedOut, 143)
+	r.wantEnd("cancelled", protocol.Stopped, 143)
+	r.wantEnd("unborn", protocol.Stopped, -1)
+	r.wantEnd("unknown", protocol.Lost, -1)
+	r.wantEnd("empty", protocol.Exited, -1)
+	if report := r.wantEnd("absent", protocol.Exited, 127); report.Started || len(report.Reason) > 2000 {
 		t.Errorf("started: %v, with a reason of %d bytes", report.Started, len(report.Reason))
 	}
-	if report := r.wantEnd("huge", wire.Declined, -1); !strings.Contains(report.Reason, "cpu") {
+	if report := r.wantEnd("huge", protocol.Declined, -1); !strings.Contains(report.Reason, "cpu") {
 		t.Errorf("reason = %q", report.Reason)
 	}
 }
@@ -81,7 +81,7 @@ func TestRunSpanParentsTheProcess(t *testing.T) {
 	a := script("a", `printf %s "$TRACEPARENT"`)
 	a.Traceparent = traceparent
 	r.start(a)
-	r.wantEnd("a", wire.Exited, 0)
+	r.wantEnd("a", protocol.Exited, 0)
 
 	if len(spans.Ended()) != 1 {
 		t.Fatalf("%d spans ended", len(spans.Ended()))
@@ -98,13 +98,13 @@ func TestRunSpanParentsTheProcess(t *testing.T) {
 
 func TestOutputRequests(t *testing.T) {
 	r := joined(t)
-	if out := r.ask(wire.OutputRequest{Key: "a", Stdout: 5}); out.Done || out.Error != "" || out.Stdout.Next != 5 {
+	if out := r.ask(protocol.OutputRequest{Key: "a", Stdout: 5}); out.Done || out.Error != "" || out.Stdout.Next != 5 {
 		t.Errorf("before the order: %+v", out)
 	}
-	if out := r.ask(wire.OutputRequest{Key: "a", Ended: true, Wait: true}); !out.Done {
+	if out := r.ask(protocol.OutputRequest{Key: "a", Ended: true, Wait: true}); !out.Done {
 		t.Errorf("for an attempt that never ran: %+v", out)
 	}
-	for _, bad := range []wire.OutputRequest{{Key: "../tasks"}, {Key: "a", Stderr: -1}} {
+	for _, bad := range []protocol.OutputRequest{{Key: "../tasks"}, {Key: "a", Stderr: -1}} {
 		if out := r.ask(bad); out.Error == "" {
 			t.Errorf("%+v gave %+v", bad, out)
 		}
@@ -120,7 +120,7 @@ func TestGapAsksForAFullOrder(t *testing.T) {
 	r.must(r.worker.Publish(pool.Orders(hostID), []byte("not an order")))
 	r.number++
 	r.start(script("early", "true"))
-	if asked := r.resync(wire.Order{}); asked.Number != 1 || asked.Memory == nil {
+	if asked := r.resync(protocol.Order{}); asked.Number != 1 || asked.Memory == nil {
 		t.Errorf("heartbeat = %+v", asked)
 	}
 	if _, err := os.Stat(r.workDir("early")); err == nil {
@@ -131,10 +131,10 @@ func TestGapAsksForAFullOrder(t *testing.T) {
 func TestRefusalIsLoggedOnce(t *testing.T) {
 	r := joined(t)
 	for range 3 {
-		r.must(r.worker.Publish(pool.Orders(hostID), codec.MustMarshal(wire.Order{Host: hostID, Instance: r.instance, Refusal: "name in use"})))
+		r.must(r.worker.Publish(pool.Orders(hostID), codec.MustMarshal(protocol.Order{Host: hostID, Instance: r.instance, Refusal: "name in use"})))
 	}
 	r.start(script("a", "true"))
-	r.wantEnd("a", wire.Exited, 0)
+	r.wantEnd("a", protocol.Exited, 0)
 	if n := r.logged("name in use"); n != 1 {
 		t.Errorf("logged %d times", n)
 	}
@@ -146,15 +146,15 @@ func TestReportsWaitOutARefusingInbox(t *testing.T) {
 	r.start(script("a", "exit 2"))
 	r.awaitLog("did not take a report")
 	r.setInbox(0)
-	r.wantEnd("a", wire.Exited, 2)
+	r.wantEnd("a", protocol.Exited, 2)
 }
 
 func TestAnUnconfirmedExitIsStoredWithoutAHeartbeat(t *testing.T) {
 	r := newRig(t)
 	r.startAgent()
-	r.resync(wire.Order{Interval: time.Hour})
+	r.resync(protocol.Order{Interval: time.Hour})
 	r.start(script("a", "exit 2"))
-	r.wantEnd("a", wire.Exited, 2)
+	r.wantEnd("a", protocol.Exited, 2)
 	// The supervisor moves its record here once the journal has the result.
 	result := filepath.Join(r.workDir("a"), "..", "result")
 	for giveUp := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
@@ -172,7 +172,7 @@ func BenchmarkTasks(b *testing.B) {
 	r := joined(b)
 	b.ResetTimer()
 	for ordered, ended := 0, 0; ended < b.N; {
-		var o wire.Order
+		var o protocol.Order
 		r.await("an end", func() bool {
 			for key, report := range r.reports {
 				if delete(r.reports, key); report.Outcome != "" {
@@ -182,7 +182,7 @@ func BenchmarkTasks(b *testing.B) {
 			return ordered == 0 || len(o.Forget) > 0
 		})
 		for ended += len(o.Forget); ordered < min(b.N, ended+32); ordered++ {
-			o.Start = append(o.Start, wire.Attempt{Key: fmt.Sprint(ordered), Command: []string{"true"}})
+			o.Start = append(o.Start, protocol.Attempt{Key: fmt.Sprint(ordered), Command: []string{"true"}})
 		}
 		r.order(o)
 	}

@@ -10,27 +10,27 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 )
 
-var outcomes = map[runner.Outcome]wire.Outcome{
-	runner.Exited:   wire.Exited,
-	runner.Stopped:  wire.Stopped,
-	runner.TimedOut: wire.TimedOut,
-	runner.Lost:     wire.Lost,
+var outcomes = map[supervisor.Outcome]protocol.Outcome{
+	supervisor.Exited:   protocol.Exited,
+	supervisor.Stopped:  protocol.Stopped,
+	supervisor.TimedOut: protocol.TimedOut,
+	supervisor.Lost:     protocol.Lost,
 	// Nothing ran and the task is not to blame, so it should not use up a retry.
-	runner.HostFault: wire.Declined,
+	supervisor.HostFault: protocol.Declined,
 }
 
 // adopt squares the journal with what the runner knows. The runner does not sync
 // its files, so their absence proves something only if the machine has stayed up.
-func (a *agent) adopt(stored desk.State, known []runner.Status, sameBoot bool) {
+func (a *agent) adopt(stored reconcile.State, known []supervisor.Status, sameBoot bool) {
 	a.adoptReplicas(stored, known)
 	a.observe(known)
 	missing := maps.Clone(stored.Entries)
@@ -46,7 +46,7 @@ func (a *agent) adopt(stored desk.State, known []runner.Status, sameBoot bool) {
 	}
 }
 
-func (a *agent) start(ctx context.Context, attempt wire.Attempt) error {
+func (a *agent) start(ctx context.Context, attempt protocol.Attempt) error {
 	// A span in the agent's own context must not adopt an attempt that has no trace.
 	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
 	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(
@@ -56,23 +56,23 @@ func (a *agent) start(ctx context.Context, attempt wire.Attempt) error {
 	))
 	a.spans[attempt.Key] = span
 	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
-	return a.run(runner.Spec{
+	return a.run(supervisor.Spec{
 		Key: attempt.Key, Command: attempt.Command, Env: a.taskEnvironment(attempt, tracectx.Of(ctx)),
 		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit, FollowerWait: followerWait,
 	}, attempt.Resources, attempt.Env)
 }
 
-func (a *agent) observe(updates []runner.Status) {
+func (a *agent) observe(updates []supervisor.Status) {
 	for _, s := range updates {
 		if s.OutputError != "" {
-			s.Reason = runner.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
+			s.Reason = supervisor.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
 		}
-		s.Reason = uplink.Reason(s.Reason)
+		s.Reason = link.Reason(s.Reason)
 		if len(s.Note) > 0 {
 			a.observeRun(s)
 			continue
 		}
-		a.desk.Observe(wire.Report{
+		a.desk.Observe(protocol.Report{
 			Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, RunTime: runTime(s), Reason: s.Reason,
 		})
 		if s.Over() {
@@ -82,17 +82,17 @@ func (a *agent) observe(updates []runner.Status) {
 }
 
 // runTime returns zero if it is unknown.
-func runTime(s runner.Status) time.Duration {
-	if s.RunTime > 0 || s.PID == 0 || !s.Over() || s.Outcome == runner.Lost {
+func runTime(s supervisor.Status) time.Duration {
+	if s.RunTime > 0 || s.PID == 0 || !s.Over() || s.Outcome == supervisor.Lost {
 		return s.RunTime
 	}
 	// The first release's supervisor keeps only the host's wall clock.
 	return max(0, s.Ended.Sub(s.Started))
 }
 
-func (a *agent) ended(s runner.Status) {
+func (a *agent) ended(s supervisor.Status) {
 	event := a.Log.Debug()
-	if s.Outcome == runner.Lost {
+	if s.Outcome == supervisor.Lost {
 		event = a.Log.Warn()
 	}
 	event.Str("key", s.Key).Str("outcome", string(s.Outcome)).Str("reason", s.Reason).Msg("attempt ended")
@@ -109,7 +109,7 @@ func (a *agent) ended(s runner.Status) {
 	if s.ExitCode != nil {
 		span.SetAttributes(attribute.Int("process.exit.code", *s.ExitCode))
 	}
-	if s.Reason != "" && s.Outcome != runner.Stopped {
+	if s.Reason != "" && s.Outcome != supervisor.Stopped {
 		span.SetStatus(codes.Error, s.Reason)
 	}
 	span.End()

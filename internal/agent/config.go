@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -53,7 +53,7 @@ type Config struct {
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
 	// Retention defaults to DefaultRetention.
-	Retention *runner.Retention
+	Retention *supervisor.Retention
 	// Temporary says that the caller removes DataDir afterwards. The default Retention
 	// then keeps fewer directories, since someone will be waiting for that.
 	Temporary bool
@@ -61,16 +61,16 @@ type Config struct {
 
 // DefaultRetention has no limit on size, which could remove a large result as soon as it is made.
 // The janitor removes directories sooner when the disk needs their room.
-func DefaultRetention() runner.Retention {
+func DefaultRetention() supervisor.Retention {
 	const day = 24 * time.Hour
-	return runner.Retention{Age: 7 * day, Count: 10_000}
+	return supervisor.Retention{Age: 7 * day, Count: 10_000}
 }
 
 // withDefaults fills in and checks the configuration.
 func (c Config) withDefaults() (_ Config, err error) {
 	c.Pool = cmp.Or(c.Pool, api.DefaultPool)
-	c.KillGrace = cmp.Or(c.KillGrace, runner.DefaultKillGrace)
-	c.OutputLimit = cmp.Or(c.OutputLimit, runner.DefaultOutputLimit)
+	c.KillGrace = cmp.Or(c.KillGrace, supervisor.DefaultKillGrace)
+	c.OutputLimit = cmp.Or(c.OutputLimit, supervisor.DefaultOutputLimit)
 	keep := DefaultRetention()
 	if c.Temporary {
 		keep.Count = 1000

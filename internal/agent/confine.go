@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/cgroup"
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // prepareCgroups must come before the supervisor starts, which inherits the agent's place.
 func (a *agent) prepareCgroups() {
-	runner.ReserveThreads()
+	supervisor.ReserveThreads()
 	if a.NoCgroups {
 		return
 	}
@@ -24,7 +24,7 @@ func (a *agent) prepareCgroups() {
 }
 
 // run starts a process of a task or a replica, as the tasks' user and under its request.
-func (a *agent) run(spec runner.Spec, request api.Resources, asked map[string]string) error {
+func (a *agent) run(spec supervisor.Spec, request api.Resources, asked map[string]string) error {
 	for name := range asked {
 		// With an '=' in it, a name could pass for one of those that the agent sets.
 		if before, _, found := strings.Cut(name, "="); found || name == "" {
@@ -32,7 +32,7 @@ func (a *agent) run(spec runner.Spec, request api.Resources, asked map[string]st
 		}
 	}
 	spec.User = a.user
-	spec.OOMScoreAdj = runner.OOMScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
+	spec.OOMScoreAdj = supervisor.OOMScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
 	if !a.NoCgroups {
 		spec.Limits = &cgroup.Limits{MilliCPU: int64(request[api.CPU]), Memory: int64(request[api.Memory])}
 	}
@@ -41,14 +41,14 @@ func (a *agent) run(spec runner.Spec, request api.Resources, asked map[string]st
 
 // hireJanitor protects the directories of all that the journal holds. An attempt stays
 // there until the pool has confirmed its end.
-func (a *agent) hireJanitor(stored desk.State) {
-	a.janitor = runner.NewJanitor(a.runner, *a.Retention, func(err error) {
+func (a *agent) hireJanitor(stored reconcile.State) {
+	a.janitor = supervisor.NewJanitor(a.runner, *a.Retention, func(err error) {
 		a.Log.Warn().Err(err).Msg("cannot remove an old directory")
 	})
-	a.retain(desk.Change{Put: slices.Collect(maps.Values(stored.Entries)), PutReplicas: slices.Collect(maps.Values(stored.Replicas))})
+	a.retain(reconcile.Change{Put: slices.Collect(maps.Values(stored.Entries)), PutReplicas: slices.Collect(maps.Values(stored.Replicas))})
 }
 
-func (a *agent) retain(stored desk.Change) {
+func (a *agent) retain(stored reconcile.Change) {
 	for _, e := range stored.Put {
 		a.janitor.HoldAttempt(e.Key)
 	}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -25,8 +25,8 @@ func TestMemoryRequestsAreEnforced(t *testing.T) {
 	spec.Command, spec.Resources = sh(hog), api.Resources{api.Memory: 16 << 20}
 
 	r := joined(t, withMemory)
-	r.order(wire.Order{Start: []wire.Attempt{task}, Replicas: []wire.Replica{spec}})
-	for _, reason := range []string{r.wantEnd("task", wire.Exited, 137).Reason, r.wantReplica("replica", api.ReplicaFailing, 1).Reason} {
+	r.order(protocol.Order{Start: []protocol.Attempt{task}, Replicas: []protocol.Replica{spec}})
+	for _, reason := range []string{r.wantEnd("task", protocol.Exited, 137).Reason, r.wantReplica("replica", api.ReplicaFailing, 1).Reason} {
 		if !strings.Contains(reason, "out of memory") {
 			t.Errorf("reason = %q", reason)
 		}
@@ -34,7 +34,7 @@ func TestMemoryRequestsAreEnforced(t *testing.T) {
 
 	r = joined(t, withMemory, func(c *agent.Config) { c.NoCgroups = true })
 	r.start(task)
-	r.wantEnd("task", wire.Exited, 0)
+	r.wantEnd("task", protocol.Exited, 0)
 }
 
 func TestReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
@@ -44,7 +44,7 @@ func TestReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
 	r.must(os.MkdirAll(filepath.Join(r.cfg.DataDir, "services"), 0o700))
 	r.must(os.WriteFile(filepath.Join(r.cfg.DataDir, "services", "s"), nil, 0o600))
 	r.place(follower("s"))
-	if reason := r.wantReplica("s", wire.ReplicaDeclined, 0).Reason; !strings.Contains(reason, "the host could not start it") {
+	if reason := r.wantReplica("s", protocol.ReplicaDeclined, 0).Reason; !strings.Contains(reason, "the host could not start it") {
 		t.Errorf("reason = %q", reason)
 	}
 }
@@ -52,23 +52,23 @@ func TestReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
 func TestOnlyConfirmedAttemptsAreCleanedUp(t *testing.T) {
 	t.Parallel()
 	r := joined(t, func(c *agent.Config) {
-		c.Retention = &runner.Retention{Age: time.Nanosecond, PartitionAge: time.Nanosecond}
+		c.Retention = &supervisor.Retention{Age: time.Nanosecond, PartitionAge: time.Nanosecond}
 	})
 	gone := func(path string) func() bool {
 		return func() bool { _, err := os.Stat(path); return err != nil }
 	}
 	r.start(script("unconfirmed", "echo kept"), script("confirmed", "echo lost"))
-	r.wantEnd("unconfirmed", wire.Exited, 0)
-	r.wantEnd("confirmed", wire.Exited, 0)
+	r.wantEnd("unconfirmed", protocol.Exited, 0)
+	r.wantEnd("confirmed", protocol.Exited, 0)
 	r.stopAgent()
 	r.await("the last heartbeat", func() bool { return r.beat.Leaving })
 	r.startAgent()
-	r.resync(wire.Order{Keep: []string{"unconfirmed", "confirmed"}, Replicas: []wire.Replica{follower("s")}})
+	r.resync(protocol.Order{Keep: []string{"unconfirmed", "confirmed"}, Replicas: []protocol.Replica{follower("s")}})
 	r.wantReplica("s", api.ReplicaReady, 1)
 
-	r.order(wire.Order{Forget: []string{"confirmed"}})
+	r.order(protocol.Order{Forget: []string{"confirmed"}})
 	r.eventually("the directory is removed", gone(r.workDir("confirmed")))
-	if out := r.ask(wire.OutputRequest{Key: "confirmed", Ended: true, Ran: true}); !strings.Contains(out.Error, "output is gone") {
+	if out := r.ask(protocol.OutputRequest{Key: "confirmed", Ended: true, Ran: true}); !strings.Contains(out.Error, "output is gone") {
 		t.Errorf("its output is %+v", out)
 	}
 	if got, _ := r.follow("unconfirmed"); got != "kept\n" {
@@ -76,7 +76,7 @@ func TestOnlyConfirmedAttemptsAreCleanedUp(t *testing.T) {
 	}
 	r.wantStory("s", "start follower 1")
 
-	r.order(wire.Order{Full: true})
+	r.order(protocol.Order{Full: true})
 	r.eventually("the replica's log is removed", gone(filepath.Join(r.cfg.DataDir, "replicas", "s")))
 	r.eventually("the partition's directory is removed", gone(r.file("s", "")))
 }
@@ -89,15 +89,15 @@ func TestUsersTextStaysText(t *testing.T) {
 	plain.Task, plain.Context, plain.Env, plain.Command = text, text, map[string]string{"V": text}, append(plain.Command, text)
 	forged.Env = map[string]string{"CUDA_VISIBLE_DEVICES=0,": "1"}
 	climber.Service = "../climber"
-	r.order(wire.Order{Start: []wire.Attempt{plain, forged, script("../key", "true")}, Replicas: []wire.Replica{climber}})
+	r.order(protocol.Order{Start: []protocol.Attempt{plain, forged, script("../key", "true")}, Replicas: []protocol.Replica{climber}})
 
 	if got, _ := r.follow("plain"); got != strings.Repeat(text+"|", 3)+text {
 		t.Errorf("printed %q", got)
 	}
 	for reason, want := range map[string]string{
-		r.wantEnd("forged", wire.Exited, -1).Reason:              "no proper name",
-		r.wantEnd("../key", wire.Exited, -1).Reason:              "cannot name a directory",
-		r.wantReplica("climber", wire.ReplicaDeclined, 0).Reason: "not valid",
+		r.wantEnd("forged", protocol.Exited, -1).Reason:              "no proper name",
+		r.wantEnd("../key", protocol.Exited, -1).Reason:              "cannot name a directory",
+		r.wantReplica("climber", protocol.ReplicaDeclined, 0).Reason: "not valid",
 	} {
 		if !strings.Contains(reason, want) {
 			t.Errorf("reason = %q, want %q", reason, want)

@@ -3,7 +3,7 @@ package agent
 import (
 	"time"
 
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 )
 
 const (
@@ -29,7 +29,7 @@ func (a *agent) measureDisk() {
 // awaitRoom is called each time that the journal finds the disk full, with the number of times
 // before. It frees the reserve, and then waits for the janitor and the supervisor to free more.
 func (a *agent) awaitRoom(tries int) (again bool) {
-	runner.FreeReserve(a.DataDir)
+	supervisor.FreeReserve(a.DataDir)
 	if tries == 1 {
 		a.Log.Warn().Str("data_dir", a.DataDir).Msg("the disk has no room for the journal; waiting for some")
 	}

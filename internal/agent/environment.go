@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -23,7 +23,7 @@ type process struct {
 	asked, told map[string]string
 }
 
-func (a *agent) taskEnvironment(attempt wire.Attempt, traceparent string) []string {
+func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
 	dir := a.runner.WorkDir(attempt.Key)
 	return a.environment(process{
 		dir: dir, traceparent: traceparent, resources: attempt.Resources, gpus: attempt.GPUs, asked: attempt.Env,

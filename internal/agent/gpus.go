@@ -6,13 +6,13 @@ import (
 	"os"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 )
 
 // keepDevices gives the adopted work's devices the cards that they had under the last agent,
 // though another card may have failed since, and records the numbering for the next agent.
-func (a *agent) keepDevices(stored desk.State, known []runner.Status) {
+func (a *agent) keepDevices(stored reconcile.State, known []supervisor.Status) {
 	path := a.runner.DevicesFile()
 	var earlier map[int]string
 	if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &earlier) != nil {
@@ -33,7 +33,7 @@ func (a *agent) keepDevices(stored desk.State, known []runner.Status) {
 	}
 }
 
-func devicesInUse(stored desk.State, known []runner.Status) (devices []int) {
+func devicesInUse(stored reconcile.State, known []supervisor.Status) (devices []int) {
 	replicasRun := false
 	for _, status := range known {
 		if !status.Over() {

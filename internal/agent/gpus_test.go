@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -19,7 +19,7 @@ func TestRestartAfterACardHasGoneGivesNoTaskTheCardOfAnother(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	onDevice := func(key string, device int, then string) wire.Attempt {
+	onDevice := func(key string, device int, then string) protocol.Attempt {
 		attempt := script(key, "echo $CUDA_VISIBLE_DEVICES; "+then)
 		attempt.Resources[api.GPU], attempt.GPUs = api.Device, []int{device}
 		return attempt
@@ -39,7 +39,7 @@ func TestRestartAfterACardHasGoneGivesNoTaskTheCardOfAnother(t *testing.T) {
 	listCards(`0, GPU-b, T4\n1, GPU-c, T4\n`)
 	r.cfg.StopTasks = true
 	r.startAgent()
-	r.resync(wire.Order{Start: []wire.Attempt{running, onDevice("new", 0, "")}})
+	r.resync(protocol.Order{Start: []protocol.Attempt{running, onDevice("new", 0, "")}})
 	second, _ := r.follow("new")
 	r.release("running")
 	if first, _ := r.follow("running"); first != "GPU-b\n" || second != "GPU-c\n" {

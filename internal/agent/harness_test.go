@@ -14,10 +14,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
@@ -33,7 +33,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	runner.Main()
+	supervisor.Main()
 	if len(os.Args) == 4 && os.Args[1] == "agent" {
 		agentProcess(os.Args[2], os.Args[3])
 	}
@@ -55,16 +55,16 @@ type rig struct {
 
 	mu      sync.Mutex
 	changed chan struct{}
-	beat    wire.Heartbeat
-	reports map[string]wire.Report
+	beat    protocol.Heartbeat
+	reports map[string]protocol.Report
 	// replicas holds the reports of each replica that wantReplica has not gone past.
-	replicas map[string][]wire.ReplicaReport
+	replicas map[string][]protocol.ReplicaReport
 	log      strings.Builder
 }
 
 func newRig(t testing.TB) *rig {
-	r := &rig{t: t, store: t.TempDir(), url: "127.0.0.1:0", reports: map[string]wire.Report{}, changed: make(chan struct{}, 1)}
-	r.replicas = map[string][]wire.ReplicaReport{}
+	r := &rig{t: t, store: t.TempDir(), url: "127.0.0.1:0", reports: map[string]protocol.Report{}, changed: make(chan struct{}, 1)}
+	r.replicas = map[string][]protocol.ReplicaReport{}
 	r.cfg = agent.Config{
 		Host:    api.Host{ID: hostID, Capacity: api.Resources{api.CPU: 1000 * api.Core, api.GPU: 0}, MemoryThreshold: 100},
 		DataDir: t.TempDir(), Log: zerolog.New(r).Level(zerolog.InfoLevel), StopTasks: true,
@@ -81,7 +81,7 @@ func joined(t testing.TB, configure ...func(*agent.Config)) *rig {
 		c(&r.cfg)
 	}
 	r.startAgent()
-	r.resync(wire.Order{})
+	r.resync(protocol.Order{})
 	return r
 }
 
@@ -122,7 +122,7 @@ func (r *rig) startServer() {
 	r.must(err)
 
 	_, err = r.worker.Subscribe(pool.Heartbeat(hostID), func(msg *nats.Msg) {
-		var beat wire.Heartbeat
+		var beat protocol.Heartbeat
 		if codec.Unmarshal(msg.Data, &beat) == nil {
 			r.update(func() { r.beat = beat })
 		}
@@ -130,7 +130,7 @@ func (r *rig) startServer() {
 	r.must(err)
 	// Only what the stream has stored is republished, and so counts as reported.
 	_, err = r.worker.Subscribe("stored", func(msg *nats.Msg) {
-		var batch wire.Reports
+		var batch protocol.Reports
 		_ = codec.Unmarshal(msg.Data, &batch)
 		r.update(func() {
 			for _, report := range batch.Reports {
@@ -174,7 +174,7 @@ func (r *rig) stopServer() {
 		r.worker.Close()
 		r.server.Stop()
 		r.server = nil
-		r.update(func() { r.beat = wire.Heartbeat{} })
+		r.update(func() { r.beat = protocol.Heartbeat{} })
 	}
 }
 
@@ -220,7 +220,7 @@ func (r *rig) awaitLog(text string) {
 }
 
 // resync answers the agent's request for a full order.
-func (r *rig) resync(o wire.Order) (asked wire.Heartbeat) {
+func (r *rig) resync(o protocol.Order) (asked protocol.Heartbeat) {
 	r.t.Helper()
 	r.await("a request for a full order", func() bool { asked = r.beat; return asked.Resync && !asked.Leaving })
 	r.instance, r.term, o.Full = asked.Instance, asked.Term, true
@@ -229,18 +229,18 @@ func (r *rig) resync(o wire.Order) (asked wire.Heartbeat) {
 	return asked
 }
 
-func (r *rig) order(o wire.Order) {
+func (r *rig) order(o protocol.Order) {
 	r.number++
-	o.Version, o.Host, o.Instance, o.Number = wire.Version, hostID, r.instance, r.number
+	o.Version, o.Host, o.Instance, o.Number = protocol.Version, hostID, r.instance, r.number
 	o.Term = r.term
-	o.Stamp = wire.Stamp{Incarnation: 1, Ledger: r.number}
+	o.Stamp = protocol.Stamp{Incarnation: 1, Ledger: r.number}
 	r.must(transport.PublishParts(r.worker, pool.Orders(hostID), codec.MustMarshal(o)))
 }
 
-func (r *rig) start(attempts ...wire.Attempt) { r.order(wire.Order{Start: attempts}) }
+func (r *rig) start(attempts ...protocol.Attempt) { r.order(protocol.Order{Start: attempts}) }
 
-func script(key, text string) wire.Attempt {
-	return wire.Attempt{
+func script(key, text string) protocol.Attempt {
+	return protocol.Attempt{
 		Key: key, Task: "task-" + key, Number: 1, Context: "c",
 		Resources: api.Resources{api.CPU: api.Core}, Command: []string{"sh", "-c", text},
 	}
@@ -252,7 +252,7 @@ func (r *rig) started(key string) {
 }
 
 // wantEnd takes -1 for no exit code.
-func (r *rig) wantEnd(key string, outcome wire.Outcome, code int) (report wire.Report) {
+func (r *rig) wantEnd(key string, outcome protocol.Outcome, code int) (report protocol.Report) {
 	r.t.Helper()
 	r.await("the end of "+key, func() bool { report = r.reports[key]; return report.Outcome != "" })
 	got := -1
@@ -271,7 +271,7 @@ func (r *rig) release(key string) {
 	r.must(os.WriteFile(filepath.Join(r.workDir(key), "released"), nil, 0o600))
 }
 
-func (r *rig) ask(request wire.OutputRequest) (out wire.Output) {
+func (r *rig) ask(request protocol.OutputRequest) (out protocol.Output) {
 	r.t.Helper()
 	reply, err := r.worker.Request(pool.Output(hostID), codec.MustMarshal(request), patience)
 	r.must(err)
@@ -283,8 +283,8 @@ func (r *rig) ask(request wire.OutputRequest) (out wire.Output) {
 func (r *rig) follow(key string) (stdout, stderr string) {
 	r.t.Helper()
 	deadline := time.Now().Add(patience)
-	for out := (wire.Output{}); !out.Done; {
-		out = r.ask(wire.OutputRequest{Key: key, Stdout: out.Stdout.Next, Stderr: out.Stderr.Next, Wait: true})
+	for out := (protocol.Output{}); !out.Done; {
+		out = r.ask(protocol.OutputRequest{Key: key, Stdout: out.Stdout.Next, Stderr: out.Stderr.Next, Wait: true})
 		if out.Error != "" || time.Now().After(deadline) {
 			r.t.Fatalf("output of %s did not end: %s", key, out.Error)
 		}

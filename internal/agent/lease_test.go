@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -36,9 +36,9 @@ func (r *rig) spawnAgent() (process *os.Process, kill func()) {
 }
 
 // hasten shortens the lease, once a test no longer needs it to hold.
-func (r *rig) hasten(replicas ...wire.Replica) {
+func (r *rig) hasten(replicas ...protocol.Replica) {
 	const interval = 200 * time.Millisecond
-	r.order(wire.Order{Full: true, Interval: interval, Replicas: replicas})
+	r.order(protocol.Order{Full: true, Interval: interval, Replicas: replicas})
 	r.await("the new interval", func() bool { return r.beat.Interval == interval })
 }
 
@@ -49,7 +49,7 @@ func TestLapseWithdrawsTopRoles(t *testing.T) {
 	deaf.Command, deaf.OnRoleChange = sh(`[ $BILLET_ROLE = follower ] || trap "" TERM; `+serve), nil
 	stuck.OnRoleChange = sh("echo $$ > hook; exec sleep 600")
 	rising.OnRoleChange = stuck.OnRoleChange
-	all := []wire.Replica{leading(hooked, 2), leading(deaf, 2), leading(stuck, 2), rising}
+	all := []protocol.Replica{leading(hooked, 2), leading(deaf, 2), leading(stuck, 2), rising}
 	r.place(all...)
 	for _, spec := range all {
 		r.wantReplica(spec.Key, api.ReplicaReady, spec.Epoch)
@@ -96,12 +96,12 @@ func TestSupervisorFencesWithoutItsAgent(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			process, kill := r.spawnAgent()
-			r.resync(wire.Order{})
+			r.resync(protocol.Order{})
 			leader, rising, other := leading(follower("leader"), 2), follower("rising"), follower("other")
 			leader.OnRoleChange = sh("echo $$ > hook; exec sleep 600")
 			rising.OnRoleChange = leader.OnRoleChange
 			r.place(leader, rising, other)
-			for _, spec := range []wire.Replica{leader, rising, other} {
+			for _, spec := range []protocol.Replica{leader, rising, other} {
 				r.wantReplica(spec.Key, api.ReplicaReady, spec.Epoch)
 			}
 			r.place(leading(rising, 2))
@@ -113,9 +113,9 @@ func TestSupervisorFencesWithoutItsAgent(t *testing.T) {
 			}
 
 			kill()
-			r.update(func() { r.beat = wire.Heartbeat{} })
+			r.update(func() { r.beat = protocol.Heartbeat{} })
 			r.startAgent()
-			r.resync(wire.Order{Replicas: []wire.Replica{following(leader, 3), following(rising, 3), other}})
+			r.resync(protocol.Order{Replicas: []protocol.Replica{following(leader, 3), following(rising, 3), other}})
 			if report := r.wantReplica("leader", api.ReplicaReady, 3); report.Restarts != 0 {
 				t.Errorf("%+v counts the fence as a failure", report)
 			}
@@ -129,7 +129,7 @@ func TestQuickRestartKeepsALeaderAndItsHook(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	_, kill := r.spawnAgent()
-	r.resync(wire.Order{})
+	r.resync(protocol.Order{})
 	kept, falling := leading(follower("kept"), 2), leading(follower("falling"), 2)
 	falling.OnRoleChange = sh("echo $$ > hook; " + untilReleased + hook)
 	r.place(kept, falling)
@@ -140,7 +140,7 @@ func TestQuickRestartKeepsALeaderAndItsHook(t *testing.T) {
 
 	kill()
 	r.startAgent()
-	r.resync(wire.Order{Replicas: []wire.Replica{leading(kept, 4), following(falling, 3)}})
+	r.resync(protocol.Order{Replicas: []protocol.Replica{leading(kept, 4), following(falling, 3)}})
 	r.wantReplica("kept", api.ReplicaReady, 4)
 	r.update(func() {
 		if reports := r.replicas["falling"]; len(reports) > 0 {
@@ -177,5 +177,5 @@ func TestShutdownHandsOverOrWithdraws(t *testing.T) {
 	}
 	r.cfg.StopTasks = true
 	r.startAgent()
-	r.resync(wire.Order{})
+	r.resync(protocol.Order{})
 }

@@ -9,11 +9,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 const (
@@ -47,8 +47,8 @@ func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
 }
 
 func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
-	var request wire.OutputRequest
-	var output wire.Output
+	var request protocol.OutputRequest
+	var output protocol.Output
 	err := codec.Unmarshal(msg.Data, &request)
 	if err == nil {
 		if a.link.Refused() && !a.runner.Tried(request.Key) {
@@ -58,25 +58,25 @@ func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 		output, err = a.readOutput(ctx, request)
 	}
 	if err != nil {
-		output = wire.Output{Error: err.Error()}
+		output = protocol.Output{Error: err.Error()}
 	}
 	_ = codec.Lend(output, msg.Respond)
-	runner.Recycle(output.Stdout.Data)
-	runner.Recycle(output.Stderr.Data)
+	supervisor.Recycle(output.Stdout.Data)
+	supervisor.Recycle(output.Stderr.Data)
 }
 
-func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wire.Output, error) {
+func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) (protocol.Output, error) {
 	var hold time.Duration
 	if request.Wait {
-		hold = wire.MaxHold
+		hold = protocol.MaxHold
 	}
 	ctx, cancel := context.WithTimeout(ctx, hold)
 	defer cancel()
-	from := runner.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
+	from := supervisor.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
 	if request.Reader.Tail > 0 {
 		from = a.runner.Tail(request.Key, request.Reader.Tail)
 	}
-	nothing := wire.Output{Stdout: wire.Chunk{Next: from.Stdout}, Stderr: wire.Chunk{Next: from.Stderr}}
+	nothing := protocol.Output{Stdout: protocol.Chunk{Next: from.Stdout}, Stderr: protocol.Chunk{Next: from.Stderr}}
 	switch {
 	case request.Reader.Leave:
 		a.holdOutput(request, from, 0)
@@ -92,14 +92,14 @@ func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wir
 		if out.Done {
 			a.holdOutput(request, from, 0)
 		}
-		if !errors.Is(err, runner.ErrUnknownAttempt) {
-			return wire.Output{
+		if !errors.Is(err, supervisor.ErrUnknownAttempt) {
+			return protocol.Output{
 				Stdout: chunk(out.Stdout), Stderr: chunk(out.Stderr), Runs: out.Runs,
-				Printed: out.Printed, Done: out.Done, Cut: uplink.Reason(out.Cut),
+				Printed: out.Printed, Done: out.Done, Cut: link.Reason(out.Cut),
 			}, err
 		}
 		if request.Ended && request.Ran {
-			return wire.Output{}, fmt.Errorf("the output is gone from host %s, whose agent removes old directories as its --keep flags say, or when its disk is short", a.Host.ID)
+			return protocol.Output{}, fmt.Errorf("the output is gone from host %s, whose agent removes old directories as its --keep flags say, or when its disk is short", a.Host.ID)
 		}
 		// The attempt ended without a process, or its order is still on its way.
 		if request.Ended {
@@ -118,15 +118,15 @@ func (a *agent) readOutput(ctx context.Context, request wire.OutputRequest) (wir
 func chunkLimit(message int) int {
 	room := message - outputOverhead
 	// A run has at least one byte of data.
-	return max(room-runner.MaxRuns*runSize, room/(1+runSize), 1)
+	return max(room-supervisor.MaxRuns*runSize, room/(1+runSize), 1)
 }
 
-func (a *agent) holdOutput(request wire.OutputRequest, read runner.Offsets, lease time.Duration) {
+func (a *agent) holdOutput(request protocol.OutputRequest, read supervisor.Offsets, lease time.Duration) {
 	if request.Reader.Follower != "" {
-		a.runner.Hold(runner.Hold{Key: request.Key, Follower: request.Reader.Follower, Read: read, For: lease})
+		a.runner.Hold(supervisor.Hold{Key: request.Key, Follower: request.Reader.Follower, Read: read, For: lease})
 	}
 }
 
-func chunk(c runner.Chunk) wire.Chunk {
-	return wire.Chunk{Dropped: c.Dropped, Data: c.Data, Next: c.Next}
+func chunk(c supervisor.Chunk) protocol.Chunk {
+	return protocol.Chunk{Dropped: c.Dropped, Data: c.Data, Next: c.Next}
 }

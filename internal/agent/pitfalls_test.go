@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/cgroup"
-	"github.com/billet-sched/billet/internal/need"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 func needCgroups(t testing.TB) {
@@ -50,14 +50,14 @@ func TestCancelEndsAStubbornShellAndItsDetachedChildBeforeFreeingCapacity(t *tes
 	r.start(script("a", `trap "" TERM; (setsid sh -c 'echo $$ > child; exec sleep 600' &); echo $$ > shell; sleep 600`))
 	shell, child := r.numberIn("a", "shell"), r.numberIn("a", "child")
 	asked := time.Now()
-	r.order(wire.Order{Stop: []string{"a"}, Start: []wire.Attempt{script("early", "true")}})
-	r.wantEnd("early", wire.Declined, -1)
-	r.wantEnd("a", wire.Stopped, 137)
+	r.order(protocol.Order{Stop: []string{"a"}, Start: []protocol.Attempt{script("early", "true")}})
+	r.wantEnd("early", protocol.Declined, -1)
+	r.wantEnd("a", protocol.Stopped, 137)
 	if running(shell) || running(child) || time.Since(asked) < r.cfg.KillGrace {
 		t.Errorf("reported after %s, with the shell alive: %t, and the child: %t", time.Since(asked), running(shell), running(child))
 	}
 	r.start(script("next", "true"))
-	r.wantEnd("next", wire.Exited, 0)
+	r.wantEnd("next", protocol.Exited, 0)
 }
 
 func TestGPUTasksOutliveTheirAgent(t *testing.T) {
@@ -73,30 +73,30 @@ func TestGPUTasksOutliveTheirAgent(t *testing.T) {
 			} else {
 				r.startAgent()
 			}
-			onGPU := func(key string, device int) wire.Attempt {
+			onGPU := func(key string, device int) protocol.Attempt {
 				const say = `echo "$$ on $CUDA_VISIBLE_DEVICES"; `
 				a := script(key, say+"echo $$ > pid; "+untilReleased+say+"exit 3")
 				a.Resources, a.GPUs = api.Resources{api.GPU: api.Device}, []int{device}
 				return a
 			}
-			r.resync(wire.Order{Start: []wire.Attempt{onGPU("finishes", 0), onGPU("cancelled", 1)}})
+			r.resync(protocol.Order{Start: []protocol.Attempt{onGPU("finishes", 0), onGPU("cancelled", 1)}})
 			finishes, cancelled := r.numberIn("finishes", "pid"), r.numberIn("cancelled", "pid")
 			end()
 
 			r.must(r.worker.Flush())
-			r.update(func() { r.beat = wire.Heartbeat{} })
+			r.update(func() { r.beat = protocol.Heartbeat{} })
 			r.cfg.StopTasks = true
 			r.startAgent()
-			r.resync(wire.Order{Keep: []string{"finishes", "cancelled"}})
+			r.resync(protocol.Order{Keep: []string{"finishes", "cancelled"}})
 			r.start(onGPU("rival", 1))
-			r.wantEnd("rival", wire.Declined, -1)
+			r.wantEnd("rival", protocol.Declined, -1)
 			if !alive(finishes) || !alive(cancelled) {
 				t.Error("a process did not outlive the agent")
 			}
 			r.release("finishes")
-			r.order(wire.Order{Stop: []string{"cancelled"}})
-			r.wantEnd("finishes", wire.Exited, 3)
-			r.wantEnd("cancelled", wire.Stopped, 143)
+			r.order(protocol.Order{Stop: []string{"cancelled"}})
+			r.wantEnd("finishes", protocol.Exited, 3)
+			r.wantEnd("cancelled", protocol.Stopped, 143)
 			got, _ := r.follow("finishes")
 			if first, second, _ := strings.Cut(got, "\n"); !strings.HasPrefix(first, fmt.Sprint(finishes, " on ")) || strings.HasSuffix(first, " ") || second != first+"\n" {
 				t.Errorf("process %d printed %q", finishes, got)
@@ -110,16 +110,16 @@ func TestConfirmedTaskIsNotRunAgainAfterARestart(t *testing.T) {
 	r := joined(t)
 	a := script("a", "echo ran >> runs; exit 5")
 	r.start(a)
-	r.wantEnd("a", wire.Exited, 5)
-	r.order(wire.Order{Forget: []string{"a"}, Start: []wire.Attempt{script("after", "true")}})
-	r.wantEnd("after", wire.Exited, 0)
+	r.wantEnd("a", protocol.Exited, 5)
+	r.order(protocol.Order{Forget: []string{"a"}, Start: []protocol.Attempt{script("after", "true")}})
+	r.wantEnd("after", protocol.Exited, 0)
 	r.stopAgent()
 	r.await("the last heartbeat", func() bool { return r.beat.Leaving })
 	r.update(func() { clear(r.reports) })
 
 	r.startAgent()
-	r.resync(wire.Order{Start: []wire.Attempt{a}})
-	r.wantEnd("a", wire.Exited, 5)
+	r.resync(protocol.Order{Start: []protocol.Attempt{a}})
+	r.wantEnd("a", protocol.Exited, 5)
 	if runs, _ := os.ReadFile(filepath.Join(r.workDir("a"), "runs")); string(runs) != "ran\n" {
 		t.Errorf("runs = %q", runs)
 	}
@@ -130,7 +130,7 @@ func TestKilledSupervisorMeansLostWithAReason(t *testing.T) {
 	r := joined(t)
 	r.start(script("a", "echo $PPID > supervisor; "+untilReleased+"exit 0"))
 	r.must(syscall.Kill(r.numberIn("a", "supervisor"), syscall.SIGKILL))
-	if report := r.wantEnd("a", wire.Lost, -1); !strings.Contains(report.Reason, "supervisor") {
+	if report := r.wantEnd("a", protocol.Lost, -1); !strings.Contains(report.Reason, "supervisor") {
 		t.Errorf("reason = %q", report.Reason)
 	}
 }
@@ -142,7 +142,7 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 	r.hasten()
 	r.start(script("flood", "exec cat /dev/zero"))
 	r.started("flood")
-	var out wire.Output
+	var out protocol.Output
 	r.eventually("three times the cap has been printed", func() bool {
 		var onDisk int64
 		entries, _ := os.ReadDir(filepath.Dir(r.workDir("flood")))
@@ -152,7 +152,7 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 			}
 		}
 		// A listing is not an instant, and can see one file more.
-		if out = r.ask(wire.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 1<<20 {
+		if out = r.ask(protocol.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 1<<20 {
 			t.Fatalf("%d bytes are on disk, and %d in one reply", onDisk, len(out.Stdout.Data))
 		}
 		return out.Printed > 3*limit
@@ -162,11 +162,11 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 		t.Errorf("another task printed %q", got)
 	}
 	for range 2 {
-		r.update(func() { r.beat = wire.Heartbeat{} })
+		r.update(func() { r.beat = protocol.Heartbeat{} })
 		r.await("a heartbeat", func() bool { return r.beat.Instance != "" })
 	}
-	r.order(wire.Order{Stop: []string{"flood"}})
-	r.wantEnd("flood", wire.Stopped, 143)
+	r.order(protocol.Order{Stop: []string{"flood"}})
+	r.wantEnd("flood", protocol.Stopped, 143)
 	if kept, _ := r.follow("flood"); len(kept) > limit {
 		t.Errorf("%d bytes were kept", len(kept))
 	}

@@ -9,14 +9,14 @@ import (
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/codes"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/diskspace"
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/uptime"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/platform/uptime"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -24,7 +24,7 @@ import (
 const helperGrace = 100 * time.Millisecond
 
 // adoptReplicas takes over the replicas' processes, which are those with a note.
-func (a *agent) adoptReplicas(stored desk.State, known []runner.Status) {
+func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status) {
 	a.desk.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text()})
 	for key := range stored.Replicas {
 		a.runner.OpenLog(key, a.OutputLimit)
@@ -47,11 +47,11 @@ func (a *agent) adoptReplicas(stored desk.State, known []runner.Status) {
 }
 
 func (a *agent) enforce(lease replica.Lease) {
-	a.runner.SetFence(runner.Fence{Term: lease.Term, At: lease.Fence})
+	a.runner.SetFence(supervisor.Fence{Term: lease.Term, At: lease.Fence})
 }
 
 // actOnReplicas reports false if a run has ended at once, which calls for another decision.
-func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settled bool) {
+func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (settled bool) {
 	settled = true
 	if stored := effects.Store; stored != nil {
 		for _, r := range stored.PutReplicas {
@@ -66,11 +66,11 @@ func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settle
 		case replica.Start:
 			if err := a.startRun(ctx, action); err != nil {
 				settled = false
-				outcome := runner.Exited
+				outcome := supervisor.Exited
 				if diskspace.IsFull(err) {
-					outcome = runner.HostFault
+					outcome = supervisor.HostFault
 				}
-				a.observeRun(runner.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
+				a.observeRun(supervisor.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
 			}
 		case replica.Amend:
 			a.runner.Retag(run.ID, tagOf(run))
@@ -93,7 +93,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settle
 	}
 	for _, r := range effects.ReplicaReports {
 		level := zerolog.DebugLevel
-		if r.State == api.ReplicaFailing || r.State == wire.ReplicaDeclined {
+		if r.State == api.ReplicaFailing || r.State == protocol.ReplicaDeclined {
 			level = zerolog.WarnLevel
 		}
 		a.Log.WithLevel(level).Str("key", r.Key).Uint64("epoch", r.Epoch).Str("reason", r.Reason).Msg("a replica is " + string(r.State))
@@ -101,13 +101,13 @@ func (a *agent) actOnReplicas(ctx context.Context, effects desk.Effects) (settle
 	return settled
 }
 
-func tagOf(run replica.Run) runner.Tag {
-	return runner.Tag{Term: run.Fence, Note: codec.MustMarshal(run)}
+func tagOf(run replica.Run) supervisor.Tag {
+	return supervisor.Tag{Term: run.Fence, Note: codec.MustMarshal(run)}
 }
 
 func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	run, of := start.Run, start.Replica
-	spec := runner.Spec{
+	spec := supervisor.Spec{
 		Key: run.ID, Dir: a.runner.PartitionDir(of.Service, of.Partition), Log: of.Key, Tag: tagOf(run),
 		Timeout: start.Timeout, KillGrace: helperGrace,
 	}
@@ -133,7 +133,7 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 }
 
 // claimDirectory keeps another owner's data from a replica that is about to start.
-func (a *agent) claimDirectory(of wire.Replica) error {
+func (a *agent) claimDirectory(of protocol.Replica) error {
 	if of.Owner == "" {
 		return nil // The first release's workers name none.
 	}
@@ -147,7 +147,7 @@ func (a *agent) claimDirectory(of wire.Replica) error {
 	return nil
 }
 
-func (a *agent) observeRun(s runner.Status) {
+func (a *agent) observeRun(s supervisor.Status) {
 	if s.PID != 0 {
 		a.desk.Replicas.Started(uptime.Now(), s.Key, s.PID)
 	}
@@ -155,9 +155,9 @@ func (a *agent) observeRun(s runner.Status) {
 		return
 	}
 	end := replica.End{
-		OK:        s.Outcome == runner.Exited && s.Reason == "",
-		Stopped:   s.Outcome == runner.Stopped,
-		HostFault: s.Outcome == runner.HostFault,
+		OK:        s.Outcome == supervisor.Exited && s.Reason == "",
+		Stopped:   s.Outcome == supervisor.Stopped,
+		HostFault: s.Outcome == supervisor.HostFault,
 		Reason:    s.Reason,
 	}
 	a.desk.Replicas.Ended(uptime.Now(), s.Key, end)

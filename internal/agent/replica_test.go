@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -29,30 +29,30 @@ const (
 func sh(text string) []string { return []string{"sh", "-c", text} }
 
 // follower is a replica of a service that is named as its key.
-func follower(key string) wire.Replica {
-	return wire.Replica{
+func follower(key string) protocol.Replica {
+	return protocol.Replica{
 		Key: key, Service: key, Partitions: 1, Role: "follower", Epoch: 1, Version: 1,
 		Command: sh(serve), Ready: sh(`test -e "up$BILLET_PID"`), OnRoleChange: sh(hook),
 	}
 }
 
-func leading(spec wire.Replica, epoch uint64) wire.Replica {
+func leading(spec protocol.Replica, epoch uint64) protocol.Replica {
 	spec.Role, spec.Fallback, spec.Epoch = "leader", "follower", epoch
 	return spec
 }
 
-func following(spec wire.Replica, epoch uint64) wire.Replica {
+func following(spec protocol.Replica, epoch uint64) protocol.Replica {
 	spec.Role, spec.Fallback, spec.Epoch = "follower", "", epoch
 	return spec
 }
 
-func (r *rig) place(replicas ...wire.Replica) { r.order(wire.Order{Replicas: replicas}) }
+func (r *rig) place(replicas ...protocol.Replica) { r.order(protocol.Order{Replicas: replicas}) }
 
 // wantReplica waits for a report, and goes past it and those before it.
-func (r *rig) wantReplica(key string, state api.ReplicaState, epoch uint64) (report wire.ReplicaReport) {
+func (r *rig) wantReplica(key string, state api.ReplicaState, epoch uint64) (report protocol.ReplicaReport) {
 	r.t.Helper()
 	r.await(fmt.Sprintf("%s to be %s in epoch %d", key, state, epoch), func() bool {
-		i := slices.IndexFunc(r.replicas[key], func(got wire.ReplicaReport) bool { return got.State == state && got.Epoch == epoch })
+		i := slices.IndexFunc(r.replicas[key], func(got protocol.ReplicaReport) bool { return got.State == state && got.Epoch == epoch })
 		if i >= 0 {
 			report, r.replicas[key] = r.replicas[key][i], r.replicas[key][i+1:]
 		}
@@ -109,9 +109,9 @@ func TestReplicaLife(t *testing.T) {
 	if report := r.wantReplica("a", api.ReplicaReady, 2); report.Version != 2 || report.Restarts != 0 || alive(first) {
 		t.Errorf("after a new version: %+v, and the old process lives: %v", report, alive(first))
 	}
-	r.order(wire.Order{Drop: []string{"a", "unknown"}})
-	r.wantReplica("unknown", wire.ReplicaGone, 0)
-	if r.wantReplica("a", wire.ReplicaGone, 0); alive(r.pidIn("a", "pid")) {
+	r.order(protocol.Order{Drop: []string{"a", "unknown"}})
+	r.wantReplica("unknown", protocol.ReplicaGone, 0)
+	if r.wantReplica("a", protocol.ReplicaGone, 0); alive(r.pidIn("a", "pid")) {
 		t.Error("it is gone, and its process lives")
 	}
 	r.wantStory("a", "start follower 1", "hook leader 2", "start leader 2")
@@ -127,13 +127,13 @@ func TestRoleChangeByRestart(t *testing.T) {
 	r.wantReplica("plain", api.ReplicaReady, 1)
 	r.wantReplica("broken", api.ReplicaReady, 1)
 	r.pidIn("slow", "pid")
-	for _, spec := range []wire.Replica{plain, broken, slow} {
+	for _, spec := range []protocol.Replica{plain, broken, slow} {
 		r.place(leading(spec, 2))
 		if report := r.wantReplica(spec.Key, api.ReplicaReady, 2); report.Restarts != 0 {
 			t.Errorf("%+v counts a restart that was on purpose", report)
 		}
 		r.wantStory(spec.Key, "start follower 1", "start leader 2")
-		r.order(wire.Order{Drop: []string{spec.Key}})
+		r.order(protocol.Order{Drop: []string{spec.Key}})
 	}
 }
 
@@ -149,10 +149,10 @@ func TestCrashLoopKeepsItsOutput(t *testing.T) {
 	if report := r.wantReplica("a", api.ReplicaReady, 1); report.Restarts != 3 {
 		t.Errorf("restarts = %d", report.Restarts)
 	}
-	if out := r.ask(wire.OutputRequest{Key: "a", Ended: true}); out.Done {
+	if out := r.ask(protocol.OutputRequest{Key: "a", Ended: true}); out.Done {
 		t.Error("the output of a running replica has ended")
 	}
-	r.order(wire.Order{Drop: []string{"a"}})
+	r.order(protocol.Order{Drop: []string{"a"}})
 	if _, stderr := r.follow("a"); stderr != strings.Repeat("no config\n", 3) {
 		t.Errorf("stderr = %q", stderr)
 	}
@@ -196,13 +196,13 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 		"PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "TOKEN=hunter2",
 		fmt.Sprintf("TRACEPARENT=00-%s-%s-01", last.SpanContext().TraceID(), last.SpanContext().SpanID()), "",
 	}
-	if diff := cmp.Diff(want, strings.Split(string(r.ask(wire.OutputRequest{Key: "a"}).Stdout.Data), "\n")); diff != "" {
+	if diff := cmp.Diff(want, strings.Split(string(r.ask(protocol.OutputRequest{Key: "a"}).Stdout.Data), "\n")); diff != "" {
 		t.Error(diff)
 	}
 	if journal, err := os.ReadFile(filepath.Join(r.cfg.DataDir, "journal")); err != nil || strings.Contains(string(journal), "hunter2") {
 		t.Errorf("the journal has the environment, or cannot be read: %v", err)
 	}
-	r.order(wire.Order{Drop: []string{"a"}})
+	r.order(protocol.Order{Drop: []string{"a"}})
 }
 
 func TestRestartAdoptsReplicasAndStopsStrays(t *testing.T) {
@@ -217,7 +217,7 @@ func TestRestartAdoptsReplicasAndStopsStrays(t *testing.T) {
 
 	r.cfg.StopTasks = true
 	r.startAgent()
-	r.resync(wire.Order{Replicas: []wire.Replica{leading(a, 2)}})
+	r.resync(protocol.Order{Replicas: []protocol.Replica{leading(a, 2)}})
 	r.wantReplica("a", api.ReplicaReady, 2)
 	r.wantStory("a", "start follower 1", "hook leader 2")
 	r.await("the stray's end", func() bool { return r.beat.Running == 0 })

@@ -7,22 +7,22 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/agent/desk"
 	"github.com/billet-sched/billet/internal/agent/journal"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
 	r := joined(t, func(c *agent.Config) { c.StopTasks = false })
-	attempts := []wire.Attempt{
+	attempts := []protocol.Attempt{
 		script("before", "echo ran >> runs; exit 1"),
 		script("during", "echo ran >> runs; "+untilReleased+"exit 2"),
 		script("after", "echo ran >> runs; echo one; "+untilReleased+"echo two; exit 3"),
 	}
 	r.start(attempts...)
-	r.wantEnd("before", wire.Exited, 1)
+	r.wantEnd("before", protocol.Exited, 1)
 	r.started("during")
 	r.started("after")
 	first, number := r.instance, r.number
@@ -36,12 +36,12 @@ func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
 	r.update(func() { clear(r.reports) })
 	r.cfg.StopTasks = true
 	r.startAgent()
-	if asked := r.resync(wire.Order{Start: attempts}); asked.Instance != first || asked.Number != number {
+	if asked := r.resync(protocol.Order{Start: attempts}); asked.Instance != first || asked.Number != number {
 		t.Errorf("heartbeat after the restart = %+v", asked)
 	}
 	r.release("after")
 	for i, a := range attempts {
-		r.wantEnd(a.Key, wire.Exited, i+1)
+		r.wantEnd(a.Key, protocol.Exited, i+1)
 		if runs, _ := os.ReadFile(filepath.Join(r.workDir(a.Key), "runs")); string(runs) != "ran\n" {
 			t.Errorf("%s left %q", a.Key, runs)
 		}
@@ -52,15 +52,15 @@ func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
 }
 
 func TestAttemptStoredButNotFound(t *testing.T) {
-	for boot, want := range map[string]wire.Outcome{runner.BootID(): wire.Declined, "an earlier boot": wire.Lost} {
+	for boot, want := range map[string]protocol.Outcome{supervisor.BootID(): protocol.Declined, "an earlier boot": protocol.Lost} {
 		t.Run(string(want), func(t *testing.T) {
 			r := newRig(t)
 			j, _, err := journal.Open(r.cfg.DataDir, journal.Owner{Pool: api.DefaultPool, Host: hostID, Boot: boot})
 			r.must(err)
-			r.must(j.Append(desk.Change{Put: []desk.Entry{{Holding: wire.Holding{Report: wire.Report{Key: "a"}}}}}))
+			r.must(j.Append(reconcile.Change{Put: []reconcile.Entry{{Holding: protocol.Holding{Report: protocol.Report{Key: "a"}}}}}))
 			r.must(j.Close())
 			r.startAgent()
-			r.resync(wire.Order{Start: []wire.Attempt{script("a", "true")}})
+			r.resync(protocol.Order{Start: []protocol.Attempt{script("a", "true")}})
 			r.wantEnd("a", want, -1)
 		})
 	}
@@ -71,7 +71,7 @@ func TestStopTasksReportsThemBeforeLeaving(t *testing.T) {
 	r.start(script("a", "sleep 600"))
 	r.started("a")
 	r.stopAgent()
-	r.wantEnd("a", wire.Stopped, 143)
+	r.wantEnd("a", protocol.Stopped, 143)
 	r.await("the last heartbeat", func() bool { return r.beat.Leaving && r.beat.Running == 0 })
 }
 
@@ -83,7 +83,7 @@ func TestWaitsForAServerAndAWorkerAndSurvivesTheirAbsence(t *testing.T) {
 	r.awaitLog("scheduler --embedded")
 	r.startServer()
 	r.awaitLog("no worker answers")
-	r.resync(wire.Order{Start: []wire.Attempt{script("a", untilReleased+"exit 4")}})
+	r.resync(protocol.Order{Start: []protocol.Attempt{script("a", untilReleased+"exit 4")}})
 	if server, worker := r.logged("no NATS server"), r.logged("no worker"); server != 1 || worker != 1 {
 		t.Errorf("warned %d times of the server and %d of the worker", server, worker)
 	}
@@ -92,8 +92,8 @@ func TestWaitsForAServerAndAWorkerAndSurvivesTheirAbsence(t *testing.T) {
 	r.stopServer()
 	r.release("a")
 	r.startServer()
-	r.resync(wire.Order{Keep: []string{"a"}})
-	r.wantEnd("a", wire.Exited, 4)
+	r.resync(protocol.Order{Keep: []string{"a"}})
+	r.wantEnd("a", protocol.Exited, 4)
 }
 
 func TestSecondAgentOnADataDirectoryIsRefused(t *testing.T) {

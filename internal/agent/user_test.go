@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/need"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // asNobody is a rig whose data directory lies, beside a secret, where anyone can pass.
@@ -43,7 +43,7 @@ func TestTasksRunAsTheUserAndReachOnlyTheirDirectory(t *testing.T) {
 
 	spec := follower("s")
 	spec.Ready, spec.OnRoleChange = sh(`id -un > ready; test -e "up$BILLET_PID"`), sh("id -un > hook")
-	r.resync(wire.Order{Replicas: []wire.Replica{spec}})
+	r.resync(protocol.Order{Replicas: []protocol.Replica{spec}})
 	r.wantReplica("s", api.ReplicaReady, 1)
 	r.place(following(spec, 2))
 	r.wantReplica("s", api.ReplicaReady, 2)
@@ -73,7 +73,7 @@ func TestLinksThatATaskPlantsLeadNowhere(t *testing.T) {
 	a := script("a", `for name in ../stderr.0 ../result stderr.0; do ln -s "$0" $name 2>/dev/null; done
 		mv "$HOME" "$HOME.old" 2>/dev/null && echo moved; echo written >&2`)
 	a.Command = append(a.Command, secret)
-	r.resync(wire.Order{Start: []wire.Attempt{a}})
+	r.resync(protocol.Order{Start: []protocol.Attempt{a}})
 	stdout, stderr := r.follow("a")
 	if kept, _ := os.ReadFile(secret); stdout != "" || stderr != "written\n" || string(kept) != "secret\n" {
 		t.Errorf("stdout %q, stderr %q, and the secret is %q", stdout, stderr, kept)
@@ -150,6 +150,6 @@ func TestTheUserPassesThroughParentsThatTheAgentMakes(t *testing.T) {
 	r, _ := asNobody(t)
 	r.cfg.DataDir = filepath.Join(r.cfg.DataDir, "not", "there", "yet")
 	r.startAgent()
-	r.resync(wire.Order{Replicas: []wire.Replica{follower("s")}})
+	r.resync(protocol.Order{Replicas: []protocol.Replica{follower("s")}})
 	r.wantReplica("s", api.ReplicaReady, 1)
 }

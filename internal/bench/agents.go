@@ -8,10 +8,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -49,7 +49,7 @@ type agent struct {
 	outbox
 	id     string
 	index  int
-	desk   *desk.Desk
+	desk   *reconcile.Desk
 	parts  transport.Assembler
 	joined bool
 }
@@ -66,7 +66,7 @@ func (r *rig) simulate(hosts []api.Host, c conduct) (*agents, error) {
 	}
 	bySubject := map[string]*agent{}
 	for i, host := range hosts {
-		a := &agent{id: host.ID, index: i, desk: desk.New(host, "simulated", desk.State{})}
+		a := &agent{id: host.ID, index: i, desk: reconcile.New(host, "simulated", reconcile.State{})}
 		sim.list, bySubject[r.pool.Orders(a.id)] = append(sim.list, a), a
 		if _, err := nc.ChanSubscribe(r.pool.Orders(a.id), incoming); err != nil {
 			return nil, err
@@ -85,7 +85,7 @@ func (sim *agents) run(incoming <-chan *nats.Msg, bySubject map[string]*agent) (
 			return err
 		}
 	}
-	ticker := time.NewTicker(wire.DefaultInterval / beatSlices)
+	ticker := time.NewTicker(protocol.DefaultInterval / beatSlices)
 	defer ticker.Stop()
 	for slice := 0; err == nil; {
 		select {
@@ -116,23 +116,23 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 	if !whole {
 		return nil
 	}
-	var order wire.Order
+	var order protocol.Order
 	if err := codec.Unmarshal(data, &order); err != nil {
 		return err
 	}
-	joins := a.desk.Order(order) == desk.Taken && order.Full && !a.joined
+	joins := a.desk.Order(order) == reconcile.Taken && order.Full && !a.joined
 	effects := a.desk.Effects()
 	if err := sim.note(a, effects, joins); err != nil {
 		return err
 	}
 	if (sim.starts || sim.finish != nil) && len(effects.Start) > 0 {
 		for _, attempt := range effects.Start {
-			seen := wire.Report{Key: attempt.Key, Started: true}
+			seen := protocol.Report{Key: attempt.Key, Started: true}
 			if sim.finish != nil {
 				if err := sim.finish(attempt.Task); err != nil {
 					return err
 				}
-				seen.Outcome, seen.ExitCode = wire.Exited, new(int)
+				seen.Outcome, seen.ExitCode = protocol.Exited, new(int)
 			}
 			a.desk.Observe(seen)
 		}
@@ -145,7 +145,7 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 }
 
 // note records what an order did, unless tasks end, and so would only pile up here.
-func (sim *agents) note(a *agent, effects desk.Effects, joins bool) error {
+func (sim *agents) note(a *agent, effects reconcile.Effects, joins bool) error {
 	if sim.finish != nil {
 		return nil
 	}

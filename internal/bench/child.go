@@ -17,10 +17,10 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/billet-sched/billet/internal/gcpace"
-	"github.com/billet-sched/billet/internal/streams"
+	"github.com/billet-sched/billet/internal/scheduler"
+	"github.com/billet-sched/billet/internal/scheduler/gcpace"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/internal/telemetry"
-	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 )
@@ -136,10 +136,10 @@ func (c *child) run() error {
 	if err != nil {
 		return err
 	}
-	pools := worker.Pools{Names: []string{c.Pool}, Embedded: c.DataDir != "", Config: worker.Config{
-		ID: worker.NewID(), Log: c.watch(log), Tracer: tracer, Meter: meter, Replicas: c.Replicas,
+	pools := scheduler.Pools{Names: []string{c.Pool}, Embedded: c.DataDir != "", Config: scheduler.Config{
+		ID: scheduler.NewID(), Log: c.watch(log), Tracer: tracer, Meter: meter, Replicas: c.Replicas,
 		MaxTasks: c.MaxTasks, KeepTasks: c.KeepTasks, HostTimeout: c.HostTimeout,
-		Storage: worker.Storage{Limits: streams.Limits{EventsBytes: c.EventsBytes}},
+		Storage: scheduler.Storage{Limits: streams.Limits{EventsBytes: c.EventsBytes}},
 	}}
 	var login bus.Login
 	if pools.Embedded {
@@ -167,7 +167,7 @@ func (c *child) run() error {
 		return err
 	}
 	defer pools.Conn.Close()
-	if err := worker.RunPools(ctx, pools); err != nil {
+	if err := scheduler.RunPools(ctx, pools); err != nil {
 		return cmp.Or(bus.Explain(pools.Conn.LastError()), err)
 	}
 	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {

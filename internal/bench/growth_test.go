@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/synth"
+	"github.com/billet-sched/billet/internal/bench/synth"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/solver"
 )

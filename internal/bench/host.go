@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	realagent "github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

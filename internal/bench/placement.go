@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/billet-sched/billet/internal/plan"
+	"github.com/billet-sched/billet/internal/cli/plan"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/billet-sched/billet/internal/synth"
+	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/solver"
 )

@@ -7,10 +7,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 // maxReports keeps a message within wire.MaxControlBytes.
@@ -19,17 +19,17 @@ const maxReports = 1000
 // outbox is a simulated agent's reports. As in a real one, a single request is in
 // flight, and what comes meanwhile shares the next.
 type outbox struct {
-	reports []wire.Report
+	reports []protocol.Report
 	// sent of the reports are in the request, which is made again when it is due.
 	sent     int
 	due      time.Time
-	patience uplink.Patience
+	patience link.Patience
 	// requests tells a late acknowledgement from the one that is awaited.
 	requests int
 	reply    string
 }
 
-func (sim *agents) report(a *agent, reports []wire.Report) error {
+func (sim *agents) report(a *agent, reports []protocol.Report) error {
 	a.reports = append(a.reports, reports...)
 	if len(a.reports) == 0 || a.sent > 0 && time.Now().Before(a.due) {
 		return nil
@@ -37,7 +37,7 @@ func (sim *agents) report(a *agent, reports []wire.Report) error {
 	a.requests++
 	a.sent, a.due = min(len(a.reports), maxReports), time.Now().Add(a.patience.Sending(time.Now()))
 	a.reply = sim.inbox + strconv.Itoa(a.index) + "." + strconv.Itoa(a.requests)
-	return sim.nc.PublishRequest(sim.rig.pool.Report(a.id), a.reply, codec.MustMarshal(wire.Reports{Version: wire.Version, Reports: a.reports[:a.sent]}))
+	return sim.nc.PublishRequest(sim.rig.pool.Report(a.id), a.reply, codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: a.reports[:a.sent]}))
 }
 
 // acknowledged takes the reply to a report or a heartbeat. What was refused is left to time out.

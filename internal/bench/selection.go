@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/internal/placement"
-	"github.com/billet-sched/billet/internal/synth"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -3,7 +3,7 @@ package bench
 import (
 	"fmt"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

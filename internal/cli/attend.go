@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/billet-sched/billet/internal/gcpace"
+	"github.com/billet-sched/billet/internal/scheduler/gcpace"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

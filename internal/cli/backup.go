@@ -9,9 +9,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/peer"
-	"github.com/billet-sched/billet/internal/storage"
-	"github.com/billet-sched/billet/internal/streams"
+	"github.com/billet-sched/billet/internal/platform/peer"
+	"github.com/billet-sched/billet/internal/scheduler/backup"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -31,7 +31,7 @@ On a secured server, use a worker's credentials.`,
 				return err
 			}
 			defer nc.Close()
-			contents, err := storage.Backup(cmd.Context(), nc, bus.Pool(a.pool), args[0])
+			contents, err := backup.Backup(cmd.Context(), nc, bus.Pool(a.pool), args[0])
 			if err != nil {
 				return fmt.Errorf("back up to %s: %w", args[0], err)
 			}
@@ -68,7 +68,7 @@ interrupted, run it again. On a secured server, use a worker's credentials.`,
 			if err := peer.CheckSecret(nc, "the backup"); err != nil {
 				return err
 			}
-			contents, err := storage.Restore(cmd.Context(), nc, bus.Pool(a.pool), options, file)
+			contents, err := backup.Restore(cmd.Context(), nc, bus.Pool(a.pool), options, file)
 			if errors.Is(err, streams.ErrPoolExists) {
 				err = fmt.Errorf("%w\nnothing was changed: choose another --pool, or a server whose workers do not serve this one", err)
 			}
@@ -94,7 +94,7 @@ func (a *app) dialStore(command string) (*nats.Conn, error) {
 	return login.Connect(bus.AsClient(command))
 }
 
-func (a *app) printContents(done string, c storage.Contents) error {
+func (a *app) printContents(done string, c backup.Contents) error {
 	if a.json() {
 		return a.stdout.object(c)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/bench"
-	"github.com/billet-sched/billet/internal/streams"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/bench"
-	"github.com/billet-sched/billet/internal/cli/sizeflag"
+	"github.com/billet-sched/billet/internal/text/sizeflag"
 )
 
 const maxBenchOutput = 64 << 30

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/cli/sizeflag"
-	"github.com/billet-sched/billet/internal/httpd"
+	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/text/sizeflag"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 )
 
 var shellWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/text/spelling"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

@@ -13,11 +13,11 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/httpd"
+	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/dashboard"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/internal/telemetry"
-	"github.com/billet-sched/billet/internal/wakeup"
-	"github.com/billet-sched/billet/internal/web"
-	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
@@ -61,7 +61,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 		a.story().linef("This pool has no authentication: %s, as you.", server.Warning())
 	}
 
-	workerCfg := worker.Config{Pool: a.pool, ID: worker.NewID(), Log: a.log, Health: new(worker.Health), Storage: worker.Storage{DiskFull: server.DiskFull}}
+	workerCfg := scheduler.Config{Pool: a.pool, ID: scheduler.NewID(), Log: a.log, Health: new(scheduler.Health), Storage: scheduler.Storage{DiskFull: server.DiskFull}}
 	agentCfg := agent.Config{
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
@@ -78,7 +78,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 	// tasks that it ends.
 	scheduler := a.startPart(ctx, "scheduler", bus.AsWorker(workerCfg.ID), fail, func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
 		workerCfg.Conn, workerCfg.Tracer = nc, tracer
-		return worker.Run(ctx, workerCfg)
+		return scheduler.Run(ctx, workerCfg)
 	})
 	defer scheduler.stop(&err)
 	return a.connected(ctx, func(c *client.Client) (err error) {
@@ -100,7 +100,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 }
 
 // serveHTTP starts the site, if there is one, and gives the worker its meter.
-func (p localPool) serveHTTP(server *embedded.Server, cfg *worker.Config, host *agent.Health) (closePages func(), err error) {
+func (p localPool) serveHTTP(server *embedded.Server, cfg *scheduler.Config, host *agent.Health) (closePages func(), err error) {
 	if p.site == nil {
 		return func() {}, nil
 	}
@@ -113,7 +113,7 @@ func (p localPool) serveHTTP(server *embedded.Server, cfg *worker.Config, host *
 		return nil, err
 	}
 	cfg.Meter = meter
-	pages := web.New(web.Config{Login: login, Pools: []string{cfg.Pool}, HasToken: p.site.HasToken(), Log: cfg.Log})
+	pages := dashboard.New(dashboard.Config{Login: login, Pools: []string{cfg.Pool}, HasToken: p.site.HasToken(), Log: cfg.Log})
 	ready := func() error { return cmp.Or(cfg.Health.Ready(), host.Ready()) }
 	p.site.AddPages(pages)
 	p.site.Serve(httpd.Routes{Metrics: metrics, Ready: ready})

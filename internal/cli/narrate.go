@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

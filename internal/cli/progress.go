@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/billet-sched/billet/internal/wakeup"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

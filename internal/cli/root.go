@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/bench"
+	"github.com/billet-sched/billet/internal/platform/version"
 	"github.com/billet-sched/billet/internal/telemetry"
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/version"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/schema"
+	"github.com/billet-sched/billet/internal/cli/schema"
 )
 
 func newSchema(a *app) *cobra.Command {

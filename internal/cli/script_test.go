@@ -19,17 +19,17 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/bench"
-	"github.com/billet-sched/billet/internal/nettest"
-	"github.com/billet-sched/billet/internal/runner"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/nettest"
 )
 
 func TestMain(m *testing.M) {
-	runner.Main()
+	supervisor.Main()
 	bench.Main()
 	testscript.Main(m, map[string]func(){"billet": func() { os.Exit(Main(os.Args[1:])) }, "terminal": onTerminal})
 }

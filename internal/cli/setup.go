@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/phrase"
 	"github.com/billet-sched/billet/internal/setup"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 

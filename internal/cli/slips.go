@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/text/spelling"
 )
 
 // takes checks the number of arguments, and names what is missing. A negative

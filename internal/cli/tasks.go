@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/phrase"
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/text/phrase"
+	"github.com/billet-sched/billet/internal/text/spelling"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

@@ -16,7 +16,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/billet-sched/billet/internal/wakeup"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
 // onTerminal is the scripts' program "terminal COMMAND...". It runs the command on a

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/phrase"
-	"github.com/billet-sched/billet/internal/wakeup"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"

@@ -4,8 +4,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

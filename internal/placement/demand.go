@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -3,7 +3,7 @@ package placement
 import (
 	"slices"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )

@@ -5,8 +5,8 @@ import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/synth"
+	"github.com/billet-sched/billet/internal/bench/synth"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/text/spelling"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

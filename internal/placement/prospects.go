@@ -5,7 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/fleet"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

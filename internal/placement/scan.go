@@ -6,8 +6,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/fleet"
-	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )

@@ -3,7 +3,7 @@ package placement
 import (
 	"iter"
 
-	"github.com/billet-sched/billet/internal/rangetree"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/text/textfile"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/dirlock"
-	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/platform/dirlock"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/text/textfile"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // certificateYears is long because nothing renews a certificate.

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // The files of a server's directory.

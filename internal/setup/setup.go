@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )

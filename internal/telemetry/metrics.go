@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 )
 
 // NewMeter returns a meter, and the handler that serves its instruments to Prometheus.

@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
-	"github.com/billet-sched/billet/internal/tracectx"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 )
 
 // flushLimit is how long a program that is ending waits for its collector.

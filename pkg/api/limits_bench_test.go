@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // BenchmarkRefusal sets the dearest faulty messages that fit 8 MiB against a valid one.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // Each limit admits its own size and refuses one more, whether the document is read or built.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 func errorText(err error) string {

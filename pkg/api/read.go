@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // Purpose says what a document is read for, which decides what it must and may hold.

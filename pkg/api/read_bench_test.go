@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // sweep has tasks with ids of their own, and forty sizes between them.

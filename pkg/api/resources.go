@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/text/spelling"
 )
 
 // The resources that Billet knows by name. Any other name counts whole units.

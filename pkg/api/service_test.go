@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // servicesDocument sets every field of its first service, bar Replicas, and of its settings.

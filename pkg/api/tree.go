@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // maxValues bounds the memory that one file or message can claim: a value may

@@ -8,7 +8,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 type msgpackParser struct {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/billet-sched/billet/internal/spelling"
+	"github.com/billet-sched/billet/internal/text/spelling"
 )
 
 // maxQuoted keeps a message short whatever the input that it repeats.

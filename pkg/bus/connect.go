@@ -10,9 +10,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/peer"
-	"github.com/billet-sched/billet/internal/transport"
+	"github.com/billet-sched/billet/internal/platform/peer"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 // Identity is who a connection speaks for.

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // inheritContext fills a's gaps from a context of the nats tool.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/jwt/v2"
 
-	"github.com/billet-sched/billet/internal/naming"
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // Role is what a set of credentials is for.

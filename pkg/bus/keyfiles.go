@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/textfile"
+	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
 // These options read their files at each connection, as the library's do. They also

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/peer"
-	"github.com/billet-sched/billet/internal/transport"
+	"github.com/billet-sched/billet/internal/platform/peer"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 // checkLocalServers is an option that goes last. Unless TLS proves the server or the caller

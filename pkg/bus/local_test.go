@@ -5,7 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/platform/peer"
 )
 
 func TestOnlyAServerWithoutTLSHasItsUserChecked(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/platform/peer"
 )
 
 // Explain returns err with its remedy if it is a refusal that trying again cannot

@@ -1,6 +1,6 @@
 package bus
 
-import "github.com/billet-sched/billet/internal/naming"
+import "github.com/billet-sched/billet/internal/protocol/naming"
 
 // Stream is one of a pool's JetStream streams.
 type Stream string

@@ -6,7 +6,7 @@ package bus
 import (
 	"cmp"
 
-	"github.com/billet-sched/billet/internal/naming"
+	"github.com/billet-sched/billet/internal/protocol/naming"
 )
 
 // Pool names the subjects and streams of one pool. The name must pass

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/billet-sched/billet/internal/codec"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -22,7 +22,7 @@ const (
 	// behindPatience multiplies the patience for a worker that answers and has a backlog.
 	behindPatience = 10
 	// replyTimeout allows for a query that a worker holds and then an agent does.
-	replyTimeout = 2*wire.MaxHold + 500*time.Millisecond
+	replyTimeout = 2*protocol.MaxHold + 500*time.Millisecond
 	// The pause between tries doubles from the first to the longest.
 	firstPause   = 10 * time.Millisecond
 	longestPause = 250 * time.Millisecond
@@ -37,8 +37,8 @@ const (
 )
 
 // ask sends a query until a worker that has seen this client's writes answers.
-func (c *Client) ask(ctx context.Context, op wire.Op, q wire.Query, p persistence) (*wire.Answer, error) {
-	q.Version = wire.Version
+func (c *Client) ask(ctx context.Context, op protocol.Op, q protocol.Query, p persistence) (*protocol.Answer, error) {
+	q.Version = protocol.Version
 	began := time.Now()
 	silence := retrier{since: began}
 	for {
@@ -50,11 +50,11 @@ func (c *Client) ask(ctx context.Context, op wire.Op, q wire.Query, p persistenc
 			}
 			continue
 		}
-		var answer wire.Answer
+		var answer protocol.Answer
 		if err := codec.Unmarshal(reply.Data, &answer); err != nil {
 			return nil, fmt.Errorf("read the answer to a %s query: %w", op, err)
 		}
-		if answer.Failure != nil && answer.Failure.Code == wire.Full {
+		if answer.Failure != nil && answer.Failure.Code == protocol.Full {
 			// The worker often makes room within a moment.
 			if err := failureError(answer.Failure); p == outlast {
 				c.reportOutage(err)
@@ -66,8 +66,8 @@ func (c *Client) ask(ctx context.Context, op wire.Op, q wire.Query, p persistenc
 			}
 			continue
 		}
-		if answer.Failure != nil && answer.Failure.Code == wire.Behind {
-			c.heard(wire.Cursor{})
+		if answer.Failure != nil && answer.Failure.Code == protocol.Behind {
+			c.heard(protocol.Cursor{})
 			if time.Since(began) > c.patience {
 				c.forgetIfRewound()
 			}

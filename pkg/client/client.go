@@ -28,9 +28,9 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -74,7 +74,7 @@ type Client struct {
 	mu sync.Mutex
 	// acknowledged is the furthest that JetStream has stored this client's
 	// messages, and reflected the furthest that a worker's answer has taken in.
-	acknowledged, reflected wire.Cursor
+	acknowledged, reflected protocol.Cursor
 	answered                bool
 	inOutage                bool
 	onOutage                func(error)
@@ -170,6 +170,6 @@ func (c *Client) Close() { c.nc.Close() }
 
 // Ping returns nil if the pool has a writing worker.
 func (c *Client) Ping(ctx context.Context) error {
-	_, err := c.ask(ctx, wire.OpPing, wire.Query{}, giveUp)
+	_, err := c.ask(ctx, protocol.OpPing, protocol.Query{}, giveUp)
 	return err
 }

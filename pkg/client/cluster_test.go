@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/nettest"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/nettest"
 )
 
 func TestAClusterWithoutLeadersIsWaitedForAndNotTakenForEmpty(t *testing.T) {

@@ -1,24 +1,24 @@
 package client
 
-import "github.com/billet-sched/billet/internal/wire"
+import "github.com/billet-sched/billet/internal/protocol"
 
 // This file is the client's memory of the pool, which concurrent calls share.
 
 // position is what an answer must reflect.
-func (c *Client) position() wire.Cursor {
+func (c *Client) position() protocol.Cursor {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.acknowledged
 }
 
-func (c *Client) stored(at wire.Cursor) {
+func (c *Client) stored(at protocol.Cursor) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.acknowledged = c.acknowledged.Furthest(at)
 }
 
 // heard notes an answer from a worker that has reached a position.
-func (c *Client) heard(reached wire.Cursor) {
+func (c *Client) heard(reached protocol.Cursor) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.answered, c.reflected = true, c.reflected.Furthest(reached)
@@ -50,6 +50,6 @@ func (c *Client) forgetIfRewound() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reflected.Reached(c.acknowledged) {
-		c.acknowledged, c.reflected = wire.Cursor{}, wire.Cursor{}
+		c.acknowledged, c.reflected = protocol.Cursor{}, protocol.Cursor{}
 	}
 }

@@ -9,21 +9,21 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
 // control sends an operator's request, and returns once a worker has decided on it.
 // The noun names the request in errors, and unsent says that it had no effect.
-func (c *Client) control(ctx context.Context, request wire.Request, noun, unsent string) error {
+func (c *Client) control(ctx context.Context, request protocol.Request, noun, unsent string) error {
 	// Requests have a stream of their own, so this one could overtake the
 	// submission that it is about. An answer shows that the worker is past that.
 	if err := c.Ping(ctx); err != nil {
 		return fmt.Errorf("%s: %w", unsent, err)
 	}
-	request.Version = wire.Version
+	request.Version = protocol.Version
 	msg, err := bus.NewMessage(c.pool.Control(c.name), request, api.MessagePack, tracectx.Of(ctx))
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func (c *Client) control(ctx context.Context, request wire.Request, noun, unsent
 	if err != nil {
 		return fmt.Errorf("%s: %w", unsent, err)
 	}
-	err = c.outcome(ctx, wire.Cursor{Control: seq})
+	err = c.outcome(ctx, protocol.Cursor{Control: seq})
 	if errors.Is(err, ErrStored) {
 		return fmt.Errorf("the %s is stored and takes effect once a worker reads it: %w", noun, err)
 	}
@@ -43,7 +43,7 @@ func (c *Client) control(ctx context.Context, request wire.Request, noun, unsent
 }
 
 // change sends a request that may set off a rebalance, whose trace begins with its span.
-func (c *Client) change(ctx context.Context, name string, request wire.Request) error {
+func (c *Client) change(ctx context.Context, name string, request protocol.Request) error {
 	ctx, span := c.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindProducer),
 		trace.WithAttributes(attribute.String("billet.pool", string(c.pool))))
 	defer span.End()
@@ -56,7 +56,7 @@ func (c *Client) change(ctx context.Context, name string, request wire.Request) 
 
 // orNotFound makes a rejection, which has only words, match ErrNotFound if a query
 // does not find the request's subject either.
-func (c *Client) orNotFound(ctx context.Context, err error, op wire.Op, q wire.Query) error {
+func (c *Client) orNotFound(ctx context.Context, err error, op protocol.Op, q protocol.Query) error {
 	if isRejection(err) {
 		if _, lookUp := c.ask(ctx, op, q, giveUp); errors.Is(lookUp, ErrNotFound) {
 			return errorOf(err.Error(), err, ErrNotFound)
@@ -66,7 +66,7 @@ func (c *Client) orNotFound(ctx context.Context, err error, op wire.Op, q wire.Q
 }
 
 // one asks a query whose answer is a single value.
-func one[T any](ctx context.Context, c *Client, op wire.Op, q wire.Query, p persistence, pick func(*wire.Answer) *T) (value T, err error) {
+func one[T any](ctx context.Context, c *Client, op protocol.Op, q protocol.Query, p persistence, pick func(*protocol.Answer) *T) (value T, err error) {
 	answer, err := c.ask(ctx, op, q, p)
 	if err != nil {
 		return value, err

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 // Errors to match with errors.Is.
@@ -67,13 +67,13 @@ func (e *worded) Unwrap() []error { return e.kinds }
 
 func errorOf(message string, kinds ...error) error { return &worded{message, kinds} }
 
-func failureError(f *wire.Failure) error {
+func failureError(f *protocol.Failure) error {
 	switch f.Code { //nolint:exhaustive // Callers cannot act on the other codes.
-	case wire.NotFound:
+	case protocol.NotFound:
 		return errorOf(f.Message, ErrNotFound)
-	case wire.Full:
+	case protocol.Full:
 		return errorOf(f.Message, ErrFull)
-	case wire.Unavailable:
+	case protocol.Unavailable:
 		return errorOf(f.Message, ErrUnavailable)
 	}
 	return errors.New(f.Message)

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
@@ -67,7 +67,7 @@ func startPool() (url string, stop func()) {
 	if err != nil {
 		log.Panic(err)
 	}
-	stopWorker := serveWorker(server.URL(), worker.Config{})
+	stopWorker := serveWorker(server.URL(), scheduler.Config{})
 	stopAgent := serveAgent(server.URL(), agent.Config{DataDir: filepath.Join(dir, "agent")})
 	return server.URL(), func() {
 		err := errors.Join(stopAgent(), stopWorker())

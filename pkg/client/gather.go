@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 )
 
 // A shared message is kept far below the limits that a worker sets on a message's
@@ -58,7 +58,7 @@ type shipment struct {
 	left     int
 	sequence uint64
 
-	rejections []wire.Rejection
+	rejections []protocol.Rejection
 	err        error
 }
 
@@ -150,7 +150,7 @@ func (g *gatherer) next(room int, inOutage bool) *shipment {
 // ship sets the next message off as soon as its own is stored, and then asks once for all its outcomes.
 func (c *Client) ship(s *shipment) {
 	sequence, err := c.storeSince(s.ctx, s.message(), s.since)
-	of := wire.Cursor{Submissions: sequence}
+	of := protocol.Cursor{Submissions: sequence}
 	c.stored(of)
 	g, room := &c.gatherer, c.sharedRoom()
 	g.mu.Lock()

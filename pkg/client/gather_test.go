@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
@@ -41,7 +41,7 @@ func (p *pool) queue(ctx context.Context, c *client.Client, task api.Task) <-cha
 
 func TestGatheredDocumentsKeepTheirOwnFates(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, shell("taken", "true"))
 	nc, err := nats.Connect(p.url)
@@ -87,7 +87,7 @@ func TestGatheredDocumentsKeepTheirOwnFates(t *testing.T) {
 
 func TestACallLeavesASharedMessageToTheOthers(t *testing.T) {
 	p := newPool(t)
-	stop := p.worker(worker.Config{})
+	stop := p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.check(c.Ping(p.ctx))
 	stop()
@@ -100,7 +100,7 @@ func TestACallLeavesASharedMessageToTheOthers(t *testing.T) {
 	if got := receive(p, leaves); !errors.Is(got.err, context.Canceled) || !errors.Is(got.err, client.ErrStored) || got.Sequence != 1 {
 		t.Errorf("the call that left gave %+v", got)
 	}
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.check(receive(p, stays).err)
 	_, err := c.Status(p.ctx, "leaves")
 	p.check(err)
@@ -108,7 +108,7 @@ func TestACallLeavesASharedMessageToTheOthers(t *testing.T) {
 
 func TestSharedMessagesAreBounded(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	release := c.HoldSubmissions()
 	var results []<-chan submitted
@@ -127,7 +127,7 @@ func TestSharedMessagesAreBounded(t *testing.T) {
 
 func TestConcurrentSubmissionsEachHaveTheirPlace(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	var places sync.Map
 	var calls sync.WaitGroup

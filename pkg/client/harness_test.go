@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
@@ -20,7 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	runner.Main()
+	supervisor.Main()
 	os.Exit(m.Run())
 }
 
@@ -78,11 +78,11 @@ func serve(url string, id bus.Identity, run func(context.Context, *nats.Conn) er
 	})
 }
 
-func serveWorker(url string, cfg worker.Config) (stop func() error) {
-	cfg.ID = worker.NewID()
+func serveWorker(url string, cfg scheduler.Config) (stop func() error) {
+	cfg.ID = scheduler.NewID()
 	return serve(url, bus.AsWorker(cfg.ID), func(ctx context.Context, nc *nats.Conn) error {
 		cfg.Conn = nc
-		return worker.Run(ctx, cfg)
+		return scheduler.Run(ctx, cfg)
 	})
 }
 
@@ -105,7 +105,7 @@ func (p *pool) untilCleanup(stop func() error) func() {
 }
 
 // worker returns once the pool has a writer, which may be an earlier one.
-func (p *pool) worker(cfg worker.Config) (stop func()) {
+func (p *pool) worker(cfg scheduler.Config) (stop func()) {
 	stop = p.untilCleanup(serveWorker(p.url, cfg))
 	c := p.client(client.Config{})
 	p.eventually("a worker answers", func() bool { return c.Ping(p.ctx) == nil })

@@ -13,12 +13,12 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/uptime"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -103,18 +103,18 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	}
 	defer conn.Close()
 
-	cfg.Host.Features = []string{wire.FeatureRecheck}
+	cfg.Host.Features = []string{protocol.FeatureRecheck}
 	// Calls outlast ctx, since leaving takes some.
 	calling, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	m := &member{
 		handler: handler, log: cfg.Logger, tracer: cfg.TracerProvider.Tracer(tracectx.Scope), base: calling,
 		// Replicas end with the program, so each run is a new instance with nothing stored.
-		desk:    desk.New(cfg.Host, rand.Text(), desk.State{}),
+		desk:    reconcile.New(cfg.Host, rand.Text(), reconcile.State{}),
 		cancels: map[string]context.CancelFunc{}, leases: map[string]*Lease{}, news: make(chan struct{}, 1),
 	}
 	m.desk.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text(), Calls: true})
-	m.link, err = uplink.Open(uplink.Config{
+	m.link, err = link.Open(link.Config{
 		Conn: conn, Pool: bus.Pool(cfg.Pool), Host: cfg.Host.ID, Desk: m.desk, Log: cfg.Logger, Enforce: m.enforce,
 	})
 	if err != nil {

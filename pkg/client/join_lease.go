@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/uptime"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
 )
 
 // Lease is one replica's hold on a top role, in one epoch. It ends for good when the

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/uptime"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
 )
 
 func TestHeldReadsTheClockRatherThanATimer(t *testing.T) {

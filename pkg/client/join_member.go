@@ -13,11 +13,11 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/uplink"
-	"github.com/billet-sched/billet/internal/uptime"
-	"github.com/billet-sched/billet/internal/wakeup"
+	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
 // member is the shell around the desk of a program that has joined. Join's
@@ -27,8 +27,8 @@ type member struct {
 	log     *slog.Logger
 	tracer  trace.Tracer
 	base    context.Context
-	desk    *desk.Desk
-	link    *uplink.Link
+	desk    *reconcile.Desk
+	link    *link.Link
 	term    *term
 	// cancels is by call, and leases by replica.
 	cancels map[string]context.CancelFunc
@@ -109,7 +109,7 @@ func (m *member) call(start replica.Action) {
 		err := method(ctx, r)
 		end := replica.End{OK: err == nil}
 		if err != nil {
-			end.Reason = uplink.Reason(name + ": " + cmp.Or(err.Error(), "failed"))
+			end.Reason = link.Reason(name + ": " + cmp.Or(err.Error(), "failed"))
 			span.SetStatus(codes.Error, end.Reason)
 			if ctx.Err() == nil {
 				m.log.Warn("a replica is failing", "service", r.Service, "partition", r.Partition, "call", name, "error", err)

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/nettest"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/nettest"
 )
 
 var pair = api.Service{
@@ -126,7 +126,7 @@ func (w *witness) deploy(service api.Service) *client.Client {
 func TestJoinedProgramsHandOverAndComeBack(t *testing.T) {
 	w := newWitness(t)
 	// No host is lost to silence within this test.
-	w.worker(worker.Config{HostTimeout: time.Hour})
+	w.worker(scheduler.Config{HostTimeout: time.Hour})
 	leave := w.join("a", 0)
 	c := w.deploy(pair)
 	w.eventually("a leads everything", func() bool { return len(w.leaders()) == 4 })
@@ -153,7 +153,7 @@ func TestLeaseEndsInAnOutageWhileTheHandlerIsStuck(t *testing.T) {
 		defer stuck.RUnlock()
 		return nil
 	}
-	w.worker(worker.Config{HostTimeout: time.Second})
+	w.worker(scheduler.Config{HostTimeout: time.Second})
 	w.join("a", 0)
 	w.deploy(pair)
 	var leaders []client.Replica
@@ -191,7 +191,7 @@ func TestHandlerErrorsAreReportedAndRetried(t *testing.T) {
 		}
 		return nil
 	}
-	w.worker(worker.Config{})
+	w.worker(scheduler.Config{})
 	leave := w.join("a", shortPatience)
 	c := w.deploy(api.Service{Name: "kv"})
 	w.eventually("the error is public", func() bool {

@@ -12,10 +12,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/nettest"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/nettest"
 )
 
 func TestNoServerNamesTheAddressWithoutItsPassword(t *testing.T) {
@@ -35,7 +35,7 @@ func TestNoWorkerMeansNothingWasStored(t *testing.T) {
 	}
 
 	// The inbox now exists, and would take the document.
-	p.worker(worker.Config{})()
+	p.worker(scheduler.Config{})()
 	c.SetPatience(shortPatience)
 	_, err := c.Submit(p.ctx, doc)
 	if !errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrStored) || strings.Contains(err.Error(), "does not know the pool") {
@@ -45,7 +45,7 @@ func TestNoWorkerMeansNothingWasStored(t *testing.T) {
 		t.Errorf("a wait that was never answered gave %v", err)
 	}
 
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c = p.client(client.Config{})
 	receipt, err := c.Submit(p.ctx, api.Document{Tasks: []api.Task{shell("b", "true")}})
 	p.check(err)
@@ -57,7 +57,7 @@ func TestNoWorkerMeansNothingWasStored(t *testing.T) {
 
 func TestADocumentStoredWithoutAWorkerSaysSoAndRuns(t *testing.T) {
 	p := newPool(t)
-	stop := p.worker(worker.Config{})
+	stop := p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.check(c.Ping(p.ctx))
 	stop()
@@ -66,7 +66,7 @@ func TestADocumentStoredWithoutAWorkerSaysSoAndRuns(t *testing.T) {
 	if !errors.Is(err, client.ErrStored) || !errors.Is(err, client.ErrNoWorker) || len(receipt.IDs) != 1 {
 		t.Fatalf("got %+v and %v", receipt, err)
 	}
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	if ended, err := c.Wait(p.ctx, receipt.IDs...); err != nil || ended[0].State != api.Succeeded {
 		t.Errorf("got %+v and %v", ended, err)
@@ -94,7 +94,7 @@ func (d ackDropper) Read(p []byte) (int, error) {
 
 func TestALostAcknowledgementMakesNoSecondTask(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{Options: []nats.Option{nats.SetCustomDialer(ackDropper{dropped: new(atomic.Bool)})}})
 	receipt, err := c.Submit(p.ctx, api.Document{Tasks: []api.Task{shell("", "true")}})
 	p.check(err)
@@ -105,7 +105,7 @@ func TestALostAcknowledgementMakesNoSecondTask(t *testing.T) {
 
 func TestAWaitOutlastsAnOutageAndTellsOfIt(t *testing.T) {
 	p := newPool(t)
-	stop := p.worker(worker.Config{})
+	stop := p.worker(scheduler.Config{})
 	outages := make(chan error, 100)
 	c := p.client(client.Config{OnOutage: func(err error) { outages <- err }})
 	p.submit(c, shell("a", "true"))
@@ -123,7 +123,7 @@ func TestAWaitOutlastsAnOutageAndTellsOfIt(t *testing.T) {
 	if _, err := c.Status(p.ctx, "a"); !errors.Is(err, client.ErrNoWorker) || len(waited) > 0 {
 		t.Fatalf("Status gave %v, and %d waits have ended", err, len(waited))
 	}
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	p.check(receive(p, outages))
 	p.check(receive(p, waited))
@@ -131,7 +131,7 @@ func TestAWaitOutlastsAnOutageAndTellsOfIt(t *testing.T) {
 
 func TestAPoolThatStartedAfreshIsNotWaitedForInVain(t *testing.T) {
 	p := newPool(t)
-	stop := p.worker(worker.Config{})
+	stop := p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, shell("a", "true"))
 	c.SetPatience(shortPatience)
@@ -142,7 +142,7 @@ func TestAPoolThatStartedAfreshIsNotWaitedForInVain(t *testing.T) {
 	}
 	p.dir += "/afresh"
 	p.startServer()
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	if _, err := c.Wait(p.ctx, "a"); !errors.Is(err, client.ErrNotFound) {
 		t.Errorf("got %v", err)
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -43,7 +43,7 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 	if opts.Attempt < 0 {
 		return api.TaskStatus{}, fmt.Errorf("attempt %d: attempts count from 1", opts.Attempt)
 	}
-	status, err := c.status(ctx, wire.Query{Task: id, Wait: opts.Follow}, persistence(opts.Follow))
+	status, err := c.status(ctx, protocol.Query{Task: id, Wait: opts.Follow}, persistence(opts.Follow))
 	if err != nil {
 		return status, err
 	}
@@ -76,14 +76,14 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 func (c *Client) ReplicaOutput(ctx context.Context, id string, stdout, stderr io.Writer, follow bool) error {
 	r := &outputReader{Client: c, id: "replica " + id, stdout: stdout, stderr: stderr, opts: OutputOptions{Follow: follow}}
 	if !follow {
-		return r.copyAll(ctx, wire.Query{Replica: id})
+		return r.copyAll(ctx, protocol.Query{Replica: id})
 	}
 	// This tells an id that is unknown from one that is dropped while it is followed.
-	probe := wire.Query{Replica: id, Reader: wire.OutputReader{Renew: true}}
-	if _, err := c.ask(ctx, wire.OpOutput, probe, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
+	probe := protocol.Query{Replica: id, Reader: protocol.OutputReader{Renew: true}}
+	if _, err := c.ask(ctx, protocol.OpOutput, probe, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
 		return err
 	}
-	if err := r.copyAll(ctx, wire.Query{Replica: id}); !errors.Is(err, ErrNotFound) {
+	if err := r.copyAll(ctx, protocol.Query{Replica: id}); !errors.Is(err, ErrNotFound) {
 		return err
 	}
 	return nil
@@ -153,7 +153,7 @@ func (r *outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api
 		return *final, nil
 	}
 	if last.State != api.Pending {
-		answer, err := r.ask(ctx, wire.OpWait, wire.Query{Tasks: []string{r.id}}, outlast)
+		answer, err := r.ask(ctx, protocol.OpWait, protocol.Query{Tasks: []string{r.id}}, outlast)
 		if err != nil {
 			return last, err
 		}
@@ -161,7 +161,7 @@ func (r *outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api
 			return answer.Tasks[0], nil
 		}
 	}
-	return r.status(ctx, wire.Query{Task: r.id, Wait: true}, outlast)
+	return r.status(ctx, protocol.Query{Task: r.id, Wait: true}, outlast)
 }
 
 // copy writes one attempt's output: all of it when following, or what there is.
@@ -170,9 +170,9 @@ func (r *outputReader) copy(ctx context.Context, attempt int) error {
 		r.opts.OnAttempt(attempt)
 	}
 	r.follower.attempt.Store(int64(attempt))
-	reader := wire.OutputReader{Follower: r.follower.name, Tail: r.opts.Tail}
+	reader := protocol.OutputReader{Follower: r.follower.name, Tail: r.opts.Tail}
 	r.opts.Tail = 0
-	err := r.copyAll(ctx, wire.Query{Task: r.id, Attempt: attempt, Reader: reader})
+	err := r.copyAll(ctx, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader})
 	if err != nil && !isMissing(err) {
 		r.leave(ctx, attempt)
 	}

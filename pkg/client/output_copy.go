@@ -9,7 +9,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -20,10 +20,10 @@ const restartPatience = 5
 var streamNames = [2]string{"stdout", "stderr"}
 
 // copyAll writes each piece of output while the next is being fetched.
-func (r *outputReader) copyAll(ctx context.Context, q wire.Query) error {
+func (r *outputReader) copyAll(ctx context.Context, q protocol.Query) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pieces := make(chan *wire.Output, 1)
+	pieces := make(chan *protocol.Output, 1)
 	var fetchErr, writeErr error
 	go func() {
 		defer close(pieces)
@@ -46,7 +46,7 @@ func (r *outputReader) copyAll(ctx context.Context, q wire.Query) error {
 	return fetchErr
 }
 
-func (r *outputReader) fetchAll(ctx context.Context, q wire.Query, pieces chan<- *wire.Output) error {
+func (r *outputReader) fetchAll(ctx context.Context, q protocol.Query, pieces chan<- *protocol.Output) error {
 	q.Wait = r.opts.Follow
 	// A reader that does not follow stops at what had been printed when it began.
 	var goal int64
@@ -73,14 +73,14 @@ func (r *outputReader) fetchAll(ctx context.Context, q wire.Query, pieces chan<-
 // fetch gets one piece. A silent agent may be restarting, so a follower keeps asking for as long
 // as the pool believes that the attempt runs there. If the agent was there a moment ago, any
 // reader also keeps asking for a while after the attempt's end.
-func (r *outputReader) fetch(ctx context.Context, q wire.Query, wasThere bool) (*wire.Output, error) {
+func (r *outputReader) fetch(ctx context.Context, q protocol.Query, wasThere bool) (*protocol.Output, error) {
 	var retry retrier
 	began := time.Now()
 	for over := false; ; {
-		answer, err := r.ask(ctx, wire.OpOutput, q, persistence(r.opts.Follow))
+		answer, err := r.ask(ctx, protocol.OpOutput, q, persistence(r.opts.Follow))
 		switch {
 		case err == nil && answer.Output == nil:
-			return nil, incomplete(wire.OpOutput)
+			return nil, incomplete(protocol.OpOutput)
 		case err == nil && answer.Output.Error != "":
 			return nil, errorOf(answer.Output.Error, ErrUnavailable)
 		case err == nil:
@@ -109,7 +109,7 @@ func (r *outputReader) fetch(ctx context.Context, q wire.Query, wasThere bool) (
 }
 
 // write writes a piece's runs in their order.
-func (r *outputReader) write(piece *wire.Output) error {
+func (r *outputReader) write(piece *protocol.Output) error {
 	left := [2][]byte{piece.Stdout.Data, piece.Stderr.Data}
 	r.unsaid[0] += piece.Stdout.Dropped
 	r.unsaid[1] += piece.Stderr.Dropped

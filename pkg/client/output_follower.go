@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/billet-sched/billet/internal/wakeup"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -54,9 +54,9 @@ func (r *outputReader) renew(ctx context.Context) {
 		return
 	}
 	for attempt := int(r.follower.attempt.Load()); attempt <= status.Attempt; attempt++ {
-		reader := wire.OutputReader{Follower: r.follower.name, Renew: true}
+		reader := protocol.OutputReader{Follower: r.follower.name, Renew: true}
 		// If the hold lapses for want of this, the copy finds out.
-		_, _ = r.ask(ctx, wire.OpOutput, wire.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+		_, _ = r.ask(ctx, protocol.OpOutput, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
 	}
 }
 
@@ -64,7 +64,7 @@ func (r *outputReader) taskStatus(ctx context.Context) (api.TaskStatus, error) {
 	if final := r.follower.final.Load(); final != nil {
 		return *final, nil
 	}
-	status, err := r.status(ctx, wire.Query{Task: r.id}, outlast)
+	status, err := r.status(ctx, protocol.Query{Task: r.id}, outlast)
 	if err == nil && status.State.Final() {
 		r.follower.final.Store(&status)
 	}
@@ -78,6 +78,6 @@ func (r *outputReader) leave(ctx context.Context, attempt int) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestPause)
 	defer cancel()
-	reader := wire.OutputReader{Follower: r.follower.name, Leave: true}
-	_, _ = r.ask(ctx, wire.OpOutput, wire.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+	reader := protocol.OutputReader{Follower: r.follower.name, Leave: true}
+	_, _ = r.ask(ctx, protocol.OpOutput, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
 }

@@ -10,14 +10,14 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
 
 func TestOutputFollowsRetriesOrReadsOneAttempt(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	task := shell("flaky", `echo out $BILLET_ATTEMPT; echo err $BILLET_ATTEMPT >&2; test $BILLET_ATTEMPT = 3`)
 	task.Retries = 5
@@ -49,7 +49,7 @@ func TestOutputFollowsRetriesOrReadsOneAttempt(t *testing.T) {
 
 func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	stopAgent := p.agent(agent.Config{OutputLimit: 1 << 20})
 	c := p.client(client.Config{})
 	_, err := c.Wait(p.ctx, p.submit(c, shell("loud", "yes | head -c 3000000"))...)

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -35,7 +35,7 @@ func TestAClientNeedsOnlyItsOwnSubjects(t *testing.T) {
 		t.Fatal("the server did not start")
 	}
 	p := &pool{T: t, ctx: t.Context(), url: ns.ClientURL()}
-	p.untilCleanup(serveWorker(strings.Replace(p.url, "//", "//worker:w@", 1), worker.Config{}))
+	p.untilCleanup(serveWorker(strings.Replace(p.url, "//", "//worker:w@", 1), scheduler.Config{}))
 
 	login := []nats.Option{nats.UserInfo("ann", "a"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})}
 	c := p.client(client.Config{Options: login})

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -24,19 +24,19 @@ func (c *Client) Drain(ctx context.Context, host string, opts DrainOptions) erro
 	if opts.Within != nil && *opts.Within < 0 {
 		return fmt.Errorf("a deadline in %s is in the past: use 0 for now", *opts.Within)
 	}
-	return c.drain(ctx, "drain", wire.Drain{Host: host, Within: opts.Within})
+	return c.drain(ctx, "drain", protocol.Drain{Host: host, Within: opts.Within})
 }
 
 // Undrain puts a host back in service.
 func (c *Client) Undrain(ctx context.Context, host string) error {
-	return c.drain(ctx, "undrain", wire.Drain{Host: host, Undo: true})
+	return c.drain(ctx, "undrain", protocol.Drain{Host: host, Undo: true})
 }
 
-func (c *Client) drain(ctx context.Context, name string, drain wire.Drain) error {
+func (c *Client) drain(ctx context.Context, name string, drain protocol.Drain) error {
 	if err := api.CheckHostID(drain.Host); err != nil {
 		return errorOf(err.Error(), ErrNotFound)
 	}
-	return c.orNotFound(ctx, c.change(ctx, name, wire.Request{Drain: &drain}), wire.OpDrain, wire.Query{Host: drain.Host})
+	return c.orNotFound(ctx, c.change(ctx, name, protocol.Request{Drain: &drain}), protocol.OpDrain, protocol.Query{Host: drain.Host})
 }
 
 // DrainStatus returns what is left on a host, or ErrNotFound.
@@ -45,7 +45,7 @@ func (c *Client) DrainStatus(ctx context.Context, host string) (api.DrainStatus,
 }
 
 func (c *Client) drainStatus(ctx context.Context, host string, p persistence) (api.DrainStatus, error) {
-	return one(ctx, c, wire.OpDrain, wire.Query{Host: host}, p, func(a *wire.Answer) *api.DrainStatus { return a.Drain })
+	return one(ctx, c, protocol.OpDrain, protocol.Query{Host: host}, p, func(a *protocol.Answer) *api.DrainStatus { return a.Drain })
 }
 
 // WaitDrain returns once a host is empty, or is not Draining. Progress, if not nil,
@@ -57,7 +57,7 @@ func (c *Client) WaitDrain(ctx context.Context, host string, progress func(api.D
 
 // Rebalance asks for a new plan, and returns once a worker has recorded that.
 func (c *Client) Rebalance(ctx context.Context) error {
-	return c.change(ctx, "rebalance", wire.Request{Rebalance: true})
+	return c.change(ctx, "rebalance", protocol.Request{Rebalance: true})
 }
 
 // RebalanceStatus returns the pool's latest plan, and how far it has come.
@@ -66,7 +66,7 @@ func (c *Client) RebalanceStatus(ctx context.Context) (activity.Rebalance, error
 }
 
 func (c *Client) rebalanceStatus(ctx context.Context, p persistence) (activity.Rebalance, error) {
-	return one(ctx, c, wire.OpRebalance, wire.Query{}, p, func(a *wire.Answer) *activity.Rebalance { return a.Rebalance })
+	return one(ctx, c, protocol.OpRebalance, protocol.Query{}, p, func(a *protocol.Answer) *activity.Rebalance { return a.Rebalance })
 }
 
 // WaitRebalance returns once no plan is being worked out or carried out. Progress,
@@ -78,9 +78,9 @@ func (c *Client) WaitRebalance(ctx context.Context, progress func(activity.Rebal
 
 // PreviewRebalance returns the plan that Rebalance would lead to now. It changes nothing.
 func (c *Client) PreviewRebalance(ctx context.Context) (activity.Rebalance, error) {
-	q := wire.Query{Preview: rand.Text()}
-	answer, err := until(ctx, func() (*wire.Answer, error) { return c.ask(ctx, wire.OpRebalance, q, giveUp) },
-		func(a *wire.Answer) bool { return a.Rebalance != nil }, nil)
+	q := protocol.Query{Preview: rand.Text()}
+	answer, err := until(ctx, func() (*protocol.Answer, error) { return c.ask(ctx, protocol.OpRebalance, q, giveUp) },
+		func(a *protocol.Answer) bool { return a.Rebalance != nil }, nil)
 	if err != nil {
 		return activity.Rebalance{}, err
 	}
@@ -89,7 +89,7 @@ func (c *Client) PreviewRebalance(ctx context.Context) (activity.Rebalance, erro
 
 // Settings returns the pool's settings as they were applied. WithDefaults fills in the rest.
 func (c *Client) Settings(ctx context.Context) (api.Settings, error) {
-	return one(ctx, c, wire.OpSettings, wire.Query{}, giveUp, func(a *wire.Answer) *api.Settings { return a.Settings })
+	return one(ctx, c, protocol.OpSettings, protocol.Query{}, giveUp, func(a *protocol.Answer) *api.Settings { return a.Settings })
 }
 
 // ApplySettings replaces all the pool's settings, so what s leaves out goes back to
@@ -101,5 +101,5 @@ func (c *Client) ApplySettings(ctx context.Context, s api.Settings) error {
 	if tags := s.Topology.ScarceTags; tags != nil && *tags == nil {
 		s.Topology.ScarceTags = &[]string{} // A nil list would be encoded as absent.
 	}
-	return c.change(ctx, "settings", wire.Request{Settings: &s})
+	return c.change(ctx, "settings", protocol.Request{Settings: &s})
 }

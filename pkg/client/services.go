@@ -5,7 +5,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -14,7 +14,7 @@ var errNoName = errorOf("the name of a service cannot be empty", ErrNotFound)
 
 // Services yields the pool's services in order of name, as Tasks does tasks.
 func (c *Client) Services(ctx context.Context) iter.Seq2[api.ServiceStatus, error] {
-	return pages(ctx, c, wire.OpServices, wire.Query{}, func(a *wire.Answer) []api.ServiceStatus { return a.Services })
+	return pages(ctx, c, protocol.OpServices, protocol.Query{}, func(a *protocol.Answer) []api.ServiceStatus { return a.Services })
 }
 
 // Service returns where a service stands, or ErrNotFound.
@@ -26,7 +26,7 @@ func (c *Client) service(ctx context.Context, name string, p persistence) (api.S
 	if name == "" {
 		return api.ServiceStatus{}, errNoName
 	}
-	return one(ctx, c, wire.OpServices, wire.Query{Service: name}, p, func(a *wire.Answer) *api.ServiceStatus {
+	return one(ctx, c, protocol.OpServices, protocol.Query{Service: name}, p, func(a *protocol.Answer) *api.ServiceStatus {
 		if len(a.Services) == 0 {
 			return nil
 		}
@@ -44,7 +44,7 @@ func (c *Client) WaitService(ctx context.Context, name string, progress func(api
 // Replicas yields a service's replicas in order of partition, as Tasks does tasks.
 // One that moves is there twice.
 func (c *Client) Replicas(ctx context.Context, service string) iter.Seq2[api.ReplicaStatus, error] {
-	return pages(ctx, c, wire.OpReplicas, wire.Query{Service: service}, func(a *wire.Answer) []api.ReplicaStatus { return a.Replicas })
+	return pages(ctx, c, protocol.OpReplicas, protocol.Query{Service: service}, func(a *protocol.Answer) []api.ReplicaStatus { return a.Replicas })
 }
 
 // Scale changes the size of one of this client's services, and returns once a
@@ -56,7 +56,7 @@ func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 	case scale.Partitions < 0 || scale.Replicas < 0 || scale.Partitions == 0 && scale.Replicas == 0:
 		return errors.New("give a positive number of partitions, of replicas, or of both")
 	}
-	return c.orNotFound(ctx, c.change(ctx, "scale", wire.Request{Scale: &scale}), wire.OpServices, wire.Query{Service: scale.Service})
+	return c.orNotFound(ctx, c.change(ctx, "scale", protocol.Request{Scale: &scale}), protocol.OpServices, protocol.Query{Service: scale.Service})
 }
 
 // AcceptLoss gives up the copies that some partitions of one of this client's services
@@ -66,8 +66,8 @@ func (c *Client) AcceptLoss(ctx context.Context, service string, partitions ...i
 	if service == "" {
 		return errNoName
 	}
-	request := wire.Request{AcceptLoss: &wire.AcceptLoss{Service: service, Partitions: partitions}}
-	return c.orNotFound(ctx, c.change(ctx, "accept loss", request), wire.OpServices, wire.Query{Service: service})
+	request := protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: service, Partitions: partitions}}
+	return c.orNotFound(ctx, c.change(ctx, "accept loss", request), protocol.OpServices, protocol.Query{Service: service})
 }
 
 // Delete removes one of this client's services, and returns once a worker has
@@ -76,5 +76,5 @@ func (c *Client) Delete(ctx context.Context, service string) error {
 	if service == "" {
 		return errNoName
 	}
-	return c.orNotFound(ctx, c.change(ctx, "delete", wire.Request{Delete: service}), wire.OpServices, wire.Query{Service: service})
+	return c.orNotFound(ctx, c.change(ctx, "delete", protocol.Request{Delete: service}), protocol.OpServices, protocol.Query{Service: service})
 }

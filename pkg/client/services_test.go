@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/wire"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -23,7 +23,7 @@ func (p *pool) deploy(c *client.Client, script string) {
 
 func TestWhatThePoolLacksIsNotFound(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.deploy(c, "true")
 	for _, name := range []string{"absent", ""} {
@@ -51,9 +51,9 @@ func TestWhatThePoolLacksIsNotFound(t *testing.T) {
 
 func TestServicesComeInPages(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
-	services := make([]api.Service, wire.MaxPage+1)
+	services := make([]api.Service, protocol.MaxPage+1)
 	for i := range services {
 		services[i].Name = fmt.Sprintf("s%04d", i)
 	}
@@ -72,7 +72,7 @@ func TestServicesComeInPages(t *testing.T) {
 
 func TestWaitServiceOutlastsAnOutage(t *testing.T) {
 	p := newPool(t)
-	stopWorker := p.worker(worker.Config{})
+	stopWorker := p.worker(scheduler.Config{})
 	outages := make(chan error, 16)
 	c := p.client(client.Config{OnOutage: func(err error) { outages <- err }})
 	p.deploy(c, "exec sleep 600")
@@ -86,7 +86,7 @@ func TestWaitServiceOutlastsAnOutage(t *testing.T) {
 	if err := receive(p, outages); !errors.Is(err, client.ErrNoWorker) {
 		t.Fatalf("the outage is %v", err)
 	}
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	if status := receive(p, settled); !status.Settled || status.Ready != 1 {
 		t.Errorf("the wait ends with %+v", status)
@@ -95,7 +95,7 @@ func TestWaitServiceOutlastsAnOutage(t *testing.T) {
 
 func TestReplicaOutputIsFollowedThroughARestartToTheDrop(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	c := p.client(client.Config{})
 	p.deploy(c, "if mkdir ran; then echo first; exit 1; fi; echo second; exec sleep 600")

@@ -5,26 +5,26 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // Queues yields the pool's queues, each before those beneath it, as Tasks does tasks.
 func (c *Client) Queues(ctx context.Context) iter.Seq2[activity.QueueStatus, error] {
-	return pages(ctx, c, wire.OpQueues, wire.Query{}, func(a *wire.Answer) []activity.QueueStatus { return a.Queues })
+	return pages(ctx, c, protocol.OpQueues, protocol.Query{}, func(a *protocol.Answer) []activity.QueueStatus { return a.Queues })
 }
 
 // Context returns where a context's tasks stand, or ErrNotFound if the pool keeps none.
 func (c *Client) Context(ctx context.Context, name string) (api.ContextStatus, error) {
-	return one(ctx, c, wire.OpContext, wire.Query{Context: name}, giveUp, func(a *wire.Answer) *api.ContextStatus { return a.Context })
+	return one(ctx, c, protocol.OpContext, protocol.Query{Context: name}, giveUp, func(a *protocol.Answer) *api.ContextStatus { return a.Context })
 }
 
 // WaitContext returns a context's status once all its tasks have ended, including any
 // that are submitted meanwhile. A task that did not succeed is no error.
 func (c *Client) WaitContext(ctx context.Context, name string) (api.ContextStatus, error) {
 	for {
-		answer, err := c.ask(ctx, wire.OpContext, wire.Query{Context: name, Wait: true}, outlast)
+		answer, err := c.ask(ctx, protocol.OpContext, protocol.Query{Context: name, Wait: true}, outlast)
 		if err != nil {
 			return api.ContextStatus{}, err
 		}
@@ -40,8 +40,8 @@ func (c *Client) CancelContext(ctx context.Context, name string) error {
 		// A worker would read this as a request to cancel nothing, and accept it.
 		return errorOf("nothing was cancelled: the context's name is empty", ErrNotFound)
 	}
-	err := c.control(ctx, wire.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
-	return c.orNotFound(ctx, err, wire.OpContext, wire.Query{Context: name})
+	err := c.control(ctx, protocol.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
+	return c.orNotFound(ctx, err, protocol.OpContext, protocol.Query{Context: name})
 }
 
 // Records yields what a query selects of a context's recent activity, newest first, also
@@ -54,7 +54,7 @@ func (c *Client) Records(ctx context.Context, name string, q activity.Query) ite
 			return
 		}
 		var last activity.View
-		pages(ctx, c, wire.OpRecords, wire.Query{Context: name, Records: &q}, func(a *wire.Answer) []activity.View {
+		pages(ctx, c, protocol.OpRecords, protocol.Query{Context: name, Records: &q}, func(a *protocol.Answer) []activity.View {
 			// Records that came since the previous page have pushed some of that into this one.
 			views := a.Views[1+slices.IndexFunc(a.Views, func(v activity.View) bool {
 				return v.Pass == last.Pass && v.Queue == last.Queue && v.Time.Equal(last.Time)

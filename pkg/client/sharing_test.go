@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/wire"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -24,7 +24,7 @@ func firstRecord(p *pool, c *client.Client, name string, q activity.Query) (acti
 
 func TestUnknownContextIsNotFound(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	for _, name := range []string{"absent", ""} {
 		_, status := c.Context(p.ctx, name)
@@ -43,11 +43,11 @@ func TestUnknownContextIsNotFound(t *testing.T) {
 
 func TestWaitContextOutlastsAHoldAndEndsWithACancellation(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, api.Task{ID: "long", Context: "job", Count: 2, Command: []string{"sleep", "600"}},
-		api.Task{ID: "timer", Context: "job", Command: []string{"sleep", fmt.Sprint(wire.MaxHold.Seconds())}})
+		api.Task{ID: "timer", Context: "job", Command: []string{"sleep", fmt.Sprint(protocol.MaxHold.Seconds())}})
 	ended := make(chan api.ContextStatus, 1)
 	go func() {
 		status, err := c.WaitContext(p.ctx, "job")

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -27,19 +27,19 @@ const (
 // the sequence. It is a *TrimmedError if the stream no longer holds the next event, and
 // the context's if that ended.
 func (c *Client) Events(ctx context.Context, from Position) iter.Seq2[api.Event, error] {
-	return follow(ctx, c, wire.OpEvents, from, func(e *api.Event, m wire.Message) { e.Traceparent = m.Traceparent })
+	return follow(ctx, c, protocol.OpEvents, from, func(e *api.Event, m protocol.Message) { e.Traceparent = m.Traceparent })
 }
 
 // Activity yields the pool's activity records, as Events does events. But where
 // records are no longer held, Seq only jumps.
 func (c *Client) Activity(ctx context.Context, from Position) iter.Seq2[activity.Record, error] {
-	return follow(ctx, c, wire.OpActivity, from, func(r *activity.Record, m wire.Message) { r.Seq = m.Seq })
+	return follow(ctx, c, protocol.OpActivity, from, func(r *activity.Record, m protocol.Message) { r.Seq = m.Seq })
 }
 
-func follow[T any](ctx context.Context, c *Client, op wire.Op, from Position, complete func(*T, wire.Message)) iter.Seq2[T, error] {
+func follow[T any](ctx context.Context, c *Client, op protocol.Op, from Position, complete func(*T, protocol.Message)) iter.Seq2[T, error] {
 	start := uint64(from)
 	if from == Now {
-		answer, err := c.ask(ctx, op, wire.Query{}, giveUp)
+		answer, err := c.ask(ctx, op, protocol.Query{}, giveUp)
 		if err != nil {
 			return func(yield func(T, error) bool) { yield(*new(T), err) }
 		}
@@ -53,7 +53,7 @@ func follow[T any](ctx context.Context, c *Client, op wire.Op, from Position, co
 				return
 			}
 			for _, m := range messages {
-				if op == wire.OpEvents && m.Seq > next && next != uint64(Beginning) {
+				if op == protocol.OpEvents && m.Seq > next && next != uint64(Beginning) {
 					yield(*new(T), &TrimmedError{Wanted: next, Next: m.Seq})
 					return
 				}
@@ -72,10 +72,10 @@ func follow[T any](ctx context.Context, c *Client, op wire.Op, from Position, co
 }
 
 // read is one long poll. A worker can be back before its streams are.
-func (c *Client) read(ctx context.Context, op wire.Op, from uint64) ([]wire.Message, error) {
+func (c *Client) read(ctx context.Context, op protocol.Op, from uint64) ([]protocol.Message, error) {
 	var retry retrier
 	for {
-		answer, err := c.ask(ctx, op, wire.Query{From: from, Wait: true}, outlast)
+		answer, err := c.ask(ctx, op, protocol.Query{From: from, Wait: true}, outlast)
 		if err == nil {
 			return answer.Messages, nil
 		}

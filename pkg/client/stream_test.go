@@ -7,7 +7,7 @@ import (
 	"iter"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -28,7 +28,7 @@ func TestStreamsStartWhereAsked(t *testing.T) {
 	for _, encoding := range []api.Encoding{api.JSON, api.MessagePack} {
 		t.Run(string(encoding), func(t *testing.T) {
 			p := newPool(t)
-			p.worker(worker.Config{Encoding: encoding})
+			p.worker(scheduler.Config{Encoding: encoding})
 			c := p.client(client.Config{})
 			p.submit(c, shell("before", "true"))
 			if e := take(p, c.Events(p.ctx, client.Beginning), 1)[0]; e.Seq != 1 || e.Task != "before" || e.Kind != api.EventQueued {
@@ -54,8 +54,8 @@ func TestStreamsStartWhereAsked(t *testing.T) {
 
 func TestEventsComeOnceThroughATakeoverAndARestart(t *testing.T) {
 	p := newPool(t)
-	stopWriter := p.worker(worker.Config{})
-	p.worker(worker.Config{})
+	stopWriter := p.worker(scheduler.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	ctx, cancel := context.WithCancel(p.ctx)
 	defer cancel()

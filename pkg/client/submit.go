@@ -14,10 +14,10 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-sched/billet/internal/peer"
-	"github.com/billet-sched/billet/internal/tracectx"
-	"github.com/billet-sched/billet/internal/transport"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/platform/peer"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -124,7 +124,7 @@ func (c *Client) Cancel(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	err := c.control(ctx, wire.Request{Cancel: ids}, "cancellation", "nothing was cancelled")
+	err := c.control(ctx, protocol.Request{Cancel: ids}, "cancellation", "nothing was cancelled")
 	if isRejection(err) && c.anyUnknown(ctx, ids) {
 		return errorOf(err.Error(), err, ErrNotFound)
 	}
@@ -201,7 +201,7 @@ func unconfirmedIf(unsure bool, err error) error {
 
 // outcome waits for the decision on a stored message. The error is a
 // *RejectedError, or matches ErrStored.
-func (c *Client) outcome(ctx context.Context, of wire.Cursor) error {
+func (c *Client) outcome(ctx context.Context, of protocol.Cursor) error {
 	c.stored(of)
 	rejections, err := c.rejections(ctx, of)
 	if len(rejections) > 0 {
@@ -211,8 +211,8 @@ func (c *Client) outcome(ctx context.Context, of wire.Cursor) error {
 }
 
 // rejections waits for the decisions on a stored message's documents. The error matches ErrStored.
-func (c *Client) rejections(ctx context.Context, of wire.Cursor) ([]wire.Rejection, error) {
-	answer, err := c.ask(ctx, wire.OpOutcome, wire.Query{Of: of}, giveUp)
+func (c *Client) rejections(ctx context.Context, of protocol.Cursor) ([]protocol.Rejection, error) {
+	answer, err := c.ask(ctx, protocol.OpOutcome, protocol.Query{Of: of}, giveUp)
 	if err != nil {
 		return nil, errorOf(err.Error(), err, ErrStored)
 	}

@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -31,7 +31,7 @@ func (p *pool) taskIDs(c *client.Client, filter client.TaskFilter) []string {
 
 func TestTasksRunAndAreReportedInTheOrderAsked(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	p.agent(agent.Config{})
 	c := p.client(client.Config{})
 	tasks := []api.Task{shell("", "exit 3"), shell("named", "true")}
@@ -56,7 +56,7 @@ func TestTasksRunAndAreReportedInTheOrderAsked(t *testing.T) {
 
 func TestRefusedDocumentsQueueNothing(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, shell("a", "true"))
 	p.submit(c, shell("a", "true"))
@@ -80,7 +80,7 @@ func TestRefusedDocumentsQueueNothing(t *testing.T) {
 
 func TestListsAndWaitsSpanPages(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	tasks := make([]api.Task, 2500)
 	for i := range tasks {
@@ -103,7 +103,7 @@ func TestListsAndWaitsSpanPages(t *testing.T) {
 
 func TestUnknownIDsAreNotFound(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, shell("a", "true"))
 	_, status := c.Status(p.ctx, "nope")
@@ -123,7 +123,7 @@ func TestUnknownIDsAreNotFound(t *testing.T) {
 
 func TestTheSubmitSpanContinuesOnEvents(t *testing.T) {
 	p := newPool(t)
-	p.worker(worker.Config{})
+	p.worker(scheduler.Config{})
 	spans := tracetest.NewSpanRecorder()
 	c := p.client(client.Config{TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))})
 	p.submit(c, shell("a", "true"))

@@ -9,8 +9,8 @@ package selection
 import (
 	"fmt"
 
-	"github.com/billet-sched/billet/internal/fleet"
 	"github.com/billet-sched/billet/internal/placement"
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/solver"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/synth"
+	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/solver"
 )

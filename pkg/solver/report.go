@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/phrase"
+	"github.com/billet-sched/billet/internal/text/phrase"
 )
 
 // newTrip says how urgent a trip is, and why it is made.

@@ -13,10 +13,10 @@ import (
 	"github.com/chromedp/cdproto/fetch"
 	"github.com/chromedp/chromedp"
 
-	"github.com/billet-sched/billet/internal/httpd"
+	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/dashboard/webtest"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/internal/setup"
-	"github.com/billet-sched/billet/internal/web/webtest"
-	"github.com/billet-sched/billet/internal/worker"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 )
@@ -29,7 +29,7 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 	if _, err := setup.Create(secure, setup.Plan{Servers: []string{"127.0.0.1"}, Pools: []string{api.DefaultPool}, Administrators: []string{"admin"}}, nil); err != nil {
 		t.Fatal(err)
 	}
-	b.Pool = webtest.Start(t, embedded.Config{Setup: secure}, worker.Config{Administrators: []string{"admin"}})
+	b.Pool = webtest.Start(t, embedded.Config{Setup: secure}, scheduler.Config{Administrators: []string{"admin"}})
 	b.Check(os.WriteFile(tokenFile, []byte(token+"\n"), 0o600))
 	b.Agent(api.Host{ID: "h1", Capacity: size(2, 4, 0)})
 	b.Submit(api.Task{ID: "private", Command: []string{"sh", "-c", "echo $WORD"}, Env: map[string]string{"WORD": "swordfish"}})

@@ -18,19 +18,19 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/billet-sched/billet/internal/httpd"
-	"github.com/billet-sched/billet/internal/need"
-	"github.com/billet-sched/billet/internal/runner"
-	"github.com/billet-sched/billet/internal/web/webtest"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/dashboard/webtest"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // stopChromium does nothing unless a test has started it.
 var stopChromium = func() {}
 
 func TestMain(m *testing.M) {
-	runner.Main()
+	supervisor.Main()
 	defer func() { stopChromium() }()
 	m.Run()
 }
@@ -60,7 +60,7 @@ type tab struct {
 }
 
 // newTab starts a pool without authentication, and watches the tab.
-func newTab(t *testing.T, cfg worker.Config, pools ...string) tab {
+func newTab(t *testing.T, cfg scheduler.Config, pools ...string) tab {
 	b := newWindow(t)
 	b.Pool = webtest.Start(t, embedded.Config{}, cfg)
 	b.url = b.Listen(httpd.Config{}, pools...)

@@ -12,8 +12,8 @@ import (
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
-	"github.com/billet-sched/billet/internal/web/webtest"
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/dashboard/webtest"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -43,7 +43,7 @@ func (b tab) logCosts(name string) {
 
 // This runs alone, since filling its pool would starve the others.
 func TestTenThousandHosts(t *testing.T) {
-	b := newTab(t, worker.Config{ReserveAfter: 500 * time.Millisecond})
+	b := newTab(t, scheduler.Config{ReserveAfter: 500 * time.Millisecond})
 	b.divide()
 	var hosts []api.Host
 	var tasks []api.Task

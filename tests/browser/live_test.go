@@ -8,13 +8,13 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 func TestUpdatesKeepFocusSelectionScrollAndTyping(t *testing.T) {
 	t.Parallel()
-	b := newTab(t, worker.Config{})
+	b := newTab(t, scheduler.Config{})
 	b.Submit(api.Task{ID: "job", Count: 80, Command: forever})
 	b.open("tasks?state=pending", "job.79")
 	b.do(chromedp.SendKeys(chromedp.CSS("[name=owner]"), "half"))
@@ -51,7 +51,7 @@ func TestUpdatesKeepFocusSelectionScrollAndTyping(t *testing.T) {
 
 func TestOutputIsFollowedUnlessItIsBeingRead(t *testing.T) {
 	t.Parallel()
-	b := newTab(t, worker.Config{})
+	b := newTab(t, scheduler.Config{})
 	feed := filepath.Join(t.TempDir(), "feed")
 	file, err := os.Create(feed)
 	b.Check(err)
@@ -80,7 +80,7 @@ func TestOutputIsFollowedUnlessItIsBeingRead(t *testing.T) {
 
 func TestKeyboardAndThemes(t *testing.T) {
 	t.Parallel()
-	b := newTab(t, worker.Config{}, api.DefaultPool, "lab")
+	b := newTab(t, scheduler.Config{}, api.DefaultPool, "lab")
 	b.Beside("lab")
 	b.Simulate(append(rack("z", "a", "a", 120, size(4, 8, 0)), rack("z", "b", "b", 120, size(4, 8, 0))...)...)
 	b.Submit(api.Task{ID: "job", Require: on("b-002"), Command: forever})

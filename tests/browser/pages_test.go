@@ -7,7 +7,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/billet-sched/billet/internal/worker"
+	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -27,7 +27,7 @@ func (b tab) tour(scene string, stops []stop) {
 
 func TestEveryPageEmptyAndBusy(t *testing.T) {
 	t.Parallel()
-	b := newTab(t, worker.Config{ReserveAfter: 500 * time.Millisecond})
+	b := newTab(t, scheduler.Config{ReserveAfter: 500 * time.Millisecond})
 	b.tour("empty", []stop{
 		{"timeline", "timeline", []string{"Nothing has run"}},
 		{"tasks", "tasks", []string{"No tasks yet"}},
@@ -61,7 +61,7 @@ func TestEveryPageEmptyAndBusy(t *testing.T) {
 
 func TestUsersTextStaysText(t *testing.T) {
 	t.Parallel()
-	b := newTab(t, worker.Config{})
+	b := newTab(t, scheduler.Config{})
 	const markup = `<img/src=/missing.png>"'</pre><script>window.ran=1</script>`
 	const place = `<u>"'&amp;<script>window.ran=1`
 	id, owner := `../`+markup+`?a=1&b#%2F+日本`, `<u"'&amp;`

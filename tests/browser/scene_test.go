@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/billet-sched/billet/internal/web/webtest"
+	"github.com/billet-sched/billet/internal/dashboard/webtest"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

@@ -18,7 +18,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // patience ends a test that hangs, so it is far longer than anything takes.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 const module = "github.com/billet-sched/billet"

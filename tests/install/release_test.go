@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 func TestRelease(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // language returns the command line of one of its examples, "submit" or "follow".

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/cli/agentcmd"
-	"github.com/billet-sched/billet/internal/cli/schedulercmd"
-	"github.com/billet-sched/billet/internal/runner"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/daemon/agentcmd"
+	"github.com/billet-sched/billet/internal/daemon/schedulercmd"
 	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -32,7 +32,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	runner.Main()
+	supervisor.Main()
 	m.Run()
 }
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // patience bounds every wait. It is there to end a test that hangs.

@@ -13,7 +13,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // insideDir is a shell's directory as its commands see it. The paths of sockets in it must be short.

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/cli"
-	"github.com/billet-sched/billet/internal/cli/agentcmd"
-	"github.com/billet-sched/billet/internal/cli/schedulercmd"
+	"github.com/billet-sched/billet/internal/daemon/agentcmd"
+	"github.com/billet-sched/billet/internal/daemon/schedulercmd"
 )
 
 var programs = map[string]func() *cobra.Command{"billet": cli.New, "scheduler": schedulercmd.New, "runtime-agent": agentcmd.New}

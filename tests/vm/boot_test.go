@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"hash/crc32"
 	"strconv"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/codec"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 // A journal is a line of text that names its format, and then frames. A frame is
@@ -24,9 +24,9 @@ var errDamaged = errors.New("it is damaged; moving it away makes this a new agen
 
 // record is one frame's content. The first has every field.
 type record struct {
-	Instance string      `json:"instance,omitempty"`
-	Owner    *Owner      `json:"owner,omitempty"`
-	Change   desk.Change `json:"change"`
+	Instance string           `json:"instance,omitempty"`
+	Owner    *Owner           `json:"owner,omitempty"`
+	Change   reconcile.Change `json:"change"`
 }
 
 func (c *Contents) apply(r record) {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/need"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 func TestJournalGoesOnAndReopensOnAFullDisk(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/diskspace"
-	"github.com/billet-sched/billet/internal/fsync"
+	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/platform/fsync"
 )
 
 const (
@@ -40,7 +40,7 @@ type Contents struct {
 	Instance string
 	// Owner is who made the last change.
 	Owner Owner
-	State desk.State
+	State reconcile.State
 }
 
 // Journal is an open journal. The caller must hold a lock on its directory.
@@ -99,7 +99,7 @@ func (c Contents) checkOwner(owner Owner) error {
 
 // Append makes a change durable, with one sync. After an error the journal must
 // be closed, since what reached the disk is unknown.
-func (j *Journal) Append(change desk.Change) error {
+func (j *Journal) Append(change reconcile.Change) error {
 	r := record{Change: change}
 	if j.contents.Owner != j.owner {
 		r.Owner = &j.owner
@@ -154,7 +154,7 @@ func (j *Journal) compact() error {
 	data := bytes.Join([][]byte{header(), frame(record{
 		Instance: j.contents.Instance,
 		Owner:    &j.contents.Owner,
-		Change: desk.Change{
+		Change: reconcile.Change{
 			Stamp: state.Stamp, Number: state.Number, Past: state.Past,
 			Put: slices.Collect(maps.Values(state.Entries)), PutReplicas: slices.Collect(maps.Values(state.Replicas)),
 		},

@@ -10,22 +10,22 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 var owner = Owner{Pool: "default", Host: "h", Boot: "first"}
 
-func put(number uint64, key string) desk.Change {
-	return desk.Change{Stamp: wire.Stamp{Incarnation: 1, Ledger: number}, Number: number, Put: []desk.Entry{{Stopping: true, Holding: wire.Holding{
-		Report: wire.Report{Key: key, Started: true, Outcome: wire.Exited, ExitCode: new(0)},
+func put(number uint64, key string) reconcile.Change {
+	return reconcile.Change{Stamp: protocol.Stamp{Incarnation: 1, Ledger: number}, Number: number, Put: []reconcile.Entry{{Stopping: true, Holding: protocol.Holding{
+		Report: protocol.Report{Key: key, Started: true, Outcome: protocol.Exited, ExitCode: new(0)},
 		Task:   "t", Resources: api.Resources{api.CPU: 500}, GPUs: []int{1},
 	}}}}
 }
 
 // write appends changes to dir's journal, and returns what it held before.
-func write(t *testing.T, dir string, owner Owner, changes ...desk.Change) Contents {
+func write(t *testing.T, dir string, owner Owner, changes ...reconcile.Change) Contents {
 	t.Helper()
 	j, contents, err := Open(dir, owner)
 	if err != nil {
@@ -113,7 +113,7 @@ func TestRefusalsLeaveTheFileAlone(t *testing.T) {
 
 func TestSizeFollowsTheState(t *testing.T) {
 	dir := t.TempDir()
-	var changes []desk.Change
+	var changes []reconcile.Change
 	for i := range uint64(50) {
 		change := put(i+1, "a")
 		change.Put[0].Reason = strings.Repeat("x", slack/10)
@@ -138,7 +138,7 @@ func BenchmarkAppend(b *testing.B) {
 	b.ReportAllocs()
 	for n := uint64(1); b.Loop(); n++ {
 		change := put(n, strconv.FormatUint(n, 10))
-		change.Drop, change.Past = []string{strconv.FormatUint(n-1, 10)}, []wire.Holding{change.Put[0].Holding}
+		change.Drop, change.Past = []string{strconv.FormatUint(n-1, 10)}, []protocol.Holding{change.Put[0].Holding}
 		if err := j.Append(change); err != nil {
 			b.Fatal(err)
 		}

@@ -7,29 +7,29 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/billet-sched/billet/internal/agent/desk"
-	"github.com/billet-sched/billet/internal/replica"
-	"github.com/billet-sched/billet/internal/wire"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // format1 is what testdata/format-1 holds. The file is never rewritten: a new format gets a new one.
-func format1() desk.State {
-	stamp := wire.Stamp{Incarnation: 1_800_000_000_000, Ledger: 42, Writer: 1_800_000_000_000_000_001}
-	return desk.State{
+func format1() reconcile.State {
+	stamp := protocol.Stamp{Incarnation: 1_800_000_000_000, Ledger: 42, Writer: 1_800_000_000_000_000_001}
+	return reconcile.State{
 		Stamp: stamp, Number: 7,
-		Entries: map[string]desk.Entry{
-			"w-10": {Stopping: true, Stray: true, Holding: wire.Holding{
-				Report: wire.Report{Key: "w-10", Started: true}, Task: "train", Number: 2, Print: 99, Stamp: stamp, Owner: "ann", Context: "nightly",
+		Entries: map[string]reconcile.Entry{
+			"w-10": {Stopping: true, Stray: true, Holding: protocol.Holding{
+				Report: protocol.Report{Key: "w-10", Started: true}, Task: "train", Number: 2, Print: 99, Stamp: stamp, Owner: "ann", Context: "nightly",
 				Exclusivity: api.ContextExclusive, Resources: api.Resources{api.CPU: 500, api.GPU: 2000}, GPUs: []int{0, 3},
 			}},
-			"w-11": {Holding: wire.Holding{Report: wire.Report{Key: "w-11", Outcome: wire.Exited, ExitCode: new(3), Reason: "déjà vu"}, Task: "lint", Number: 1}},
+			"w-11": {Holding: protocol.Holding{Report: protocol.Report{Key: "w-11", Outcome: protocol.Exited, ExitCode: new(3), Reason: "déjà vu"}, Task: "lint", Number: 1}},
 		},
 		Replicas: map[string]replica.Record{
 			"w-5": {Key: "w-5", Service: "db", Partition: 3, Resources: api.Resources{api.Memory: 1 << 30}, GPUs: []int{1}, Restarts: 2, Failure: "exited"},
 			"w-6": {Key: "w-6", Service: "db", Declined: "no room"},
 		},
-		Past: []wire.Holding{{Report: wire.Report{Key: "w-2", Started: true, Outcome: wire.Exited, ExitCode: new(0)}, Task: "build", Number: 1, Print: 5, Stamp: stamp}},
+		Past: []protocol.Holding{{Report: protocol.Report{Key: "w-2", Started: true, Outcome: protocol.Exited, ExitCode: new(0)}, Task: "build", Number: 1, Print: 5, Stamp: stamp}},
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/internal/setup"
-	"github.com/billet-sched/billet/internal/transport"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/billet-sched/billet/internal/nettest"
 	"github.com/billet-sched/billet/internal/setup"
+	"github.com/billet-sched/billet/tests/nettest"
 )
 
 func member(t *testing.T, name string, routes ...string) *Server {

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 
-	"github.com/billet-sched/billet/internal/dirlock"
+	"github.com/billet-sched/billet/internal/platform/dirlock"
 	"github.com/billet-sched/billet/internal/setup"
 )
 

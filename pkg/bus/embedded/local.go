@@ -7,7 +7,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 
-	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/platform/peer"
 )
 
 // ownUserOnly takes the place of authentication on a server that has none. It lets in

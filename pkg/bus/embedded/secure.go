@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/billet-sched/billet/internal/peer"
+	"github.com/billet-sched/billet/internal/platform/peer"
 	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/pkg/bus"
 )

@@ -1,0 +1,135 @@
+// Package cgroup owns the control groups that attempts run in: making them beneath
+// the process's own, setting their limits, emptying them and removing them.
+package cgroup
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup/systemd"
+	"github.com/billet-sched/billet/internal/agent/machine"
+)
+
+// leaf is the group that an agent steps down into on v2, where a group that holds
+// processes can give no controller to its children.
+const leaf = "billet-agent"
+
+var controllers = []string{"cpu", "memory", "pids"}
+
+const serviceAdvice = "run it as a system service with Delegate=yes, as the packages do"
+
+// Home is where groups can be made. A directory is empty if there is none.
+type Home struct {
+	// CPU, Memory and PIDs are in v1 hierarchies, and may be the same.
+	CPU, Memory, PIDs string
+	// Unified is in the v2 hierarchy. It is used only if neither CPU nor Memory can be.
+	Unified string
+}
+
+// Own returns the process's own cgroups.
+func Own() Home {
+	h, _ := findOwn()
+	return h
+}
+
+// findOwn fails only for a shortage, which says nothing about whether there are cgroups.
+func findOwn() (Home, error) {
+	dirs, err := machine.CgroupDirs("cpu", "memory", "pids", "")
+	if IsShortage(err) {
+		return Home{}, err
+	}
+	h := Home{CPU: dirs["cpu"], Memory: dirs["memory"], PIDs: dirs["pids"], Unified: dirs[""]}
+	if filepath.Base(h.Unified) == leaf {
+		h.Unified = filepath.Dir(h.Unified)
+	}
+	return h, nil
+}
+
+// Prepare readies h for Open, in this process or one that it starts later, and
+// tries it out. The error says what cannot be enforced, and why.
+func (h Home) Prepare() error {
+	service, delegation := h.bareService()
+	if needsScope(service) {
+		// The supervisor makes its own home, in Settle.
+		return nil
+	}
+	if delegation == nil {
+		delegation = h.delegate(service)
+	}
+	t, err := h.Open(rand.Text())
+	if err != nil {
+		return fmt.Errorf("cannot enforce CPU and memory requests, or kill children that leave a task's process group: %w", err)
+	}
+	defer t.Close()
+	var missing []string
+	if t.cpu == "" {
+		missing = append(missing, "CPU")
+	}
+	if t.memory == "" {
+		missing = append(missing, "memory")
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	return fmt.Errorf("cannot enforce %s requests: %w", strings.Join(missing, " and "),
+		cmp.Or(t.refusal, delegation, errors.New("the agent's cgroup lacks the controller")))
+}
+
+// delegate lets the children of the v2 group have the controllers that it has itself.
+// service is the result of bareService.
+func (h Home) delegate(service *systemd.Service) error {
+	if h.Unified == "" {
+		return nil
+	}
+	wanted := slices.DeleteFunc(listed(h.Unified, "cgroup.controllers"), func(c string) bool {
+		return slices.Contains(listed(h.Unified, "cgroup.subtree_control"), c)
+	})
+	if len(wanted) == 0 {
+		return nil
+	}
+	// The hierarchy's root, which has no type, may hold processes all the same.
+	if _, err := os.Stat(filepath.Join(h.Unified, "cgroup.type")); err == nil {
+		if err := h.stepDown(service); err != nil {
+			return err
+		}
+	}
+	return enable(h.Unified, wanted)
+}
+
+// stepDown leaves the v2 group without processes, if that takes moving only this one.
+func (h Home) stepDown(service *systemd.Service) error {
+	inside := parsePIDs(read(h.Unified, "cgroup.procs"))
+	switch {
+	case len(inside) == 0:
+		return nil
+	case !slices.Equal(inside, []int{os.Getpid()}):
+		return fmt.Errorf("the agent shares cgroup %s with other processes; %s", h.Unified, serviceAdvice)
+	}
+	if err := h.checkService(service); err != nil {
+		return err
+	}
+	dir := filepath.Join(h.Unified, leaf)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return write(dir, "cgroup.procs", strconv.Itoa(os.Getpid()))
+}
+
+// listed returns those of the controllers that a v2 file names.
+func listed(dir, file string) []string {
+	return slices.DeleteFunc(strings.Fields(read(dir, file)), func(c string) bool { return !slices.Contains(controllers, c) })
+}
+
+func enable(dir string, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return write(dir, "cgroup.subtree_control", "+"+strings.Join(names, " +"))
+}

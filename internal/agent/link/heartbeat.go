@@ -1,0 +1,174 @@
+package link
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+)
+
+const (
+	// A host that wants a full order beats every eagerInterval for eagerPeriod,
+	// and from then on every patientInterval.
+	eagerInterval   = 200 * time.Millisecond
+	eagerPeriod     = 3 * time.Second
+	patientInterval = time.Second
+	// ackBacklog is how many acknowledgements may wait for the loop. Any more are dropped.
+	ackBacklog = 64
+)
+
+// contact is how the host stands with the pool.
+type contact struct {
+	// timer fires when the next heartbeat is due.
+	timer    *time.Timer
+	lastTick time.Time
+	// asking is when the wait for a full order began, or zero.
+	asking time.Time
+	// unanswered is when the first heartbeat since the last acknowledgement was sent, or zero.
+	unanswered time.Time
+	// trouble is the last warning, which is not repeated while it holds.
+	trouble string
+	joined  bool
+	leaving bool
+	// inbox is the prefix of the heartbeats' reply subjects. Each ends in its ticket,
+	// so no heartbeat is waited for or remembered.
+	inbox string
+	// viaLeaf is set while nothing listens to the bucket's own subject, as behind a leaf node.
+	// Each heartbeat then also goes to the subject that a leaf node carries.
+	viaLeaf atomic.Bool
+}
+
+const ticketFormat = "%d-%d"
+
+// leafSuffix ends the reply subject of a heartbeat that went the second way.
+const leafSuffix = "-leaf"
+
+type ack struct {
+	at     replica.Time
+	ticket replica.Ticket
+}
+
+// acknowledged runs beside the loop, so that a busy loop does not make an acknowledgement late.
+func (l *Link) acknowledged(reply *nats.Msg) {
+	a := ack{at: uptime.Now()}
+	_, refused := transport.Acknowledgement(reply)
+	if !strings.HasSuffix(reply.Subject, leafSuffix) {
+		l.viaLeaf.Store(reply.Header.Get("Status") == "503")
+	}
+	_, unread := fmt.Sscanf(strings.TrimPrefix(reply.Subject, l.inbox), "."+ticketFormat, &a.ticket.Series, &a.ticket.Sent)
+	if refused == nil && unread == nil {
+		select {
+		case l.acks <- a:
+		default:
+		}
+	}
+}
+
+func (l *Link) take(a ack) {
+	l.unanswered = time.Time{}
+	l.Desk.Replicas.Acknowledged(a.at, a.ticket)
+}
+
+// Beat sends a heartbeat and sets the timer for the next.
+func (l *Link) Beat() {
+	l.Measure()
+	beat := l.Desk.Heartbeat()
+	beat.Leaving = l.leaving
+	l.leaveIfStranded(beat.Interval)
+	ticket := l.Desk.Replicas.Sending(uptime.Now(), beat.Interval)
+	l.Enforce(l.Desk.Replicas.Lease())
+	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
+	data := codec.MustMarshal(beat)
+	err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, data)
+	if err == nil && l.viaLeaf.Load() {
+		err = l.Conn.PublishRequest(l.Pool.Chunk(l.Host, naming.LeafHeartbeat), reply+leafSuffix, data)
+	}
+	if err != nil && l.Conn.IsConnected() {
+		l.warnOnce("cannot send heartbeats: " + err.Error())
+	}
+
+	wait := beat.Interval - time.Since(l.lastTick)
+	if !beat.Resync {
+		l.asking = time.Time{}
+	} else if l.asking.IsZero() {
+		l.asking = time.Now()
+	}
+	switch {
+	case !beat.Resync || l.refused.Load():
+	case time.Since(l.asking) < eagerPeriod:
+		wait = min(wait, eagerInterval)
+	default:
+		wait = min(wait, patientInterval)
+	}
+	l.timer.Reset(wait)
+}
+
+// pulse handles the heartbeat timer. Either branch makes the desk ask for a beat.
+func (l *Link) pulse() {
+	beat := l.Desk.Heartbeat()
+	if beat.Resync && time.Since(l.lastTick) < beat.Interval {
+		l.Desk.Resync()
+	} else {
+		l.lastTick = time.Now()
+		l.Desk.Tick()
+	}
+
+	switch {
+	case !l.Conn.IsConnected():
+		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check the address, or start one with: scheduler --embedded",
+			strings.Join(l.Conn.Servers(), ",")))
+	case beat.Resync && !l.refused.Load() && time.Since(l.asking) >= eagerPeriod:
+		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. Start it with: scheduler --server %[2]s --pool %[1]s",
+			l.Pool, transport.Redacted(l.Conn.ConnectedUrl())))
+	}
+}
+
+// connectionChanged treats a break as a gap, since orders sent during it are gone.
+func (l *Link) connectionChanged() {
+	l.asking = time.Time{}
+	l.Desk.Resync()
+	if l.Conn.IsConnected() {
+		l.reporter.retryNow()
+	}
+}
+
+// heard logs what an order shows about the pool.
+func (l *Link) heard(order protocol.Order, verdict reconcile.Verdict) {
+	switch verdict {
+	case reconcile.Taken:
+		if order.Full && (!l.joined || l.trouble != "") {
+			l.Log.Info("joined the pool", "pool", string(l.Pool))
+			l.joined, l.trouble = true, ""
+		}
+		if order.Full {
+			l.asking = time.Time{}
+		}
+		l.refused.Store(false)
+	case reconcile.Refused:
+		l.refused.Store(true)
+		l.warnOnce("the pool refuses this host: " + order.Refusal)
+	case reconcile.TooNew:
+		l.refused.Store(true)
+		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this program reads up to format %d; upgrade it", order.Version, protocol.Version))
+	case reconcile.Asked:
+	case reconcile.Foreign, reconcile.Stale, reconcile.Repeat, reconcile.Gap:
+		l.Log.Debug("ignored an order", "verdict", string(verdict), "number", order.Number)
+	}
+}
+
+func (l *Link) warnOnce(trouble string) {
+	if l.trouble != trouble {
+		l.trouble = trouble
+		l.Log.Warn(trouble)
+	}
+}

@@ -1,0 +1,38 @@
+package link
+
+import (
+	"context"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
+)
+
+var spanNames = map[replica.Kind]string{replica.Main: "start replica", replica.Change: "change role", replica.Drop: "drop replica"}
+
+// Span begins the span of a run other than a check, under the trace of its order.
+func (l *Link) Span(ctx context.Context, tracer trace.Tracer, start replica.Action) (context.Context, trace.Span) {
+	// A span in the host's own context must not adopt a run that has no trace.
+	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), start.Replica.Traceparent)
+	return tracer.Start(ctx, spanNames[start.Run.Kind], trace.WithAttributes(
+		attribute.String("billet.service", start.Replica.Service),
+		attribute.Int("billet.partition", start.Replica.Partition),
+		attribute.String("billet.role", start.Run.Role.Name),
+		attribute.Int64("billet.epoch", int64(start.Run.Role.Epoch)),
+		attribute.String("billet.host", l.Host),
+	))
+}
+
+// maxReason bounds a reason, which may quote a command or an error of any length.
+const maxReason = 1 << 10
+
+// Reason makes a text fit for a report.
+func Reason(text string) string {
+	if len(text) > maxReason {
+		return strings.ToValidUTF8(text[:maxReason], "") + "…"
+	}
+	return strings.ToValidUTF8(text, "?")
+}

@@ -1,0 +1,187 @@
+// Package link owns a host's traffic with its pool: heartbeats and their
+// acknowledgements, orders and reports. It serves the agent and the programs that
+// join a pool, and links nothing that runs processes.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/platform/uptime"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// orderBacklog is how many messages may wait for the loop. NATS drops any more,
+// which the desk then sees as a gap.
+const orderBacklog = 4096
+
+// settleLimit is how long a change that the desk has put off waits for another.
+const settleLimit = 10 * time.Millisecond
+
+// Config sets up a Link.
+type Config struct {
+	// Conn comes from bus.Connect as bus.AsHost(Host).
+	Conn *nats.Conn
+	Pool bus.Pool
+	Host string
+	Desk *reconcile.Desk
+	Log  *slog.Logger
+	// Measure, if set, is called before a heartbeat and before new work is checked.
+	Measure func()
+	// Enforce is given the lease before anything is done that relies on it.
+	Enforce func(replica.Lease)
+}
+
+// Link feeds a desk from the bus. One goroutine, which owns the desk, loops over
+// Decide, Send and Wait. Only Refused may be called from another.
+type Link struct {
+	Config
+	orders     chan *nats.Msg
+	acks       chan ack
+	connection chan nats.Status
+	subs       []*nats.Subscription
+	parts      transport.Assembler
+	reporter   *reporter
+	dismiss    context.CancelFunc
+	reporting  sync.WaitGroup
+	// wake is when the replicas next need a decision, or zero.
+	wake replica.Time
+	// settle is nil unless the desk has put off a change.
+	settle  <-chan time.Time
+	refused atomic.Bool
+	contact
+}
+
+// Open subscribes to a host's orders. The desk's replicas must have begun.
+func Open(cfg Config) (*Link, error) {
+	if cfg.Measure == nil {
+		cfg.Measure = func() {}
+	}
+	l := &Link{
+		Config: cfg, orders: make(chan *nats.Msg, orderBacklog), acks: make(chan ack, ackBacklog),
+		reporter: newReporter(cfg.Conn, cfg.Pool.Report(cfg.Host), cfg.Log),
+		contact:  contact{timer: time.NewTimer(eagerInterval), lastTick: time.Now(), inbox: cfg.Conn.NewInbox()},
+	}
+	orders, err := l.Conn.ChanSubscribe(l.Pool.Orders(l.Host), l.orders)
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to orders: %w", err)
+	}
+	acks, err := l.Conn.Subscribe(l.inbox+".*", l.acknowledged)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("subscribe to acknowledgements: %w", err), orders.Unsubscribe())
+	}
+	l.subs = []*nats.Subscription{orders, acks}
+	l.connection = l.Conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED)
+	var ctx context.Context
+	ctx, l.dismiss = context.WithCancel(context.Background())
+	l.reporting.Go(func() { l.reporter.run(ctx) })
+	return l, nil
+}
+
+// Close drops the reports that are left. The connection stays open.
+func (l *Link) Close() {
+	l.dismiss()
+	l.reporting.Wait()
+	l.Conn.RemoveStatusListener(l.connection)
+	for _, sub := range l.subs {
+		_ = sub.Unsubscribe()
+	}
+}
+
+// Refused reports whether the pool has turned this instance away.
+func (l *Link) Refused() bool { return l.refused.Load() }
+
+// Joined reports whether the host is connected, and has had its full orders since it last lost touch.
+func (l *Link) Joined() bool { return l.joined && l.asking.IsZero() && l.Conn.IsConnected() }
+
+// Err returns an error once the connection is closed for good.
+func (l *Link) Err() error {
+	if !l.Conn.IsClosed() {
+		return nil
+	}
+	return errors.Join(errors.New("the NATS connection was closed"), l.Conn.LastError())
+}
+
+// Decide returns the desk's effects. The caller carries them out, and then calls Send.
+func (l *Link) Decide() reconcile.Effects {
+	for range len(l.acks) {
+		l.take(<-l.acks)
+	}
+	l.wake = l.Desk.Replicas.Step(uptime.Now())
+	l.Enforce(l.Desk.Replicas.Lease())
+	effects := l.Desk.Effects()
+	if !l.Desk.Owing() {
+		l.settle = nil
+	} else if l.settle == nil {
+		l.settle = time.After(settleLimit)
+	}
+	return effects
+}
+
+// Send sends the heartbeat and the reports among some effects.
+func (l *Link) Send(effects reconcile.Effects) {
+	if effects.Beat {
+		l.Beat()
+	}
+	l.reporter.add(effects.Reports, effects.ReplicaReports)
+}
+
+// Wait returns once there is something to decide, ctx has ended, or news or failed
+// has received.
+func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
+	var wake <-chan time.Time
+	if l.wake != 0 {
+		wake = time.After(uptime.Wait(l.wake))
+	}
+	select {
+	case <-ctx.Done():
+	case <-news:
+	case <-failed:
+	case <-wake:
+	case <-l.settle:
+		l.Desk.Settle()
+	case <-l.connection:
+		l.connectionChanged()
+	case <-l.timer.C:
+		l.pulse()
+	case a := <-l.acks:
+		l.take(a)
+	case msg := <-l.orders:
+		l.receive(msg)
+	}
+}
+
+// Gather takes the orders that are waiting, so that they share one decision.
+func (l *Link) Gather() {
+	for range len(l.orders) {
+		l.receive(<-l.orders)
+	}
+}
+
+func (l *Link) receive(msg *nats.Msg) {
+	data, whole := l.parts.Add(msg)
+	if !whole {
+		return
+	}
+	var order protocol.Order
+	if err := codec.Unmarshal(data, &order); err != nil {
+		l.Log.Warn("ignored an unreadable order", "error", err)
+		return
+	}
+	if len(order.Start)+len(order.Replicas) > 0 {
+		l.Measure()
+	}
+	l.heard(order, l.Desk.Order(order))
+}

@@ -1,0 +1,95 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/protocol"
+)
+
+// Entry is what a desk must remember about one attempt.
+type Entry struct {
+	protocol.Holding `json:"holding,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
+	Stopping         bool                      `json:"stopping,omitempty"`
+	// Stray means that the pool does not know of the attempt, and wants no report.
+	Stray bool `json:"stray,omitempty"`
+}
+
+// holder includes the key, since a stray may run beside a later attempt of its task.
+func (e *Entry) holder() string { return e.Task + "/" + e.Key }
+
+func (e *Entry) claim() fleet.Claim {
+	return fleet.Claim{
+		Task: e.holder(), Context: e.Context, Owner: e.Owner, Exclusivity: e.Exclusivity,
+		Need: fleet.AmountsOf(e.Resources), GPUs: e.GPUs,
+	}
+}
+
+// State is all that outlasts a desk. The zero value is a new host's.
+type State struct {
+	// Stamp and Number are those of the last order taken.
+	Stamp    protocol.Stamp
+	Number   uint64
+	Entries  map[string]Entry
+	Replicas map[string]replica.Record
+	// Past has the latest attempts that were dropped, oldest first.
+	Past []protocol.Holding
+}
+
+// Change takes one State to the next. It must be stored whole or not at all.
+type Change struct {
+	Stamp  protocol.Stamp     `json:"stamp"`
+	Number uint64             `json:"number"`
+	Put    []Entry            `json:"put,omitempty"`
+	Drop   []string           `json:"drop,omitempty"`
+	Past   []protocol.Holding `json:"past,omitempty"`
+
+	PutReplicas  []replica.Record `json:"put_replicas,omitempty"`
+	DropReplicas []string         `json:"drop_replicas,omitempty"`
+}
+
+// Apply makes the change.
+func (s *State) Apply(c Change) {
+	s.Stamp, s.Number, s.Past = c.Stamp, c.Number, remember(s.Past, c.Past...)
+	if s.Entries == nil {
+		s.Entries = map[string]Entry{}
+	}
+	for _, e := range c.Put {
+		s.Entries[e.Key] = e
+	}
+	for _, key := range c.Drop {
+		delete(s.Entries, key)
+	}
+	for _, r := range c.PutReplicas {
+		if s.Replicas == nil {
+			s.Replicas = map[string]replica.Record{}
+		}
+		s.Replicas[r.Key] = r
+	}
+	for _, key := range c.DropReplicas {
+		delete(s.Replicas, key)
+	}
+}
+
+// Effects is the work that a desk asks for, in the order in which to do it.
+type Effects struct {
+	// Store, unless nil, must be durable before anything below is done.
+	Store *Change
+	Start []protocol.Attempt
+	Stop  []string
+	// Release lists ended attempts whose results need no longer be kept for Observe.
+	Release []string
+	// Actions must come after the replicas' current Lease.
+	Actions []replica.Action
+	// Beat asks for a heartbeat now, ahead of the reports.
+	Beat           bool
+	Reports        []protocol.Report
+	ReplicaReports []protocol.ReplicaReport
+}
+
+// relyOnStore is false only for news of processes whose entries are stored already.
+func (e Effects) relyOnStore() bool {
+	return e.Beat || len(e.Start)+len(e.Stop)+len(e.Actions)+len(e.ReplicaReports) > 0 ||
+		slices.ContainsFunc(e.Reports, func(r protocol.Report) bool { return r.Outcome != "" && r.Outcome != protocol.Exited })
+}

@@ -1,0 +1,46 @@
+package supervisor
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+)
+
+func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	start := func(key, text string) {
+		f.start(brief(key, fmt.Sprintf("%q helper daemon '%s' & until [ -e detached ]; do sleep 0.01; done", self(t), "echo $$ > detached; "+text)))
+	}
+	start("finishing", "sleep 1.5; echo late")
+	start("chatty", "until [ -e released ]; do echo more; sleep 0.05; done")
+	start("silent", untilReleased+"echo late; echo $$ > survived")
+	start("redirected", "exec > /dev/null 2>&1; "+untilReleased)
+	for _, key := range []string{"chatty", "silent", "redirected"} {
+		daemon := pidIn(t, f.WorkDir(key), "detached")
+		defer func() { _ = syscall.Kill(daemon, syscall.SIGKILL) }()
+	}
+	cut := func(key string) string { return f.read(key, Offsets{}).Cut }
+
+	for _, key := range []string{"finishing", "redirected"} {
+		if s := f.wantEnd(key, Exited, 0, ""); s.Reason != "" || cut(key) != "" {
+			t.Errorf("%s has the reason %q, and is cut by %q", key, s.Reason, cut(key))
+		}
+	}
+	if stdout, _, _ := f.output("finishing"); stdout != "late\n" {
+		t.Errorf("the output is %q", stdout)
+	}
+
+	f.wantEnd("chatty", Exited, 0, noteDaemon)
+	if cut("chatty") == "" {
+		t.Error("the output of a daemon that was still printing passes for whole")
+	}
+
+	f.wantEnd("silent", Exited, 0, noteDaemon)
+	if cut("silent") != "" {
+		t.Error("output is missing though none was printed")
+	}
+	f.release("silent")
+	pidIn(t, f.WorkDir("silent"), "survived")
+	eventually(t, "the late output is reported missing", func() bool { return cut("silent") != "" })
+}

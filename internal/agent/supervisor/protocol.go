@@ -1,0 +1,44 @@
+package supervisor
+
+// protocolVersion matters because an upgraded agent meets the supervisor that
+// its predecessor started. A field that is safe to ignore does not need a new one.
+const protocolVersion = 3
+
+// revision rises when supervisors come to treat attempts differently. A supervisor of an
+// earlier revision is given no new work: see retire. The first release's has revision 0.
+const revision = 1
+
+// hello is the supervisor's first frame. After it, each frame is a list of
+// commands one way and of notices the other.
+type hello struct {
+	Version  int      `json:"version"`
+	Revision int      `json:"revision,omitempty"`
+	PID      int      `json:"pid"`
+	Attempts []Status `json:"attempts"`
+}
+
+// command has one of its parts set.
+type command struct {
+	Start  *Spec  `json:"start,omitempty"`
+	Stop   string `json:"stop,omitempty"`
+	Kill   string `json:"kill,omitempty"`
+	Forget string `json:"forget,omitempty"`
+	Fence  *Fence `json:"fence,omitempty"`
+	// Retag gives an attempt Tag.
+	Retag string `json:"retag,omitempty"`
+	Tag   *Tag   `json:"tag,omitempty"`
+	// OpenLog opens a log that keeps Limit bytes.
+	OpenLog  string `json:"open_log,omitempty"`
+	Limit    int64  `json:"limit,omitempty"`
+	CloseLog string `json:"close_log,omitempty"`
+	// Watch asks for one Grew notice, once an attempt's output or a log passes Seen bytes.
+	Watch string `json:"watch,omitempty"`
+	Seen  int64  `json:"seen,omitempty"`
+	Hold  *Hold  `json:"hold,omitempty"`
+}
+
+// notice has one of its parts set.
+type notice struct {
+	Status *Status `json:"status,omitempty"`
+	Grew   string  `json:"grew,omitempty"`
+}

@@ -1,0 +1,102 @@
+package supervisor
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+)
+
+// record is what a supervisor leaves for its successor about one attempt. Its
+// file is a JSON line for each change, and the last whole line counts.
+type record struct {
+	Status
+	// Boot, Session and Birth tell the attempt's processes from strangers that
+	// were later given the same ids.
+	Boot    string `json:"boot,omitempty"`
+	Session int    `json:"session,omitempty"`
+	Birth   uint64 `json:"birth,omitempty"`
+	// Cgroups are the directories of its cgroup, for as long as it may have processes.
+	Cgroups []string `json:"cgroups,omitempty"`
+	// Revision is that of the supervisor that started it.
+	Revision int `json:"revision,omitempty"`
+	// Printed is how much an ended attempt printed, whether or not that could be stored.
+	Printed Offsets `json:"printed,omitzero"`
+}
+
+// appendTo does not sync: the page cache outlives any process, and a crash of
+// the machine turns an unrecorded result into a lost attempt, which is safe.
+func (r record) appendTo(path string) error {
+	f, err := openRecord(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(r.write(f), f.Close())
+}
+
+func openRecord(path string) (*os.File, error) {
+	// O_NONBLOCK means nothing to a file, and spares Go four calls to set and clear it.
+	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o600)
+}
+
+func (r record) write(f *os.File) error {
+	line, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	// The leading newline keeps a torn line from spoiling this one.
+	_, err = f.Write(append([]byte{'\n'}, line...))
+	return err
+}
+
+// createRecord begins the record of an attempt that has a directory, and leaves it open.
+// An inode lies near the directory in which it was made. Made in the attempt's, it shares
+// in their scatter, and no other launch waits for a directory's lock while it is found.
+func (l layout) createRecord(r record) (*os.File, error) {
+	f, err := openRecord(l.result(r.Key))
+	if err != nil {
+		return nil, err
+	}
+	if err = r.write(f); err == nil {
+		err = syscall.Rename(f.Name(), l.record(r.Key))
+	}
+	if err == nil {
+		return f, nil
+	}
+	// The two directories may be on different file systems.
+	_, _ = f.Close(), os.Remove(f.Name())
+	return nil, r.appendTo(l.record(r.Key))
+}
+
+// readRecord treats a missing or damaged file as an attempt of which nothing is known.
+func readRecord(path, key string) record {
+	data, _ := os.ReadFile(path)
+	return parseRecord(data, key)
+}
+
+// lastRecord reads an attempt's record, whether or not it has been forgotten.
+func (l layout) lastRecord(key string) record {
+	// In this order, since the record moves.
+	if r := readRecord(l.record(key), key); r.Over() {
+		return r
+	}
+	return readRecord(l.result(key), key)
+}
+
+func parseRecord(data []byte, key string) record {
+	last := record{Status: Status{Key: key}}
+	for line := range bytes.Lines(data) {
+		var r record
+		if json.Unmarshal(line, &r) == nil && r.Key == key {
+			last = r
+		}
+	}
+	return last
+}
+
+func (r record) lost(reason string) record {
+	r.Outcome, r.Ended, r.ExitCode, r.Reason = Lost, time.Now(), nil, reason
+	return r
+}

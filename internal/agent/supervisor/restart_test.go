@@ -1,0 +1,146 @@
+package supervisor
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestAttemptOutlivesAKilledAgent(t *testing.T) {
+	// The directory is also too long for a socket's address.
+	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
+	agent := exec.Command(self(t), "helper", "agent", dir, "echo before; echo $$ > pid; "+untilReleased+"echo after; exit 3")
+	if err := agent.Start(); err != nil {
+		t.Fatal(err)
+	}
+	pid := pidIn(t, layout(dir).work("a"), "pid")
+	_ = agent.Process.Kill()
+	_ = agent.Wait()
+
+	f := open(t, dir)
+	if s := f.started("a"); s.PID != pid || s.Over() {
+		t.Fatalf("adopted %+v, want process %d running", s, pid)
+	}
+	f.release("a")
+	f.wantEnd("a", Exited, 3, "code 3")
+	if got, _, _ := f.output("a"); got != "before\nafter\n" {
+		t.Errorf("stdout = %q", got)
+	}
+}
+
+func TestResultWaitsOnDiskForTheNextAgent(t *testing.T) {
+	dir := t.TempDir()
+	f := open(t, dir)
+	f.start(script("a", untilReleased+"exit 4"))
+	f.started("a")
+	supervisor := f.SupervisorPID()
+	f.close()
+	f.release("a")
+	eventually(t, "the idle supervisor exits", func() bool { return !alive(supervisor) })
+
+	f = open(t, dir)
+	if !f.latest["a"].Over() {
+		t.Fatalf("Open returned %+v", f.latest)
+	}
+	f.wantEnd("a", Exited, 4, "code 4")
+	f.Forget("a")
+	f.close()
+	if f = open(t, dir); len(f.latest) != 0 {
+		t.Errorf("Open returned the forgotten %+v", f.latest)
+	}
+}
+
+func TestKeyRunsOnce(t *testing.T) {
+	dir := t.TempDir()
+	spec := script("a", "echo ran >> runs; exit 5")
+	f := open(t, dir)
+	f.start(spec)
+	f.start(spec)
+	f.wantEnd("a", Exited, 5, "")
+	f.start(spec)
+	f.wantEnd("a", Exited, 5, "")
+	f.Forget("a")
+	f.close()
+
+	f = open(t, dir)
+	f.start(spec)
+	f.wantEnd("a", Exited, 5, "")
+	if runs, _ := os.ReadFile(filepath.Join(f.WorkDir("a"), "runs")); string(runs) != "ran\n" {
+		t.Errorf("runs = %q", runs)
+	}
+}
+
+func TestKilledSupervisorLosesItsAttempts(t *testing.T) {
+	f := open(t, t.TempDir())
+	f.start(script("a", "sleep 600 & echo $! > child; wait"))
+	main, child := f.started("a").PID, pidIn(t, f.WorkDir("a"), "child")
+	if err := syscall.Kill(f.SupervisorPID(), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	f.start(script("b", "true"))
+
+	f.wantEnd("a", Lost, -1, "supervisor")
+	if alive(main) || alive(child) {
+		t.Error("the loss was reported while its processes lived")
+	}
+	f.wantEnd("b", Exited, 0, "")
+}
+
+func TestSupervisorKilledInABurstRunsNothingTwice(t *testing.T) {
+	f := open(t, t.TempDir())
+	const attempts = 100
+	for i := range attempts {
+		f.start(script(fmt.Sprint(i), "echo ran >> runs"))
+	}
+	f.started("20")
+	if err := syscall.Kill(f.SupervisorPID(), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	for i := range attempts {
+		s := f.ended(fmt.Sprint(i))
+		runs, _ := os.ReadFile(filepath.Join(f.WorkDir(s.Key), "runs"))
+		if string(runs) != "ran\n" && (s.Outcome != Lost || len(runs) > 0) {
+			t.Errorf("%+v left %q", s, runs)
+		}
+	}
+}
+
+func TestRecoverySparesAStrangerWithTheSamePID(t *testing.T) {
+	stranger := exec.Command("sleep", "600")
+	stranger.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := stranger.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		_ = stranger.Process.Kill()
+		_ = stranger.Wait()
+	}()
+	p, _ := inspect(stranger.Process.Pid)
+
+	dir := layout(t.TempDir())
+	if err := dir.create(); err != nil {
+		t.Fatal(err)
+	}
+	records := map[string]record{
+		"other-boot":    {Boot: "earlier", Session: p.session, Birth: p.birth},
+		"other-session": {Boot: BootID(), Session: p.session + 1, Birth: p.birth},
+		"other-birth":   {Boot: BootID(), Session: p.session, Birth: p.birth - 1},
+	}
+	for key, r := range records {
+		r.Key, r.PID = key, p.pid
+		if err := r.appendTo(dir.record(key)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	f := open(t, string(dir))
+	for key := range records {
+		f.wantEnd(key, Lost, -1, "")
+	}
+	if !alive(p.pid) {
+		t.Error("recovery killed a process that was not its own")
+	}
+}

@@ -1,0 +1,128 @@
+package agentcmd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/telemetry"
+	"github.com/billet-sched/billet/internal/text/sizeflag"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// minOutputLimit keeps output from being stored in files of a few bytes each.
+const minOutputLimit = 4 << 10
+
+type flags struct {
+	pool, dataDir         string
+	host                  api.Host
+	capacity, labels      []string
+	killGrace             time.Duration
+	outputLimit, logLevel string
+	user                  string
+	noCgroups             bool
+	keep                  supervisor.Retention
+	keepSize              string
+	http                  httpd.Config
+}
+
+func (f *flags) register(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.SortFlags = false
+	set.StringVar(&f.pool, "pool", api.DefaultPool, "`name` of the pool to join")
+	set.StringVar(&f.host.ID, "id", "", "`name` of this host in the pool (default the credentials', else the hostname)")
+	set.StringVar(&f.dataDir, "data-dir", "", "`directory` for the journal and the tasks (default ~/.local/state/billet/agents/POOL/ID)")
+	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
+	set.StringVar(&f.host.Zone, "zone", "", "`name` of the host's zone")
+	set.StringVar(&f.host.Pod, "pod", "", "`name` of the host's pod")
+	set.StringVar(&f.host.Cluster, "cluster", "", "`name` of the host's cluster")
+	set.StringArrayVar(&f.labels, "label", nil, "a label, as `NAME=VALUE`; repeat for more")
+	set.StringSliceVar(&f.host.Tags, "tag", nil, "a `tag`; repeat for more")
+	set.IntVar(&f.host.MaxTasks, "max-tasks", 0, "most `tasks` to run at once (default no limit)")
+	set.IntVar(&f.host.MemoryThreshold, "memory-threshold", api.DefaultMemoryThreshold, "`percent` of memory in use at which the host takes no more work")
+	set.DurationVar(&f.killGrace, "kill-grace", supervisor.DefaultKillGrace, "`time` from SIGTERM to SIGKILL when a task is stopped")
+	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(supervisor.DefaultOutputLimit).Text(api.Memory), "`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
+	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
+	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
+	keep := agent.DefaultRetention()
+	set.DurationVar(&f.keep.Age, "keep-age", keep.Age, "`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
+	set.IntVar(&f.keep.Count, "keep-count", keep.Count, "most such `directories` to keep; 0 is no limit")
+	set.StringVar(&f.keepSize, "keep-size", "0", "most total `size` of such directories to keep; 0 is no limit but the disk's")
+	set.DurationVar(&f.keep.PartitionAge, "keep-partitions", keep.PartitionAge, "`time` to keep a partition's data once no replica here uses it; 0 is for ever")
+	f.http.Flags(set, "/metrics, /healthz and /readyz")
+	set.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
+}
+
+// config reports every fault in the flags at once.
+func (f flags) config() (agent.Config, error) {
+	var faults []error
+	check := func(flag string, err error) {
+		if err != nil {
+			faults = append(faults, fmt.Errorf("--%s: %w", flag, err))
+		}
+	}
+	cfg := agent.Config{Pool: f.pool, Host: f.host, DataDir: f.dataDir, KillGrace: f.killGrace, User: f.user, NoCgroups: f.noCgroups, Retention: &f.keep}
+	check("pool", api.CheckPool(f.pool))
+
+	var err error
+	if cfg.Host.ID == "" {
+		cfg.Host.ID, err = os.Hostname()
+		check("id", err)
+	}
+	cfg.Host.Capacity, err = sizeflag.ParseCapacity(f.capacity)
+	check("capacity", err)
+	cfg.Host.Labels, err = agent.ParseLabels(f.labels)
+	check("label", err)
+	if cfg.Host.MemoryThreshold == 0 {
+		// A document uses zero for the default, but typed here it would mislead.
+		check("memory-threshold", errors.New("use a percentage from 20 to 100"))
+	}
+	hostFaults, _ := errors.AsType[api.Faults](cfg.Host.Validate())
+	for _, fault := range hostFaults {
+		check(flagOf(fault.Field), errors.New(fault.Message))
+	}
+
+	if f.killGrace <= 0 {
+		check("kill-grace", errors.New("use a time above zero, such as 10s"))
+	}
+	limit, err := sizeflag.Parse(f.outputLimit)
+	if err == nil && limit < minOutputLimit {
+		err = fmt.Errorf("%s is too little: use 4Ki or more", f.outputLimit)
+	}
+	check("output-limit", err)
+	cfg.OutputLimit = int64(limit)
+	size, err := sizeflag.Parse(f.keepSize)
+	check("keep-size", err)
+	f.keep.Bytes = int64(size)
+	check("keep-age", notNegative(int64(f.keep.Age)))
+	check("keep-count", notNegative(int64(f.keep.Count)))
+	check("keep-partitions", notNegative(int64(f.keep.PartitionAge)))
+	cfg.Log, err = telemetry.NewLogger(os.Stderr, f.logLevel)
+	check("log-level", err)
+	return cfg, errors.Join(faults...)
+}
+
+func notNegative(limit int64) error {
+	if limit < 0 {
+		return errors.New("must not be negative: use 0 for no limit")
+	}
+	return nil
+}
+
+// flagOf names the flag that sets a field of a host, such as "tags[0]".
+func flagOf(field string) string {
+	if end := strings.IndexAny(field, ".["); end >= 0 {
+		field = field[:end]
+	}
+	if field == "labels" || field == "tags" {
+		return strings.TrimSuffix(field, "s")
+	}
+	return strings.ReplaceAll(field, "_", "-")
+}

@@ -1,0 +1,109 @@
+package dashboard
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"html/template"
+	"io/fs"
+	"net/http"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/client"
+)
+
+// page is a kind of page. Its template has its name.
+type page struct {
+	Name, Path string
+	// Section is the path of the tab that it belongs to.
+	Section string
+	// missing words the lack of the thing that the page's id names.
+	missing string
+	build   func(*visit) (any, error)
+}
+
+var pages = []*page{
+	{Name: "Hosts", build: hostMap},
+	{Name: "Timeline", Path: "timeline", Section: "timeline", build: timelinePage},
+	{Name: "Tasks", Path: "tasks", Section: "tasks", build: taskList},
+	{Name: "Queues", Path: "queues", Section: "queues", build: queueList},
+	{Name: "Services", Path: "services", Section: "services", build: serviceList},
+	{Name: "Host", Path: "host", build: hostPage, missing: "Pool %s has no host %q. A host appears once its agent has joined."},
+	{Name: "Task", Path: "task", Section: "tasks", build: taskPage, missing: "Pool %s has no task %q. It has not been submitted, or it ended and is no longer kept."},
+	{Name: "Service", Path: "service", Section: "services", build: servicePage, missing: "Pool %s has no service %q. It has not been submitted, or it was deleted."},
+}
+
+var templates = template.Must(template.New("").Funcs(words).ParseFS(files, "templates/*.html"))
+
+// edition changes with the static files, so that browsers may keep those.
+var edition = func() string {
+	sum := sha256.New()
+	names, _ := fs.Glob(files, "static/*") // The pattern is good, and the files are embedded.
+	for _, name := range names {
+		data, _ := files.ReadFile(name)
+		sum.Write(data)
+	}
+	return fmt.Sprintf("%.4x", sum.Sum(nil))
+}()
+
+// rendering is the part of a page that changes. It has either Main or Trouble.
+type rendering struct {
+	status  int
+	Main    template.HTML
+	Trouble string
+}
+
+// frame is what the layout shows.
+type frame struct {
+	*visit
+	Shown rendering
+}
+
+func (frame) Edition() string { return edition }
+
+func (frame) Tabs() (tabs []*page) {
+	for _, p := range pages {
+		if p.missing == "" {
+			tabs = append(tabs, p)
+		}
+	}
+	return tabs
+}
+
+// render shares its work between the viewers of one address.
+func (v *visit) render() rendering {
+	shown, err := v.renderings.get(v.link(v.query), tick/2, v.draw)
+	if err != nil {
+		v.cfg.Log.Error().Err(err).Msg("cannot draw a page of the dashboard")
+		return rendering{status: http.StatusInternalServerError, Trouble: "This page cannot be drawn. The server's log says why."}
+	}
+	return shown
+}
+
+func (v *visit) draw() (rendering, error) {
+	data, err := v.build()
+	name, status := v.Page.Name, http.StatusOK
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		name, status, data = "refusal", refused.status, refused
+	} else if err != nil {
+		return rendering{status: http.StatusServiceUnavailable, Trouble: visible(v.trouble(err))}, nil
+	}
+	var html strings.Builder
+	err = templates.ExecuteTemplate(&html, name, data)
+	// One pass over the whole leaves no field to be forgotten. It adds nothing that HTML gives a meaning.
+	return rendering{status: status, Main: template.HTML(visible(html.String()))}, err
+}
+
+func (v *visit) build() (any, error) {
+	if v.Page.missing == "" {
+		return v.Page.build(v)
+	}
+	if !v.Has("id") {
+		return nil, badAddress("It names no %s: add ?id= and the name.", v.Page.Path)
+	}
+	data, err := v.Page.build(v)
+	if errors.Is(err, client.ErrNotFound) {
+		err = &refusal{http.StatusNotFound, "No such " + v.Page.Path, fmt.Sprintf(v.Page.missing, v.name, v.Get("id"))}
+	}
+	return data, err
+}

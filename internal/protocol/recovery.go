@@ -1,0 +1,45 @@
+package protocol
+
+import "github.com/billet-sched/billet/pkg/api"
+
+// Audit asks an agent whose stamp the ledger does not hold for a page of its Inventory.
+type Audit struct {
+	// After is the last key of the page before.
+	After string `json:"after,omitempty"`
+}
+
+// InventoryPage is the most attempts that one heartbeat lists.
+const InventoryPage = 256
+
+// Inventory answers an Audit with the attempts that an agent holds and those that it
+// last ran, in order of key.
+type Inventory struct {
+	After    string    `json:"after,omitempty"`
+	Attempts []Holding `json:"attempts,omitempty"`
+	More     bool      `json:"more,omitempty"`
+	// Forgetful means that the agent has run attempts that it no longer lists.
+	Forgetful bool `json:"forgetful,omitempty"`
+	// Leading means that a replica has yet to leave its top role, which an audit withdraws.
+	Leading bool `json:"leading,omitempty"`
+}
+
+// Holding is what an agent knows of an attempt. It has no command and no environment,
+// because an attempt is never started from it.
+type Holding struct {
+	Report  `json:"report,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
+	Task    string                   `json:"task,omitempty"`
+	Number  int                      `json:"number,omitempty"`
+	Print   uint64                   `json:"print,omitempty"`
+	Seal    uint64                   `json:"seal,omitempty"`
+	Owner   string                   `json:"owner,omitempty"`
+	Context string                   `json:"context,omitempty"`
+	// Stamp is that of the order which started it.
+	Stamp Stamp `json:"stamp"`
+	// The rest is dropped once the pool has confirmed the attempt's end.
+	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
+	Resources   api.Resources   `json:"resources,omitempty"`
+	GPUs        []int           `json:"gpus,omitempty"`
+}
+
+// Ended reports whether the attempt has an outcome.
+func (h *Holding) Ended() bool { return h.Outcome != "" }

@@ -1,0 +1,130 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/ledger"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// commit stores a commit, and keeps trying for as long as the outcome is unknown.
+func (s *session) commit(ctx context.Context, commit *core.Commit) error {
+	write := ledger.NewWrite(s.head, s.term, commit, transport.PartSize(s.Conn))
+	var notice notice
+	defer notice.withdraw()
+	defer s.commitErr.Store(nil)
+	store := func(ctx context.Context) error { return s.writeRecords(ctx, write) }
+	for warned := false; !write.Done(); {
+		err := store(ctx)
+		if cause := s.explainFull(err); cause != nil {
+			notice.post(s, cause)
+			s.commitErr.Store(&cause)
+			err = s.keeper.retryCommit(ctx, store)
+			err = cmp.Or(s.explainFull(err), err)
+		} else if err != nil {
+			notice.post(s, s.Storage.DiskFull())
+		}
+		s.commitErr.Store(&err)
+		switch {
+		case err == nil:
+		case errors.Is(err, ledger.ErrDeposed), errors.Is(err, errReconnect):
+			return err
+		case !wakeup.Sleep(ctx, retryPause):
+			return fmt.Errorf("commit %d: %w", commit.Number, ctx.Err())
+		case !warned:
+			warned = true
+			s.Log.Warn().Err(err).Msg("cannot commit; trying again")
+		}
+	}
+	s.head = write.Head
+	return nil
+}
+
+// explainFull names the limit behind a refused commit. It returns nil for any other outcome.
+func (s *session) explainFull(err error) error {
+	switch {
+	case transport.StoreFull(err):
+		return fmt.Errorf("the NATS server is at its storage limit: raise max_file_store or the account's limit, or lower --events-size (%w)", err)
+	case transport.InboxFull(err):
+		return fmt.Errorf("the ledger is at its limit: raise max_bytes of stream %s (%w)", s.pool.StreamName(bus.Ledger), err)
+	}
+	return nil
+}
+
+// writeRecords stores the records that are left of a commit, until one fails.
+func (s *session) writeRecords(ctx context.Context, write *ledger.Write) error {
+	for !write.Done() {
+		size := len(write.Record())
+		if err := s.writeRecord(ctx, write); err != nil {
+			return err
+		}
+		s.keeper.grow(size)
+	}
+	return nil
+}
+
+func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
+	// The fence is a number, which another history may have reached too.
+	if s.reconnected() {
+		return errReconnect
+	}
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	err := s.store.AppendLedger(ctx, write.Record(), write.Head.Seq)
+	if err == nil {
+		write.Stored()
+	}
+	if !errors.Is(err, streams.ErrFenced) {
+		return err
+	}
+	found, err := s.store.LedgerRecord(ctx, write.Head.Seq+1)
+	if err != nil {
+		return err
+	}
+	return write.Found(found)
+}
+
+// awaitDisk holds the loop while the disk is full, so that clients learn of it even
+// if there is nothing to commit.
+func (s *session) awaitDisk(ctx context.Context) {
+	var notice notice
+	defer notice.withdraw()
+	for cause := s.Storage.DiskFull(); cause != nil && ctx.Err() == nil; cause = s.Storage.DiskFull() {
+		notice.post(s, cause)
+		wakeup.Sleep(ctx, retryPause)
+	}
+}
+
+// notice answers every query with why the loop, which would answer it, is stuck.
+type notice struct{ sub *nats.Subscription }
+
+func (n *notice) post(s *session, cause error) {
+	if n.sub != nil || cause == nil {
+		return
+	}
+	answer := codec.MustMarshal(failure(protocol.Full, "pool %s can store nothing: %v", s.Pool, cause))
+	// Without a connection there is nobody to tell, and the next try comes here again.
+	n.sub, _ = s.Conn.Subscribe(s.pool.Query("*", "*"), func(msg *nats.Msg) {
+		if _, client := naming.Sender(msg.Subject); ownsReply(client, msg.Reply) {
+			_ = msg.Respond(answer) // The client asks again.
+		}
+	})
+}
+
+func (n *notice) withdraw() {
+	if n.sub != nil {
+		_ = n.sub.Unsubscribe() // It fails only on a closed connection.
+	}
+}

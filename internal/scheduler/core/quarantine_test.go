@@ -1,0 +1,117 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// runOnThree runs tasks on the hosts a, b and c, of one core each. An attempt for which fails
+// is true fails at once, and any other succeeds after so many seconds.
+func runOnThree(t *testing.T, tasks []api.Task, seconds int, fails func(host string, t *task) bool) (w *world, failures int) {
+	w = newWorld(t.Fatalf)
+	for _, id := range []string{"a", "b", "c"} {
+		w.join(api.Host{ID: id, Capacity: cores(1)})
+	}
+	for i := range tasks {
+		tasks[i].Context = "work"
+	}
+	w.submit("ann", tasks...)
+	for deadline := w.now.Add(time.Hour); w.writer.ContextOpen("work"); {
+		if w.now.After(deadline) {
+			t.Fatal("the tasks have not ended")
+		}
+		var reports []Control
+		for _, id := range w.hostOrder {
+			for _, task := range w.writer.hosts[id].sortedTasks() {
+				switch {
+				case fails(id, task):
+					failures++
+					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Started: true, Outcome: protocol.Exited, ExitCode: new(1)}))
+				case task.state == api.Assigned:
+					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Started: true}))
+				case w.now.Sub(task.started) >= time.Duration(seconds)*time.Second:
+					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
+				}
+			}
+		}
+		if len(reports) > 0 {
+			w.control(reports...)
+		} else {
+			w.pass(time.Millisecond, false)
+		}
+	}
+	return w, failures
+}
+
+func (w *world) quarantined() (hosts []string) {
+	for _, e := range w.events {
+		if e.Kind == api.EventHostQuarantined && !slices.Contains(hosts, e.Host) {
+			hosts = append(hosts, e.Host)
+		}
+	}
+	return hosts
+}
+
+func arrayOf(count int) []api.Task {
+	return []api.Task{{ID: "t", Count: count, Command: []string{"work"}}}
+}
+
+func TestBadInputsQuarantineNoHost(t *testing.T) {
+	t.Parallel()
+	var files []api.Task
+	for i := range 40 {
+		files = append(files, api.Task{ID: fmt.Sprint("t", i), Command: []string{"work", fmt.Sprint("file", i)}})
+	}
+	for name, c := range map[string]struct {
+		tasks []api.Task
+		bad   func(serial uint64) bool
+	}{
+		"six of eight":     {arrayOf(8), func(n uint64) bool { return n > 2 }},
+		"all but two":      {arrayOf(100), func(n uint64) bool { return n > 2 }},
+		"a stretch":        {arrayOf(60), func(n uint64) bool { return n > 10 && n <= 40 }},
+		"every other":      {arrayOf(60), func(n uint64) bool { return n%2 == 0 }},
+		"files, not index": {files, func(n uint64) bool { return n > 2 }},
+	} {
+		w, _ := runOnThree(t, c.tasks, 11, func(_ string, t *task) bool { return c.bad(t.serial) })
+		if hosts := w.quarantined(); hosts != nil {
+			t.Errorf("%s: %v were quarantined", name, hosts)
+		}
+	}
+}
+
+func TestABrokenHostSwallowsNoArray(t *testing.T) {
+	t.Parallel()
+	for _, seconds := range []int{0, 3, 60} {
+		w, failures := runOnThree(t, arrayOf(60), seconds, func(host string, _ *task) bool { return host == "c" })
+		if hosts := w.quarantined(); !slices.Equal(hosts, []string{"c"}) || failures > 18 {
+			t.Errorf("with tasks of %d s, %v were quarantined and %d tasks failed", seconds, hosts, failures)
+		}
+	}
+}
+
+func TestABrokenHostIsFoundAmongBadInputs(t *testing.T) {
+	t.Parallel()
+	w, failures := runOnThree(t, arrayOf(200), 1, func(host string, t *task) bool { return host == "c" || t.serial%10 == 0 })
+	if hosts := w.quarantined(); !slices.Equal(hosts, []string{"c"}) || failures > 20+20 {
+		t.Errorf("%v were quarantined, and %d tasks failed", hosts, failures)
+	}
+}
+
+func TestReleaseClearsAHostsStrikes(t *testing.T) {
+	t.Parallel()
+	w, _ := runOnThree(t, arrayOf(60), 0, func(host string, _ *task) bool { return host == "c" })
+	w.step(func(s *State) { s.releaseQuarantine(s.hosts["c"], "root", "") })
+	for _, s := range []*State{w.writer, w.follower} {
+		if h := s.hosts["c"]; h.State() != api.HostUp || h.strikes != 0 {
+			t.Errorf("the host is %s, with %d strikes", h.State(), h.strikes)
+		}
+	}
+	if last := w.events[len(w.events)-1]; last.Kind != api.EventHostReleased {
+		t.Errorf("the last event is %+v", last)
+	}
+}

@@ -1,0 +1,41 @@
+package streams
+
+import (
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+func ledgerSubject(p bus.Pool) string { return naming.Subject(p, "ledger") }
+
+// streamConfig is a stream as it is created. The writer then sets its limits.
+func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
+	cfg := jetstream.StreamConfig{Name: p.StreamName(s), Storage: jetstream.FileStorage, DenyDelete: true}
+	switch s {
+	case bus.Submissions:
+		cfg.Subjects = []string{p.Submit("*")}
+		cfg.MaxBytes, cfg.Discard = firstInboxBytes, jetstream.DiscardNew
+	case bus.Control:
+		cfg.Subjects, cfg.MaxMsgSize = []string{p.Report("*"), p.Control("*")}, protocol.MaxControlBytes+transport.HeaderRoom
+		cfg.MaxBytes, cfg.Discard = firstInboxBytes, jetstream.DiscardNew
+	case bus.Snapshots:
+		// Spelled out as a stream, since CreateObjectStore lets any replica answer reads.
+		cfg.Subjects, cfg.AllowRollup, cfg.DenyDelete = []string{objects(p, "C.>"), objects(p, "M.>")}, true, false
+		cfg.Discard = jetstream.DiscardNew
+	case bus.Ledger:
+		// Without direct gets, a read-back is answered by the stream's leader.
+		cfg.Subjects = []string{ledgerSubject(p)}
+		// If an account or an operator limits the ledger, a full one must refuse a record and drop none.
+		cfg.Discard = jetstream.DiscardNew
+	case bus.Events:
+		// Derived streams need no sync per message: the ledger refills a lost tail.
+		cfg.Subjects, cfg.AllowDirect, cfg.PersistMode = []string{naming.Subject(p, "events.>")}, true, jetstream.AsyncPersistMode
+	case bus.Activity:
+		cfg.Subjects, cfg.AllowDirect, cfg.PersistMode = []string{naming.Subject(p, "activity.>")}, true, jetstream.AsyncPersistMode
+		cfg.MaxAge = activityAge
+	}
+	return cfg
+}

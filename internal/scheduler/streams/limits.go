@@ -1,0 +1,125 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/pkg/bus"
+)
+
+// Limits bound a pool's streams. A zero leaves a limit as it is, and on a stream
+// without one means the default.
+type Limits struct {
+	EventsAge   time.Duration
+	EventsBytes int64
+	// InboxBytes is for each of the two inbox streams.
+	InboxBytes int64
+}
+
+// The default limits.
+const (
+	DefaultEventsAge   = 7 * 24 * time.Hour
+	DefaultEventsBytes = 1 << 30
+	DefaultInboxBytes  = 256 << 20
+)
+
+const (
+	// Activity gets a quarter of the events' bytes, within these bounds.
+	activityBytes = 256 << 20
+	activityAge   = 24 * time.Hour
+	// firstInboxBytes stands until a writer raises it: a server sets a stream's limit
+	// aside, and refuses to create one that it has no room for. It is odd so that
+	// nobody chooses it.
+	firstInboxBytes = 9<<20 + 1
+)
+
+// Limit applies limits. Defaults are halved until they fill at most half of what the
+// server can set aside, since the ledger and the snapshots have no limit.
+func (s *Store) Limit(ctx context.Context, limits Limits) error {
+	shift := 0
+	events, err := s.Extent(ctx, bus.Events)
+	if err != nil {
+		return err
+	}
+	submissions, err := s.Extent(ctx, bus.Submissions)
+	if err != nil {
+		return err
+	}
+	unset := events.Limit <= 0 || submissions.Limit == firstInboxBytes
+	// No request tells a client the server's limit, so the stream that matters least tries it.
+	for ; unset && shift < 10; shift++ {
+		if err := s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) {
+			info.Config.MaxBytes = 2 * (DefaultEventsBytes + 2*DefaultInboxBytes + activityBytes) >> shift
+		}); !tooLarge(err) {
+			break
+		}
+	}
+	size := cmp.Or(limits.EventsBytes, max(events.Limit, 0), DefaultEventsBytes>>shift)
+	inbox := max(firstInboxBytes, int64(DefaultInboxBytes)>>shift)
+	return errors.Join(
+		s.update(ctx, bus.Ledger, func(info *jetstream.StreamInfo) { info.Config.Discard = jetstream.DiscardNew }),
+		s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) { info.Config.MaxBytes = min(activityBytes, size/4) }),
+		s.limitInbox(ctx, bus.Control, limits.InboxBytes, inbox),
+		s.limitInbox(ctx, bus.Submissions, limits.InboxBytes, inbox),
+		s.update(ctx, bus.Events, func(info *jetstream.StreamInfo) {
+			cfg := &info.Config
+			cfg.MaxBytes, cfg.MaxAge = size, cmp.Or(limits.EventsAge, cfg.MaxAge, DefaultEventsAge)
+			cfg.Duplicates = min(cfg.Duplicates, cfg.MaxAge)
+		}))
+}
+
+// limitInbox never sets a limit below what the stream holds, since the server would then
+// drop the oldest messages. So that none arrives in between, the stream is shut first.
+// It also opens an inbox that an interrupted Limit or restore has left closed.
+func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standard int64) error {
+	var size int64
+	if err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
+		cfg := &info.Config
+		if size = cmp.Or(asked, standard); asked == 0 && cfg.MaxBytes > 0 && cfg.MaxBytes != firstInboxBytes {
+			size = cfg.MaxBytes
+		}
+		if cfg.MaxBytes <= 0 || size < cfg.MaxBytes {
+			shutInbox(cfg)
+		}
+	}); err != nil {
+		return err
+	}
+	reopen := func(info *jetstream.StreamInfo) {
+		cfg, usual := &info.Config, streamConfig(s.pool, stream)
+		openInbox(cfg, usual)
+		if cfg.SubjectTransform != nil && cfg.SubjectTransform.Source == naming.Subject(s.pool, restoring+">") {
+			cfg.Subjects, cfg.SubjectTransform = usual.Subjects, nil
+		}
+	}
+	err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
+		reopen(info)
+		info.Config.MaxBytes, info.Config.Discard = max(size, int64(info.State.Bytes)), jetstream.DiscardNew
+	})
+	if err != nil {
+		return errors.Join(err, s.update(ctx, stream, reopen))
+	}
+	return nil
+}
+
+// update changes a stream's configuration, if change does.
+func (s *Store) update(ctx context.Context, stream bus.Stream, change func(*jetstream.StreamInfo)) error {
+	info, err := s.info(ctx, s.pool.StreamName(stream))
+	if err != nil {
+		return err
+	}
+	before := info.Config
+	if change(info); reflect.DeepEqual(before, info.Config) {
+		return nil
+	}
+	if _, err := s.reconfigure(ctx, info.Config); err != nil {
+		return fmt.Errorf("give the %s stream a limit of %d bytes: %w", stream, info.Config.MaxBytes, err)
+	}
+	return nil
+}

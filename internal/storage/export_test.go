@@ -1,8 +1,0 @@
-package storage
-
-import "io"
-
-func Check(file io.ReadSeeker) error {
-	_, err := check(file)
-	return err
-}
