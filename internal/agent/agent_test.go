@@ -182,7 +182,7 @@ func BenchmarkTasks(b *testing.B) {
 			return ordered == 0 || len(o.Forget) > 0
 		})
 		for ended += len(o.Forget); ordered < min(b.N, ended+32); ordered++ {
-			o.Start = append(o.Start, protocol.Attempt{Key: fmt.Sprint(ordered), Command: []string{"true"}})
+			o.Start = append(o.Start, protocol.Attempt{Key: fmt.Sprint(ordered), ExecSpec: protocol.ExecSpec{Command: []string{"true"}}})
 		}
 		r.order(o)
 	}

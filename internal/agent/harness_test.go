@@ -242,7 +242,7 @@ func (r *rig) start(attempts ...protocol.Attempt) { r.order(protocol.Order{Start
 func script(key, text string) protocol.Attempt {
 	return protocol.Attempt{
 		Key: key, Task: "task-" + key, Number: 1, Context: "c",
-		Resources: api.Resources{api.CPU: api.Core}, Command: []string{"sh", "-c", text},
+		Resources: api.Resources{api.CPU: api.Core}, ExecSpec: protocol.ExecSpec{Command: []string{"sh", "-c", text}},
 	}
 }
 

@@ -132,16 +132,14 @@ type Attempt struct {
 	Number  int    `json:"number"`
 	Context string `json:"context"`
 	// Owner, Print and Seal are for an Inventory. Print tells tasks of one id apart.
-	Owner       string            `json:"owner,omitempty"`
-	Print       uint64            `json:"print,omitempty"`
-	Seal        uint64            `json:"seal,omitempty"`
-	Exclusivity api.Exclusivity   `json:"exclusivity,omitempty"`
-	Resources   api.Resources     `json:"resources"`
-	GPUs        []int             `json:"gpus,omitempty"`
-	Command     []string          `json:"command"`
-	Env         map[string]string `json:"env,omitempty"`
-	Timeout     time.Duration     `json:"timeout,omitempty"`
-	Traceparent string            `json:"trace,omitempty"`
+	Owner       string          `json:"owner,omitempty"`
+	Print       uint64          `json:"print,omitempty"`
+	Seal        uint64          `json:"seal,omitempty"`
+	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
+	Resources   api.Resources   `json:"resources"`
+	GPUs        []int           `json:"gpus,omitempty"`
+	ExecSpec
+	Traceparent string `json:"trace,omitempty"`
 }
 
 // Outcome is how an attempt ended.

@@ -195,12 +195,6 @@ type Answer struct {
 	Page string `json:"page,omitempty"`
 }
 
-// Rejection is why one document of a submission, or one request, was refused.
-type Rejection struct {
-	Document int    `json:"document,omitempty"`
-	Reason   string `json:"reason"`
-}
-
 // Message is an entry of a public stream, as it is stored.
 type Message struct {
 	Seq         uint64       `json:"seq"`

@@ -50,7 +50,7 @@ func TestADroppedAttemptDoesNotStartAgainAfterARollback(t *testing.T) {
 		}
 		starts += len(d.Effects().Start)
 	}
-	attempt := protocol.Attempt{Key: "k", Task: "t", Number: 1, Command: []string{"t"}, Resources: api.Resources{api.CPU: api.Core}}
+	attempt := protocol.Attempt{Key: "k", Task: "t", Number: 1, ExecSpec: protocol.ExecSpec{Command: []string{"t"}}, Resources: api.Resources{api.CPU: api.Core}}
 	order(1, attempt)
 	d.Observe(protocol.Report{Key: "k", Started: true})
 	order(2)

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
@@ -101,10 +100,12 @@ func (s *State) fullOrder(h *host) protocol.Order {
 
 func (s *State) toStart(t *task) protocol.Attempt {
 	held := protocol.Holding{Report: protocol.Report{Key: t.last().key}, Task: t.id, Number: len(t.attempts), Print: t.digest, Owner: t.owner, Context: t.context}
+	exec := protocol.ExecSpecOf(t.spec)
+	exec.Command, exec.Env = t.command, t.environment()
 	return protocol.Attempt{
 		Key: t.last().key, Task: t.id, Number: len(t.attempts), Context: t.context, Owner: t.owner, Print: t.digest, Exclusivity: t.spec.Exclusivity,
-		Resources: t.resources, GPUs: t.last().gpus, Command: t.command, Env: t.environment(),
-		Timeout: time.Duration(t.spec.Timeout), Traceparent: t.trace, Seal: s.sealOf(t.last().host, &held),
+		Resources: t.resources, GPUs: t.last().gpus, ExecSpec: exec,
+		Traceparent: t.trace, Seal: s.sealOf(t.last().host, &held),
 	}
 }
 
