@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/placement"
-	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -39,41 +38,21 @@ func (p *Pool) PlaceGang(name string, members []api.Task, owner string) ([]Place
 	return placements, nil
 }
 
-// chooseGang has the planner place the members one by one and, if that fails, searches for another arrangement.
 func (p *Pool) chooseGang(name string, members []*placement.Demand) ([]placement.Choice, error) {
-	var choices []placement.Choice
-	var refusal placement.Diagnosis
-	p.index.Rehearse(func(take func(*placement.Demand, placement.Choice)) {
-		for _, d := range members {
-			choice, ok := p.index.Select(d)
-			if !ok {
-				refusal = p.index.Diagnose(d)
-				return
-			}
-			take(d, choice)
-			choices = append(choices, choice)
-		}
-	})
-	fitted := len(choices)
-	if fitted == len(members) {
-		return choices, nil
+	if len(members) == 0 {
+		return nil, nil
 	}
-	found := p.index.Arrange(members, nil)
+	gang := placement.Gang{Name: name, Members: members, AlwaysSearch: true, Terse: true}
+	found, diagnosis := p.index.SelectGangOrDiagnose(gang)
 	if found.Choices != nil {
 		return found.Choices, nil
 	}
-	detail := fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", name, fitted, len(members))
-	if found.GaveUp {
-		detail += "; " + placement.GaveUpDetail
-	}
-	if refusal.WaitingHelps {
+	if diagnosis.WaitingHelps {
 		if advice, _ := p.index.GangAdvice(members); advice != "" {
-			refusal.Overrule(advice)
+			diagnosis.Overrule(advice)
 		}
 	}
-	refusal.Summary = fmt.Sprintf("%s. For %s, %s", detail, members[fitted].Task, refusal.Summary)
-	refusal.Reasons = slices.Concat([]activity.Reason{{Code: activity.Gang, Hosts: []string{}, Detail: detail}}, refusal.Reasons)
-	return nil, new(NoFitError(refusal))
+	return nil, new(NoFitError(diagnosis))
 }
 
 func (p *Pool) checkGang(name string, members []api.Task) error {
