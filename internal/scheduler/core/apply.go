@@ -27,7 +27,7 @@ func (s *State) apply(c *Change) error {
 	case accepted:
 		fits, do = t == nil && c.Spec != nil && s.isLeaf(c.Queue), func() { s.applyAccepted(c) }
 	case rejected:
-		fits, do = c.Refused != nil, func() { s.rejections.add(*c.Refused, c.Reason) }
+		fits, do = c.Refused != nil, func() { s.rejections.add(*c.Refused, c.Reason, c.Code) }
 	case queued, created:
 		fits, do = pending, func() {}
 	case reserved:

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -39,10 +38,10 @@ func (s *State) cancelAll(ids []string, client string) error {
 	for _, id := range ids {
 		t := s.named(id)
 		if t == nil {
-			return fmt.Errorf("the pool has no task %q", id)
+			return refuse(protocol.CodeNotFound, "the pool has no task %q", id)
 		}
 		if !s.MayTouch(client, t.owner) {
-			return fmt.Errorf("task %q belongs to %s, and only its owner or an administrator may cancel it", id, t.owner)
+			return refuse(protocol.CodeForbidden, "task %q belongs to %s, and only its owner or an administrator may cancel it", id, t.owner)
 		}
 	}
 	s.beginCancellation(Cancellation{Client: client, IDs: ids})
@@ -53,11 +52,11 @@ func (s *State) cancelAll(ids []string, client string) error {
 func (s *State) cancelContext(name, client string) error {
 	c := s.contexts[name]
 	if c == nil {
-		return fmt.Errorf("the pool has no context %q", name)
+		return refuse(protocol.CodeNotFound, "the pool has no context %q", name)
 	}
 	own := func(t *task) bool { return t.context == name && !t.forgotten && s.MayTouch(client, t.owner) }
 	if c.kept.total() > 0 && !slices.ContainsFunc(s.arrivals, own) {
-		return fmt.Errorf("context %q has no task of %s, and only its owner or an administrator may cancel one", name, client)
+		return refuse(protocol.CodeForbidden, "context %q has no task of %s, and only its owner or an administrator may cancel one", name, client)
 	}
 	s.beginCancellation(Cancellation{Client: client, Context: name})
 	return nil

@@ -157,6 +157,8 @@ type Change struct {
 	Evicted bool `json:"evicted,omitempty"`
 	// Refused locates what is rejected.
 	Refused *Refused `json:"refused,omitempty"`
+	// Code says what kind of fault a rejection is for.
+	Code protocol.Code `json:"code,omitempty"`
 	// Agent describes a host, or its condition.
 	Agent *Agent `json:"agent,omitempty"`
 	// Count is how many of the oldest ended tasks are forgotten, or a host's strikes.

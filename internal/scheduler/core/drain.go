@@ -24,7 +24,7 @@ func (s *State) requestDrain(d *protocol.Drain, client, trace string) error {
 	h := s.hosts[d.Host]
 	switch {
 	case h == nil:
-		return fmt.Errorf("the pool has no host %q", d.Host)
+		return refuse(protocol.CodeNotFound, "the pool has no host %q", d.Host)
 	case d.Within != nil && *d.Within < 0:
 		return fmt.Errorf("the deadline %s is in the past: use a time from now, such as 10m", *d.Within)
 	case d.Undo:

@@ -2,9 +2,9 @@ package core
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -68,7 +68,7 @@ func textBytes(texts []string) int {
 func (s *State) makeRoom(owner string, tasks, bytes int, entries []api.Task) error {
 	maxOpen := cmp.Or(s.cfg.MaxTasks, DefaultMaxTasks)
 	if tasks > 0 && s.openTasks+tasks > maxOpen && s.accounts[owner].open+tasks > maxOpen/smallShare {
-		return fmt.Errorf("the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", s.openTasks, tasks, maxOpen)
+		return refuse(protocol.CodeLimit, "the pool has %d tasks that have not ended, and %d more would pass its limit of %d: submit these once some have", s.openTasks, tasks, maxOpen)
 	}
 	fits := func() bool { return bytes == 0 || s.accounts[owner].bytes+bytes <= maxOwnerBytes }
 	if !fits() {
@@ -83,7 +83,7 @@ func (s *State) makeRoom(owner string, tasks, bytes int, entries []api.Task) err
 		s.forgetLarge(owner, bytes+maxOwnerBytes/8, keep)
 	}
 	if !fits() {
-		return fmt.Errorf("the commands and env of %s's tasks hold %d MiB in the pool, and these would pass the limit of %d MiB for one owner: "+
+		return refuse(protocol.CodeLimit, "the commands and env of %s's tasks hold %d MiB in the pool, and these would pass the limit of %d MiB for one owner: "+
 			"put large input in a file or use an array, or submit these a minute after others have ended", owner, s.accounts[owner].bytes>>20, maxOwnerBytes>>20)
 	}
 	return nil
@@ -111,7 +111,7 @@ func (s *State) checkServiceBytes(owner string, changed []api.Service) error {
 		total += size
 	}
 	if growth > 0 && total > maxOwnerBytes {
-		return fmt.Errorf("the commands and env of %s's services would pass the limit of %d MiB for one owner: put large input in a file", owner, maxOwnerBytes>>20)
+		return refuse(protocol.CodeLimit, "the commands and env of %s's services would pass the limit of %d MiB for one owner: put large input in a file", owner, maxOwnerBytes>>20)
 	}
 	return nil
 }

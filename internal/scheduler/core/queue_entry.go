@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -41,7 +42,7 @@ func (s *State) queueFor(path, client string) (*queue, error) {
 	case q != nil:
 		return nil, fmt.Errorf("queue %q has queues beneath it, and tasks enter at the leaves: %s", path, advice)
 	}
-	return nil, fmt.Errorf("the pool has no queue %q: %s", path, advice)
+	return nil, refuse(protocol.CodeNotFound, "the pool has no queue %q: %s", path, advice)
 }
 
 func (s *State) closedTo(leaf *queue, client string) error {
@@ -49,11 +50,11 @@ func (s *State) closedTo(leaf *queue, client string) error {
 	for q := leaf; q != nil; q = q.parent {
 		switch listed := q.spec.Submitters; {
 		case q.spec.Stopped:
-			return fmt.Errorf("queue %q is stopped, and takes no new tasks", q.path)
+			return refuse(protocol.CodeConflict, "queue %q is stopped, and takes no new tasks", q.path)
 		case slices.Contains(listed, client):
 			admitted = true
 		case len(listed) > 0 && !admitted:
-			return fmt.Errorf("%s is not among the submitters of queue %q: ask an administrator, or choose another queue", client, q.path)
+			return refuse(protocol.CodeForbidden, "%s is not among the submitters of queue %q: ask an administrator, or choose another queue", client, q.path)
 		}
 	}
 	return nil
@@ -64,7 +65,7 @@ func (s *State) keepsQueues(settings *api.Settings) error {
 	_, next := plant(settings.Queues, s.index)
 	for _, t := range s.arrivals {
 		if q := next[t.queue.path]; t.open() && (q == nil || !q.leaf()) {
-			return fmt.Errorf("queue %q still has tasks, such as %s: keep it as a leaf, with stopped: true if you like, until they have ended", t.queue.path, t.id)
+			return refuse(protocol.CodeConflict, "queue %q still has tasks, such as %s: keep it as a leaf, with stopped: true if you like, until they have ended", t.queue.path, t.id)
 		}
 	}
 	return nil

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,7 +20,25 @@ func bounded(text string) string {
 }
 
 func (s *State) reject(what Refused, client, trace string, err error) {
-	s.decide(Change{Kind: rejected, Refused: &what, Client: bounded(client), Trace: trace, Reason: bounded(err.Error())})
+	s.decide(Change{Kind: rejected, Refused: &what, Client: bounded(client), Trace: trace, Reason: bounded(err.Error()), Code: codeOf(err)})
+}
+
+// refusal is an error with the code that its rejection carries.
+type refusal struct {
+	error
+	code protocol.Code
+}
+
+func refuse(code protocol.Code, format string, args ...any) error {
+	return refusal{fmt.Errorf(format, args...), code}
+}
+
+// codeOf counts an error without a code as one of validation.
+func codeOf(err error) protocol.Code {
+	if r, ok := errors.AsType[refusal](err); ok {
+		return r.code
+	}
+	return protocol.CodeInvalid
 }
 
 // maxRejections is how many refusals are kept for their senders to ask about.
@@ -34,14 +54,15 @@ type rejections struct {
 type rejection struct {
 	Refused
 	reason string
+	code   protocol.Code
 }
 
-func (r *rejections) add(what Refused, reason string) {
+func (r *rejections) add(what Refused, reason string, code protocol.Code) {
 	if len(r.list) == maxRejections {
 		r.forgotten = r.forgotten.Furthest(r.list[0].Message)
 		r.list = r.list[1:]
 	}
-	r.list = append(r.list, rejection{what, reason})
+	r.list = append(r.list, rejection{what, reason, code})
 }
 
 // rewind drops the refusals of messages that an inbox has lost, whose sequences it gives out again.
@@ -55,7 +76,7 @@ func (r *rejections) rewind(to protocol.Cursor) {
 func (s *State) Rejections(message protocol.Cursor) (list []protocol.Rejection, known bool) {
 	for _, r := range slices.Backward(s.rejections.list) {
 		if r.Message == message {
-			list = append(list, protocol.Rejection{Document: r.Document, Reason: r.reason})
+			list = append(list, protocol.Rejection{Document: r.Document, Reason: r.reason, Code: r.code})
 		} else if (r.Message.Control == 0) == (message.Control == 0) && message.Reached(r.Message) {
 			break
 		}

@@ -182,11 +182,11 @@ func (s *State) acceptLoss(request *protocol.AcceptLoss, client, trace string) e
 	chosen := map[*partition]bool{}
 	for _, number := range request.Partitions {
 		if number < 0 || number >= len(v.wanted()) {
-			return fmt.Errorf("service %q has no partition %d", request.Service, number)
+			return refuse(protocol.CodeNotFound, "service %q has no partition %d", request.Service, number)
 		}
 		p := v.partitions[number]
 		if !p.waiting && !s.lacksWorkingCopy(p) {
-			return fmt.Errorf("%s does not wait for a copy, so nothing was given up", p.name())
+			return refuse(protocol.CodeConflict, "%s does not wait for a copy, so nothing was given up", p.name())
 		}
 		chosen[p] = true
 	}
@@ -195,7 +195,7 @@ func (s *State) acceptLoss(request *protocol.AcceptLoss, client, trace string) e
 		if i := slices.IndexFunc(v.wanted(), s.lacksWorkingCopy); i >= 0 {
 			advice = fmt.Sprintf(": to give up copies that are all failing, name their partition, as in %s", v.partitions[i].name())
 		}
-		return fmt.Errorf("no partition of %s waits for a copy, so nothing was given up%s", request.Service, advice)
+		return refuse(protocol.CodeConflict, "no partition of %s waits for a copy, so nothing was given up%s", request.Service, advice)
 	}
 	trace = s.callForRebalance(client+" accepted a loss of data in "+request.Service, trace)
 	for _, p := range v.wanted() {
@@ -239,7 +239,7 @@ func (v *service) checkKeepsWaiting(spec *api.Service) error {
 	if spec.OnTotalLoss != "" || spec.TotalLossPolicy() == api.WaitForCopy || v.waiting() == 0 {
 		return nil
 	}
-	return fmt.Errorf(`%s has partitions that wait for a copy of their data, which this change would give up: `+
+	return refuse(protocol.CodeConflict, `%s has partitions that wait for a copy of their data, which this change would give up: `+
 		`set on_total_loss, or run "billet accept-loss %[1]s" first`, spec.Name)
 }
 

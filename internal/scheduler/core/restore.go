@@ -85,7 +85,7 @@ func (r *restorer) readPool() (*poolImage, error) {
 	r.now, r.committed, r.stamp, r.secret, r.writers, r.epochLift = p.Time.time(), p.Time.time(), p.Stamp, p.Secret, p.Writers, p.EpochLift
 	r.cursor, r.nextEvent, r.encoding, r.serial, r.rejections.forgotten = p.Cursor, p.NextEvent, p.Encoding, p.Serial, p.Dropped
 	for _, rejected := range p.Rejected {
-		r.rejections.add(rejected.Refused, rejected.Reason)
+		r.rejections.add(rejected.Refused, rejected.Reason, rejected.Code)
 	}
 	room := min(max(0, p.Tasks), DefaultMaxTasks)
 	r.tasks, r.arrivals, r.all = make(map[string]*task, room), make([]*task, 0, room), make([]*task, 0, room)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -14,7 +15,7 @@ func (s *State) scale(to *api.Scale, client, trace string) error {
 		return err
 	}
 	if v.deleting {
-		return fmt.Errorf("service %q is being deleted: submit it again", to.Service)
+		return refuse(protocol.CodeConflict, "service %q is being deleted: submit it again", to.Service)
 	}
 	spec := *v.spec
 	if to.Partitions != 0 {

@@ -5,12 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 func (s *State) checkOwner(v *service, client string) error {
 	if !s.MayTouch(client, v.owner) {
-		return fmt.Errorf("service %q belongs to %s, and only its owner or an administrator may change it", v.spec.Name, v.owner)
+		return refuse(protocol.CodeForbidden, "service %q belongs to %s, and only its owner or an administrator may change it", v.spec.Name, v.owner)
 	}
 	return nil
 }
@@ -18,7 +19,7 @@ func (s *State) checkOwner(v *service, client string) error {
 func (s *State) ownService(name, client string) (*service, error) {
 	v := s.services[name]
 	if v == nil {
-		return nil, fmt.Errorf("the pool has no service %q", name)
+		return nil, refuse(protocol.CodeNotFound, "the pool has no service %q", name)
 	}
 	return v, s.checkOwner(v, client)
 }
@@ -82,11 +83,11 @@ func (s *State) checkTotals(changed []api.Service) error {
 	}
 	for _, resource := range slices.Sorted(maps.Keys(demand)) {
 		if demand[resource] > maxPoolDemand {
-			return fmt.Errorf("the pool's services would ask for more %s than can be counted: check the amount, which is for one replica", resource)
+			return refuse(protocol.CodeLimit, "the pool's services would ask for more %s than can be counted: check the amount, which is for one replica", resource)
 		}
 	}
 	if replicas > maxPoolReplicas {
-		return fmt.Errorf("the pool's services would have %d replicas, and the most is %d", replicas, maxPoolReplicas)
+		return refuse(protocol.CodeLimit, "the pool's services would have %d replicas, and the most is %d", replicas, maxPoolReplicas)
 	}
 	return nil
 }

@@ -2,11 +2,11 @@ package core
 
 import (
 	"cmp"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -23,7 +23,7 @@ func (s *State) MayTouch(client, owner string) bool { return client == owner || 
 // mayOperate lets anyone act in a pool that has no administrators.
 func (s *State) mayOperate(client, action string) error {
 	if admins := slices.Concat(s.cfg.Administrators, s.settings.Administrators); len(admins) > 0 && !s.administers(client) {
-		return fmt.Errorf("only an administrator (%s) may %s, and %s is none", strings.Join(admins, ", "), action, client)
+		return refuse(protocol.CodeForbidden, "only an administrator (%s) may %s, and %s is none", strings.Join(admins, ", "), action, client)
 	}
 	return nil
 }

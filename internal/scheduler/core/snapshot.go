@@ -72,7 +72,7 @@ func (s *State) image() poolImage {
 		Planners: s.index.Memory(), Dropped: s.rejections.forgotten, Ended: serials(s.ended), Warned: serials(s.warned),
 	}
 	for _, r := range s.rejections.list {
-		image.Rejected = append(image.Rejected, rejectionImage{r.Refused, r.reason})
+		image.Rejected = append(image.Rejected, rejectionImage{r.Refused, r.reason, r.code})
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.dependents)) {
 		if open := slices.DeleteFunc(slices.Clone(s.dependents[id]), func(t *task) bool { return !t.open() }); len(open) > 0 {

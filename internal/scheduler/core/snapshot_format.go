@@ -107,8 +107,9 @@ type contextImage struct {
 }
 
 type rejectionImage struct {
-	Refused Refused `json:"refused"`
-	Reason  string  `json:"reason"`
+	Refused Refused       `json:"refused"`
+	Reason  string        `json:"reason"`
+	Code    protocol.Code `json:"code,omitempty"`
 }
 
 type dependentsImage struct {

@@ -69,12 +69,21 @@ func (s *State) admit(doc api.Document, name, client string, stored time.Time) e
 			bytes += bytesOf(spec, spec.Command, spec.Env)
 		}
 	}
-	faults := append(s.conflicts(doc.Tasks, client, given), s.misspelt(doc.Tasks)...)
+	faults, code := s.conflicts(doc.Tasks, client, given)
+	faults = append(faults, s.misspelt(doc.Tasks)...)
 	for i := range doc.Services {
-		faults = append(faults, s.serviceConflicts(&doc.Services[i], i, client)...)
+		spec := &doc.Services[i]
+		found := s.serviceConflicts(spec, i, client)
+		if len(faults) == 0 && len(found) > 0 {
+			code = protocol.CodeConflict
+			if s.checkOwner(s.services[spec.Name], client) != nil {
+				code = protocol.CodeForbidden
+			}
+		}
+		faults = append(faults, found...)
 	}
 	if len(faults) > 0 {
-		return faults
+		return refusal{faults, cmp.Or(code, protocol.CodeInvalid)}
 	}
 	if err := cmp.Or(s.checkTotals(doc.Services), s.checkServiceBytes(client, doc.Services)); err != nil {
 		return err
@@ -146,48 +155,48 @@ func (s *State) countNumbered(id string, n int) {
 }
 
 // conflicts lists what only the pool can find wrong with a document's valid tasks.
-func (s *State) conflicts(tasks []api.Task, client string, given documentIDs) api.Faults {
-	var faults api.Faults
+func (s *State) conflicts(tasks []api.Task, client string, given documentIDs) (faults api.Faults, first protocol.Code) {
 	gangKnown := map[string]bool{}
 	for i := range tasks {
 		spec, known := &tasks[i], s.named(tasks[i].ID)
-		fault := func(field, format string, args ...any) {
+		fault := func(code protocol.Code, field, format string, args ...any) {
+			first = cmp.Or(first, code)
 			faults = append(faults, api.Fault{Field: fmt.Sprintf("tasks[%d].%s", i, field), Message: fmt.Sprintf(format, args...)})
 		}
 		if was, seen := gangKnown[spec.Gang]; seen && was != (known != nil) {
-			fault("gang", "some of gang %s are in the pool already, and it cannot gain members: choose other ids", spec.Gang)
+			fault(protocol.CodeConflict, "gang", "some of gang %s are in the pool already, and it cannot gain members: choose other ids", spec.Gang)
 		} else if spec.Gang != "" {
 			gangKnown[spec.Gang] = known != nil
 		}
 		switch {
 		case known == nil:
 		case known.owner != client:
-			fault("id", "%q is taken by a task of %s: choose another id", spec.ID, known.owner)
+			fault(protocol.CodeConflict, "id", "%q is taken by a task of %s: choose another id", spec.ID, known.owner)
 			continue
 		case known.stranger() && known.digest == fingerprint(spec, client, time.Time{}):
 			continue // It was adopted, after the store had lost its submission.
 		case !known.whole().Equal(*spec):
-			fault("id", "%q is taken by a different task: choose another id", spec.ID)
+			fault(protocol.CodeConflict, "id", "%q is taken by a different task: choose another id", spec.ID)
 			continue
 		default:
 			continue
 		}
 		if id := s.clash(spec.ID, spec.Count*oneIf(spec.ID != ""), given); id != "" {
-			fault("id", "one of the array's tasks would be %q, which is taken: choose another id", id)
+			fault(protocol.CodeConflict, "id", "one of the array's tasks would be %q, which is taken: choose another id", id)
 		}
 		if _, err := s.queueFor(spec.Queue, client); err != nil {
-			fault("queue", "%v", err)
+			fault(codeOf(err), "queue", "%v", err)
 		}
 		for _, id := range spec.After {
 			if given.named[id] || s.named(id) != nil {
 				continue
 			}
 			if array := id[:max(0, strings.LastIndex(id, "."))]; array != "" && given.named[array] && s.named(array) == nil {
-				fault("after", "no task %q is in the pool yet: wait for all of %q, or submit that first", id, array)
+				fault(protocol.CodeNotFound, "after", "no task %q is in the pool yet: wait for all of %q, or submit that first", id, array)
 			} else {
-				fault("after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
+				fault(protocol.CodeNotFound, "after", "no task %q is in this document or in the pool: check the id, or submit that task first", id)
 			}
 		}
 	}
-	return faults
+	return faults, first
 }
