@@ -253,9 +253,9 @@ func (tr *trial) pry(t *testing.T) {
 		t.Errorf("bob heard %d of the answers to ann", heard)
 	}
 	var all []byte
-	query := codec.MustMarshal(protocol.Query{Version: protocol.Version, Task: "victim", Context: "anns", Host: "h1", From: 1})
-	for _, op := range []protocol.Op{protocol.OpStatus, protocol.OpTasks, protocol.OpHosts, protocol.OpWhy, protocol.OpContext, protocol.OpDrain, protocol.OpQueues, protocol.OpOutput, protocol.OpEvents, protocol.OpActivity} {
-		reply, err := tr.bob.Request(pool.Query("bob", string(op)), query, patience)
+	query := codec.MustMarshal(map[string]any{"v": protocol.Version, "task": "victim", "context": "anns", "host": "h1", "from": 1})
+	for _, op := range []protocol.Operation{protocol.OpStatus, protocol.OpTasks, protocol.OpHosts, protocol.OpWhy, protocol.OpContext, protocol.OpDrain, protocol.OpQueues, protocol.OpOutput, protocol.OpEvents, protocol.OpActivity} {
+		reply, err := tr.bob.Request(pool.Query("bob", op.Name()), query, patience)
 		must(t, err)
 		all = append(all, reply.Data...)
 	}
@@ -290,8 +290,8 @@ func (tr *trial) keepsAService(t *testing.T) {
 			t.Errorf("bob tried to %s ann's service, and got %v", what, err)
 		}
 	}
-	for _, op := range []protocol.Op{protocol.OpServices, protocol.OpReplicas, protocol.OpWhy, protocol.OpRebalance, protocol.OpEvents, protocol.OpActivity} {
-		reply, err := tr.bob.Request(pool.Query("bob", string(op)), codec.MustMarshal(protocol.Query{Version: protocol.Version, Service: "db", From: 1}), patience)
+	for _, op := range []protocol.Operation{protocol.OpServices, protocol.OpReplicas, protocol.OpWhy, protocol.OpRebalance, protocol.OpEvents, protocol.OpActivity} {
+		reply, err := tr.bob.Request(pool.Query("bob", op.Name()), codec.MustMarshal(map[string]any{"v": protocol.Version, "service": "db", "from": 1}), patience)
 		if must(t, err); bytes.Contains(reply.Data, []byte(annsEnv)) {
 			t.Errorf("the answer to bob's %s query has the service's environment", op)
 		}

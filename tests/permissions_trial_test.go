@@ -126,8 +126,8 @@ func (tr *trial) settle(t *testing.T) {
 	tr.store(t, tr.h2, pool.Report("h2"), nil, nil)
 	after.Submissions, after.Control = tr.store(t, tr.bob, pool.Submit("bob"), nil, nil), tr.store(t, tr.bob, pool.Control("bob"), nil, nil)
 	eventually(t, func() error {
-		var answer protocol.Answer
-		reply, err := tr.bob.Request(pool.Query("bob", "ping"), codec.MustMarshal(protocol.Query{Version: protocol.Version, After: after}), patience)
+		var answer protocol.FailureReply
+		reply, err := tr.bob.Request(pool.Query("bob", "ping"), codec.MustMarshal(protocol.QueryHeader{Version: protocol.Version, After: after}), patience)
 		if err == nil {
 			err = codec.Unmarshal(reply.Data, &answer)
 		}

@@ -1,5 +1,3 @@
-// Package protocol owns the internal messages between workers, agents and clients.
-// All of them are MessagePack, written and read through package codec.
 package protocol
 
 import (
@@ -9,9 +7,6 @@ import (
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
-
-// Version is the format of the messages here. A reader refuses a larger one.
-const Version = 1
 
 // Stamp places an order in a pool's history.
 type Stamp struct {
@@ -181,6 +176,3 @@ type Reports struct {
 	Reports  []Report        `json:"reports"`
 	Replicas []ReplicaReport `json:"replicas,omitempty"`
 }
-
-// MaxControlBytes limits a message of reports, a request or a heartbeat.
-const MaxControlBytes = 512 << 10

@@ -51,13 +51,6 @@ type Replica struct {
 	Traceparent  string            `json:"trace,omitempty"`
 }
 
-// AcceptLoss gives up the copies that a service's partitions wait for.
-type AcceptLoss struct {
-	Service string `json:"service"`
-	// Partitions is empty for all that wait.
-	Partitions []int `json:"partitions,omitempty"`
-}
-
 // The states that only reports have.
 const (
 	// ReplicaGone confirms a drop: nothing of the replica runs.

@@ -13,10 +13,17 @@ import (
 )
 
 // messageTypes is everything that is decoded from the bus by reflection.
-var messageTypes = []reflect.Type{
-	reflect.TypeFor[Heartbeat](), reflect.TypeFor[Order](), reflect.TypeFor[Reports](), reflect.TypeFor[OutputRequest](),
-	reflect.TypeFor[Output](), reflect.TypeFor[Request](), reflect.TypeFor[Query](), reflect.TypeFor[Answer](), reflect.TypeFor[api.Event](),
-}
+var messageTypes = func() []reflect.Type {
+	types := []reflect.Type{
+		reflect.TypeFor[Heartbeat](), reflect.TypeFor[Order](), reflect.TypeFor[Reports](), reflect.TypeFor[OutputRequest](),
+		reflect.TypeFor[Output](), reflect.TypeFor[Request](), reflect.TypeFor[FailureReply](), reflect.TypeFor[api.Event](),
+	}
+	for _, op := range Operations() {
+		request, reply := op.Types()
+		types = append(types, request, reply)
+	}
+	return types
+}()
 
 // FuzzMessages demands that whatever decodes can be written and read again, as the
 // worker does with much of it, and that codec.Check passes only whole values.

@@ -6,15 +6,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/billet-sched/billet/internal/platform/wakeup"
-	"github.com/billet-sched/billet/internal/protocol"
-	"github.com/billet-sched/billet/internal/protocol/codec"
-	"github.com/billet-sched/billet/internal/protocol/naming"
 	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/internal/scheduler/core"
 	"github.com/billet-sched/billet/internal/scheduler/ledger"
+	"github.com/billet-sched/billet/internal/scheduler/rpc"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -22,19 +18,19 @@ import (
 // commit stores a commit, and keeps trying for as long as the outcome is unknown.
 func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 	write := ledger.NewWrite(s.head, s.term, commit, transport.PartSize(s.Conn))
-	var notice notice
-	defer notice.withdraw()
+	notice := rpc.FullNotice{Conn: s.Conn, Pool: s.pool}
+	defer notice.Withdraw()
 	defer s.commitErr.Store(nil)
 	store := func(ctx context.Context) error { return s.writeRecords(ctx, write) }
 	for warned := false; !write.Done(); {
 		err := store(ctx)
 		if cause := s.explainFull(err); cause != nil {
-			notice.post(s, cause)
+			notice.Post(cause)
 			s.commitErr.Store(&cause)
 			err = s.keeper.retryCommit(ctx, store)
 			err = cmp.Or(s.explainFull(err), err)
 		} else if err != nil {
-			notice.post(s, s.Storage.DiskFull())
+			notice.Post(s.Storage.DiskFull())
 		}
 		s.commitErr.Store(&err)
 		switch {
@@ -99,32 +95,10 @@ func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
 // awaitDisk holds the loop while the disk is full, so that clients learn of it even
 // if there is nothing to commit.
 func (s *session) awaitDisk(ctx context.Context) {
-	var notice notice
-	defer notice.withdraw()
+	notice := rpc.FullNotice{Conn: s.Conn, Pool: s.pool}
+	defer notice.Withdraw()
 	for cause := s.Storage.DiskFull(); cause != nil && ctx.Err() == nil; cause = s.Storage.DiskFull() {
-		notice.post(s, cause)
+		notice.Post(cause)
 		wakeup.Sleep(ctx, retryPause)
-	}
-}
-
-// notice answers every query with why the loop, which would answer it, is stuck.
-type notice struct{ sub *nats.Subscription }
-
-func (n *notice) post(s *session, cause error) {
-	if n.sub != nil || cause == nil {
-		return
-	}
-	answer := codec.MustMarshal(failure(protocol.Full, "pool %s can store nothing: %v", s.Pool, cause))
-	// Without a connection there is nobody to tell, and the next try comes here again.
-	n.sub, _ = s.Conn.Subscribe(s.pool.Query("*", "*"), func(msg *nats.Msg) {
-		if _, client := naming.Sender(msg.Subject); ownsReply(client, msg.Reply) {
-			_ = msg.Respond(answer) // The client asks again.
-		}
-	})
-}
-
-func (n *notice) withdraw() {
-	if n.sub != nil {
-		_ = n.sub.Unsubscribe() // It fails only on a closed connection.
 	}
 }

@@ -111,7 +111,7 @@ const maxInstance, maxMemory = 128, 1 << 56
 
 func readHeartbeat(beat streams.Beat) (*protocol.Heartbeat, error) {
 	h := new(protocol.Heartbeat)
-	if err := decodeInternal(beat.Data, h, &h.Version); err != nil {
+	if err := protocol.Decode(beat.Data, h, &h.Version); err != nil {
 		return nil, err
 	}
 	switch m := h.Memory; {

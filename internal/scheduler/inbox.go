@@ -86,11 +86,11 @@ func control(ctx context.Context, msg streams.Stored) input {
 	kind, sender := naming.Sender(msg.Subject)
 	if m.Sender = sender; kind == "report" {
 		var reports protocol.Reports
-		m.Err = decodeInternal(msg.Data, &reports, &reports.Version)
+		m.Err = protocol.Decode(msg.Data, &reports, &reports.Version)
 		m.Reports, m.Replicas = reports.Reports, reports.Replicas
 	} else {
 		m.Trace = tracectx.Of(tracectx.With(ctx, bus.Traceparent(msg.Header)))
-		m.Err = errors.Join(api.CheckClient(sender), decodeInternal(msg.Data, &m.Request, &m.Request.Version))
+		m.Err = errors.Join(api.CheckClient(sender), protocol.Decode(msg.Data, &m.Request, &m.Request.Version))
 		if m.Err == nil {
 			m.Err = understood(msg.Data)
 		}
@@ -102,20 +102,6 @@ func control(ctx context.Context, msg streams.Stored) input {
 func understood(request []byte) error {
 	if err := codec.UnmarshalStrict(request, new(protocol.Request)); err != nil {
 		return fmt.Errorf("this worker does not know that request, so upgrade the schedulers first: %w", err)
-	}
-	return nil
-}
-
-// decodeInternal reads one of package wire's messages, whose version field is given.
-func decodeInternal(data []byte, v any, version *int) error {
-	if len(data) > protocol.MaxControlBytes {
-		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(data), protocol.MaxControlBytes)
-	}
-	if err := codec.Unmarshal(data, v); err != nil {
-		return fmt.Errorf("the message cannot be read: %w", err)
-	}
-	if *version != protocol.Version {
-		return fmt.Errorf("the message has format version %d, and this worker reads version %d", *version, protocol.Version)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/rpc"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -39,7 +40,7 @@ type writer struct {
 	// urgent carries reports, requests and heartbeats, which go before submissions.
 	urgent, submissions chan input
 	orders              chan []protocol.Order
-	queries             *queries
+	queries             *rpc.Server
 	relay               *relay
 	activity            *recordPublisher
 	nextReview          time.Time
@@ -50,9 +51,10 @@ type writer struct {
 // write runs the pool until this worker is no longer the writer.
 func (s *session) write(ctx context.Context) error {
 	w := &writer{session: s, urgent: make(chan input, 4*stepWeight), submissions: make(chan input, 64)}
-	w.queries, w.jobs, w.orders = newQueries(s), make(chan *core.Job, 1), make(chan []protocol.Order, orderBacklog)
-	w.relay = newRelay(s, &w.queries.events)
-	w.activity = newRecordPublisher(s, &w.queries.activity)
+	w.queries = rpc.NewServer(rpc.Config{Conn: s.Conn, Pool: s.pool, Worker: s.ID, Store: s.store, Log: s.Log, State: s.state})
+	w.jobs, w.orders = make(chan *core.Job, 1), make(chan []protocol.Order, orderBacklog)
+	w.relay = newRelay(s, &w.queries.NewEvents)
+	w.activity = newRecordPublisher(s, &w.queries.NewActivity)
 	cursor, pass, size := s.state.Cursor(), s.state.Pass(), s.state.Size()
 	s.state.Resume(s.found)
 	s.standing.writing.Store(true)
@@ -64,12 +66,12 @@ func (s *session) write(ctx context.Context) error {
 	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, control) })
 	group.Go(func() error { return w.watchHosts(ctx) })
 	group.Go(func() error { return w.solve(ctx) })
-	group.Go(func() error { w.queries.inherit(ctx, pass); return nil })
+	group.Go(func() error { w.queries.LoadRecords(ctx, pass); return nil })
 	group.Go(func() error { return w.sendOrders(ctx) })
 	group.Go(func() error { return w.relay.run(ctx) })
 	group.Go(func() error { return w.keeper.run(ctx, size) })
 	group.Go(func() error { return w.activity.run(ctx) })
-	group.Go(func() error { return w.queries.serve(ctx) })
+	group.Go(func() error { return w.queries.Serve(ctx) })
 	group.Go(func() error { return w.loop(ctx) })
 	return group.Wait()
 }
@@ -80,7 +82,7 @@ func (s *session) write(ctx context.Context) error {
 func (w *writer) loop(ctx context.Context) error {
 	ticker := time.NewTicker(core.ProbeInterval)
 	defer ticker.Stop()
-	defer w.queries.dismiss()
+	defer w.queries.RedirectHeld()
 	tick := input{feed: (*core.State).Tick}
 	for next := tick; ; {
 		if err := w.step(ctx, next); err != nil {
@@ -89,7 +91,7 @@ func (w *writer) loop(ctx context.Context) error {
 		if job := w.state.NextJob(time.Now()); job != nil {
 			w.jobs <- job
 		}
-		w.queries.answerHeld()
+		w.queries.AnswerHeld()
 		w.review()
 		for next.feed = nil; next.feed == nil; {
 			select {
@@ -104,13 +106,13 @@ func (w *writer) loop(ctx context.Context) error {
 				reply <- w.keeper.capture()
 			case reply := <-w.standing.census:
 				reply <- w.state.Census(time.Now())
-			case q := <-w.queries.incoming:
+			case q := <-w.queries.Calls():
 				// A store that went back gives out sequences that this state takes for decided.
 				if w.reconnected() {
-					w.queries.respond(q, leaving)
+					w.queries.Redirect(q)
 					return errReconnect
 				}
-				w.queries.answer(q)
+				w.queries.Answer(q)
 			case <-ctx.Done():
 				return ctx.Err()
 			}
@@ -157,7 +159,7 @@ func (w *writer) step(ctx context.Context, first input) error {
 }
 
 func (w *writer) record(records []*activity.Record) {
-	w.queries.history.add(records)
+	w.queries.AddRecords(records)
 	w.activity.add(records, w.state.Encoding())
 }
 

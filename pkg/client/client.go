@@ -67,8 +67,9 @@ type Client struct {
 	tracer   trace.Tracer
 	refusals refusals
 	gatherer gatherer
-	// patience is the silenceLimit on a lone server, and the measure of shorter waits.
-	patience  time.Duration
+	failover transport.Failover
+	// timeout is how long a call goes on without an answer on a lone server. Other waits are multiples of it.
+	timeout   time.Duration
 	clustered atomic.Bool
 
 	mu sync.Mutex
@@ -78,8 +79,6 @@ type Client struct {
 	answered                bool
 	inOutage                bool
 	onOutage                func(error)
-	// failing is when the first request since the last reply failed, or zero.
-	failing time.Time
 }
 
 // Connect dials the server, and returns ErrNoServer at once if there is none. It
@@ -102,7 +101,7 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	}
 	c := &Client{
 		server: transport.Redacted(login.Server), pool: bus.Pool(cfg.Pool), name: cfg.Name,
-		tracer: cfg.TracerProvider.Tracer(tracectx.Scope), patience: defaultPatience, onOutage: cfg.OnOutage,
+		tracer: cfg.TracerProvider.Tracer(tracectx.Scope), timeout: defaultTimeout, onOutage: cfg.OnOutage,
 	}
 	c.nc, err = c.dial(ctx, login)
 	if unreachable, ok := errors.AsType[*net.OpError](err); ok && bus.Explain(err) == nil {
@@ -170,6 +169,6 @@ func (c *Client) Close() { c.nc.Close() }
 
 // Ping returns nil if the pool has a writing worker.
 func (c *Client) Ping(ctx context.Context) error {
-	_, err := c.ask(ctx, protocol.OpPing, protocol.Query{}, giveUp)
+	_, err := call(ctx, c, protocol.OpPing, &protocol.EmptyRequest{}, untilTimeout)
 	return err
 }

@@ -21,12 +21,12 @@ func TestAClusterWithoutLeadersIsWaitedForAndNotTakenForEmpty(t *testing.T) {
 	t.Cleanup(member.Stop)
 	p.url = member.URL()
 	c := p.client(client.Config{})
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	outlasts := func(want error, call func() error) {
 		t.Helper()
 		began := time.Now()
 		err := call()
-		if took := time.Since(began); !errors.Is(err, want) || took < 3*shortPatience || strings.Contains(err.Error(), "does not know") {
+		if took := time.Since(began); !errors.Is(err, want) || took < 3*shortTimeout || strings.Contains(err.Error(), "does not know") {
 			t.Errorf("gave up after %s with %v, want %v", took, err, want)
 		}
 	}

@@ -17,8 +17,8 @@ func (c *Client) stored(at protocol.Cursor) {
 	c.acknowledged = c.acknowledged.Furthest(at)
 }
 
-// heard notes an answer from a worker that has reached a position.
-func (c *Client) heard(reached protocol.Cursor) {
+// noteAnswer notes an answer from a worker that has reached a position.
+func (c *Client) noteAnswer(reached protocol.Cursor) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.answered, c.reflected = true, c.reflected.Furthest(reached)

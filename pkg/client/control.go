@@ -54,45 +54,12 @@ func (c *Client) change(ctx context.Context, name string, request protocol.Reque
 	return err
 }
 
-// orNotFound makes a rejection, which has only words, match ErrNotFound if a query
-// does not find the request's subject either.
-func (c *Client) orNotFound(ctx context.Context, err error, op protocol.Op, q protocol.Query) error {
+// orNotFound makes a rejection match ErrNotFound if lookUp does not find the request's subject either.
+func orNotFound[T any](ctx context.Context, err error, lookUp func(context.Context, string) (T, error), name string) error {
 	if isRejection(err) {
-		if _, lookUp := c.ask(ctx, op, q, giveUp); errors.Is(lookUp, ErrNotFound) {
+		if _, missing := lookUp(ctx, name); errors.Is(missing, ErrNotFound) {
 			return errorOf(err.Error(), err, ErrNotFound)
 		}
 	}
 	return err
-}
-
-// one asks a query whose answer is a single value.
-func one[T any](ctx context.Context, c *Client, op protocol.Op, q protocol.Query, p persistence, pick func(*protocol.Answer) *T) (value T, err error) {
-	answer, err := c.ask(ctx, op, q, p)
-	if err != nil {
-		return value, err
-	}
-	if picked := pick(answer); picked != nil {
-		return *picked, nil
-	}
-	return value, incomplete(op)
-}
-
-// until repeats look until what it finds is done, and tells progress, which may be
-// nil, of each finding. With an error comes the last finding.
-func until[T any](ctx context.Context, look func() (T, error), done func(T) bool, progress func(T)) (last T, err error) {
-	for retry := (retrier{}); ; {
-		found, err := look()
-		if err != nil {
-			return last, err
-		}
-		if last = found; progress != nil {
-			progress(found)
-		}
-		if done(found) {
-			return found, nil
-		}
-		if err := retry.pause(ctx); err != nil {
-			return last, err
-		}
-	}
 }

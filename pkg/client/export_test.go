@@ -2,8 +2,8 @@ package client
 
 import "time"
 
-// SetPatience spares tests of giving up the full wait.
-func (c *Client) SetPatience(d time.Duration) { c.patience = d }
+// SetTimeout spares tests of giving up the full wait.
+func (c *Client) SetTimeout(d time.Duration) { c.timeout = d }
 
 // HoldSubmissions makes calls wait as they do behind a message in flight.
 func (c *Client) HoldSubmissions() (release func()) {

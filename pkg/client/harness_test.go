@@ -24,8 +24,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// shortPatience is for clients that a test expects to give up.
-const shortPatience = 300 * time.Millisecond
+// shortTimeout is for clients that a test expects to give up.
+const shortTimeout = 300 * time.Millisecond
 
 // pool is a real server, to which a test adds workers, agents and clients.
 type pool struct {

@@ -192,7 +192,7 @@ func TestHandlerErrorsAreReportedAndRetried(t *testing.T) {
 		return nil
 	}
 	w.worker(scheduler.Config{})
-	leave := w.join("a", shortPatience)
+	leave := w.join("a", shortTimeout)
 	c := w.deploy(api.Service{Name: "kv"})
 	w.eventually("the error is public", func() bool {
 		for r, err := range c.Replicas(w.ctx, "kv") {

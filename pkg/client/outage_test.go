@@ -36,7 +36,7 @@ func TestNoWorkerMeansNothingWasStored(t *testing.T) {
 
 	// The inbox now exists, and would take the document.
 	p.worker(scheduler.Config{})()
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	_, err := c.Submit(p.ctx, doc)
 	if !errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrStored) || strings.Contains(err.Error(), "does not know the pool") {
 		t.Errorf("after the worker left: %v", err)
@@ -61,7 +61,7 @@ func TestADocumentStoredWithoutAWorkerSaysSoAndRuns(t *testing.T) {
 	c := p.client(client.Config{})
 	p.check(c.Ping(p.ctx))
 	stop()
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	receipt, err := c.Submit(p.ctx, api.Document{Tasks: []api.Task{shell("", "true")}})
 	if !errors.Is(err, client.ErrStored) || !errors.Is(err, client.ErrNoWorker) || len(receipt.IDs) != 1 {
 		t.Fatalf("got %+v and %v", receipt, err)
@@ -109,7 +109,7 @@ func TestAWaitOutlastsAnOutageAndTellsOfIt(t *testing.T) {
 	outages := make(chan error, 100)
 	c := p.client(client.Config{OnOutage: func(err error) { outages <- err }})
 	p.submit(c, shell("a", "true"))
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	stop()
 	waited := make(chan error, 1)
 	go func() {
@@ -119,7 +119,7 @@ func TestAWaitOutlastsAnOutageAndTellsOfIt(t *testing.T) {
 	if err := receive(p, outages); !errors.Is(err, client.ErrNoWorker) {
 		t.Errorf("the outage was put down to %v", err)
 	}
-	// A call that began later has run out of patience, and the wait has not.
+	// A call that began later has timed out, and the wait has not.
 	if _, err := c.Status(p.ctx, "a"); !errors.Is(err, client.ErrNoWorker) || len(waited) > 0 {
 		t.Fatalf("Status gave %v, and %d waits have ended", err, len(waited))
 	}
@@ -134,7 +134,7 @@ func TestAPoolThatStartedAfreshIsNotWaitedForInVain(t *testing.T) {
 	stop := p.worker(scheduler.Config{})
 	c := p.client(client.Config{})
 	p.submit(c, shell("a", "true"))
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	stop()
 	p.server.Stop()
 	if err := c.Ping(p.ctx); !errors.Is(err, client.ErrNoServer) {

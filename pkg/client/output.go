@@ -43,7 +43,7 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 	if opts.Attempt < 0 {
 		return api.TaskStatus{}, fmt.Errorf("attempt %d: attempts count from 1", opts.Attempt)
 	}
-	status, err := c.status(ctx, protocol.Query{Task: id, Wait: opts.Follow}, persistence(opts.Follow))
+	status, err := c.status(ctx, &protocol.StatusRequest{Task: id, Wait: opts.Follow}, retryPolicy(opts.Follow))
 	if err != nil {
 		return status, err
 	}
@@ -76,14 +76,14 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 func (c *Client) ReplicaOutput(ctx context.Context, id string, stdout, stderr io.Writer, follow bool) error {
 	r := &outputReader{Client: c, id: "replica " + id, stdout: stdout, stderr: stderr, opts: OutputOptions{Follow: follow}}
 	if !follow {
-		return r.copyAll(ctx, protocol.Query{Replica: id})
+		return r.copyAll(ctx, protocol.ReadOutputRequest{Replica: id})
 	}
 	// This tells an id that is unknown from one that is dropped while it is followed.
-	probe := protocol.Query{Replica: id, Reader: protocol.OutputReader{Renew: true}}
-	if _, err := c.ask(ctx, protocol.OpOutput, probe, outlast); err != nil && !errors.Is(err, ErrUnavailable) {
+	probe := protocol.ReadOutputRequest{Replica: id, Reader: protocol.OutputReader{Renew: true}}
+	if _, err := call(ctx, c, protocol.OpOutput, &probe, untilCancelled); err != nil && !errors.Is(err, ErrUnavailable) {
 		return err
 	}
-	if err := r.copyAll(ctx, protocol.Query{Replica: id}); !errors.Is(err, ErrNotFound) {
+	if err := r.copyAll(ctx, protocol.ReadOutputRequest{Replica: id}); !errors.Is(err, ErrNotFound) {
 		return err
 	}
 	return nil
@@ -153,15 +153,15 @@ func (r *outputReader) nextStatus(ctx context.Context, last api.TaskStatus) (api
 		return *final, nil
 	}
 	if last.State != api.Pending {
-		answer, err := r.ask(ctx, protocol.OpWait, protocol.Query{Tasks: []string{r.id}}, outlast)
+		reply, err := call(ctx, r.Client, protocol.OpWait, &protocol.WaitRequest{Tasks: []string{r.id}}, untilCancelled)
 		if err != nil {
 			return last, err
 		}
-		if len(answer.Tasks) > 0 {
-			return answer.Tasks[0], nil
+		if len(reply.Tasks) > 0 {
+			return reply.Tasks[0], nil
 		}
 	}
-	return r.status(ctx, protocol.Query{Task: r.id, Wait: true}, outlast)
+	return r.status(ctx, &protocol.StatusRequest{Task: r.id, Wait: true}, untilCancelled)
 }
 
 // copy writes one attempt's output: all of it when following, or what there is.
@@ -172,7 +172,7 @@ func (r *outputReader) copy(ctx context.Context, attempt int) error {
 	r.follower.attempt.Store(int64(attempt))
 	reader := protocol.OutputReader{Follower: r.follower.name, Tail: r.opts.Tail}
 	r.opts.Tail = 0
-	err := r.copyAll(ctx, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader})
+	err := r.copyAll(ctx, protocol.ReadOutputRequest{Task: r.id, Attempt: attempt, Reader: reader})
 	if err != nil && !isMissing(err) {
 		r.leave(ctx, attempt)
 	}

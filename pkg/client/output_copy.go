@@ -13,14 +13,14 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// restartPatience multiplies the patience for an agent that has fallen silent under a reader
+// agentRestartTimeouts multiplies the timeout for an agent that has fallen silent under a reader
 // of an attempt that has ended.
-const restartPatience = 5
+const agentRestartTimeouts = 5
 
 var streamNames = [2]string{"stdout", "stderr"}
 
 // copyAll writes each piece of output while the next is being fetched.
-func (r *outputReader) copyAll(ctx context.Context, q protocol.Query) error {
+func (r *outputReader) copyAll(ctx context.Context, q protocol.ReadOutputRequest) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pieces := make(chan *protocol.Output, 1)
@@ -46,7 +46,7 @@ func (r *outputReader) copyAll(ctx context.Context, q protocol.Query) error {
 	return fetchErr
 }
 
-func (r *outputReader) fetchAll(ctx context.Context, q protocol.Query, pieces chan<- *protocol.Output) error {
+func (r *outputReader) fetchAll(ctx context.Context, q protocol.ReadOutputRequest, pieces chan<- *protocol.Output) error {
 	q.Wait = r.opts.Follow
 	// A reader that does not follow stops at what had been printed when it began.
 	var goal int64
@@ -73,22 +73,22 @@ func (r *outputReader) fetchAll(ctx context.Context, q protocol.Query, pieces ch
 // fetch gets one piece. A silent agent may be restarting, so a follower keeps asking for as long
 // as the pool believes that the attempt runs there. If the agent was there a moment ago, any
 // reader also keeps asking for a while after the attempt's end.
-func (r *outputReader) fetch(ctx context.Context, q protocol.Query, wasThere bool) (*protocol.Output, error) {
-	var retry retrier
+func (r *outputReader) fetch(ctx context.Context, q protocol.ReadOutputRequest, wasThere bool) (*protocol.Output, error) {
+	var retry backoff
 	began := time.Now()
 	for over := false; ; {
-		answer, err := r.ask(ctx, protocol.OpOutput, q, persistence(r.opts.Follow))
+		reply, err := call(ctx, r.Client, protocol.OpOutput, &q, retryPolicy(r.opts.Follow))
 		switch {
-		case err == nil && answer.Output == nil:
-			return nil, incomplete(protocol.OpOutput)
-		case err == nil && answer.Output.Error != "":
-			return nil, errorOf(answer.Output.Error, ErrUnavailable)
+		case err == nil && reply.Output == nil:
+			return nil, emptyReply(protocol.OpOutput)
+		case err == nil && reply.Output.Error != "":
+			return nil, errorOf(reply.Output.Error, ErrUnavailable)
 		case err == nil:
-			return answer.Output, nil
+			return reply.Output, nil
 		case over || !errors.Is(err, ErrUnavailable) || !r.opts.Follow && !wasThere:
 			return nil, err
 		}
-		patient := wasThere && time.Since(began) < restartPatience*r.patience
+		patient := wasThere && time.Since(began) < agentRestartTimeouts*r.timeout
 		switch {
 		case !r.opts.Follow:
 			over = !patient

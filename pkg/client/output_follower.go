@@ -54,9 +54,8 @@ func (r *outputReader) renew(ctx context.Context) {
 		return
 	}
 	for attempt := int(r.follower.attempt.Load()); attempt <= status.Attempt; attempt++ {
-		reader := protocol.OutputReader{Follower: r.follower.name, Renew: true}
 		// If the hold lapses for want of this, the copy finds out.
-		_, _ = r.ask(ctx, protocol.OpOutput, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+		r.tellHost(ctx, attempt, protocol.OutputReader{Follower: r.follower.name, Renew: true})
 	}
 }
 
@@ -64,7 +63,7 @@ func (r *outputReader) taskStatus(ctx context.Context) (api.TaskStatus, error) {
 	if final := r.follower.final.Load(); final != nil {
 		return *final, nil
 	}
-	status, err := r.status(ctx, protocol.Query{Task: r.id}, outlast)
+	status, err := r.status(ctx, &protocol.StatusRequest{Task: r.id}, untilCancelled)
 	if err == nil && status.State.Final() {
 		r.follower.final.Store(&status)
 	}
@@ -78,6 +77,11 @@ func (r *outputReader) leave(ctx context.Context, attempt int) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestPause)
 	defer cancel()
-	reader := protocol.OutputReader{Follower: r.follower.name, Leave: true}
-	_, _ = r.ask(ctx, protocol.OpOutput, protocol.Query{Task: r.id, Attempt: attempt, Reader: reader}, giveUp)
+	r.tellHost(ctx, attempt, protocol.OutputReader{Follower: r.follower.name, Leave: true})
+}
+
+// tellHost sends an attempt's host a request that reads nothing, and ignores the result.
+func (r *outputReader) tellHost(ctx context.Context, attempt int, reader protocol.OutputReader) {
+	request := &protocol.ReadOutputRequest{Task: r.id, Attempt: attempt, Reader: reader}
+	_, _ = call(ctx, r.Client, protocol.OpOutput, request, untilTimeout)
 }

@@ -4,12 +4,19 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
+
+// Hosts yields the pool's hosts in order of id, as Tasks does tasks.
+func (c *Client) Hosts(ctx context.Context) iter.Seq2[api.HostStatus, error] {
+	return pages(ctx, c, protocol.OpHosts, listRequest,
+		func(r *protocol.HostsReply) ([]api.HostStatus, string) { return r.Hosts, r.Page })
+}
 
 // DrainOptions says how a host is emptied.
 type DrainOptions struct {
@@ -36,23 +43,28 @@ func (c *Client) drain(ctx context.Context, name string, drain protocol.Drain) e
 	if err := api.CheckHostID(drain.Host); err != nil {
 		return errorOf(err.Error(), ErrNotFound)
 	}
-	return c.orNotFound(ctx, c.change(ctx, name, protocol.Request{Drain: &drain}), protocol.OpDrain, protocol.Query{Host: drain.Host})
+	return orNotFound(ctx, c.change(ctx, name, protocol.Request{Drain: &drain}), c.DrainStatus, drain.Host)
 }
 
 // DrainStatus returns what is left on a host, or ErrNotFound.
 func (c *Client) DrainStatus(ctx context.Context, host string) (api.DrainStatus, error) {
-	return c.drainStatus(ctx, host, giveUp)
+	return c.drainStatus(ctx, host, untilTimeout)
 }
 
-func (c *Client) drainStatus(ctx context.Context, host string, p persistence) (api.DrainStatus, error) {
-	return one(ctx, c, protocol.OpDrain, protocol.Query{Host: host}, p, func(a *protocol.Answer) *api.DrainStatus { return a.Drain })
+func (c *Client) drainStatus(ctx context.Context, host string, policy retryPolicy) (api.DrainStatus, error) {
+	reply, err := call(ctx, c, protocol.OpDrain, &protocol.DrainRequest{Host: host}, policy)
+	if err != nil {
+		return api.DrainStatus{}, err
+	}
+	return required(protocol.OpDrain, reply.Drain)
 }
 
 // WaitDrain returns once a host is empty, or is not Draining. Progress, if not nil,
 // is told each status on the way.
 func (c *Client) WaitDrain(ctx context.Context, host string, progress func(api.DrainStatus)) (api.DrainStatus, error) {
-	return until(ctx, func() (api.DrainStatus, error) { return c.drainStatus(ctx, host, outlast) },
-		func(s api.DrainStatus) bool { return !s.Draining || s.Tasks+s.Replicas == 0 }, progress)
+	get := func() (api.DrainStatus, error) { return c.drainStatus(ctx, host, untilCancelled) }
+	done := func(s api.DrainStatus) bool { return !s.Draining || s.Tasks+s.Replicas == 0 }
+	return poll(ctx, get, done, progress)
 }
 
 // Rebalance asks for a new plan, and returns once a worker has recorded that.
@@ -62,34 +74,46 @@ func (c *Client) Rebalance(ctx context.Context) error {
 
 // RebalanceStatus returns the pool's latest plan, and how far it has come.
 func (c *Client) RebalanceStatus(ctx context.Context) (activity.Rebalance, error) {
-	return c.rebalanceStatus(ctx, giveUp)
+	return c.rebalanceStatus(ctx, untilTimeout)
 }
 
-func (c *Client) rebalanceStatus(ctx context.Context, p persistence) (activity.Rebalance, error) {
-	return one(ctx, c, protocol.OpRebalance, protocol.Query{}, p, func(a *protocol.Answer) *activity.Rebalance { return a.Rebalance })
+func (c *Client) rebalanceStatus(ctx context.Context, policy retryPolicy) (activity.Rebalance, error) {
+	reply, err := call(ctx, c, protocol.OpRebalance, &protocol.RebalanceRequest{}, policy)
+	if err != nil {
+		return activity.Rebalance{}, err
+	}
+	return required(protocol.OpRebalance, reply.Rebalance)
 }
 
 // WaitRebalance returns once no plan is being worked out or carried out. Progress,
 // if not nil, is told each status on the way.
 func (c *Client) WaitRebalance(ctx context.Context, progress func(activity.Rebalance)) (activity.Rebalance, error) {
-	return until(ctx, func() (activity.Rebalance, error) { return c.rebalanceStatus(ctx, outlast) },
-		func(r activity.Rebalance) bool { return !r.Solving && r.Pending+r.InFlight == 0 }, progress)
+	get := func() (activity.Rebalance, error) { return c.rebalanceStatus(ctx, untilCancelled) }
+	done := func(r activity.Rebalance) bool { return !r.Solving && r.Pending+r.InFlight == 0 }
+	return poll(ctx, get, done, progress)
 }
 
 // PreviewRebalance returns the plan that Rebalance would lead to now. It changes nothing.
 func (c *Client) PreviewRebalance(ctx context.Context) (activity.Rebalance, error) {
-	q := protocol.Query{Preview: rand.Text()}
-	answer, err := until(ctx, func() (*protocol.Answer, error) { return c.ask(ctx, protocol.OpRebalance, q, giveUp) },
-		func(a *protocol.Answer) bool { return a.Rebalance != nil }, nil)
+	request := &protocol.RebalanceRequest{Preview: rand.Text()}
+	get := func() (*protocol.RebalanceReply, error) {
+		return call(ctx, c, protocol.OpRebalance, request, untilTimeout)
+	}
+	done := func(r *protocol.RebalanceReply) bool { return r.Rebalance != nil }
+	reply, err := poll(ctx, get, done, nil)
 	if err != nil {
 		return activity.Rebalance{}, err
 	}
-	return *answer.Rebalance, nil
+	return *reply.Rebalance, nil
 }
 
 // Settings returns the pool's settings as they were applied. WithDefaults fills in the rest.
 func (c *Client) Settings(ctx context.Context) (api.Settings, error) {
-	return one(ctx, c, protocol.OpSettings, protocol.Query{}, giveUp, func(a *protocol.Answer) *api.Settings { return a.Settings })
+	reply, err := call(ctx, c, protocol.OpSettings, &protocol.EmptyRequest{}, untilTimeout)
+	if err != nil {
+		return api.Settings{}, err
+	}
+	return required(protocol.OpSettings, reply.Settings)
 }
 
 // ApplySettings replaces all the pool's settings, so what s leaves out goes back to

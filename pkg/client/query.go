@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"iter"
 
 	"github.com/billet-sched/billet/internal/protocol"
@@ -13,40 +12,36 @@ import (
 // Status returns where a task or an array stands, or ErrNotFound. An array's id also
 // stands for all its tasks in Wait, Why and Cancel.
 func (c *Client) Status(ctx context.Context, id string) (api.TaskStatus, error) {
-	return c.status(ctx, protocol.Query{Task: id}, giveUp)
+	return c.status(ctx, &protocol.StatusRequest{Task: id}, untilTimeout)
 }
 
-func (c *Client) status(ctx context.Context, q protocol.Query, p persistence) (api.TaskStatus, error) {
-	answer, err := c.ask(ctx, protocol.OpStatus, q, p)
+func (c *Client) status(ctx context.Context, request *protocol.StatusRequest, policy retryPolicy) (api.TaskStatus, error) {
+	reply, err := call(ctx, c, protocol.OpStatus, request, policy)
 	if err != nil {
 		return api.TaskStatus{}, err
 	}
-	if len(answer.Tasks) == 0 {
-		return api.TaskStatus{}, incomplete(protocol.OpStatus)
-	}
-	return answer.Tasks[0], nil
+	return first(protocol.OpStatus, reply.Tasks)
 }
 
 // Statuses returns, by id, where those of the tasks and arrays stand that the pool has.
 func (c *Client) Statuses(ctx context.Context, ids ...string) (map[string]api.TaskStatus, error) {
 	known := map[string]api.TaskStatus{}
 	for len(ids) > 0 {
-		answer, err := c.ask(ctx, protocol.OpKnown, protocol.Query{Tasks: ids[:min(len(ids), protocol.MaxPage)]}, giveUp)
+		request := &protocol.KnownRequest{Tasks: ids[:min(len(ids), protocol.MaxPage)]}
+		reply, err := call(ctx, c, protocol.OpKnown, request, untilTimeout)
 		if err != nil {
 			return nil, err
 		}
-		if answer.Next == 0 || answer.Next > uint64(len(ids)) {
-			return nil, incomplete(protocol.OpKnown)
+		if reply.Next == 0 || reply.Next > uint64(len(ids)) {
+			return nil, emptyReply(protocol.OpKnown)
 		}
-		for _, t := range answer.Tasks {
+		for _, t := range reply.Tasks {
 			known[t.ID] = t
 		}
-		ids = ids[answer.Next:]
+		ids = ids[reply.Next:]
 	}
 	return known, nil
 }
-
-func incomplete(op protocol.Op) error { return fmt.Errorf("the answer to a %s query is empty", op) }
 
 // Wait returns the tasks' statuses, in the order of ids, once all have ended. A
 // task that did not succeed is no error. With an error come the statuses so far.
@@ -54,11 +49,12 @@ func (c *Client) Wait(ctx context.Context, ids ...string) ([]api.TaskStatus, err
 	ended := make([]api.TaskStatus, 0, len(ids))
 	for len(ended) < len(ids) {
 		rest := ids[len(ended):]
-		answer, err := c.ask(ctx, protocol.OpWait, protocol.Query{Tasks: rest[:min(len(rest), protocol.MaxPage)]}, outlast)
+		request := &protocol.WaitRequest{Tasks: rest[:min(len(rest), protocol.MaxPage)]}
+		reply, err := call(ctx, c, protocol.OpWait, request, untilCancelled)
 		if err != nil {
 			return ended, err
 		}
-		ended = append(ended, answer.Tasks...)
+		ended = append(ended, reply.Tasks...)
 	}
 	return ended, nil
 }
@@ -66,7 +62,11 @@ func (c *Client) Wait(ctx context.Context, ids ...string) ([]api.TaskStatus, err
 // Why explains why a task waits, or why it went where it did. Given the name of
 // a service that no task has as its id, it explains what the service lacks.
 func (c *Client) Why(ctx context.Context, id string) (activity.Explanation, error) {
-	return one(ctx, c, protocol.OpWhy, protocol.Query{Task: id}, giveUp, func(a *protocol.Answer) *activity.Explanation { return a.Why })
+	reply, err := call(ctx, c, protocol.OpWhy, &protocol.WhyRequest{Task: id}, untilTimeout)
+	if err != nil {
+		return activity.Explanation{}, err
+	}
+	return required(protocol.OpWhy, reply.Why)
 }
 
 // TaskFilter narrows a list of tasks. An empty field matches every task.
@@ -88,31 +88,9 @@ type TaskFilter struct {
 // Tasks yields the pool's tasks in order of arrival. It fetches them a page at a
 // time, so a long list is not a snapshot. An error ends the sequence.
 func (c *Client) Tasks(ctx context.Context, filter TaskFilter) iter.Seq2[api.TaskStatus, error] {
-	return pages(ctx, c, protocol.OpTasks, protocol.Query{Filter: (*protocol.TaskFilter)(&filter)},
-		func(a *protocol.Answer) []api.TaskStatus { return a.Tasks })
-}
-
-// Hosts yields the pool's hosts in order of id, as Tasks does tasks.
-func (c *Client) Hosts(ctx context.Context) iter.Seq2[api.HostStatus, error] {
-	return pages(ctx, c, protocol.OpHosts, protocol.Query{}, func(a *protocol.Answer) []api.HostStatus { return a.Hosts })
-}
-
-func pages[T any](ctx context.Context, c *Client, op protocol.Op, first protocol.Query, items func(*protocol.Answer) []T) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		for q := first; ; {
-			answer, err := c.ask(ctx, op, q, giveUp)
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			for _, item := range items(answer) {
-				if !yield(item, nil) {
-					return
-				}
-			}
-			if q.Page = answer.Page; q.Page == "" {
-				return
-			}
-		}
-	}
+	return pages(ctx, c, protocol.OpTasks,
+		func(page string) *protocol.TasksRequest {
+			return &protocol.TasksRequest{Filter: protocol.TaskFilter(filter), Page: page}
+		},
+		func(r *protocol.TasksReply) ([]api.TaskStatus, string) { return r.Tasks, r.Page })
 }

@@ -9,42 +9,48 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// errNoName keeps an empty name from reaching the wire, where it means every service.
-var errNoName = errorOf("the name of a service cannot be empty", ErrNotFound)
+// noName keeps an empty name from reaching the wire, where it means every service.
+func noName() error { return errorOf("the name of a service cannot be empty", ErrNotFound) }
 
 // Services yields the pool's services in order of name, as Tasks does tasks.
 func (c *Client) Services(ctx context.Context) iter.Seq2[api.ServiceStatus, error] {
-	return pages(ctx, c, protocol.OpServices, protocol.Query{}, func(a *protocol.Answer) []api.ServiceStatus { return a.Services })
+	return pages(ctx, c, protocol.OpServices,
+		func(page string) *protocol.ServicesRequest { return &protocol.ServicesRequest{Page: page} },
+		func(r *protocol.ServicesReply) ([]api.ServiceStatus, string) { return r.Services, r.Page })
 }
 
 // Service returns where a service stands, or ErrNotFound.
 func (c *Client) Service(ctx context.Context, name string) (api.ServiceStatus, error) {
-	return c.service(ctx, name, giveUp)
+	return c.service(ctx, name, untilTimeout)
 }
 
-func (c *Client) service(ctx context.Context, name string, p persistence) (api.ServiceStatus, error) {
+func (c *Client) service(ctx context.Context, name string, policy retryPolicy) (api.ServiceStatus, error) {
 	if name == "" {
-		return api.ServiceStatus{}, errNoName
+		return api.ServiceStatus{}, noName()
 	}
-	return one(ctx, c, protocol.OpServices, protocol.Query{Service: name}, p, func(a *protocol.Answer) *api.ServiceStatus {
-		if len(a.Services) == 0 {
-			return nil
-		}
-		return &a.Services[0]
-	})
+	reply, err := call(ctx, c, protocol.OpServices, &protocol.ServicesRequest{Service: name}, policy)
+	if err != nil {
+		return api.ServiceStatus{}, err
+	}
+	return first(protocol.OpServices, reply.Services)
 }
 
 // WaitService returns once a service is settled. If it is deleted first, the error
 // matches ErrNotFound. Progress, if not nil, is told each status on the way.
 func (c *Client) WaitService(ctx context.Context, name string, progress func(api.ServiceStatus)) (api.ServiceStatus, error) {
-	return until(ctx, func() (api.ServiceStatus, error) { return c.service(ctx, name, outlast) },
-		func(s api.ServiceStatus) bool { return s.Settled && !s.Deleting }, progress)
+	get := func() (api.ServiceStatus, error) { return c.service(ctx, name, untilCancelled) }
+	done := func(s api.ServiceStatus) bool { return s.Settled && !s.Deleting }
+	return poll(ctx, get, done, progress)
 }
 
 // Replicas yields a service's replicas in order of partition, as Tasks does tasks.
 // One that moves is there twice.
 func (c *Client) Replicas(ctx context.Context, service string) iter.Seq2[api.ReplicaStatus, error] {
-	return pages(ctx, c, protocol.OpReplicas, protocol.Query{Service: service}, func(a *protocol.Answer) []api.ReplicaStatus { return a.Replicas })
+	return pages(ctx, c, protocol.OpReplicas,
+		func(page string) *protocol.ReplicasRequest {
+			return &protocol.ReplicasRequest{Service: service, Page: page}
+		},
+		func(r *protocol.ReplicasReply) ([]api.ReplicaStatus, string) { return r.Replicas, r.Page })
 }
 
 // Scale changes the size of one of this client's services, and returns once a
@@ -52,11 +58,11 @@ func (c *Client) Replicas(ctx context.Context, service string) iter.Seq2[api.Rep
 func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 	switch {
 	case scale.Service == "":
-		return errNoName
+		return noName()
 	case scale.Partitions < 0 || scale.Replicas < 0 || scale.Partitions == 0 && scale.Replicas == 0:
 		return errors.New("give a positive number of partitions, of replicas, or of both")
 	}
-	return c.orNotFound(ctx, c.change(ctx, "scale", protocol.Request{Scale: &scale}), protocol.OpServices, protocol.Query{Service: scale.Service})
+	return orNotFound(ctx, c.change(ctx, "scale", protocol.Request{Scale: &scale}), c.Service, scale.Service)
 }
 
 // AcceptLoss gives up the copies that some partitions of one of this client's services
@@ -64,17 +70,17 @@ func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 // or none. The request is rejected if a partition that it names does not wait, or none does.
 func (c *Client) AcceptLoss(ctx context.Context, service string, partitions ...int) error {
 	if service == "" {
-		return errNoName
+		return noName()
 	}
 	request := protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: service, Partitions: partitions}}
-	return c.orNotFound(ctx, c.change(ctx, "accept loss", request), protocol.OpServices, protocol.Query{Service: service})
+	return orNotFound(ctx, c.change(ctx, "accept loss", request), c.Service, service)
 }
 
 // Delete removes one of this client's services, and returns once a worker has
 // recorded that. The service is listed as Deleting until its replicas have stopped.
 func (c *Client) Delete(ctx context.Context, service string) error {
 	if service == "" {
-		return errNoName
+		return noName()
 	}
-	return c.orNotFound(ctx, c.change(ctx, "delete", protocol.Request{Delete: service}), protocol.OpServices, protocol.Query{Service: service})
+	return orNotFound(ctx, c.change(ctx, "delete", protocol.Request{Delete: service}), c.Service, service)
 }

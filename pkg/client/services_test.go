@@ -76,7 +76,7 @@ func TestWaitServiceOutlastsAnOutage(t *testing.T) {
 	outages := make(chan error, 16)
 	c := p.client(client.Config{OnOutage: func(err error) { outages <- err }})
 	p.deploy(c, "exec sleep 600")
-	c.SetPatience(shortPatience)
+	c.SetTimeout(shortTimeout)
 	stopWorker()
 	settled := make(chan api.ServiceStatus, 1)
 	go func() {

@@ -12,24 +12,29 @@ import (
 
 // Queues yields the pool's queues, each before those beneath it, as Tasks does tasks.
 func (c *Client) Queues(ctx context.Context) iter.Seq2[activity.QueueStatus, error] {
-	return pages(ctx, c, protocol.OpQueues, protocol.Query{}, func(a *protocol.Answer) []activity.QueueStatus { return a.Queues })
+	return pages(ctx, c, protocol.OpQueues, listRequest,
+		func(r *protocol.QueuesReply) ([]activity.QueueStatus, string) { return r.Queues, r.Page })
 }
 
 // Context returns where a context's tasks stand, or ErrNotFound if the pool keeps none.
 func (c *Client) Context(ctx context.Context, name string) (api.ContextStatus, error) {
-	return one(ctx, c, protocol.OpContext, protocol.Query{Context: name}, giveUp, func(a *protocol.Answer) *api.ContextStatus { return a.Context })
+	reply, err := call(ctx, c, protocol.OpContext, &protocol.ContextRequest{Context: name}, untilTimeout)
+	if err != nil {
+		return api.ContextStatus{}, err
+	}
+	return required(protocol.OpContext, reply.Context)
 }
 
 // WaitContext returns a context's status once all its tasks have ended, including any
 // that are submitted meanwhile. A task that did not succeed is no error.
 func (c *Client) WaitContext(ctx context.Context, name string) (api.ContextStatus, error) {
 	for {
-		answer, err := c.ask(ctx, protocol.OpContext, protocol.Query{Context: name, Wait: true}, outlast)
+		reply, err := call(ctx, c, protocol.OpContext, &protocol.ContextRequest{Context: name, Wait: true}, untilCancelled)
 		if err != nil {
 			return api.ContextStatus{}, err
 		}
-		if answer.Context != nil {
-			return *answer.Context, nil
+		if reply.Context != nil {
+			return *reply.Context, nil
 		}
 	}
 }
@@ -41,7 +46,7 @@ func (c *Client) CancelContext(ctx context.Context, name string) error {
 		return errorOf("nothing was cancelled: the context's name is empty", ErrNotFound)
 	}
 	err := c.control(ctx, protocol.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
-	return c.orNotFound(ctx, err, protocol.OpContext, protocol.Query{Context: name})
+	return orNotFound(ctx, err, c.Context, name)
 }
 
 // Records yields what a query selects of a context's recent activity, newest first, also
@@ -53,16 +58,21 @@ func (c *Client) Records(ctx context.Context, name string, q activity.Query) ite
 			yield(activity.View{}, err)
 			return
 		}
+		request := func(page string) *protocol.RecordsRequest {
+			return &protocol.RecordsRequest{Context: name, Records: &q, Page: page}
+		}
 		var last activity.View
-		pages(ctx, c, protocol.OpRecords, protocol.Query{Context: name, Records: &q}, func(a *protocol.Answer) []activity.View {
+		isLast := func(v activity.View) bool {
+			return v.Pass == last.Pass && v.Queue == last.Queue && v.Time.Equal(last.Time)
+		}
+		unseen := func(r *protocol.RecordsReply) ([]activity.View, string) {
 			// Records that came since the previous page have pushed some of that into this one.
-			views := a.Views[1+slices.IndexFunc(a.Views, func(v activity.View) bool {
-				return v.Pass == last.Pass && v.Queue == last.Queue && v.Time.Equal(last.Time)
-			}):]
+			views := r.Views[1+slices.IndexFunc(r.Views, isLast):]
 			if len(views) > 0 {
 				last = views[len(views)-1]
 			}
-			return views
-		})(yield)
+			return views, r.Page
+		}
+		pages(ctx, c, protocol.OpRecords, request, unseen)(yield)
 	}
 }

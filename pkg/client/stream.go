@@ -36,17 +36,22 @@ func (c *Client) Activity(ctx context.Context, from Position) iter.Seq2[activity
 	return follow(ctx, c, protocol.OpActivity, from, func(r *activity.Record, m protocol.Message) { r.Seq = m.Seq })
 }
 
-func follow[T any](ctx context.Context, c *Client, op protocol.Op, from Position, complete func(*T, protocol.Message)) iter.Seq2[T, error] {
+// streamOp is protocol.OpEvents or protocol.OpActivity.
+type streamOp = protocol.Op[*protocol.StreamRequest, protocol.StreamReply]
+
+// follow yields a stream's items. complete gives each what its message carries outside the body.
+func follow[T any](ctx context.Context, c *Client, op streamOp, from Position, complete func(*T, protocol.Message)) iter.Seq2[T, error] {
 	start := uint64(from)
 	if from == Now {
-		answer, err := c.ask(ctx, op, protocol.Query{}, giveUp)
+		reply, err := call(ctx, c, op, &protocol.StreamRequest{}, untilTimeout)
 		if err != nil {
 			return func(yield func(T, error) bool) { yield(*new(T), err) }
 		}
-		start = max(answer.Next, uint64(Beginning))
+		start = max(reply.Next, uint64(Beginning))
 	}
 	return func(yield func(T, error) bool) {
-		for next := start; ; {
+		next := start
+		for {
 			messages, err := c.read(ctx, op, next)
 			if err != nil {
 				yield(*new(T), err)
@@ -57,9 +62,10 @@ func follow[T any](ctx context.Context, c *Client, op protocol.Op, from Position
 					yield(*new(T), &TrimmedError{Wanted: next, Next: m.Seq})
 					return
 				}
+				next = m.Seq + 1
 				var item T
-				// What cannot be read is a stranger's message, and must not stop every reader.
-				if next = m.Seq + 1; bus.Decode(m.Data, m.Encoding, &item) != nil {
+				// A message that cannot be read was not published by a worker, and must not stop every reader.
+				if err := bus.Decode(m.Data, m.Encoding, &item); err != nil {
 					continue
 				}
 				complete(&item, m)
@@ -72,12 +78,12 @@ func follow[T any](ctx context.Context, c *Client, op protocol.Op, from Position
 }
 
 // read is one long poll. A worker can be back before its streams are.
-func (c *Client) read(ctx context.Context, op protocol.Op, from uint64) ([]protocol.Message, error) {
-	var retry retrier
+func (c *Client) read(ctx context.Context, op streamOp, from uint64) ([]protocol.Message, error) {
+	var retry backoff
 	for {
-		answer, err := c.ask(ctx, op, protocol.Query{From: from, Wait: true}, outlast)
+		reply, err := call(ctx, c, op, &protocol.StreamRequest{From: from, Wait: true}, untilCancelled)
 		if err == nil {
-			return answer.Messages, nil
+			return reply.Messages, nil
 		}
 		if !errors.Is(err, ErrUnavailable) {
 			return nil, err

@@ -149,7 +149,7 @@ func (c *Client) store(ctx context.Context, msg *nats.Msg) (uint64, error) {
 
 // storeSince counts a silence from an earlier time.
 func (c *Client) storeSince(ctx context.Context, msg *nats.Msg, since time.Time) (uint64, error) {
-	silence := retrier{since: since}
+	var retry backoff
 	var unsure bool
 	for {
 		if err := ctx.Err(); err != nil {
@@ -161,13 +161,13 @@ func (c *Client) storeSince(ctx context.Context, msg *nats.Msg, since time.Time)
 			return seq, unconfirmedIf(unsure, c.explainFull(msg.Subject, err))
 		}
 		unsure = unsure || mayHaveArrived(err)
-		if !isOutage(err) || time.Since(silence.since) > c.silenceLimit() {
+		if !isOutage(err) || time.Since(since) > c.outageLimit() {
 			if errors.Is(err, nats.ErrTimeout) {
 				err = c.explainSilence(ctx, err)
 			}
 			return 0, unconfirmedIf(unsure, err)
 		}
-		if err := silence.pause(ctx); err != nil {
+		if err := retry.pause(ctx); err != nil {
 			return 0, unconfirmedIf(unsure, err)
 		}
 	}
@@ -176,7 +176,7 @@ func (c *Client) storeSince(ctx context.Context, msg *nats.Msg, since time.Time)
 // explainSilence asks a worker why the inbox does not answer, as it does not once the
 // server has failed to write.
 func (c *Client) explainSilence(ctx context.Context, silence error) error {
-	ctx, cancel := context.WithTimeout(ctx, c.patience/2)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout/2)
 	defer cancel()
 	if err := c.Ping(ctx); errors.Is(err, ErrFull) {
 		return err
@@ -212,9 +212,9 @@ func (c *Client) outcome(ctx context.Context, of protocol.Cursor) error {
 
 // rejections waits for the decisions on a stored message's documents. The error matches ErrStored.
 func (c *Client) rejections(ctx context.Context, of protocol.Cursor) ([]protocol.Rejection, error) {
-	answer, err := c.ask(ctx, protocol.OpOutcome, protocol.Query{Of: of}, giveUp)
+	reply, err := call(ctx, c, protocol.OpOutcome, &protocol.OutcomeRequest{Of: of}, untilTimeout)
 	if err != nil {
 		return nil, errorOf(err.Error(), err, ErrStored)
 	}
-	return answer.Rejections, nil
+	return reply.Rejections, nil
 }

@@ -25,6 +25,8 @@ const (
 	patientInterval = time.Second
 	// ackBacklog is how many acknowledgements may wait for the loop. Any more are dropped.
 	ackBacklog = 64
+	// minFailoverTimeout is the shortest wait before a host gives up on its server.
+	minFailoverTimeout = 5 * time.Second
 )
 
 // contact is how the host stands with the pool.
@@ -33,9 +35,8 @@ type contact struct {
 	timer    *time.Timer
 	lastTick time.Time
 	// asking is when the wait for a full order began, or zero.
-	asking time.Time
-	// unanswered is when the first heartbeat since the last acknowledgement was sent, or zero.
-	unanswered time.Time
+	asking   time.Time
+	failover transport.Failover
 	// trouble is the last warning, which is not repeated while it holds.
 	trouble string
 	joined  bool
@@ -75,7 +76,7 @@ func (l *Link) acknowledged(reply *nats.Msg) {
 }
 
 func (l *Link) take(a ack) {
-	l.unanswered = time.Time{}
+	l.failover.Answered()
 	l.Desk.Replicas.Acknowledged(a.at, a.ticket)
 }
 
@@ -84,7 +85,11 @@ func (l *Link) Beat() {
 	l.Measure()
 	beat := l.Desk.Heartbeat()
 	beat.Leaving = l.leaving
-	l.leaveIfStranded(beat.Interval)
+	// Each heartbeat counts as unanswered until it is acknowledged. So the host changes
+	// servers at the fourth in a row without that, which is one before it would be lost.
+	if l.failover.Unanswered(l.Conn, max(minFailoverTimeout, 5*beat.Interval/2)) {
+		l.Log.Info("no heartbeat is acknowledged; trying another server")
+	}
 	ticket := l.Desk.Replicas.Sending(uptime.Now(), beat.Interval)
 	l.Enforce(l.Desk.Replicas.Lease())
 	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)

@@ -1,4 +1,4 @@
-package scheduler
+package rpc
 
 import (
 	"fmt"
@@ -63,10 +63,10 @@ func TestTheLeastRecentContextsGoFirst(t *testing.T) {
 	checkWeight(t, &h)
 }
 
-func TestInheritedRecordsGoBeforeNewOnes(t *testing.T) {
+func TestLoadedRecordsGoBeforeNewOnes(t *testing.T) {
 	var h history
 	h.add([]*activity.Record{recordOf("a", 9, 1)})
-	h.precede([]*activity.Record{recordOf("a", 1, 1), recordOf("ended", 2, 1), recordOf("a", 3, 1)})
+	h.prepend([]*activity.Record{recordOf("a", 1, 1), recordOf("ended", 2, 1), recordOf("a", 3, 1)})
 	if a, ended := passesOf(&h, "a"), passesOf(&h, "ended"); !slices.Equal(a, []uint64{1, 3, 9}) || !slices.Equal(ended, []uint64{2}) {
 		t.Errorf("got %v and %v", a, ended)
 	}

@@ -1,6 +1,7 @@
-package scheduler
+package rpc
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"strconv"
@@ -13,9 +14,11 @@ import (
 // page says when a list has to end for its answer to fit a message.
 type page struct{ items, room int }
 
-func (qs *queries) newPage() *page { return &page{room: transport.PartSize(qs.Conn) / 2} }
+func (s *Server) newPage() *page { return &page{room: s.pageBytes()} }
 
-// fits counts an item in, unless the page is full.
+func (s *Server) pageBytes() int { return transport.PartSize(s.Conn) / 2 }
+
+// fits counts an item, and reports whether the page has room for it. The first always fits.
 func (p *page) fits(item any) bool {
 	p.room -= len(codec.MustMarshal(item))
 	p.items++
@@ -33,8 +36,18 @@ func fill[T any](p *page, items iter.Seq[T]) (taken []T, more bool) {
 	return taken, false
 }
 
-// pageFrom is fill for a list that is paged by position. It returns the next page's, or "".
-func pageFrom[T any](p *page, all []T, from int) (taken []T, next string) {
+// pageIndex reads the Page of a list that is paged by index.
+func pageIndex(page string) (index int, ok bool) {
+	n, err := strconv.ParseUint(cmp.Or(page, "0"), 10, 31)
+	return int(n), err == nil
+}
+
+func badPage(page, list string) error {
+	return failure(protocol.BadQuery, "%q is not a page of %s", page, list)
+}
+
+// fillFrom is fill for a list that is paged by index. It returns the next Page, or "".
+func fillFrom[T any](p *page, all []T, from int) (taken []T, next string) {
 	taken, more := fill(p, slices.Values(all[min(from, len(all)):]))
 	if more {
 		next = strconv.Itoa(from + len(taken))
