@@ -34,15 +34,20 @@ func (b block) commands() ([]command, error) {
 	}
 	// Blank lines stand in for the output, so that the commands keep their line numbers.
 	lines := strings.Split(b.text, "\n")
-	typed, continued := make([]string, len(lines)), false
+	typed := make([]string, len(lines))
+	continued := false
 	for i, line := range lines {
 		if rest, prompted := strings.CutPrefix(line, "$ "); prompted || continued {
-			typed[i], lines[i], continued = rest, "", strings.HasSuffix(line, `\`)
+			typed[i] = rest
+			lines[i] = ""
+			continued = strings.HasSuffix(line, `\`)
 		}
 	}
 	commands, err := parseShell(excerpt{b.line, strings.Join(typed, "\n")})
 	for i, c := range slices.Backward(commands) {
-		commands[i].shown, lines = lines[c.line-b.line:], lines[:c.line-b.line]
+		start := c.line - b.line
+		commands[i].shown = lines[start:]
+		lines = lines[:start]
 	}
 	return commands, err
 }
@@ -76,7 +81,8 @@ func (c *command) add(statement *syntax.Stmt) error {
 			if err != nil {
 				return err
 			}
-			if words = unwrap(words); len(words) > 0 {
+			words = unwrap(words)
+			if len(words) > 0 {
 				c.calls = append(c.calls, words)
 			}
 		}

@@ -1,5 +1,6 @@
 // Package manual tests README.md, the pages in docs/ and the examples' READMEs. It checks their links, their
-// YAML and each use of billet, scheduler and runtime-agent, and it runs their shell blocks.
+// YAML, their lists of codes and states, and each use of billet, scheduler and runtime-agent, and it runs
+// their shell blocks.
 //
 // A page's sh and console blocks run in order in one bash, in a directory with copies of
 // examples/ and deploy/. The page has a network and processes of its own, so its ports are

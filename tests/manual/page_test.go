@@ -107,7 +107,8 @@ func parsePage(name string, source []byte) (page, error) {
 			if b.language == "" && strings.HasPrefix(b.text, "$ ") {
 				b.language = "console"
 			}
-			p.blocks, pending = append(p.blocks, b), marks{}
+			p.blocks = append(p.blocks, b)
+			pending = marks{}
 		case *ast.HTMLBlock:
 			html := here(string(n.Lines().Value(source)))
 			if n.HasClosure() {

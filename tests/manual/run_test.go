@@ -19,8 +19,8 @@ import (
 	"github.com/billet-sched/billet/tests/need"
 )
 
-// patience bounds every wait. It is there to end a test that hangs.
-var patience = flag.Duration("patience", 2*time.Minute, "how long to wait for one command")
+// commandTimeout bounds every wait. It is there to end a test that hangs.
+var commandTimeout = flag.Duration("command-timeout", 2*time.Minute, "how long to wait for one command")
 
 func TestMain(m *testing.M) {
 	enterSandbox()
@@ -35,7 +35,8 @@ func TestPagesRun(t *testing.T) {
 	in := install(t)
 	// go test knows nothing of what install builds, but it does track what a test opens.
 	for _, dir := range []string{"cmd", "internal", "pkg"} {
-		must(t, filepath.WalkDir(filepath.Join(repository, dir), func(_ string, _ fs.DirEntry, err error) error { return err }))
+		visit := func(_ string, _ fs.DirEntry, err error) error { return err }
+		must(t, filepath.WalkDir(filepath.Join(repository, dir), visit))
 	}
 	t.Run("faulty pages", func(t *testing.T) { testFaultyPages(t, in) })
 	for _, p := range allPages(t) {
@@ -60,9 +61,8 @@ func (s *shell) runPage(p page) error {
 		}
 		if b.file != "" {
 			path := filepath.Join(s.home(), b.file)
-			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(b.text), 0o755)); err != nil {
-				return err
-			}
+			must(s.t, os.MkdirAll(filepath.Dir(path), 0o755))
+			must(s.t, os.WriteFile(path, []byte(b.text), 0o755))
 		}
 		if err := s.runBlock(p, block{excerpt: b.first}); err != nil {
 			return err
@@ -84,7 +84,8 @@ func (s *shell) runBlock(p page, b block) error {
 	for i, c := range commands {
 		c.upLine = daemonUpLine(c.calls)
 		if i == len(commands)-1 {
-			c.exits, c.upLine = b.exits, cmp.Or(b.staysUp, c.upLine)
+			c.exits = b.exits
+			c.upLine = cmp.Or(b.staysUp, c.upLine)
 		}
 		if err := s.runUntilShown(c); err != nil {
 			return fmt.Errorf("%s: %s%w", p.at(c.line), c.text, err)
@@ -93,11 +94,12 @@ func (s *shell) runBlock(p page, b block) error {
 	return nil
 }
 
-// runUntilShown repeats a command that only looks, since a reader types more slowly than a pool acts.
+// runUntilShown repeats a read-only command, since a reader types more slowly than a pool acts.
 func (s *shell) runUntilShown(c command) (err error) {
 	eventually(func() bool {
 		var j job
-		if j, err = s.run(c); err == nil {
+		j, err = s.run(c)
+		if err == nil {
 			err = checkShown(c.shown, j.output())
 		}
 		if err != nil {
@@ -105,28 +107,34 @@ func (s *shell) runUntilShown(c command) (err error) {
 		} else {
 			s.t.Logf("$ %s%s", c.text, j.output())
 		}
-		return !errors.Is(err, errNotShown) || !c.onlyLooks()
+		return !errors.Is(err, errNotShown) || !c.readOnly()
 	})
 	return err
 }
 
-// stopped matches the last words of a daemon that cannot go on.
-var stopped = regexp.MustCompile(`(?m)^(scheduler|runtime-agent|billet): `)
+// fatalError matches the message with which a daemon exits.
+var fatalError = regexp.MustCompile(`(?m)^(scheduler|runtime-agent|billet): `)
 
 func (s *shell) run(c command) (job, error) {
-	apart := c.upLine != "" && !c.background
-	j := s.enter(c.text, apart)
+	ownTerminal := c.upLine != "" && !c.background
+	j := s.enter(c.text, ownTerminal)
 	up := func(daemons int) bool { return strings.Count(j.output(), c.upLine) >= daemons }
 	var code string
 	var ended bool
-	if !eventually(func() bool { code, _, ended = j.end(); return ended || apart && up(1) }) {
+	endedOrUp := func() bool {
+		code, _, ended = j.end()
+		return ended || ownTerminal && up(1)
+	}
+	if !eventually(endedOrUp) {
 		return j, errors.New("it has not ended")
 	}
 	if ended && code != strconv.Itoa(c.exits) {
 		return j, fmt.Errorf("it exited with %s, not %d", code, c.exits)
 	}
-	if daemons := j.newJobs(); c.upLine != "" && c.background {
-		if eventually(func() bool { return up(daemons) || stopped.MatchString(j.output()) }); !up(daemons) {
+	daemons := j.newJobs()
+	if c.upLine != "" && c.background {
+		eventually(func() bool { return up(daemons) || fatalError.MatchString(j.output()) })
+		if !up(daemons) {
 			return j, fmt.Errorf("it has not said %q", c.upLine)
 		}
 	}
@@ -150,9 +158,9 @@ func daemonUpLine(calls [][]string) string {
 	return ""
 }
 
-func (c command) onlyLooks() bool {
-	looks := []string{"activity", "hosts", "logs", "queues", "services", "status", "tasks", "why"}
-	return len(c.calls) > 0 && slices.Contains(looks, subcommand(c.calls[0]))
+func (c command) readOnly() bool {
+	queries := []string{"activity", "hosts", "logs", "queues", "services", "status", "tasks", "why"}
+	return len(c.calls) > 0 && slices.Contains(queries, subcommand(c.calls[0]))
 }
 
 func subcommand(words []string) string {
@@ -168,7 +176,8 @@ var errNotShown = errors.New("the page shows a line that is missing or out of or
 func checkShown(shown []string, output string) error {
 	lines := strings.Split(output, "\n")
 	for _, want := range shown {
-		if want = squeezed(want); want == "" || want == "…" {
+		want = squeezed(want)
+		if want == "" || want == "…" {
 			continue
 		}
 		pattern := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + "$")
@@ -184,7 +193,7 @@ func checkShown(shown []string, output string) error {
 func squeezed(line string) string { return strings.Join(strings.Fields(line), " ") }
 
 func eventually(done func() bool) bool {
-	deadline := time.Now().Add(*patience)
+	deadline := time.Now().Add(*commandTimeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

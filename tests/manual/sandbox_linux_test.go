@@ -45,7 +45,11 @@ func enterSandbox() {
 	// Capabilities belong to a thread.
 	runtime.LockOSThread()
 	bash, dir, goCache := os.Args[1], os.Args[2], os.Args[3]
-	err := errors.Join(raiseLoopback(), mountFiles(dir, goCache), unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
+	err := errors.Join(
+		raiseLoopback(),
+		mountFiles(dir, goCache),
+		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
+	)
 	if err == nil {
 		err = syscall.Exec(bash, []string{"bash"}, os.Environ())
 	}

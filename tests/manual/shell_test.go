@@ -44,13 +44,21 @@ func install(t *testing.T) installation {
 	var goEnv map[string]string
 	must(t, json.Unmarshal(out, &goEnv))
 	// A page's directory stands for the clone, but go needs the real one to find its work in the cache.
-	wrapper := fmt.Sprintf("#!/bin/sh\nexec %s -C %s \"$@\"\n", quoted(goEnv["GOROOT"]+"/bin/go"), quoted(filepath.Dir(goEnv["GOMOD"])))
+	realGo := quoted(goEnv["GOROOT"] + "/bin/go")
+	clone := quoted(filepath.Dir(goEnv["GOMOD"]))
+	wrapper := fmt.Sprintf("#!/bin/sh\nexec %s -C %s \"$@\"\n", realGo, clone)
 	must(t, os.WriteFile(filepath.Join(in.bin, "go"), []byte(wrapper), 0o755))
 	in.goCache = goEnv["GOCACHE"]
 	in.env = []string{
-		"PATH=" + insideDir + "/home/go/bin:" + os.Getenv("PATH"), "HOME=" + insideDir + "/home", "TMPDIR=" + insideDir, "USER=ann",
-		"LANG=C.UTF-8", goFlags,
-		"GOCACHE=" + in.goCache, "GOMODCACHE=" + goEnv["GOMODCACHE"], "CGO_ENABLED=" + goEnv["CGO_ENABLED"],
+		"PATH=" + insideDir + "/home/go/bin:" + os.Getenv("PATH"),
+		"HOME=" + insideDir + "/home",
+		"TMPDIR=" + insideDir,
+		"USER=ann",
+		"LANG=C.UTF-8",
+		goFlags,
+		"GOCACHE=" + in.goCache,
+		"GOMODCACHE=" + goEnv["GOMODCACHE"],
+		"CGO_ENABLED=" + goEnv["CGO_ENABLED"],
 	}
 	return in
 }
@@ -96,7 +104,8 @@ func newShell(t *testing.T, in installation) *shell {
 func (s *shell) home() string { return filepath.Join(s.dir, "home") }
 
 func (s *shell) start() {
-	s.process, s.jobs = sandbox(s.t, s.bash, s.dir, s.goCache), map[string]bool{}
+	s.jobs = map[string]bool{}
+	s.process = sandbox(s.t, s.bash, s.dir, s.goCache)
 	s.process.Env = s.env
 	s.process.Stderr = s.t.Output()
 	var err error
@@ -118,12 +127,13 @@ type job struct {
 	path  string
 }
 
-// enter types a command, and does not wait for it. apart gives it a terminal of its own.
-func (s *shell) enter(text string, apart bool) job {
+// enter types a command, and does not wait for it. With ownTerminal, the shell does not wait for it either.
+func (s *shell) enter(text string, ownTerminal bool) job {
 	s.typed++
 	j := job{s, filepath.Join(s.dir, strconv.Itoa(s.typed))}
-	line := fmt.Sprintf("{\n%s\necho $? $(jobs -p) >%[2]s/%[3]d.end\n} </dev/null >>%[2]s/%[3]d.out 2>&1", text, insideDir, s.typed)
-	if apart {
+	inside := fmt.Sprintf("%s/%d", insideDir, s.typed)
+	line := fmt.Sprintf("{\n%s\necho $? $(jobs -p) >%[2]s.end\n} </dev/null >>%[2]s.out 2>&1", text, inside)
+	if ownTerminal {
 		line += " &\ndisown"
 	}
 	_, err := io.WriteString(s.input, line+"\n")

@@ -18,7 +18,11 @@ import (
 	"github.com/billet-sched/billet/internal/daemon/schedulercmd"
 )
 
-var programs = map[string]func() *cobra.Command{"billet": cli.New, "scheduler": schedulercmd.New, "runtime-agent": agentcmd.New}
+var programs = map[string]func() *cobra.Command{
+	"billet":        cli.New,
+	"scheduler":     schedulercmd.New,
+	"runtime-agent": agentcmd.New,
+}
 
 // find returns the command that a call names, with what cobra adds only as it runs.
 func find(words []string) (*cobra.Command, []string, error) {
