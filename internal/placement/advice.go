@@ -21,7 +21,7 @@ func outOfService(code activity.Code) bool {
 // remedy says what would put a host back in service for d, and returns "" if it is in service.
 func remedy(h *fleet.Host, d *Demand) string {
 	var steps []string
-	refusals(h, d, func(r refusal) bool {
+	runFilters(h, d, func(r refusal) bool {
 		switch r.code { //nolint:exhaustive // These are the causes of outOfService.
 		case activity.HostLost:
 			steps = append(steps, "it is lost")
@@ -32,7 +32,7 @@ func remedy(h *fleet.Host, d *Demand) string {
 		case activity.MissingFeature:
 			steps = append(steps, "its agent lacks feature "+r.subject+", so upgrade the agent")
 		case activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
-			steps = append(steps, fmt.Sprintf(`it is %s, %s, which "billet settings apply" can enable`, r.phrase(), found(r, h)[0]))
+			steps = append(steps, fmt.Sprintf(`it is %s, %s, which "billet settings apply" can enable`, r.phrase(), foundInstead(r, h)[0]))
 		}
 		return true
 	})
@@ -52,16 +52,16 @@ func drainState(h *fleet.Host) string {
 	return "drained"
 }
 
-// advice says whether waiting helps. idle, unless nil, is a host that would suit d if it were in service.
-func advice(nearest distance, idle *fleet.Host, d *Demand) string {
+// advice says whether waiting helps. restorable, unless nil, is a host that would suit d if it were in service.
+func advice(nearest distance, restorable *fleet.Host, d *Demand) string {
 	h := nearest.host
 	switch {
 	case nearest.lasting == 0 && h.Aside != "":
 		return fmt.Sprintf(`Waiting can help: %s is nearest. It is quarantined, which "billet drain %[1]s --undo" ends at once.`, h.ID())
 	case nearest.lasting == 0:
 		return "Waiting can help: " + h.ID() + " is nearest."
-	case idle != nil:
-		return remedy(idle, d)
+	case restorable != nil:
+		return remedy(restorable, d)
 	}
 	return "Waiting will not help: change the task, or add a host that suits it."
 }
@@ -80,7 +80,7 @@ func (x *Index) GangAdvice(members []*Demand) (advice string, sure bool) {
 	}
 	if idle.GaveUp {
 		return fmt.Sprintf("Waiting may never help: even on empty hosts, the search for an arrangement met its bound of %d steps. "+
-			"Make the members more alike, or add a host.", MaxSearchSteps), false
+			"Make the members more alike, or add a host.", maxSearchSteps), false
 	}
 	for i, choice := range x.arrangeRestored(members).Choices {
 		if text := remedy(choice.Host, members[i]); text != "" {
@@ -91,4 +91,4 @@ func (x *Index) GangAdvice(members []*Demand) (advice string, sure bool) {
 }
 
 // GaveUpDetail is what a gang's explanation adds when the search of the free room has met its bound.
-var GaveUpDetail = fmt.Sprintf("the search for another arrangement met its bound of %d steps", MaxSearchSteps)
+var GaveUpDetail = fmt.Sprintf("the search for another arrangement met its bound of %d steps", maxSearchSteps)

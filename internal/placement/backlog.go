@@ -4,102 +4,105 @@ import (
 	"math"
 	"time"
 
+	"github.com/billet-sched/billet/internal/placement/constraint"
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/rangetree"
+	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // Backlog holds demands that fit nowhere, so that a host with new room finds the
 // most urgent one that it can take without looking at the rest.
 //
-// It mirrors the Index. Demands are grouped by constraint, and the bins filed
-// under features that an allowed host must have. Each bin is a tree of negated
-// needs: a need is at most the room where its negation is at least the room's.
+// Demands are indexed by their requests, as hosts are by their room. The trees find points that are
+// at least a bound, and here a request has to be at most the room, so both are negated.
 type Backlog[T any] struct {
-	hosts    *Index
-	bins     map[binKey]*bin[T]
-	filed    map[feature]map[*bin[T]]struct{}
-	contexts map[string]*rangetree.Tree[*Ticket[T]]
-	// bound has the demands that thresholds bind, by their cpu and memory, negated and not.
-	bound rangetree.Tree[*Ticket[T]]
+	index *Index
+	// An open host searches the buckets that are listed under its attributes.
+	buckets     map[bucketKey]*bucket[T]
+	byAttribute map[constraint.Attribute]map[*bucket[T]]struct{}
+	// A host that a context holds searches only that context's demands.
+	byContext map[string]*rangetree.Tree[*Ticket[T]]
+	// underThresholds has the demands that thresholds apply to. Its points are
+	// (-cpu, -memory, cpu, memory), so that a search can bound a request from both sides.
+	underThresholds rangetree.Tree[*Ticket[T]]
 }
 
-type binKey struct {
-	where        string
-	bound, timed bool
+type bucketKey struct {
+	constraint             string
+	thresholds, hasTimeout bool
 }
 
-type bin[T any] struct {
-	binKey
-	allowed *constraint
-	anchor  []feature
-	tree    rangetree.Tree[*Ticket[T]]
+// bucket holds the demands with one key. It is listed under each attribute of its constraint's rarest clause.
+type bucket[T any] struct {
+	bucketKey
+	where  *constraint.Constraint
+	rarest constraint.Clause
+	tree   rangetree.Tree[*Ticket[T]]
 }
 
-// Ticket is a demand's place in a Backlog.
+// Ticket is a demand's entry in a Backlog.
 type Ticket[T any] struct {
-	item   T
-	demand *Demand
-	// open is searched by open hosts, and held by those that the demand's context holds.
-	open, held rangetree.Node[*Ticket[T]]
-	gated      *rangetree.Node[*Ticket[T]]
+	item                T
+	demand              *Demand
+	inBucket, inContext rangetree.Node[*Ticket[T]]
+	// inThresholds is nil if no threshold applies.
+	inThresholds *rangetree.Node[*Ticket[T]]
 }
+
+type backlogNode[T any] = rangetree.Node[*Ticket[T]]
 
 // NewBacklog returns an empty backlog for the hosts of an index.
-func NewBacklog[T any](hosts *Index) *Backlog[T] {
+func NewBacklog[T any](index *Index) *Backlog[T] {
 	return &Backlog[T]{
-		hosts: hosts, bins: map[binKey]*bin[T]{}, filed: map[feature]map[*bin[T]]struct{}{},
-		contexts: map[string]*rangetree.Tree[*Ticket[T]]{},
+		index:       index,
+		buckets:     map[bucketKey]*bucket[T]{},
+		byAttribute: map[constraint.Attribute]map[*bucket[T]]struct{}{},
+		byContext:   map[string]*rangetree.Tree[*Ticket[T]]{},
 	}
 }
 
-// Add files a demand. Higher priority goes first, then lower arrival, which must
-// be unique.
+// Add enters a demand. Higher priority goes first, then lower arrival, which must be unique.
 func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *Ticket[T] {
 	t := &Ticket[T]{item: item, demand: d}
 	rank := rangetree.Rank{Major: -int64(priority), Minor: int64(arrival)}
-	t.open = rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: negated(needOf(d, d.needsEmpty()))}
-	t.held = rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: negated(needOf(d, d.Exclusivity == api.Exclusive))}
-	if d.bound {
+	t.inBucket = backlogNode[T]{Item: t, Rank: rank, Point: negated(d.leastRoom(d.needsEmpty()))}
+	b.bucketFor(d).tree.Insert(&t.inBucket)
+	t.inContext = backlogNode[T]{Item: t, Rank: rank, Point: negated(d.leastRoom(d.Exclusivity == api.Exclusive))}
+	insertInto(b.byContext, d.Context, &t.inContext)
+	if d.thresholds {
 		cpu, memory := int64(d.Need.CPU), int64(d.Need.Memory)
-		t.gated = &rangetree.Node[*Ticket[T]]{Item: t, Rank: rank, Point: rangetree.Point{-cpu, -memory, cpu, memory}}
-		b.bound.Insert(t.gated)
+		t.inThresholds = &backlogNode[T]{Item: t, Rank: rank, Point: rangetree.Point{-cpu, -memory, cpu, memory}}
+		b.underThresholds.Insert(t.inThresholds)
 	}
-	b.binOf(d).tree.Insert(&t.open)
-	treeFor(b.contexts, d.Context).Insert(&t.held)
 	return t
 }
 
-func (b *Backlog[T]) binOf(d *Demand) *bin[T] {
-	key := binKey{d.where.key, d.bound, d.Timeout > 0}
-	g := b.bins[key]
-	if g == nil {
-		g = &bin[T]{binKey: key, allowed: d.where, anchor: b.hosts.anchorOf(d.where)}
-		b.bins[key] = g
-		for _, f := range g.anchor {
-			if b.filed[f] == nil {
-				b.filed[f] = map[*bin[T]]struct{}{}
-			}
-			b.filed[f][g] = struct{}{}
+func (b *Backlog[T]) bucketFor(d *Demand) *bucket[T] {
+	key := bucketKey{d.where.Key(), d.thresholds, d.Timeout > 0}
+	found := b.buckets[key]
+	if found == nil {
+		found = &bucket[T]{bucketKey: key, where: d.where, rarest: b.index.rarestClause(d.where)}
+		b.buckets[key] = found
+		for _, a := range found.rarest {
+			addToSet(b.byAttribute, a, found)
 		}
 	}
-	return g
+	return found
 }
 
 // Remove takes a demand out.
 func (b *Backlog[T]) Remove(t *Ticket[T]) {
-	removeFrom(b.contexts, t.demand.Context, &t.held)
-	if t.gated != nil {
-		b.bound.Remove(t.gated)
+	removeFrom(b.byContext, t.demand.Context, &t.inContext)
+	if t.inThresholds != nil {
+		b.underThresholds.Remove(t.inThresholds)
 	}
-	g := b.binOf(t.demand)
-	if g.tree.Remove(&t.open); !g.tree.Empty() {
-		return
-	}
-	delete(b.bins, g.binKey)
-	for _, f := range g.anchor {
-		if delete(b.filed[f], g); len(b.filed[f]) == 0 {
-			delete(b.filed, f)
+	from := b.bucketFor(t.demand)
+	from.tree.Remove(&t.inBucket)
+	if from.tree.Empty() {
+		delete(b.buckets, from.bucketKey)
+		for _, a := range from.rarest {
+			removeFromSet(b.byAttribute, a, from)
 		}
 	}
 }
@@ -108,24 +111,23 @@ func (b *Backlog[T]) Remove(t *Ticket[T]) {
 // of h's cluster no longer keeps from another host there. If h is reserved, gap is
 // the longest timeout that may backfill it.
 func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool) {
-	if len(b.bins) == 0 {
+	if len(b.buckets) == 0 {
 		return item, false
 	}
-	var best *rangetree.Node[*Ticket[T]]
-	var cluster *group
-	if !b.bound.Empty() {
-		b.hosts.needTopology()
-		cluster = b.hosts.entries[h].cluster
-		best = b.ungated(cluster)
+	var best *backlogNode[T]
+	var cluster *topology.Group
+	if !b.underThresholds.Empty() {
+		cluster = b.index.clusterOf(h)
+		best = b.newlyWithinThreshold(cluster)
 	}
-	if takesWork(h) || gap > 0 {
-		fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
-		if gap > 0 {
-			fits = func(t *Ticket[T]) bool {
-				return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.backfilling())
-			}
+	if gap > 0 {
+		backfills := func(t *Ticket[T]) bool {
+			return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.ignoringReservations())
 		}
-		best = b.fitting(h, fits, gap > 0, cluster, best)
+		best = b.search(h, backlogQuery[T]{accept: backfills, needsTimeout: true, cluster: cluster}, best)
+	} else if h.TakesWork() {
+		fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
+		best = b.search(h, backlogQuery[T]{accept: fits, cluster: cluster}, best)
 	}
 	if best == nil {
 		return item, false
@@ -133,57 +135,68 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 	return best.Item.item, true
 }
 
-// Above returns the item of the most urgent demand above a priority that only its reservation keeps off h.
+// Above returns the item of the most urgent demand above a priority that only a reservation keeps off h.
 func (b *Backlog[T]) Above(h *fleet.Host, priority int) (item T, found bool) {
-	bar := &rangetree.Node[*Ticket[T]]{Rank: rangetree.Rank{Major: -int64(priority), Minor: math.MinInt64}}
-	best := b.fitting(h, func(t *Ticket[T]) bool { return Fits(h, t.demand.backfilling()) }, false, nil, bar)
-	if best == bar {
+	toBeat := &backlogNode[T]{Rank: rangetree.Rank{Major: -int64(priority), Minor: math.MinInt64}}
+	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand.ignoringReservations()) }
+	best := b.search(h, backlogQuery[T]{accept: fits}, toBeat)
+	if best == toBeat {
 		return item, false
 	}
 	return best.Item.item, true
 }
 
-// fitting returns the better of best and the most urgent demand that fits h. With timed, it need only look at those with a timeout.
-func (b *Backlog[T]) fitting(h *fleet.Host, fits func(*Ticket[T]) bool, timed bool, cluster *group, best *rangetree.Node[*Ticket[T]]) *rangetree.Node[*Ticket[T]] {
-	least := negated(room(h))
+// backlogQuery says which demands a search wants. Only accept decides: the rest lets the search skip what accept would refuse.
+type backlogQuery[T any] struct {
+	accept       func(*Ticket[T]) bool
+	needsTimeout bool
+	// cluster, unless nil, is the host's.
+	cluster *topology.Group
+}
+
+// search returns the more urgent of best, which may be nil, and the demands that h has room for and q accepts.
+func (b *Backlog[T]) search(h *fleet.Host, q backlogQuery[T], best *backlogNode[T]) *backlogNode[T] {
+	room := negated(h.Room())
 	if context := h.Hold().Context; context != "" {
-		if tree := b.contexts[context]; tree != nil {
-			best = tree.Best(&least, rangetree.AnyClass, fits, best)
+		if tree := b.byContext[context]; tree != nil {
+			best = tree.Best(&room, rangetree.AnyClass, q.accept, best)
 		}
 		return best
 	}
-	leastBound := least
-	if cluster != nil {
-		headroom := whole(cluster.headroom)
-		leastBound[cpuAxis], leastBound[memoryAxis] = max(least[cpuAxis], -headroom[0]), max(least[memoryAxis], -headroom[1])
+	roomUnderThreshold := room
+	if q.cluster != nil {
+		headroom := asIntegers(q.cluster.Headroom())
+		roomUnderThreshold[fleet.CPUAxis] = max(room[fleet.CPUAxis], -headroom[0])
+		roomUnderThreshold[fleet.MemoryAxis] = max(room[fleet.MemoryAxis], -headroom[1])
 	}
-	for _, f := range b.hosts.entries[h].features {
-		for g := range b.filed[f] {
-			if least := least; (!timed || g.timed) && g.allowed.allows(h.Spec()) {
-				if g.bound {
-					least = leastBound
-				}
-				best = g.tree.Best(&least, rangetree.AnyClass, fits, best)
+	for _, a := range b.index.entries[h].attributes {
+		for in := range b.byAttribute[a] {
+			if q.needsTimeout && !in.hasTimeout || !in.where.Allows(h.Spec()) {
+				continue
 			}
+			bound := &room
+			if in.thresholds {
+				bound = &roomUnderThreshold
+			}
+			best = in.tree.Best(bound, rangetree.AnyClass, q.accept, best)
 		}
 	}
 	return best
 }
 
-// ungated looks among the demands that are within a cluster's headroom, and were not
-// at some time since it was last Offered.
-func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
-	headroom, low := whole(c.headroom), whole(c.low)
+// newlyWithinThreshold returns the most urgent demand that fits some host of a cluster, among those that
+// are within its headroom now and were not at some time since it was last Offered.
+func (b *Backlog[T]) newlyWithinThreshold(cluster *topology.Group) (best *backlogNode[T]) {
+	headroom, lowWater := asIntegers(cluster.Headroom()), asIntegers(cluster.LowWater())
 	fits := func(t *Ticket[T]) bool {
-		s := b.hosts.newScan(t.demand)
-		e, _ := s.bestIn(c)
-		return e != nil
+		r := b.index.topologyRequest(t.demand)
+		return b.index.topology.HasHostFor(cluster, &r)
 	}
-	for i := range measured {
-		if low[i] < headroom[i] {
-			least := rangetree.Point{-headroom[0], -headroom[1]}
-			least[len(measured)+i] = low[i] + 1
-			best = b.bound.Best(&least, rangetree.AnyClass, fits, best)
+	for i := range headroom {
+		if lowWater[i] < headroom[i] {
+			bound := rangetree.Point{-headroom[0], -headroom[1]}
+			bound[len(headroom)+i] = lowWater[i] + 1
+			best = b.underThresholds.Best(&bound, rangetree.AnyClass, fits, best)
 		}
 	}
 	return best
@@ -192,14 +205,16 @@ func (b *Backlog[T]) ungated(c *group) (best *rangetree.Node[*Ticket[T]]) {
 // Offered says that no backlog has anything more for h and its cluster.
 func (x *Index) Offered(h *fleet.Host) {
 	if x.topology != nil {
-		c := x.entries[h].cluster
-		c.low = c.headroom
+		x.clusterOf(h).ResetLowWater()
 	}
 }
 
-func whole(m measures) [2]int64 {
+func asIntegers(amounts topology.CPUMemory) (integers [2]int64) {
 	const most = 1 << 62
-	return [...]int64{int64(min(max(m[0], -most), most)), int64(min(max(m[1], -most), most))}
+	for i, amount := range amounts {
+		integers[i] = int64(min(max(amount, -most), most))
+	}
+	return integers
 }
 
 func negated(p rangetree.Point) rangetree.Point {

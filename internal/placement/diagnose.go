@@ -27,52 +27,65 @@ type Diagnosis struct {
 	Nearest []activity.NearHost
 	// Excluded lists the first zones, pods and clusters that a topology planner rules out.
 	Excluded []activity.Exclusion
-	// WaitingHelps is true if a host in touch is blocked only by causes that pass.
+	// WaitingHelps is true if some host that is not lost is blocked only by causes that pass.
 	WaitingHelps bool
 }
 
-// fold gathers one cause over all hosts.
-type fold struct {
+// causeTally gathers one cause over all hosts.
+type causeTally struct {
 	refusal
 	count int
+	// hosts lists the first few.
 	hosts []*fleet.Host
-	// most is the largest offer of the resource, and mostAt where it is.
+	// most is the largest amount of the resource on any of them, and mostAt where it is.
 	most   api.Quantity
 	mostAt *fleet.Host
-	// values lists what the hosts have instead, or who holds them.
+	// values lists what the hosts have instead, or who holds them. moreValues means that
+	// the list was cut short, and someNone that a host has nothing instead.
 	values               []string
 	moreValues, someNone bool
 }
 
 // distance says how far a host is from taking a demand.
 type distance struct {
-	host             *fleet.Host
+	host *fleet.Host
+	// lasting counts the causes that waiting does not end, and passing the others.
 	lasting, passing int
 	// short sums, over resources, the missing thousandths of each request.
 	short int64
 }
 
 func (a distance) compare(b distance) int {
-	return cmp.Or(cmp.Compare(a.lasting, b.lasting), cmp.Compare(a.passing, b.passing),
-		cmp.Compare(a.short, b.short), cmp.Compare(a.host.Tasks(), b.host.Tasks()))
+	return cmp.Or(
+		cmp.Compare(a.lasting, b.lasting),
+		cmp.Compare(a.passing, b.passing),
+		cmp.Compare(a.short, b.short),
+		cmp.Compare(a.host.Tasks(), b.host.Tasks()),
+	)
 }
 
-// Diagnose looks at every host, so it belongs off the path of a placement.
-func (x *Index) Diagnose(d *Demand) Diagnosis {
-	var folds []*fold
-	var nearest []distance
-	var here distance
-	// idle is the first of the hosts that suit d and have the fewest causes for being out of service.
-	var idle distance
+// survey is what the filters say of one demand on every host.
+type survey struct {
+	causes []*causeTally
+	// nearest is in order of distance, then of id.
+	nearest []distance
+	// restorable is the nearest host that would suit the demand if it were in service and empty, or nil.
+	restorable *fleet.Host
+}
+
+func (x *Index) survey(d *Demand) survey {
+	var s survey
+	var here, restorable distance
 	var suits bool
-	byCause := map[refusal]*fold{}
+	byCause := map[refusal]*causeTally{}
 	note := func(r refusal) bool {
-		f := byCause[r]
-		if f == nil {
-			f = &fold{refusal: r}
-			byCause[r], folds = f, append(folds, f)
+		tally := byCause[r]
+		if tally == nil {
+			tally = &causeTally{refusal: r}
+			byCause[r] = tally
+			s.causes = append(s.causes, tally)
 		}
-		here.short += f.add(here.host, d)
+		here.short += tally.add(here.host, d)
 		suits = suits && (!r.code.Lasting() || outOfService(r.code))
 		// Nothing says that a lost host will return.
 		if r.code.Lasting() || r.code == activity.HostLost {
@@ -83,82 +96,87 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 		return true
 	}
 	for _, h := range x.Hosts() {
-		here, suits = distance{host: h}, true
-		refusals(h, d, note)
-		if suits && (idle.host == nil || here.compare(idle) < 0) {
-			idle = here
+		here = distance{host: h}
+		suits = true
+		runFilters(h, d, note)
+		if suits && (restorable.host == nil || here.compare(restorable) < 0) {
+			restorable = here
 		}
-		at := len(nearest)
-		for at > 0 && here.compare(nearest[at-1]) < 0 {
+		at := len(s.nearest)
+		for at > 0 && here.compare(s.nearest[at-1]) < 0 {
 			at--
 		}
 		if at < maxNearest {
-			nearest = slices.Insert(nearest, at, here)
-			nearest = nearest[:min(len(nearest), maxNearest)]
+			s.nearest = slices.Insert(s.nearest, at, here)
+			s.nearest = s.nearest[:min(len(s.nearest), maxNearest)]
 		}
 	}
-	if len(nearest) == 0 {
+	s.restorable = restorable.host
+	return s
+}
+
+// Diagnose says why no host takes d. It looks at every host, so it belongs off the path of a placement.
+func (x *Index) Diagnose(d *Demand) Diagnosis {
+	if len(x.hosts) == 0 {
 		return Diagnosis{
 			Summary: "the pool has no hosts. Waiting helps only if an agent joins.",
 			Reasons: []activity.Reason{{Code: activity.NoHosts, Hosts: []string{}, Detail: "no agent has joined the pool"}},
 		}
 	}
-	helps := nearest[0].lasting == 0
-	slices.SortStableFunc(folds, func(a, b *fold) int {
-		decides := lastingFirst(a.code, b.code)
-		if helps {
-			decides = -decides
-		}
-		return cmp.Or(decides, cmp.Compare(b.count, a.count))
+	s := x.survey(d)
+	helps := s.nearest[0].lasting == 0
+	decides := func(c *causeTally) bool { return c.code.Lasting() != helps }
+	slices.SortStableFunc(s.causes, func(a, b *causeTally) int {
+		return cmp.Or(trueFirst(decides(a), decides(b)), cmp.Compare(b.count, a.count))
 	})
-	diagnosis := Diagnosis{
-		Summary: x.summary(folds, nearest[0], idle.host, d), WaitingHelps: helps,
-		Reasons: make([]activity.Reason, len(folds)),
+	diagnosis := Diagnosis{Summary: x.summary(s, d), WaitingHelps: helps, Reasons: make([]activity.Reason, len(s.causes))}
+	for i, c := range s.causes {
+		diagnosis.Reasons[i] = c.reason(d)
 	}
-	for i, f := range folds {
-		diagnosis.Reasons[i] = f.reason(d)
+	if usesTopology(d.planner) {
+		tree := x.topologyTree()
+		r := x.topologyRequest(d)
+		diagnosis.Excluded = tree.Exclusions(&r)
 	}
-	if byTopology(d.planner) {
-		diagnosis.Excluded = x.exclusions(d)
-	}
-	for _, near := range nearest {
+	for _, near := range s.nearest {
 		diagnosis.Nearest = append(diagnosis.Nearest, nearHost(near.host, d))
 	}
 	return diagnosis
 }
 
 // add counts a host, and returns the thousandths of the request that it lacks.
-func (f *fold) add(h *fleet.Host, d *Demand) (short int64) {
-	if f.count++; len(f.hosts) < activity.MaxNamedHosts {
-		f.hosts = append(f.hosts, h)
+func (c *causeTally) add(h *fleet.Host, d *Demand) (short int64) {
+	c.count++
+	if len(c.hosts) < activity.MaxNamedHosts {
+		c.hosts = append(c.hosts, h)
 	}
-	if f.code == activity.Busy || f.code == activity.TooSmall {
-		has := offered(f.refusal, h, d)
-		if f.mostAt == nil || has > f.most {
-			f.most, f.mostAt = has, h
+	if c.code == activity.Busy || c.code == activity.TooSmall {
+		has := offered(c.refusal, h, d)
+		if c.mostAt == nil || has > c.most {
+			c.most, c.mostAt = has, h
 		}
-		return 1000 - int64(1000*float64(has)/float64(d.Need.Of(f.subject)))
+		return 1000 - int64(1000*float64(has)/float64(d.Need.Of(c.subject)))
 	}
-	if f.moreValues {
+	if c.moreValues {
 		return 0
 	}
-	for _, value := range found(f.refusal, h) {
+	for _, value := range foundInstead(c.refusal, h) {
 		switch {
 		case value == "":
-			f.someNone = true
-		case slices.Contains(f.values, value):
-		case len(f.values) < maxValues:
-			f.values = append(f.values, value)
+			c.someNone = true
+		case slices.Contains(c.values, value):
+		case len(c.values) < maxValues:
+			c.values = append(c.values, value)
 		default:
-			f.moreValues = true
+			c.moreValues = true
 		}
 	}
 	return 0
 }
 
-func (f *fold) reason(d *Demand) activity.Reason {
-	r := activity.Reason{Code: f.code, Subject: f.subject, Count: f.count, Detail: overHosts(f, d)}
-	for _, h := range f.hosts {
+func (c *causeTally) reason(d *Demand) activity.Reason {
+	r := activity.Reason{Code: c.code, Subject: c.subject, Count: c.count, Detail: detailOverHosts(c, d)}
+	for _, h := range c.hosts {
 		r.Hosts = append(r.Hosts, h.ID())
 	}
 	return r
@@ -169,21 +187,22 @@ func offered(r refusal, h *fleet.Host, d *Demand) api.Quantity {
 	if r.code == activity.TooSmall {
 		return h.Capacity().Of(r.subject)
 	}
-	return offer(h, d, r.subject)
+	return available(h, d, r.subject)
 }
 
-// found returns what h has in place of what was asked for, or who holds it.
-func found(r refusal, h *fleet.Host) []string {
-	spec, at := h.Spec(), placeOf(h.Spec())
+// foundInstead returns what h has in place of what was asked for, or who holds it.
+func foundInstead(r refusal, h *fleet.Host) []string {
+	spec := h.Spec()
+	at := fleet.LocationOf(spec)
 	switch r.code { //nolint:exhaustive // The other causes have nothing to name.
 	case activity.WrongZone, activity.ZoneAvoided, activity.ZoneDisabled:
-		return []string{at[zoneLevel]}
+		return []string{at[fleet.Zone]}
 	case activity.WrongPod, activity.PodAvoided, activity.PodDisabled:
-		return []string{at[podLevel]}
+		return []string{at[fleet.Pod]}
 	case activity.WrongCluster, activity.ClusterAvoided, activity.ClusterDisabled:
-		return []string{at[clusterLevel]}
+		return []string{at[fleet.Cluster]}
 	case activity.OverThreshold, activity.BeyondThreshold:
-		return []string{at.path(clusterLevel)}
+		return []string{at.Path(fleet.Cluster)}
 	case activity.LabelMismatch:
 		return []string{spec.Labels[r.subject]}
 	case activity.MissingTag:
@@ -205,21 +224,25 @@ func nearHost(h *fleet.Host, d *Demand) activity.NearHost {
 	// With a hold or a count in the way every task is a holder. Otherwise they are
 	// those that use a resource that is short, the largest first.
 	var everyone bool
-	var scarce []string
-	refusals(h, d, func(r refusal) bool {
+	var short []string
+	runFilters(h, d, func(r refusal) bool {
 		switch r.code { //nolint:exhaustive // No task is behind the other causes.
 		case activity.Busy:
-			scarce = append(scarce, r.subject)
+			short = append(short, r.subject)
 		case activity.HeldByTask, activity.HeldByContext, activity.NotEmpty, activity.TaskLimit:
 			everyone = true
 		}
 		return true
 	})
-	claims := slices.DeleteFunc(slices.Collect(h.Claims()), func(c fleet.Claim) bool {
-		return !everyone && !slices.ContainsFunc(scarce, func(name string) bool { return c.Need.Of(name) > 0 })
-	})
-	if len(scarce) > 0 {
-		slices.SortStableFunc(claims, func(a, b fleet.Claim) int { return cmp.Compare(b.Need.Of(scarce[0]), a.Need.Of(scarce[0])) })
+	var claims []fleet.Claim
+	for c := range h.Claims() {
+		uses := func(resource string) bool { return c.Need.Of(resource) > 0 }
+		if everyone || slices.ContainsFunc(short, uses) {
+			claims = append(claims, c)
+		}
+	}
+	if len(short) > 0 {
+		slices.SortStableFunc(claims, func(a, b fleet.Claim) int { return cmp.Compare(b.Need.Of(short[0]), a.Need.Of(short[0])) })
 	}
 	for _, c := range claims[:min(len(claims), maxHolders)] {
 		near.Holders = append(near.Holders, activity.Holder{Task: c.Task, Context: c.Context, Resources: c.Need.Resources()})

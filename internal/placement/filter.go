@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -14,35 +15,45 @@ type refusal struct {
 	subject string
 }
 
-// refusals runs the filters. Each passes its refusals to refuse, and returns false as
-// soon as refuse does. So one set of rules serves both the quick yes or no and the full
-// explanation.
-func refusals(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
-	return available(h, d, refuse) && notOverloaded(h, refuse) && exclusivity(h, d, refuse) && resources(h, d, refuse) &&
-		d.where.test(h.Spec(), refuse) && notAvoided(h, d, refuse) && withinThreshold(h, d, refuse)
+// runFilters passes refuse each cause that keeps d off h, and returns false as soon as refuse does.
+// So one set of rules serves both the quick yes or no and the full explanation.
+func runFilters(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	return runHostFilters(h, d, refuse) && filterThreshold(h, d, refuse)
 }
 
+// runHostFilters runs the filters that look at the host alone, and not at its cluster.
+func runHostFilters(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	return filterAvailable(h, d, refuse) &&
+		filterLoad(h, refuse) &&
+		filterExclusivity(h, d, refuse) &&
+		filterResources(h, d, refuse) &&
+		filterConstraint(h, d, refuse) &&
+		filterAvoided(h, d, refuse)
+}
+
+// stop ends the filters at the first refusal.
 func stop(refusal) bool { return false }
 
 // Fits reports whether h can take d now.
-func Fits(h *fleet.Host, d *Demand) bool { return refusals(h, d, stop) }
+func Fits(h *fleet.Host, d *Demand) bool { return runFilters(h, d, stop) }
 
 // Refusals lists everything that keeps d off h, lasting causes first. It is empty if d fits.
 func Refusals(h *fleet.Host, d *Demand) []activity.Blocker {
 	var blockers []activity.Blocker
-	refusals(h, d, func(r refusal) bool {
-		blockers = append(blockers, activity.Blocker{Code: r.code, Detail: onHost(r, h, d)})
+	runFilters(h, d, func(r refusal) bool {
+		blockers = append(blockers, activity.Blocker{Code: r.code, Detail: detailOnHost(r, h, d)})
 		return true
 	})
-	slices.SortStableFunc(blockers, func(a, b activity.Blocker) int { return lastingFirst(a.Code, b.Code) })
+	slices.SortStableFunc(blockers, func(a, b activity.Blocker) int { return trueFirst(a.Code.Lasting(), b.Code.Lasting()) })
 	return blockers
 }
 
-func lastingFirst(a, b activity.Code) int {
+// trueFirst is a comparison for sorting.
+func trueFirst(a, b bool) int {
 	switch {
-	case a.Lasting() == b.Lasting():
+	case a == b:
 		return 0
-	case a.Lasting():
+	case a:
 		return -1
 	}
 	return 1
@@ -53,25 +64,25 @@ func check(failed bool, code activity.Code, subject string, refuse func(refusal)
 	return !failed || refuse(refusal{code, subject})
 }
 
-func available(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+func filterAvailable(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(h.Lost, activity.HostLost, "", refuse) &&
 		check(h.Spec().Disabled, activity.HostDisabled, "", refuse) &&
-		check(h.Off != "" && !d.bypass, h.Off, "", refuse) &&
+		check(h.Off != "" && !d.entersDisabled, h.Off, "", refuse) &&
 		check(h.Draining, activity.HostDraining, "", refuse) &&
 		check(len(h.Spec().Serves) > 0 && !d.Replica, activity.ServesOnly, "", refuse) &&
 		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
 		check(h.Aside != "" && !h.Lost, activity.HostQuarantined, "", refuse) &&
-		check(h.ReservedFor != "" && h.ReservedFor != d.Task && !d.backfills, activity.HostReserved, "", refuse)
+		check(h.ReservedFor != "" && h.ReservedFor != d.Task && !d.entersReserved, activity.HostReserved, "", refuse)
 }
 
-func notOverloaded(h *fleet.Host, refuse func(refusal) bool) bool {
+func filterLoad(h *fleet.Host, refuse func(refusal) bool) bool {
 	return check(h.Full(), activity.TaskLimit, "", refuse) &&
 		check(h.Measured.Overloaded(h.MemoryThreshold()), activity.MemoryOverload, "", refuse)
 }
 
-func exclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+func filterExclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	switch hold := h.Hold(); {
-	case !slices.Contains(knownExclusivity, d.Exclusivity):
+	case d.Exclusivity != api.Shared && d.Exclusivity != api.ContextExclusive && d.Exclusivity != api.Exclusive:
 		return refuse(refusal{code: activity.NotEmpty})
 	case hold.Task != "":
 		return refuse(refusal{code: activity.HeldByTask})
@@ -84,11 +95,9 @@ func exclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(d.Exclusivity == api.Exclusive, activity.NotEmpty, "", refuse)
 }
 
-var knownExclusivity = []api.Exclusivity{api.Shared, api.ContextExclusive, api.Exclusive}
-
-func resources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+func filterResources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	for name, need := range d.Need.All() {
-		if need <= offer(h, d, name) {
+		if need <= available(h, d, name) {
 			continue
 		}
 		code := activity.Busy
@@ -102,8 +111,8 @@ func resources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return true
 }
 
-// offer returns the most of a resource that h can give d now.
-func offer(h *fleet.Host, d *Demand, resource string) api.Quantity {
+// available returns the most of a resource that h can give d now.
+func available(h *fleet.Host, d *Demand, resource string) api.Quantity {
 	switch {
 	case resource != api.GPU:
 		return h.Free(resource)
@@ -117,55 +126,23 @@ func offer(h *fleet.Host, d *Demand, resource string) api.Quantity {
 	return free
 }
 
-func notAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+func filterConstraint(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	return d.where == nil || d.where.Check(h.Spec(), func(code activity.Code, subject string) bool {
+		return refuse(refusal{code, subject})
+	})
+}
+
+func filterAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	_, avoided := slices.BinarySearch(d.avoided, h.ID())
 	failed := slices.Contains(d.failed, h.ID()) || slices.Contains(h.Shunned, d.Work())
 	return check(avoided, activity.HostAvoided, "", refuse) && check(failed, activity.FailedHere, "", refuse)
 }
 
-// withinThreshold leaves alone hosts outside the task's pins, which are no candidates,
-// and its reserved host, whose cluster has counted it in already.
-func withinThreshold(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
-	if !d.bound || h.ReservedFor != "" && h.ReservedFor == d.Task {
+// filterThreshold passes the task's own reserved host, whose cluster has counted the task in already.
+func filterThreshold(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	if !d.thresholds || h.ReservedFor != "" && h.ReservedFor == d.Task {
 		return true
 	}
-	c := d.clusterOf(h)
-	i := c.over(d)
-	return i < 0 || !d.where.pins.admits(c.place, clusterLevel) || c.capacity == (measures{}) || refuse(refusal{c.overCode(d, i), measured[i]})
+	code, resource := d.index.clusterOf(h).CheckThreshold(topology.CPUMemoryOf(d.Need), d.where)
+	return check(code != "", code, resource, refuse)
 }
-
-func (d *Demand) clusterOf(h *fleet.Host) *group {
-	d.index.needTopology()
-	return d.index.entries[h].cluster
-}
-
-func (c *constraint) test(spec *api.Host, refuse func(refusal) bool) bool {
-	if c == anywhere {
-		return true
-	}
-	for l, name := range placeOf(spec) {
-		if !check(c.pins[l] != "" && c.pins[l] != name, wrongCodes[l], "", refuse) ||
-			!check(slices.Contains(c.avoid[l], name), avoidedCodes[l], "", refuse) {
-			return false
-		}
-	}
-	for _, tag := range c.tags {
-		if !check(!slices.Contains(spec.Tags, tag), activity.MissingTag, tag, refuse) {
-			return false
-		}
-	}
-	for _, need := range c.needs {
-		if !check(!slices.Contains(spec.Features, need), activity.MissingFeature, need, refuse) {
-			return false
-		}
-	}
-	for _, label := range c.labels {
-		value, present := spec.Labels[label.name]
-		if !check(!label.Matches(value, present), activity.LabelMismatch, label.name, refuse) {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *constraint) allows(spec *api.Host) bool { return c.test(spec, stop) }

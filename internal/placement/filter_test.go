@@ -2,6 +2,7 @@ package placement
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
@@ -28,7 +29,7 @@ func TestExclusivityTable(t *testing.T) {
 		"held by another context": {&fleet.Claim{Context: "theirs", Exclusivity: api.ContextExclusive}, [3]activity.Code{activity.HeldByContext, activity.HeldByContext, activity.HeldByContext}},
 		"held by a task":          {&fleet.Claim{Context: "ours", Exclusivity: api.Exclusive}, [3]activity.Code{activity.HeldByTask, activity.HeldByTask, activity.HeldByTask}},
 	} {
-		for column, exclusivity := range knownExclusivity {
+		for column, exclusivity := range []api.Exclusivity{api.Shared, api.ContextExclusive, api.Exclusive} {
 			h, index := fleet.NewHost(api.Host{ID: "h", Capacity: api.Resources{api.CPU: 4000}}), NewIndex()
 			index.Update(h)
 			if row.resident != nil {
@@ -97,6 +98,23 @@ func TestFit(t *testing.T) {
 		got := append(codes(h, c.task), "")
 		if got[0] != c.want || len(got) > 2 {
 			t.Errorf("%s: got %v, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestATaskGoesOnlyWhereItsNeedsAreListed(t *testing.T) {
+	for _, planner := range api.Planners() {
+		hosts := likeHosts(2*narrowLimit, 4*api.Core)
+		task, history := api.Task{ID: "t", Context: "c", Planner: planner}, History{Needs: []string{"run-time"}}
+		x := indexOf(hosts...)
+		d := x.Diagnose(x.Demand(task, history))
+		if d.WaitingHelps || d.Reasons[0].Code != activity.MissingFeature || !strings.Contains(d.Summary, "upgrade the agent") {
+			t.Errorf("%s: without the feature the diagnosis is %+v", planner, d)
+		}
+		hosts[40].Features = []string{"other", "run-time"}
+		x = indexOf(hosts...)
+		if choice, ok := x.Select(x.Demand(task, history)); !ok || choice.Host.ID() != hosts[40].ID {
+			t.Errorf("%s chose %+v", planner, choice)
 		}
 	}
 }

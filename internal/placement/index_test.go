@@ -33,12 +33,12 @@ func randomTask(r *rand.Rand, i, hosts int) api.Task {
 }
 
 // TestIndexesAgreeWithAScan churns a pool that grows, through enough distinct
-// constraints that classes are shared and the views start afresh.
+// constraints that classes are shared and the lookups start afresh.
 func TestIndexesAgreeWithAScan(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	index := NewIndex()
 	backlog := NewBacklog[int](index)
-	tickets := map[int]*Ticket[int]{}
+	waiting := map[int]*Ticket[int]{}
 	var hosts []*fleet.Host
 	for i := range 16_000 {
 		if i%80 == 0 {
@@ -59,8 +59,8 @@ func TestIndexesAgreeWithAScan(t *testing.T) {
 		case ok:
 			d.GPUs = choice.GPUs
 			index.Take(want, d.Claim)
-		case len(tickets) < 150:
-			tickets[i] = backlog.Add(i, d, i%3, uint64(i))
+		case len(waiting) < 150:
+			waiting[i] = backlog.Add(i, d, i%3, uint64(i))
 		}
 
 		n := r.IntN(len(hosts))
@@ -72,8 +72,8 @@ func TestIndexesAgreeWithAScan(t *testing.T) {
 		}
 		h.Paused = r.IntN(20) == 0
 		index.Update(h)
-		ids := slices.SortedFunc(maps.Keys(tickets), func(a, b int) int { return cmp.Or(b%3-a%3, a-b) })
-		first := slices.IndexFunc(ids, func(id int) bool { return Fits(h, tickets[id].demand) })
+		ids := slices.SortedFunc(maps.Keys(waiting), func(a, b int) int { return cmp.Or(b%3-a%3, a-b) })
+		first := slices.IndexFunc(ids, func(id int) bool { return Fits(h, waiting[id].demand) })
 		got, found := backlog.Best(h, 0)
 		if found != (first >= 0) || found && got != ids[first] {
 			t.Fatalf("step %d: the backlog and a scan choose different tasks", i)
@@ -82,8 +82,8 @@ func TestIndexesAgreeWithAScan(t *testing.T) {
 			got, found = oneOf(r, ids...), true
 		}
 		if found {
-			backlog.Remove(tickets[got])
-			delete(tickets, got)
+			backlog.Remove(waiting[got])
+			delete(waiting, got)
 		}
 	}
 }

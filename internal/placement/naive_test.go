@@ -233,12 +233,12 @@ func (m *naivePool) scarce(t naiveTask, hosts ...*naiveHost) (n int) {
 }
 
 func (m *naivePool) choose(task api.Task, history History) *naiveHost {
-	t, topology := naiveTask{task, history.Owner}, m.settings.Topology
+	t, settings := naiveTask{task, history.Owner}, m.settings.Topology
 	t.Planner = cmp.Or(t.Planner, m.settings.Planner)
 	var offers [][]*naiveHost
 	for _, c := range m.clusters(t) {
 		suitable := slices.DeleteFunc(slices.Clone(c.hosts), func(h *naiveHost) bool { return !m.suits(h, t, history.Failed) })
-		if len(suitable) > 0 && (history.Started && topology.RetriesSkipThresholds || !m.overThreshold(c, t)) {
+		if len(suitable) > 0 && (history.Started && settings.RetriesSkipThresholds || !m.overThreshold(c, t)) {
 			offers = append(offers, suitable)
 		}
 	}
@@ -247,12 +247,12 @@ func (m *naivePool) choose(task api.Task, history History) *naiveHost {
 	}
 	slices.SortStableFunc(offers, func(a, b []*naiveHost) int { return m.scarce(t, a...) - m.scarce(t, b...) })
 	return slices.MinFunc(offers[0], func(a, b *naiveHost) int {
-		by := topology.OrderBy
+		by := settings.OrderBy
 		order := map[api.HostOrder]int{
 			api.InTurn:    a.lastPlaced - b.lastPlaced,
 			api.MostFree:  cmp.Compare(a.used(by)/m.capacity(a, by), b.used(by)/m.capacity(b, by)),
 			api.FewestOwn: cmp.Or(cmp.Compare(owned([]*naiveHost{a}, t.owner, false), owned([]*naiveHost{b}, t.owner, false)), a.lastPlaced-b.lastPlaced),
 		}
-		return cmp.Or(m.scarce(t, a)-m.scarce(t, b), order[topology.HostOrder], cmp.Compare(a.ID, b.ID))
+		return cmp.Or(m.scarce(t, a)-m.scarce(t, b), order[settings.HostOrder], cmp.Compare(a.ID, b.ID))
 	})
 }

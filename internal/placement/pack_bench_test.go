@@ -24,14 +24,13 @@ func BenchmarkPackCase(b *testing.B) {
 // BenchmarkPackAmongDifferentHosts ends one task and places one on 10,000 hosts that
 // least-tasks has half filled from thousands of shapes.
 func BenchmarkPackAmongDifferentHosts(b *testing.B) {
-	w := family{shapes: 3000, gpus: true, multi: 0.05, plain: 0.2, choosy: 0.1}.generate(1, 10_000)
+	w := family{shapes: 3000, gpus: true, multi: 0.05, plain: 0.2, constrained: 0.1}.generate(1, 10_000)
 	x := indexOf(w.hosts...)
 	running := make([]Choice, len(w.tasks)*2/5)
 	for i := range running {
 		running[i], _ = offerTo(x, w.tasks[i], api.LeastTasks)
 	}
-	x.packing.catchUp(x)
-	states := len(x.packing.states)
+	x.Select(x.Demand(api.Task{Planner: api.Pack}, History{})) // Builds the planner.
 	for i := 0; b.Loop(); i++ {
 		slot := i % len(running)
 		if h := running[slot].Host; h != nil {
@@ -41,7 +40,6 @@ func BenchmarkPackAmongDifferentHosts(b *testing.B) {
 		task.ID = strconv.Itoa(slot)
 		running[slot], _ = offerTo(x, task, api.Pack)
 	}
-	b.ReportMetric(float64(states), "states")
 }
 
 // BenchmarkObserve is all that pack costs a pool that does not use it, for each task.

@@ -3,7 +3,6 @@ package placement
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -11,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/pack"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -116,13 +116,13 @@ func TestPackKeepsScarceHostsForTheTasksConfinedToThem(t *testing.T) {
 	} {
 		for _, gpu := range []api.Quantity{0, api.Device} {
 			t.Run(fmt.Sprint(name, gpu), func(t *testing.T) {
-				special, choosy := api.Host{ID: "a-special", Capacity: amounts(32, 8*gpu)}, api.Task{Resources: amounts(4, gpu)}
-				confine(&special, &choosy)
+				special, constrained := api.Host{ID: "a-special", Capacity: amounts(32, 8*gpu)}, api.Task{Resources: amounts(4, gpu)}
+				confine(&special, &constrained)
 				x := indexOf(special, api.Host{ID: "b-common", Capacity: amounts(32, 8*gpu)})
 				easy := api.Task{Resources: amounts(4, gpu)}
 				observeMany(x, 20, easy)
 				wantPacked(t, wouldPack(t, x, easy), "a-special", "")
-				observeMany(x, 10, choosy)
+				observeMany(x, 10, constrained)
 				wantPacked(t, wouldPack(t, x, easy), "b-common", "scarcity")
 			})
 		}
@@ -135,9 +135,9 @@ func TestPackForgetsOldWork(t *testing.T) {
 		api.Host{ID: "old", Tags: []string{"old"}, Capacity: amounts(32, 8000)},
 	)
 	easy := api.Task{Resources: amounts(1, 1000)}
-	observeMany(x, 10*mixSize, api.Task{Resources: easy.Resources, Tags: []string{"old"}})
+	observeMany(x, 10*pack.MixSize, api.Task{Resources: easy.Resources, Tags: []string{"old"}})
 	wantPacked(t, wouldPack(t, x, easy), "new", "scarcity")
-	observeMany(x, 2*mixSize, api.Task{Resources: easy.Resources, Tags: []string{"new"}})
+	observeMany(x, 2*pack.MixSize, api.Task{Resources: easy.Resources, Tags: []string{"new"}})
 	wantPacked(t, wouldPack(t, x, easy), "old", "scarcity")
 }
 
@@ -218,9 +218,7 @@ func churn(t *testing.T) (log []string) {
 				x.Release(h, oneOf(r, claims...).Task)
 			}
 		}
-		if x.Update(hosts[n]); len(x.packing.states) > len(hosts) {
-			t.Fatalf("step %d: %d states are kept for %d hosts", i, len(x.packing.states), len(hosts))
-		}
+		x.Update(hosts[n])
 	}
 	return log
 }
@@ -231,70 +229,28 @@ func TestPackPlacesWhatFitsAndRepeatsItself(t *testing.T) {
 	}
 }
 
-func TestPackScoresEqualHostsOnceAndBoundsTheRest(t *testing.T) {
+func TestPackFindsTheOnlyHostThatFitsBeyondItsSample(t *testing.T) {
 	x := NewIndex()
-	for i := range 3 * maxRefused {
+	task := api.Task{Resources: amounts(1, 0), Avoid: new(api.Avoid)}
+	for i := range 3072 {
 		x.Update(fleet.NewHost(api.Host{ID: fmt.Sprintf("h%05d", i), Capacity: amounts(64, 0)}))
 	}
-	task := api.Task{Resources: amounts(1, 0)}
-	if got := wouldPack(t, x, task).Why.Pack.Compared; got != 1 {
-		t.Errorf("scored %d equal hosts", got)
-	}
-	task.Avoid = new(api.Avoid)
 	for i, h := range x.Hosts() {
 		occupy(x, i, api.Resources{api.CPU: api.Quantity(1 + i)})
-		task.Avoid.Hosts = append(task.Avoid.Hosts, h.ID())
+		if i != 1234 {
+			task.Avoid.Hosts = append(task.Avoid.Hosts, h.ID())
+		}
 	}
-	if got := wouldPack(t, x, api.Task{Resources: task.Resources}).Why.Pack.Compared; got != maxScored {
-		t.Errorf("scored %d different hosts, want %d", got, maxScored)
-	}
-	task.Avoid.Hosts = slices.Delete(task.Avoid.Hosts, 1234, 1235)
 	for range 5 {
 		wantPacked(t, wouldPack(t, x, task), "h01234", "")
 	}
 }
 
-func TestPackKeepsOnlyABoundedMixUntilItIsUsed(t *testing.T) {
+func TestAnIndexBuildsNoPlannerUntilItIsUsed(t *testing.T) {
 	x := indexOf(api.Host{ID: "h", Capacity: amounts(8, 8000)})
-	for i := range 3 * mixSize {
-		task := api.Task{ID: strconv.Itoa(i), Resources: api.Resources{api.CPU: api.Quantity(i), api.GPU: api.Quantity(i % 1000)}}
-		if i%2 == 0 {
-			task.Tags = []string{task.ID}
-		}
-		offerTo(x, task, api.LeastTasks)
-	}
-	p := &x.packing
-	if len(p.mix.samples) != mixSize || p.rows != nil || p.stale != nil {
-		t.Errorf("%d samples, %d rows and %d stale hosts are kept", len(p.mix.samples), len(p.rows), len(p.stale))
-	}
-	wouldPack(t, x, api.Task{Resources: amounts(0, 0)})
-	if o := &p.outlook; len(o.single) > maxShapes || len(o.shares) != maxShares || len(o.niches) != maxNiches {
-		t.Errorf("the outlook has %d shapes, %d shares and %d niches", len(o.single), len(o.shares), len(o.niches))
-	}
-}
-
-func TestGapsAreWorthWhatSharesCanUse(t *testing.T) {
-	var g gapPrices
-	g.solve([]weighted{{vector{gpuPart: 300}, 100}, {vector{gpuPart: 700}, 100}}, 1, &byGap{})
-	if useless, useful := g.worth[290], g.worth[700]; useless > 10 || useful < 500 || math.Abs(g.worth[310]-g.worth[590]) > 50 {
-		t.Errorf("gaps of 290, 310, 590 and 700 are worth %.0f", []float64{useless, g.worth[310], g.worth[590], useful})
-	}
-
-	// Each solution starts from the last, however little the two have in common.
-	r := rand.New(rand.NewPCG(5, 6))
-	for range 300 {
-		var shares []weighted
-		var gaps byGap
-		for range 1 + r.IntN(8) {
-			size := oneOf(r, 1, 2, 3, 500, 501, 999, 1+r.IntN(999))
-			shares, gaps[size] = append(shares, weighted{vector{gpuPart: api.Quantity(size)}, oneOf(r, 1.0, 4000)}), oneOf(r, 0, 1e4)
-		}
-		g.solve(condense(shares, maxShares), oneOf(r, 1e-6, 1, 1e6), &gaps)
-		for gap, worth := range g.worth {
-			if !(worth >= 0 && worth <= 1000) {
-				t.Fatalf("a gap of %d is worth %v among %v", gap, worth, shares)
-			}
-		}
+	offerTo(x, api.Task{ID: "t"}, api.LeastTasks)
+	if x.packer != nil || x.topology != nil {
+		t.Error("least-tasks built another planner's state")
 	}
 }
 
@@ -307,11 +263,6 @@ func TestPackSaysWhyInFewBytes(t *testing.T) {
 	}
 	if got := why.String(); !strings.HasPrefix(got, "the host stranded the least capacity of 2 compared, mainly because it was a tight fit") {
 		t.Errorf("says %q", got)
-	}
-	for _, name := range costNames {
-		if costPhrases[name] == "" {
-			t.Errorf("cost %q has no words", name)
-		}
 	}
 }
 

@@ -19,18 +19,18 @@ type workload struct {
 
 // family is a kind of workload. The seed decides its hosts and its shapes of task.
 type family struct {
-	name                 string
-	shapes               int
-	gpus, roomy          bool
-	multi, plain, choosy float64 // the parts of the shapes that have several GPUs, none, and a constraint
+	name                      string
+	shapes                    int
+	gpus, roomy               bool
+	multi, plain, constrained float64 // the parts of the shapes that have several GPUs, none, and a constraint
 }
 
 var families = []family{
 	{name: "shares", shapes: 60, gpus: true, multi: 0.02, plain: 0.15},
 	{name: "roomy", shapes: 80, gpus: true, roomy: true, multi: 0.02, plain: 0.15},
 	{name: "training", shapes: 60, gpus: true, multi: 0.2, plain: 0.15},
-	{name: "choosy", shapes: 150, gpus: true, multi: 0.03, plain: 0.15, choosy: 0.4},
-	{name: "diverse", shapes: 3000, gpus: true, multi: 0.05, plain: 0.2, choosy: 0.1},
+	{name: "choosy", shapes: 150, gpus: true, multi: 0.03, plain: 0.15, constrained: 0.4},
+	{name: "diverse", shapes: 3000, gpus: true, multi: 0.05, plain: 0.2, constrained: 0.1},
 	{name: "cpu", shapes: 60, plain: 1},
 }
 
@@ -105,7 +105,7 @@ func (f family) shape(r *rand.Rand, kinds int) api.Task {
 	t := api.Task{Resources: api.Resources{
 		api.GPU: gpu, api.CPU: api.Quantity(cores * 1000), api.Memory: api.Quantity(cores * math.Exp(0.5*r.NormFloat64()) * (4 << 30)),
 	}}
-	if r.Float64() < f.choosy {
+	if r.Float64() < f.constrained {
 		t.Require = api.Selector{"kind": {In: []string{strconv.Itoa(r.IntN(kinds)), strconv.Itoa(r.IntN(kinds))}[:1+r.IntN(2)]}}
 	}
 	return t
@@ -125,7 +125,7 @@ func tightest(x *Index, d *Demand) (Choice, bool) {
 	if best == nil {
 		return Choice{}, false
 	}
-	return Choice{Host: best, GPUs: devicesFor(best, d.Need.GPU)}, true
+	return Choice{Host: best, GPUs: best.DevicesFor(d.Need.GPU)}, true
 }
 
 // offerTo observes a task, and places it if it fits.

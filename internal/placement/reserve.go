@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -12,27 +13,28 @@ import (
 // reservation keeps from taking d.
 func (x *Index) Reservable(d *Demand) iter.Seq[*fleet.Host] {
 	return func(yield func(*fleet.Host) bool) {
-		for e := range x.candidates(x.viewOf(d.where)) {
-			if h := e.node.Item; h.State() == api.HostUp && suitsEmptied(h, d) && !yield(h) {
+		for e := range x.candidates(x.lookupFor(d.where)) {
+			if h := e.host(); h.State() == api.HostUp && fitsOnceEmptied(h, d) && !yield(h) {
 				return
 			}
 		}
 	}
 }
 
-// suitsEmptied reports whether only its work keeps h from taking d. A host that has room
-// now does not count against a threshold, or a reservation would be a way round that.
-func suitsEmptied(h *fleet.Host, d *Demand) bool {
-	return refusals(h, d, func(r refusal) bool {
+// fitsOnceEmptied reports whether only its work keeps h from taking d. Under a threshold, the cluster must
+// have the headroom once h is empty, and h must lack the room now. Otherwise a reservation
+// would be a way round the threshold.
+func fitsOnceEmptied(h *fleet.Host, d *Demand) bool {
+	return runFilters(h, d, func(r refusal) bool {
 		if r.code != activity.OverThreshold {
 			return !r.code.Lasting() && r.code != activity.FailedHere
 		}
-		room, need, freed := d.clusterOf(h).headroom, measure(d.Need), measure(h.Used())
-		return need[0] <= room[0]+freed[0] && need[1] <= room[1]+freed[1] && !Fits(h, d.backfilling().unbound())
+		headroom := d.index.clusterOf(h).Headroom().Plus(topology.CPUMemoryOf(h.Used()))
+		return !topology.CPUMemoryOf(d.Need).Exceeds(headroom) && !runHostFilters(h, d.ignoringReservations(), stop)
 	})
 }
 
-// Fulfil is Select on one host, for a task that is party to any reservation there.
+// Fulfil is Select on one host, for a task or a gang's member that the host is reserved for.
 func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
 	entitled := *d
 	entitled.Task = h.ReservedFor
@@ -45,15 +47,9 @@ func OfferUnder(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 	case activity.Reservation:
 		return Fulfil(h, d)
 	case activity.Backfilled, activity.Outranked:
-		d = d.backfilling()
+		d = d.ignoringReservations()
 	}
 	return Offer(h, d, why)
-}
-
-func (d *Demand) backfilling() *Demand {
-	guest := *d
-	guest.backfills = true
-	return &guest
 }
 
 // Offer is Select on one host, with the given reason.
@@ -61,126 +57,35 @@ func Offer(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 	if !Fits(h, d) {
 		return Choice{}, false
 	}
-	return Choice{Host: h, GPUs: devicesFor(h, d.Need.GPU), Why: Why{Code: why}}, true
-}
-
-// Rehearse calls try, which may place tasks one after another through take, and then undoes that.
-func (x *Index) Rehearse(try func(take func(*Demand, Choice))) {
-	p := &x.packing
-	placements, decisions, stale := x.placements, p.decisions, len(p.stale)
-	var undo []func()
-	try(func(d *Demand, c Choice) {
-		e, claim := x.entries[c.Host], d.Claim
-		claim.GPUs = c.GPUs
-		lastPlaced, hold := e.lastPlaced, c.Host.Hold()
-		x.Take(c.Host, claim)
-		undo = append(undo, func() {
-			e.lastPlaced = lastPlaced
-			c.Host.SetHold(hold)
-			x.Release(c.Host, claim.Task)
-			x.Forget(c.Host, claim.Owner)
-		})
-	})
-	for i := len(undo) - 1; i >= 0; i-- {
-		undo[i]()
-	}
-	// Unless pack took part, the hosts are as it knows them, and must not count towards its next pricing.
-	if x.placements = placements; p.decisions == decisions {
-		for _, e := range p.stale[stale:] {
-			e.packed.stale = false
-		}
-		p.stale = p.stale[:stale]
-	}
-}
-
-// Unpacked returns d with least-tasks in place of pack, whose every choice affects its next.
-func (d *Demand) Unpacked() *Demand {
-	plain := *d
-	if plain.planner == api.Pack {
-		plain.planner = api.LeastTasks
-	}
-	return &plain
-}
-
-// Holds reports whether a context of that name holds a host that takes work.
-func (x *Index) Holds(context string) bool { return x.trees[context] != nil }
-
-// Sketch is a copy of a host on which to try what would fit once some work had gone.
-// Reservations, thresholds and a pause play no part in it.
-type Sketch struct{ host *fleet.Host }
-
-// NewSketch copies a host.
-func NewSketch(h *fleet.Host) Sketch {
-	s := Sketch{h.Clone()}
-	s.host.ReservedFor, s.host.Paused = "", false
-	return s
-}
-
-// Remove takes a task or a replica off the host.
-func (s Sketch) Remove(claim string) { s.host.Release(claim) }
-
-// FitsWithout reports whether d would fit if some tasks were gone. It leaves the sketch as it is.
-func (s Sketch) FitsWithout(d *Demand, tasks []string) bool {
-	defer s.host.SetHold(s.host.Hold())
-	for _, task := range tasks {
-		defer s.host.Take(s.host.Claim(task))
-		s.host.Release(task)
-	}
-	return s.Fits(d)
-}
-
-// Add places d if it fits.
-func (s Sketch) Add(d *Demand) bool {
-	choice, ok := Offer(s.host, d.unbound(), "")
-	if ok {
-		claim := d.Claim
-		claim.GPUs = choice.GPUs
-		s.host.Take(claim)
-	}
-	return ok
-}
-
-// Fits reports whether the demands fit together. It leaves the sketch as it is.
-func (s Sketch) Fits(demands ...*Demand) bool {
-	if len(demands) == 0 {
-		return true
-	}
-	if len(demands) == 1 {
-		return Fits(s.host, demands[0].unbound())
-	}
-	defer s.host.SetHold(s.host.Hold())
-	if !s.Add(demands[0]) {
-		return false
-	}
-	defer s.Remove(demands[0].Task)
-	return s.Fits(demands[1:]...)
+	return choiceOf(h, d, Why{Code: why}), true
 }
 
 // Allowance holds the tasks of one reservation together to the clusters' thresholds, as
 // they will be once the reserved hosts have emptied. The zero value is ready to use.
 type Allowance struct {
-	spent   map[*group]measures
+	spent   map[*topology.Group]topology.CPUMemory
 	emptied map[*fleet.Host]bool
 }
 
 // Take counts d in on h, unless that would pass a threshold.
 func (a *Allowance) Take(h *fleet.Host, d *Demand) bool {
-	if !d.bound {
+	if !d.thresholds {
 		return true
 	}
 	if a.spent == nil {
-		a.spent, a.emptied = map[*group]measures{}, map[*fleet.Host]bool{}
+		a.spent = map[*topology.Group]topology.CPUMemory{}
+		a.emptied = map[*fleet.Host]bool{}
 	}
-	c, need, freed := d.clusterOf(h), measure(d.Need), measures{}
+	change := topology.CPUMemoryOf(d.Need)
 	if !a.emptied[h] {
-		freed = measure(h.Used().Plus(h.Reserved))
+		change = change.Minus(topology.CPUMemoryOf(h.Used().Plus(h.Reserved)))
 	}
-	spent := a.spent[c]
-	for i := range measured {
-		if spent[i] += need[i] - freed[i]; spent[i] > c.headroom[i] {
-			return false
-		}
+	cluster := d.index.clusterOf(h)
+	spent := a.spent[cluster].Plus(change)
+	if spent.Exceeds(cluster.Headroom()) {
+		return false
 	}
-	a.spent[c], a.emptied[h] = spent, true
+	a.spent[cluster] = spent
+	a.emptied[h] = true
 	return true
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-func TestAnUnpackedRehearsalChangesNoLaterChoice(t *testing.T) {
+func TestADryRunWithoutPackChangesNoLaterChoice(t *testing.T) {
 	w := families[0].generate(1, 40)
-	choices := func(rehearse bool) (made []string) {
+	choices := func(dryRun bool) (made []string) {
 		x := indexOf(w.hosts...)
 		for _, task := range w.tasks {
-			if task.Planner = api.Pack; rehearse {
+			if task.Planner = api.Pack; dryRun {
 				x.Rehearse(func(take func(*Demand, Choice)) {
 					d := x.Demand(task, History{Owner: "ann"}).Unpacked()
 					if choice, ok := x.Select(d); ok {

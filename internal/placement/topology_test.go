@@ -3,12 +3,14 @@ package placement
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strconv"
 	"testing"
 
 	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -102,6 +104,62 @@ func TestTopologyAgreesWithTheRules(t *testing.T) {
 	}
 	if placed < 1000 || refused < 1000 {
 		t.Errorf("%d placed and %d refused: one outcome is hardly tested", placed, refused)
+	}
+}
+
+// A task that avoids a host is scanned for cluster by cluster. Avoiding one that does not
+// exist changes nothing else, so it must get the same host for the same reasons.
+func TestTheClusterIndexAgreesWithAScan(t *testing.T) {
+	late := 0
+	for seed := range uint64(6) {
+		r := rand.New(rand.NewPCG(seed, 9))
+		index := NewIndex()
+		settings := randomSettings(r)
+		settings.Planner, settings.Topology.PodsFirst, settings.Topology.Thresholds = api.FirstFit, false, api.Ratios{CPU: 0.9, Memory: 1}
+		settings.Topology.ScarceTags = []*[]string{nil, {"GPU", "fpga", "ssd"}}[seed%2]
+		index.Configure(settings)
+		describe := func(i int) api.Host {
+			h := placedHost(r, i)
+			h.Pod, h.Cluster = fmt.Sprint("p", i%3), fmt.Sprint("c", i%15)
+			h.Capacity[api.GPU] = oneOf(r, 0, 2*api.Device)
+			return h
+		}
+		var hosts []*fleet.Host
+		for i := range 150 {
+			hosts = append(hosts, fleet.NewHost(describe(i)))
+			index.Update(hosts[i])
+		}
+		for step := range 1000 {
+			task, history := placedTask(r, step), History{Owner: oneOf(r, "ann", "root")}
+			task.Planner, task.Pod, task.Cluster, task.Tags, task.Context = "", "", "", nil, oneOf(r, "x", "y")
+			d := index.Demand(task, history)
+			got, ok := index.Select(d)
+			history.Failed = []string{"nobody"}
+			if want, _ := index.Select(index.Demand(task, history)); !reflect.DeepEqual(got, want) {
+				t.Fatalf("seed %d, step %d: got %v, and a scan %v", seed, step, got.Why, want.Why)
+			}
+			if ok {
+				if len(got.Why.Cluster.Passed) == topology.MaxPassed {
+					late++
+				}
+				d.GPUs = got.GPUs
+				index.Take(got.Host, d.Claim)
+			}
+			i := r.IntN(len(hosts))
+			for claim := range hosts[i].Claims() {
+				if r.IntN(2) == 0 {
+					index.Release(hosts[i], claim.Task)
+				}
+			}
+			if r.IntN(10) == 0 {
+				hosts[i].Describe(describe(i))
+			}
+			hosts[i].Paused = r.IntN(10) == 0
+			index.Update(hosts[i])
+		}
+	}
+	if late < 500 {
+		t.Errorf("only %d choices came late in a scan", late)
 	}
 }
 

@@ -3,8 +3,9 @@ package placement
 import (
 	"fmt"
 
+	"github.com/billet-sched/billet/internal/placement/pack"
+	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/activity"
-	"github.com/billet-sched/billet/pkg/api"
 )
 
 // Why is the reason that a host won, in a form small enough to store.
@@ -12,27 +13,9 @@ type Why struct {
 	Code activity.Code `json:"code"`
 	// Tasks is how many tasks the host had or, for the planners that go by the owner,
 	// how many of the owner's the cluster or the pod had.
-	Tasks   int            `json:"tasks,omitempty"`
-	Cluster *ClusterChoice `json:"cluster,omitempty"`
-	Pack    *PackChoice    `json:"pack,omitempty"`
-}
-
-// ClusterChoice is how a topology planner came to a host's cluster.
-type ClusterChoice struct {
-	Name string `json:"name"`
-	// Load is the share of resource By that was in use.
-	By    string        `json:"by"`
-	Load  float64       `json:"load"`
-	Order api.HostOrder `json:"order"`
-	// Passed lists the first clusters that came ahead of it.
-	Passed []activity.Exclusion `json:"passed,omitempty"`
-}
-
-var orderPhrases = map[api.HostOrder]string{
-	api.InTurn:    "it was the host's turn",
-	api.ByID:      "the host came first by id",
-	api.MostFree:  "the host had the most free",
-	api.FewestOwn: "the host had the fewest of the owner's tasks",
+	Tasks   int              `json:"tasks,omitempty"`
+	Cluster *topology.Reason `json:"cluster,omitempty"`
+	Pack    *pack.Reason     `json:"pack,omitempty"`
 }
 
 // String gives the reason in words.
@@ -49,36 +32,17 @@ func (w Why) String() string {
 	case w.Code == activity.Adopted:
 		return "the store went back in time, and the host had started it already"
 	case w.Cluster != nil:
-		return w.ofCluster()
+		return w.Cluster.Text(w.Code, w.Tasks)
 	case w.Pack != nil:
 		return w.Pack.String()
 	}
-	return fmt.Sprintf("the host had %s, the fewest among the hosts that fitted", counted(w.Tasks, "task", "tasks"))
-}
-
-func (w Why) ofCluster() string {
-	c := w.Cluster
-	text := fmt.Sprintf("cluster %s came first of those that could take it, with %.0f%% of its %s in use", c.Name, 100*c.Load, c.By)
-	switch w.Code { //nolint:exhaustive // Load says it all for the rest.
-	case activity.Dispersed:
-		text += fmt.Sprintf(" and %d of the owner's active tasks", w.Tasks)
-	case activity.Concentrated:
-		text += fmt.Sprintf(" and %d of the owner's tasks in its pod", w.Tasks)
-	}
-	text += ", and there " + orderPhrases[c.Order]
-	for _, e := range w.Excluded() {
-		text += fmt.Sprintf("; %s was passed over, as %s", e.Name, e.Detail)
-	}
-	return text
+	return fmt.Sprintf("the host had %s, the fewest among the hosts that fitted", tasksText(w.Tasks))
 }
 
 // Excluded lists the first clusters that were passed over.
-func (w Why) Excluded() (list []activity.Exclusion) {
-	if w.Cluster != nil {
-		for _, e := range w.Cluster.Passed {
-			e.Detail = groupPhrases[e.Code]
-			list = append(list, e)
-		}
+func (w Why) Excluded() []activity.Exclusion {
+	if w.Cluster == nil {
+		return nil
 	}
-	return list
+	return w.Cluster.Excluded()
 }

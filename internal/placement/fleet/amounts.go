@@ -30,6 +30,27 @@ func AmountsOf(resources api.Resources) Amounts {
 	return a
 }
 
+// RequestOf is Task.Request as amounts. Most tasks name only the usual resources, which needs no walk over a map.
+func RequestOf(t *api.Task) Amounts {
+	cpu, hasCPU := t.Resources[api.CPU]
+	memory, hasMemory := t.Resources[api.Memory]
+	gpu, hasGPU := t.Resources[api.GPU]
+	others := len(t.Resources)
+	for _, named := range [...]bool{hasCPU, hasMemory, hasGPU} {
+		if named {
+			others--
+		}
+	}
+	need := Amounts{CPU: cpu, Memory: memory, GPU: gpu}
+	if others > 0 {
+		need = AmountsOf(t.Resources)
+	}
+	if !hasCPU {
+		need.CPU = api.Core
+	}
+	return need
+}
+
 // Of returns the amount of one resource.
 func (a Amounts) Of(name string) api.Quantity {
 	switch name {
@@ -63,16 +84,18 @@ func (a Amounts) All() iter.Seq2[string, api.Quantity] {
 }
 
 // Plus returns the sum of two amounts.
-func (a Amounts) Plus(b Amounts) Amounts { return a.with(b, 1) }
+func (a Amounts) Plus(b Amounts) Amounts { return a.plusMultiple(b, 1) }
 
 // Minus returns their difference.
-func (a Amounts) Minus(b Amounts) Amounts { return a.with(b, -1) }
+func (a Amounts) Minus(b Amounts) Amounts { return a.plusMultiple(b, -1) }
 
 // Times returns a multiple.
-func (a Amounts) Times(n int) Amounts { return Amounts{}.with(a, api.Quantity(n)) }
+func (a Amounts) Times(n int) Amounts { return Amounts{}.plusMultiple(a, api.Quantity(n)) }
 
-func (a Amounts) with(b Amounts, factor api.Quantity) Amounts {
-	a.CPU, a.Memory, a.GPU = a.CPU+factor*b.CPU, a.Memory+factor*b.Memory, a.GPU+factor*b.GPU
+func (a Amounts) plusMultiple(b Amounts, factor api.Quantity) Amounts {
+	a.CPU += factor * b.CPU
+	a.Memory += factor * b.Memory
+	a.GPU += factor * b.GPU
 	if len(b.Other) > 0 {
 		a.Other = slices.Clone(a.Other)
 	}
@@ -116,7 +139,8 @@ func (a *Amounts) add(name string, q api.Quantity) {
 		if !found {
 			a.Other = slices.Insert(a.Other, i, Amount{Name: name})
 		}
-		if a.Other[i].Quantity += q; a.Other[i].Quantity == 0 {
+		a.Other[i].Quantity += q
+		if a.Other[i].Quantity == 0 {
 			a.Other = slices.Delete(a.Other, i, i+1)
 		}
 	}

@@ -54,14 +54,15 @@ func (r *Rank) Compare(s *Rank) int {
 // Node is an item. Its fields must not change while it is in a tree, except
 // that Mask may if Refresh follows.
 type Node[T any] struct {
-	// These cover the subtree. They come first, with the links, so that passing
+	// These summarise the subtree. They come first, with the links, so that passing
 	// through a node reads few cache lines.
 	most    Point
-	best    leader[T]
+	best    ranked[T]
 	classes Mask
 
 	left, right, parent *Node[T]
-	key, weight         uint64
+	// key orders the nodes, and priority keeps the treap balanced.
+	key, priority uint64
 
 	Rank  Rank
 	Item  T
@@ -69,15 +70,15 @@ type Node[T any] struct {
 	Point Point
 }
 
-// leader is a node with the numbers of its rank, which settle most comparisons without a look at it.
-type leader[T any] struct {
+// ranked points to a node, and copies the numbers of its rank. Those settle most comparisons without following the pointer.
+type ranked[T any] struct {
 	major, minor int64
 	node         *Node[T]
 }
 
-func (n *Node[T]) alone() leader[T] { return leader[T]{n.Rank.Major, n.Rank.Minor, n} }
+func (n *Node[T]) ranked() ranked[T] { return ranked[T]{n.Rank.Major, n.Rank.Minor, n} }
 
-func (a leader[T]) beats(b leader[T]) bool {
+func (a ranked[T]) beats(b ranked[T]) bool {
 	if a.major != b.major {
 		return a.major < b.major
 	}
@@ -112,20 +113,24 @@ func (t *Tree[T]) Insert(n *Node[T]) {
 		key = key<<8 | uint64(m)
 	}
 	t.inserts++
-	n.key, n.weight = key, scramble(t.inserts)
+	n.key = key
+	n.priority = splitMix(t.inserts)
 	var parent *Node[T]
 	link := &t.root
-	for *link != nil && (*link).weight >= n.weight {
-		if parent = *link; n.before(parent) {
+	for *link != nil && (*link).priority >= n.priority {
+		parent = *link
+		if n.before(parent) {
 			link = &parent.left
 		} else {
 			link = &parent.right
 		}
 	}
 	n.left, n.right = (*link).split(n)
-	*link, n.parent = n.summarise(), parent
-	// What a subtree covers already, all above it do too.
-	for own := n.alone(); parent != nil && parent.widen(&n.Point, n.Mask, own); {
+	*link = n.summarise()
+	n.parent = parent
+	// Once a summary covers the new node already, all those above it do too.
+	own := n.ranked()
+	for parent != nil && parent.widen(&n.Point, n.Mask, own) {
 		parent = parent.parent
 	}
 }
@@ -144,7 +149,8 @@ func (t *Tree[T]) Expect(least *Point) {
 	for axis, v := range least {
 		// From the next magnitude up, every item has enough.
 		if m := magnitude(v) + 1; v > 0 && m > t.ceiling[axis] {
-			t.ceiling[axis], raised = m, true
+			t.ceiling[axis] = m
+			raised = true
 		}
 	}
 	if raised {
@@ -165,24 +171,25 @@ func (t *Tree[T]) insertAll(n *Node[T]) {
 
 // Remove takes out a node that is in this tree.
 func (t *Tree[T]) Remove(n *Node[T]) {
-	parent, heir := n.parent, n.left.join(n.right)
-	if heir != nil {
-		heir.parent = parent
+	parent := n.parent
+	replacement := n.left.join(n.right)
+	if replacement != nil {
+		replacement.parent = parent
 	}
 	switch {
 	case parent == nil:
-		t.root = heir
+		t.root = replacement
 	case parent.left == n:
-		parent.left = heir
+		parent.left = replacement
 	default:
-		parent.right = heir
+		parent.right = replacement
 	}
 	// A summary that does not change leaves those above it as they are.
-	for p := parent; p != nil && p.measure(); {
+	for p := parent; p != nil && p.updateBounds(); {
 		p = p.parent
 	}
 	for p := parent; p != nil && p.best.node == n; p = p.parent {
-		p.elect()
+		p.updateBest()
 	}
 	n.left, n.right, n.parent, n.best.node = nil, nil, nil, nil
 }
@@ -190,61 +197,11 @@ func (t *Tree[T]) Remove(n *Node[T]) {
 // Refresh takes note of changed masks.
 func (t *Tree[T]) Refresh() { t.root.refresh() }
 
-// Best returns the better of rival, which may be nil, and the best node of the
-// given class that is at least least on every axis and that accept, unless nil, agrees to.
-func (t *Tree[T]) Best(least *Point, class int, accept func(T) bool, rival *Node[T]) *Node[T] {
-	s := search[T]{least: least, class: class}
-	if rival != nil {
-		s.found = rival.alone()
-	}
-	s.visit(t.root, nil, accept)
-	return s.found.node
-}
-
-type search[T any] struct {
-	least *Point
-	class int
-	found leader[T]
-}
-
-// visit searches below n. The node refused is known not to do.
-func (s *search[T]) visit(n, refused *Node[T], accept func(T) bool) {
-	for n != nil && s.beatenBy(n.best) && n.classes.has(s.class) && covers(&n.most, s.least) {
-		if n.best.node != refused && s.take(n.best.node, accept) {
-			return
-		}
-		if refused = n.best.node; n != refused && s.beatenBy(n.alone()) {
-			s.take(n, accept)
-		}
-		first, second := n.left, n.right
-		if first != nil && second != nil && second.best.beats(first.best) {
-			first, second = second, first
-		}
-		s.visit(first, refused, accept)
-		n = second
-	}
-}
-
-func (s *search[T]) beatenBy(l leader[T]) bool { return s.found.node == nil || l.beats(s.found) }
-
-func (s *search[T]) take(n *Node[T], accept func(T) bool) bool {
-	if !covers(&n.Point, s.least) || !n.Mask.has(s.class) || accept != nil && !accept(n.Item) {
-		return false
-	}
-	s.found = n.alone()
-	return true
-}
-
-func covers(p, least *Point) bool {
-	return p[0] >= least[0] && p[1] >= least[1] && p[2] >= least[2] && p[3] >= least[3] &&
-		p[4] >= least[4] && p[5] >= least[5] && p[6] >= least[6] && p[7] >= least[7]
-}
-
 func (n *Node[T]) before(m *Node[T]) bool {
 	if n.key != m.key {
 		return n.key < m.key
 	}
-	return n.alone().beats(m.alone())
+	return n.ranked().beats(m.ranked())
 }
 
 func (n *Node[T]) split(at *Node[T]) (before, after *Node[T]) {
@@ -265,7 +222,7 @@ func (n *Node[T]) join(after *Node[T]) *Node[T] {
 		return after
 	case after == nil:
 		return n
-	case n.weight > after.weight:
+	case n.priority > after.priority:
 		n.right = n.right.join(after)
 		return n.summarise()
 	}
@@ -289,19 +246,22 @@ func (n *Node[T]) summarise() *Node[T] {
 	if n.right != nil {
 		n.right.parent = n
 	}
-	n.measure()
-	n.elect()
+	n.updateBounds()
+	n.updateBest()
 	return n
 }
 
-// measure works out most and classes, and reports whether they changed.
-func (n *Node[T]) measure() bool {
-	left, right, classes := &n.Point, &n.Point, n.Mask
+// updateBounds works out most and classes, and reports whether they changed.
+func (n *Node[T]) updateBounds() bool {
+	left, right := &n.Point, &n.Point
+	classes := n.Mask
 	if c := n.left; c != nil {
-		left, classes = &c.most, classes.with(c.classes)
+		left = &c.most
+		classes = classes.with(c.classes)
 	}
 	if c := n.right; c != nil {
-		right, classes = &c.most, classes.with(c.classes)
+		right = &c.most
+		classes = classes.with(c.classes)
 	}
 	var change int64
 	for axis := range Axes {
@@ -314,8 +274,9 @@ func (n *Node[T]) measure() bool {
 	return changed
 }
 
-func (n *Node[T]) elect() {
-	best := n.alone()
+// updateBest finds the best rank in the subtree.
+func (n *Node[T]) updateBest() {
+	best := n.ranked()
 	if n.left != nil && n.left.best.beats(best) {
 		best = n.left.best
 	}
@@ -326,22 +287,24 @@ func (n *Node[T]) elect() {
 }
 
 // widen has n cover one more node, and reports whether that changed anything.
-func (n *Node[T]) widen(p *Point, mask Mask, own leader[T]) (changed bool) {
+func (n *Node[T]) widen(p *Point, mask Mask, own ranked[T]) (changed bool) {
 	if classes := n.classes.with(mask); classes != n.classes || !covers(&n.most, p) {
 		for axis := range Axes {
 			n.most[axis] = max(n.most[axis], p[axis])
 		}
-		n.classes, changed = classes, true
+		n.classes = classes
+		changed = true
 	}
 	if own.beats(n.best) {
-		n.best, changed = own, true
+		n.best = own
+		changed = true
 	}
 	return changed
 }
 
-// scramble is the SplitMix64 finaliser. It gives weights that look random to the
+// splitMix is the SplitMix64 finaliser. It gives priorities that look random to the
 // treap and are the same in every run.
-func scramble(x uint64) uint64 {
+func splitMix(x uint64) uint64 {
 	x *= 0x9e3779b97f4a7c15
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb

@@ -11,21 +11,13 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-func indexWith(hosts ...api.Host) *Index {
-	x := NewIndex()
-	for _, h := range hosts {
-		x.Update(fleet.NewHost(h))
-	}
-	return x
-}
-
 func gangOf(x *Index, tasks []api.Task) (members []*Demand) {
 	for i, task := range tasks {
 		task.ID, task.Context = fmt.Sprint("m", i), "gang"
 		members = append(members, x.Demand(task, History{Owner: "ann"}))
 	}
 	// The order of a real gang lets a member that needs an empty host go first.
-	slices.SortStableFunc(members, func(a, b *Demand) int { return int(oneIf(b.needsEmpty()) - oneIf(a.needsEmpty())) })
+	slices.SortStableFunc(members, func(a, b *Demand) int { return trueFirst(a.needsEmpty(), b.needsEmpty()) })
 	return members
 }
 
@@ -39,7 +31,7 @@ func fitsSomehow(x *Index, members []*Demand) (fits bool) {
 		if !Fits(h, d) {
 			continue
 		}
-		options := [][]int{devicesFor(h, d.Need.GPU)}
+		options := [][]int{h.DevicesFor(d.Need.GPU)}
 		for device := range h.Devices() {
 			if 0 < d.Need.GPU && d.Need.GPU < api.Device && h.DeviceFree(device) >= d.Need.GPU {
 				options = append(options, []int{device})
@@ -97,7 +89,9 @@ func TestArrangeAgreesWithTryingEverything(t *testing.T) {
 				take(members[i], choice)
 			}
 		})
-		found += int(oneIf(got.Choices != nil))
+		if got.Choices != nil {
+			found++
+		}
 	}
 	if found < cases/10 || found > cases*9/10 {
 		t.Errorf("%d of %d gangs fit, which tests one answer too little", found, cases)
@@ -116,7 +110,7 @@ func asking(n int, cpu api.Quantity) []api.Task {
 }
 
 func TestLargeGangsOfFewShapesAreDecided(t *testing.T) {
-	x := indexWith(likeHosts(400, 8*api.Core)...)
+	x := indexOf(likeHosts(400, 8*api.Core)...)
 	tight := slices.Concat(asking(400, 4*api.Core), asking(400, 3*api.Core), asking(200, 2*api.Core))
 	if got := x.Arrange(gangOf(x, tight), nil); got.Choices == nil {
 		t.Errorf("a gang that fills the pool gave %+v", got)
@@ -129,7 +123,7 @@ func TestLargeGangsOfFewShapesAreDecided(t *testing.T) {
 
 func TestASearchSaysThatItMetItsBound(t *testing.T) {
 	// Every request is even and every host odd, so the last thousandth of each host is of no use. Only trying shows that.
-	x := indexWith(likeHosts(10, 10_001)...)
+	x := indexOf(likeHosts(10, 10_001)...)
 	var tasks []api.Task
 	left := api.Quantity(10*10_000 + 2)
 	for i := range api.Quantity(39) {
@@ -137,7 +131,7 @@ func TestASearchSaysThatItMetItsBound(t *testing.T) {
 		left -= 2000 + 26*i
 	}
 	members := gangOf(x, append(tasks, asking(1, left)...))
-	if got := x.Arrange(members, nil); !got.GaveUp || got.Steps > MaxSearchSteps+100 {
+	if got := x.Arrange(members, nil); !got.GaveUp || got.Steps > maxSearchSteps+100 {
 		t.Errorf("got %+v", got)
 	}
 	if advice, sure := x.GangAdvice(members); sure || !strings.Contains(advice, "met its bound") {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -47,31 +48,32 @@ var phrases = map[activity.Code]string{
 
 func (r refusal) phrase() string { return strings.Replace(phrases[r.code], "%s", r.subject, 1) }
 
-func (x *Index) summary(folds []*fold, nearest distance, idle *fleet.Host, d *Demand) string {
-	hosts := len(x.sorted)
+func (x *Index) summary(s survey, d *Demand) string {
+	hosts := len(x.hosts)
+	nearest := s.nearest[0]
 	if nearest.lasting+nearest.passing == 0 {
 		return "host " + nearest.host.ID() + " can take it."
 	}
-	causes := make([]string, len(folds))
-	for i, f := range folds {
-		causes[i] = fmt.Sprintf("%d %s", f.count, f.phrase())
+	causes := make([]string, len(s.causes))
+	for i, c := range s.causes {
+		causes[i] = fmt.Sprintf("%d %s", c.count, c.phrase())
 	}
 	opening := fmt.Sprintf("none of the %d hosts can take it", hosts)
 	if hosts == 1 {
 		opening = "the only host cannot take it"
-		for i, f := range folds {
-			causes[i] = f.phrase()
+		for i, c := range s.causes {
+			causes[i] = c.phrase()
 		}
 	}
 	sentences := []string{fmt.Sprintf("%s (%s).", opening, strings.Join(causes, ", "))}
-	for _, f := range folds {
-		if f.count == hosts && f.code.Lasting() && f.most == 0 {
-			if text := x.suggestion(f.refusal, d); text != "" {
+	for _, c := range s.causes {
+		if c.count == hosts && c.code.Lasting() && c.most == 0 {
+			if text := x.suggestion(c.refusal, d); text != "" {
 				sentences = append(sentences, text)
 			}
 		}
 	}
-	return strings.Join(append(sentences, advice(nearest, idle, d)), " ")
+	return strings.Join(append(sentences, advice(nearest, s.restorable, d)), " ")
 }
 
 // asked says what d wants, for the causes that come from a mismatch.
@@ -80,29 +82,29 @@ func asked(r refusal, d *Demand) string {
 	case activity.Busy, activity.TooSmall:
 		return "asks for " + r.subject + " " + d.Need.Of(r.subject).Text(r.subject)
 	case activity.WrongZone:
-		return "asks for zone " + d.where.pins[zoneLevel]
+		return "asks for zone " + d.where.Pins()[fleet.Zone]
 	case activity.WrongPod:
-		return "asks for pod " + d.where.pins[podLevel]
+		return "asks for pod " + d.where.Pins()[fleet.Pod]
 	case activity.WrongCluster:
-		return "asks for cluster " + d.where.pins[clusterLevel]
+		return "asks for cluster " + d.where.Pins()[fleet.Cluster]
 	case activity.MissingTag:
 		return "asks for tag " + r.subject
 	case activity.LabelMismatch:
-		i := slices.IndexFunc(d.where.labels, func(l labelTest) bool { return l.name == r.subject })
-		return "asks for label " + r.subject + " " + d.where.labels[i].String()
+		return "asks for label " + r.subject + " " + d.where.Label(r.subject).String()
 	}
 	return ""
 }
 
-// onHost gives the detail of one cause on one host.
-func onHost(r refusal, h *fleet.Host, d *Demand) string {
+// detailOnHost gives the detail of one cause on one host.
+func detailOnHost(r refusal, h *fleet.Host, d *Demand) string {
 	switch r.code { //nolint:exhaustive // The rest are mismatches, below.
 	case activity.HostLost:
 		return "the host sends no heartbeats"
 	case activity.HostDisabled:
 		return "the host is disabled"
-	case activity.ZoneAvoided, activity.PodAvoided, activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
-		return "the host is " + r.phrase() + ", " + found(r, h)[0]
+	case activity.ZoneAvoided, activity.PodAvoided, activity.ClusterAvoided,
+		activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
+		return "the host is " + r.phrase() + ", " + foundInstead(r, h)[0]
 	case activity.HostAvoided:
 		return "the task avoids the host"
 	case activity.FailedHere:
@@ -111,7 +113,7 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		}
 		return "an earlier attempt failed here, so the task waits a while for another host"
 	case activity.OverThreshold, activity.BeyondThreshold:
-		return d.clusterOf(h).overDetail(d, slices.Index(measured[:], r.subject))
+		return d.index.clusterOf(h).ThresholdDetail(d.Need, r.subject)
 	case activity.HostDraining:
 		return "the host is draining or drained"
 	case activity.ServesOnly:
@@ -128,7 +130,7 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.HostReserved:
 		return "the host is being emptied for task " + h.ReservedFor
 	case activity.TaskLimit:
-		return fmt.Sprintf("the host runs %s, and its limit is %d", counted(h.Tasks(), "task", "tasks"), h.Spec().MaxTasks)
+		return fmt.Sprintf("the host runs %s, and its limit is %d", tasksText(h.Tasks()), h.Spec().MaxTasks)
 	case activity.MemoryOverload:
 		return fmt.Sprintf("the host measured %d%% of its memory in use, and its threshold is %d%%",
 			100*h.Measured.Used/h.Measured.Total, h.MemoryThreshold())
@@ -140,7 +142,7 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		}
 		return "the host is held by context " + h.Hold().Context
 	case activity.NotEmpty:
-		return fmt.Sprintf("the host runs %s, and this %s task needs an empty host", counted(h.Tasks(), "task", "tasks"), d.Exclusivity)
+		return fmt.Sprintf("the host runs %s, and this %s task needs an empty host", tasksText(h.Tasks()), d.Exclusivity)
 	case activity.TooSmall:
 		return asked(r, d) + "; the host has " + amount(offered(r, h, d), r.subject)
 	case activity.Busy:
@@ -151,47 +153,47 @@ func onHost(r refusal, h *fleet.Host, d *Demand) string {
 		}
 		return detail
 	}
-	return asked(r, d) + "; the host has " + listed(found(r, h), false)
+	return asked(r, d) + "; the host has " + listed(foundInstead(r, h), false)
 }
 
-// overHosts gives the detail of one cause on all the hosts that it applies to.
-func overHosts(f *fold, d *Demand) string {
-	if f.count == 1 {
-		return onHost(f.refusal, f.hosts[0], d)
+// detailOverHosts gives the detail of one cause on all the hosts that it applies to.
+func detailOverHosts(c *causeTally, d *Demand) string {
+	if c.count == 1 {
+		return detailOnHost(c.refusal, c.hosts[0], d)
 	}
-	switch f.code { //nolint:exhaustive // The rest are mismatches or need no more words, below.
+	switch c.code { //nolint:exhaustive // The rest are mismatches or need no more words, below.
 	case activity.Busy:
-		return fmt.Sprintf("%s; the most free on these hosts is %s, on %s", asked(f.refusal, d), amount(f.most, f.subject), f.mostAt.ID())
+		return fmt.Sprintf("%s; the most free on these hosts is %s, on %s", asked(c.refusal, d), amount(c.most, c.subject), c.mostAt.ID())
 	case activity.TooSmall:
-		if f.most == 0 {
-			return asked(f.refusal, d) + "; these hosts have none"
+		if c.most == 0 {
+			return asked(c.refusal, d) + "; these hosts have none"
 		}
-		return fmt.Sprintf("%s; the largest of these hosts, %s, has %s", asked(f.refusal, d), f.mostAt.ID(), f.most.Text(f.subject))
+		return fmt.Sprintf("%s; the largest of these hosts, %s, has %s", asked(c.refusal, d), c.mostAt.ID(), c.most.Text(c.subject))
 	case activity.OverThreshold, activity.BeyondThreshold:
-		if len(f.values) == 1 {
-			return onHost(f.refusal, f.hosts[0], d)
+		if len(c.values) == 1 {
+			return detailOnHost(c.refusal, c.hosts[0], d)
 		}
 		fallthrough
 	case activity.HeldByTask, activity.HeldByContext, activity.HostReserved, activity.ZoneAvoided, activity.PodAvoided,
 		activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
-		return "each host is " + f.phrase() + ": " + listed(f.values, f.moreValues)
+		return "each host is " + c.phrase() + ": " + listed(c.values, c.moreValues)
 	case activity.MissingFeature:
-		return "needs feature " + f.subject + ", which the agents of these hosts lack: upgrade them"
+		return "needs feature " + c.subject + ", which the agents of these hosts lack: upgrade them"
 	case activity.HostPaused:
-		if len(f.values) > 0 {
-			return "these hosts are paused, and some or all are short of " + listed(f.values, f.moreValues)
+		if len(c.values) > 0 {
+			return "these hosts are paused, and some or all are short of " + listed(c.values, c.moreValues)
 		}
 	case activity.NotEmpty:
 		return fmt.Sprintf("these hosts run tasks, and this %s task needs an empty host", d.Exclusivity)
 	}
-	if wanted := asked(f.refusal, d); wanted != "" {
-		has := listed(f.values, f.moreValues)
-		if f.someNone && len(f.values) > 0 {
+	if wanted := asked(c.refusal, d); wanted != "" {
+		has := listed(c.values, c.moreValues)
+		if c.someNone && len(c.values) > 0 {
 			has += " or none"
 		}
 		return wanted + "; these hosts have " + has
 	}
-	return "these hosts are " + f.phrase()
+	return "these hosts are " + c.phrase()
 }
 
 func amount(q api.Quantity, resource string) string {
@@ -212,12 +214,9 @@ func listed(values []string, more bool) string {
 	return text
 }
 
-func counted(n int, one, many string) string {
-	switch n {
-	case 0:
-		return "no " + many
-	case 1:
-		return "1 " + one
+func tasksText(n int) string {
+	if n == 0 {
+		return "no tasks"
 	}
-	return fmt.Sprintf("%d %s", n, many)
+	return phrase.Counted(n, "task")
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/placement/constraint"
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/text/spelling"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -18,29 +19,29 @@ import (
 // name, it would run in the very place that it meant, so a near miss is refused.
 
 // names returns, in order, the names of one kind that the hosts have.
-func (x *Index) names(kind featureKind, name string) []string {
+func (x *Index) names(kind constraint.Kind, name string) []string {
 	var values []string
-	for f := range x.having {
-		if f.kind == kind && f.name == name {
-			values = append(values, f.value)
+	for a := range x.byAttribute {
+		if a.Kind == kind && a.Name == name {
+			values = append(values, a.Value)
 		}
 	}
-	return sortedSet(values)
+	return constraint.SortedSet(values)
 }
 
 func (x *Index) labelNames() []string {
 	var names []string
-	for f := range x.having {
-		if f.kind == labelFeature {
-			names = append(names, f.name)
+	for a := range x.byAttribute {
+		if a.Kind == constraint.Label {
+			names = append(names, a.Name)
 		}
 	}
-	return sortedSet(names)
+	return constraint.SortedSet(names)
 }
 
 func (x *Index) resourceNames() []string {
 	names := map[string]bool{api.CPU: true, api.Memory: true, api.GPU: true}
-	for _, h := range x.sorted {
+	for _, h := range x.hosts {
 		for _, other := range h.Capacity().Other {
 			names[other.Name] = true
 		}
@@ -54,17 +55,19 @@ func (x *Index) suggestion(r refusal, d *Demand) string {
 	case activity.TooSmall:
 		return suggest("has resource", r.subject, x.resourceNames())
 	case activity.MissingTag:
-		return suggest("has tag", r.subject, x.names(tagFeature, ""))
+		return suggest("has tag", r.subject, x.names(constraint.Tag, ""))
 	case activity.WrongZone, activity.WrongPod, activity.WrongCluster:
-		l := slices.Index(wrongCodes[:], r.code)
-		return suggest("is in "+levelNames[l], d.where.pins[l], x.names(placeFeature, levelNames[l]))
+		for l := range fleet.Levels {
+			if constraint.WrongCode(l) == r.code {
+				return suggest("is in "+l.String(), d.where.Pins()[l], x.names(constraint.Location, l.String()))
+			}
+		}
 	case activity.LabelMismatch:
-		values := x.names(labelFeature, r.subject)
+		values := x.names(constraint.Label, r.subject)
 		if len(values) == 0 {
 			return suggest("has label", r.subject, x.labelNames())
 		}
-		i := slices.IndexFunc(d.where.labels, func(l labelTest) bool { return l.name == r.subject })
-		if wanted := d.where.labels[i].In; len(wanted) > 0 {
+		if wanted := d.where.Label(r.subject).In; len(wanted) > 0 {
 			return suggest("has label "+r.subject+" with value", wanted[0], values)
 		}
 	}
@@ -77,9 +80,10 @@ func suggest(what, typed string, names []string) string {
 	if nearest == "" || slices.Contains(names, typed) {
 		return ""
 	}
-	meant, slips := []string{nearest}, spelling.Distance(typed, nearest)
+	meant := []string{nearest}
+	edits := spelling.Distance(typed, nearest)
 	for _, name := range names {
-		if len(meant) < maxSuggested && name != nearest && spelling.Distance(typed, name) == slips {
+		if len(meant) < maxSuggested && name != nearest && spelling.Distance(typed, name) == edits {
 			meant = append(meant, name)
 		}
 	}
@@ -92,34 +96,41 @@ const maxUnknownNames = 8
 // NameCheck finds the misspelt names among those that the tasks of one document stay off.
 type NameCheck struct {
 	index *Index
-	// meant has the unknown names so far, each with the one that it is a slip for, or "".
-	meant map[feature]string
+	// meant has the unknown names so far, each with the one that it is a misspelling of, or "".
+	meant map[constraint.Attribute]string
 }
 
 // NewNameCheck returns a check against the hosts that the index has now.
-func (x *Index) NewNameCheck() *NameCheck { return &NameCheck{x, map[feature]string{}} }
+func (x *Index) NewNameCheck() *NameCheck {
+	return &NameCheck{index: x, meant: map[constraint.Attribute]string{}}
+}
 
 // Faults lists the names in a task that would not keep it off what they were meant to. Fields are the task's own.
 func (c *NameCheck) Faults(t *api.Task) (faults api.Faults) {
 	x := c.index
-	check := func(field, what string, typed feature, all []string, known bool, names func() []string) {
-		if known {
-			return
+	// check takes a name that may be unknown. It is no fault if the name that it resembles is in the same list.
+	check := func(field, what string, typed constraint.Attribute, list []string, known func() []string) {
+		if meant := c.intended(typed, known); meant != "" && !slices.Contains(list, meant) {
+			message := fmt.Sprintf("the pool has no %s %q, so this would not keep the task off %q: correct the name, or leave it out",
+				what, typed.Value, meant)
+			faults = append(faults, api.Fault{Field: field, Message: message})
 		}
-		if meant := c.slipFor(typed, names); meant != "" && !slices.Contains(all, meant) {
-			faults = append(faults, api.Fault{Field: field, Message: fmt.Sprintf(
-				"the pool has no %s %q, so this would not keep the task off %q: correct the name, or leave it out", what, typed.value, meant)})
+	}
+	checkAttribute := func(field, what string, typed constraint.Attribute, list []string) {
+		if x.byAttribute[typed] == nil {
+			check(field, what, typed, list, func() []string { return x.names(typed.Kind, typed.Name) })
 		}
 	}
 	if a := t.Avoid; a != nil {
 		for _, id := range a.Hosts {
-			_, known := slices.BinarySearchFunc(x.Hosts(), id, func(h *fleet.Host, id string) int { return strings.Compare(h.ID(), id) })
-			check("avoid.hosts", "host", feature{value: id}, a.Hosts, known, x.hostNames)
+			if !x.hasHost(id) {
+				check("avoid.hosts", "host", constraint.Attribute{Value: id}, a.Hosts, x.hostNames)
+			}
 		}
-		for l, avoided := range [levels][]string{a.Zones, a.Pods, a.Clusters} {
+		for l, avoided := range [fleet.Levels][]string{a.Zones, a.Pods, a.Clusters} {
+			level := fleet.Level(l).String()
 			for _, name := range avoided {
-				f := feature{placeFeature, levelNames[l], name}
-				check("avoid."+f.name+"s", f.name, f, avoided, x.having[f] != nil, func() []string { return x.names(f.kind, f.name) })
+				checkAttribute("avoid."+level+"s", level, constraint.Attribute{Kind: constraint.Location, Name: level, Value: name}, avoided)
 			}
 		}
 	}
@@ -128,42 +139,47 @@ func (c *NameCheck) Faults(t *api.Task) (faults api.Faults) {
 	}
 	labels := slices.Sorted(maps.Keys(t.Require))
 	for _, label := range labels {
-		// One that a host without the label fails makes the task wait instead.
 		r := t.Require[label]
 		if !r.Matches("", false) {
-			continue
+			continue // A host without the label fails this requirement, so a misspelt one makes the task wait.
 		}
-		check("require."+label, "label", feature{labelFeature, "", label}, labels, false, x.labelNames)
+		field := "require." + label
+		check(field, "label", constraint.Attribute{Kind: constraint.Label, Value: label}, labels, x.labelNames)
 		for _, value := range r.Not {
-			f := feature{labelFeature, label, value}
-			check("require."+label, "host with "+label, f, r.Not, x.having[f] != nil, func() []string { return x.names(f.kind, f.name) })
+			checkAttribute(field, "host with "+label, constraint.Attribute{Kind: constraint.Label, Name: label, Value: value}, r.Not)
 		}
 	}
 	return faults
 }
 
+func (x *Index) hasHost(id string) bool {
+	_, found := slices.BinarySearchFunc(x.Hosts(), id, func(h *fleet.Host, id string) int { return strings.Compare(h.ID(), id) })
+	return found
+}
+
 func (x *Index) hostNames() []string {
-	names := make([]string, len(x.sorted))
+	names := make([]string, len(x.hosts))
 	for i, h := range x.Hosts() {
 		names[i] = h.ID()
 	}
 	return names
 }
 
-func (c *NameCheck) slipFor(typed feature, names func() []string) string {
+// intended returns the known name that typed is a misspelling of, or "".
+func (c *NameCheck) intended(typed constraint.Attribute, names func() []string) string {
 	meant, seen := c.meant[typed]
 	if seen || len(c.meant) == maxUnknownNames {
 		return meant
 	}
-	if known := names(); !slices.Contains(known, typed.value) {
-		meant = nearMiss(typed.value, known)
+	if known := names(); !slices.Contains(known, typed.Value) {
+		meant = nearMiss(typed.Value, known)
 	}
 	c.meant[typed] = meant
 	return meant
 }
 
-// nearMiss returns the name that typed is almost certainly a slip for, or "". It is stricter than a
-// suggestion: node7 is no slip for node8, nor rack-a for rack-b, since such names come in series.
+// nearMiss returns the name that typed is almost certainly a misspelling of, or "". It is stricter than a
+// suggestion: node7 is no misspelling of node8, nor rack-a of rack-b, since such names come in series.
 func nearMiss(typed string, names []string) string {
 	const minLetters = 4
 	letters, serial := splitName(typed)
@@ -175,15 +191,19 @@ func nearMiss(typed string, names []string) string {
 		if max(len(name)-len(typed), len(typed)-len(name)) > 3 {
 			continue
 		}
-		l, s := splitName(name)
-		if s == serial && (l == letters || max(len(l), len(letters)) >= minLetters && spelling.Distance(l, letters) == 1) {
+		other, otherSerial := splitName(name)
+		if otherSerial != serial {
+			continue
+		}
+		if other == letters || max(len(other), len(letters)) >= minLetters && spelling.Distance(other, letters) == 1 {
 			return name
 		}
 	}
 	return ""
 }
 
-// serialPart matches what counts the names of a series: a number without its leading zeros and perhaps with a last letter, or a last letter alone.
+// serialPart matches what counts the names of a series: a number without its leading zeros
+// and perhaps with a last letter, or a last letter alone.
 var serialPart = regexp.MustCompile(`0*([0-9]+(?:[a-z]$)?)|[-_.]([a-z])$`)
 
 var separators = strings.NewReplacer("-", "", "_", "", ".", "")
