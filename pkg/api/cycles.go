@@ -29,7 +29,8 @@ func (v *validator) cycles(tasks []Task, index map[string]int) {
 			top := &path[len(path)-1]
 			after := tasks[top.task].After
 			if top.next == len(after) {
-				depth[top.task], path = finished, path[:len(path)-1]
+				depth[top.task] = finished
+				path = path[:len(path)-1]
 				continue
 			}
 			awaited, inDocument := index[after[top.next]]

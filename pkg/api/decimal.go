@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// decimal is digits × 10^exponent, held exactly: a float would turn 0.001 cores
-// or a large count of bytes into a neighbour.
+// decimal is digits × 10^exponent, held exactly: a float would round 0.001 cores
+// or a large count of bytes.
 type decimal struct {
 	negative bool
 	digits   uint64
@@ -37,7 +37,8 @@ func cutDecimal(text string) (d decimal, rest string, ok bool) {
 	d.exponent = -len(fraction)
 	if fraction == "" {
 		significant := strings.TrimRight(whole, "0")
-		whole, d.exponent = significant, min(len(whole)-len(significant), 2*maxExponent)
+		d.exponent = min(len(whole)-len(significant), 2*maxExponent)
+		whole = significant
 	}
 	for _, part := range [...]string{whole, fraction} {
 		for i := range len(part) {
@@ -54,7 +55,8 @@ func cutDecimal(text string) (d decimal, rest string, ok bool) {
 			if err != nil || n < -maxExponent || n > maxExponent {
 				return d, text, false
 			}
-			d.exponent, rest = d.exponent+n, after
+			d.exponent += n
+			rest = after
 		}
 	}
 	return d, rest, true
@@ -83,7 +85,8 @@ func (d decimal) times(factor Quantity) (product Quantity, exact, ok bool) {
 	for e := d.exponent; e < 0 && hi|lo != 0; e++ {
 		var remainder uint64
 		lo, remainder = bits.Div64(hi%10, lo, 10)
-		hi, exact = hi/10, exact && remainder == 0
+		hi /= 10
+		exact = exact && remainder == 0
 	}
 	for e := d.exponent; e > 0 && hi == 0 && lo != 0; e-- {
 		hi, lo = bits.Mul64(lo, 10)
@@ -119,9 +122,11 @@ func parseFinite(text string) (float64, bool) {
 
 // thousandths writes n/1000 with no more decimals than it needs.
 func thousandths(n Quantity) string {
-	sign, abs := "", uint64(n)
+	sign := ""
+	abs := uint64(n)
 	if n < 0 {
-		sign, abs = "-", -abs
+		sign = "-"
+		abs = -abs
 	}
 	text := sign + strconv.FormatUint(abs/1000, 10)
 	if abs%1000 == 0 {

@@ -1,9 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"iter"
-	"math"
-	"slices"
+	"reflect"
 	"strings"
 )
 
@@ -12,13 +12,14 @@ import (
 // value can break is the validator's.
 type decoder struct {
 	report
-	purpose Purpose
-	commons commons
-	// undecoded holds the paths that were refused, so that the validator does
-	// not refuse the zero values left there as well.
+	purpose  Purpose
+	interned internTable
+	// undecoded holds the paths that could not be read. The validator skips them,
+	// or it would also refuse the zero values left there.
 	undecoded map[pathHash]bool
 }
 
+// fail records a fault at the current path, which the validator then skips.
 func (d *decoder) fail(at tree, format string, args ...any) {
 	d.add(at[0].position, format, args...)
 	d.skipValidation()
@@ -61,56 +62,21 @@ func (d *decoder) expect(t tree, k kind, wanted string) bool {
 	return t[0].kind == k
 }
 
-// field reads one field of a T. It is not called for a null, which means absent.
-type field[T any] struct {
-	name string
-	read func(*decoder, tree, *T)
-}
-
-func decodeFields[T any](d *decoder, t tree, into *T, fields []field[T]) {
-	if !d.expect(t, kindMap, "a map of fields") {
-		return
-	}
-	var seen uint64
-	for key, value := range d.entries(t) {
-		name, ok := d.key(key)
-		if !ok {
-			continue
-		}
-		i := 0
-		for i < len(fields) && fields[i].name != name {
-			i++
-		}
-		if i == len(fields) {
-			unknownField(d, key, fields)
-			continue
-		}
-		d.enter(name)
-		if seen&(1<<i) != 0 {
-			d.add(key[0].position, givenTwice)
-		} else if value[0].kind != kindNull {
-			fields[i].read(d, value, into)
-		}
-		d.leave()
-		seen |= 1 << i
-	}
-}
-
 const givenTwice = "given twice: keep one"
 
-func unknownField[T any](d *decoder, key tree, fields []field[T]) {
+func (d *decoder) unknownField(key tree, fs *fields) {
 	typed := key[0].text
-	// A NAME=value or NAME:value that slipped out of env must not be repeated whole.
+	// A NAME=value or NAME:value that was meant for env may hold a secret, so its value is cut off.
 	if i := strings.IndexAny(typed, "=:"); i >= 0 {
 		typed = typed[:i+1] + "..."
 	}
 	if d.room <= 0 || d.limit < maxFaults {
-		// The search for what was meant is slow.
+		// Finding a suggestion is slow, so skip it once faults are being dropped.
 		d.add(key[0].position, "unknown field %s", quote(typed))
 		return
 	}
-	names := make([]string, len(fields))
-	for i, f := range fields {
+	names := make([]string, len(fs.readable))
+	for i, f := range fs.readable {
 		names[i] = f.name
 	}
 	meant := nearest(typed, names)
@@ -124,37 +90,33 @@ func unknownField[T any](d *decoder, key tree, fields []field[T]) {
 	d.leave()
 }
 
-// decodeList reads a list of maps, such as tasks.
-func decodeList[T any](d *decoder, t tree, fields []field[T]) []T {
-	var zero T
-	return decodeItems(d, t, fields, zero, maxTasks)
-}
-
-// decodeItems reads at most limit maps, each over a copy of defaults.
-func decodeItems[T any](d *decoder, t tree, fields []field[T], defaults T, limit int) []T {
+// structs reads a list of maps, such as tasks, into a slice.
+func (d *decoder) structs(t tree, into reflect.Value, item *fields, o options) {
 	if !d.expect(t, kindList, `a list (in YAML, each item starts with "- ")`) || len(t) == 1 {
-		return nil
+		return
 	}
 	n := t.count()
-	if n > limit {
+	if limit := cmp.Or(o.maxItems, maxTasks); n > limit {
 		d.fail(t, tooManyItems, n, limit)
-		return nil
+		return
 	}
-	// The room for a long list is claimed only once its start has proved readable.
-	items := make([]T, 0, min(n, 1024))
-	for i, item := range t.children() {
+	// A long list is allocated in full only after its first items have been read.
+	into.Grow(min(n, 1024))
+	for i, child := range t.children() {
 		if d.full() {
 			break
 		}
-		if i == cap(items) {
-			items = slices.Grow(items, n-i)
+		if i == into.Cap() {
+			into.Grow(n - i)
 		}
-		items = append(items, defaults)
+		into.SetLen(i + 1)
+		if o.item != nil {
+			into.Index(i).Set(reflect.ValueOf(o.item))
+		}
 		d.enterItem(i)
-		decodeFields(d, item, &items[i], fields)
+		item.read(d, child, into.Index(i))
 		d.leave()
 	}
-	return items
 }
 
 // decodeMap reads a map whose names the user chooses.
@@ -172,19 +134,11 @@ func decodeMap[V any](d *decoder, t tree, wanted string, read func(d *decoder, n
 		if _, twice := m[name]; twice {
 			d.add(key[0].position, givenTwice)
 		} else {
-			m[d.commons.keep(name)] = read(d, name, value)
+			m[d.interned.text(name)] = read(d, name, value)
 		}
 		d.leave()
 	}
 	return m
-}
-
-// keep copies text out of the input, which a retained task would otherwise hold in memory whole.
-func keep(text string) string {
-	if i := slices.Index(knownResources, text); i >= 0 {
-		return knownResources[i]
-	}
-	return strings.Clone(text)
 }
 
 // isText includes a YAML null that is spelled out, as in [ls, ~].
@@ -197,91 +151,4 @@ func (d *decoder) key(t tree) (string, bool) {
 		d.add(t[0].position, "expected a name, found %s: quote text that starts with { or [", t.describe())
 	}
 	return t[0].text, isText(t)
-}
-
-func (d *decoder) text(t tree) string {
-	switch {
-	case isText(t):
-		return d.commons.keep(t[0].text)
-	case isBlank(t):
-		d.fail(t, `expected text, found nothing: write "" for empty text`)
-	case t[0].kind == kindOther:
-		d.fail(t, "expected text, found %s", t.describe())
-	default:
-		d.fail(t, `expected text, found %s: quote text that has brackets, braces or ": "`, t.describe())
-	}
-	return ""
-}
-
-// id is text for what no other value is likely to equal.
-func (d *decoder) id(t tree) string {
-	if isText(t) {
-		return strings.Clone(t[0].text)
-	}
-	return d.text(t)
-}
-
-// choice reads one of a fixed set of lower-case words.
-func (d *decoder) choice(t tree) string { return strings.ToLower(strings.TrimSpace(d.text(t))) }
-
-func (d *decoder) texts(t tree) []string {
-	if !d.expect(t, kindList, "a list such as [a, b]") || len(t) == 1 {
-		return nil
-	}
-	n := t.count()
-	if !d.within(t, n, maxItems) {
-		return nil
-	}
-	texts := make([]string, n)
-	for i, item := range t.children() {
-		if d.full() {
-			break
-		}
-		d.enterItem(i)
-		texts[i] = d.text(item)
-		d.leave()
-	}
-	return texts
-}
-
-func (d *decoder) integer(t tree) int {
-	if !d.expect(t, kindScalar, "a whole number") {
-		return 0
-	}
-	n, ok := parseExact(strings.TrimSpace(t[0].text), 1)
-	if ok && n == Quantity(int(n)) {
-		return int(n)
-	}
-	if f, _ := parseFinite(t[0].text); math.Abs(f) > maxCount {
-		d.fail(t, "%s is out of range: no field goes beyond %d", quote(t[0].text), maxCount)
-	} else {
-		d.fail(t, "%s: write a whole number, such as 2", quote(t[0].text))
-	}
-	return 0
-}
-
-func (d *decoder) number(t tree) *float64 {
-	if !d.expect(t, kindScalar, "a number") {
-		return nil
-	}
-	n, ok := parseFinite(strings.TrimSpace(t[0].text))
-	if !ok {
-		d.fail(t, "%s: write a plain number, such as 16 or 7.5", quote(t[0].text))
-		return nil
-	}
-	return &n
-}
-
-func (d *decoder) boolean(t tree) bool {
-	if !d.expect(t, kindScalar, "true or false") {
-		return false
-	}
-	switch d.choice(t) {
-	case "true", "yes", "on":
-		return true
-	case "false", "no", "off":
-	default:
-		d.fail(t, "%s: write true or false", quote(t[0].text))
-	}
-	return false
 }

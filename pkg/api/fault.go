@@ -101,7 +101,7 @@ func (h pathHash) then(s step) pathHash {
 
 // report gathers a document's faults over two passes: decoding, which knows
 // positions, and validation, which knows only paths. The path is a stack that
-// becomes text only for a fault, so that a sound document costs little.
+// becomes text only for a fault, so that a valid document costs little.
 type report struct {
 	path  []step
 	found []placedFault
@@ -129,9 +129,12 @@ func (r *report) leave()            { r.path = r.path[:len(r.path)-1] }
 
 func (r *report) add(at position, format string, args ...any) {
 	r.total++
-	if r.room--; !r.full() {
-		r.found = append(r.found, placedFault{at, faultAt(at, fieldPath(r.path), fmt.Sprintf(format, args...))})
+	r.room--
+	if r.full() {
+		return
 	}
+	fault := faultAt(at, fieldPath(r.path), fmt.Sprintf(format, args...))
+	r.found = append(r.found, placedFault{at, fault})
 }
 
 func (r *report) err() error {

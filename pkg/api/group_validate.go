@@ -26,43 +26,65 @@ func (v *validator) grouping(t *Task) {
 			v.failField("id", "with the index after it, the id is over %d bytes long: shorten it", maxNameBytes)
 		}
 	}
-	if v.word("gang", t.Gang); t.Gang != "" && t.Preemptible {
+	v.word("gang", t.Gang)
+	if t.Gang != "" && t.Preemptible {
 		v.failField("preemptible", "a gang cannot be preempted: remove preemptible, or gang")
 	}
 }
 
-// groupings checks what a document's arrays and gangs come to.
+// groupings checks the totals of a document's arrays, and that each gang's members agree.
 func (v *validator) groupings(tasks []Task) {
-	total, links := 0, 0
-	firsts, sizes, afters := map[string]*Task{}, map[string]int{}, map[string][]string{}
+	var total, links int
+	gangs := map[string]*gangTotal{}
 	for i := range tasks {
 		if v.full() {
 			break
 		}
 		t := &tasks[i]
 		n := min(max(1, t.Count), maxExpanded)
-		if total, links = total+n, links+n*len(t.After); t.Gang == "" {
+		total += n
+		links += n * len(t.After)
+		if t.Gang == "" {
 			continue
 		}
+		if gangs[t.Gang] == nil {
+			gangs[t.Gang] = &gangTotal{first: t, after: sortedSet(t.After)}
+		}
 		v.enterItem(i)
-		first, after := cmp.Or(firsts[t.Gang], t), sortedSet(t.After)
-		if first == t {
-			afters[t.Gang] = after
-		}
-		if first.Context != t.Context || cmp.Or(first.Queue, DefaultQueue) != cmp.Or(t.Queue, DefaultQueue) ||
-			first.Priority != t.Priority || !slices.Equal(afters[t.Gang], after) || first.AfterFailure != t.AfterFailure {
-			v.failField("gang", "the members of %s start together, so give them the same context, queue, priority, after and after_failure", quote(t.Gang))
-		}
-		if sizes[t.Gang] <= maxGang && sizes[t.Gang]+n > maxGang {
-			v.failField("gang", "%s has more than %d members: split it", quote(t.Gang), maxGang)
-		}
-		firsts[t.Gang], sizes[t.Gang] = first, sizes[t.Gang]+n
+		v.gangEntry(gangs[t.Gang], t, n)
 		v.leave()
 	}
 	if total > maxExpanded {
 		v.fail("with their arrays these are %d tasks, and a document takes at most %d", total, maxExpanded)
 	}
 	if links > maxLinks {
-		v.fail("these tasks wait for others %d times in all, and the most is %d: put one task in between for the arrays to wait for", links, maxLinks)
+		v.fail("these tasks wait for others %d times in all, and the most is %d: put one task in between for the arrays to wait for",
+			links, maxLinks)
 	}
+}
+
+// gangTotal sums up the entries of a gang that have been checked so far.
+type gangTotal struct {
+	first *Task
+	// after is first.After as a sorted set.
+	after   []string
+	members int
+}
+
+// gangEntry adds an entry of n tasks to its gang.
+func (v *validator) gangEntry(gang *gangTotal, t *Task, n int) {
+	first := gang.first
+	agrees := first.Context == t.Context &&
+		cmp.Or(first.Queue, DefaultQueue) == cmp.Or(t.Queue, DefaultQueue) &&
+		first.Priority == t.Priority &&
+		slices.Equal(gang.after, sortedSet(t.After)) &&
+		first.AfterFailure == t.AfterFailure
+	if !agrees {
+		v.failField("gang", "the members of %s start together, so give them the same context, queue, priority, after and after_failure",
+			quote(t.Gang))
+	}
+	if gang.members <= maxGang && gang.members+n > maxGang {
+		v.failField("gang", "%s has more than %d members: split it", quote(t.Gang), maxGang)
+	}
+	gang.members += n
 }

@@ -55,17 +55,17 @@ func TestFilesAsPeopleSaveAndTypeThem(t *testing.T) {
 		spoil func(string) string
 		cause string
 	}{
-		"Windows line ends":     {spoil: crlf},
-		"old Mac line ends":     {spoil: swap("\n", "\r")},
-		"a byte-order mark":     {spoil: func(s string) string { return "\ufeff" + s }},
-		"two byte-order marks":  {spoil: func(s string) string { return "\ufeff\ufeff" + s }},
-		"PowerShell's >":        {spoil: func(s string) string { return string(inUTF16("\ufeff"+crlf(s), false)) }},
-		"big-endian UTF-16":     {spoil: func(s string) string { return string(inUTF16("\ufeff"+s, true)) }},
-		"UTF-16 without a mark": {spoil: func(s string) string { return string(inUTF16(s, false)) }},
-		"stray spaces":          {spoil: swap("}\n", "}  \n", ", ", " ,  ", "4Gi", "4 GiB", "1h30m", "1 h 30 m")},
-		"tabs after colons":     {spoil: swap(": ", ":\t")},
-		"words in capitals":     {spoil: swap(": exclusive", ": EXCLUSIVE", `"exclusive"`, `" Exclusive"`, "pack", "Pack", "true", "True")},
+		"Windows line ends":    {spoil: crlf},
+		"old Mac line ends":    {spoil: swap("\n", "\r")},
+		"a byte-order mark":    {spoil: func(s string) string { return "\ufeff" + s }},
+		"two byte-order marks": {spoil: func(s string) string { return "\ufeff\ufeff" + s }},
+		"PowerShell's >":       {spoil: func(s string) string { return string(inUTF16("\ufeff"+crlf(s), false)) }},
+		"big-endian UTF-16":    {spoil: func(s string) string { return string(inUTF16("\ufeff"+s, true)) }},
+		"stray spaces":         {spoil: swap("}\n", "}  \n", ", ", " ,  ", "4Gi", "4 GiB", "1h30m", "1 h 30 m")},
+		"tabs after colons":    {spoil: swap(": ", ":\t")},
+		"words in capitals":    {spoil: swap(": exclusive", ": EXCLUSIVE", `"exclusive"`, `" Exclusive"`, "pack", "Pack", "true", "True")},
 
+		"UTF-16 without a mark": {func(s string) string { return string(inUTF16(s, false)) }, "without a byte-order mark"},
 		"cut UTF-16":            {func(s string) string { return string(inUTF16("\ufeff"+s, false)) + "x" }, "UTF-16"},
 		"UTF-32":                {func(s string) string { return "\xff\xfe\x00\x00" + s }, "UTF-32"},
 		"Latin-1":               {swap("é", "\xe9"), "UTF-8"},
@@ -112,7 +112,7 @@ func TestFilesAsPeopleSaveAndTypeThem(t *testing.T) {
 	}
 }
 
-func TestSlipsAreNamed(t *testing.T) {
+func TestCommonMistakesAreNamed(t *testing.T) {
 	for _, c := range [][3]string{
 		{"a.yaml", "tasks:\n\t- id: a", "not tabs"},
 		{"a.yaml", "tasks:\n  - id: a\n\tzone: b", "tab"},

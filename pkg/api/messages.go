@@ -35,30 +35,25 @@ func quoteUnlessWord(text string) string {
 
 // alternatives writes "a, b or c".
 func alternatives[T ~string](names []T) string {
-	var b strings.Builder
+	texts := make([]string, len(names))
 	for i, name := range names {
-		switch i {
-		case 0:
-		case len(names) - 1:
-			b.WriteString(" or ")
-		default:
-			b.WriteString(", ")
-		}
-		b.WriteString(string(name))
+		texts[i] = string(name)
 	}
-	return b.String()
+	return spelling.Alternatives(texts)
 }
 
-// nearest returns the name that typed is a slip for, or "" if none is close.
+// nearest returns the name that typed is a misspelling of, or "" if none is close.
 func nearest(typed string, names []string) string {
 	if len(typed) > maxQuoted {
 		return ""
 	}
 	typed = strings.ToLower(strings.TrimSpace(typed))
-	best, least := "", math.MaxInt
+	best := ""
+	least := math.MaxInt
 	for _, name := range names {
-		if slips, likely := spelling.Slips(typed, name); likely && slips < least {
-			best, least = name, slips
+		if edits, likely := spelling.Misspelling(typed, name); likely && edits < least {
+			best = name
+			least = edits
 		}
 	}
 	return best

@@ -99,8 +99,11 @@ func checkToken(what, name string, limit int, punctuation, allowed string) error
 
 // checkWord admits printable UTF-8 without white space or banned characters.
 func checkWord(what, name, banned string) error {
-	if err := checkLength(what, name, maxNameBytes); err != nil || banned == "" && printableASCII(name) {
+	if err := checkLength(what, name, maxNameBytes); err != nil {
 		return err
+	}
+	if banned == "" && printableASCII(name) {
+		return nil
 	}
 	if !utf8.ValidString(name) {
 		return fmt.Errorf("%s %s is not valid UTF-8: encode it as UTF-8", what, quote(name))
@@ -125,7 +128,7 @@ func printableASCII(name string) bool {
 	return true
 }
 
-// composed spares ASCII the library's call, which allocates.
+// composed reports whether text is in Unicode NFC. ASCII skips the library, whose call allocates.
 func composed(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) || norm.NFC.IsNormalString(text)
 }

@@ -73,7 +73,8 @@ func parseAmount(resource, text string) (Quantity, error) {
 	}
 	q, exact, ok := d.times(factor)
 	if ok && !exact && q <= maxWhole && strings.Contains(suffix, "i") {
-		q, exact = q+1, true
+		q++
+		exact = true
 	}
 	switch {
 	case !ok || q > largest(resource):
@@ -121,7 +122,8 @@ func unitFactor(resource, number, suffix string) (Quantity, error) {
 		if !strings.EqualFold(u.name, name) {
 			continue
 		}
-		if number = clip(number); strings.HasSuffix(name, "i") {
+		number = clip(number)
+		if strings.HasSuffix(name, "i") {
 			return 0, fmt.Errorf("units are case-sensitive: write %s%s", number, u.name)
 		}
 		return 0, fmt.Errorf("units are case-sensitive: write %s%s or %s%s", number, u.name, number, units[i-1].name)

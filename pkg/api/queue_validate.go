@@ -6,6 +6,12 @@ import (
 	"slices"
 )
 
+const (
+	maxQueues     = 1000
+	maxQueueDepth = 8
+	maxSubmitters = 1000
+)
+
 // queues checks the children of a queue, which is empty for the root, and returns how
 // many there are at all depths.
 func (v *validator) queues(parent *Queue, depth int) (count int) {
@@ -16,7 +22,8 @@ func (v *validator) queues(parent *Queue, depth int) (count int) {
 		return 0
 	}
 	var percent float64
-	amounts, names := Resources{}, map[string]bool{}
+	amounts := Resources{}
+	names := map[string]bool{}
 	for i := range parent.Queues {
 		q := &parent.Queues[i]
 		v.enterItem(i)
@@ -24,7 +31,8 @@ func (v *validator) queues(parent *Queue, depth int) (count int) {
 			v.failField("name", "%s is %s", quote(q.Name), givenTwice)
 		}
 		v.queue(q)
-		names[q.Name], percent = true, percent+q.Percent
+		names[q.Name] = true
+		percent += q.Percent
 		for name, amount := range q.Guarantee {
 			amounts[name] += min(amount, math.MaxInt64-amounts[name])
 		}
@@ -41,7 +49,8 @@ func (v *validator) queues(parent *Queue, depth int) (count int) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
 		if has := parent.Guarantee[name]; len(parent.Guarantee) > 0 && amounts[name] > has {
-			v.fail("these queues are guaranteed %s %s together, and their parent only %s", name, amounts[name].Text(name), has.Text(name))
+			v.fail("these queues are guaranteed %s %s together, and their parent only %s",
+				name, amounts[name].Text(name), has.Text(name))
 		}
 	}
 	return count
@@ -52,11 +61,9 @@ func (v *validator) queue(q *Queue) {
 		v.failField("name", `"_" stands for no queue in subjects: choose another name`)
 	}
 	v.check("name", checkToken("queue name", q.Name, maxPoolBytes, "-_", `ASCII letters, digits, "-" and "_"`))
-	for i, percent := range [...]float64{q.Percent, q.MaxPercent, q.OwnerMaxPercent} {
-		if !(0 <= percent && percent <= 100) {
-			v.failField([...]string{"percent", "max_percent", "owner_max_percent"}[i], "%v is out of range: use up to 100", percent)
-		}
-	}
+	v.percent("percent", q.Percent)
+	v.percent("max_percent", q.MaxPercent)
+	v.percent("owner_max_percent", q.OwnerMaxPercent)
 	anyGPU := func(Quantity) error { return nil }
 	v.resources("guarantee", q.Guarantee, anyGPU)
 	v.resources("max", q.Max, anyGPU)
@@ -66,9 +73,17 @@ func (v *validator) queue(q *Queue) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(q.Max)) {
 		if q.Max[name] < q.Guarantee[name] {
-			v.failField("max", "%s %s is below the guarantee of %s: raise it, or lower that", name, q.Max[name].Text(name), q.Guarantee[name].Text(name))
+			v.failField("max", "%s %s is below the guarantee of %s: raise it, or lower that",
+				name, q.Max[name].Text(name), q.Guarantee[name].Text(name))
 		}
 	}
 	v.between("priority", q.Priority, -maxCount, maxCount)
 	v.names("submitters", q.Submitters, maxSubmitters, CheckClient)
+}
+
+func (v *validator) percent(field string, percent float64) {
+	// Written so that NaN fails.
+	if !(0 <= percent && percent <= 100) {
+		v.failField(field, "%v is out of range: use up to 100", percent)
+	}
 }

@@ -44,11 +44,36 @@ func ReadDocument(name string, data []byte, p Purpose) (Document, error) {
 	if len(b.nodes) == 0 {
 		return Document{}, inFile(name, unreadable(position{}, `the document is empty: list its work under "tasks:" or "services:"`))
 	}
-	read := decode(b.nodes, p, maxFaults, commons{})
+	read := decode(b.nodes, p, maxFaults, internTable{})
 	if read.Err != nil {
 		return Document{}, inFile(name, read.Err)
 	}
 	return read.Document, nil
+}
+
+// ReadSettings reads and validates a YAML or JSON file whose top level is the
+// settings. An empty file means every default. The name is as for ReadDocument,
+// and the error is a Faults.
+func ReadSettings(name string, data []byte) (Settings, error) {
+	b := &builder{limit: maxValues}
+	if err := parseFile(b, name, data); err != nil {
+		return Settings{}, inFile(name, err)
+	}
+	if len(b.nodes) == 0 || b.nodes[0].kind == kindNull {
+		return Settings{}, nil
+	}
+	d := &decoder{report: newReport(maxFaults)}
+	var s Settings
+	settingsFields.read(d, b.nodes, valueAt(&s))
+	if !d.full() {
+		v := d.validator(b.nodes)
+		v.settings(&s)
+		v.runnableQueues(s.Queues)
+	}
+	if err := d.err(); err != nil {
+		return Settings{}, inFile(name, err)
+	}
+	return s, nil
 }
 
 // parseFile adds nothing to b for a file that holds no value.
@@ -69,15 +94,22 @@ func parseFile(b *builder, name string, data []byte) error {
 	return err
 }
 
+// asUTF8 drops a byte-order mark, and converts UTF-16 that has one, as Windows PowerShell's > writes it.
+func asUTF8(data []byte) ([]byte, error) {
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, unreadable(position{}, err.Error())
+	}
+	return text, nil
+}
+
 func parseText(b *builder, name string, data []byte) error {
 	switch {
 	case len(bytes.TrimSpace(data)) == 0:
 		return nil
-	case strings.HasSuffix(strings.ToLower(name), ".json"):
-		return parseJSON(b, data)
-	case json.Valid(data):
+	case strings.HasSuffix(strings.ToLower(name), ".json"), json.Valid(data):
 		// YAML parsers are slow on large JSON, and refuse some of its escapes.
-		return parseValidJSON(b, data)
+		return parseJSON(b, data)
 	}
 	return parseYAML(b, data)
 }
@@ -112,7 +144,8 @@ func ReadMessage(data []byte, enc Encoding) ([]Decoded, error) {
 	var err error
 	switch enc {
 	case JSON:
-		if data, err = asUTF8(data); err == nil {
+		data, err = asUTF8(data)
+		if err == nil {
 			err = parseJSON(b, data)
 		}
 	case MessagePack:
@@ -123,10 +156,16 @@ func ReadMessage(data []byte, enc Encoding) ([]Decoded, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, shared := b.nodes, newCommons(b.nodes)
+	root := b.nodes
+	shared := newInternTable(root)
 	if root[0].kind == kindMap {
 		return []Decoded{decode(root, ForSubmit, maxFaults, shared)}, nil
 	}
+	return decodeAll(root, shared)
+}
+
+// decodeAll reads a message that is an array of documents.
+func decodeAll(root tree, shared internTable) ([]Decoded, error) {
 	n := root.count()
 	switch at := root[0].position; {
 	case n == 0:
@@ -135,13 +174,17 @@ func ReadMessage(data []byte, enc Encoding) ([]Decoded, error) {
 		return nil, unreadable(at, fmt.Sprintf("the message holds %d documents: send at most %d at once", n, maxDocuments))
 	}
 	if listed := listedWork(root); listed > maxMessageTasks {
-		return nil, unreadable(root[0].position, fmt.Sprintf("the message lists %d tasks and services: send at most %d at once", listed, maxMessageTasks))
+		return nil, unreadable(root[0].position,
+			fmt.Sprintf("the message lists %d tasks and services: send at most %d at once", listed, maxMessageTasks))
 	}
-	documents, found, limit := make([]Decoded, n), 0, maxFaults
+	documents := make([]Decoded, n)
+	found := 0
+	limit := maxFaults
 	for i, item := range root.children() {
 		documents[i] = decode(item, ForSubmit, limit, shared)
 		faults, _ := errors.AsType[Faults](documents[i].Err)
-		if found += len(faults); found >= maxMessageFaults {
+		found += len(faults)
+		if found >= maxMessageFaults {
 			limit = 1
 		}
 	}
@@ -161,15 +204,15 @@ func listedWork(documents tree) (n int) {
 }
 
 // decode reports at most limit faults.
-func decode(root tree, p Purpose, limit int, shared commons) Decoded {
-	d := &decoder{report: newReport(limit), purpose: p, commons: shared}
+func decode(root tree, p Purpose, limit int, shared internTable) Decoded {
+	d := &decoder{report: newReport(limit), purpose: p, interned: shared}
 	var doc Document
 	if root[0].kind == kindMap {
-		decodeFields(d, root, &doc, documentFields)
+		documentFields.read(d, root, valueAt(&doc))
 	} else {
 		d.fail(root, `expected a map with the work under "tasks" or "services", found %s`, root.describe())
 	}
-	// What was left unread would seem to be missing.
+	// A full report stops the decoder early, and the validator would call the unread fields missing.
 	if !d.full() {
 		d.validator(root).document(&doc, p)
 	}

@@ -28,7 +28,7 @@ func checkReadsBack(t *testing.T, doc Document, p Purpose) {
 	if err := parseMsgpack(&b, codec.MustMarshal(doc)); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(Decoded{Document: doc}, decode(b.nodes, p, maxFaults, commons{}), cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(Decoded{Document: doc}, decode(b.nodes, p, maxFaults, internTable{}), cmpopts.EquateEmpty()); diff != "" {
 		t.Fatalf("through MessagePack:\n%s", diff)
 	}
 }
@@ -95,11 +95,14 @@ func FuzzReadMessage(f *testing.F) {
 			}
 		}
 		b := builder{limit: maxValues}
-		if parseJSON(&b, data) != nil {
+		if err := parseJSON(&b, data); err != nil {
+			if json.Valid(data) && strings.Contains(err.Error(), "not valid JSON") {
+				t.Fatalf("encoding/json takes this: %v", err)
+			}
 			return
 		}
-		if n := countJSON(data, maxValues); n != len(b.nodes) {
-			t.Fatalf("counted %d values of %d", n, len(b.nodes))
+		if !json.Valid(data) {
+			t.Fatal("encoding/json refuses this")
 		}
 		var want string
 		if utf8.Valid(data) && json.Unmarshal(data, &want) == nil && b.nodes[0].text != want {

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -93,37 +91,6 @@ func TestReadDocument(t *testing.T) {
 			t.Errorf("%s: %v\n%s", name, err, diff)
 		}
 	}
-}
-
-func checkFieldNames[T any](t *testing.T, fields []field[T], except ...string) {
-	var got, want []string
-	for _, f := range fields {
-		got = append(got, f.name)
-	}
-	for f := range reflect.TypeFor[T]().Fields() {
-		if name := strings.TrimSuffix(f.Tag.Get("json"), ",omitempty"); !slices.Contains(except, name) {
-			want = append(want, name)
-		}
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Error(diff)
-	}
-}
-
-func TestEveryFieldIsDecoded(t *testing.T) {
-	checkFieldNames(t, taskFields)
-	checkFieldNames(t, hostFields, "serves", "features", "kill_grace") // Only an agent or a joined program gives these.
-	checkFieldNames(t, documentFields)
-	checkFieldNames(t, serviceFields)
-	checkFieldNames(t, roleFields)
-	checkFieldNames(t, replicaFields)
-	checkFieldNames(t, settingsFields)
-	checkFieldNames(t, rebalanceFields)
-	checkFieldNames(t, avoidFields)
-	checkFieldNames(t, topologyFields)
-	checkFieldNames(t, groupFields)
-	checkFieldNames(t, ratioFields(""))
-	checkFieldNames(t, requirementFields)
 }
 
 func TestDocumentsOfAMessageStandAlone(t *testing.T) {

@@ -71,6 +71,7 @@ func (r Resources) String() string {
 	return strings.Join(items, ",")
 }
 
+// knownResources is in the order of display.
 var knownResources = []string{CPU, Memory, GPU}
 
 // amount is an entry of Resources.
@@ -109,7 +110,7 @@ func displayRank(name string) int {
 // checkResourceName refuses names that were probably meant as a known resource.
 // As custom resources they would leave a task waiting for ever.
 func checkResourceName(name string) error {
-	if slices.Contains(knownResources, name) {
+	if name == CPU || name == Memory || name == GPU {
 		return nil
 	}
 	if err := checkWord("resource name", name, "=,"); err != nil {

@@ -32,19 +32,25 @@ func (r *Resources) UnmarshalJSON(data []byte) error {
 	}
 	read := make(Resources, len(amounts))
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
-		var text string
-		var err error
-		if raw := amounts[name]; raw[0] != '"' {
-			read[name], err = fromNumber(name, string(raw))
-		} else if err = json.Unmarshal(raw, &text); err == nil {
-			read[name], err = ParseQuantity(name, text)
-		}
+		q, err := unmarshalAmount(name, amounts[name])
 		if err != nil {
 			return fmt.Errorf("%s: %w", clip(name), err)
 		}
+		read[name] = q
 	}
 	*r = read
 	return nil
+}
+
+func unmarshalAmount(resource string, raw json.RawMessage) (Quantity, error) {
+	if raw[0] != '"' {
+		return fromNumber(resource, string(raw))
+	}
+	var text string
+	if err := json.Unmarshal(raw, &text); err != nil {
+		return 0, err
+	}
+	return ParseQuantity(resource, text)
 }
 
 // fromNumber is more lenient than ParseQuantity, because totals and shortfalls
@@ -66,10 +72,10 @@ func (r Resources) EncodeMsgpack(enc *msgpack.Encoder) error {
 		if err != nil {
 			return err
 		}
-		if q, per := a.q, one(a.name); q%per == 0 {
-			err = enc.EncodeInt(int64(q / per))
+		if per := one(a.name); a.q%per == 0 {
+			err = enc.EncodeInt(int64(a.q / per))
 		} else {
-			err = enc.EncodeFloat64(float64(q) / float64(per))
+			err = enc.EncodeFloat64(float64(a.q) / float64(per))
 		}
 		if err != nil {
 			return err
@@ -90,7 +96,8 @@ func (r *Resources) DecodeMsgpack(dec *msgpack.Decoder) error {
 		if err != nil {
 			return err
 		}
-		if read[name], err = decodeAmount(dec, name); err != nil {
+		read[name], err = decodeAmount(dec, name)
+		if err != nil {
 			return fmt.Errorf("%s: %w", clip(name), err)
 		}
 	}

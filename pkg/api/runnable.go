@@ -4,19 +4,16 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+
+	"github.com/billet-sched/billet/internal/text/bytesize"
 )
 
 // These rules refuse work that no host could run. They apply only to what is being
 // submitted: a plan may count in any unit, and what a pool has stored must still load.
 
-const (
-	// minMemory is below any program's needs. A smaller amount was meant as
-	// megabytes, which is what a bare number is in Slurm and Nomad.
-	minMemory = 1 << 20
-	// maxExecBytes is Linux's MAX_ARG_STRLEN without the final NUL. It bounds each
-	// argument, and each variable as NAME=value.
-	maxExecBytes = 128<<10 - 1
-)
+// maxExecBytes is Linux's MAX_ARG_STRLEN without the final NUL. It bounds each
+// argument, and each variable as NAME=value.
+const maxExecBytes = 128<<10 - 1
 
 func (v *validator) runnableTask(t *Task) {
 	v.enoughMemory("resources", t.Resources)
@@ -65,9 +62,9 @@ func (v *validator) runnableQueues(queues []Queue) {
 }
 
 func (v *validator) enoughMemory(field string, r Resources) {
-	if memory := r[Memory]; 0 < memory && memory < minMemory {
+	if err := bytesize.CheckMemory(int64(r[Memory])); err != nil {
 		v.enter(field)
-		v.failField(Memory, "%d bytes are too few for any program: give at least 1Mi, or if you meant megabytes, write %[1]dMi", memory)
+		v.check(Memory, err)
 		v.leave()
 	}
 }
@@ -85,16 +82,21 @@ func (v *validator) argumentSizes(field string, command []string) {
 }
 
 func (v *validator) variableSizes(env map[string]string) {
+	if len(env) == 0 {
+		return
+	}
+	size := func(name string) int { return len(name) + len("=") + len(env[name]) }
 	var tooLarge []string
-	for name, value := range env {
-		if len(name)+len("=")+len(value) > maxExecBytes {
+	for name := range env {
+		if size(name) > maxExecBytes {
 			tooLarge = append(tooLarge, name)
 		}
 	}
 	slices.Sort(tooLarge)
 	for _, name := range tooLarge {
 		v.enter("env")
-		v.failField(name, "the variable takes %d bytes with its name, and Linux allows %d: pass large input in a file", len(name)+len("=")+len(env[name]), maxExecBytes)
+		v.failField(name, "the variable takes %d bytes with its name, and Linux allows %d: pass large input in a file",
+			size(name), maxExecBytes)
 		v.leave()
 	}
 }

@@ -14,16 +14,28 @@ type Selector map[string]Requirement
 // Requirement tests one label. Every clause that is set must hold.
 type Requirement struct {
 	// In lists the acceptable values.
+	//schema:one-or-more
 	In []string `json:"in,omitempty"`
 	// Not lists values to avoid. A host without the label passes.
+	//schema:one-or-more
 	Not []string `json:"not,omitempty"`
 	// Exists demands that the label be present, or absent.
 	Exists *bool `json:"exists,omitempty"`
-	// The comparisons need a label whose value is a number.
-	GT  *float64 `json:"gt,omitempty"`
+	// GT demands that the label be a number above this.
+	GT *float64 `json:"gt,omitempty"`
+	// GTE demands that the label be a number of at least this.
 	GTE *float64 `json:"gte,omitempty"`
-	LT  *float64 `json:"lt,omitempty"`
+	// LT demands that the label be a number below this.
+	LT *float64 `json:"lt,omitempty"`
+	// LTE demands that the label be a number of at most this.
 	LTE *float64 `json:"lte,omitempty"`
+}
+
+func (Requirement) fieldOptions() optionsByName {
+	return optionsByName{
+		"in":  {read: reads((*decoder).acceptable)},
+		"not": {read: reads((*decoder).oneOrMore)},
+	}
 }
 
 // Matches reports whether a host's label satisfies r. A comparison fails on a
@@ -71,9 +83,10 @@ func (r Requirement) String() string {
 	for _, value := range r.Not {
 		clauses = append(clauses, "not "+quoteUnlessWord(value))
 	}
+	operators := [...]string{"> ", ">= ", "< ", "<= "}
 	for i, bound := range r.bounds() {
 		if bound != nil {
-			clauses = append(clauses, [...]string{"> ", ">= ", "< ", "<= "}[i]+strconv.FormatFloat(*bound, 'f', -1, 64))
+			clauses = append(clauses, operators[i]+strconv.FormatFloat(*bound, 'f', -1, 64))
 		}
 	}
 	if len(clauses) == 0 {
@@ -82,7 +95,7 @@ func (r Requirement) String() string {
 	return strings.Join(clauses, " and ")
 }
 
-// check refuses a requirement that every host meets for want of clauses, or that none can.
+// check refuses a requirement that has no clauses, or that no label can satisfy.
 func (r Requirement) check() error {
 	if len(r.In) == 0 && len(r.Not) == 0 && r.Exists == nil && !r.compares() {
 		return errors.New("empty requirement: give a value, a list of values, or clauses such as {exists: true}")
@@ -104,7 +117,8 @@ func (r Requirement) satisfiable() bool {
 	}
 	if len(r.In) > 0 {
 		// Matches would search both lists for each value, which long lists make quadratic.
-		avoided, bounds := sortedSet(r.Not), Requirement{GT: r.GT, GTE: r.GTE, LT: r.LT, LTE: r.LTE}
+		avoided := sortedSet(r.Not)
+		bounds := Requirement{GT: r.GT, GTE: r.GTE, LT: r.LT, LTE: r.LTE}
 		return slices.ContainsFunc(r.In, func(value string) bool {
 			_, found := slices.BinarySearch(avoided, value)
 			return !found && bounds.Matches(value, true)
@@ -113,13 +127,4 @@ func (r Requirement) satisfiable() bool {
 	below := func(low, high *float64) bool { return low == nil || high == nil || *low < *high }
 	return below(r.GT, r.LT) && below(r.GT, r.LTE) && below(r.GTE, r.LT) &&
 		(r.GTE == nil || r.LTE == nil || *r.GTE <= *r.LTE)
-}
-
-func (r Requirement) equal(s Requirement) bool {
-	return sameSet(r.In, s.In) && sameSet(r.Not, s.Not) && samePointee(r.Exists, s.Exists) &&
-		samePointee(r.GT, s.GT) && samePointee(r.GTE, s.GTE) && samePointee(r.LT, s.LT) && samePointee(r.LTE, s.LTE)
-}
-
-func samePointee[T comparable](a, b *T) bool {
-	return a == b || a != nil && b != nil && *a == *b
 }

@@ -3,62 +3,111 @@ package api
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strings"
 )
 
 // Service is a set of partitions whose replicas are kept running, spread and balanced.
+// A field left at zero takes its default.
 type Service struct {
 	// Name identifies the service in its pool. Submitting it again updates the service.
+	//schema:name required
 	Name string `json:"name"`
-	// Partitions are numbered from 0. Zero means one.
+	// Partitions is how many partitions there are, by default one. They are numbered from 0.
+	//schema:range=1..100000 default=1
 	Partitions int `json:"partitions,omitempty"`
-	// Roles lists each partition's replicas in order of priority. The first is the
-	// top role, which no more replicas ever hold at once than its count.
+	// Roles lists each partition's replicas in order of priority. The first is the top
+	// role, which is never held by more replicas at once than its count.
 	Roles []Role `json:"roles,omitempty"`
-	// Replicas stands in for Roles where no replica leads. Without either, there is one.
+	// Replicas is how many replicas each partition has, in place of roles where none leads.
+	// Without either, there is one.
+	//schema:range=1..1000 default=1
 	Replicas int `json:"replicas,omitempty"`
 	// Resources is the size of one replica. Nothing has a default, and gpu counts whole devices.
 	Resources Resources `json:"resources,omitempty"`
-	// PartitionResources overrides the amounts that it names, for some partitions.
+	// PartitionResources replaces amounts of resources for single partitions, as in {3: {memory: 8Gi}}.
 	PartitionResources map[int]Resources `json:"partition_resources,omitempty"`
-	Require            Selector          `json:"require,omitempty"`
-	Tags               []string          `json:"tags,omitempty"`
-	// Spread is the fault domain that two replicas of a partition never share.
+	// Require is what each host's labels must be, as in {disk: nvme}.
+	Require Selector `json:"require,omitempty"`
+	// Tags are tags that each host must have.
+	//schema:word
+	Tags []string `json:"tags,omitempty"`
+	// Spread is the fault domain that two replicas of a partition never share: a host,
+	// a zone, a pod, a cluster, or label:NAME.
+	//schema:default=host
 	Spread Spread `json:"spread,omitempty"`
-	// MaxPerHost limits this service's replicas on one host. Zero means no limit.
+	// MaxPerHost is the most replicas of this service on one host. By default there is no limit.
+	//schema:range=1..1000000000
 	MaxPerHost int `json:"max_per_host,omitempty"`
-	// Barred lists, by partition, the hosts that must not hold it.
+	// Barred lists, by partition, the hosts that must not hold it, as in {3: [h1, h2]}.
+	//schema:host one-or-more
 	Barred map[int][]string `json:"barred,omitempty"`
 
 	// Command is what agents keep running for each replica. Without one, replicas
 	// go to the Go programs that have joined the pool to serve this service.
-	Command []string          `json:"command,omitempty"`
-	Env     map[string]string `json:"env,omitempty"`
+	//schema:command
+	Command []string `json:"command,omitempty"`
+	// Env holds variables for the command and its hooks.
+	//schema:env
+	Env map[string]string `json:"env,omitempty"`
 	// Ready is a command that exits 0 while the replica can do its work. Without
 	// one, a replica is ready once it has run for a moment.
+	//schema:command
 	Ready []string `json:"ready,omitempty"`
 	// OnRoleChange is a command that exits 0 once the replica has taken a new role.
 	// Without one, the replica is restarted in the new role.
+	//schema:command
 	OnRoleChange []string `json:"on_role_change,omitempty"`
 	// Delay is how long a lost host keeps its replicas, in case it returns.
 	Delay Duration `json:"delay,omitempty"`
 	// MinLive ends the delay early, as far as needed for each partition to have this
 	// many replicas on hosts that are not lost.
+	//schema:range=0..1000
 	MinLive int `json:"min_live,omitempty"`
-	// OnTotalLoss is what a partition does when every copy of its data is out of
-	// reach. Empty means the default that TotalLossPolicy gives.
+	// OnTotalLoss is what a partition does when every copy of its data is out of reach.
+	// The default is wait with roles and two or more replicas, and otherwise replace.
 	OnTotalLoss TotalLossPolicy `json:"on_total_loss,omitempty"`
-	// Rollout is how many replicas take a changed command at a time. Zero means DefaultRollout.
+	// Rollout is how many replicas take a changed command at a time, by default 2.
+	//schema:range=1..1000000000 default=2
 	Rollout int `json:"rollout,omitempty"`
 }
 
-// Role is a part that some replicas of each partition play. Count may be zero,
-// except in the top role. A file that leaves it out means one.
-type Role struct {
-	Name  string `json:"name"`
-	Count int    `json:"count"`
+func (Service) fieldOptions() optionsByName {
+	return optionsByName{
+		"partitions": {
+			ifZero: `a service needs a partition: use 1 or more, or stop it with "billet delete"`,
+			equal:  compares(func(a, b int) bool { return max(1, a) == max(1, b) }),
+		},
+		"roles": {maxItems: maxRoles, item: Role{Count: 1}},
+		"replicas": {
+			ifZero: `a service needs a replica: use 1 or more, or stop it with "billet delete"`,
+			equal:  comparedByCaller,
+		},
+		// These two have no size, because no order carries either of them whole.
+		"partition_resources": {read: byPartition("a map such as {3: {memory: 8Gi}}", (*decoder).resources), equal: comparedByCaller},
+		"barred":              {read: byPartition("a map such as {3: [h1, h2]}", (*decoder).oneOrMore), equal: comparedByCaller},
+
+		"spread":         {read: reads(readSpread), equal: withDefault(SpreadHost), size: stringSize},
+		"max_per_host":   {ifZero: "0 is ambiguous: omit max_per_host for no limit"},
+		"command":        commandOptions(),
+		"env":            envOptions(),
+		"ready":          commandOptions(),
+		"on_role_change": commandOptions(),
+		"rollout":        {ifZero: "0 would never update a replica: use 1 or more", equal: withDefault(DefaultRollout)},
+	}
 }
+
+// Role is a part that some replicas of each partition play.
+type Role struct {
+	// Name identifies the role in its service.
+	//schema:name required
+	Name string `json:"name"`
+	// Count is how many replicas of each partition have the role. It may be zero,
+	// except in the top role. A file that leaves it out means one.
+	//schema:range=0..1000 default=1
+	Count int `json:"count"`
+}
+
+func (Role) fieldOptions() optionsByName { return optionsByName{"count": {size: numberSize}} }
 
 const (
 	// PlainRole is the role of each replica of a service without Roles.
@@ -127,16 +176,9 @@ func (s *Service) Request(partition int) Resources {
 // explicit value, except in OnTotalLoss, whose default changes as the service is
 // scaled. Order matters only in roles and commands.
 func (s Service) Equal(t Service) bool {
-	return s.Name == t.Name && s.PartitionCount() == t.PartitionCount() &&
-		slices.Equal(s.Roles, t.Roles) && s.ReplicaCount() == t.ReplicaCount() &&
-		s.MaxPerHost == t.MaxPerHost && s.Delay == t.Delay && s.MinLive == t.MinLive &&
-		s.OnTotalLoss == t.OnTotalLoss &&
-		cmp.Or(s.Spread, SpreadHost) == cmp.Or(t.Spread, SpreadHost) &&
-		cmp.Or(s.Rollout, DefaultRollout) == cmp.Or(t.Rollout, DefaultRollout) &&
-		slices.Equal(s.Command, t.Command) && maps.Equal(s.Env, t.Env) &&
-		slices.Equal(s.Ready, t.Ready) && slices.Equal(s.OnRoleChange, t.OnRoleChange) &&
-		sameSet(s.Tags, t.Tags) && maps.EqualFunc(s.Require, t.Require, Requirement.equal) &&
-		sameAmounts(s.Resources, t.Resources) && s.partitionsHoldIn(&t) && t.partitionsHoldIn(&s)
+	return serviceFields.equal(valueAt(&s), valueAt(&t)) &&
+		s.ReplicaCount() == t.ReplicaCount() &&
+		s.partitionsHoldIn(&t) && t.partitionsHoldIn(&s)
 }
 
 // partitionsHoldIn reports whether what s says of single partitions is true of t too.
@@ -152,10 +194,6 @@ func (s *Service) partitionsHoldIn(t *Service) bool {
 		}
 	}
 	return true
-}
-
-func sameAmounts(a, b Resources) bool {
-	return maps.Equal(withoutZeros(maps.Clone(a)), withoutZeros(maps.Clone(b)))
 }
 
 // Spread names a fault domain: one of the constants, or "label:" and the name of
@@ -176,7 +214,8 @@ const spreadLabel = "label:"
 // one. A pod is within its zone and a cluster within its pod, so their names need
 // only be unique there.
 func (s Spread) Domain(h *Host) string {
-	switch zone, pod, cluster := h.Place(); s {
+	zone, pod, cluster := h.Place()
+	switch s {
 	case SpreadZone:
 		return zone
 	case SpreadPod:
@@ -193,10 +232,18 @@ func (s Spread) Domain(h *Host) string {
 
 // Replica is one replica's place.
 type Replica struct {
-	Service   string `json:"service"`
-	Partition int    `json:"partition"`
-	Role      string `json:"role"`
-	Host      string `json:"host"`
+	// Service is the replica's service.
+	//schema:name required
+	Service string `json:"service"`
+	// Partition is the replica's partition.
+	//schema:range=0..99999
+	Partition int `json:"partition"`
+	// Role is the replica's role, which is "replica" in a service without roles.
+	//schema:name required
+	Role string `json:"role"`
+	// Host is where the replica is. In a plan, a host that the document lacks counts as lost.
+	//schema:host required
+	Host string `json:"host"`
 }
 
 // Move is one step of a rebalance. Without From it adds a replica, and without To

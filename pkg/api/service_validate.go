@@ -28,7 +28,10 @@ func (s Service) Validate() error {
 func (v *validator) services(services []Service, p Purpose) {
 	v.enter("services")
 	var total int64
-	checkList(v, services, "name", func(s *Service) string { total += v.service(s, p); return s.Name })
+	checkList(v, services, "name", func(s *Service) string {
+		total += v.service(s, p)
+		return s.Name
+	})
 	if total > maxReplicas {
 		v.fail("the services have %d replicas together: a document takes at most %d", total, maxReplicas)
 	}
@@ -38,7 +41,8 @@ func (v *validator) services(services []Service, p Purpose) {
 // service returns how many replicas s has, or 0 if that is at fault.
 func (v *validator) service(s *Service, p Purpose) int64 {
 	v.check("name", checkServiceName(s.Name))
-	perPartition, partitions := v.replicas(s), s.PartitionCount()
+	perPartition := v.replicas(s)
+	partitions := s.PartitionCount()
 	if s.Partitions < 0 || s.Partitions > maxPartitions || v.refused("partitions") {
 		v.between("partitions", s.Partitions, 1, maxPartitions)
 		partitions = 0
@@ -54,7 +58,9 @@ func (v *validator) service(s *Service, p Purpose) int64 {
 	v.place("", "", "", s.Tags)
 	v.check("spread", checkSpread(s.Spread))
 	v.optional("max_per_host", s.MaxPerHost, 1, maxCount)
-	checkPartitions(v, "barred", s.Barred, partitions, func(key string, hosts []string) { v.checkItems(key, hosts, CheckHostID) })
+	checkPartitions(v, "barred", s.Barred, partitions, func(key string, hosts []string) {
+		v.checkItems(key, hosts, CheckHostID)
+	})
 	v.process(s, p)
 	if s.Delay < 0 {
 		v.failField("delay", "%s is negative: omit delay to replace lost replicas at once", s.Delay)
@@ -76,7 +82,8 @@ func (v *validator) replicas(s *Service) int {
 		v.failField("roles", tooManyItems, len(s.Roles), maxRoles)
 		return 0
 	}
-	before, sound := v.total, !v.refused("roles") && !v.refused("replicas")
+	before := v.total
+	readable := !v.refused("roles") && !v.refused("replicas")
 	v.refuse("replicas", len(s.Roles) > 0 && s.Replicas != 0, "roles already counts the replicas: keep one of the two")
 	v.optional("replicas", s.Replicas, 1, maxPartitionReplicas)
 	v.enter("roles")
@@ -88,14 +95,14 @@ func (v *validator) replicas(s *Service) int {
 			v.refuse("name", r.Name == StandbyRole, `"standby" is for replicas that must not lead: give the top role another name`)
 		}
 		v.between("count", r.Count, least, maxPartitionReplicas)
-		sound = sound && !v.refused("count")
+		readable = readable && !v.refused("count")
 		return r.Name
 	})
 	if n := s.ReplicaCount(); v.total == before && n > maxPartitionReplicas {
 		v.fail("the counts add up to %d: a partition takes at most %d replicas", n, maxPartitionReplicas)
 	}
 	v.leave()
-	if !sound || v.total > before {
+	if !readable || v.total > before {
 		return 0
 	}
 	return s.ReplicaCount()

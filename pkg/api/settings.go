@@ -7,28 +7,46 @@ import (
 
 // Settings is a pool's configuration. The zero value is every default.
 type Settings struct {
-	// Planner is for tasks that name none. It defaults to LeastTasks.
+	// Planner is how to choose a host for tasks that name no planner, by default least-tasks.
 	Planner Planner `json:"planner,omitempty"`
-	// Administrators are clients. Their tasks may enter what is disabled, and they may
-	// change any service. If there are any, only they may change the settings and drain hosts.
+	// Administrators are clients who may act on anyone's work, and whose tasks may enter what
+	// is disabled. If there are any, only they may change the settings and drain hosts.
+	//schema:word
 	Administrators []string `json:"administrators,omitempty"`
-	// Overcommit multiplies each host's capacity. It defaults to 1.
-	Overcommit Ratios   `json:"overcommit"`
-	Topology   Topology `json:"topology"`
-	Groups     []Group  `json:"groups,omitempty"`
-	// Queues are the children of the tree's root. Without any there is just DefaultQueue.
-	Queues     []Queue    `json:"queues,omitempty"`
+	// Overcommit multiplies each host's capacity. The default, 1, is no overcommit.
+	//schema:range=0.01..100
+	Overcommit Ratios `json:"overcommit"`
+	// Topology tunes the planners that go by zones, pods and clusters.
+	Topology Topology `json:"topology"`
+	// Groups are settings for single zones, pods and clusters.
+	Groups []Group `json:"groups,omitempty"`
+	// Queues are the top level of the tree of queues. Without any, there is just the queue named default.
+	Queues []Queue `json:"queues,omitempty"`
+	// Preemption says whether borrowed capacity is taken back.
 	Preemption Preemption `json:"preemption"`
-	Rebalance  Rebalance  `json:"rebalance"`
+	// Rebalance says how replicas are placed and moved.
+	Rebalance Rebalance `json:"rebalance"`
+}
+
+func (Settings) fieldOptions() optionsByName {
+	return optionsByName{
+		"overcommit": overcommitOptions(),
+		"groups":     {maxItems: maxGroups},
+		"queues":     {maxItems: maxQueues},
+		"preemption": {example: "{enabled: true, grace: 15s}"},
+	}
 }
 
 // WithDefaults returns s with each default spelled out.
 func (s Settings) WithDefaults() Settings {
-	s.Planner, s.Overcommit = cmp.Or(s.Planner, LeastTasks), s.Overcommit.or(Ratios{1, 1})
+	s.Planner = cmp.Or(s.Planner, LeastTasks)
+	s.Overcommit = s.Overcommit.or(Ratios{1, 1})
 	t := &s.Topology
-	t.OrderBy, t.HostOrder = cmp.Or(t.OrderBy, CPU), cmp.Or(t.HostOrder, InTurn)
+	t.OrderBy = cmp.Or(t.OrderBy, CPU)
+	t.HostOrder = cmp.Or(t.HostOrder, InTurn)
 	t.Thresholds = t.Thresholds.or(Ratios{DefaultThreshold, DefaultThreshold})
-	t.Dispersion, t.ScarceTags = cmp.Or(t.Dispersion, new(1.0)), cmp.Or(t.ScarceTags, &[]string{"GPU"})
+	t.Dispersion = cmp.Or(t.Dispersion, new(1.0))
+	t.ScarceTags = cmp.Or(t.ScarceTags, &[]string{"GPU"})
 	s.Preemption.Grace = cmp.Or(s.Preemption.Grace, new(DefaultGrace))
 	r := &s.Rebalance
 	r.Strategy = cmp.Or(r.Strategy, Search)
@@ -41,25 +59,41 @@ func (s Settings) WithDefaults() Settings {
 	return s
 }
 
-// Rebalance says how replicas are placed and moved.
+// Rebalance says how replicas are placed and moved. A field left at zero takes its default.
 type Rebalance struct {
-	// Strategy defaults to Search.
+	// Strategy is search, the default, which improves on a first placement, or greedy,
+	// which revisits no choice.
 	Strategy Strategy `json:"strategy,omitempty"`
-	// Evenness and LessMovement weigh balance against staying put. Each runs from
-	// 0 to 1000, and nil means 1.
-	Evenness     *int `json:"evenness,omitempty"`
+	// Evenness is the weight of balance against staying put, from 0 to 1000. The default is 1.
+	//schema:range=0..1000
+	Evenness *int `json:"evenness,omitempty"`
+	// LessMovement is the weight of staying put against balance, from 0 to 1000. The default is 1.
+	//schema:range=0..1000
 	LessMovement *int `json:"less_movement,omitempty"`
 	// Tolerance is how many percentage points the fullest host may be above the
-	// floor before replicas move for balance alone. Nil means DefaultTolerance.
+	// floor before replicas move for balance alone. The default is 3.
+	//schema:range=0..100
 	Tolerance *float64 `json:"tolerance,omitempty"`
-	// MaxMoves limits the moves that one rebalance makes for balance alone. Nil means no limit.
+	// MaxMoves is the most moves that one rebalance makes for balance alone. By default there is no limit.
+	//schema:range=0..1000000000
 	MaxMoves *int `json:"max_moves,omitempty"`
-	// MovesPerHost and MovesPerPool limit the moves in flight. Zero is the default.
+	// MovesPerHost is the most moves in flight on one host, by default 2.
+	//schema:range=1..1000000000
 	MovesPerHost int `json:"moves_per_host,omitempty"`
+	// MovesPerPool is the most moves in flight in the pool, by default 32.
+	//schema:range=1..1000000000
 	MovesPerPool int `json:"moves_per_pool,omitempty"`
-	// MoveTimeout is how long a new replica has to get ready before its move is
-	// given up. Zero is the default.
+	// MoveTimeout is how long a new replica has to get ready before its move is undone, by default 10m.
 	MoveTimeout Duration `json:"move_timeout,omitempty"`
+}
+
+func (Rebalance) fieldOptions() optionsByName {
+	const stopsMoves = "0 would stop every move: use 1 or more, or max_moves: 0 for no moves that only balance"
+	return optionsByName{
+		"moves_per_host": {ifZero: stopsMoves},
+		"moves_per_pool": {ifZero: stopsMoves},
+		"move_timeout":   {ifZero: "no replica gets ready in no time: omit move_timeout for " + DefaultMoveTimeout.String()},
+	}
 }
 
 // Defaults for Rebalance.

@@ -1,53 +1,211 @@
 package api
 
 import (
-	"cmp"
+	"fmt"
 	"maps"
-	"slices"
+	"time"
 )
+
+// Task is a command that runs to an end on one host. A field left at zero takes its default.
+type Task struct {
+	// ID names the task in its pool, and is generated if left out. While the task is
+	// retained, submitting the same task again adds nothing.
+	//schema:word
+	ID string `json:"id,omitempty"`
+	// Command is the program and its arguments. No shell reads it; for one, write [sh, -c, "..."].
+	//schema:command
+	Command []string `json:"command,omitempty"`
+	// Env holds variables for the process. BILLET_*, CUDA_VISIBLE_DEVICES and TRACEPARENT are reserved.
+	//schema:env
+	Env map[string]string `json:"env,omitempty"`
+	// Context is the application that the task belongs to. By default each document is one.
+	//schema:word
+	Context string `json:"context,omitempty"`
+	// Exclusivity says what may share the host. A context-exclusive task shares it only
+	// with its own context, and an exclusive one runs alone. The default is shared.
+	//schema:default=shared
+	Exclusivity Exclusivity `json:"exclusivity,omitempty"`
+	// Resources is what the task asks for: by default 1 cpu and nothing else.
+	Resources Resources `json:"resources,omitempty"`
+	// Require is what the host's labels must be, as in {gpu_model: [A10, T4]}.
+	Require Selector `json:"require,omitempty"`
+	// Tags are tags that the host must have.
+	//schema:word
+	Tags []string `json:"tags,omitempty"`
+	// Zone is the zone to run in.
+	//schema:group
+	Zone string `json:"zone,omitempty"`
+	// Pod is the pod to run in.
+	//schema:group
+	Pod string `json:"pod,omitempty"`
+	// Cluster is the cluster to run in.
+	//schema:group
+	Cluster string `json:"cluster,omitempty"`
+	// Avoid is where the task must not run. It overrides zone, pod and cluster.
+	Avoid *Avoid `json:"avoid,omitempty"`
+	// Planner is how to choose among the hosts that fit. By default it is the pool's.
+	Planner Planner `json:"planner,omitempty"`
+	// Queue is the path of a leaf queue, such as research/vision. If it is left out, the task
+	// goes to the queue named default or, without that, to the only leaf open to the submitter.
+	//schema:queue-path default=default
+	Queue string `json:"queue,omitempty"`
+	// Priority orders waiting tasks. Larger is more urgent, and the default is 0.
+	//schema:range=-1000000000..1000000000
+	Priority int `json:"priority,omitempty"`
+	// Retries is how many further attempts are allowed. A non-zero exit, a timeout and
+	// a lost host each use one up.
+	//schema:range=0..1000000000
+	Retries int `json:"retries,omitempty"`
+	// RetryDelay is the pause before the first retry of a failed attempt, by default 1s. It
+	// doubles with each further failure, up to a minute or to itself if that is longer.
+	RetryDelay *Duration `json:"retry_delay,omitempty"`
+	// LostAfter is how long an attempt is waited for once its host is lost. By default that is 30m
+	// if no retry would replace it, and otherwise as long as it had run, from the host timeout to 10m.
+	LostAfter *Duration `json:"lost_after,omitempty"`
+	// Timeout is the limit for each attempt, such as 30m. By default there is none.
+	Timeout Duration `json:"timeout,omitempty"`
+	// After lists ids that must succeed first, from this document or already in the pool.
+	//schema:word
+	After []string `json:"after,omitempty"`
+	// AfterFailure runs the task once those that it waits for have ended in any way.
+	// Without it, the task is cancelled as soon as one of them does not succeed.
+	AfterFailure bool `json:"after_failure,omitempty"`
+	// Count makes an array of so many tasks, named ID.0, ID.1 and so on and told
+	// their BILLET_INDEX. The id then stands for them all.
+	//schema:range=1..1000000
+	Count int `json:"count,omitempty"`
+	// Gang names tasks of this document that start together or not at all.
+	//schema:no-boolean
+	Gang string `json:"gang,omitempty"`
+	// Preemptible lets another queue stop the task to take back its guarantee. The task
+	// then waits again, and has used no retry.
+	Preemptible bool `json:"preemptible,omitempty"`
+}
+
+func (Task) fieldOptions() optionsByName {
+	return optionsByName{
+		"id":          {read: reads((*decoder).id)},
+		"command":     commandOptions(),
+		"env":         envOptions(),
+		"exclusivity": {equal: withDefault(Shared)},
+		"resources":   {equal: compares(sameRequest)},
+		"avoid":       {example: "{hosts: [h1], pods: [p2]}"},
+		"queue":       {equal: withDefault(DefaultQueue)},
+		"count":       {ifZero: "an array needs a task: use 1 or more, or remove the entry"},
+		"gang":        {read: reads(readGang), budget: noBudget},
+	}
+}
+
+// readGang refuses "gang: true", which would put every such task in a gang named true.
+func readGang(d *decoder, t tree) string {
+	gang := d.text(t)
+	if gang == "true" || gang == "false" {
+		d.fail(t, "write the gang's name, such as gang: train, on each of its entries")
+	}
+	return gang
+}
 
 // Request returns a copy of what the task asks for, with one core where it
 // names no cpu. An explicit zero stays zero.
-func (t Task) Request() Resources {
+func (t Task) Request() Resources { return withDefaultCPU(t.Resources) }
+
+func withDefaultCPU(r Resources) Resources {
 	request := Resources{CPU: Core}
-	maps.Copy(request, t.Resources)
+	maps.Copy(request, r)
 	return request
 }
 
+func sameRequest(a, b Resources) bool { return sameAmounts(withDefaultCPU(a), withDefaultCPU(b)) }
+
 // Equal reports whether t and u mean the same task. A default equals its
 // explicit value, and only the command's order matters among the lists.
-func (t Task) Equal(u Task) bool {
-	return t.ID == u.ID && t.Context == u.Context &&
-		t.Zone == u.Zone && t.Pod == u.Pod && t.Cluster == u.Cluster &&
-		t.Priority == u.Priority && t.Retries == u.Retries && t.Timeout == u.Timeout &&
-		sameWait(t.RetryDelay, u.RetryDelay) && sameWait(t.LostAfter, u.LostAfter) &&
-		t.AfterFailure == u.AfterFailure && t.Count == u.Count && t.Gang == u.Gang && t.Preemptible == u.Preemptible &&
-		cmp.Or(t.Exclusivity, Shared) == cmp.Or(u.Exclusivity, Shared) &&
-		t.Planner == u.Planner && cmp.Or(t.Avoid, new(Avoid)).equal(cmp.Or(u.Avoid, new(Avoid))) &&
-		cmp.Or(t.Queue, DefaultQueue) == cmp.Or(u.Queue, DefaultQueue) &&
-		slices.Equal(t.Command, u.Command) && maps.Equal(t.Env, u.Env) &&
-		sameSet(t.Tags, u.Tags) && sameSet(t.After, u.After) &&
-		maps.EqualFunc(t.Require, u.Require, Requirement.equal) &&
-		maps.Equal(withoutZeros(t.Request()), withoutZeros(u.Request()))
+func (t Task) Equal(u Task) bool { return taskFields.equal(valueAt(&t), valueAt(&u)) }
+
+func (v *validator) task(t *Task, p Purpose) {
+	if t.ID != "" {
+		v.check("id", checkID("task id", t.ID))
+	}
+	v.refuse("command", len(t.Command) == 0 && p != ForPlan, "a task needs a command, such as [echo, hello]")
+	v.command("command", t.Command)
+	checkEntries(v, "env", t.Env, v.variable)
+	if t.Context != "" {
+		v.check("context", checkID("context", t.Context))
+	}
+	if t.Exclusivity != "" {
+		v.check("exclusivity", checkChoice("exclusivity", t.Exclusivity, []Exclusivity{Shared, ContextExclusive, Exclusive}))
+	}
+	v.resources("resources", t.Resources, checkTaskGPU)
+	checkEntries(v, "require", t.Require, v.requirement)
+	v.place(t.Zone, t.Pod, t.Cluster, t.Tags)
+	v.avoid(t.Avoid)
+	if t.Planner != "" {
+		v.check("planner", checkPlanner(t.Planner))
+	}
+	if t.Queue != "" {
+		v.check("queue", checkToken("queue", t.Queue, maxQueueDepth*(maxPoolBytes+1), "-_/", `ASCII letters, digits, "-", "_" and "/"`))
+	}
+	v.between("priority", t.Priority, -maxCount, maxCount)
+	v.between("retries", t.Retries, 0, maxCount)
+	v.wait("retry_delay", t.RetryDelay)
+	v.wait("lost_after", t.LostAfter)
+	if t.Timeout < 0 {
+		v.failField("timeout", "%s is negative: omit timeout for no limit", t.Timeout)
+	}
+	v.checkItems("after", t.After, func(id string) error {
+		if id == t.ID && id != "" {
+			return fmt.Errorf("task %s cannot wait for itself: remove it from the list", quote(id))
+		}
+		return checkID("task id", id)
+	})
+	v.grouping(t)
+	v.taskSize(t)
 }
 
-func sameWait(a, b *Duration) bool { return a == b || a != nil && b != nil && *a == *b }
+// maxWait bounds the times for which a task can ask the pool to wait.
+const maxWait = Duration(365 * 24 * time.Hour)
 
-func (a *Avoid) equal(b *Avoid) bool {
-	return sameSet(a.Zones, b.Zones) && sameSet(a.Pods, b.Pods) && sameSet(a.Clusters, b.Clusters) && sameSet(a.Hosts, b.Hosts)
+func (v *validator) wait(field string, d *Duration) {
+	if d != nil && (*d < 0 || *d > maxWait) {
+		v.failField(field, "%s is out of range: use 0s to %s", *d, maxWait)
+	}
 }
 
-func withoutZeros(r Resources) Resources {
-	maps.DeleteFunc(r, func(_ string, q Quantity) bool { return q == 0 })
-	return r
+func checkTaskGPU(q Quantity) error {
+	switch {
+	case q > maxGPUs*Device:
+		return fmt.Errorf("%s devices are more than any host has: use at most %d", q.Text(GPU), maxGPUs)
+	case q > Device && q%Device != 0:
+		return fmt.Errorf("%s: ask for a share of one device, below 1, or for whole devices", q.Text(GPU))
+	}
+	return nil
 }
 
-func sameSet(a, b []string) bool {
-	return slices.Equal(a, b) || slices.Equal(sortedSet(a), sortedSet(b))
-}
+// Exclusivity says what may share a host with a task.
+type Exclusivity string
 
-func sortedSet(values []string) []string {
-	set := slices.Clone(values)
-	slices.Sort(set)
-	return slices.Compact(set)
-}
+// The kinds of exclusivity.
+const (
+	// Shared tasks run beside any others, on hosts that no other context holds.
+	Shared Exclusivity = "shared"
+	// ContextExclusive tasks share a host only with tasks of their own context.
+	ContextExclusive Exclusivity = "context-exclusive"
+	// Exclusive tasks run alone.
+	Exclusive Exclusivity = "exclusive"
+)
+
+// Planner names a way to choose among the hosts that can take a task.
+type Planner string
+
+// The planners.
+const (
+	// LeastTasks chooses the host that runs the fewest tasks.
+	LeastTasks Planner = "least-tasks"
+	// FirstFit chooses the least loaded cluster that stays within its thresholds.
+	FirstFit Planner = "first-fit"
+	// UserDispersing is FirstFit, but prefers clusters with few of the owner's tasks.
+	UserDispersing Planner = "user-dispersing"
+	// UserConcentrated is FirstFit, but prefers pods with many of the owner's tasks.
+	UserConcentrated Planner = "user-concentrated"
+	// Pack chooses the host where the task strands the least for the work likely to come.
+	Pack Planner = "pack"
+)

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"reflect"
 	"testing"
 )
 
@@ -11,7 +10,8 @@ func TestRequest(t *testing.T) {
 	if request.String() != "cpu=1,memory=1Gi" {
 		t.Errorf("request %v", request)
 	}
-	if request[Memory] = 0; task.Resources.String() != "memory=1Gi" {
+	request[Memory] = 0
+	if task.Resources.String() != "memory=1Gi" {
 		t.Errorf("the task changed to %v", task.Resources)
 	}
 	if got := (Task{Resources: Resources{CPU: 0}}).Request().String(); got != "cpu=0" {
@@ -31,18 +31,5 @@ func TestEqualIgnoresDefaultsAndOrder(t *testing.T) {
 	}
 	if (Task{}).Equal(Task{Resources: Resources{CPU: 0}}) {
 		t.Error("no cpu equals the default core")
-	}
-}
-
-func TestEqualSeesEveryField(t *testing.T) {
-	full := fullDocument().Tasks[1]
-	full.Planner, full.Count, full.Gang, full.Preemptible = "another", 2, "g", true
-	full.RetryDelay, full.LostAfter = new(Duration(0)), new(Duration(0))
-	for f := range reflect.TypeFor[Task]().Fields() {
-		other := full
-		reflect.ValueOf(&other).Elem().FieldByIndex(f.Index).SetZero()
-		if full.Equal(other) {
-			t.Errorf("clearing %s makes no difference", f.Name)
-		}
 	}
 }

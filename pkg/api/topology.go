@@ -13,15 +13,25 @@ func (h *Host) Place() (zone, pod, cluster string) {
 
 // Avoid names what a task must stay out of. An entry covers everything beneath it.
 type Avoid struct {
-	Zones    []string `json:"zones,omitempty"`
-	Pods     []string `json:"pods,omitempty"`
+	// Zones are zones to stay out of.
+	//schema:group
+	Zones []string `json:"zones,omitempty"`
+	// Pods are pods to stay out of.
+	//schema:group
+	Pods []string `json:"pods,omitempty"`
+	// Clusters are clusters to stay out of.
+	//schema:group
 	Clusters []string `json:"clusters,omitempty"`
-	Hosts    []string `json:"hosts,omitempty"`
+	// Hosts are hosts to stay off.
+	//schema:host
+	Hosts []string `json:"hosts,omitempty"`
 }
 
 // Ratios has a factor for each resource that load is measured in. Zero inherits.
 type Ratios struct {
-	CPU    float64 `json:"cpu,omitempty"`
+	// CPU is the factor for cpu.
+	CPU float64 `json:"cpu,omitempty"`
+	// Memory is the factor for memory.
 	Memory float64 `json:"memory,omitempty"`
 }
 
@@ -31,23 +41,36 @@ func (r Ratios) or(inherited Ratios) Ratios {
 
 // Topology tunes the planners that go by zones, pods and clusters.
 type Topology struct {
-	// OrderBy is the resource whose load orders them: CPU, the default, or Memory.
+	// OrderBy is the resource whose load orders zones, pods and clusters: cpu, the default, or memory.
+	//schema:enum=cpu,memory
 	OrderBy string `json:"order_by,omitempty"`
 	// PodsFirst orders a zone's pods, and then each pod's clusters, rather than all its clusters at once.
 	PodsFirst bool `json:"pods_first,omitempty"`
-	// HostOrder chooses within a cluster. It defaults to InTurn.
+	// HostOrder is how to choose within a cluster, by default in-turn.
 	HostOrder HostOrder `json:"host_order,omitempty"`
 	// Thresholds are the loads, from above 0 to 1, that a task may bring a cluster up
-	// to. They default to DefaultThreshold.
+	// to. The default is 0.85.
+	//schema:range=0.000001..1
 	Thresholds Ratios `json:"thresholds"`
-	// RetriesSkipThresholds lets a task that has started before pass them.
+	// RetriesSkipThresholds exempts a task that has started before from the thresholds.
 	RetriesSkipThresholds bool `json:"retries_skip_thresholds,omitempty"`
-	// Dispersion, from 0 to 1, weighs the owner's share of tasks against load under
-	// UserDispersing. Nil means 1.
+	// Dispersion is the weight for user-dispersing: from 0, for load alone, to 1, the
+	// default, for the owner's share of tasks alone.
+	//schema:range=0..1
 	Dispersion *float64 `json:"dispersion,omitempty"`
 	// ScarceTags names the tags and resources whose hosts are kept for the tasks that
-	// ask for them. Nil means just GPU, and an empty list none.
+	// ask for them. The default is just GPU, and an empty list means none.
+	//schema:word
 	ScarceTags *[]string `json:"scarce_tags,omitempty"`
+}
+
+func (Topology) fieldOptions() optionsByName {
+	return optionsByName{
+		"order_by":    {read: readChoice},
+		"thresholds":  thresholdsOptions(),
+		"dispersion":  {read: reads(readFactor)},
+		"scarce_tags": {read: reads(readScarceTags)},
+	}
 }
 
 // DefaultThreshold is the default of Topology.Thresholds.
@@ -71,15 +94,29 @@ const (
 )
 
 // Group holds settings for the zones, pods or clusters that match every name that
-// it gives. It is about the narrowest of those levels.
+// it gives. They apply at the narrowest of the levels that it names.
 type Group struct {
-	Zone    string `json:"zone,omitempty"`
-	Pod     string `json:"pod,omitempty"`
+	// Zone is the zone to match.
+	//schema:group
+	Zone string `json:"zone,omitempty"`
+	// Pod is the pod to match.
+	//schema:group
+	Pod string `json:"pod,omitempty"`
+	// Cluster is the cluster to match.
+	//schema:group
 	Cluster string `json:"cluster,omitempty"`
 	// Disabled keeps out new work, except for administrators' tasks.
-	Disabled   bool    `json:"disabled,omitempty"`
+	Disabled bool `json:"disabled,omitempty"`
+	// Thresholds are the loads, such as 0.85, that a task may bring a cluster up to.
+	//schema:range=0.000001..1
 	Thresholds *Ratios `json:"thresholds,omitempty"`
+	// Overcommit multiplies each host's capacity. 1 is no overcommit.
+	//schema:range=0.01..100
 	Overcommit *Ratios `json:"overcommit,omitempty"`
+}
+
+func (Group) fieldOptions() optionsByName {
+	return optionsByName{"thresholds": thresholdsOptions(), "overcommit": overcommitOptions()}
 }
 
 // Matches reports whether the group covers a host.

@@ -6,6 +6,21 @@ import (
 	"strings"
 )
 
+// Bounds on the settings.
+const (
+	maxAdministrators = 256
+	maxGroups         = 1000
+	// minThreshold is the step in which thresholds count.
+	minThreshold  = 1e-6
+	minOvercommit = 0.01
+	maxOvercommit = 100
+)
+
+// maxAvoided bounds the names in a task's avoid, which each host is tested against.
+const maxAvoided = 256
+
+const tooManyNames = "%d items are too many: list at most %d"
+
 func (v *validator) avoid(a *Avoid) {
 	if a == nil {
 		return
@@ -28,13 +43,6 @@ func checkGroupName(level, name string) error {
 		return fmt.Errorf(`%s %s contains "/": give the %[1]s's own name, not a path`, level, quote(name))
 	}
 	return checkWord(level, name, "")
-}
-
-func (a *Avoid) size() int {
-	if a == nil {
-		return 0
-	}
-	return textSize(a.Zones...) + textSize(a.Pods...) + textSize(a.Clusters...) + textSize(a.Hosts...)
 }
 
 // names checks a bounded list without repeats.

@@ -17,8 +17,8 @@ const maxValues = 4_000_000
 // nine million values, so a file that spells out more than maxValues may have them.
 func planValues(data []byte) int { return min(max(maxValues, len(data)/4), 4*maxValues) }
 
-// messageValues is the bound for a message. Real work takes over five bytes a value, so only
-// junk is denser, and holding that would cost more than reading a valid message of its size.
+// messageValues is the bound for a message. Real work takes over five bytes a value, so a
+// denser message is refused before its tree costs more than a valid one of its size.
 func messageValues(data []byte) int { return min(max(maxValues/4, len(data)/4), maxValues) }
 
 type kind uint8
@@ -51,10 +51,13 @@ type tree []node
 
 func (t tree) children() iter.Seq2[int, tree] {
 	return func(yield func(int, tree) bool) {
-		for i, rest := 0, t[1:]; len(rest) > 0; i, rest = i+1, rest[rest[0].size:] {
-			if !yield(i, rest[:rest[0].size]) {
+		rest := t[1:]
+		for i := 0; len(rest) > 0; i++ {
+			child := rest[:rest[0].size]
+			if !yield(i, child) {
 				return
 			}
+			rest = rest[len(child):]
 		}
 	}
 }
@@ -83,9 +86,18 @@ func (t tree) count() int {
 
 // describe names what t is without repeating it, as it may be a secret.
 func (t tree) describe() string {
-	return [...]string{
-		kindNull: "nothing", kindScalar: "a single value", kindList: "a list", kindMap: "a map", kindOther: t[0].text,
-	}[t[0].kind]
+	switch t[0].kind {
+	case kindNull:
+		return "nothing"
+	case kindScalar:
+		return "a single value"
+	case kindList:
+		return "a list"
+	case kindMap:
+		return "a map"
+	default:
+		return t[0].text
+	}
 }
 
 // locate returns where path leads, or as far as it does. For a path that ends
@@ -97,7 +109,9 @@ func (t tree) locate(path []step, atKey bool) position {
 		if value == nil {
 			break
 		}
-		if t, at = value, value[0].position; atKey {
+		t = value
+		at = value[0].position
+		if atKey {
 			at = key[0].position
 		}
 	}
@@ -126,6 +140,7 @@ type builder struct {
 	nodes tree
 	open  []int // the lists and maps that are not closed yet
 	limit int   // on the number of nodes
+	json  jsonReader
 }
 
 // builders saves allocating a tree for each message, which would cost more than its tasks.
@@ -134,11 +149,12 @@ var builders = sync.Pool{New: func() any { return new(builder) }}
 // maxPooledValues keeps one large message from holding its memory afterwards.
 const maxPooledValues = 1 << 18
 
-// release gives up b and its tree.
+// release returns b to the pool. Its tree must not be used afterwards.
 func (b *builder) release() {
 	if cap(b.nodes) <= maxPooledValues {
 		clear(b.nodes)
-		b.nodes, b.open = b.nodes[:0], b.open[:0]
+		b.nodes = b.nodes[:0]
+		b.open = b.open[:0]
 		builders.Put(b)
 	}
 }

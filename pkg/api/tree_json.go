@@ -5,132 +5,105 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
-	"strconv"
+	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-// parseJSON leaves syntax to encoding/json, and finds the tokens
-// itself: that package's tokens have no lines, and cost an allocation each.
+// jsonReader is a decoder with its input, kept in a builder so that both are reused.
+type jsonReader struct {
+	jsontext.Decoder
+	input bytes.Buffer
+}
+
+func (r *jsonReader) reset(data []byte) {
+	r.input = *bytes.NewBuffer(data)
+	// The decoder and the validator refuse these themselves, with the field's path.
+	r.Reset(&r.input, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+}
+
+// next reads a token, and returns its length in bytes.
+func (r *jsonReader) next() (int, error) {
+	switch r.PeekKind() {
+	case '{', '}', '[', ']':
+		_, err := r.ReadToken()
+		return 1, err
+	default:
+		value, err := r.ReadValue()
+		return len(value), err
+	}
+}
+
+// parseJSON adds the one JSON value in data to b.
 func parseJSON(b *builder, data []byte) error {
-	if err := b.expect(countJSON(data, b.limit)); err != nil {
-		return err
+	if len(data) > cap(b.nodes) {
+		b.nodes = slices.Grow(b.nodes, min(estimateValues(data), b.limit))
 	}
-	if !json.Valid(data) {
-		return jsonSyntaxFault(data)
-	}
-	return parseValidJSON(b, data)
-}
-
-// countJSON counts the keys and values in data, if that is valid, until there are more than limit.
-func countJSON(data []byte, limit int) int {
-	n := 1
-	for i := 0; i < len(data) && n <= limit; i++ {
-		switch data[i] {
-		case '"':
-			for i++; i < len(data) && data[i] != '"'; i++ {
-				if data[i] == '\\' {
-					i++
-				}
-			}
-		case ',', ':':
-			n++
-		case '[', '{':
-			if rest := bytes.TrimLeft(data[i+1:], " \t\r\n"); len(rest) > 0 && rest[0] != ']' && rest[0] != '}' {
-				n++
-			}
-		}
-	}
-	return n
-}
-
-func parseValidJSON(b *builder, data []byte) error {
+	r := &b.json
+	r.reset(data)
 	c := newCursor(data)
-	for i := 0; i < len(c.source); {
-		n, length := node{kind: kindScalar}, 1
-		switch rest := c.source[i:]; rest[0] {
-		case ' ', '\t', '\r', '\n', ',', ':':
-			i++
-			continue
-		case ']', '}':
-			b.close()
-			i++
-			continue
-		case '[':
-			n.kind = kindList
-		case '{':
-			n.kind = kindMap
-		case 'n':
-			n.kind, length = kindNull, len("null")
-		case '"':
-			n.text, length = jsonString(rest)
-		default:
-			for length < len(rest) && rest[length] > ' ' && rest[length] != ',' && rest[length] != ']' && rest[length] != '}' {
-				length++
-			}
-			n.text = rest[:length]
+	for first := true; first || r.StackDepth() > 0; first = false {
+		length, err := r.next()
+		if err != nil {
+			return jsonSyntaxFault(data)
 		}
-		n.position = c.advance(i)
+		end := int(r.InputOffset())
+		token := c.source[end-length : end]
+		if token == "]" || token == "}" {
+			b.close()
+			continue
+		}
+		n := jsonNode(token)
+		n.position = c.advance(end - length)
 		if err := b.add(n); err != nil {
 			return err
 		}
-		i += length
+	}
+	if rest := data[r.InputOffset():]; len(bytes.TrimLeft(rest, " \t\r\n")) > 0 {
+		return jsonSyntaxFault(data)
 	}
 	return nil
 }
 
-// jsonString reads the valid string that source starts with.
-func jsonString(source string) (text string, length int) {
-	escaped := false
-	for length = 1; source[length] != '"'; length++ {
-		if source[length] == '\\' {
-			escaped = true
-			length++
-		}
+// estimateValues may be too high, but not too low: each value after the first follows a separator.
+func estimateValues(data []byte) int {
+	n := 1
+	for _, separator := range [...]string{",", ":", "[", "{"} {
+		n += bytes.Count(data, []byte(separator))
 	}
-	raw := source[1:length]
-	length++
-	if escaped {
-		return unescapeJSON(raw), length
-	}
-	return raw, length
+	return n
 }
 
-// unescapeJSON differs from json.Unmarshal in keeping invalid UTF-8, which has to be
-// seen and refused, and in costing a tenth as much for a short string.
-func unescapeJSON(raw string) string {
-	var text strings.Builder
-	text.Grow(len(raw))
-	code := func(escape string) rune {
-		n, _ := strconv.ParseUint(escape[2:6], 16, 16)
-		return rune(n)
+func jsonNode(token string) node {
+	switch token[0] {
+	case '[':
+		return node{kind: kindList}
+	case '{':
+		return node{kind: kindMap}
+	case 'n':
+		return node{kind: kindNull}
+	case '"':
+		return node{kind: kindScalar, text: unquoteJSON(token)}
 	}
-	for len(raw) > 0 {
-		length := 1
-		switch {
-		case raw[0] != '\\':
-			text.WriteByte(raw[0])
-		case raw[1] != 'u':
-			text.WriteByte("\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, raw[1])])
-			length = 2
-		default:
-			r := code(raw)
-			if length = 6; utf16.IsSurrogate(r) && strings.HasPrefix(raw[6:], `\u`) {
-				if pair := utf16.DecodeRune(r, code(raw[6:])); pair != utf8.RuneError {
-					r, length = pair, 12
-				}
-			}
-			text.WriteRune(r)
-		}
-		raw = raw[length:]
+	return node{kind: kindScalar, text: token}
+}
+
+// unquoteJSON leaves invalid UTF-8 as it is, so that the validator refuses it.
+func unquoteJSON(quoted string) string {
+	if strings.IndexByte(quoted, '\\') < 0 || !utf8.ValidString(quoted) {
+		return quoted[1 : len(quoted)-1]
 	}
-	return text.String()
+	// The only error left is half a surrogate pair, which becomes U+FFFD.
+	text, _ := jsontext.AppendUnquote(nil, quoted)
+	return string(text)
 }
 
 // jsonQuote matches where encoding/json repeats its input, which may be part of a secret.
 var jsonQuote = regexp.MustCompile(` '.+?'| (true|false|null) \(expecting .*`)
 
+// jsonSyntaxFault describes what is wrong with data, in the words of encoding/json.
 func jsonSyntaxFault(data []byte) error {
 	err := json.Unmarshal(data, new(json.RawMessage))
 	var at position

@@ -39,8 +39,11 @@ func (p *msgpackParser) value() error {
 		return unreadable(position{}, err.Error())
 	}
 	n.column = int32(len(p.nodes))
-	if err := p.add(n); err != nil || n.kind != kindList && n.kind != kindMap {
+	if err := p.add(n); err != nil {
 		return err
+	}
+	if n.kind != kindList && n.kind != kindMap {
+		return nil
 	}
 	for range children {
 		if err := p.value(); err != nil {
@@ -59,6 +62,9 @@ func (p *msgpackParser) head() (n node, children int, err error) {
 		start := p.offset + 1
 		p.offset = start + int(code&msgpcode.FixedStrMask)
 		return node{kind: kindScalar, text: p.source[start:p.offset]}, 0, nil
+	case code <= msgpcode.PosFixedNumHigh:
+		p.offset++
+		return node{kind: kindScalar, text: strconv.Itoa(int(code))}, 0, nil
 	case msgpcode.IsFixedMap(code):
 		p.offset++
 		return node{kind: kindMap}, 2 * int(code&msgpcode.FixedMapMask), nil
@@ -85,16 +91,21 @@ func (p *msgpackParser) longHead() (n node, children int, err error) {
 		n.text, err = p.text()
 	case code == msgpcode.Map16, code == msgpcode.Map32:
 		children, err = p.dec.DecodeMapLen()
-		n.kind, children = kindMap, 2*children
+		n.kind = kindMap
+		children *= 2
 	case code == msgpcode.Array16, code == msgpcode.Array32:
 		n.kind = kindList
 		children, err = p.dec.DecodeArrayLen()
 	case code == msgpcode.True, code == msgpcode.False:
-		n.text, err = strconv.FormatBool(code == msgpcode.True), p.dec.Skip()
+		n.text = strconv.FormatBool(code == msgpcode.True)
+		err = p.dec.Skip()
 	case code == msgpcode.Nil:
-		n.kind, err = kindNull, p.dec.Skip()
+		n.kind = kindNull
+		err = p.dec.Skip()
 	case msgpcode.IsExt(code):
-		n.kind, n.text, err = kindOther, "a MessagePack extension", p.dec.Skip()
+		n.kind = kindOther
+		n.text = "a MessagePack extension"
+		err = p.dec.Skip()
 	default:
 		n.text, err = decodeNumber(p.dec, code)
 	}

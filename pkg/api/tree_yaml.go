@@ -64,7 +64,8 @@ func yamlSyntaxFault(data []byte, err error) error {
 	if !ok {
 		return unreadable(position{}, "not valid YAML")
 	}
-	message, mark := load.Message, load.Mark
+	message := load.Message
+	mark := load.Mark
 	switch {
 	case load.Stage == yaml.ReaderStage:
 		message = "save the file as UTF-8 text, without control characters"
@@ -78,7 +79,8 @@ func yamlSyntaxFault(data []byte, err error) error {
 		// An unclosed quote or bracket is noticed far from where it was opened.
 		message += " " + load.ContextMsg + " that starts on line " + strconv.Itoa(load.ContextMark.Line)
 	}
-	return unreadable(position{int32(mark.Line), int32(mark.Column)}, "not valid YAML: "+message+lookalikeBefore(data, int32(mark.Line)))
+	at := position{int32(mark.Line), int32(mark.Column)}
+	return unreadable(at, "not valid YAML: "+message+lookalikeBefore(data, at.line))
 }
 
 func yamlPosition(n *yaml.Node) position { return position{int32(n.Line), int32(n.Column)} }
@@ -95,7 +97,8 @@ var plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map
 func (p *yamlParser) value(n *yaml.Node) error {
 	at := yamlPosition(n)
 	n = unalias(n)
-	if p.bytesLeft -= len(n.Value); p.bytesLeft < 0 {
+	p.bytesLeft -= len(n.Value)
+	if p.bytesLeft < 0 {
 		return unreadable(at, "aliases repeat more than 64 MiB of text: split the work into several submissions")
 	}
 	switch {
@@ -159,7 +162,8 @@ func (p *yamlParser) merge(content []*yaml.Node, m *yaml.Node, taken map[string]
 			sources = pair[1:]
 		}
 	}
-	if p.merged += len(m.Content) + len(sources); p.merged > maxValues {
+	p.merged += len(m.Content) + len(sources)
+	if p.merged > maxValues {
 		return nil, tooManyValues(yamlPosition(m), maxValues)
 	}
 	for pair := range slices.Chunk(content[own:], 2) {
@@ -170,7 +174,8 @@ func (p *yamlParser) merge(content []*yaml.Node, m *yaml.Node, taken map[string]
 			return nil, unreadable(yamlPosition(source), `"<<" merges maps: give it an alias of one, as in <<: *defaults`)
 		}
 		var err error
-		if content, err = p.merge(content, unalias(source), taken, depth+1); err != nil {
+		content, err = p.merge(content, unalias(source), taken, depth+1)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 )
 
 const (
@@ -27,13 +26,6 @@ const (
 func (d Document) Validate(p Purpose) error {
 	v := validator{report: new(newReport(maxFaults))}
 	v.document(&d, p)
-	return v.err()
-}
-
-// Validate applies the rules for a document's hosts to h. The error is a Faults.
-func (h Host) Validate() error {
-	v := validator{report: new(newReport(maxFaults))}
-	v.host(&h)
 	return v.err()
 }
 
@@ -63,7 +55,10 @@ func (v *validator) document(d *Document, p Purpose) {
 		return
 	}
 	v.enter("hosts")
-	checkList(v, d.Hosts, "id", func(h *Host) string { v.host(h); return h.ID })
+	checkList(v, d.Hosts, "id", func(h *Host) string {
+		v.host(h)
+		return h.ID
+	})
 	v.leave()
 	v.current(d.Current)
 	if d.Settings != nil {
@@ -73,7 +68,7 @@ func (v *validator) document(d *Document, p Purpose) {
 	}
 }
 
-// checkList checks each item and that its key field is unique, and returns the items' places by key.
+// checkList checks each item and that its key field is unique, and returns the items' indexes by key.
 func checkList[T any](v *validator, items []T, key string, check func(*T) (id string)) map[string]int {
 	if len(items) > maxTasks {
 		v.fail(tooManyItems, len(items), maxTasks)
@@ -97,57 +92,6 @@ func checkList[T any](v *validator, items []T, key string, check func(*T) (id st
 		v.leave()
 	}
 	return index
-}
-
-var exclusivities = []Exclusivity{Shared, ContextExclusive, Exclusive}
-
-func (v *validator) task(t *Task, p Purpose) {
-	if t.ID != "" {
-		v.check("id", checkID("task id", t.ID))
-	}
-	v.refuse("command", len(t.Command) == 0 && p != ForPlan, "a task needs a command, such as [echo, hello]")
-	v.command("command", t.Command)
-	checkEntries(v, "env", t.Env, v.variable)
-	if t.Context != "" {
-		v.check("context", checkID("context", t.Context))
-	}
-	if t.Exclusivity != "" {
-		v.check("exclusivity", checkChoice("exclusivity", t.Exclusivity, exclusivities))
-	}
-	v.resources("resources", t.Resources, checkTaskGPU)
-	checkEntries(v, "require", t.Require, v.requirement)
-	v.place(t.Zone, t.Pod, t.Cluster, t.Tags)
-	v.avoid(t.Avoid)
-	if t.Planner != "" {
-		v.check("planner", checkPlanner(t.Planner))
-	}
-	if t.Queue != "" {
-		v.check("queue", checkToken("queue", t.Queue, maxQueueDepth*(maxPoolBytes+1), "-_/", `ASCII letters, digits, "-", "_" and "/"`))
-	}
-	v.between("priority", t.Priority, -maxCount, maxCount)
-	v.between("retries", t.Retries, 0, maxCount)
-	v.wait("retry_delay", t.RetryDelay)
-	v.wait("lost_after", t.LostAfter)
-	if t.Timeout < 0 {
-		v.failField("timeout", "%s is negative: omit timeout for no limit", t.Timeout)
-	}
-	v.checkItems("after", t.After, func(id string) error {
-		if id == t.ID && id != "" {
-			return fmt.Errorf("task %s cannot wait for itself: remove it from the list", quote(id))
-		}
-		return checkID("task id", id)
-	})
-	v.grouping(t)
-	v.taskSize(t)
-}
-
-// maxWait bounds the times for which a task can ask the pool to wait.
-const maxWait = Duration(365 * 24 * time.Hour)
-
-func (v *validator) wait(field string, d *Duration) {
-	if d != nil && (*d < 0 || *d > maxWait) {
-		v.failField(field, "%s is out of range: use 0s to %s", *d, maxWait)
-	}
 }
 
 func (v *validator) command(field string, command []string) {
@@ -174,8 +118,8 @@ func (v *validator) variable(name, value string) {
 
 func notInEnvName(r rune) bool { return !alphanumeric(r) && r != '_' }
 
-// envNameShown cuts a name after its first invalid character, since in a slip
-// such as NAME=value the rest is the value.
+// envNameShown cuts a name after its first invalid character, since in a mistake
+// such as NAME=value the rest is the value, which may be a secret.
 func envNameShown(name string) string {
 	for i, r := range name {
 		if notInEnvName(r) {
@@ -208,16 +152,6 @@ func (v *validator) resources(field string, r Resources, checkGPU func(Quantity)
 	v.leave()
 }
 
-func checkTaskGPU(q Quantity) error {
-	switch {
-	case q > maxGPUs*Device:
-		return fmt.Errorf("%s devices are more than any host has: use at most %d", q.Text(GPU), maxGPUs)
-	case q > Device && q%Device != 0:
-		return fmt.Errorf("%s: ask for a share of one device, below 1, or for whole devices", q.Text(GPU))
-	}
-	return nil
-}
-
 func checkWholeGPUs(q Quantity) error {
 	if q%Device != 0 || q > maxGPUs*Device {
 		return fmt.Errorf("%s: count whole devices, at most %d", q.Text(GPU), maxGPUs)
@@ -241,23 +175,13 @@ func (v *validator) requirement(label string, r Requirement) {
 // place checks the fields that tasks ask for and hosts offer under the same names.
 func (v *validator) place(zone, pod, cluster string, tags []string) {
 	v.checkItems("tags", tags, func(tag string) error { return checkWord("tag", tag, "") })
-	for i, name := range [...]string{zone, pod, cluster} {
-		if level := [...]string{"zone", "pod", "cluster"}[i]; name != "" {
-			v.check(level, checkGroupName(level, name))
-		}
-	}
+	v.groupName("zone", zone)
+	v.groupName("pod", pod)
+	v.groupName("cluster", cluster)
 }
 
-func (v *validator) host(h *Host) {
-	v.check("id", CheckHostID(h.ID))
-	v.place(h.Zone, h.Pod, h.Cluster, h.Tags)
-	v.resources("capacity", h.Capacity, checkWholeGPUs)
-	checkEntries(v, "labels", h.Labels, func(name, value string) {
-		v.checkKey(name, checkWord("label name", name, "="))
-		v.check(name, checkLabelValue(value))
-	})
-	v.optional("max_tasks", h.MaxTasks, 1, maxCount)
-	v.optional("memory_threshold", h.MemoryThreshold, 20, 100)
-	v.checkItems("serves", h.Serves, checkServiceName)
-	v.hostSize(h)
+func (v *validator) groupName(level, name string) {
+	if name != "" {
+		v.check(level, checkGroupName(level, name))
+	}
 }

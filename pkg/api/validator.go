@@ -142,12 +142,14 @@ func (v *validator) optional(field string, n, least, most int) {
 	}
 }
 
-// checkText does not repeat the text, which may be a secret.
+// checkText refuses what a process cannot be given. It does not repeat the text, which may be a secret.
 func checkText(text string) error {
 	switch {
+	case printableASCII(text):
+		return nil
 	case !utf8.ValidString(text):
 		return errors.New("the text is not valid UTF-8: encode it as UTF-8, or as base64 if it is binary")
-	case strings.Contains(text, "\x00"):
+	case strings.IndexByte(text, 0) >= 0:
 		return errors.New("the text contains a NUL character: remove it")
 	}
 	return nil

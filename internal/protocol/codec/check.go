@@ -25,14 +25,14 @@ func Check(data []byte) error {
 // Count is Check, and also counts the keys and values. It stops once it knows of more than limit.
 func Count(data []byte, limit int) (int, error) {
 	count := 1
-	var owed [MaxDepth + 1]uint64 // values still to come at each depth
-	owed[0] = 1
+	var remaining [MaxDepth + 1]uint64 // values still to come at each depth
+	remaining[0] = 1
 	for depth := 0; depth >= 0; {
-		if owed[depth] == 0 {
+		if remaining[depth] == 0 {
 			depth--
 			continue
 		}
-		owed[depth]--
+		remaining[depth]--
 		size, children, err := measure(data)
 		if err != nil {
 			return 0, err
@@ -44,11 +44,12 @@ func Count(data []byte, limit int) (int, error) {
 		if depth == MaxDepth {
 			return 0, fmt.Errorf("MessagePack nests deeper than %d levels", MaxDepth)
 		}
-		if count += int(children); count > limit {
+		count += int(children)
+		if count > limit {
 			return count, nil
 		}
 		depth++
-		owed[depth] = children
+		remaining[depth] = children
 	}
 	if len(data) > 0 {
 		return 0, fmt.Errorf("%d stray bytes follow the MessagePack value", len(data))
@@ -92,9 +93,11 @@ func measure(data []byte) (size, children uint64, err error) {
 	case msgpcode.IsFixedString(code):
 		length = uint64(code & msgpcode.FixedStrMask)
 	case msgpcode.IsFixedMap(code):
-		length, l.children = uint64(code&msgpcode.FixedMapMask), 2
+		length = uint64(code & msgpcode.FixedMapMask)
+		l.children = 2
 	case msgpcode.IsFixedArray(code):
-		length, l.children = uint64(code&msgpcode.FixedArrayMask), 1
+		length = uint64(code & msgpcode.FixedArrayMask)
+		l.children = 1
 	case code == unusedCode:
 		return 0, 0, errors.New("not MessagePack: byte 0xc1 is no type code")
 	default:
@@ -107,7 +110,8 @@ func measure(data []byte) (size, children uint64, err error) {
 	for _, b := range data[1 : 1+l.width] {
 		length = length<<8 | uint64(b)
 	}
-	if children = length * l.children; l.children == 0 {
+	children = length * l.children
+	if l.children == 0 {
 		size += length
 	}
 	if size+children > uint64(len(data)) {

@@ -10,7 +10,10 @@ import (
 // WriteFrame writes one of Billet's own types in one call: a 32-bit length, and then MessagePack.
 func WriteFrame(w io.Writer, v any) error {
 	body := MustMarshal(v)
-	_, err := w.Write(append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body))), body...))
+	frame := make([]byte, 0, 4+len(body))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(body)))
+	frame = append(frame, body...)
+	_, err := w.Write(frame)
 	return err
 }
 

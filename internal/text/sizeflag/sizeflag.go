@@ -1,5 +1,5 @@
 // Package sizeflag reads sizes on a command line. Other tools count a bare number in
-// megabytes, and Billet in bytes, so a small one is refused as a slip.
+// megabytes, and Billet in bytes, so a small one is refused as a likely mistake.
 package sizeflag
 
 import (
@@ -7,15 +7,14 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/billet-sched/billet/internal/text/bytesize"
 	"github.com/billet-sched/billet/pkg/api"
 )
-
-const least = 1 << 20
 
 // Parse reads a number of bytes. A size below 1Mi, other than 0, needs its unit.
 func Parse(text string) (api.Quantity, error) {
 	size, err := api.ParseQuantity(api.Memory, text)
-	if err == nil && 0 < size && size < least && !strings.ContainsFunc(text, unicode.IsLetter) {
+	if err == nil && bytesize.TooSmall(int64(size)) && !strings.ContainsFunc(text, unicode.IsLetter) {
 		return 0, fmt.Errorf("a number without a unit counts bytes: write %dMi, or %[1]dB if you mean that", size)
 	}
 	return size, err
@@ -24,8 +23,11 @@ func Parse(text string) (api.Quantity, error) {
 // ParseCapacity reads the values of a host's --capacity.
 func ParseCapacity(values []string) (api.Resources, error) {
 	capacity, err := api.ParseResources(strings.Join(values, ","))
-	if memory := capacity[api.Memory]; 0 < memory && memory < least {
-		return nil, fmt.Errorf("memory: %d bytes are too few for any program: give at least 1Mi, or if you meant megabytes, write %[1]dMi", memory)
+	if err != nil {
+		return nil, err
 	}
-	return capacity, err
+	if err := bytesize.CheckMemory(int64(capacity[api.Memory])); err != nil {
+		return nil, fmt.Errorf("memory: %w", err)
+	}
+	return capacity, nil
 }

@@ -1,4 +1,4 @@
-// Package spelling finds the name that a slip was meant to be.
+// Package spelling suggests the name that a misspelled one was meant to be.
 package spelling
 
 import (
@@ -9,37 +9,41 @@ import (
 const (
 	// maxTyped bounds the work. Nobody types a longer name.
 	maxTyped = 128
-	// minShortened is the shortest text that counts as the start of a name, or as a slip for one.
+	// minShortened is the shortest text that counts as the start of a name, or as a misspelling of one.
 	minShortened = 3
 )
 
 // Nearest returns the first of the names that are closest to typed, or "" if none is
-// close. Letter case does not count. The start of a name, or the end of a path, is one slip away.
+// close. Letter case does not count. The start of a name, or the end of a path, counts as one edit.
 func Nearest(typed string, names []string) string {
-	if typed = strings.ToLower(strings.TrimSpace(typed)); len(typed) > maxTyped {
+	typed = strings.ToLower(strings.TrimSpace(typed))
+	if len(typed) > maxTyped {
 		return ""
 	}
-	best, least := "", math.MaxInt
+	best := ""
+	least := math.MaxInt
 	for _, name := range names {
 		lower := strings.ToLower(name)
 		if lower == typed {
 			return name
 		}
-		slips, likely := Slips(typed, lower)
+		edits, likely := Misspelling(typed, lower)
 		if len(typed) >= minShortened && strings.HasPrefix(lower, typed) || strings.HasSuffix(lower, "/"+typed) {
-			slips, likely = 1, true
+			edits = 1
+			likely = true
 		}
-		if likely && slips < least {
-			best, least = name, slips
+		if likely && edits < least {
+			best = name
+			least = edits
 		}
 	}
 	return best
 }
 
-// Slips returns the Distance from typed to name, if that is a likely mistake: one slip in
-// every four letters, or two in a word of six that begins and ends as it should. More
-// would turn a word into another word, as "restart" into "restore".
-func Slips(typed, name string) (slips int, likely bool) {
+// Misspelling returns the Distance from typed to name, and whether that is a likely mistake:
+// one edit in every four letters, or two in a word of six that begins and ends as it should.
+// More would turn a word into another word, as "restart" into "restore".
+func Misspelling(typed, name string) (edits int, likely bool) {
 	if len(typed) < minShortened || name == "" {
 		return 0, typed == name
 	}
@@ -50,8 +54,8 @@ func Slips(typed, name string) (slips int, likely bool) {
 	if max(len(typed)-len(name), len(name)-len(typed)) > most {
 		return 0, false
 	}
-	slips = Distance(typed, name)
-	return slips, slips <= most
+	edits = Distance(typed, name)
+	return edits, edits <= most
 }
 
 // Alternatives writes "a, b or c".
@@ -68,7 +72,9 @@ func Alternatives(names []string) string {
 func Distance(a, b string) int {
 	n := len(b) + 1
 	rows := make([]int, 3*n)
-	older, previous, current := rows[:n], rows[n:2*n], rows[2*n:]
+	older := rows[:n]
+	previous := rows[n : 2*n]
+	current := rows[2*n:]
 	for j := range previous {
 		previous[j] = j
 	}

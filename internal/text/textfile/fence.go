@@ -9,7 +9,8 @@ const FenceFault = "this line is a Markdown code fence: keep only what is betwee
 // It is for a file that a parser has refused at faultLine. An indented fence may be
 // part of a block of text, so it counts only there or at the start of the file.
 func FindFence(data []byte, faultLine int) int {
-	number, atStart := 0, true
+	number := 0
+	atStart := true
 	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
 		number++
 		if atStart || number == faultLine {
