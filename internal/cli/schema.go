@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -21,10 +22,11 @@ fields, explains them and marks mistakes. Name it in the first line of a YAML fi
 		ValidArgs: []string{"document", "settings"},
 		Args:      takesWord("schema", 0),
 		RunE: func(_ *cobra.Command, args []string) error {
+			text := schema.Document()
 			if slices.Contains(args, "settings") {
-				return a.stdout.object(schema.Settings())
+				text = schema.Settings()
 			}
-			return a.stdout.object(schema.Document())
+			return a.stdout.object(json.RawMessage(text))
 		},
 	}
 }

@@ -41,8 +41,10 @@ func programs() []*cobra.Command {
 
 // writeShare fills dir as /usr/local/share is laid out.
 func writeShare(dir string) error {
-	man, bash := filepath.Join(dir, "man", "man1"), filepath.Join(dir, "bash-completion", "completions")
-	zsh, fish := filepath.Join(dir, "zsh", "site-functions"), filepath.Join(dir, "fish", "vendor_completions.d")
+	man := filepath.Join(dir, "man", "man1")
+	bash := filepath.Join(dir, "bash-completion", "completions")
+	zsh := filepath.Join(dir, "zsh", "site-functions")
+	fish := filepath.Join(dir, "fish", "vendor_completions.d")
 	var faults []error
 	for _, dir := range []string{man, bash, zsh, fish} {
 		faults = append(faults, os.MkdirAll(dir, 0o755))

@@ -15,7 +15,8 @@ import (
 // columns of a table together, and it shows a flag's default in place of what the flag takes.
 func manPage(cmd *cobra.Command, programs []*cobra.Command) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, ".TH %s 1 \"\" \"Billet %s\" \"Billet manual\"\n.nh\n.ad l\n", roff(strings.ToUpper(dashed(cmd))), roff(version.String()))
+	fmt.Fprintf(&b, ".TH %s 1 \"\" \"Billet %s\" \"Billet manual\"\n.nh\n.ad l\n",
+		roff(strings.ToUpper(dashed(cmd))), roff(version.String()))
 	fmt.Fprintf(&b, ".SH NAME\n%s \\- %s\n", roff(dashed(cmd)), roff(cmd.Short))
 	fmt.Fprintf(&b, ".SH SYNOPSIS\n\\fB%s\\fR\n", roff(cmd.UseLine()))
 	if cmd.HasAvailableSubCommands() {

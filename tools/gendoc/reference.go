@@ -33,7 +33,8 @@ func describe(b *strings.Builder, cmd *cobra.Command) {
 		heading = "###"
 	}
 	fmt.Fprintf(b, "\n%s %s\n", heading, cmd.CommandPath())
-	if cmd.DisableFlagsInUseLine = true; cmd.UseLine() != cmd.CommandPath() {
+	cmd.DisableFlagsInUseLine = true
+	if cmd.UseLine() != cmd.CommandPath() {
 		fmt.Fprintf(b, "\n`%s`\n", cmd.UseLine())
 	}
 	for _, paragraph := range paragraphs(cmd) {
@@ -50,7 +51,8 @@ func describe(b *strings.Builder, cmd *cobra.Command) {
 		if i == 0 {
 			b.WriteString("\n| Flag | Meaning |\n|---|---|\n")
 		}
-		name, meaning := strings.TrimSpace(o.names+" "+o.placeholder), prose(o.usage)
+		name := strings.TrimSpace(o.names + " " + o.placeholder)
+		meaning := prose(o.usage)
 		if o.byDefault != "" {
 			meaning += " (default `" + o.byDefault + "`)"
 		}

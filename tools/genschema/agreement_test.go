@@ -1,4 +1,4 @@
-package schema
+package main
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/invopop/jsonschema"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -16,38 +17,52 @@ import (
 // place is somewhere that a value can stand in a document.
 type place struct {
 	path   string
-	schema Schema
+	schema *schema
 	// wrap makes a document that has a value here.
 	wrap func(value any) any
 }
 
 // places lists what a document's schema describes, which includes the settings.
-func places() (all []place) {
-	root := Document()
+func places(t *testing.T) (all []place) {
+	declared, err := readDeclarations(root + "/pkg/api")
+	if err != nil {
+		t.Fatal(err)
+	}
+	document, err := documentSchema(declared)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var visit func(place)
 	visit = func(p place) {
 		all = append(all, p)
-		under := func(name string, s Schema) {
+		under := func(name string, s *schema) {
 			visit(place{p.path + "." + name, s, func(value any) any { return p.wrap(map[string]any{name: value}) }})
 		}
-		if name, ok := strings.CutPrefix(p.schema.Ref, "#/definitions/"); ok && strings.Count(p.path, "queues") < 3 {
-			visit(place{p.path, root.Definitions[name], p.wrap})
+		if name, ok := strings.CutPrefix(p.schema.Ref, "#/$defs/"); ok && strings.Count(p.path, "queues") < 3 {
+			visit(place{p.path, document.Definitions[name], p.wrap})
 		}
 		for _, s := range slices.Concat(p.schema.AllOf, p.schema.AnyOf) {
 			visit(place{p.path, s, p.wrap})
 		}
 		if p.schema.Items != nil {
-			visit(place{p.path + "[0]", *p.schema.Items, func(value any) any { return p.wrap([]any{value}) }})
+			visit(place{p.path + "[0]", p.schema.Items, func(value any) any { return p.wrap([]any{value}) }})
 		}
-		for name, s := range p.schema.Properties {
+		for name, s := range p.properties() {
 			under(name, s)
 		}
-		if s, open := p.schema.Others.(Schema); open {
-			under("0", s)
+		if others := p.schema.AdditionalProperties; others != nil && others != jsonschema.FalseSchema {
+			under("0", others)
 		}
 	}
-	visit(place{"", root, func(value any) any { return value }})
+	visit(place{"", document, func(value any) any { return value }})
 	return all
+}
+
+func (p place) properties() map[string]*schema {
+	if p.schema.Properties == nil {
+		return nil
+	}
+	return maps.Collect(p.schema.Properties.FromOldest())
 }
 
 // faults returns what Billet's reader has against a value itself, one a line.
@@ -66,14 +81,18 @@ func (p place) faults(t *testing.T, value any) (found string) {
 func TestFieldsAndWordsAreExactlyTheReaders(t *testing.T) {
 	const stranger = "zzzzzzzzzzzzzzzzzzzzzzzzzzzzzz"
 	checked := 0
-	for _, p := range places() {
+	for _, p := range places(t) {
 		var names []string
 		var fault string
 		switch {
-		case p.schema.Others == false:
-			names, fault = slices.Collect(maps.Keys(p.schema.Properties)), p.faults(t, map[string]any{stranger: 1})
+		case p.schema.AdditionalProperties == jsonschema.FalseSchema:
+			names = slices.Collect(maps.Keys(p.properties()))
+			fault = p.faults(t, map[string]any{stranger: 1})
 		case len(p.schema.Enum) > 0:
-			names, fault = slices.Clone(p.schema.Enum), p.faults(t, stranger)
+			for _, word := range p.schema.Enum {
+				names = append(names, word.(string))
+			}
+			fault = p.faults(t, stranger)
 		default:
 			continue
 		}
@@ -83,7 +102,8 @@ func TestFieldsAndWordsAreExactlyTheReaders(t *testing.T) {
 		read := regexp.MustCompile(", | or ").Split(list, -1)
 		slices.Sort(read)
 		slices.Sort(names)
-		if checked++; !slices.Equal(read, names) {
+		checked++
+		if !slices.Equal(read, names) {
 			t.Errorf("%s (-reader +schema):\n%s", p.path, cmp.Diff(read, names))
 		}
 	}
@@ -95,15 +115,20 @@ func TestFieldsAndWordsAreExactlyTheReaders(t *testing.T) {
 func TestBoundsAreTheReaders(t *testing.T) {
 	// These are also bounded by another field.
 	depends := []string{".services[0].min_live", ".services[0].roles[0].count"}
-	for _, p := range places() {
+	for _, p := range places(t) {
 		s, step := p.schema, 1e-7
-		if s.Minimum == nil || s.Maximum == nil || slices.Contains(depends, p.path) {
+		if s.Type == "integer" && s.Minimum == "" {
+			t.Errorf("%s needs a //schema:range line", p.path)
+		}
+		if s.Minimum == "" || s.Maximum == "" || slices.Contains(depends, p.path) {
 			continue
 		}
 		if s.Type == "integer" {
 			step = 1
 		}
-		for value, valid := range map[float64]bool{*s.Minimum - step: false, *s.Minimum: true, *s.Maximum: true, *s.Maximum + step: false} {
+		least, _ := s.Minimum.Float64()
+		most, _ := s.Maximum.Float64()
+		for value, valid := range map[float64]bool{least - step: false, least: true, most: true, most + step: false} {
 			if fault := p.faults(t, value); (fault == "") != valid {
 				t.Errorf("%s: %v is valid for the schema: %t; the reader says %q", p.path, value, valid, fault)
 			}
@@ -112,8 +137,8 @@ func TestBoundsAreTheReaders(t *testing.T) {
 }
 
 func TestEveryFieldIsExplained(t *testing.T) {
-	for _, p := range places() {
-		for name, s := range p.schema.Properties {
+	for _, p := range places(t) {
+		for name, s := range p.properties() {
 			if !strings.HasSuffix(s.Description, ".") {
 				t.Errorf("%s.%s has no sentence about it", p.path, name)
 			}

@@ -1,4 +1,4 @@
-package schema
+package main
 
 import (
 	"bytes"
@@ -18,14 +18,14 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// judge sets an independent validator of a schema beside Billet's own reader.
-type judge struct {
+// checker pairs an independent validator of a schema with Billet's own reader.
+type checker struct {
 	schema *jsonschema.Schema
 	read   func(data []byte) error
 }
 
-func judges(t *testing.T) (document, settings judge) {
-	document = judge{compile(t, Document()), func(data []byte) error {
+func checkers(t *testing.T) (document, settings checker) {
+	document = checker{compile(t, "document.json"), func(data []byte) error {
 		purpose := api.ForSubmit
 		if top, _ := asJSON(t, data).(map[string]any); top["hosts"] != nil {
 			purpose = api.ForPlan
@@ -33,17 +33,25 @@ func judges(t *testing.T) (document, settings judge) {
 		_, err := api.ReadDocument("test", data, purpose)
 		return err
 	}}
-	settings = judge{compile(t, Settings()), func(data []byte) error {
+	settings = checker{compile(t, "settings.json"), func(data []byte) error {
 		_, err := api.ReadSettings("test", data)
 		return err
 	}}
 	return document, settings
 }
 
-// compile also checks s against the schema of schemas.
-func compile(t *testing.T, s Schema) *jsonschema.Schema {
+func generated(t *testing.T) map[string][]byte {
+	files, err := generate()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+// compile also checks the schema against the schema of schemas.
+func compile(t *testing.T, name string) *jsonschema.Schema {
 	compiler := jsonschema.NewCompiler()
-	if err := compiler.AddResource("billet.json", asJSON(t, marshal(t, s))); err != nil {
+	if err := compiler.AddResource("billet.json", asJSON(t, generated(t)[name])); err != nil {
 		t.Fatal(err)
 	}
 	compiled, err := compiler.Compile("billet.json")
@@ -88,7 +96,7 @@ func asJSON(t *testing.T, data []byte) any {
 	return value
 }
 
-func (j judge) expect(t *testing.T, valid bool, text string) {
+func (j checker) expect(t *testing.T, valid bool, text string) {
 	t.Helper()
 	bySchema, byBillet := j.schema.Validate(asJSON(t, []byte(text))), j.read([]byte(text))
 	if (bySchema == nil) != valid || (byBillet == nil) != valid {
@@ -97,22 +105,23 @@ func (j judge) expect(t *testing.T, valid bool, text string) {
 }
 
 func TestTheCommittedCopiesAreCurrent(t *testing.T) {
-	for name, s := range map[string]Schema{"document": Document(), "settings": Settings()} {
-		path := "docs/schema/" + name + ".json"
-		committed, err := os.ReadFile("../../../" + path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if diff := cmp.Diff(asJSON(t, committed), asJSON(t, marshal(t, s))); diff != "" {
-			t.Errorf("run: go run ./cmd/billet schema %s > %s\n%s", name, path, diff)
+	for name, want := range generated(t) {
+		for _, dir := range outputDirs {
+			committed, err := os.ReadFile(filepath.Join(root, dir, name))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff(string(committed), string(want)); diff != "" {
+				t.Errorf("%s/%s is out of date; run: go generate ./tools/genschema\n%s", dir, name, diff)
+			}
 		}
 	}
 }
 
 func TestExamplesPass(t *testing.T) {
-	document, settings := judges(t)
+	document, settings := checkers(t)
 	found := 0
-	err := filepath.WalkDir("../../../examples", func(path string, entry fs.DirEntry, err error) error {
+	err := filepath.WalkDir(root+"/examples", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -122,7 +131,8 @@ func TestExamplesPass(t *testing.T) {
 			return nil
 		}
 		data, err := os.ReadFile(path)
-		if found++; strings.Contains(entry.Name(), "settings") {
+		found++
+		if strings.Contains(entry.Name(), "settings") {
 			settings.expect(t, true, string(data))
 		} else {
 			document.expect(t, true, string(data))
@@ -135,8 +145,8 @@ func TestExamplesPass(t *testing.T) {
 }
 
 func TestTheManualsDocumentsPass(t *testing.T) {
-	document, _ := judges(t)
-	page, err := os.ReadFile("../../../docs/document.md")
+	document, _ := checkers(t)
+	page, err := os.ReadFile(root + "/docs/document.md")
 	blocks := regexp.MustCompile("(?s)```yaml\n((?:#[^\n]*\n)*(?:tasks|services):.*?)```").FindAllSubmatch(page, -1)
 	if err != nil || len(blocks) == 0 {
 		t.Fatalf("found %d documents: %v", len(blocks), err)
@@ -147,10 +157,10 @@ func TestTheManualsDocumentsPass(t *testing.T) {
 }
 
 func TestSpellingsAndMistakes(t *testing.T) {
-	document, settings := judges(t)
+	document, settings := checkers(t)
 	defaults := string(marshal(t, api.Settings{}.WithDefaults()))
 	for _, c := range []struct {
-		judge
+		checker
 		frame     string
 		good, bad []string
 	}{
