@@ -19,6 +19,8 @@ import (
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/platform/dirlock"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
@@ -38,11 +40,12 @@ type agent struct {
 	machine *machine.Machine
 	desk    *reconcile.Desk
 	journal *journal.Journal
-	runner  *supervisor.Runner
-	janitor *supervisor.Janitor
+	dir     workdir.Layout
+	runner  *supervisor.Client
+	janitor *workdir.Cleaner
 	link    *link.Link
 	// user is nil if tasks run as the agent does. tmp is their temporary directory.
-	user *supervisor.User
+	user *taskuser.User
 	tmp  string
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
@@ -56,7 +59,7 @@ type agent struct {
 // Run is the agent of one host. It returns nil once ctx has ended, and waits for
 // as long as it takes for a server and a worker to appear.
 //
-// The program's main, or TestMain, must call runner.Main first.
+// The program's main, or TestMain, must call supervisor.Main first.
 func Run(ctx context.Context, cfg Config) (err error) {
 	if cfg, err = cfg.withDefaults(); err != nil {
 		return err
@@ -70,7 +73,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer lock.Close()
-	if err := supervisor.CheckFormat(cfg.DataDir); err != nil {
+	if err := workdir.CheckFormat(cfg.DataDir); err != nil {
 		return err
 	}
 
@@ -95,7 +98,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
 
-	boot := supervisor.BootID()
+	boot := machine.BootID()
 	var stored journal.Contents
 	if a.journal, stored, err = journal.Open(cfg.DataDir, journal.Owner{Pool: cfg.Pool, Host: a.Host.ID, Boot: boot}); err != nil {
 		return err
@@ -108,6 +111,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.runner.Close()) }()
+	a.dir = a.runner.Dir()
 
 	a.keepDevices(stored.State, known)
 	for _, warning := range a.machine.Warnings {

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/link"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
@@ -57,15 +58,21 @@ func (a *agent) start(ctx context.Context, attempt protocol.Attempt) error {
 	a.spans[attempt.Key] = span
 	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
 	return a.run(supervisor.Spec{
-		Key: attempt.Key, Command: attempt.Command, Env: a.taskEnvironment(attempt, tracectx.Of(ctx)),
-		Timeout: attempt.Timeout, KillGrace: a.KillGrace, OutputLimit: a.OutputLimit, FollowerWait: followerWait,
-	}, attempt.Resources, attempt.Env)
+		Key: attempt.Key,
+		Spec: driver.Spec{
+			ExecSpec:  attempt.ExecSpec,
+			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
+			KillGrace: a.KillGrace,
+		},
+		OutputLimit:  a.OutputLimit,
+		FollowerWait: followerWait,
+	}, attempt.Resources)
 }
 
 func (a *agent) observe(updates []supervisor.Status) {
 	for _, s := range updates {
 		if s.OutputError != "" {
-			s.Reason = supervisor.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
+			s.Reason = driver.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
 		}
 		s.Reason = link.Reason(s.Reason)
 		if len(s.Note) > 0 {

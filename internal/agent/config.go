@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -37,10 +38,10 @@ type Config struct {
 	Health *Health
 	// OnStart, if set, is called once nothing on this machine stands in the way, before the pool is reached.
 	OnStart func() error
-	// KillGrace is the time from SIGTERM to SIGKILL. It defaults to runner.DefaultKillGrace.
+	// KillGrace is the time from SIGTERM to SIGKILL. It defaults to supervisor.DefaultKillGrace.
 	KillGrace time.Duration
 	// OutputLimit is how many bytes of output are kept for each attempt or replica. It
-	// defaults to runner.DefaultOutputLimit.
+	// defaults to supervisor.DefaultOutputLimit.
 	OutputLimit int64
 	// StopTasks ends all tasks, replicas and their supervisor when the agent shuts down.
 	// Without it they keep running, for the next agent on DataDir to adopt.
@@ -53,7 +54,7 @@ type Config struct {
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
 	// Retention defaults to DefaultRetention.
-	Retention *supervisor.Retention
+	Retention *workdir.Retention
 	// Temporary says that the caller removes DataDir afterwards. The default Retention
 	// then keeps fewer directories, since someone will be waiting for that.
 	Temporary bool
@@ -61,9 +62,9 @@ type Config struct {
 
 // DefaultRetention has no limit on size, which could remove a large result as soon as it is made.
 // The janitor removes directories sooner when the disk needs their room.
-func DefaultRetention() supervisor.Retention {
+func DefaultRetention() workdir.Retention {
 	const day = 24 * time.Hour
-	return supervisor.Retention{Age: 7 * day, Count: 10_000}
+	return workdir.Retention{Age: 7 * day, Count: 10_000}
 }
 
 // withDefaults fills in and checks the configuration.

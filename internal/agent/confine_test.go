@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -52,7 +52,7 @@ func TestReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
 func TestOnlyConfirmedAttemptsAreCleanedUp(t *testing.T) {
 	t.Parallel()
 	r := joined(t, func(c *agent.Config) {
-		c.Retention = &supervisor.Retention{Age: time.Nanosecond, PartitionAge: time.Nanosecond}
+		c.Retention = &workdir.Retention{Age: time.Nanosecond, PartitionAge: time.Nanosecond}
 	})
 	gone := func(path string) func() bool {
 		return func() bool { _, err := os.Stat(path); return err != nil }

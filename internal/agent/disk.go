@@ -3,7 +3,7 @@ package agent
 import (
 	"time"
 
-	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 
 // measureDisk keeps new work away while the disk is short, and restores the reserve afterwards.
 func (a *agent) measureDisk() {
-	short := a.runner.Shortage()
+	short := a.dir.Shortage()
 	switch {
 	case short == "" && a.short != "":
 		a.Log.Info().Msg("the disk has room again")
@@ -23,13 +23,13 @@ func (a *agent) measureDisk() {
 	}
 	a.short = short
 	a.desk.SetShort(short)
-	a.runner.KeepReserve()
+	a.dir.KeepReserve()
 }
 
 // awaitRoom is called each time that the journal finds the disk full, with the number of times
 // before. It frees the reserve, and then waits for the janitor and the supervisor to free more.
 func (a *agent) awaitRoom(tries int) (again bool) {
-	supervisor.FreeReserve(a.DataDir)
+	workdir.Layout(a.DataDir).FreeReserve()
 	if tries == 1 {
 		a.Log.Warn().Str("data_dir", a.DataDir).Msg("the disk has no room for the journal; waiting for some")
 	}

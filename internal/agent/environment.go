@@ -24,7 +24,7 @@ type process struct {
 }
 
 func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
-	dir := a.runner.WorkDir(attempt.Key)
+	dir := a.dir.Work(attempt.Key)
 	return a.environment(process{
 		dir: dir, traceparent: traceparent, resources: attempt.Resources, gpus: attempt.GPUs, asked: attempt.Env,
 		told: map[string]string{

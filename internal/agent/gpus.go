@@ -13,7 +13,7 @@ import (
 // keepDevices gives the adopted work's devices the cards that they had under the last agent,
 // though another card may have failed since, and records the numbering for the next agent.
 func (a *agent) keepDevices(stored reconcile.State, known []supervisor.Status) {
-	path := a.runner.DevicesFile()
+	path := a.dir.DevicesFile()
 	var earlier map[int]string
 	if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &earlier) != nil {
 		earlier = nil

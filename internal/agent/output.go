@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent/link"
-	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/internal/protocol/transport"
@@ -48,51 +48,51 @@ func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
 
 func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 	var request protocol.OutputRequest
-	var output protocol.Output
+	var reply protocol.Output
 	err := codec.Unmarshal(msg.Data, &request)
 	if err == nil {
 		if a.link.Refused() && !a.runner.Tried(request.Key) {
 			// The agent that the pool accepted under this name has the answer.
 			return
 		}
-		output, err = a.readOutput(ctx, request)
+		reply, err = a.readOutput(ctx, request)
 	}
 	if err != nil {
-		output = protocol.Output{Error: err.Error()}
+		reply = protocol.Output{Error: err.Error()}
 	}
-	_ = codec.Lend(output, msg.Respond)
-	supervisor.Recycle(output.Stdout.Data)
-	supervisor.Recycle(output.Stderr.Data)
+	_ = codec.Lend(reply, msg.Respond)
+	output.Recycle(reply.Stdout.Data)
+	output.Recycle(reply.Stderr.Data)
 }
 
 func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) (protocol.Output, error) {
-	var hold time.Duration
+	var wait time.Duration
 	if request.Wait {
-		hold = protocol.MaxHold
+		wait = protocol.MaxHold
 	}
-	ctx, cancel := context.WithTimeout(ctx, hold)
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	from := supervisor.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
+	from := output.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
 	if request.Reader.Tail > 0 {
 		from = a.runner.Tail(request.Key, request.Reader.Tail)
 	}
 	nothing := protocol.Output{Stdout: protocol.Chunk{Next: from.Stdout}, Stderr: protocol.Chunk{Next: from.Stderr}}
 	switch {
 	case request.Reader.Leave:
-		a.holdOutput(request, from, 0)
+		a.follow(request, from, 0)
 		return nothing, nil
 	case request.Reader.Renew:
-		a.holdOutput(request, from, followerLease)
+		a.follow(request, from, followerLease)
 		return nothing, nil
 	}
 	for {
 		started := a.started.Next()
-		a.holdOutput(request, from, followerLease)
+		a.follow(request, from, followerLease)
 		out, err := a.runner.Read(ctx, request.Key, from, chunkLimit(transport.PartSize(a.Conn)))
 		if out.Done {
-			a.holdOutput(request, from, 0)
+			a.follow(request, from, 0)
 		}
-		if !errors.Is(err, supervisor.ErrUnknownAttempt) {
+		if !errors.Is(err, output.ErrUnknownAttempt) {
 			return protocol.Output{
 				Stdout: chunk(out.Stdout), Stderr: chunk(out.Stderr), Runs: out.Runs,
 				Printed: out.Printed, Done: out.Done, Cut: link.Reason(out.Cut),
@@ -118,15 +118,15 @@ func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) 
 func chunkLimit(message int) int {
 	room := message - outputOverhead
 	// A run has at least one byte of data.
-	return max(room-supervisor.MaxRuns*runSize, room/(1+runSize), 1)
+	return max(room-output.MaxRuns*runSize, room/(1+runSize), 1)
 }
 
-func (a *agent) holdOutput(request protocol.OutputRequest, read supervisor.Offsets, lease time.Duration) {
+func (a *agent) follow(request protocol.OutputRequest, read output.Offsets, lease time.Duration) {
 	if request.Reader.Follower != "" {
-		a.runner.Hold(supervisor.Hold{Key: request.Key, Follower: request.Reader.Follower, Read: read, For: lease})
+		a.runner.Follow(output.Follower{Key: request.Key, ID: request.Reader.Follower, Read: read, For: lease})
 	}
 }
 
-func chunk(c supervisor.Chunk) protocol.Chunk {
+func chunk(c output.Chunk) protocol.Chunk {
 	return protocol.Chunk{Dropped: c.Dropped, Data: c.Data, Next: c.Next}
 }

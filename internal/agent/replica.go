@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/codes"
 
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
@@ -47,7 +48,7 @@ func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status)
 }
 
 func (a *agent) enforce(lease replica.Lease) {
-	a.runner.SetFence(supervisor.Fence{Term: lease.Term, At: lease.Fence})
+	a.runner.SetDeadline(supervisor.Deadline{Term: lease.Term, At: lease.Fence})
 }
 
 // actOnReplicas reports false if a run has ended at once, which calls for another decision.
@@ -85,7 +86,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 			a.runner.Forget(run.ID)
 		case replica.Claim:
 			of := action.Replica
-			if err := a.runner.NotePartitionOwner(of.Service, of.Partition, of.Owner); err != nil {
+			if err := a.dir.NotePartitionOwner(of.Service, of.Partition, of.Owner); err != nil {
 				a.Log.Warn().Err(err).Str("key", of.Key).Msg("cannot note the owner of a replica's directory")
 			}
 		case replica.Revoke:
@@ -108,8 +109,14 @@ func tagOf(run replica.Run) supervisor.Tag {
 func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	run, of := start.Run, start.Replica
 	spec := supervisor.Spec{
-		Key: run.ID, Dir: a.runner.PartitionDir(of.Service, of.Partition), Log: of.Key, Tag: tagOf(run),
-		Timeout: start.Timeout, KillGrace: helperGrace,
+		Key: run.ID,
+		Spec: driver.Spec{
+			ExecSpec:  protocol.ExecSpec{Env: of.Env, Timeout: start.Timeout},
+			Dir:       a.dir.Partition(of.Service, of.Partition),
+			KillGrace: helperGrace,
+		},
+		Log: of.Key,
+		Tag: tagOf(run),
 	}
 	switch run.Kind {
 	case replica.Main:
@@ -129,7 +136,7 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		traceparent = tracectx.Of(ctx)
 	}
 	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
-	return a.run(spec, of.Resources, of.Env)
+	return a.run(spec, of.Resources)
 }
 
 // claimDirectory keeps another owner's data from a replica that is about to start.

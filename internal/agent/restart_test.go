@@ -8,8 +8,8 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/agent/journal"
+	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
-	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -52,7 +52,7 @@ func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
 }
 
 func TestAttemptStoredButNotFound(t *testing.T) {
-	for boot, want := range map[string]protocol.Outcome{supervisor.BootID(): protocol.Declined, "an earlier boot": protocol.Lost} {
+	for boot, want := range map[string]protocol.Outcome{machine.BootID(): protocol.Declined, "an earlier boot": protocol.Lost} {
 		t.Run(string(want), func(t *testing.T) {
 			r := newRig(t)
 			j, _, err := journal.Open(r.cfg.DataDir, journal.Owner{Pool: api.DefaultPool, Host: hostID, Boot: boot})

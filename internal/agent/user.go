@@ -10,14 +10,14 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
 // ErrUser marks a refusal to run tasks as the configured user, or for want of one.
 var ErrUser = errors.New("--task-user")
 
 // chooseUser returns who tasks run as, or nil for the agent's own user.
-func (c Config) chooseUser() (*supervisor.User, error) {
+func (c Config) chooseUser() (*taskuser.User, error) {
 	root := os.Geteuid() == 0
 	if c.User == "" {
 		if root && c.hasCredentials() {
@@ -28,7 +28,7 @@ func (c Config) chooseUser() (*supervisor.User, error) {
 		}
 		return nil, nil
 	}
-	user, err := supervisor.LookupUser(c.User)
+	user, err := taskuser.Lookup(c.User)
 	switch {
 	case err != nil:
 		return nil, err
@@ -68,7 +68,7 @@ func (c Config) showsSecret(arg string) bool {
 
 // openWay lets the user pass through the data directory, without which the kernel cannot
 // say what it would reach there. shut undoes that, for a start that is refused.
-func (c Config) openWay(user *supervisor.User) (shut func() error, err error) {
+func (c Config) openWay(user *taskuser.User) (shut func() error, err error) {
 	info, err := os.Stat(c.DataDir)
 	if err != nil || user == nil || info.Mode()&0o011 == 0o011 {
 		return func() error { return nil }, err
@@ -78,7 +78,7 @@ func (c Config) openWay(user *supervisor.User) (shut func() error, err error) {
 
 // admitUser checks that the user gains nothing by openWay but the way to the tasks'
 // directories. It returns the temporary directory that tasks are to use.
-func (c Config) admitUser(user *supervisor.User) (tmp string, err error) {
+func (c Config) admitUser(user *taskuser.User) (tmp string, err error) {
 	if user == nil {
 		return os.TempDir(), nil
 	}

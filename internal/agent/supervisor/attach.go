@@ -12,19 +12,21 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
+	"github.com/billet-sched/billet/internal/agent/reexec"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
 const (
 	// attachTimeout bounds the attempts to reach a supervisor, and a wait for one to exit.
 	attachTimeout = 30 * time.Second
-	attachPause   = 10 * time.Millisecond
+	retryPause    = 10 * time.Millisecond
 	// maxSpawns stops a binary that dies at once from being started over and over.
 	maxSpawns = 3
 )
 
-// link is one connection to a supervisor.
-type link struct {
+// connection is one connection to a supervisor.
+type connection struct {
 	conn  *net.UnixConn
 	in    *bufio.Reader
 	hello hello
@@ -34,19 +36,20 @@ type link struct {
 }
 
 // attach connects to dir's supervisor, and starts one if none holds the lock.
-// It has to retry only when it catches a supervisor in the act of exiting.
-func attach(dir layout) (*link, error) {
+// It has to retry only if a supervisor is just exiting.
+func attach(dir workdir.Layout) (*connection, error) {
 	deadline := time.Now().Add(attachTimeout)
-	for spawns := 0; ; time.Sleep(attachPause) {
-		lock, err := tryLock(dir.lock())
+	for spawns := 0; ; time.Sleep(retryPause) {
+		lock, err := tryLock(dir.Lock())
 		if err != nil {
 			return nil, err
 		}
-		l := &link{}
+		l := &connection{}
 		if lock != nil {
 			spawns++
-			if l.reaped, err = spawnSupervisor(dir, lock); diskspace.IsFull(err) {
-				FreeReserve(string(dir))
+			l.reaped, err = spawnSupervisor(dir, lock)
+			if diskspace.IsFull(err) {
+				dir.FreeReserve()
 				l.reaped, err = spawnSupervisor(dir, lock)
 			}
 			_ = lock.Close()
@@ -54,7 +57,7 @@ func attach(dir layout) (*link, error) {
 				return nil, fmt.Errorf("start the supervisor: %w", err)
 			}
 		}
-		switch err := l.greet(dir.private(), deadline); {
+		switch err := l.connect(dir.Private(), deadline); {
 		case err == nil && l.hello.Version == protocolVersion:
 			return l, nil
 		case err == nil:
@@ -62,12 +65,12 @@ func attach(dir layout) (*link, error) {
 			return nil, fmt.Errorf("the supervisor (pid %d) speaks protocol %d and this program %d; it exits when its tasks have ended",
 				l.hello.PID, l.hello.Version, protocolVersion)
 		case spawns == maxSpawns || time.Now().After(deadline):
-			return nil, fmt.Errorf("reach the supervisor, whose log is %s: %w", dir.log(), err)
+			return nil, fmt.Errorf("reach the supervisor, whose log is %s: %w", dir.SupervisorLog(), err)
 		}
 	}
 }
 
-func (l *link) greet(socketDir string, deadline time.Time) (err error) {
+func (l *connection) connect(socketDir string, deadline time.Time) (err error) {
 	if l.conn, err = dial(socketDir); err != nil {
 		return err
 	}
@@ -98,17 +101,17 @@ func tryLock(path string) (*os.File, error) {
 
 // spawnSupervisor hands the child the lock, already held, and the socket,
 // already listening. So there is never a second one, and no wait for it to be ready.
-func spawnSupervisor(dir layout, lock *os.File) (reaped chan struct{}, err error) {
-	binary, err := ownBinary()
+func spawnSupervisor(dir workdir.Layout, lock *os.File) (reaped chan struct{}, err error) {
+	binary, err := reexec.Binary()
 	if err != nil {
 		return nil, err
 	}
-	socket, err := listen(dir.private())
+	socket, err := listen(dir.Private())
 	if err != nil {
 		return nil, err
 	}
 	defer socket.Close()
-	logFile, err := os.OpenFile(dir.log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	logFile, err := os.OpenFile(dir.SupervisorLog(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -135,19 +138,19 @@ func spawnSupervisor(dir layout, lock *os.File) (reaped chan struct{}, err error
 }
 
 // awaitExit waits for a supervisor that has been left with nothing to do.
-func (l *link) awaitExit(dir layout) error {
+func (l *connection) awaitExit(dir workdir.Layout) error {
 	for giveUp := time.After(attachTimeout); ; {
 		select {
 		case <-l.reaped:
 			return nil
 		case <-giveUp:
 			return fmt.Errorf("the supervisor (pid %d) did not exit", l.hello.PID)
-		case <-time.After(attachPause):
+		case <-time.After(retryPause):
 		}
 		if l.reaped != nil {
 			continue
 		}
-		if lock, err := tryLock(dir.lock()); err != nil {
+		if lock, err := tryLock(dir.Lock()); err != nil {
 			return err
 		} else if lock != nil {
 			return lock.Close()

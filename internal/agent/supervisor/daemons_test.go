@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"syscall"
 	"testing"
+
+	"github.com/billet-sched/billet/internal/agent/output"
 )
 
 func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
@@ -17,10 +19,10 @@ func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
 	start("silent", untilReleased+"echo late; echo $$ > survived")
 	start("redirected", "exec > /dev/null 2>&1; "+untilReleased)
 	for _, key := range []string{"chatty", "silent", "redirected"} {
-		daemon := pidIn(t, f.WorkDir(key), "detached")
+		daemon := pidIn(t, f.dir.Work(key), "detached")
 		defer func() { _ = syscall.Kill(daemon, syscall.SIGKILL) }()
 	}
-	cut := func(key string) string { return f.read(key, Offsets{}).Cut }
+	cut := func(key string) string { return f.read(key, output.Offsets{}).Cut }
 
 	for _, key := range []string{"finishing", "redirected"} {
 		if s := f.wantEnd(key, Exited, 0, ""); s.Reason != "" || cut(key) != "" {
@@ -31,16 +33,16 @@ func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
 		t.Errorf("the output is %q", stdout)
 	}
 
-	f.wantEnd("chatty", Exited, 0, noteDaemon)
+	f.wantEnd("chatty", Exited, 0, "still holds its stdout or stderr")
 	if cut("chatty") == "" {
 		t.Error("the output of a daemon that was still printing passes for whole")
 	}
 
-	f.wantEnd("silent", Exited, 0, noteDaemon)
+	f.wantEnd("silent", Exited, 0, "still holds its stdout or stderr")
 	if cut("silent") != "" {
 		t.Error("output is missing though none was printed")
 	}
 	f.release("silent")
-	pidIn(t, f.WorkDir("silent"), "survived")
+	pidIn(t, f.dir.Work("silent"), "survived")
 	eventually(t, "the late output is reported missing", func() bool { return cut("silent") != "" })
 }

@@ -2,352 +2,176 @@ package supervisor
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver"
 )
 
-// process is a started attempt.
-type process struct {
-	pid int
-	// birth is zero if it ended before it could be inspected.
-	birth   uint64
-	started time.Time
-	// identity has the variables by which its descendants are known without a cgroup.
-	identity  []string
-	reaper    *reaper
-	exited    <-chan exit
-	pipes     *pipes
-	killedFor string
-	// leftovers, unless empty, says that processes outlived the main one, and what became of them.
-	// cutOff means that they were stopped at work.
-	leftovers   string
-	cutOff      bool
-	stopRanking func()
-	// cgroup is nil if it has none.
-	cgroup *cgroup.Group
-}
+const (
+	// exitIncomplete replaces exit code 0 for a task whose work was cut short. Tools such as
+	// env and timeout keep the same code for failures of their own.
+	exitIncomplete = 125
+	// exitKilled is the code of a process that died of SIGKILL.
+	exitKilled = 137
 
-// exitUnsound replaces exit code 0 for a task whose result cannot be trusted. Tools such as
-// env and timeout keep the same code for failures of their own.
-const exitUnsound = 125
+	reasonFilled = "killed for filling the disk"
+)
 
 // execute takes an attempt through its life, and returns its last record.
-func (s *supervisor) execute(a *attempt, spec Spec) record {
+func (s *server) execute(a *attempt, spec Spec) record {
 	s.launching <- struct{}{}
-	p, r := s.launch(a, spec)
+	instance, r := s.launch(a, spec)
 	<-s.launching
-	if p == nil {
+	if instance == nil {
 		return r
 	}
-	task := spec.Dir == ""
-	var user *diskUser
-	if task {
-		user = s.disk.watch(a, spec.Key, p, r.Started)
+	if spec.isTask() {
+		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
 	s.publish(a, r)
 
-	outcome, status := p.await(spec, a)
-	hostOOM, oomNote := s.cgroups.kills.finish(p.pid, outcome, status)
-	oom := cmp.Or(oomReason(p.cgroup), hostOOM)
-	if task {
-		user.exited.Store(true)
-	}
-	p.release()
+	result := instance.Wait()
 	r.RunTime = time.Since(r.Started)
-	code, reason := describeExit(status)
-	switch {
-	case outcome == TimedOut:
-		reason = fmt.Sprintf("timed out after %s", spec.Timeout)
-	case p.killedFor == reasonFilled:
-		outcome, reason = Exited, ""
-	case outcome == Stopped:
-		reason = cmp.Or(p.killedFor, "stopped")
-	default:
-		reason = JoinReasons(reason, p.leftovers)
-	}
+	r.Handle = instance.Handle()
 
-	// A shared log stays open for the next attempt.
-	var filled string
-	if task {
-		filled = s.disk.finish(a, spec.Key)
-		a.output.drain()
+	var filledDisk string
+	if spec.isTask() {
+		// This may free the room that the last of the output needs.
+		filledDisk = s.disk.Finish(spec.Key)
+		a.output.Drain()
 	}
-	for _, pipe := range p.pipes.finish() {
-		if task {
-			go discardLateOutput(pipe, a.output.dir())
-		} else {
-			_ = pipe.Close()
-		}
-	}
-	if task {
-		r.Printed, _ = a.output.progress()
-		if err := a.output.close(); err != nil {
+	instance.Close()
+	// A replica's log stays open for its next process.
+	if spec.isTask() {
+		r.Printed, _ = a.output.Progress()
+		if err := a.output.Close(); err != nil {
 			r.OutputError = err.Error()
 		}
 	}
 
-	code, reason = failForOOM(oom, code, JoinReasons(reason, oomNote))
+	r.setResult(result, spec.Timeout, a.killReason())
 	switch {
-	case filled != "":
-		code, reason = cmp.Or(code, exitUnsound), JoinReasons(filled, reason)
-	case p.cutOff:
-		code = cmp.Or(code, exitUnsound)
-	case code != 0 && outcome == Exited && s.disk.fullSince(r.Started):
-		reason = JoinReasons(reason, "the host's disk was full while it ran")
+	case filledDisk != "":
+		r.fail(exitIncomplete, filledDisk)
+	case result.Incomplete:
+		r.fail(exitIncomplete, "")
+	case *r.ExitCode != 0 && r.Outcome == Exited && s.disk.FullSince(r.Started):
+		r.Reason = driver.JoinReasons(r.Reason, "the host's disk was full while it ran")
 	}
-	r.Outcome, r.Ended, r.ExitCode, r.Reason, r.Cgroups = outcome, time.Now(), &code, reason, nil
 	return r
 }
 
-// JoinReasons makes one reason of two, either of which may be empty.
-func JoinReasons(first, second string) string {
-	if first == "" || second == "" {
-		return first + second
-	}
-	return first + "; " + second
-}
-
-// release returns once the cgroup, and so every detached child, is gone.
-func (p *process) release() {
-	if p.stopRanking != nil {
-		p.stopRanking()
-	}
-	if p.cgroup != nil {
-		logFailure(p.cgroup.Release())
-	}
-}
-
-// launch starts the attempt's process. If it returns none, the record says why.
-func (s *supervisor) launch(a *attempt, spec Spec) (started *process, r record) {
-	r = record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Session: os.Getpid(), Revision: revision}
-
-	var err error
-	ownDir := spec.Dir == ""
-	if ownDir {
-		err = s.dir.claim(spec.Key)
-		spec.Dir = s.dir.work(spec.Key)
-	}
-	if errors.Is(err, fs.ErrExist) {
-		earlier := readRecord(s.dir.result(spec.Key), spec.Key)
-		if !earlier.Over() {
-			earlier = earlier.lost("the attempt was started before, and its result was not kept")
+// launch prepares and starts an attempt. If it returns no instance, the record says why.
+func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
+	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision}
+	request := driver.Attempt{Spec: spec.Spec, Output: a.output, Task: spec.isTask()}
+	if spec.isTask() {
+		err := s.dir.Claim(spec.Key)
+		if errors.Is(err, fs.ErrExist) {
+			return nil, s.earlierResult(spec.Key)
 		}
-		return nil, earlier
-	}
-	if err == nil {
-		err = s.dir.makeWorkDir(spec.Dir, spec.User)
-	}
-	p := &process{identity: identityOf(spec.Env), reaper: s.reaper}
-	if err == nil {
-		p.cgroup, err = s.cgroups.acquire(spec.Limits)
-	}
-	if p.cgroup != nil {
-		r.Cgroups = p.cgroup.Dirs()
-	}
-	defer func() {
-		if started == nil {
-			p.release()
+		if err != nil {
+			return nil, r.unstarted(err)
 		}
-	}()
-	// No process may exist without a record, or its attempt would seem never to have run.
-	if err == nil {
-		err = s.dir.restoring(func() (err error) {
-			if !ownDir {
-				return r.appendTo(s.dir.record(spec.Key))
-			}
-			a.record, err = s.dir.createRecord(r)
-			return err
-		})
+		request.Dir = s.dir.Work(spec.Key)
 	}
+	if err := s.dir.MakeWorkDir(request.Dir, spec.User); err != nil {
+		return nil, r.unstarted(err)
+	}
+	instance, err := s.driver.Prepare(request)
 	if err != nil {
 		return nil, r.unstarted(err)
 	}
-	if len(a.stop)+len(a.kill) > 0 {
-		r.Outcome, r.Ended, r.Reason = Stopped, time.Now(), "stopped before it started"
+	r.Handle = instance.Handle()
+	r = s.startPrepared(a, spec, instance, r)
+	if r.Over() {
+		instance.Close()
 		return nil, r
 	}
+	return instance, r
+}
 
+// startPrepared returns the record of an attempt that runs, or of one that has ended without starting.
+func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, r record) record {
+	// Nothing may run without a record, or after a crash the attempt would seem never to have run.
+	err := s.dir.Restoring(func() (err error) {
+		if !spec.isTask() {
+			return r.appendTo(s.dir.Record(spec.Key))
+		}
+		a.record, err = createRecord(s.dir, r)
+		return err
+	})
+	if err != nil {
+		return r.unstarted(err)
+	}
+	if !a.bind(instance) {
+		r.Outcome = Stopped
+		r.Ended = time.Now()
+		r.Reason = "stopped before it started"
+		return r
+	}
 	r.Started = time.Now()
-	if err := s.spawn(p, spec, a.output); err != nil {
-		return nil, r.unstarted(err)
+	if r.PID, err = instance.Start(); err != nil {
+		return r.unstarted(err)
 	}
-	r.PID = p.pid
-	if info, ok := inspect(p.pid); ok {
-		r.Birth = info.birth
+	r.Handle = instance.Handle()
+	return r
+}
+
+// earlierResult is the answer to the start of a key that has run before.
+func (s *server) earlierResult(key string) record {
+	r := readRecord(s.dir.Result(key), key)
+	if !r.Over() {
+		return r.lost("the attempt was started before, and its result was not kept")
 	}
-	p.birth, p.started = r.Birth, time.Now()
-	return p, r
+	return r
 }
 
 func (r record) unstarted(err error) record {
 	r.Started, r.Ended = time.Time{}, time.Now()
-	if bad, ok := errors.AsType[*commandError](err); ok {
-		r.Outcome, r.ExitCode, r.Reason = Exited, &bad.code, bad.reason
+	if bad, ok := errors.AsType[*driver.CommandError](err); ok {
+		r.Outcome, r.ExitCode, r.Reason = Exited, &bad.Code, bad.Reason
 	} else {
 		r.Outcome, r.Reason = HostFault, "the host could not start it: "+err.Error()
 	}
 	return r
 }
 
-func (s *supervisor) spawn(p *process, spec Spec, output *outputLog) error {
-	paths, err := findProgram(spec)
-	if err != nil {
-		return err
-	}
-
-	// A supervisor's own standard input is /dev/null.
-	files := []uintptr{uintptr(syscall.Stdin)}
-	var writers [2]*os.File
-	if p.pipes, writers, err = openPipes(output); err != nil {
-		return err
-	}
-	for _, w := range writers {
-		// Should the start fail, closing this end is also what ends the copying.
-		defer w.Close()
-		if spec.User != nil {
-			// Only a pipe's owner can open it again, as a script does with /dev/stderr.
-			_ = w.Chown(spec.User.UID, spec.User.GID)
-		}
-		// Fd leaves the pipe in blocking mode, which is what programs expect.
-		files = append(files, w.Fd())
-	}
-
-	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: taskAttributes()}
-	attr.Sys.Credential = spec.User.credential()
-	fork := func() {
-		for _, path := range paths {
-			if p.pid, p.exited, err = s.reaper.start(path, spec.Command, attr); !errors.Is(err, syscall.EACCES) {
-				return
-			}
-		}
-	}
-	if p.cgroup == nil {
-		fork()
-	} else if err := p.cgroup.Enter(attr.Sys, fork); err != nil {
-		return fmt.Errorf("enter a cgroup: %w", err)
-	}
-	if err != nil {
-		return startError(spec.Command[0], err, attr, p.cgroup)
-	}
-	p.stopRanking = rankForOOM(p.pid, p.cgroup, spec)
-	s.cgroups.kills.watch(p.pid, p.cgroup)
-	return nil
-}
-
-// await returns once the process and its whole process group are gone. Only a process that
-// was sent no signal has Exited: what one does after SIGTERM is no result, whatever its code.
-func (p *process) await(spec Spec, a *attempt) (Outcome, exit) {
-	timeout := make(chan struct{})
-	if spec.Timeout > 0 {
-		timer := time.AfterFunc(spec.Timeout, func() { close(timeout) })
-		defer timer.Stop()
-	}
-	var outcome Outcome
-	select {
-	case status := <-p.exited:
-		return p.afterExit(spec, a, timeout), status
-	case p.killedFor = <-a.kill:
-		return Stopped, p.kill()
-	case <-a.stop:
-		outcome = Stopped
-	case <-timeout:
-		outcome = TimedOut
-	}
-	if len(p.exited) > 0 && len(p.others()) == 0 {
-		// It had finished by itself, and there is nothing to stop.
-		return Exited, <-p.exited
-	}
-
-	grace, cancel := p.beginGrace(spec, a)
-	defer cancel()
-	select {
-	case status := <-p.exited:
-		// A wrapping shell dies at once, but the program under it may be saving its work.
-		p.awaitRest(grace)
-		return outcome, status
-	case <-grace.Done():
-		return outcome, p.kill()
-	}
-}
-
-// afterExit ends the processes that have outlived the main one. A replica's go at once, since
-// its successor must not run beside them.
-func (p *process) afterExit(spec Spec, a *attempt, timeout <-chan struct{}) Outcome {
-	defer killGroup(p.pid)
-	if spec.Dir != "" {
-		return Exited
-	}
-	return p.finishLeftovers(spec, a, timeout)
-}
-
-// beginGrace sends SIGTERM to all the processes. The result ends when they are to be killed.
-func (p *process) beginGrace(spec Spec, a *attempt) (context.Context, context.CancelFunc) {
-	terminate(append(p.detached(), -p.pid))
-	grace, cancel := context.WithTimeout(context.Background(), spec.KillGrace)
-	go func() {
-		select {
-		case <-a.kill:
-			cancel()
-		case <-grace.Done():
-		}
-	}()
-	return grace, cancel
-}
-
-func terminate(targets []int) {
-	for _, target := range targets {
-		_ = syscall.Kill(target, syscall.SIGTERM)
-		// A suspended process acts on SIGTERM only when it runs again.
-		_ = syscall.Kill(target, syscall.SIGCONT)
-	}
-}
-
-// awaitRest gives the processes other than the main one their grace, and kills them then.
-func (p *process) awaitRest(grace context.Context) {
-	if !awaitGroup(p.pid, 0, grace.Done()) {
-		killGroup(p.pid)
-	}
-	if !poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 }) {
-		p.killDetached()
-	}
-}
-
-func (p *process) killDetached() {
-	for _, pid := range p.detached() {
-		_ = syscall.Kill(pid, syscall.SIGKILL)
-	}
-}
-
-// kill is for a main process that has not been seen to exit.
-func (p *process) kill() exit {
-	// The main process is named too, since it may have moved to another group.
-	_ = syscall.Kill(p.pid, syscall.SIGKILL)
-	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
-	p.killDetached()
-	status := <-p.exited
-	killGroup(p.pid)
-	return status
-}
-
-func describeExit(status exit) (code int, reason string) {
+// setResult ends the record with a driver's result.
+func (r *record) setResult(result driver.Result, timeout time.Duration, killReason string) {
+	var reason string
 	switch {
-	case status.Signaled():
-		name := unix.SignalName(status.Signal())
-		if name == "" {
-			name = fmt.Sprintf("signal %d", status.Signal())
-		}
-		return 128 + int(status.Signal()), "killed by " + name
-	case status.ExitStatus() != 0:
-		return status.ExitStatus(), fmt.Sprintf("exited with code %d", status.ExitStatus())
+	case result.Cause == driver.TimedOut:
+		r.Outcome = TimedOut
+		reason = fmt.Sprintf("timed out after %s", timeout)
+	case result.Cause == driver.Killed && killReason == reasonFilled:
+		// The task is at fault, so it fails rather than being placed again. The guard gives the reason.
+		r.Outcome = Exited
+	case result.Cause == driver.Killed:
+		r.Outcome = Stopped
+		reason = killReason
+	case result.Cause == driver.Stopped:
+		r.Outcome = Stopped
+		reason = "stopped"
+	default:
+		r.Outcome = Exited
+		reason = driver.JoinReasons(result.Reason, result.Background)
 	}
-	return 0, ""
+	r.Ended = time.Now()
+	r.ExitCode = new(result.ExitCode)
+	r.Reason = driver.JoinReasons(reason, result.Warning)
+	if result.OutOfMemory != "" {
+		// An attempt that lost a process has an incomplete result, whatever its main process says.
+		r.Reason = cmp.Or(r.Reason, "the main process exited with code 0")
+		r.fail(exitKilled, result.OutOfMemory)
+	}
+}
+
+// fail replaces exit code 0 with another, and puts a cause in front of the reason.
+func (r *record) fail(code int, cause string) {
+	r.ExitCode = new(cmp.Or(*r.ExitCode, code))
+	r.Reason = driver.JoinReasons(cause, r.Reason)
 }

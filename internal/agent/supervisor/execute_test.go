@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
 
 func TestEnds(t *testing.T) {
@@ -47,12 +48,13 @@ func TestEnds(t *testing.T) {
 		{[]string{"tool", "a\x00b"}, 126, "invalid argument"},
 	} {
 		key := fmt.Sprint("case-", i)
-		f.start(Spec{Key: key, Command: c.command, Env: []string{"PATH=/no/such/dir:" + bin}})
+		f.start(argv(key, c.command, []string{"PATH=/no/such/dir:" + bin}))
 		f.wantEnd(key, Exited, c.code, c.reason)
 	}
 }
 
 func TestBadSpecsAreRefused(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	for _, spec := range []Spec{{Key: "a"}, script("", "true"), script("..", "true"), script("a/b", "true"), script(strings.Repeat("k", 256), "true")} {
 		if f.Start(spec) == nil {
@@ -65,35 +67,37 @@ func TestSurroundings(t *testing.T) {
 	t.Setenv("NATS_PASSWORD", "secret")
 	f := open(t, t.TempDir())
 
-	f.start(Spec{Key: "env", Command: []string{"/usr/bin/env"}, Env: []string{"A=1", "B=two words"}})
+	f.start(argv("env", []string{"/usr/bin/env"}, []string{"A=1", "B=two words"}))
 	if got, _, _ := f.output("env"); got != "A=1\nB=two words\n" {
 		t.Errorf("environment = %q", got)
 	}
 
 	f.start(script("files", "cat; pwd -P; for fd in 3 4 5 6 7 8 9; do (: <&$fd) 2>/dev/null && echo open $fd; done"))
 	got, _, _ := f.output("files")
-	if want, _ := filepath.EvalSymlinks(f.WorkDir("files")); got != want+"\n" {
+	if want, _ := filepath.EvalSymlinks(f.dir.Work("files")); got != want+"\n" {
 		t.Errorf("got %q, want only the directory %q", got, want)
 	}
 
 	f.start(script("group", untilReleased))
 	pid := f.started("group").PID
-	if p, _ := inspect(pid); p.group != pid || p.session != f.SupervisorPID() {
+	if p, _ := proc.Inspect(pid); p.Group != pid || p.Session != f.SupervisorPID() {
 		t.Errorf("process %+v should lead a group in session %d", p, f.SupervisorPID())
 	}
 }
 
 func TestHostFaultHasNoExitCode(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
-	must(t, os.Remove(f.dir.path("tasks")))
-	must(t, os.WriteFile(f.dir.path("tasks"), nil, 0o600))
+	must(t, os.Remove(f.path("tasks")))
+	must(t, os.WriteFile(f.path("tasks"), nil, 0o600))
 	f.start(script("a", "true"))
 	f.wantEnd("a", HostFault, -1, "could not start")
 }
 
 func TestRemovedDirectoriesAreMadeAgain(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
-	for i, dir := range []string{f.dir.path("tasks"), f.dir.records()} {
+	for i, dir := range []string{f.path("tasks"), f.dir.Records()} {
 		must(t, os.RemoveAll(dir))
 		f.start(script(fmt.Sprint(i), "true"))
 		f.wantEnd(fmt.Sprint(i), Exited, 0, "")
@@ -101,14 +105,16 @@ func TestRemovedDirectoriesAreMadeAgain(t *testing.T) {
 }
 
 func TestStopOutranksACleanExit(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	f.start(script("a", "trap 'exit 0' TERM; echo $$ > ready; "+untilReleased))
-	pidIn(t, f.WorkDir("a"), "ready")
+	pidIn(t, f.dir.Work("a"), "ready")
 	f.Stop("a")
 	f.wantEnd("a", Stopped, 0, "stopped")
 }
 
 func TestRunTimeIsTheProcessesOwnAndOutlastsTheSupervisor(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	f := open(t, dir)
 	began := time.Now()
@@ -125,6 +131,7 @@ func TestRunTimeIsTheProcessesOwnAndOutlastsTheSupervisor(t *testing.T) {
 }
 
 func TestTimeoutOutranksACleanExit(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	spec := script("a", "trap 'exit 0' TERM; "+untilReleased)
 	spec.Timeout = 100 * time.Millisecond
@@ -135,11 +142,12 @@ func TestTimeoutOutranksACleanExit(t *testing.T) {
 }
 
 func TestStopKillsWhatIgnoresTerm(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	spec := script("a", "trap '' TERM; sleep 600 & echo $! > child; wait")
 	spec.KillGrace = 20 * time.Millisecond
 	f.start(spec)
-	child := pidIn(t, f.WorkDir("a"), "child")
+	child := pidIn(t, f.dir.Work("a"), "child")
 	f.Stop("a")
 	f.wantEnd("a", Stopped, 137, "stopped")
 	if alive(child) {
@@ -148,12 +156,13 @@ func TestStopKillsWhatIgnoresTerm(t *testing.T) {
 }
 
 func TestChildKeepsItsGraceWhenTheShellDies(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	spec := script("a", `sh -c 'trap "`+untilReleased+`echo saved; exit" TERM; echo $$ > child; `+untilReleased+`'; true`)
 	spec.KillGrace = time.Hour
 	f.start(spec)
 	shell := f.started("a").PID
-	pidIn(t, f.WorkDir("a"), "child")
+	pidIn(t, f.dir.Work("a"), "child")
 	f.Stop("a")
 	eventually(t, "the shell is gone", func() bool { return !alive(shell) })
 	f.release("a")
@@ -164,9 +173,10 @@ func TestChildKeepsItsGraceWhenTheShellDies(t *testing.T) {
 }
 
 func TestDetachedChildDoesNotHoldUpTheEnd(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	f.start(script("a", fmt.Sprintf("'%s' helper detach & %s echo last words", self(t), untilReleased)))
-	child := pidIn(t, f.WorkDir("a"), "detached")
+	child := pidIn(t, f.dir.Work("a"), "detached")
 	defer func() {
 		_ = syscall.Kill(child, syscall.SIGKILL)
 		eventually(t, "the child is gone", func() bool { return !alive(child) })
@@ -195,7 +205,9 @@ func benchmarkStart(b *testing.B, limits *cgroup.Limits) {
 	b.ResetTimer()
 	for started, ended := 0, 0; ended < b.N; {
 		for ; started < min(b.N, ended+32); started++ {
-			if err := f.Start(Spec{Key: fmt.Sprint(started), Command: []string{"true"}, Env: []string{"PATH=/usr/bin:/bin"}, Limits: limits}); err != nil {
+			spec := argv(fmt.Sprint(started), []string{"true"}, []string{"PATH=/usr/bin:/bin"})
+			spec.Limits = limits
+			if err := f.Start(spec); err != nil {
 				b.Fatal(err)
 			}
 		}

@@ -12,7 +12,13 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/machine"
+	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
+
+// formatVersion is the latest format in testdata.
+const formatVersion = 1
 
 var addFixture = flag.Bool("add-fixture", false, "store a data directory of the current format in testdata; those already there never change")
 
@@ -31,13 +37,13 @@ func storeFixture(t *testing.T, to string) {
 	f.ended("ended")
 	f.ended("replica")
 	f.started("running")
-	f.read("running", Offsets{})
-	awaitGone(t, f.dir.record("forgotten"))
-	must(t, os.Remove(f.dir.path("supervisor", socketName)))
+	f.read("running", output.Offsets{})
+	awaitGone(t, f.dir.Record("forgotten"))
+	must(t, os.Remove(f.path("supervisor", socketName)))
 	must(t, os.CopyFS(to, os.DirFS(string(f.dir))))
 	// No later run may take its processes or cgroups for those of the running machine.
-	path := layout(to).record("running")
-	elsewhere := strings.NewReplacer(BootID(), "an-earlier-boot", cmp.Or(cgroup.Own().Memory, "\x00"), "/sys/fs/cgroup/memory")
+	path := workdir.Layout(to).Record("running")
+	elsewhere := strings.NewReplacer(machine.BootID(), "an-earlier-boot", cmp.Or(cgroup.Own().Memory, "\x00"), "/sys/fs/cgroup/memory")
 	must(t, os.WriteFile(path, []byte(elsewhere.Replace(contents(t, to)[path])), 0o644))
 }
 
@@ -58,6 +64,7 @@ func copyFixture(t *testing.T, version int) string {
 }
 
 func TestEveryStoredFormatOpens(t *testing.T) {
+	t.Parallel()
 	if *addFixture {
 		storeFixture(t, fmt.Sprint("testdata/format", formatVersion))
 	}
@@ -78,16 +85,17 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 				t.Errorf("%s printed %q and %q, less %d bytes", key, stdout, stderr, dropped)
 			}
 		}
-		if !exists(filepath.Join(f.PartitionDir("s", 0), "kept")) {
+		if !exists(filepath.Join(f.dir.Partition("s", 0), "kept")) {
 			t.Error("the partition's data is not where it was")
 		}
 	}
 }
 
 func TestNewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
-	for text, want := range map[string]string{fmt.Sprintln(formatPrefix + "99"): "format 99", "something else": "does not name a format"} {
+	t.Parallel()
+	for text, want := range map[string]string{fmt.Sprintln("billet data directory, format " + "99"): "format 99", "something else": "does not name a format"} {
 		dir := copyFixture(t, formatVersion)
-		must(t, os.WriteFile(layout(dir).format(), []byte(text), 0o600))
+		must(t, os.WriteFile(filepath.Join(dir, "format"), []byte(text), 0o600))
 		before := contents(t, dir)
 		if _, _, err := Open(dir); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Open: %v, want %q", err, want)

@@ -2,10 +2,10 @@ package supervisor
 
 import (
 	"bytes"
-	"path/filepath"
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
@@ -23,10 +23,11 @@ func FuzzRecord(f *testing.F) {
 }
 
 func FuzzFrame(f *testing.F) {
-	spec := Spec{Key: "a", Command: []string{"true"}, Limits: &cgroup.Limits{Memory: 1}, User: &User{Groups: []int{1}}}
+	spec := confined("a", "true", cgroup.Limits{Memory: 1})
+	spec.User = &taskuser.User{Groups: []int{1}}
 	for _, v := range []any{
-		[]command{{Start: &spec}, {Fence: &Fence{Term: "t"}}},
-		[]notice{{Status: &Status{Key: "a", ExitCode: new(1)}}},
+		[]command{{Start: &spec}, {Deadline: &Deadline{Term: "t"}}},
+		[]event{{Status: &Status{Key: "a", ExitCode: new(1)}}},
 		hello{Version: protocolVersion, Attempts: []Status{{Key: "a"}}},
 	} {
 		var frame bytes.Buffer
@@ -35,7 +36,7 @@ func FuzzFrame(f *testing.F) {
 	}
 	f.Add([]byte("\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, v := range []any{new([]command), new([]notice), new(hello)} {
+		for _, v := range []any{new([]command), new([]event), new(hello)} {
 			if codec.ReadFrame(bytes.NewReader(data), new(bytes.Buffer), v) != nil {
 				continue
 			}
@@ -44,24 +45,6 @@ func FuzzFrame(f *testing.F) {
 			if err := codec.ReadFrame(&again, new(bytes.Buffer), v); err != nil {
 				t.Errorf("%+v does not come back: %v", v, err)
 			}
-		}
-	})
-}
-
-// FuzzNames covers the format file, keys, and the names of output files.
-func FuzzNames(f *testing.F) {
-	for _, seed := range []string{formatPrefix + "1\n", formatPrefix + "2\n", "stdout.1310720", "stdout.-1", "../a", ".."} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if version, err := parseFormat(text); err == nil && (version < 1 || version > formatVersion) {
-			t.Errorf("accepted format %d", version)
-		}
-		if start, ok := parseSegmentName(text, 0); ok && (start < 0 || segmentPath("", 0, start) != text) {
-			t.Errorf("read offset %d", start)
-		}
-		if path := layout("/d").attempt(text); CheckName(text) == nil && (filepath.Dir(path) != "/d/tasks" || filepath.Base(path) != text) {
-			t.Errorf("the key leads to %s", path)
 		}
 	})
 }

@@ -2,6 +2,8 @@ package supervisor
 
 import (
 	"context"
+	"flag"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -11,10 +13,15 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/protocol"
 )
 
-// patience only bounds how long a failing test hangs.
-const patience = time.Minute
+// testTimeout only bounds how long a failing test hangs.
+const testTimeout = time.Minute
 
 var testEnv = []string{"PATH=" + os.Getenv("PATH")}
 
@@ -23,6 +30,8 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == "helper" {
 		helper(os.Args[2], os.Args[3:])
 	}
+	// The tests mostly wait, so many can run on few cores. A -parallel flag still wins.
+	_ = flag.Set("test.parallel", "16")
 	os.Exit(m.Run())
 }
 
@@ -55,20 +64,30 @@ func helper(role string, args []string) {
 		}
 		_ = r.Start(script("a", args[1]))
 	}
-	time.Sleep(patience)
+	time.Sleep(testTimeout)
 	os.Exit(1)
 }
 
 // untilReleased is a line of script that waits for fixture.release.
 const untilReleased = "until [ -e released ]; do sleep 0.01; done; "
 
-func script(key, text string) Spec {
-	return Spec{Key: key, Command: []string{"sh", "-c", text}, Env: testEnv}
+func script(key, text string) Spec { return argv(key, []string{"sh", "-c", text}, testEnv) }
+
+func argv(key string, words, env []string) Spec {
+	return Spec{Key: key, Spec: driver.Spec{ExecSpec: protocol.ExecSpec{Command: words}, Env: env}}
 }
 
-// fixture is a Runner with the latest status of each attempt.
+// exitNotExecutable is the shell's code for a command that it cannot run.
+const exitNotExecutable = 126
+
+// path names a file in the data directory.
+func (f *fixture) path(parts ...string) string {
+	return filepath.Join(string(f.dir), filepath.Join(parts...))
+}
+
+// fixture is a Client with the latest status of each attempt.
 type fixture struct {
-	*Runner
+	*Client
 	t      testing.TB
 	latest map[string]Status
 }
@@ -80,7 +99,7 @@ func open(t testing.TB, dir string) *fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := &fixture{Runner: r, t: t, latest: map[string]Status{}}
+	f := &fixture{Client: r, t: t, latest: map[string]Status{}}
 	for _, status := range known {
 		f.latest[status.Key] = status
 	}
@@ -116,7 +135,7 @@ func (f *fixture) start(spec Spec) {
 
 func (f *fixture) await(key string, reached func(Status) bool) Status {
 	f.t.Helper()
-	for timeout := time.After(patience); !reached(f.latest[key]); {
+	for timeout := time.After(testTimeout); !reached(f.latest[key]); {
 		select {
 		case <-f.Ready():
 			for _, status := range f.Updates() {
@@ -154,14 +173,14 @@ func (f *fixture) wantEnd(key string, outcome Outcome, code int, reason string) 
 
 func (f *fixture) release(key string) {
 	f.t.Helper()
-	if err := os.WriteFile(filepath.Join(f.WorkDir(key), "released"), nil, 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(f.dir.Work(key), "released"), nil, 0o600); err != nil {
 		f.t.Fatal(err)
 	}
 }
 
-func (f *fixture) read(key string, from Offsets) Output {
+func (f *fixture) read(key string, from output.Offsets) output.Page {
 	f.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	out, err := f.Read(ctx, key, from, 32<<10)
 	if err != nil || ctx.Err() != nil {
@@ -173,7 +192,7 @@ func (f *fixture) read(key string, from Offsets) Output {
 // output follows an attempt from its first byte to its end.
 func (f *fixture) output(key string) (stdout, stderr string, dropped int64) {
 	f.t.Helper()
-	for out := (Output{}); !out.Done; {
+	for out := (output.Page{}); !out.Done; {
 		out = f.read(key, out.Next())
 		stdout += string(out.Stdout.Data)
 		stderr += string(out.Stderr.Data)
@@ -195,13 +214,13 @@ func pidIn(t testing.TB, dir, name string) (pid int) {
 }
 
 func alive(pid int) bool {
-	p, ok := inspect(pid)
-	return ok && p.alive()
+	p, ok := proc.Inspect(pid)
+	return ok && p.Alive()
 }
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -214,4 +233,35 @@ func self(t testing.TB) string {
 		t.Fatal(err)
 	}
 	return path
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func awaitGone(t *testing.T, paths ...string) {
+	t.Helper()
+	for _, path := range paths {
+		eventually(t, path+" is removed", func() bool { return !exists(path) })
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func sizeOf(dir string) (bytes int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				bytes += info.Size()
+			}
+		}
+		return nil
+	})
+	return bytes
 }

@@ -3,14 +3,17 @@ package supervisor
 import (
 	"errors"
 	"fmt"
-	"log"
 	"net"
 	"os"
-	"os/signal"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/billet-sched/billet/internal/agent/driver/process"
+	"github.com/billet-sched/billet/internal/agent/reexec"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 // supervisorName is the argv[0] that makes a process the supervisor.
@@ -22,43 +25,24 @@ const (
 	socketFD = 4
 )
 
-// mainCalled lets Open refuse to start a binary that would not act as a supervisor.
-var mainCalled bool
-
-var errNoMain = errors.New("this program cannot run tasks: its main or TestMain must call runner.Main first")
-
 // Main returns at once, unless this process was started as a supervisor or one of
 // its helpers: then it does that job and exits. Call it first in main, and in TestMain.
 func Main() {
-	mainCalled = true
-	var err error
-	switch name, args := os.Args[0], os.Args[1:]; {
-	case name == supervisorName && len(args) == 1:
-		err = supervise(layout(args[0]))
-	case name == wardenName:
-		err = ward(args)
-	case name == probeName:
-		err = answerProbe()
-	default:
-		return
-	}
-	if err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(0)
+	reexec.Dispatch(map[string]reexec.Helper{
+		supervisorName:     supervise,
+		process.WardenName: process.RunWarden,
+		taskuser.ProbeName: taskuser.RunProbe,
+	})
 }
 
-func supervise(dir layout) error {
-	syscall.CloseOnExec(lockFD)
-	closeStrayFiles()
-	setProcessName(supervisorName)
-	ReserveThreads()
-	// Under nohup or a shell's & these signals arrive ignored, and tasks would
-	// inherit that. A handled signal goes back to its default on exec.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT)
-	if err := prepareSupervisor(); err != nil {
-		log.Printf("cannot adopt the orphans of tasks: %v", err)
+// supervise is the main function of the supervisor. Its argument is the data directory.
+func supervise(args []string) error {
+	if len(args) != 1 {
+		return errors.New("only an agent can start a supervisor")
 	}
+	syscall.CloseOnExec(lockFD)
+	closeInheritedFiles()
+	ReserveThreads()
 
 	socket := os.NewFile(socketFD, socketName)
 	listener, err := net.FileListener(socket)
@@ -67,8 +51,9 @@ func supervise(dir layout) error {
 	}
 	_ = socket.Close()
 
-	s := newSupervisor(dir)
-	defer s.cgroups.close()
+	processes := process.New(lockID())
+	defer processes.Close()
+	s := newServer(workdir.Layout(args[0]), processes)
 	if err := s.recoverAttempts(); err != nil {
 		return fmt.Errorf("recover attempts: %w", err)
 	}
@@ -76,10 +61,18 @@ func supervise(dir layout) error {
 	return s.syncResults()
 }
 
-// closeStrayFiles closes what the agent's own parent leaked into it. Tasks must
+// lockID names the lock's inode. It is the same for successive supervisors of a data
+// directory, and no other supervisor can have it while this one lives.
+func lockID() string {
+	var lock unix.Stat_t
+	_ = unix.Fstat(lockFD, &lock)
+	return fmt.Sprintf("%x-%x", lock.Dev, lock.Ino)
+}
+
+// closeInheritedFiles closes what the agent's own parent leaked into it. Tasks must
 // not see those files, and a pipe held open here would keep its reader waiting.
 // Whatever Go opens is marked close-on-exec, which tells the two apart.
-func closeStrayFiles() {
+func closeInheritedFiles() {
 	dir, err := os.Open("/dev/fd")
 	if err != nil {
 		return

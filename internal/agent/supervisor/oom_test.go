@@ -4,11 +4,15 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // smallHost puts the supervisor, before its first attempt, in a v1 cgroup that stands for a
@@ -41,6 +45,7 @@ func set(t *testing.T, dir, file string, value any) {
 }
 
 func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
+	t.Parallel()
 	const hostMemory = 256 << 20
 	f, host := smallHost(t, "memory")
 	set(t, host, "memory.limit_in_bytes", hostMemory)
@@ -48,7 +53,7 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 	supervisor := f.SupervisorPID()
 	asking := func(key, text string, request int64) Spec {
 		spec := confined(key, text, cgroup.Limits{Memory: request})
-		spec.OOMScoreAdj = OOMScoreAdj(request, hostMemory)
+		spec.OOMScoreAdj = oom.ScoreAdj(request, hostMemory)
 		return spec
 	}
 	// dd keeps its buffer for as long as the pipe is not read.
@@ -57,7 +62,7 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 	}
 
 	f.start(asking("neighbour", holding("160M"), 180<<20))
-	pidIn(t, f.WorkDir("neighbour"), "full")
+	pidIn(t, f.dir.Work("neighbour"), "full")
 	f.start(asking("greedy", "dd if=/dev/zero bs=200M count=1 | wc -c", 0))
 	f.wantEnd("greedy", Exited, 137, "out of memory: the host ran out")
 	f.release("neighbour")
@@ -67,7 +72,7 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 	set(t, host, "memory.limit_in_bytes", 2*hostMemory)
 	f.start(asking("modest", "head -c 140000000 /dev/zero > cache; sync cache; rm cache; echo $$ > cached; "+untilReleased+
 		"dd if=/dev/zero bs=110M count=1 | wc -c", 128<<20))
-	pidIn(t, f.WorkDir("modest"), "cached")
+	pidIn(t, f.dir.Work("modest"), "cached")
 	set(t, host, "memory.limit_in_bytes", 100<<20)
 	f.release("modest")
 	f.wantEnd("modest", Exited, 137, "the host ran out, and the kernel killed one of its processes, though it was within its request of 128Mi")
@@ -80,7 +85,8 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 }
 
 func TestEveryProcessIsRankedWithoutCgroups(t *testing.T) {
-	if _, ok := ownOOMScoreAdj(); !ok {
+	t.Parallel()
+	if !exists("/proc/self/oom_score_adj") {
 		t.Skip("this system has no oom_score_adj")
 	}
 	f := open(t, t.TempDir())
@@ -89,21 +95,73 @@ func TestEveryProcessIsRankedWithoutCgroups(t *testing.T) {
 		spec := script(key, "sleep 600 & echo $! > child; wait")
 		spec.OOMScoreAdj = 700 + i
 		f.start(spec)
-		for _, pid := range []int{f.started(key).PID, pidIn(t, f.WorkDir(key), "child")} {
+		for _, pid := range []int{f.started(key).PID, pidIn(t, f.dir.Work(key), "child")} {
 			eventually(t, "it is ranked", func() bool {
-				adj, _ := readOOMScoreAdj(pid)
-				return adj == spec.OOMScoreAdj
+				adj, _ := os.ReadFile(proc.Dir(pid) + "/oom_score_adj")
+				return string(adj) == fmt.Sprintln(spec.OOMScoreAdj)
 			})
 		}
 	}
 }
 
-func TestOOMScoreIsOver1000OnlyBeyondTheRequest(t *testing.T) {
-	const host = 64 << 30
-	for _, request := range []int64{1 << 20, 1 << 30, host / 2, host * 99 / 100} {
-		score := func(used int64) float64 { return float64(OOMScoreAdj(request, host)) + 1000*float64(used)/host }
-		if within, over := score(request), score(request+host/500); within >= 1000 || over <= 1000 {
-			t.Errorf("a request of %d scores %.1f when used, and %.1f when exceeded", request, within, over)
+func TestKillIsAttributedWithoutCgroups(t *testing.T) {
+	t.Parallel()
+	const hostMemory = 256 << 20
+	f, host := smallHost(t, "memory")
+	set(t, host, "memory.limit_in_bytes", hostMemory)
+	set(t, host, "memory.swappiness", 0)
+
+	f.start(script("alone", "dd if=/dev/zero bs=400M count=1 | wc -c"))
+	f.wantEnd("alone", Exited, 137, "out of memory: the host ran out")
+
+	neighbour := script("neighbour", "dd if=/dev/zero bs=150M count=1 | { head -c 1; echo $$ > full; "+untilReleased+"wc -c; }")
+	neighbour.OOMScoreAdj = oom.ScoreAdj(170<<20, hostMemory)
+	f.start(neighbour)
+	pidIn(t, f.dir.Work("neighbour"), "full")
+
+	// The shell runs on long after the kill.
+	f.start(script("growing", grow+" | wc -c; echo $$ > killed; "+untilReleased))
+	pidIn(t, f.dir.Work("growing"), "killed")
+	f.start(script("bystander", "true"))
+	f.wantEnd("bystander", Exited, 0, "")
+	f.release("neighbour")
+	f.wantEnd("neighbour", Exited, 0, "")
+	f.release("growing")
+	f.wantEnd("growing", Exited, 137, "out of memory: the host ran out")
+}
+
+// grow grows by 4 MiB at a time until it is killed.
+const grow = `awk 'BEGIN { s = "x"; for (i = 0; i < 22; i++) s = s s; for (;;) { kept[n++] = s n; system("sleep 0.05") } }'`
+
+func TestKillOfAnotherProgramFailsNoTask(t *testing.T) {
+	t.Parallel()
+	f, host := smallHost(t, "memory")
+	set(t, host, "memory.limit_in_bytes", 128<<20)
+	set(t, host, "memory.swappiness", 0)
+	for key, hog := range map[string]string{"slow": grow, "fast": "dd if=/dev/zero of=/dev/null bs=400M count=1"} {
+		f.start(script(key, untilReleased))
+		f.started(key)
+		other := exec.Command("sh", "-c", "echo $$ > "+host+"/cgroup.procs; echo 1000 > /proc/self/oom_score_adj; exec "+hog)
+		if err := other.Run(); err == nil || err.Error() != "signal: killed" {
+			t.Fatalf("the other program ended with %v", err)
 		}
+		f.release(key)
+		f.wantEnd(key, Exited, 0, "")
 	}
+}
+
+func TestKillInAProcessGroupOfItsOwnIsAttributed(t *testing.T) {
+	t.Parallel()
+	f, host := smallHost(t, "memory")
+	set(t, host, "memory.limit_in_bytes", 128<<20)
+	set(t, host, "memory.swappiness", 0)
+	f.start(script("bystander", untilReleased))
+	f.start(script("victim", need.Tool(t, "timeout")+" 60 "+grow+" | wc -c; echo $$ > killed; "+untilReleased))
+	pidIn(t, f.dir.Work("victim"), "killed")
+	f.release("bystander")
+	if s := f.wantEnd("bystander", Exited, 0, ""); s.Reason != "" {
+		t.Errorf("the bystander's reason is %q", s.Reason)
+	}
+	f.release("victim")
+	f.wantEnd("victim", Exited, 137, "out of memory: the host ran out")
 }

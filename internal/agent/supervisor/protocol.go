@@ -1,5 +1,7 @@
 package supervisor
 
+import "github.com/billet-sched/billet/internal/agent/output"
+
 // protocolVersion matters because an upgraded agent meets the supervisor that
 // its predecessor started. A field that is safe to ignore does not need a new one.
 const protocolVersion = 3
@@ -9,7 +11,7 @@ const protocolVersion = 3
 const revision = 1
 
 // hello is the supervisor's first frame. After it, each frame is a list of
-// commands one way and of notices the other.
+// commands one way and of events the other.
 type hello struct {
 	Version  int      `json:"version"`
 	Revision int      `json:"revision,omitempty"`
@@ -19,11 +21,11 @@ type hello struct {
 
 // command has one of its parts set.
 type command struct {
-	Start  *Spec  `json:"start,omitempty"`
-	Stop   string `json:"stop,omitempty"`
-	Kill   string `json:"kill,omitempty"`
-	Forget string `json:"forget,omitempty"`
-	Fence  *Fence `json:"fence,omitempty"`
+	Start    *Spec     `json:"start,omitempty"`
+	Stop     string    `json:"stop,omitempty"`
+	Kill     string    `json:"kill,omitempty"`
+	Forget   string    `json:"forget,omitempty"`
+	Deadline *Deadline `json:"fence,omitempty"`
 	// Retag gives an attempt Tag.
 	Retag string `json:"retag,omitempty"`
 	Tag   *Tag   `json:"tag,omitempty"`
@@ -31,14 +33,14 @@ type command struct {
 	OpenLog  string `json:"open_log,omitempty"`
 	Limit    int64  `json:"limit,omitempty"`
 	CloseLog string `json:"close_log,omitempty"`
-	// Watch asks for one Grew notice, once an attempt's output or a log passes Seen bytes.
-	Watch string `json:"watch,omitempty"`
-	Seen  int64  `json:"seen,omitempty"`
-	Hold  *Hold  `json:"hold,omitempty"`
+	// Watch asks for one Grew event, once an attempt's output or a log passes Seen bytes.
+	Watch  string           `json:"watch,omitempty"`
+	Seen   int64            `json:"seen,omitempty"`
+	Follow *output.Follower `json:"hold,omitempty"`
 }
 
-// notice has one of its parts set.
-type notice struct {
+// event has one of its parts set.
+type event struct {
 	Status *Status `json:"status,omitempty"`
 	Grew   string  `json:"grew,omitempty"`
 }

@@ -7,23 +7,23 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 // record is what a supervisor leaves for its successor about one attempt. Its
 // file is a JSON line for each change, and the last whole line counts.
 type record struct {
 	Status
-	// Boot, Session and Birth tell the attempt's processes from strangers that
-	// were later given the same ids.
-	Boot    string `json:"boot,omitempty"`
-	Session int    `json:"session,omitempty"`
-	Birth   uint64 `json:"birth,omitempty"`
-	// Cgroups are the directories of its cgroup, for as long as it may have processes.
-	Cgroups []string `json:"cgroups,omitempty"`
+	// Boot is the machine's boot id. A handle from another boot means nothing.
+	Boot string `json:"boot,omitempty"`
+	driver.Handle
 	// Revision is that of the supervisor that started it.
 	Revision int `json:"revision,omitempty"`
 	// Printed is how much an ended attempt printed, whether or not that could be stored.
-	Printed Offsets `json:"printed,omitzero"`
+	Printed output.Offsets `json:"printed,omitzero"`
 }
 
 // appendTo does not sync: the page cache outlives any process, and a crash of
@@ -52,22 +52,22 @@ func (r record) write(f *os.File) error {
 }
 
 // createRecord begins the record of an attempt that has a directory, and leaves it open.
-// An inode lies near the directory in which it was made. Made in the attempt's, it shares
-// in their scatter, and no other launch waits for a directory's lock while it is found.
-func (l layout) createRecord(r record) (*os.File, error) {
-	f, err := openRecord(l.result(r.Key))
+// It creates the file in that directory and then moves it, which is faster: launches do not contend
+// for the lock of one directory, and the inodes are spread over the disk as the directories are.
+func createRecord(dir workdir.Layout, r record) (*os.File, error) {
+	f, err := openRecord(dir.Result(r.Key))
 	if err != nil {
 		return nil, err
 	}
 	if err = r.write(f); err == nil {
-		err = syscall.Rename(f.Name(), l.record(r.Key))
+		err = syscall.Rename(f.Name(), dir.Record(r.Key))
 	}
 	if err == nil {
 		return f, nil
 	}
 	// The two directories may be on different file systems.
 	_, _ = f.Close(), os.Remove(f.Name())
-	return nil, r.appendTo(l.record(r.Key))
+	return nil, r.appendTo(dir.Record(r.Key))
 }
 
 // readRecord treats a missing or damaged file as an attempt of which nothing is known.
@@ -77,12 +77,12 @@ func readRecord(path, key string) record {
 }
 
 // lastRecord reads an attempt's record, whether or not it has been forgotten.
-func (l layout) lastRecord(key string) record {
+func lastRecord(dir workdir.Layout, key string) record {
 	// In this order, since the record moves.
-	if r := readRecord(l.record(key), key); r.Over() {
+	if r := readRecord(dir.Record(key), key); r.Over() {
 		return r
 	}
-	return readRecord(l.result(key), key)
+	return readRecord(dir.Result(key), key)
 }
 
 func parseRecord(data []byte, key string) record {
@@ -99,4 +99,18 @@ func parseRecord(data []byte, key string) record {
 func (r record) lost(reason string) record {
 	r.Outcome, r.Ended, r.ExitCode, r.Reason = Lost, time.Now(), nil, reason
 	return r
+}
+
+// cut says why an ended attempt's output may lack an unknown amount, or returns "".
+func (r record) cut(stored int64) string {
+	switch {
+	case r.Outcome == Lost:
+		return r.Reason
+	case !r.Over() && stored > 0:
+		return "the host has no record of how the attempt ended"
+	case r.Printed == output.Offsets{}:
+		// Only the first release's supervisor does not count what it failed to store.
+		return r.OutputError
+	}
+	return ""
 }

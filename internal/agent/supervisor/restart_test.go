@@ -8,16 +8,22 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/machine"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 func TestAttemptOutlivesAKilledAgent(t *testing.T) {
+	t.Parallel()
 	// The directory is also too long for a socket's address.
 	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
 	agent := exec.Command(self(t), "helper", "agent", dir, "echo before; echo $$ > pid; "+untilReleased+"echo after; exit 3")
 	if err := agent.Start(); err != nil {
 		t.Fatal(err)
 	}
-	pid := pidIn(t, layout(dir).work("a"), "pid")
+	pid := pidIn(t, workdir.Layout(dir).Work("a"), "pid")
 	_ = agent.Process.Kill()
 	_ = agent.Wait()
 
@@ -33,6 +39,7 @@ func TestAttemptOutlivesAKilledAgent(t *testing.T) {
 }
 
 func TestResultWaitsOnDiskForTheNextAgent(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	f := open(t, dir)
 	f.start(script("a", untilReleased+"exit 4"))
@@ -55,6 +62,7 @@ func TestResultWaitsOnDiskForTheNextAgent(t *testing.T) {
 }
 
 func TestKeyRunsOnce(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	spec := script("a", "echo ran >> runs; exit 5")
 	f := open(t, dir)
@@ -69,15 +77,16 @@ func TestKeyRunsOnce(t *testing.T) {
 	f = open(t, dir)
 	f.start(spec)
 	f.wantEnd("a", Exited, 5, "")
-	if runs, _ := os.ReadFile(filepath.Join(f.WorkDir("a"), "runs")); string(runs) != "ran\n" {
+	if runs, _ := os.ReadFile(filepath.Join(f.dir.Work("a"), "runs")); string(runs) != "ran\n" {
 		t.Errorf("runs = %q", runs)
 	}
 }
 
 func TestKilledSupervisorLosesItsAttempts(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	f.start(script("a", "sleep 600 & echo $! > child; wait"))
-	main, child := f.started("a").PID, pidIn(t, f.WorkDir("a"), "child")
+	main, child := f.started("a").PID, pidIn(t, f.dir.Work("a"), "child")
 	if err := syscall.Kill(f.SupervisorPID(), syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
@@ -91,6 +100,7 @@ func TestKilledSupervisorLosesItsAttempts(t *testing.T) {
 }
 
 func TestSupervisorKilledInABurstRunsNothingTwice(t *testing.T) {
+	t.Parallel()
 	f := open(t, t.TempDir())
 	const attempts = 100
 	for i := range attempts {
@@ -102,37 +112,38 @@ func TestSupervisorKilledInABurstRunsNothingTwice(t *testing.T) {
 	}
 	for i := range attempts {
 		s := f.ended(fmt.Sprint(i))
-		runs, _ := os.ReadFile(filepath.Join(f.WorkDir(s.Key), "runs"))
+		runs, _ := os.ReadFile(filepath.Join(f.dir.Work(s.Key), "runs"))
 		if string(runs) != "ran\n" && (s.Outcome != Lost || len(runs) > 0) {
 			t.Errorf("%+v left %q", s, runs)
 		}
 	}
 }
 
-func TestRecoverySparesAStrangerWithTheSamePID(t *testing.T) {
-	stranger := exec.Command("sleep", "600")
-	stranger.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := stranger.Start(); err != nil {
+func TestRecoverySparesAnotherProcessWithTheSamePID(t *testing.T) {
+	t.Parallel()
+	other := exec.Command("sleep", "600")
+	other.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := other.Start(); err != nil {
 		t.Fatal(err)
 	}
 	defer func() {
-		_ = stranger.Process.Kill()
-		_ = stranger.Wait()
+		_ = other.Process.Kill()
+		_ = other.Wait()
 	}()
-	p, _ := inspect(stranger.Process.Pid)
+	p, _ := proc.Inspect(other.Process.Pid)
 
-	dir := layout(t.TempDir())
-	if err := dir.create(); err != nil {
+	dir := workdir.Layout(t.TempDir())
+	if err := dir.Create(); err != nil {
 		t.Fatal(err)
 	}
 	records := map[string]record{
-		"other-boot":    {Boot: "earlier", Session: p.session, Birth: p.birth},
-		"other-session": {Boot: BootID(), Session: p.session + 1, Birth: p.birth},
-		"other-birth":   {Boot: BootID(), Session: p.session, Birth: p.birth - 1},
+		"other-boot":    {Boot: "earlier", Handle: driver.Handle{Session: p.Session, Birth: p.Birth}},
+		"other-session": {Boot: machine.BootID(), Handle: driver.Handle{Session: p.Session + 1, Birth: p.Birth}},
+		"other-birth":   {Boot: machine.BootID(), Handle: driver.Handle{Session: p.Session, Birth: p.Birth - 1}},
 	}
 	for key, r := range records {
-		r.Key, r.PID = key, p.pid
-		if err := r.appendTo(dir.record(key)); err != nil {
+		r.Key, r.PID = key, p.PID
+		if err := r.appendTo(dir.Record(key)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -140,7 +151,7 @@ func TestRecoverySparesAStrangerWithTheSamePID(t *testing.T) {
 	for key := range records {
 		f.wantEnd(key, Lost, -1, "")
 	}
-	if !alive(p.pid) {
+	if !alive(p.PID) {
 		t.Error("recovery killed a process that was not its own")
 	}
 }

@@ -7,16 +7,18 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 // A supervisor cannot hand its children over, so one of an earlier revision is retired: it keeps
 // the attempts that it has, under a lock and a socket that are moved aside, while a new supervisor
 // takes all further work. They share the directory of records.
 
-// supervisors are those that a Runner is attached to. Usually retired is nil.
-type supervisors struct{ current, retired *link }
+// supervisors are those that a Client is attached to. Usually retired is nil.
+type supervisors struct{ current, retired *connection }
 
-func attachAll(dir layout) (s supervisors, err error) {
+func attachAll(dir workdir.Layout) (s supervisors, err error) {
 	if s.retired, err = attachRetired(dir); err != nil {
 		return s, err
 	}
@@ -36,37 +38,37 @@ func attachAll(dir layout) (s supervisors, err error) {
 }
 
 // retire gives the supervisor's socket and lock their second names. attachRetired takes the first away.
-func retire(dir layout) error {
-	if err := os.Mkdir(dir.retired(), 0o700); err != nil {
+func retire(dir workdir.Layout) error {
+	if err := os.Mkdir(dir.Retired(), 0o700); err != nil {
 		return err
 	}
-	if err := os.Link(filepath.Join(dir.private(), socketName), filepath.Join(dir.retired(), socketName)); err != nil {
+	if err := os.Link(filepath.Join(dir.Private(), socketName), filepath.Join(dir.Retired(), socketName)); err != nil {
 		return err
 	}
-	return os.Link(dir.lock(), dir.retiredLock())
+	return os.Link(dir.Lock(), dir.RetiredLock())
 }
 
 // attachRetired returns nil unless a retired supervisor still runs something. It lets an idle one exit.
-func attachRetired(dir layout) (*link, error) {
-	aside, err := os.Stat(dir.retiredLock())
+func attachRetired(dir workdir.Layout) (*connection, error) {
+	aside, err := os.Stat(dir.RetiredLock())
 	if err != nil {
-		return nil, os.RemoveAll(dir.retired())
+		return nil, os.RemoveAll(dir.Retired())
 	}
-	if lock, err := os.Stat(dir.lock()); err == nil && os.SameFile(lock, aside) {
-		if err := os.Remove(dir.lock()); err != nil {
+	if lock, err := os.Stat(dir.Lock()); err == nil && os.SameFile(lock, aside) {
+		if err := os.Remove(dir.Lock()); err != nil {
 			return nil, err
 		}
 	}
-	for deadline := time.Now().Add(attachTimeout); time.Now().Before(deadline); time.Sleep(attachPause) {
-		lock, err := tryLock(dir.retiredLock())
+	for deadline := time.Now().Add(attachTimeout); time.Now().Before(deadline); time.Sleep(retryPause) {
+		lock, err := tryLock(dir.RetiredLock())
 		if err != nil {
 			return nil, err
 		}
 		if lock != nil {
-			return nil, errors.Join(os.RemoveAll(dir.retired()), lock.Close())
+			return nil, errors.Join(os.RemoveAll(dir.Retired()), lock.Close())
 		}
-		l := &link{}
-		if l.greet(dir.retired(), deadline) != nil {
+		l := &connection{}
+		if l.connect(dir.Retired(), deadline) != nil {
 			continue
 		}
 		if slices.ContainsFunc(l.hello.Attempts, func(s Status) bool { return !s.Over() }) {
@@ -74,67 +76,67 @@ func attachRetired(dir layout) (*link, error) {
 		}
 		_ = l.conn.Close()
 	}
-	return nil, fmt.Errorf("the supervisor that holds %s neither answers nor exits", dir.retiredLock())
+	return nil, fmt.Errorf("the supervisor that holds %s neither answers nor exits", dir.RetiredLock())
 }
 
-// retiree is a Runner's side of a retired supervisor.
-type retiree struct {
-	commands *mailbox[command]
+// retiredSupervisor is a Client's side of a retired supervisor.
+type retiredSupervisor struct {
+	commands *queue[command]
 	// running has the keys of its attempts that have not ended. finished closes when there are none.
 	running  map[string]bool
 	finished chan struct{}
 }
 
-func newRetiree(h hello) *retiree {
-	t := &retiree{commands: newMailbox[command](), running: map[string]bool{}, finished: make(chan struct{})}
+func newRetiredSupervisor(h hello) *retiredSupervisor {
+	r := &retiredSupervisor{commands: newQueue[command](), running: map[string]bool{}, finished: make(chan struct{})}
 	for _, status := range h.Attempts {
 		if !status.Over() {
-			t.running[status.Key] = true
+			r.running[status.Key] = true
 		}
 	}
-	return t
+	return r
 }
 
-func (t *retiree) ended(key string) {
-	if !t.running[key] {
+func (r *retiredSupervisor) ended(key string) {
+	if !r.running[key] {
 		return
 	}
-	delete(t.running, key)
-	if len(t.running) == 0 {
-		close(t.finished)
+	delete(r.running, key)
+	if len(r.running) == 0 {
+		close(r.finished)
 	}
 }
 
 // AdoptLog says to which log an attempt that Open has returned writes.
-func (r *Runner) AdoptLog(key, log string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if a := r.live[key]; a != nil {
+func (c *Client) AdoptLog(key, log string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a := c.live[key]; a != nil {
 		a.log = log
 	}
 }
 
 // put queues a command. Both supervisors get all but starts, and ignore keys that they do not
 // know. The caller holds mu.
-func (r *Runner) put(c command) {
+func (c *Client) put(cmd command) {
 	switch {
-	case r.retiree == nil:
-		r.commands.put(c)
-	case c.Start == nil:
-		r.commands.put(c)
-		r.retiree.commands.put(c)
-	case r.retireeWrites(c.Start.Log):
+	case c.retired == nil:
+		c.commands.put(cmd)
+	case cmd.Start == nil:
+		c.commands.put(cmd)
+		c.retired.commands.put(cmd)
+	case c.retiredWritesTo(cmd.Start.Log):
 		// A log has one writer, so a hook runs beside its replica.
-		r.retiree.running[c.Start.Key] = true
-		r.retiree.commands.put(c)
+		c.retired.running[cmd.Start.Key] = true
+		c.retired.commands.put(cmd)
 	default:
-		r.commands.put(c)
+		c.commands.put(cmd)
 	}
 }
 
-func (r *Runner) retireeWrites(log string) bool {
-	for key := range r.retiree.running {
-		if a := r.live[key]; a != nil && log != "" && a.log == log {
+func (c *Client) retiredWritesTo(log string) bool {
+	for key := range c.retired.running {
+		if a := c.live[key]; a != nil && log != "" && a.log == log {
 			return true
 		}
 	}

@@ -21,11 +21,11 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 		{nil, "#!/bin/sh -e\r\n" + body, "Windows line endings"},
 		{nil, "#!/usr/bin/env sh\r\n" + body, "Windows line endings"},
 		{nil, "#!/usr/bin/env python3\r\nprint(1)\r\n", "Windows line endings"},
-		{nil, utf8Mark + "#!/bin/sh\necho ran\n", "byte-order mark"},
+		{nil, "\xef\xbb\xbf" + "#!/bin/sh\necho ran\n", "byte-order mark"},
 		{nil, "\xff\xfe#\x00!\x00", "UTF-16"},
 		{[]string{"sh"}, body, "Windows line endings"},
 		{[]string{"sh", "-eu", "-o", "noglob"}, "#!/bin/sh\r\n" + body, "Windows line endings"},
-		{[]string{"sh"}, utf8Mark + "set -e\nfalse\necho ran\n", "byte-order mark"},
+		{[]string{"sh"}, "\xef\xbb\xbf" + "set -e\nfalse\necho ran\n", "byte-order mark"},
 		{[]string{"env", "A=1", "sh"}, body, "Windows line endings"},
 		{[]string{"env", "-u", "A", "nice", "-n", "5", "sh", "-e"}, body, "Windows line endings"},
 		{[]string{"nohup"}, "#!/bin/sh\n" + body, "Windows line endings"},
@@ -43,13 +43,13 @@ func TestScriptsSavedOnWindows(t *testing.T) {
 		{[]string{"env", "grep", "-v", "sh"}, body, ""},
 		{nil, "#!/bin/sh\ncat <<1 3<<2\na\r\n1\nb\r\n2\n", ""},
 		{nil, "#!/bin/sh\nx=\"$(echo \"it's\")\"\nprintf 'a\r\n'\n", ""},
-		{[]string{"cat"}, utf8Mark + body, ""},
+		{[]string{"cat"}, "\xef\xbb\xbf" + body, ""},
 	} {
 		key, path := fmt.Sprint(i), filepath.Join(t.TempDir(), "job")
 		if err := os.WriteFile(path, []byte(c.text), 0o755); err != nil {
 			t.Fatal(err)
 		}
-		f.start(Spec{Key: key, Command: slices.Concat(c.before, []string{path}), Env: testEnv})
+		f.start(argv(key, slices.Concat(c.before, []string{path}), testEnv))
 		if c.want == "" {
 			f.wantEnd(key, Exited, 0, "")
 		} else if s := f.wantEnd(key, Exited, exitNotExecutable, c.want); s.PID != 0 {
@@ -71,7 +71,7 @@ func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
 		{"sh", "-c", `echo "a; $HOME"; export A=1; mkdir -p out && cd ` + dir + " || exit 1\nchmod +x job; env A=1 sh job"},
 		{"env", "-C", dir, "sh", "job"},
 	} {
-		f.start(Spec{Key: fmt.Sprint(i), Command: command, Env: testEnv})
+		f.start(argv(fmt.Sprint(i), command, testEnv))
 		f.wantEnd(fmt.Sprint(i), Exited, exitNotExecutable, "Windows line endings")
 	}
 	f.start(script("read", "nice ${READER:-cat} "+dir+"/job"))

@@ -12,6 +12,7 @@ import (
 
 // Each limit lets a start get one descriptor further, so that every step of it fails once.
 func TestHostWithoutDescriptorsDeclines(t *testing.T) {
+	t.Parallel()
 	needCgroups(t)
 	f := open(t, t.TempDir())
 	supervisor := f.SupervisorPID()

@@ -9,7 +9,7 @@ import (
 // keeps idle threads, and dies if it needs another while the host has no process slot free.
 func ReserveThreads() {
 	// The cores, the launches in progress, and a few other blocking calls.
-	count := min(runtime.GOMAXPROCS(0), 32) + launchers + 4
+	count := min(runtime.GOMAXPROCS(0), 32) + maxLaunches + 4
 	var locked, done sync.WaitGroup
 	locked.Add(count)
 	for range count {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/daemon/httpd"
 	"github.com/billet-sched/billet/internal/telemetry"
 	"github.com/billet-sched/billet/internal/text/sizeflag"
@@ -28,7 +29,7 @@ type flags struct {
 	outputLimit, logLevel string
 	user                  string
 	noCgroups             bool
-	keep                  supervisor.Retention
+	keep                  workdir.Retention
 	keepSize              string
 	http                  httpd.Config
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
-	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -41,7 +41,7 @@ func TestFlagsDescribeTheHost(t *testing.T) {
 }
 
 func TestFlagsSetTheRetention(t *testing.T) {
-	for line, want := range map[string]supervisor.Retention{
+	for line, want := range map[string]workdir.Retention{
 		"": agent.DefaultRetention(),
 		"--keep-age 1h --keep-count 0 --keep-size 2Gi --keep-partitions 0": {Age: time.Hour, Bytes: 2 << 30},
 	} {

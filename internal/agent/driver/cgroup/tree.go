@@ -83,8 +83,8 @@ func IsShortage(err error) bool {
 	return slices.Contains([]syscall.Errno{syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC}, errno)
 }
 
-// Leftovers returns the trees that other processes made under the name.
-func (h Home) Leftovers(name string) (dirs []string) {
+// StaleTrees returns the trees that other processes made under the name.
+func (h Home) StaleTrees(name string) (dirs []string) {
 	own := fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
 	for _, home := range []string{h.Memory, h.CPU, h.PIDs, h.Unified} {
 		for _, dir := range children(home) {

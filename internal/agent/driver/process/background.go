@@ -1,0 +1,214 @@
+package process
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+)
+
+// A task's background processes are those that outlive its main one. Some are finishing its work, as
+// the tee in "exec > >(tee log)" is. Others are sidecars, which never end: a server or a monitoring
+// loop that ran beside the main process. The driver samples them, and applies these rules:
+//
+//   - If they exit, the task keeps its result.
+//   - If they are idle for a while, they are stopped, and the task keeps its result.
+//   - Any activity extends the wait, up to a limit. Waiting on a timer counts as activity.
+//   - At the limit they are stopped. The task then fails if a sidecar was doing heavy work, or
+//     if any other process was doing anything at all.
+
+const (
+	// maxBackgroundIdle bounds the time after which quiet background processes are idle, which is otherwise the kill grace.
+	maxBackgroundIdle = 10 * time.Second
+	// sidecarTime is how long a process must have run beside the main one to be its sidecar.
+	// A script that forgets to wait for its work exits much sooner after starting it.
+	sidecarTime = 500 * time.Millisecond
+	// idleSamples is how many samples are taken in that time, and limitSamples in the whole wait.
+	idleSamples  = 5
+	limitSamples = 3 * idleSamples
+)
+
+// backgroundEnd says how a wait for background processes ended.
+type backgroundEnd int
+
+const (
+	backgroundGone backgroundEnd = iota
+	backgroundIdle
+	backgroundServers
+	backgroundLight
+	backgroundBusy
+	backgroundTimedOut
+	// backgroundStopped means that the attempt was told to stop.
+	backgroundStopped
+	backgroundKilled
+)
+
+// backgroundWait is the state of the wait for one task's background processes.
+type backgroundWait struct {
+	instance *instance
+	timeout  <-chan struct{}
+	interval time.Duration
+	// sidecarBirth is sidecarTime before the main process's exit, as a process's birth.
+	sidecarBirth uint64
+	// samples spans the latest idleSamples intervals, oldest first.
+	samples []activity
+	// quiet counts the latest intervals in which nothing happened.
+	quiet int
+	// stopAsked is when the attempt was told to stop, or zero.
+	stopAsked time.Time
+}
+
+// finishBackground returns once a task whose main process has exited has no others.
+// If they had to be stopped, it says so in p.result.
+func (p *instance) finishBackground(timeout <-chan struct{}) driver.Cause {
+	began := time.Now()
+	w := backgroundWait{instance: p, timeout: timeout, interval: min(p.KillGrace, maxBackgroundIdle) / idleSamples}
+	if lead := began.Sub(p.started) - sidecarTime; lead > 0 {
+		w.sidecarBirth = p.birth + uint64(lead/proc.BirthUnit)
+	}
+	end := w.await()
+	if note := end.stoppedNote(); note != "" {
+		p.result.Background = note + ": " + w.latest().programs()
+		if p.terminatePipelineHeads() {
+			end = w.await()
+		}
+	}
+	if end == backgroundBusy {
+		p.result.Incomplete = true
+		p.result.Background = fmt.Sprintf(
+			"its background processes (%s) were still at work %s after the command had exited, "+
+				"and were stopped; have the command wait for them, or kill them",
+			w.latest().programs(), time.Since(began).Round(100*time.Millisecond))
+	}
+	if end != backgroundGone {
+		graceLeft := p.KillGrace
+		if !w.stopAsked.IsZero() {
+			graceLeft -= time.Since(w.stopAsked)
+		}
+		grace, cancel := p.beginGrace(graceLeft)
+		defer cancel()
+		p.awaitRest(grace)
+	}
+	switch {
+	case end == backgroundTimedOut:
+		return driver.TimedOut
+	case end == backgroundStopped:
+		return driver.Stopped
+	case end == backgroundKilled:
+		return driver.Killed
+	case w.stopAsked.IsZero():
+		w.awaitDaemons(began)
+	}
+	return driver.Exited
+}
+
+// terminatePipelineHeads stops the processes that read no pipe, if there are others that do, and
+// reports whether it did. A filter cannot finish while another process holds its input open.
+func (p *instance) terminatePipelineHeads() bool {
+	pids := p.liveProcesses()
+	heads := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return proc.Sample(pid).Input != "" })
+	if len(heads) == 0 || len(heads) == len(pids) {
+		return false
+	}
+	terminate(heads)
+	return true
+}
+
+func (w *backgroundWait) await() backgroundEnd {
+	// The first sample leaves a process that was just forked the time to load its program.
+	due := time.Now().Add(w.interval / 8)
+	left := limitSamples
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		pids := w.instance.liveProcesses()
+		if len(pids) == 0 {
+			return backgroundGone
+		}
+		if time.Now().After(due) {
+			due = time.Now().Add(w.interval)
+			w.sample(pids)
+			if end, over := w.decide(left <= 0); over {
+				return end
+			}
+			// Time spent waiting for a follower does not count.
+			if !w.latest().stalled {
+				left--
+			}
+		}
+		select {
+		case <-time.After(min(pause, time.Until(due))):
+		case <-w.instance.stop:
+			// Quiet background processes may use the grace to prove idle, so that finished work is not run again.
+			if w.stopAsked.IsZero() {
+				w.stopAsked = time.Now()
+			}
+		case <-w.instance.kill:
+			return backgroundKilled
+		case <-w.timeout:
+			return w.atTimeout()
+		}
+	}
+}
+
+func (w *backgroundWait) latest() activity { return w.samples[len(w.samples)-1] }
+
+func (w *backgroundWait) sample(pids []int) {
+	now := sampleActivity(pids, w.instance.Output, w.sidecarBirth)
+	if len(w.samples) > 0 && now.quietSince(w.latest()) {
+		w.quiet++
+	} else {
+		w.quiet = 0
+	}
+	w.samples = append(w.samples[max(0, len(w.samples)-idleSamples):], now)
+}
+
+// decide says whether the latest sample ends the wait.
+func (w *backgroundWait) decide(atLimit bool) (_ backgroundEnd, over bool) {
+	if len(w.samples) < 2 {
+		return 0, false
+	}
+	now, oldest := w.latest(), w.samples[0]
+	stopping := !w.stopAsked.IsZero()
+	switch {
+	case w.quiet >= idleSamples:
+		return backgroundIdle, true
+	case (stopping || len(w.samples) > idleSamples && !now.asleep()) && now.idleServersSince(oldest):
+		return backgroundServers, true
+	case stopping && (w.quiet == 0 || atLimit):
+		return backgroundStopped, true
+	case !atLimit || now.stalled:
+		return 0, false
+	case now.atWorkSince(oldest):
+		return backgroundBusy, true
+	}
+	return backgroundLight, true
+}
+
+// atTimeout lets the task keep its result only if all that remains is idle servers.
+// Any other process might have finished its work in the rest of the wait.
+func (w *backgroundWait) atTimeout() backgroundEnd {
+	pids := w.instance.liveProcesses()
+	if len(pids) == 0 {
+		return backgroundGone
+	}
+	w.sample(pids)
+	if len(w.samples) > 1 && w.latest().idleServersSince(w.samples[0]) {
+		return backgroundServers
+	}
+	return backgroundTimedOut
+}
+
+// stoppedNote describes the ends at which processes are stopped but the task keeps its exit code.
+func (e backgroundEnd) stoppedNote() string {
+	switch e {
+	case backgroundIdle:
+		return "stopped the idle processes that the command left behind"
+	case backgroundServers:
+		return "stopped the servers that the command left behind"
+	case backgroundLight:
+		return "stopped the servers or monitors that the command left behind"
+	default:
+		return ""
+	}
+}

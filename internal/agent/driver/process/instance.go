@@ -1,0 +1,154 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/process/command"
+	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/workdir"
+)
+
+// instance implements driver.Instance.
+type instance struct {
+	driver.Attempt
+	driver *Driver
+	// cgroup is nil if it has none.
+	cgroup *cgroup.Group
+	// identity has the variables by which its descendants are known without a cgroup.
+	identity []string
+
+	// stop receives for each driver.Stop, and kill closes at the first driver.Kill.
+	stop, kill chan struct{}
+	killOnce   sync.Once
+
+	// Start sets these. pid is the id of the main process and of its group.
+	pid int
+	// birth is zero if it ended before it could be inspected.
+	birth       uint64
+	started     time.Time
+	exited      <-chan proc.Exit
+	pipes       *output.Pipes
+	stopRanking func()
+
+	// released means that its process group and its cgroup may by now be another attempt's.
+	released atomic.Bool
+	// result is filled in during Wait.
+	result driver.Result
+}
+
+func (p *instance) Handle() driver.Handle {
+	h := driver.Handle{Session: os.Getpid(), Birth: p.birth}
+	if p.cgroup != nil && !p.released.Load() {
+		h.Cgroups = p.cgroup.Dirs()
+	}
+	return h
+}
+
+func (p *instance) Start() (int, error) {
+	paths, err := command.Find(command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}, p.User != nil)
+	if err != nil {
+		return 0, err
+	}
+	pipes, writers, err := output.OpenPipes(p.Output)
+	if err != nil {
+		return 0, err
+	}
+	// A supervisor's own standard input is /dev/null.
+	files := []uintptr{uintptr(syscall.Stdin)}
+	for _, w := range writers {
+		// Should the start fail, closing this end is also what ends the copying.
+		defer w.Close()
+		if p.User != nil {
+			// Only a pipe's owner can open it again, as a script does with /dev/stderr.
+			_ = w.Chown(p.User.UID, p.User.GID)
+		}
+		// Fd leaves the pipe in blocking mode, which is what programs expect.
+		files = append(files, w.Fd())
+	}
+	if err := p.fork(paths, files); err != nil {
+		return 0, err
+	}
+
+	p.pipes = pipes
+	p.stopRanking = oom.Rank(p.pid, p.cgroup, p.OOMScoreAdj)
+	p.driver.oomKills.Watch(p.pid, p.cgroup)
+	if info, ok := proc.Inspect(p.pid); ok {
+		p.birth = info.Birth
+	}
+	p.started = time.Now()
+	return p.pid, nil
+}
+
+// fork starts the first of paths that the attempt's user may execute.
+func (p *instance) fork(paths []string, files []uintptr) (err error) {
+	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Files: files, Sys: taskAttributes()}
+	attr.Sys.Credential = p.User.Credential()
+	tryEach := func() {
+		for _, path := range paths {
+			p.pid, p.exited, err = p.driver.reaper.start(path, p.Command, attr)
+			if !errors.Is(err, syscall.EACCES) {
+				return
+			}
+		}
+	}
+	if p.cgroup == nil {
+		tryEach()
+	} else if err := p.cgroup.Enter(attr.Sys, tryEach); err != nil {
+		return fmt.Errorf("enter a cgroup: %w", err)
+	}
+	if err != nil {
+		return command.StartError(p.Command[0], err, attr, p.cgroup)
+	}
+	return nil
+}
+
+func (p *instance) Writes() workdir.Writes {
+	var writes workdir.Writes
+	for _, pid := range p.liveProcesses() {
+		for link, path := range proc.OpenForWriting(pid) {
+			writes.Files = append(writes.Files, workdir.OpenFile{Link: link, Path: path, Append: proc.Appends(link)})
+		}
+		_, written := proc.Transferred(pid)
+		writes.Bytes += written
+	}
+	// This check comes last, since the processes may have become another attempt's during the search.
+	if p.released.Load() {
+		return workdir.Writes{}
+	}
+	return writes
+}
+
+func (p *instance) Close() {
+	p.release()
+	switch {
+	case p.pipes == nil:
+	case p.Task:
+		// A daemon of the task's may still be running.
+		p.pipes.Detach()
+	default:
+		p.pipes.Close()
+	}
+}
+
+// release returns once the cgroup, and so every detached child, is gone.
+func (p *instance) release() {
+	if p.released.Swap(true) {
+		return
+	}
+	if p.stopRanking != nil {
+		p.stopRanking()
+	}
+	if p.cgroup != nil {
+		logFailure(p.cgroup.Release())
+	}
+}

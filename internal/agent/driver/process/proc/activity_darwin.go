@@ -1,0 +1,18 @@
+package proc
+
+// On macOS, only output, new processes and the sleep command show activity, and open files are not seen.
+
+func Sample(pid int) (w Activity) {
+	w.Info, _ = Inspect(pid)
+	return w
+}
+
+func CommandLine(int) (args []string, dir string) { return nil, "" }
+
+func SocketsOf([]int) map[int]Sockets { return nil }
+
+func OpenForWriting(int) map[string]string { return nil }
+
+func Appends(string) bool { return false }
+
+func Transferred(int) (read, written int64) { return 0, 0 }

@@ -1,0 +1,120 @@
+package process
+
+import (
+	"cmp"
+	"context"
+	"syscall"
+	"time"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
+)
+
+func (p *instance) Signal(s driver.Signal) {
+	if s == driver.Kill {
+		p.killOnce.Do(func() { close(p.kill) })
+	} else {
+		wakeup.Poke(p.stop)
+	}
+}
+
+func (p *instance) Wait() driver.Result {
+	cause, exit := p.await()
+	hostOOM, warning := p.driver.oomKills.Finish(p.pid, cause == driver.Exited, exit)
+	p.result.Cause = cause
+	p.result.ExitCode, p.result.Reason = exit.Describe()
+	p.result.OutOfMemory = cmp.Or(oom.Reason(p.cgroup), hostOOM)
+	p.result.Warning = warning
+	p.release()
+	return p.result
+}
+
+// await returns once the main process and its whole process group are gone.
+func (p *instance) await() (driver.Cause, proc.Exit) {
+	timeout := make(chan struct{})
+	if p.Timeout > 0 {
+		timer := time.AfterFunc(p.Timeout, func() { close(timeout) })
+		defer timer.Stop()
+	}
+	var cause driver.Cause
+	select {
+	case exit := <-p.exited:
+		defer killGroup(p.pid)
+		if !p.Task {
+			return driver.Exited, exit
+		}
+		return p.finishBackground(timeout), exit
+	case <-p.kill:
+		return driver.Killed, p.killAll()
+	case <-p.stop:
+		cause = driver.Stopped
+	case <-timeout:
+		cause = driver.TimedOut
+	}
+	if len(p.exited) > 0 && len(p.liveProcesses()) == 0 {
+		// It had finished by itself, and there is nothing to stop.
+		return driver.Exited, <-p.exited
+	}
+
+	grace, cancel := p.beginGrace(p.KillGrace)
+	defer cancel()
+	select {
+	case exit := <-p.exited:
+		// A wrapping shell dies at once, but the program under it may be saving its work.
+		p.awaitRest(grace)
+		return cause, exit
+	case <-grace.Done():
+		return cause, p.killAll()
+	}
+}
+
+// beginGrace sends SIGTERM to all the processes. The context ends when they are to be killed.
+func (p *instance) beginGrace(length time.Duration) (context.Context, context.CancelFunc) {
+	terminate(append(p.detached(), -p.pid))
+	grace, cancel := context.WithTimeout(context.Background(), length)
+	go func() {
+		select {
+		case <-p.kill:
+			cancel()
+		case <-grace.Done():
+		}
+	}()
+	return grace, cancel
+}
+
+func terminate(targets []int) {
+	for _, target := range targets {
+		_ = syscall.Kill(target, syscall.SIGTERM)
+		// A suspended process acts on SIGTERM only when it runs again.
+		_ = syscall.Kill(target, syscall.SIGCONT)
+	}
+}
+
+// awaitRest gives the processes other than the main one their grace, and kills them then.
+func (p *instance) awaitRest(grace context.Context) {
+	if !awaitGroup(p.pid, 0, grace.Done()) {
+		killGroup(p.pid)
+	}
+	if !poll(grace.Done(), func(time.Duration) bool { return len(p.detached()) == 0 }) {
+		p.killDetached()
+	}
+}
+
+func (p *instance) killDetached() {
+	for _, pid := range p.detached() {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
+// killAll is for a main process that has not been seen to exit.
+func (p *instance) killAll() proc.Exit {
+	// The main process is named too, since it may have moved to another group.
+	_ = syscall.Kill(p.pid, syscall.SIGKILL)
+	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	p.killDetached()
+	status := <-p.exited
+	killGroup(p.pid)
+	return status
+}

@@ -1,0 +1,144 @@
+package supervisor
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/internal/protocol/codec"
+)
+
+func (c *Client) run(s supervisors) (err error) {
+	for {
+		c.exchangeAll(s)
+		select {
+		case <-c.closing:
+			if c.Live() == 0 {
+				return s.current.awaitExit(c.dir)
+			}
+			return nil
+		default:
+		}
+		if s, err = attachAll(c.dir); err != nil {
+			return fmt.Errorf("replace a dead supervisor: %w", err)
+		}
+		c.resync(s)
+	}
+}
+
+// exchangeAll returns once the Client is closing, a supervisor has died, or the retired one has
+// finished. It then has let go of both.
+func (c *Client) exchangeAll(s supervisors) {
+	ctx, hangUp := context.WithCancel(context.Background())
+	var links sync.WaitGroup
+	defer links.Wait()
+	defer hangUp()
+	links.Go(func() { c.exchange(ctx, hangUp, s.current, c.commands) })
+	var finished <-chan struct{}
+	if s.retired != nil {
+		finished = c.retired.finished
+		links.Go(func() { c.exchange(ctx, hangUp, s.retired, c.retired.commands) })
+	}
+	select {
+	case <-ctx.Done():
+	case <-c.closing:
+	case <-finished:
+	}
+}
+
+// exchange carries commands and events until the supervisor hangs up, and calls hungUp then. A
+// supervisor does that by dying, or once it has read the last command that was put before ctx ended.
+func (c *Client) exchange(ctx context.Context, hungUp func(), l *connection, commands *queue[command]) {
+	defer l.conn.Close()
+	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetDeadline(time.Now().Add(attachTimeout)) })
+	defer stop()
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		defer hungUp()
+		for {
+			var events []event
+			if codec.ReadFrame(l.in, new(bytes.Buffer), &events) != nil {
+				return
+			}
+			c.receive(events)
+		}
+	})
+	commands.forward(l.conn, ctx.Done())
+	_ = l.conn.CloseWrite()
+	reader.Wait()
+}
+
+func (c *Client) receive(events []event) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range events {
+		if n.Status != nil {
+			c.observe(*n.Status)
+		} else if a := c.live[n.Grew]; a != nil {
+			a.wakeReaders()
+		} else if l := c.logs[n.Grew]; l != nil {
+			l.wakeReaders()
+		}
+	}
+}
+
+// observe takes in a status. The caller holds mu.
+func (c *Client) observe(status Status) {
+	if c.retired != nil && status.Over() {
+		c.retired.ended(status.Key)
+	}
+	switch a := c.live[status.Key]; {
+	case a == nil && !status.Over():
+		c.live[status.Key] = &liveAttempt{readers: newReaders()}
+	case a == nil:
+	case status.Over():
+		a.wakeReaders()
+		delete(c.live, status.Key)
+	default:
+		a.spec = nil
+	}
+	c.updates.put(status)
+}
+
+// resync brings the Client and the supervisors that it has just met into agreement.
+func (c *Client) resync(s supervisors) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pid, c.commands, c.retired = s.current.hello.PID, newQueue[command](), nil
+	attempts := s.current.hello.Attempts
+	if s.retired != nil {
+		c.retired = newRetiredSupervisor(s.retired.hello)
+		attempts = slices.Concat(s.retired.hello.Attempts, attempts)
+	}
+	if c.deadline.Term != "" {
+		c.put(command{Deadline: new(c.deadline)})
+	}
+	for name, l := range c.logs {
+		c.put(command{OpenLog: name, Limit: l.limit})
+		l.wakeReaders()
+	}
+	known := make(map[string]bool, len(attempts))
+	for _, status := range attempts {
+		known[status.Key] = true
+		c.observe(status)
+	}
+	for key, a := range c.live {
+		switch {
+		case a.spec != nil:
+			c.put(command{Start: a.spec})
+		case !known[key]:
+			c.observe(Status{Key: key, Outcome: Lost, Ended: time.Now(), Reason: "its supervisor process died and left no record of it"})
+			continue
+		}
+		if a.stopping {
+			c.put(command{Stop: key})
+		}
+		if a.killed {
+			c.put(command{Kill: key})
+		}
+		a.wakeReaders()
+	}
+}

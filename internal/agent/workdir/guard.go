@@ -1,0 +1,188 @@
+package workdir
+
+import (
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/internal/agent/machine"
+	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
+)
+
+const (
+	guardEvery = 200 * time.Millisecond
+	// baselineLife is how long a baseline stays while the disk is between diskspace.BlameMargin() and diskspace.WorkMargin().
+	baselineLife = 10 * time.Second
+)
+
+// Guard finds the task that has filled the disk with files. That is the one that has grown
+// most since the disk last had room, provided that the tasks' growth accounts for at least half
+// of what the disk has lost. So no task fails for its size, or for what another program wrote.
+type Guard struct {
+	dir Layout
+
+	mu sync.Mutex
+	// tasks has each running attempt that has a directory of its own.
+	tasks    map[string]*watchedTask
+	baseline baseline
+	lastFull time.Time
+
+	// blaming is held while an offender is sought or its files are removed, and guards the rest.
+	blaming sync.Mutex
+	// offender is the key of the task that is being killed, if any, and reason says why.
+	offender string
+	reason   string
+	// inWork means that it filled the disk through its working directory.
+	inWork bool
+}
+
+// baseline is the moment from which growth is counted.
+type baseline struct {
+	at   time.Time
+	free diskspace.Amount
+	// uses is empty if the disk had diskspace.SampleMargin() free.
+	uses map[*watchedTask]usage
+}
+
+// NewGuard returns a Guard that watches no task yet.
+func NewGuard(dir Layout) *Guard {
+	g := &Guard{dir: dir, tasks: map[string]*watchedTask{}}
+	g.sample()
+	return g
+}
+
+// Run kills any task that keeps the disk full. It never returns.
+func (g *Guard) Run() {
+	var nextSample time.Time
+	for wasFull := false; ; time.Sleep(guardEvery) {
+		began := time.Now()
+		full := !g.measure().Has(diskspace.FullMargin())
+		switch {
+		// The first look gives the agent's Cleaner time to make room.
+		case full && wasFull:
+			g.blaming.Lock()
+			g.blame()
+			g.blaming.Unlock()
+			// Blaming takes at most a fifth of the time, and sampling a fiftieth.
+			time.Sleep(4 * time.Since(began))
+		case began.After(nextSample):
+			g.sample()
+			nextSample = began.Add(50 * time.Since(began))
+		}
+		wasFull = full
+	}
+}
+
+// Watch adds a running task until Finish. writes says what it is writing to, and kill must not block.
+func (g *Guard) Watch(key string, started time.Time, writes func() Writes, kill func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.tasks[key] = &watchedTask{work: g.dir.Work(key), started: started, writes: writes, kill: kill}
+}
+
+func (g *Guard) measure() diskspace.Disk {
+	disk := g.dir.disk()
+	if !disk.Has(diskspace.FullMargin()) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.lastFull = time.Now()
+	}
+	return disk
+}
+
+func (g *Guard) state() (map[string]*watchedTask, baseline) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.tasks), g.baseline
+}
+
+// sample measures the tasks if the disk could soon be full, and moves the baseline if it has room.
+func (g *Guard) sample() {
+	next := baseline{at: time.Now(), uses: map[*watchedTask]usage{}}
+	tasks, base := g.state()
+	if !g.dir.disk().Has(diskspace.SampleMargin()) {
+		for _, u := range tasks {
+			next.uses[u] = u.measure(next.at)
+		}
+	}
+	disk := g.dir.disk()
+	next.free = disk.Free
+	outdated := time.Since(base.at) > baselineLife || disk.Free.Covers(base.free)
+	if disk.Has(diskspace.BlameMargin()) || disk.Has(diskspace.WorkMargin()) && outdated {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.baseline = next
+	}
+}
+
+// FullSince reports whether the disk has been seen full since a time.
+func (g *Guard) FullSince(t time.Time) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.lastFull.After(t)
+}
+
+// blame names and kills an offender, if the disk is full and there is none yet. The caller holds blaming.
+func (g *Guard) blame() {
+	disk := g.measure()
+	tasks, base := g.state()
+	if g.offender != "" || disk.Has(diskspace.FullMargin()) || base.at.IsZero() {
+		return
+	}
+	ofInodes := disk.Lacks(diskspace.FullMargin()).Bytes == 0
+	scarce := func(a diskspace.Amount) int64 {
+		if ofInodes {
+			return a.Inodes
+		}
+		return a.Bytes
+	}
+
+	var top string
+	var topGrowth growth
+	var most, sum int64
+	for key, u := range tasks {
+		added := u.growth(base)
+		grown := scarce(added.inside.Plus(added.outside))
+		sum += grown
+		if grown > most {
+			top, topGrowth, most = key, added, grown
+		}
+	}
+	lost := scarce(base.free.Minus(disk.Free))
+	if top == "" || 2*sum < lost || scarce(topGrowth.pinned) < scarce(disk.Wants(diskspace.FullMargin())) {
+		return
+	}
+	g.offender, g.inWork = top, scarce(topGrowth.inside) >= scarce(topGrowth.outside)
+	g.reason = fmt.Sprintf("it filled the host's disk with %d MiB of files", topGrowth.pinned.Bytes>>20)
+	switch {
+	case ofInodes:
+		g.reason = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topGrowth.pinned.Inodes)
+	case !g.inWork:
+		g.reason += ", such as " + topGrowth.largest.path
+	}
+	tasks[top].kill()
+}
+
+// Finish is for an attempt whose processes are gone. If it filled the disk, finish returns the
+// reason for which it fails, and removes its working directory if that is where the room went.
+func (g *Guard) Finish(key string) (reason string) {
+	full := !g.measure().Has(diskspace.FullMargin())
+	g.blaming.Lock()
+	defer g.blaming.Unlock()
+	if full {
+		g.blame()
+	}
+	g.mu.Lock()
+	delete(g.tasks, key)
+	g.mu.Unlock()
+	if g.offender != key {
+		return ""
+	}
+	g.offender = ""
+	work := g.dir.Work(key)
+	if !g.inWork || holdsMount(work, g.dir.mounts(machine.MountPoints())) || removeAll(work) != nil {
+		return g.reason
+	}
+	return g.reason + ", which were removed"
+}

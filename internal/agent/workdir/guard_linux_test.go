@@ -1,0 +1,56 @@
+package workdir
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/billet-sched/billet/tests/need"
+)
+
+// smallDisk mounts a tmpfs of 64 MiB.
+func smallDisk(t *testing.T) string {
+	t.Parallel()
+	need.Root(t)
+	dir := t.TempDir()
+	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64m,mode=700"); err != nil {
+		need.Lacks(t, fmt.Sprintf("root, to mount a small tmpfs (%v)", err))
+	}
+	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir
+}
+
+func TestGuardBlamesGrowthAndNotSize(t *testing.T) {
+	for name, writer := range map[string]string{"another task": "tasks/b/work/big", "another program": "big"} {
+		t.Run(name, func(t *testing.T) {
+			dir := Layout(smallDisk(t))
+			must(t, dir.Create())
+			g := NewGuard(dir)
+			for _, key := range []string{"a", "b"} {
+				must(t, os.MkdirAll(dir.Work(key), 0o700))
+				g.Watch(key, time.Now(), func() Writes { return Writes{} }, func() {})
+			}
+			db, err := os.Create(filepath.Join(dir.Work("a"), "db"))
+			must(t, err)
+			defer db.Close()
+			_, err = db.Write(make([]byte, 40<<20))
+			must(t, err)
+			g.sample()
+			_, err = db.Write(make([]byte, 8192))
+			must(t, err)
+			if os.WriteFile(dir.path(writer), make([]byte, 64<<20), 0o600) == nil {
+				t.Fatal("the disk is not full")
+			}
+
+			if reason := g.Finish("a"); reason != "" || !exists(db.Name()) {
+				t.Errorf("the task with the large file was blamed: %s", reason)
+			}
+			if reason := g.Finish("b"); (reason != "") != (name == "another task") {
+				t.Errorf("the other task's verdict is %q", reason)
+			}
+		})
+	}
+}

@@ -1,0 +1,3 @@
+package workdir
+
+func spreadDirectories(string) {}

@@ -1,0 +1,150 @@
+package workdir
+
+import (
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
+)
+
+// Writes describes what a task's processes are writing to.
+type Writes struct {
+	Files []OpenFile
+	// Bytes is how much they have written, to anything.
+	Bytes int64
+}
+
+// OpenFile is a file that is open for writing.
+type OpenFile struct {
+	// Link leads to the file even if it has no name any more. Path is the name that the kernel gives.
+	Link, Path string
+	Append     bool
+}
+
+// watchedTask measures what one running task takes on the disk: its working directory, and the
+// files elsewhere, or with no name, that it has been seen to hold open for writing.
+type watchedTask struct {
+	work    string
+	started time.Time
+	writes  func() Writes
+	kill    func()
+
+	// mu guards outside, which is by inode.
+	mu      sync.Mutex
+	outside map[uint64]outsideFile
+}
+
+// outsideFile is a file that a task writes to, and that is not in its working directory.
+type outsideFile struct {
+	diskspace.File
+	path string
+	// shared means that it is open for appending, as a log is that others write to as well.
+	shared bool
+	// first and last are from when it was first seen open, and from the latest measurement.
+	first, last fileProgress
+}
+
+// fileProgress is a file's size, and how much the task had written to anything by then.
+type fileProgress struct{ size, written int64 }
+
+// update keeps the highest count of written bytes, since a process can take its own with it as it ends.
+func (f *outsideFile) update(file diskspace.File, written int64) {
+	f.File = file
+	f.last = fileProgress{size: file.Bytes, written: max(written, f.last.written)}
+}
+
+// grownSince charges a task for no more of a shared file than it has written.
+func (f outsideFile) grownSince(from fileProgress) int64 {
+	grown := f.last.size - from.size
+	if f.shared {
+		grown = min(grown, f.last.written-from.written)
+	}
+	return max(0, grown)
+}
+
+// usage is what a task took at one moment.
+type usage struct {
+	// work is its directory, and created the part of that in files that are newer than the baseline.
+	work, created diskspace.Amount
+	outside       map[uint64]outsideFile
+}
+
+func (u *watchedTask) measure(since time.Time) usage {
+	outside := u.outsideFiles()
+	work, created := diskspace.Used(u.work, since)
+	return usage{work: work, created: created, outside: outside}
+}
+
+// outsideFiles includes files that have been closed, since a writer exits when the disk is full.
+func (u *watchedTask) outsideFiles() map[uint64]outsideFile {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	dir, ok := diskspace.Stat(u.work)
+	if !ok {
+		return nil
+	}
+	writes := u.writes()
+	files := map[uint64]outsideFile{}
+	for inode, known := range u.outside {
+		if file, ok := diskspace.Stat(known.path); ok && file.Device == dir.Device && file.Inode == inode {
+			known.update(file, writes.Bytes)
+			files[inode] = known
+		}
+	}
+	// The kernel gives the paths of open files without symbolic links.
+	work, _ := filepath.EvalSymlinks(u.work)
+	for _, open := range writes.Files {
+		file, ok := diskspace.Stat(open.Link)
+		inside := file.Linked && strings.HasPrefix(open.Path, work+"/")
+		if !ok || inside || !file.Regular || file.Device != dir.Device {
+			continue
+		}
+		known, ok := u.outside[file.Inode]
+		known.update(file, writes.Bytes)
+		if !ok {
+			known.first = known.last
+		}
+		known.path, known.shared = open.Path, open.Append
+		files[file.Inode] = known
+	}
+	u.outside = files
+	return files
+}
+
+// growth is what a task has taken since a baseline.
+type growth struct {
+	inside, outside diskspace.Amount
+	// held is all that it takes.
+	pinned diskspace.Amount
+	// largest is the outside file that grew most.
+	largest outsideFile
+}
+
+// growth counts only what is known to be new: what a measurement shows to have been added, and
+// without one, the files that were created since the baseline.
+func (u *watchedTask) growth(base baseline) growth {
+	now := u.measure(base.at)
+	before, measured := base.uses[u]
+	g := growth{inside: now.created, pinned: now.work}
+	if measured || u.started.After(base.at) {
+		g.inside = now.work.Minus(before.work)
+	}
+	var most int64
+	for inode, file := range now.outside {
+		from := file.first
+		if earlier, ok := before.outside[inode]; ok {
+			from = earlier.last
+		} else if file.Created.After(base.at) {
+			from = fileProgress{}
+		}
+		grown := file.grownSince(from)
+		g.outside.Bytes += grown
+		g.pinned.Bytes += file.Bytes
+		if grown > most {
+			g.largest, most = file, grown
+		}
+	}
+	return g
+}
