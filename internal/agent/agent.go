@@ -1,5 +1,11 @@
-// Package agent owns the program that offers a machine to a pool. Packages desk and
-// replica decide, package uplink talks to the pool, and package runner runs.
+// Package agent owns the program that offers a machine to a pool. It joins its subpackages:
+//
+//   - link carries orders, heartbeats and reports between the pool and the agent.
+//   - reconcile decides, from those orders, what to start, stop and report.
+//   - journal stores each decision before the agent acts on it.
+//   - supervisor runs the attempts, through a driver, in a process that outlives the agent.
+//   - output and workdir keep what the attempts print and leave on disk.
+//   - machine detects what the host has to offer.
 package agent
 
 import (
@@ -29,21 +35,21 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// measureLife spares a burst of orders from reading the memory use for each.
-const measureLife = 250 * time.Millisecond
+// measureEvery spares a burst of orders from reading the memory use for each.
+const measureEvery = 250 * time.Millisecond
 
-// agent is the shell around a desk. One goroutine runs its loop and owns the
+// agent is the shell around a reconciler. One goroutine runs its loop and owns the
 // fields, apart from those that are safe for concurrent use.
 type agent struct {
 	Config
-	pool    bus.Pool
-	machine *machine.Machine
-	desk    *reconcile.Desk
-	journal *journal.Journal
-	dir     workdir.Layout
-	runner  *supervisor.Client
-	janitor *workdir.Cleaner
-	link    *link.Link
+	pool       bus.Pool
+	machine    *machine.Machine
+	reconciler *reconcile.Desk
+	journal    *journal.Journal
+	dir        workdir.Layout
+	supervisor *supervisor.Client
+	cleaner    *workdir.Cleaner
+	link       *link.Link
 	// user is nil if tasks run as the agent does. tmp is their temporary directory.
 	user *taskuser.User
 	tmp  string
@@ -52,8 +58,8 @@ type agent struct {
 
 	spans    map[string]trace.Span
 	measured time.Time
-	// short is what the disk lacked when it was last measured.
-	short string
+	// shortage is what the disk lacked when it was last measured.
+	shortage string
 }
 
 // Run is the agent of one host. It returns nil once ctx has ended, and waits for
@@ -61,7 +67,8 @@ type agent struct {
 //
 // The program's main, or TestMain, must call supervisor.Main first.
 func Run(ctx context.Context, cfg Config) (err error) {
-	if cfg, err = cfg.withDefaults(); err != nil {
+	cfg, err = cfg.withDefaults()
+	if err != nil {
 		return err
 	}
 	user, err := cfg.chooseUser()
@@ -77,7 +84,13 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 
-	a := &agent{Config: cfg, user: user, pool: bus.Pool(cfg.Pool), machine: machine.Detect(ctx, cfg.Host), spans: map[string]trace.Span{}}
+	a := &agent{
+		Config:  cfg,
+		user:    user,
+		pool:    bus.Pool(cfg.Pool),
+		machine: machine.Detect(ctx, cfg.Host),
+		spans:   map[string]trace.Span{},
+	}
 	a.Host = a.machine.Host
 	a.Host.Features = protocol.AgentFeatures()
 	a.Host.KillGrace = new(api.Duration(cfg.KillGrace))
@@ -85,43 +98,48 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return fmt.Errorf("describe this host: %w", err)
 	}
 
-	shut, err := cfg.openWay(user)
+	undo, err := cfg.allowTraversal(user)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
 	defer func() {
-		if a.runner == nil {
-			err = errors.Join(err, shut())
+		if a.supervisor == nil {
+			err = errors.Join(err, undo())
 		}
 	}()
-	if a.tmp, err = cfg.admitUser(user); err != nil {
+	a.tmp, err = cfg.checkUser(user)
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
 
 	boot := machine.BootID()
 	var stored journal.Contents
-	if a.journal, stored, err = journal.Open(cfg.DataDir, journal.Owner{Pool: cfg.Pool, Host: a.Host.ID, Boot: boot}); err != nil {
+	owner := journal.Owner{Pool: cfg.Pool, Host: a.Host.ID, Boot: boot}
+	a.journal, stored, err = journal.Open(cfg.DataDir, owner)
+	if err != nil {
 		return err
 	}
 	defer a.journal.Close()
 	a.journal.OnFull = a.awaitRoom
 	a.prepareCgroups()
 	var known []supervisor.Status
-	if a.runner, known, err = supervisor.Open(cfg.DataDir); err != nil {
+	a.supervisor, known, err = supervisor.Open(cfg.DataDir)
+	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, a.runner.Close()) }()
-	a.dir = a.runner.Dir()
+	defer func() { err = errors.Join(err, a.supervisor.Close()) }()
+	a.dir = a.supervisor.Dir()
 
 	a.keepDevices(stored.State, known)
 	for _, warning := range a.machine.Warnings {
 		a.Log.Warn().Msg(warning)
 	}
-	a.hireJanitor(stored.State)
-	a.desk = reconcile.New(a.Host, stored.Instance, stored.State)
-	a.adopt(stored.State, known, boot != "" && boot == stored.Owner.Boot)
+	a.newCleaner(stored.State)
+	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
+	sameBoot := boot != "" && boot == stored.Owner.Boot
+	a.adopt(stored.State, known, sameBoot)
 	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
-		Str("data_dir", a.DataDir).Int("adopted", a.desk.Running()+a.desk.Replicas.Running()).Msg("agent started")
+		Str("data_dir", a.DataDir).Int("adopted", a.reconciler.Running()+a.reconciler.Replicas.Running()).Msg("agent started")
 	if a.OnStart != nil {
 		if err := a.OnStart(); err != nil {
 			return err
@@ -132,15 +150,20 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 // serve runs the loop and the goroutines beside it.
 func (a *agent) serve(ctx context.Context) (err error) {
-	// The helpers outlast ctx, since a shutdown has reports and output to deliver.
-	helping, dismiss := context.WithCancel(context.WithoutCancel(ctx))
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer dismiss()
+	// These goroutines outlast ctx, since a shutdown has reports and output to deliver.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	var goroutines sync.WaitGroup
+	defer goroutines.Wait()
+	defer stopBackground()
 
 	a.link, err = link.Open(link.Config{
-		Conn: a.Conn, Pool: a.pool, Host: a.Host.ID, Desk: a.desk, Log: slog.New(zerolog.NewSlogHandler(a.Log)),
-		Measure: func() { a.measure(helping) }, Enforce: a.enforce,
+		Conn:    a.Conn,
+		Pool:    a.pool,
+		Host:    a.Host.ID,
+		Desk:    a.reconciler,
+		Log:     slog.New(zerolog.NewSlogHandler(a.Log)),
+		Measure: func() { a.measure(background) },
+		Enforce: a.setDeadline,
 	})
 	if err != nil {
 		return err
@@ -152,64 +175,65 @@ func (a *agent) serve(ctx context.Context) (err error) {
 		return fmt.Errorf("subscribe to requests for output: %w", err)
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	helpers.Go(func() { a.serveOutput(helping, requests) })
-	helpers.Go(func() { a.janitor.Run(helping) })
+	goroutines.Go(func() { a.serveOutput(background, requests) })
+	goroutines.Go(func() { a.cleaner.Run(background) })
 
 	err = a.loop(ctx, a.Conn.IsClosed)
-	sound := err == nil
-	if sound && ctx.Err() == nil {
+	journalOK := err == nil
+	if journalOK && ctx.Err() == nil {
 		err = a.link.Err()
 	}
-	return errors.Join(err, a.leave(helping, sound))
+	return errors.Join(err, a.leave(background, journalOK))
 }
 
-// loop is an uplink.Loop.
+// loop is a link.Loop.
 func (a *agent) loop(ctx context.Context, done func() bool) error {
 	for {
 		if err := a.act(ctx); err != nil || ctx.Err() != nil || done() {
 			return err
 		}
 		a.noteHealth()
-		a.link.Wait(ctx, a.runner.Ready(), a.runner.Done())
+		a.link.Wait(ctx, a.supervisor.Ready(), a.supervisor.Done())
 		select {
-		case <-a.runner.Done():
-			// Run returns the cause, when it closes the runner.
+		case <-a.supervisor.Done():
+			// Run returns the cause, when it closes the supervisor.
 			return errors.New("tasks can no longer be run")
 		default:
 		}
 		// Whatever arrived during the last sync shares the next one.
-		a.observe(a.runner.Updates())
+		a.observe(a.supervisor.Updates())
 		a.link.Gather()
 	}
 }
 
 func (a *agent) measure(ctx context.Context) {
-	if time.Since(a.measured) < measureLife {
+	if time.Since(a.measured) < measureEvery {
 		return
 	}
 	a.measured = time.Now()
 	a.measureDisk()
-	a.machine.FollowSupervisor(a.runner.SupervisorPID())
+	a.machine.FollowSupervisor(a.supervisor.SupervisorPID())
 	if use, ok := a.machine.Memory(ctx); ok {
-		a.desk.Measure(&fleet.MemoryUse{Used: use.Used, Total: use.Total})
+		a.reconciler.Measure(&fleet.MemoryUse{Used: use.Used, Total: use.Total})
 	} else {
-		a.desk.Measure(nil)
+		a.reconciler.Measure(nil)
 	}
 }
 
-// act carries out the desk's effects.
+// act carries out the reconciler's effects. An attempt that cannot be started ends at once,
+// which calls for another round.
 func (a *agent) act(ctx context.Context) error {
 	effects := a.link.Decide()
 	if effects.Store != nil {
 		if err := a.journal.Append(*effects.Store); err != nil {
 			return err
 		}
-		a.retain(*effects.Store)
+		a.updatePins(*effects.Store)
 	}
-	unstartable := !a.actOnReplicas(ctx, effects)
+	endedAtOnce := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
 		if err := a.start(ctx, attempt); err != nil {
-			unstartable = true
+			endedAtOnce = true
 			a.observe([]supervisor.Status{{Key: attempt.Key, Outcome: supervisor.Exited, Reason: err.Error()}})
 		}
 	}
@@ -217,10 +241,10 @@ func (a *agent) act(ctx context.Context) error {
 		a.started.Fire()
 	}
 	for _, key := range effects.Stop {
-		a.runner.Stop(key)
+		a.supervisor.Stop(key)
 	}
 	for _, key := range effects.Release {
-		a.runner.Forget(key)
+		a.supervisor.Forget(key)
 	}
 	for _, r := range effects.Reports {
 		if r.Outcome == protocol.Declined {
@@ -228,40 +252,42 @@ func (a *agent) act(ctx context.Context) error {
 		}
 	}
 	a.link.Send(effects)
-	if unstartable {
+	if endedAtOnce {
 		return a.act(ctx)
 	}
 	return nil
 }
 
 // leave is the shutdown. After a failure the journal is in doubt, so it neither
-// stores nor reports: the next agent learns the results from the runner, and the
-// supervisor's fence ends any leader.
-func (a *agent) leave(ctx context.Context, sound bool) (err error) {
+// stores nor reports: the next agent learns the results from the supervisor, and the
+// supervisor kills any leader at its fencing deadline.
+func (a *agent) leave(ctx context.Context, journalOK bool) (err error) {
 	a.link.Leave()
-	if sound {
+	if journalOK {
 		err = a.link.HandOver(a.loop)
 	}
 	if a.StopTasks {
-		a.desk.Replicas.Halt()
+		a.reconciler.Replicas.Halt()
 	}
-	if sound && err == nil {
+	if journalOK && err == nil {
 		err = a.link.Resign(a.KillGrace, a.loop)
 	}
 	if a.StopTasks {
 		a.stopTasks()
 	}
-	a.observe(a.runner.Updates())
-	if sound && err == nil {
-		a.desk.Settle()
+	a.observe(a.supervisor.Updates())
+	if journalOK && err == nil {
+		a.reconciler.Settle()
 		err = a.act(ctx)
 	}
 
 	a.endSpans()
 	a.link.Farewell()
-	if tasks, replicas := a.desk.Running(), a.desk.Replicas.Running(); tasks+replicas > 0 {
-		a.Log.Warn().Int("tasks", tasks).Int("replicas", replicas).Int("supervisor_pid", a.runner.SupervisorPID()).Str("data_dir", a.DataDir).
-			Msg("agent stopped, but its tasks keep running; start it again on the same data directory within their lost_after, or they count as lost")
+	if tasks, replicas := a.reconciler.Running(), a.reconciler.Replicas.Running(); tasks+replicas > 0 {
+		a.Log.Warn().Int("tasks", tasks).Int("replicas", replicas).
+			Int("supervisor_pid", a.supervisor.SupervisorPID()).Str("data_dir", a.DataDir).
+			Msg("agent stopped, but its tasks keep running; " +
+				"start it again on the same data directory within their lost_after, or they count as lost")
 	} else {
 		a.Log.Info().Msg("agent stopped")
 	}
@@ -269,11 +295,11 @@ func (a *agent) leave(ctx context.Context, sound bool) (err error) {
 }
 
 func (a *agent) stopTasks() {
-	a.runner.StopAll()
-	for a.runner.Live() > 0 {
+	a.supervisor.StopAll()
+	for a.supervisor.Live() > 0 {
 		select {
-		case <-a.runner.Ready():
-		case <-a.runner.Done():
+		case <-a.supervisor.Ready():
+		case <-a.supervisor.Done():
 			return
 		}
 	}

@@ -21,6 +21,7 @@ import (
 const traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 func TestEveryOutcomeIsReported(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	slow, absent, empty, huge := script("slow", "sleep 600"), script("absent", ""), script("empty", ""), script("huge", "true")
 	slow.Timeout, empty.Command, huge.Resources = 10*time.Millisecond, nil, api.Resources{api.CPU: 2000 * api.Core}
@@ -74,6 +75,7 @@ func TestEnvironment(t *testing.T) {
 }
 
 func TestRunSpanParentsTheProcess(t *testing.T) {
+	t.Parallel()
 	spans := tracetest.NewSpanRecorder()
 	r := joined(t, func(c *agent.Config) {
 		c.Tracer = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test")
@@ -97,6 +99,7 @@ func TestRunSpanParentsTheProcess(t *testing.T) {
 }
 
 func TestOutputRequests(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	if out := r.ask(protocol.OutputRequest{Key: "a", Stdout: 5}); out.Done || out.Error != "" || out.Stdout.Next != 5 {
 		t.Errorf("before the order: %+v", out)
@@ -116,6 +119,7 @@ func TestOutputRequests(t *testing.T) {
 }
 
 func TestGapAsksForAFullOrder(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	r.must(r.worker.Publish(pool.Orders(hostID), []byte("not an order")))
 	r.number++
@@ -129,6 +133,7 @@ func TestGapAsksForAFullOrder(t *testing.T) {
 }
 
 func TestRefusalIsLoggedOnce(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	for range 3 {
 		r.must(r.worker.Publish(pool.Orders(hostID), codec.MustMarshal(protocol.Order{Host: hostID, Instance: r.instance, Refusal: "name in use"})))
@@ -141,6 +146,7 @@ func TestRefusalIsLoggedOnce(t *testing.T) {
 }
 
 func TestReportsWaitOutARefusingInbox(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	r.setInbox(1)
 	r.start(script("a", "exit 2"))
@@ -150,6 +156,7 @@ func TestReportsWaitOutARefusingInbox(t *testing.T) {
 }
 
 func TestAnUnconfirmedExitIsStoredWithoutAHeartbeat(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.startAgent()
 	r.resync(protocol.Order{Interval: time.Hour})
@@ -157,7 +164,7 @@ func TestAnUnconfirmedExitIsStoredWithoutAHeartbeat(t *testing.T) {
 	r.wantEnd("a", protocol.Exited, 2)
 	// The supervisor moves its record here once the journal has the result.
 	result := filepath.Join(r.workDir("a"), "..", "result")
-	for giveUp := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+	for giveUp := time.Now().Add(testTimeout); ; time.Sleep(time.Millisecond) {
 		if _, err := os.Stat(result); err == nil {
 			return
 		} else if time.Now().After(giveUp) {
@@ -175,7 +182,8 @@ func BenchmarkTasks(b *testing.B) {
 		var o protocol.Order
 		r.await("an end", func() bool {
 			for key, report := range r.reports {
-				if delete(r.reports, key); report.Outcome != "" {
+				delete(r.reports, key)
+				if report.Outcome != "" {
 					o.Forget = append(o.Forget, key)
 				}
 			}

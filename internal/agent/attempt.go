@@ -1,14 +1,12 @@
 package agent
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/link"
@@ -17,19 +15,9 @@ import (
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
-	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 )
 
-var outcomes = map[supervisor.Outcome]protocol.Outcome{
-	supervisor.Exited:   protocol.Exited,
-	supervisor.Stopped:  protocol.Stopped,
-	supervisor.TimedOut: protocol.TimedOut,
-	supervisor.Lost:     protocol.Lost,
-	// Nothing ran and the task is not to blame, so it should not use up a retry.
-	supervisor.HostFault: protocol.Declined,
-}
-
-// adopt squares the journal with what the runner knows. The runner does not sync
+// adopt compares the journal with what the supervisor knows. The supervisor does not sync
 // its files, so their absence proves something only if the machine has stayed up.
 func (a *agent) adopt(stored reconcile.State, known []supervisor.Status, sameBoot bool) {
 	a.adoptReplicas(stored, known)
@@ -39,36 +27,15 @@ func (a *agent) adopt(stored reconcile.State, known []supervisor.Status, sameBoo
 		delete(missing, status.Key)
 		var run replica.Run
 		if codec.Unmarshal(status.Note, &run) == nil && run.Kind != replica.Check {
-			a.runner.AdoptLog(status.Key, run.Key)
+			a.supervisor.AdoptLog(status.Key, run.Key)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(missing)) {
-		a.desk.Missing(key, sameBoot && !a.runner.Tried(key))
+		a.reconciler.Missing(key, sameBoot && !a.supervisor.Tried(key))
 	}
 }
 
-func (a *agent) start(ctx context.Context, attempt protocol.Attempt) error {
-	// A span in the agent's own context must not adopt an attempt that has no trace.
-	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
-	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(
-		attribute.String("billet.task", attempt.Task),
-		attribute.Int("billet.attempt", attempt.Number),
-		attribute.String("billet.host", a.Host.ID),
-	))
-	a.spans[attempt.Key] = span
-	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
-	return a.run(supervisor.Spec{
-		Key: attempt.Key,
-		Spec: driver.Spec{
-			ExecSpec:  attempt.ExecSpec,
-			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
-			KillGrace: a.KillGrace,
-		},
-		OutputLimit:  a.OutputLimit,
-		FollowerWait: followerWait,
-	}, attempt.Resources)
-}
-
+// observe passes the supervisor's updates on to the reconcilers. Only a replica's processes have a note.
 func (a *agent) observe(updates []supervisor.Status) {
 	for _, s := range updates {
 		if s.OutputError != "" {
@@ -79,8 +46,13 @@ func (a *agent) observe(updates []supervisor.Status) {
 			a.observeRun(s)
 			continue
 		}
-		a.desk.Observe(protocol.Report{
-			Key: s.Key, Started: s.PID != 0, Outcome: outcomes[s.Outcome], ExitCode: s.ExitCode, RunTime: runTime(s), Reason: s.Reason,
+		a.reconciler.Observe(protocol.Report{
+			Key:      s.Key,
+			Started:  s.PID != 0,
+			Outcome:  outcomeOf(s),
+			ExitCode: s.ExitCode,
+			RunTime:  runTime(s),
+			Reason:   s.Reason,
 		})
 		if s.Over() {
 			a.ended(s)
@@ -112,7 +84,7 @@ func (a *agent) ended(s supervisor.Status) {
 		return
 	}
 	delete(a.spans, s.Key)
-	span.SetAttributes(attribute.String("billet.outcome", string(outcomes[s.Outcome])))
+	span.SetAttributes(attribute.String("billet.outcome", string(outcomeOf(s))))
 	if s.ExitCode != nil {
 		span.SetAttributes(attribute.Int("process.exit.code", *s.ExitCode))
 	}
@@ -129,4 +101,22 @@ func (a *agent) endSpans() {
 		span.SetAttributes(attribute.String("billet.outcome", "detached"))
 		span.End()
 	}
+}
+
+// outcomeOf translates the supervisor's outcome for the pool. It is empty for an attempt that still runs.
+func outcomeOf(s supervisor.Status) protocol.Outcome {
+	switch s.Outcome {
+	case supervisor.Exited:
+		return protocol.Exited
+	case supervisor.Stopped:
+		return protocol.Stopped
+	case supervisor.TimedOut:
+		return protocol.TimedOut
+	case supervisor.Lost:
+		return protocol.Lost
+	case supervisor.HostFault:
+		// Nothing ran and the task is not to blame, so it should not use up a retry.
+		return protocol.Declined
+	}
+	return ""
 }

@@ -61,7 +61,7 @@ type Config struct {
 }
 
 // DefaultRetention has no limit on size, which could remove a large result as soon as it is made.
-// The janitor removes directories sooner when the disk needs their room.
+// The cleaner removes directories sooner when the disk needs their room.
 func DefaultRetention() workdir.Retention {
 	const day = 24 * time.Hour
 	return workdir.Retention{Age: 7 * day, Count: 10_000}
@@ -82,7 +82,8 @@ func (c Config) withDefaults() (_ Config, err error) {
 		c.Tracer = noop.Tracer{}
 	}
 	if c.Host.ID == "" {
-		if c.Host.ID, err = os.Hostname(); err != nil {
+		c.Host.ID, err = os.Hostname()
+		if err != nil {
 			return c, fmt.Errorf("name this host: %w", err)
 		}
 	}
@@ -96,7 +97,8 @@ func (c Config) withDefaults() (_ Config, err error) {
 	}
 	if c.DataDir == "" {
 		state, err := stateDir()
-		c.DataDir, faults = filepath.Join(state, "billet", "agents", c.Pool, c.Host.ID), append(faults, err)
+		c.DataDir = filepath.Join(state, "billet", "agents", c.Pool, c.Host.ID)
+		faults = append(faults, err)
 	}
 	return c, errors.Join(faults...)
 }

@@ -19,15 +19,19 @@ type process struct {
 	dir, traceparent string
 	resources        api.Resources
 	gpus             []int
-	// asked is the user's env, and told what only this kind of process is given.
-	asked, told map[string]string
+	// asked is the user's env, and own what only this kind of process is given.
+	asked, own map[string]string
 }
 
 func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
 	dir := a.dir.Work(attempt.Key)
 	return a.environment(process{
-		dir: dir, traceparent: traceparent, resources: attempt.Resources, gpus: attempt.GPUs, asked: attempt.Env,
-		told: map[string]string{
+		dir:         dir,
+		traceparent: traceparent,
+		resources:   attempt.Resources,
+		gpus:        attempt.GPUs,
+		asked:       attempt.Env,
+		own: map[string]string{
 			"BILLET_TASK":     attempt.Task,
 			"BILLET_ATTEMPT":  strconv.Itoa(attempt.Number),
 			"BILLET_CONTEXT":  attempt.Context,
@@ -38,7 +42,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []
 
 func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string) []string {
 	spec := start.Replica
-	told := map[string]string{
+	own := map[string]string{
 		"BILLET_SERVICE":    spec.Service,
 		"BILLET_PARTITION":  strconv.Itoa(spec.Partition),
 		"BILLET_PARTITIONS": strconv.Itoa(spec.Partitions),
@@ -47,9 +51,16 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 		"BILLET_EPOCH":      strconv.FormatUint(start.Run.Role.Epoch, 10),
 	}
 	if start.PID != 0 {
-		told["BILLET_PID"] = strconv.Itoa(start.PID)
+		own["BILLET_PID"] = strconv.Itoa(start.PID)
 	}
-	return a.environment(process{dir: dir, traceparent: traceparent, resources: spec.Resources, gpus: spec.GPUs, asked: spec.Env, told: told})
+	return a.environment(process{
+		dir:         dir,
+		traceparent: traceparent,
+		resources:   spec.Resources,
+		gpus:        spec.GPUs,
+		asked:       spec.Env,
+		own:         own,
+	})
 }
 
 // environment is all that a process is given. Of the agent's own variables, which
@@ -63,14 +74,15 @@ func (a *agent) environment(p process) []string {
 		"LANG":   "C.UTF-8",
 	}
 	if a.user != nil {
-		env["USER"], env["LOGNAME"] = a.user.Name, a.user.Name
+		env["USER"] = a.user.Name
+		env["LOGNAME"] = a.user.Name
 	}
 	maps.Copy(env, p.asked)
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent
 	}
 	// These come last, so that a user's env cannot point a process at another's cards.
-	maps.Copy(env, p.told)
+	maps.Copy(env, p.own)
 	maps.Copy(env, map[string]string{
 		"BILLET_POOL":          a.Pool,
 		"BILLET_HOST":          a.Host.ID,

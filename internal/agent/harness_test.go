@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"context"
+	"flag"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,8 +27,8 @@ import (
 const (
 	pool   = bus.Pool(api.DefaultPool)
 	hostID = "h.example"
-	// patience only bounds how long a failing test hangs.
-	patience = time.Minute
+	// testTimeout only bounds how long a failing test hangs.
+	testTimeout = time.Minute
 	// untilReleased is a line of script that waits for rig.release.
 	untilReleased = "until [ -e released ]; do sleep 0.01; done; "
 )
@@ -37,6 +38,8 @@ func TestMain(m *testing.M) {
 	if len(os.Args) == 4 && os.Args[1] == "agent" {
 		agentProcess(os.Args[2], os.Args[3])
 	}
+	// The tests mostly wait, so many can run on few cores. A -parallel flag still wins.
+	_ = flag.Set("test.parallel", "8")
 	os.Exit(m.Run())
 }
 
@@ -199,7 +202,7 @@ func (r *rig) startAgent() {
 // await calls holds, with the rig locked, until it is true.
 func (r *rig) await(what string, holds func() bool) {
 	r.t.Helper()
-	for timeout := time.After(patience); ; {
+	for timeout := time.After(testTimeout); ; {
 		r.mu.Lock()
 		ok, log := holds(), r.log.String()
 		r.mu.Unlock()
@@ -273,7 +276,7 @@ func (r *rig) release(key string) {
 
 func (r *rig) ask(request protocol.OutputRequest) (out protocol.Output) {
 	r.t.Helper()
-	reply, err := r.worker.Request(pool.Output(hostID), codec.MustMarshal(request), patience)
+	reply, err := r.worker.Request(pool.Output(hostID), codec.MustMarshal(request), testTimeout)
 	r.must(err)
 	r.must(codec.Unmarshal(reply.Data, &out))
 	return out
@@ -282,7 +285,7 @@ func (r *rig) ask(request protocol.OutputRequest) (out protocol.Output) {
 // follow reads an attempt's output to its end.
 func (r *rig) follow(key string) (stdout, stderr string) {
 	r.t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(testTimeout)
 	for out := (protocol.Output{}); !out.Done; {
 		out = r.ask(protocol.OutputRequest{Key: key, Stdout: out.Stdout.Next, Stderr: out.Stderr.Next, Wait: true})
 		if out.Error != "" || time.Now().After(deadline) {

@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 )
 
-// Health tells other goroutines how an agent stands. The zero value is ready to use.
+// Health tells other goroutines an agent's state. The zero value is ready to use.
 type Health struct {
 	joined, refused atomic.Bool
 	tasks, replicas atomic.Int64
@@ -28,8 +28,8 @@ func (h *Health) Ready() error {
 func (a *agent) noteHealth() {
 	a.Health.joined.Store(a.link.Joined())
 	a.Health.refused.Store(a.link.Refused())
-	a.Health.tasks.Store(int64(a.desk.Running()))
-	a.Health.replicas.Store(int64(a.desk.Replicas.Running()))
+	a.Health.tasks.Store(int64(a.reconciler.Running()))
+	a.Health.replicas.Store(int64(a.reconciler.Replicas.Running()))
 }
 
 // Observe adds the agent's gauges to a meter.

@@ -35,8 +35,8 @@ func (r *rig) spawnAgent() (process *os.Process, kill func()) {
 	return cmd.Process, kill
 }
 
-// hasten shortens the lease, once a test no longer needs it to hold.
-func (r *rig) hasten(replicas ...protocol.Replica) {
+// shortenLease shortens the lease, once a test no longer needs it to hold.
+func (r *rig) shortenLease(replicas ...protocol.Replica) {
 	const interval = 200 * time.Millisecond
 	r.order(protocol.Order{Full: true, Interval: interval, Replicas: replicas})
 	r.await("the new interval", func() bool { return r.beat.Interval == interval })
@@ -59,7 +59,7 @@ func TestLapseWithdrawsTopRoles(t *testing.T) {
 	doomed := []int{r.pidIn("rising", "hook"), r.pidIn("rising", "pid"), r.pidIn("deaf", "pid"), r.pidIn("stuck", "pid")}
 
 	r.acknowledgeBeats(false)
-	r.hasten(all...)
+	r.shortenLease(all...)
 	for _, spec := range all {
 		if report := r.wantReplica(spec.Key, api.ReplicaReady, 0); report.Restarts != 0 {
 			t.Errorf("%+v counts a withdrawal as a failure", report)
@@ -106,7 +106,7 @@ func TestSupervisorFencesWithoutItsAgent(t *testing.T) {
 			}
 			r.place(leading(rising, 2))
 			doomed := []int{r.pidIn("leader", "pid"), r.pidIn("rising", "pid"), r.pidIn("rising", "hook")}
-			r.hasten(leader, leading(rising, 2), other)
+			r.shortenLease(leader, leading(rising, 2), other)
 			r.must(process.Signal(signal))
 			for _, pid := range doomed {
 				r.eventually("the fence kills", func() bool { return !alive(pid) })

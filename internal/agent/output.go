@@ -32,7 +32,8 @@ const (
 func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	for slots := make(chan struct{}, maxReaders); ; {
+	slots := make(chan struct{}, maxReaders)
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -51,7 +52,7 @@ func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 	var reply protocol.Output
 	err := codec.Unmarshal(msg.Data, &request)
 	if err == nil {
-		if a.link.Refused() && !a.runner.Tried(request.Key) {
+		if a.link.Refused() && !a.supervisor.Tried(request.Key) {
 			// The agent that the pool accepted under this name has the answer.
 			return
 		}
@@ -74,9 +75,12 @@ func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) 
 	defer cancel()
 	from := output.Offsets{Stdout: request.Stdout, Stderr: request.Stderr}
 	if request.Reader.Tail > 0 {
-		from = a.runner.Tail(request.Key, request.Reader.Tail)
+		from = a.supervisor.Tail(request.Key, request.Reader.Tail)
 	}
-	nothing := protocol.Output{Stdout: protocol.Chunk{Next: from.Stdout}, Stderr: protocol.Chunk{Next: from.Stderr}}
+	nothing := protocol.Output{
+		Stdout: protocol.Chunk{Next: from.Stdout},
+		Stderr: protocol.Chunk{Next: from.Stderr},
+	}
 	switch {
 	case request.Reader.Leave:
 		a.follow(request, from, 0)
@@ -88,18 +92,23 @@ func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) 
 	for {
 		started := a.started.Next()
 		a.follow(request, from, followerLease)
-		out, err := a.runner.Read(ctx, request.Key, from, chunkLimit(transport.PartSize(a.Conn)))
+		out, err := a.supervisor.Read(ctx, request.Key, from, chunkLimit(transport.PartSize(a.Conn)))
 		if out.Done {
 			a.follow(request, from, 0)
 		}
 		if !errors.Is(err, output.ErrUnknownAttempt) {
 			return protocol.Output{
-				Stdout: chunk(out.Stdout), Stderr: chunk(out.Stderr), Runs: out.Runs,
-				Printed: out.Printed, Done: out.Done, Cut: link.Reason(out.Cut),
+				Stdout:  chunk(out.Stdout),
+				Stderr:  chunk(out.Stderr),
+				Runs:    out.Runs,
+				Printed: out.Printed,
+				Done:    out.Done,
+				Cut:     link.Reason(out.Cut),
 			}, err
 		}
 		if request.Ended && request.Ran {
-			return protocol.Output{}, fmt.Errorf("the output is gone from host %s, whose agent removes old directories as its --keep flags say, or when its disk is short", a.Host.ID)
+			return protocol.Output{}, fmt.Errorf("the output is gone from host %s, "+
+				"whose agent removes old directories as its --keep flags say, or when its disk is short", a.Host.ID)
 		}
 		// The attempt ended without a process, or its order is still on its way.
 		if request.Ended {
@@ -123,7 +132,7 @@ func chunkLimit(message int) int {
 
 func (a *agent) follow(request protocol.OutputRequest, read output.Offsets, lease time.Duration) {
 	if request.Reader.Follower != "" {
-		a.runner.Follow(output.Follower{Key: request.Key, ID: request.Reader.Follower, Read: read, For: lease})
+		a.supervisor.Follow(output.Follower{Key: request.Key, ID: request.Reader.Follower, Read: read, For: lease})
 	}
 }
 

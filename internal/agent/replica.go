@@ -26,9 +26,9 @@ const helperGrace = 100 * time.Millisecond
 
 // adoptReplicas takes over the replicas' processes, which are those with a note.
 func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status) {
-	a.desk.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text()})
+	a.reconciler.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text()})
 	for key := range stored.Replicas {
-		a.runner.OpenLog(key, a.OutputLimit)
+		a.supervisor.OpenLog(key, a.OutputLimit)
 	}
 	// Those that run come last, to take the place of any that a crash left unreleased.
 	for _, over := range []bool{true, false} {
@@ -39,16 +39,16 @@ func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status)
 			}
 			if err := codec.Unmarshal(s.Note, &run); err != nil {
 				a.Log.Warn().Err(err).Int("pid", s.PID).Msg("stopping a replica's process whose note cannot be read")
-				a.runner.Stop(s.Key)
+				a.supervisor.Stop(s.Key)
 				continue
 			}
-			a.desk.Replicas.Adopt(run)
+			a.reconciler.Replicas.Adopt(run)
 		}
 	}
 }
 
-func (a *agent) enforce(lease replica.Lease) {
-	a.runner.SetDeadline(supervisor.Deadline{Term: lease.Term, At: lease.Fence})
+func (a *agent) setDeadline(lease replica.Lease) {
+	a.supervisor.SetDeadline(supervisor.Deadline{Term: lease.Term, At: lease.Fence})
 }
 
 // actOnReplicas reports false if a run has ended at once, which calls for another decision.
@@ -56,10 +56,10 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 	settled = true
 	if stored := effects.Store; stored != nil {
 		for _, r := range stored.PutReplicas {
-			a.runner.OpenLog(r.Key, a.OutputLimit)
+			a.supervisor.OpenLog(r.Key, a.OutputLimit)
 		}
 		for _, key := range stored.DropReplicas {
-			a.runner.CloseLog(key)
+			a.supervisor.CloseLog(key)
 		}
 	}
 	for _, action := range effects.Actions {
@@ -74,16 +74,16 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 				a.observeRun(supervisor.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
 			}
 		case replica.Amend:
-			a.runner.Retag(run.ID, tagOf(run))
+			a.supervisor.Retag(run.ID, tagOf(run))
 			if run.Up {
 				a.endSpan(run.ID, "")
 			}
 		case replica.Stop:
-			a.runner.Stop(run.ID)
+			a.supervisor.Stop(run.ID)
 		case replica.Kill:
-			a.runner.Kill(run.ID)
+			a.supervisor.Kill(run.ID)
 		case replica.Release:
-			a.runner.Forget(run.ID)
+			a.supervisor.Forget(run.ID)
 		case replica.Claim:
 			of := action.Replica
 			if err := a.dir.NotePartitionOwner(of.Service, of.Partition, of.Owner); err != nil {
@@ -107,7 +107,8 @@ func tagOf(run replica.Run) supervisor.Tag {
 }
 
 func (a *agent) startRun(ctx context.Context, start replica.Action) error {
-	run, of := start.Run, start.Replica
+	run := start.Run
+	of := start.Replica
 	spec := supervisor.Spec{
 		Key: run.ID,
 		Spec: driver.Spec{
@@ -123,12 +124,14 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		if err := a.claimDirectory(of); err != nil {
 			return err
 		}
-		spec.Command, spec.KillGrace = of.Command, a.KillGrace
+		spec.Command = of.Command
+		spec.KillGrace = a.KillGrace
 	case replica.Change:
 		spec.Command = of.OnRoleChange
 	default:
 		// The output of checks would soon push out the replica's own.
-		spec.Command, spec.Log = of.Ready, ""
+		spec.Command = of.Ready
+		spec.Log = ""
 	}
 	traceparent := of.Traceparent
 	if run.Kind != replica.Check {
@@ -136,7 +139,7 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		traceparent = tracectx.Of(ctx)
 	}
 	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
-	return a.run(spec, of.Resources)
+	return a.startProcess(spec, of.Resources)
 }
 
 // claimDirectory keeps another owner's data from a replica that is about to start.
@@ -144,9 +147,10 @@ func (a *agent) claimDirectory(of protocol.Replica) error {
 	if of.Owner == "" {
 		return nil // The first release's workers name none.
 	}
-	aside, err := a.janitor.ClaimPartition(of.Service, of.Partition, of.Owner, of.Inherit)
+	aside, err := a.cleaner.ClaimPartition(of.Service, of.Partition, of.Owner, of.Inherit)
 	if aside != "" {
-		a.Log.Warn().Str("service", of.Service).Str("moved_to", aside).Msg("set aside the directory of an earlier service with this name")
+		a.Log.Warn().Str("service", of.Service).Str("moved_to", aside).
+			Msg("set aside the directory of an earlier service with this name")
 	}
 	if err != nil {
 		return fmt.Errorf("prepare its directory: %w", err)
@@ -156,7 +160,7 @@ func (a *agent) claimDirectory(of protocol.Replica) error {
 
 func (a *agent) observeRun(s supervisor.Status) {
 	if s.PID != 0 {
-		a.desk.Replicas.Started(uptime.Now(), s.Key, s.PID)
+		a.reconciler.Replicas.Started(uptime.Now(), s.Key, s.PID)
 	}
 	if !s.Over() {
 		return
@@ -167,7 +171,7 @@ func (a *agent) observeRun(s supervisor.Status) {
 		HostFault: s.Outcome == supervisor.HostFault,
 		Reason:    s.Reason,
 	}
-	a.desk.Replicas.Ended(uptime.Now(), s.Key, end)
+	a.reconciler.Replicas.Ended(uptime.Now(), s.Key, end)
 	if end.Stopped {
 		end.Reason = ""
 	}

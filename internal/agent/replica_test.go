@@ -67,7 +67,7 @@ func (r *rig) file(service, name string) string {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.t.Fatalf("gave up waiting until %s", what)
 		}
@@ -111,7 +111,8 @@ func TestReplicaLife(t *testing.T) {
 	}
 	r.order(protocol.Order{Drop: []string{"a", "unknown"}})
 	r.wantReplica("unknown", protocol.ReplicaGone, 0)
-	if r.wantReplica("a", protocol.ReplicaGone, 0); alive(r.pidIn("a", "pid")) {
+	r.wantReplica("a", protocol.ReplicaGone, 0)
+	if alive(r.pidIn("a", "pid")) {
 		t.Error("it is gone, and its process lives")
 	}
 	r.wantStory("a", "start follower 1", "hook leader 2", "start leader 2")
@@ -182,7 +183,8 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 	var names []string
 	var last sdktrace.ReadOnlySpan
 	for _, last = range spans.Ended() {
-		if names = append(names, last.Name()); !strings.Contains(traceparent, last.Parent().SpanID().String()) {
+		names = append(names, last.Name())
+		if !strings.Contains(traceparent, last.Parent().SpanID().String()) {
 			t.Errorf("span %q has parent %s", last.Name(), last.Parent().SpanID())
 		}
 	}
@@ -205,13 +207,13 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 	r.order(protocol.Order{Drop: []string{"a"}})
 }
 
-func TestRestartAdoptsReplicasAndStopsStrays(t *testing.T) {
+func TestRestartAdoptsReplicasAndStopsOrphans(t *testing.T) {
 	t.Parallel()
 	r := joined(t, func(c *agent.Config) { c.StopTasks = false })
-	a, stray := follower("a"), follower("stray")
-	r.place(a, stray)
+	a, orphan := follower("a"), follower("orphan")
+	r.place(a, orphan)
 	r.wantReplica("a", api.ReplicaReady, 1)
-	r.wantReplica("stray", api.ReplicaReady, 1)
+	r.wantReplica("orphan", api.ReplicaReady, 1)
 	r.stopAgent()
 	r.await("the last heartbeat", func() bool { return r.beat.Leaving })
 
@@ -220,12 +222,13 @@ func TestRestartAdoptsReplicasAndStopsStrays(t *testing.T) {
 	r.resync(protocol.Order{Replicas: []protocol.Replica{leading(a, 2)}})
 	r.wantReplica("a", api.ReplicaReady, 2)
 	r.wantStory("a", "start follower 1", "hook leader 2")
-	r.await("the stray's end", func() bool { return r.beat.Running == 0 })
-	if alive(r.pidIn("stray", "pid")) {
-		t.Error("the stray lives")
+	r.await("the orphan's end", func() bool { return r.beat.Running == 0 })
+	if alive(r.pidIn("orphan", "pid")) {
+		t.Error("the orphan lives")
 	}
 	r.place(following(a, 3))
-	if r.stopAgent(); alive(r.pidIn("a", "pid")) {
+	r.stopAgent()
+	if alive(r.pidIn("a", "pid")) {
 		t.Error("StopTasks left a replica running")
 	}
 }

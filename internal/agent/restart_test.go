@@ -15,6 +15,7 @@ import (
 )
 
 func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
+	t.Parallel()
 	r := joined(t, func(c *agent.Config) { c.StopTasks = false })
 	attempts := []protocol.Attempt{
 		script("before", "echo ran >> runs; exit 1"),
@@ -52,6 +53,7 @@ func TestRestartAdoptsTasksAndRunsNoneAgain(t *testing.T) {
 }
 
 func TestAttemptStoredButNotFound(t *testing.T) {
+	t.Parallel()
 	for boot, want := range map[string]protocol.Outcome{machine.BootID(): protocol.Declined, "an earlier boot": protocol.Lost} {
 		t.Run(string(want), func(t *testing.T) {
 			r := newRig(t)
@@ -67,6 +69,7 @@ func TestAttemptStoredButNotFound(t *testing.T) {
 }
 
 func TestStopTasksReportsThemBeforeLeaving(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	r.start(script("a", "sleep 600"))
 	r.started("a")
@@ -97,6 +100,7 @@ func TestWaitsForAServerAndAWorkerAndSurvivesTheirAbsence(t *testing.T) {
 }
 
 func TestSecondAgentOnADataDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
 	r := joined(t)
 	second := r.cfg
 	second.Conn = r.worker

@@ -21,7 +21,8 @@ func (c Config) chooseUser() (*taskuser.User, error) {
 	root := os.Geteuid() == 0
 	if c.User == "" {
 		if root && c.hasCredentials() {
-			return nil, errors.New("tasks would run as root, and could read the agent's credentials: name an unprivileged user, or accept that with --task-user root")
+			return nil, errors.New("tasks would run as root, and could read the agent's credentials: " +
+				"name an unprivileged user, or accept that with --task-user root")
 		}
 		if root {
 			c.Log.Warn().Msg("tasks run as root; give runtime-agent an unprivileged user for them with --task-user")
@@ -42,9 +43,11 @@ func (c Config) chooseUser() (*taskuser.User, error) {
 
 func (c Config) hasCredentials() bool {
 	o := &c.Conn.Opts
-	certificate := o.TLSCertCB != nil || o.TLSConfig != nil && (len(o.TLSConfig.Certificates) > 0 || o.TLSConfig.GetClientCertificate != nil)
-	return len(c.SecretFiles)+len(c.urlSecrets()) > 0 || certificate ||
-		o.Password+o.Token+o.Nkey != "" || o.UserJWT != nil || o.UserInfo != nil || o.TokenHandler != nil
+	inConfig := o.TLSConfig != nil && (len(o.TLSConfig.Certificates) > 0 || o.TLSConfig.GetClientCertificate != nil)
+	certificate := inConfig || o.TLSCertCB != nil
+	secret := len(c.SecretFiles)+len(c.urlSecrets()) > 0 || o.Password+o.Token+o.Nkey != ""
+	callback := o.UserJWT != nil || o.UserInfo != nil || o.TokenHandler != nil
+	return certificate || secret || callback
 }
 
 // urlSecrets returns the passwords and tokens in the servers' URLs, each up to its '@'.
@@ -66,34 +69,36 @@ func (c Config) showsSecret(arg string) bool {
 	return inURL || arg != "" && (arg == c.Conn.Opts.Password || arg == c.Conn.Opts.Token)
 }
 
-// openWay lets the user pass through the data directory, without which the kernel cannot
-// say what it would reach there. shut undoes that, for a start that is refused.
-func (c Config) openWay(user *taskuser.User) (shut func() error, err error) {
+// allowTraversal lets the user pass through the data directory, without which the kernel cannot
+// say what it would reach there. undo reverts that, for a start that is refused.
+func (c Config) allowTraversal(user *taskuser.User) (undo func() error, err error) {
 	info, err := os.Stat(c.DataDir)
 	if err != nil || user == nil || info.Mode()&0o011 == 0o011 {
 		return func() error { return nil }, err
 	}
-	return func() error { return os.Chmod(c.DataDir, info.Mode()) }, os.Chmod(c.DataDir, info.Mode()|0o011)
+	undo = func() error { return os.Chmod(c.DataDir, info.Mode()) }
+	return undo, os.Chmod(c.DataDir, info.Mode()|0o011)
 }
 
-// admitUser checks that the user gains nothing by openWay but the way to the tasks'
+// checkUser checks that the user gains nothing by allowTraversal but the way to the tasks'
 // directories. It returns the temporary directory that tasks are to use.
-func (c Config) admitUser(user *taskuser.User) (tmp string, err error) {
+func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
 	if user == nil {
 		return os.TempDir(), nil
 	}
 	// Whoever can change a directory or a link on the way to a file can put another in its place.
-	way := way{dirs: map[string]bool{}, links: map[string]uint32{}}
-	data, err := way.follow(c.DataDir)
+	passed := traversal{dirs: map[string]bool{}, links: map[string]uint32{}}
+	data, err := passed.follow(c.DataDir)
 	if err != nil {
 		return "", err
 	}
-	way.dirs[data] = true
+	passed.dirs[data] = true
 
 	var faults []error
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
 	if slices.ContainsFunc(os.Args[1:], c.showsSecret) {
-		fault("every user can see the password or token on the agent's command line; put it in the environment, or use a credentials file")
+		fault("every user can see the password or token on the agent's command line; " +
+			"put it in the environment, or use a credentials file")
 	}
 	private := slices.Clone(c.SecretFiles)
 	entries, err := os.ReadDir(data)
@@ -104,18 +109,19 @@ func (c Config) admitUser(user *taskuser.User) (tmp string, err error) {
 		private = append(private, filepath.Join(data, entry.Name()))
 	}
 	for i, path := range private {
-		if private[i], err = way.follow(path); err != nil {
+		private[i], err = passed.follow(path)
+		if err != nil {
 			return "", err
 		}
 	}
-	for _, link := range slices.Sorted(maps.Keys(way.links)) {
-		if int(way.links[link]) == user.UID {
+	for _, link := range slices.Sorted(maps.Keys(passed.links)) {
+		if int(passed.links[link]) == user.UID {
 			fault("user %s owns the link %s, which leads to the agent's files; give it to root", user.Name, link)
 		}
 	}
 	given, _ := filepath.Abs(c.DataDir)
 
-	dirs := slices.Sorted(maps.Keys(way.dirs))
+	dirs := slices.Sorted(maps.Keys(passed.dirs))
 	rights, err := user.Rights(slices.Concat(private, dirs, []string{given, os.TempDir()})...)
 	if err != nil {
 		return "", err
@@ -128,14 +134,17 @@ func (c Config) admitUser(user *taskuser.User) (tmp string, err error) {
 	for _, dir := range dirs {
 		// In a sticky directory, such as /tmp, a user can replace only what is that user's.
 		info, err := os.Stat(dir)
-		if may := rights[dir]; may.Own || may.Write && (dir == data || err != nil || info.Mode()&os.ModeSticky == 0) {
+		sticky := dir != data && err == nil && info.Mode()&os.ModeSticky != 0
+		if may := rights[dir]; may.Own || may.Write && !sticky {
 			fault("user %s can change %s, which holds the agent's files; make it writable by root alone", user.Name, dir)
 		}
 	}
 	if !rights[given].Search {
-		fault("user %s cannot reach the data directory %s; let it pass through the directories above, or choose a --data-dir such as /var/lib/billet-agent", user.Name, given)
+		fault("user %s cannot reach the data directory %s; "+
+			"let it pass through the directories above, or choose a --data-dir such as /var/lib/billet-agent", user.Name, given)
 	}
-	if tmp = os.TempDir(); !rights[tmp].Write {
+	tmp = os.TempDir()
+	if !rights[tmp].Write {
 		tmp = "/tmp"
 	}
 	return tmp, errors.Join(faults...)
@@ -144,14 +153,14 @@ func (c Config) admitUser(user *taskuser.User) (tmp string, err error) {
 // maxLinks is as many as Linux follows in one path.
 const maxLinks = 40
 
-// way is the directories that paths lead through, and their links with the owner of each.
-type way struct {
+// traversal is the directories that paths lead through, and their links with the owner of each.
+type traversal struct {
 	dirs  map[string]bool
 	links map[string]uint32
 }
 
 // follow resolves a path a name at a time, as the kernel does, and notes all that it passes.
-func (w way) follow(path string) (string, error) {
+func (w traversal) follow(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		cwd, err := os.Getwd()
 		if err != nil {
@@ -159,7 +168,8 @@ func (w way) follow(path string) (string, error) {
 		}
 		path = cwd + "/" + path
 	}
-	at, rest := "/", strings.Split(path, "/")
+	at := "/"
+	rest := strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		w.dirs[at] = true
 		next := filepath.Join(at, rest[0])
@@ -172,7 +182,8 @@ func (w way) follow(path string) (string, error) {
 			at = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", fmt.Errorf("%s: %w", path, syscall.ELOOP)
 		}
 		target, err := os.Readlink(next)
@@ -182,7 +193,8 @@ func (w way) follow(path string) (string, error) {
 		if filepath.IsAbs(target) {
 			at = "/"
 		}
-		w.links[next], rest = stat.Uid, append(strings.Split(target, "/"), rest...)
+		w.links[next] = stat.Uid
+		rest = append(strings.Split(target, "/"), rest...)
 	}
 	return at, nil
 }

@@ -118,7 +118,7 @@ func TestUnsafeSetUpsAreRefused(t *testing.T) {
 		r.cfg.Conn = r.worker
 		r.must(os.Mkdir(r.cfg.DataDir, 0o700))
 		spoil(r, secret)
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 		if err := agent.Run(ctx, r.cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Run: %v, want %q", err, want)
 		}

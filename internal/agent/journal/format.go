@@ -53,7 +53,9 @@ func unframe(data []byte) []byte {
 	if len(data) < frameHeader {
 		return nil
 	}
-	size, sum, rest := binary.BigEndian.Uint32(data), binary.BigEndian.Uint32(data[4:]), data[frameHeader:]
+	size := binary.BigEndian.Uint32(data)
+	sum := binary.BigEndian.Uint32(data[4:])
+	rest := data[frameHeader:]
 	if size == 0 || uint64(size) > uint64(len(rest)) || crc32.ChecksumIEEE(rest[:size]) != sum {
 		return nil
 	}
@@ -70,7 +72,8 @@ func parse(data []byte) (Contents, int, error) {
 		return Contents{}, 0, errDamaged
 	}
 	if format > version {
-		return Contents{}, 0, fmt.Errorf("it is in format %d, and this agent reads up to format %d; run a newer runtime-agent", format, version)
+		return Contents{}, 0, fmt.Errorf("it is in format %d, and this agent reads up to format %d; "+
+			"run a newer runtime-agent", format, version)
 	}
 
 	var c Contents

@@ -1,8 +1,7 @@
-// Package journal owns the file in which an agent's desk outlasts the agent.
+// Package journal owns the write-ahead log that keeps an agent's state across restarts.
 package journal
 
 import (
-	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -63,9 +62,11 @@ func Open(dir string, owner Owner) (*Journal, Contents, error) {
 	data, err := os.ReadFile(j.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		j.contents, err = Contents{Instance: rand.Text(), Owner: owner}, nil
+		j.contents = Contents{Instance: rand.Text(), Owner: owner}
+		err = nil
 	case err == nil:
-		if j.contents, j.size, err = parse(data); err == nil {
+		j.contents, j.size, err = parse(data)
+		if err == nil {
 			err = j.contents.checkOwner(owner)
 		}
 	}
@@ -132,7 +133,8 @@ func (j *Journal) store(r record) error {
 
 // reopen goes on in the file as it is, less any torn tail, when there is no room to rewrite it.
 func (j *Journal) reopen(length int) (err error) {
-	if j.file, err = os.OpenFile(j.path, os.O_WRONLY, 0); err != nil {
+	j.file, err = os.OpenFile(j.path, os.O_WRONLY, 0)
+	if err != nil {
 		return err
 	}
 	// Truncating also frees what was set aside, so it is not done without need.
@@ -151,21 +153,25 @@ func (j *Journal) Close() error { return j.file.Close() }
 // compact replaces the file by one with a single record.
 func (j *Journal) compact() error {
 	state := j.contents.State
-	data := bytes.Join([][]byte{header(), frame(record{
+	data := append(header(), frame(record{
 		Instance: j.contents.Instance,
 		Owner:    &j.contents.Owner,
 		Change: reconcile.Change{
-			Stamp: state.Stamp, Number: state.Number, Past: state.Past,
-			Put: slices.Collect(maps.Values(state.Entries)), PutReplicas: slices.Collect(maps.Values(state.Replicas)),
+			Stamp:       state.Stamp,
+			Number:      state.Number,
+			Past:        state.Past,
+			Put:         slices.Collect(maps.Values(state.Entries)),
+			PutReplicas: slices.Collect(maps.Values(state.Replicas)),
 		},
-	})}, nil)
+	})...)
 
 	file, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	// A journal that has room is not given up for one that has none.
-	if err = diskspace.Allocate(file, int64(2*len(data)+slack+spare)); !diskspace.IsFull(err) || j.size == 0 {
+	// The old file has room set aside, so it is kept if the new one cannot get any.
+	err = diskspace.Allocate(file, int64(2*len(data)+slack+spare))
+	if !diskspace.IsFull(err) || j.size == 0 {
 		err = writeAndSync(file, data, 0)
 	}
 	if err == nil {
@@ -177,7 +183,9 @@ func (j *Journal) compact() error {
 	if j.file != nil {
 		_ = j.file.Close()
 	}
-	j.file, j.size, j.compacted = file, len(data), len(data)
+	j.file = file
+	j.size = len(data)
+	j.compacted = len(data)
 	if err := fsync.Path(filepath.Dir(j.path)); err != nil {
 		// The cause is not wrapped: whatever it is, which file outlasts a crash is unknown, and no caller may go on.
 		return errors.New(err.Error())

@@ -19,7 +19,7 @@ func format1() reconcile.State {
 	return reconcile.State{
 		Stamp: stamp, Number: 7,
 		Entries: map[string]reconcile.Entry{
-			"w-10": {Stopping: true, Stray: true, Holding: protocol.Holding{
+			"w-10": {Stopping: true, Orphan: true, Holding: protocol.Holding{
 				Report: protocol.Report{Key: "w-10", Started: true}, Task: "train", Number: 2, Print: 99, Stamp: stamp, Owner: "ann", Context: "nightly",
 				Exclusivity: api.ContextExclusive, Resources: api.Resources{api.CPU: 500, api.GPU: 2000}, GPUs: []int{0, 3},
 			}},

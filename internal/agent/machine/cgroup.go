@@ -87,7 +87,8 @@ func findMount(mountinfo, controller, group string) (point, below string, ok boo
 	for line := range strings.Lines(mountinfo) {
 		// proc_pid_mountinfo(5): ID parent device root point ... - type source options
 		before, after, _ := strings.Cut(line, " - ")
-		mount, kind := strings.Fields(before), strings.Fields(after)
+		mount := strings.Fields(before)
+		kind := strings.Fields(after)
 		if len(mount) < 5 || len(kind) < 3 {
 			continue
 		}
@@ -118,7 +119,8 @@ func positive(text string) (int64, bool) {
 func (c cgroup) cpuLimit() (api.Quantity, bool) {
 	quotaText, periodText, v2 := strings.Cut(c.read("cpu.max"), " ")
 	if !v2 {
-		quotaText, periodText = c.read("cpu.cfs_quota_us"), c.read("cpu.cfs_period_us")
+		quotaText = c.read("cpu.cfs_quota_us")
+		periodText = c.read("cpu.cfs_period_us")
 	}
 	quota, limited := positive(quotaText)
 	period, ok := positive(periodText)
@@ -139,9 +141,11 @@ func (c cgroup) memoryLimit() (int64, bool) {
 // memoryUsed leaves out the page cache, as the machine's available memory does.
 // Otherwise a host that had merely read some large files would stay overloaded.
 func (c cgroup) memoryUsed() (int64, bool) {
-	usage, prefix := c.read("memory.current"), ""
+	usage := c.read("memory.current")
+	prefix := ""
 	if usage == "" {
-		usage, prefix = c.read("memory.usage_in_bytes"), "total_"
+		usage = c.read("memory.usage_in_bytes")
+		prefix = "total_"
 	}
 	used, err := strconv.ParseInt(usage, 10, 64)
 	if err != nil {

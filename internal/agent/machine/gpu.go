@@ -51,25 +51,27 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 		}
 		m.warn("nvidia-smi failed, so %s: %v", consequence, err)
 	}
-	for _, complaint := range found.complaints {
-		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", complaint)
+	for _, problem := range found.problems {
+		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", problem)
 	}
-	m.gpus.partial = len(found.complaints) > 0 || slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
+	m.gpus.partial = len(found.problems) > 0 || slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
 	switch {
 	case !restricted:
 		m.gpus.cards = found.cards
 	case err == nil:
-		if len(found.complaints) > 0 {
-			visible = m.skipSilent(found.cards, visible)
+		if len(found.problems) > 0 {
+			visible = m.skipUnresponsive(found.cards, visible)
 		}
 		var bad string
-		if m.gpus.cards, bad = selectCards(found.cards, visible); bad != "" && bad != "-1" {
+		m.gpus.cards, bad = selectCards(found.cards, visible)
+		if bad != "" && bad != "-1" {
 			m.warn("CUDA_VISIBLE_DEVICES: %q does not name one further card, so it and what follows are ignored", bad)
 		}
 	case offered:
-		// With nothing to check the list against, the user's word stands.
+		// With nothing to check the list against, it is taken as given.
 		for id := range strings.SplitSeq(visible, ",") {
-			if id = strings.TrimSpace(id); id == "" || id[0] == '-' {
+			id = strings.TrimSpace(id)
+			if id == "" || id[0] == '-' {
 				break
 			}
 			m.gpus.cards = append(m.gpus.cards, card{id: id})
@@ -84,9 +86,9 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 	}
 }
 
-// skipSilent removes from a CUDA_VISIBLE_DEVICES list the cards that did not answer, so
+// skipUnresponsive removes from a CUDA_VISIBLE_DEVICES list the cards that did not answer, so
 // that a broken card does not hide those after it.
-func (m *Machine) skipSilent(cards []card, visible string) string {
+func (m *Machine) skipUnresponsive(cards []card, visible string) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(visible, ","), func(entry string) bool {
 		entry = strings.TrimSpace(entry)
 		if _, bad := selectCards(cards, entry); bad == "" || strings.HasPrefix(entry, "-") {
@@ -109,7 +111,7 @@ func (m *Machine) leaveOutMIG() {
 	})
 }
 
-// offerGPUs squares the cards with the number of devices that the user gave.
+// offerGPUs limits the cards to the number of devices that the user gave.
 func (m *Machine) offerGPUs(devices int) {
 	switch found := len(m.gpus.cards); {
 	case devices <= found:

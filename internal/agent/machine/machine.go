@@ -49,7 +49,8 @@ func Detect(ctx context.Context, given api.Host) *Machine {
 	labels := map[string]string{LabelOS: runtime.GOOS, LabelArch: runtime.GOARCH}
 
 	if total, err := m.detectMemory(ctx); err == nil {
-		capacity[api.Memory], m.TotalMemory = total, int64(total)
+		capacity[api.Memory] = total
+		m.TotalMemory = int64(total)
 	} else if _, set := given.Capacity[api.Memory]; !set {
 		m.warn("cannot detect memory, so tasks that ask for some will not come here; set it with --capacity memory=SIZE: %v", err)
 	}
@@ -69,7 +70,8 @@ func Detect(ctx context.Context, given api.Host) *Machine {
 
 	maps.Copy(capacity, given.Capacity)
 	maps.Copy(labels, given.Labels)
-	m.Host.Capacity, m.Host.Labels = capacity, labels
+	m.Host.Capacity = capacity
+	m.Host.Labels = labels
 	return m
 }
 
@@ -120,7 +122,8 @@ func (m *Machine) Memory(ctx context.Context) (use MemoryUse, ok bool) {
 	if err != nil || stat.Total == 0 || stat.Available > stat.Total {
 		return MemoryUse{}, false
 	}
-	return fullest(MemoryUse{Used: int64(stat.Total - stat.Available), Total: int64(stat.Total)}, slices.Concat(m.cgroups, m.tasks)), true
+	whole := MemoryUse{Used: int64(stat.Total - stat.Available), Total: int64(stat.Total)}
+	return fullest(whole, slices.Concat(m.cgroups, m.tasks)), true
 }
 
 // FollowSupervisor makes Memory count the cgroups of that process too. They differ from
@@ -128,7 +131,8 @@ func (m *Machine) Memory(ctx context.Context) (use MemoryUse, ok bool) {
 func (m *Machine) FollowSupervisor(pid int) {
 	membership, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	if string(membership) != m.tasksMembership {
-		m.tasks, m.tasksMembership = cgroupsOf(os.DirFS("/"), strconv.Itoa(pid)), string(membership)
+		m.tasks = cgroupsOf(os.DirFS("/"), strconv.Itoa(pid))
+		m.tasksMembership = string(membership)
 	}
 }
 

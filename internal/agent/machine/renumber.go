@@ -34,14 +34,16 @@ func (m *Machine) KeepDevices(inUse []int, earlier map[int]string) (identities m
 		}
 	}
 
-	m.gpus.cards, m.gpus.withheld = nil, maps.Clone(kept)
+	m.gpus.cards = nil
+	m.gpus.withheld = maps.Clone(kept)
 	for device := 0; ; device++ {
 		c, ok := kept[device]
 		if !ok && len(free) == 0 {
 			break
 		}
 		if !ok {
-			c, free = free[0], free[1:]
+			c = free[0]
+			free = free[1:]
 		}
 		delete(m.gpus.withheld, device)
 		m.gpus.cards = append(m.gpus.cards, c)
@@ -50,7 +52,8 @@ func (m *Machine) KeepDevices(inUse []int, earlier map[int]string) (identities m
 	for _, device := range slices.Sorted(maps.Keys(m.gpus.withheld)) {
 		identities[device] = kept[device].identity()
 		m.Host.Capacity[api.GPU] = min(m.Host.Capacity[api.GPU], api.Quantity(len(m.gpus.cards))*api.Device)
-		m.warn("GPU %s is in use as device %d, and an earlier card is gone, so it is not offered until the agent is restarted after that work has ended",
+		m.warn("GPU %s is in use as device %d, and an earlier card is gone, "+
+			"so it is not offered until the agent is restarted after that work has ended",
 			identities[device], device)
 	}
 	return identities

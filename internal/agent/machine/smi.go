@@ -19,17 +19,17 @@ const smiTimeout = 30 * time.Second
 type inventory struct {
 	// cards are those that answered, by index.
 	cards []card
-	// complaints are its other lines, such as one about a card that it cannot reach.
-	complaints []string
+	// problems are its other lines, such as one about a card that it cannot reach.
+	problems []string
 }
 
 func (inv *inventory) has(uuid string) bool {
 	return slices.ContainsFunc(inv.cards, func(c card) bool { return c.uuid == uuid })
 }
 
-func (inv *inventory) complain(line string) {
-	if !slices.Contains(inv.complaints, line) {
-		inv.complaints = append(inv.complaints, line)
+func (inv *inventory) addProblem(line string) {
+	if !slices.Contains(inv.problems, line) {
+		inv.problems = append(inv.problems, line)
 	}
 }
 
@@ -51,20 +51,20 @@ func queryCards(ctx context.Context) (inventory, error) {
 		inv.queryEach(ctx, query)
 	}
 	if len(inv.cards) > 0 {
-		inv.dropWedged(ctx)
+		inv.dropAwaitingReset(ctx)
 	}
 	slices.SortStableFunc(inv.cards, func(a, b card) int { return a.index - b.index })
 
 	switch {
-	case len(inv.cards) > 0 && err != nil && len(inv.complaints) == 0:
-		inv.complain(err.Error())
+	case len(inv.cards) > 0 && err != nil && len(inv.problems) == 0:
+		inv.addProblem(err.Error())
 	case len(inv.cards) > 0:
-	case err != nil && len(inv.complaints) > 0:
-		return inventory{}, fmt.Errorf("%w: %s", err, inv.complaints[0])
+	case err != nil && len(inv.problems) > 0:
+		return inventory{}, fmt.Errorf("%w: %s", err, inv.problems[0])
 	case err != nil:
 		return inventory{}, err
-	case len(inv.complaints) > 0:
-		return inventory{}, fmt.Errorf("no GPU can be used: %q", inv.complaints[0])
+	case len(inv.problems) > 0:
+		return inventory{}, fmt.Errorf("no GPU can be used: %q", inv.problems[0])
 	}
 	return inv, nil
 }
@@ -74,7 +74,8 @@ func queryCards(ctx context.Context) (inventory, error) {
 func (inv *inventory) queryEach(ctx context.Context, query []string) {
 	listing, _ := runSMI(ctx, "-L")
 	// A line is like "GPU 0: Tesla T4 (UUID: GPU-8932f937-…)".
-	for _, match := range regexp.MustCompile(`(?m)^GPU \d+: .*\(UUID: (GPU-[^)]+)\)`).FindAllStringSubmatch(listing, -1) {
+	cardLine := regexp.MustCompile(`(?m)^GPU \d+: .*\(UUID: (GPU-[^)]+)\)`)
+	for _, match := range cardLine.FindAllStringSubmatch(listing, -1) {
 		if uuid := match[1]; !inv.has(uuid) {
 			output, _ := runSMI(ctx, slices.Concat(query, []string{"-i", uuid})...)
 			inv.parse(output)
@@ -82,16 +83,16 @@ func (inv *inventory) queryEach(ctx context.Context, query []string) {
 	}
 }
 
-// dropWedged leaves out the cards that still tell their names, but that CUDA cannot use
+// dropAwaitingReset leaves out the cards that still tell their names, but that CUDA cannot use
 // until they are reset. That shows only in their readings.
-func (inv *inventory) dropWedged(ctx context.Context) {
+func (inv *inventory) dropAwaitingReset(ctx context.Context) {
 	readings, _ := runSMI(ctx, "--query-gpu=uuid,pstate", "--format=csv,noheader")
 	inv.cards = slices.DeleteFunc(inv.cards, func(c card) bool {
-		wedged := strings.Contains(readings, c.uuid+", [GPU requires reset]")
-		if wedged {
-			inv.complain(fmt.Sprintf("GPU %d (%s) requires a reset", c.index, c.name))
+		needsReset := strings.Contains(readings, c.uuid+", [GPU requires reset]")
+		if needsReset {
+			inv.addProblem(fmt.Sprintf("GPU %d (%s) requires a reset", c.index, c.name))
 		}
-		return wedged
+		return needsReset
 	})
 }
 
@@ -99,11 +100,13 @@ func (inv *inventory) dropWedged(ctx context.Context) {
 func runSMI(ctx context.Context, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "nvidia-smi", args...)
 	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	// A wedged driver can make the process unkillable, and Wait would not return.
+	// A hung driver can make the process unkillable, and Wait would not return.
 	done := make(chan error, 1)
 	go func() { done <- cmd.Wait() }()
 	select {
@@ -124,7 +127,7 @@ func (inv *inventory) parse(output string) {
 		fields := strings.Split(line, ", ")
 		index, err := strconv.Atoi(fields[0])
 		if err != nil || len(fields) < 3 || !strings.HasPrefix(fields[1], "GPU-") || slices.ContainsFunc(fields, isErrorValue) {
-			inv.complain(line)
+			inv.addProblem(line)
 			continue
 		}
 		if !inv.has(fields[1]) {
@@ -136,5 +139,6 @@ func (inv *inventory) parse(output string) {
 
 // isErrorValue tells a value such as "[GPU is lost]" or "[Unknown Error]" from one that the card merely lacks.
 func isErrorValue(field string) bool {
-	return strings.HasPrefix(field, "[") && !slices.Contains([]string{"[N/A]", "[Not Supported]", "[Insufficient Permissions]"}, field)
+	lacking := []string{"[N/A]", "[Not Supported]", "[Insufficient Permissions]"}
+	return strings.HasPrefix(field, "[") && !slices.Contains(lacking, field)
 }

@@ -256,7 +256,8 @@ func (o *Log) Resume() error {
 			}
 			s.segments = append(s.segments, segment)
 			s.kept += segment.size
-			s.next, s.stored = segment.end(), segment.end()
+			s.next = segment.end()
+			s.stored = segment.end()
 		}
 	}
 	// Failed writes can leave a mark past the stored bytes, or a part of a mark.

@@ -144,7 +144,8 @@ func TestMarksStayWithinTheirLimitAndCostNoOutput(t *testing.T) {
 		var err error
 		out, err = Read(dir, out.Next(), Offsets{}, limit)
 		must(t, err)
-		if read += len(out.Stdout.Data) + len(out.Stderr.Data); len(out.Runs) > MaxRuns {
+		read += len(out.Stdout.Data) + len(out.Stderr.Data)
+		if len(out.Runs) > MaxRuns {
 			t.Fatalf("a read has %d runs", len(out.Runs))
 		}
 	}

@@ -19,7 +19,8 @@ type Pipes struct {
 func OpenPipes(log *Log) (_ *Pipes, writers [2]*os.File, err error) {
 	p := &Pipes{log: log}
 	for stream := range writers {
-		if p.readers[stream], writers[stream], err = os.Pipe(); err != nil {
+		p.readers[stream], writers[stream], err = os.Pipe()
+		if err != nil {
 			// This also ends the copying of the first.
 			_ = writers[stdoutStream].Close()
 			return nil, writers, err

@@ -31,11 +31,17 @@ func OpenPipes(log *Log) (_ *Pipes, writers [2]*os.File, err error) {
 	}
 	// This has Go's own poller wait for it. Like the same call below, it fails only for bad arguments.
 	_, _ = unix.FcntlInt(uintptr(epoll), unix.F_SETFL, unix.O_NONBLOCK)
-	p := &Pipes{epoll: os.NewFile(uintptr(epoll), "epoll"), log: log, readers: [2]int{-1, -1}, done: make(chan struct{})}
+	p := &Pipes{
+		epoll:   os.NewFile(uintptr(epoll), "epoll"),
+		log:     log,
+		readers: [2]int{-1, -1},
+		done:    make(chan struct{}),
+	}
 	defer func() {
 		if err != nil {
 			p.abort()
-			_, _ = writers[stdoutStream].Close(), writers[stderrStream].Close()
+			_ = writers[stdoutStream].Close()
+			_ = writers[stderrStream].Close()
 		}
 	}()
 	// This fails if the poller could not take it.
@@ -47,7 +53,8 @@ func OpenPipes(log *Log) (_ *Pipes, writers [2]*os.File, err error) {
 		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 			return nil, writers, os.NewSyscallError("pipe2", err)
 		}
-		p.readers[stream], writers[stream] = ends[0], os.NewFile(uintptr(ends[1]), "|1")
+		p.readers[stream] = ends[0]
+		writers[stream] = os.NewFile(uintptr(ends[1]), "|1")
 		_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETFL, unix.O_NONBLOCK)
 		event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(stream)}
 		if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, ends[0], &event); err != nil {

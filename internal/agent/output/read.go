@@ -117,7 +117,8 @@ func readOnce(dir string, from, printed Offsets, limit int) (out Page, err error
 	if err != nil {
 		return out, err
 	}
-	if files, err = listSegments(dir); err != nil {
+	files, err = listSegments(dir)
+	if err != nil {
 		return out, err
 	}
 	lastMark, path, more, err := files.marksAround(from.Total(), maxMarks)
@@ -126,7 +127,8 @@ func readOnce(dir string, from, printed Offsets, limit int) (out Page, err error
 	}
 	if len(path) > 0 {
 		lastMark = path[len(path)-1]
-		if files, err = listSegments(dir); err != nil {
+		files, err = listSegments(dir)
+		if err != nil {
 			return out, err
 		}
 	}
@@ -134,10 +136,12 @@ func readOnce(dir string, from, printed Offsets, limit int) (out Page, err error
 	if !more {
 		path = append(path, last)
 	}
-	if out, err = files.readAlong(from, path, int64(limit)); err != nil {
+	out, err = files.readAlong(from, path, int64(limit))
+	if err != nil {
 		return out, err
 	}
-	out.Printed, out.Stored = last.Total(), ends.Total()
+	out.Printed = last.Total()
+	out.Stored = ends.Total()
 	out.Done = !more && out.Next().furthest(last) == out.Next()
 	return out, nil
 }
@@ -147,7 +151,8 @@ func readOnce(dir string, from, printed Offsets, limit int) (out Page, err error
 func (l listing) readAlong(from Offsets, path []Offsets, limit int64) (out Page, err error) {
 	var cursors [2]cursor
 	for stream := range cursors {
-		if cursors[stream], err = l.cursorAt(stream, from.of(stream)); err != nil {
+		cursors[stream], err = l.cursorAt(stream, from.of(stream))
+		if err != nil {
 			return out, err
 		}
 	}
@@ -167,11 +172,13 @@ walk:
 		if c.taken == 0 {
 			continue
 		}
-		if c.Data, err = l.read(stream, c.segment, c.Next-c.taken, c.taken); err != nil {
+		c.Data, err = l.read(stream, c.segment, c.Next-c.taken, c.taken)
+		if err != nil {
 			return out, err
 		}
 	}
-	out.Stdout, out.Stderr = cursors[stdoutStream].Chunk, cursors[stderrStream].Chunk
+	out.Stdout = cursors[stdoutStream].Chunk
+	out.Stderr = cursors[stderrStream].Chunk
 	return out, nil
 }
 

@@ -97,7 +97,8 @@ func (l listing) ends() (Offsets, error) {
 func (l listing) firstFrom(stream int, offset int64) (s segment, found bool, err error) {
 	after, _ := slices.BinarySearch(l.starts[stream], offset+1)
 	for i := max(0, after-1); i < len(l.starts[stream]); i++ {
-		if s, err = l.segment(stream, i); err != nil {
+		s, err = l.segment(stream, i)
+		if err != nil {
 			return s, false, err
 		}
 		if s.size > 0 && s.end() > offset {
@@ -160,7 +161,8 @@ func (s *streamLog) store(data []byte, segmentSize int64) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		s.file, s.room = file, segmentSize
+		s.file = file
+		s.room = segmentSize
 		s.segments = append(s.segments, segment{start: s.next})
 	}
 	n, err := s.file.Write(data[:min(int64(len(data)), s.room)])

@@ -12,11 +12,11 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// world is a desk between a careless worker, which places without checking, and
+// world is a reconciler between a careless worker, which places without checking, and
 // a network that loses, repeats and reorders. A failure prints its seed.
 type world struct {
-	desk *Desk
-	disk State
+	reconciler *Desk
+	disk       State
 
 	// The worker's side.
 	stamp   protocol.Stamp
@@ -31,7 +31,7 @@ type world struct {
 	orders  []protocol.Order
 	reports []protocol.Report
 
-	// The host's side. results holds what the runner has not been told to forget.
+	// The host's side. results holds what the supervisor has not been told to forget.
 	ran     map[string]bool
 	running map[string]protocol.Attempt
 	results map[string]protocol.Report
@@ -75,7 +75,7 @@ func (w *world) hear(r protocol.Report) {
 
 // act is the shell. With crash, it dies between storing and starting.
 func (w *world) act(t *rapid.T, crash bool) {
-	effects := w.desk.Effects()
+	effects := w.reconciler.Effects()
 	if effects.Store != nil {
 		if effects.Store.Stamp.Compare(w.disk.Stamp) < 0 {
 			t.Fatalf("the stamp went back from %v to %v", w.disk.Stamp, effects.Store.Stamp)
@@ -91,7 +91,7 @@ func (w *world) act(t *rapid.T, crash bool) {
 			t.Fatalf("%s starts; ran before: %v, stored: %v", a.Key, w.ran[a.Key], stored)
 		}
 		w.ran[a.Key], w.running[a.Key] = true, a
-		w.desk.Observe(protocol.Report{Key: a.Key, Started: true})
+		w.reconciler.Observe(protocol.Report{Key: a.Key, Started: true})
 	}
 	for _, key := range effects.Release {
 		if e, stored := w.disk.Entries[key]; stored && !e.Ended() {
@@ -103,16 +103,16 @@ func (w *world) act(t *rapid.T, crash bool) {
 }
 
 func (w *world) restart() {
-	w.desk = New(testHost, "i", w.disk)
+	w.reconciler = New(testHost, "i", w.disk)
 	for _, key := range sortedKeys(w.running) {
-		w.desk.Observe(protocol.Report{Key: key, Started: true})
+		w.reconciler.Observe(protocol.Report{Key: key, Started: true})
 	}
 	for _, key := range sortedKeys(w.results) {
-		w.desk.Observe(w.results[key])
+		w.reconciler.Observe(w.results[key])
 	}
 	for _, key := range sortedKeys(w.disk.Entries) {
 		if _, running := w.running[key]; !running {
-			w.desk.Missing(key, !w.ran[key])
+			w.reconciler.Missing(key, !w.ran[key])
 		}
 	}
 }
@@ -120,7 +120,7 @@ func (w *world) restart() {
 func (w *world) exit(key string) {
 	delete(w.running, key)
 	w.results[key] = protocol.Report{Key: key, Started: true, Outcome: protocol.Exited}
-	w.desk.Observe(w.results[key])
+	w.reconciler.Observe(w.results[key])
 }
 
 func (w *world) check(t *rapid.T) {
@@ -156,7 +156,7 @@ func pick[T any](t *rapid.T, items []T) T {
 func (w *world) actions() map[string]func(*rapid.T) {
 	deliverPerhaps := func(t *rapid.T, o protocol.Order) {
 		if rapid.IntRange(0, 3).Draw(t, "luck") < 3 {
-			w.desk.Order(o)
+			w.reconciler.Order(o)
 		}
 	}
 	return map[string]func(*rapid.T){
@@ -179,10 +179,10 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			w.stamp.Ledger++
 		},
 		"resend all":     func(t *rapid.T) { deliverPerhaps(t, w.sendFull()) },
-		"deliver order":  func(t *rapid.T) { w.desk.Order(pick(t, w.orders)) },
+		"deliver order":  func(t *rapid.T) { w.reconciler.Order(pick(t, w.orders)) },
 		"deliver report": func(t *rapid.T) { w.hear(pick(t, w.reports)) },
 		"exit":           func(t *rapid.T) { w.exit(pick(t, sortedKeys(w.running))) },
-		"tick":           func(*rapid.T) { w.desk.Tick() },
+		"tick":           func(*rapid.T) { w.reconciler.Tick() },
 		"": func(t *rapid.T) {
 			switch rapid.IntRange(0, 19).Draw(t, "fate") {
 			case 7:
@@ -202,16 +202,16 @@ func (w *world) actions() map[string]func(*rapid.T) {
 func TestNothingStartsTwiceAndAllDrains(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
-			desk: New(testHost, "i", State{}), stamp: protocol.Stamp{Incarnation: 1},
+			reconciler: New(testHost, "i", State{}), stamp: protocol.Stamp{Incarnation: 1},
 			active: map[string]protocol.Attempt{}, seen: map[string]bool{}, stopped: map[string]bool{}, final: map[string]protocol.Outcome{},
 			ran: map[string]bool{}, running: map[string]protocol.Attempt{}, results: map[string]protocol.Report{},
 		}
-		w.desk.Order(w.sendFull())
+		w.reconciler.Order(w.sendFull())
 		t.Repeat(w.actions())
 
 		// The faults end. One full order and its confirmations must settle everything.
 		w.reports = nil
-		w.desk.Order(w.sendFull())
+		w.reconciler.Order(w.sendFull())
 		w.act(t, false)
 		w.check(t)
 		for _, key := range sortedKeys(w.running) {
@@ -223,11 +223,11 @@ func TestNothingStartsTwiceAndAllDrains(t *testing.T) {
 			w.hear(r)
 		}
 		for _, o := range w.orders {
-			w.desk.Order(o)
+			w.reconciler.Order(o)
 		}
-		w.desk.Settle()
+		w.reconciler.Settle()
 		w.act(t, false)
-		if len(w.active)+len(w.disk.Entries)+len(w.results)+w.desk.Running() > 0 {
+		if len(w.active)+len(w.disk.Entries)+len(w.results)+w.reconciler.Running() > 0 {
 			t.Fatalf("left over: active %v, stored %v, results %v", w.active, w.disk.Entries, w.results)
 		}
 		for key, outcome := range w.final {

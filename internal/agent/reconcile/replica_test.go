@@ -51,7 +51,7 @@ func TestReplicasAndTasksShareOneAccount(t *testing.T) {
 	s.expectReplicas("c starting")
 	s.next(protocol.Order{Full: true, Keep: []string{"fits"}})
 	if running := s.Heartbeat().Running; running != 3 {
-		t.Errorf("with two strays, the heartbeat counts %d as running", running)
+		t.Errorf("with two orphans, the heartbeat counts %d as running", running)
 	}
 }
 

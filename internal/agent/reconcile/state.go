@@ -8,25 +8,29 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 )
 
-// Entry is what a desk must remember about one attempt.
+// Entry is what a reconciler must remember about one attempt.
 type Entry struct {
 	protocol.Holding `json:"holding,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
 	Stopping         bool                      `json:"stopping,omitempty"`
-	// Stray means that the pool does not know of the attempt, and wants no report.
-	Stray bool `json:"stray,omitempty"`
+	// Orphan means that the pool does not know of the attempt, and wants no report.
+	Orphan bool `json:"stray,omitempty"`
 }
 
-// holder includes the key, since a stray may run beside a later attempt of its task.
-func (e *Entry) holder() string { return e.Task + "/" + e.Key }
+// claimName includes the key, since an orphan may run beside a later attempt of its task.
+func (e *Entry) claimName() string { return e.Task + "/" + e.Key }
 
 func (e *Entry) claim() fleet.Claim {
 	return fleet.Claim{
-		Task: e.holder(), Context: e.Context, Owner: e.Owner, Exclusivity: e.Exclusivity,
-		Need: fleet.AmountsOf(e.Resources), GPUs: e.GPUs,
+		Task:        e.claimName(),
+		Context:     e.Context,
+		Owner:       e.Owner,
+		Exclusivity: e.Exclusivity,
+		Need:        fleet.AmountsOf(e.Resources),
+		GPUs:        e.GPUs,
 	}
 }
 
-// State is all that outlasts a desk. The zero value is a new host's.
+// State is what the journal keeps across restarts. The zero value is a new host's.
 type State struct {
 	// Stamp and Number are those of the last order taken.
 	Stamp    protocol.Stamp
@@ -51,7 +55,9 @@ type Change struct {
 
 // Apply makes the change.
 func (s *State) Apply(c Change) {
-	s.Stamp, s.Number, s.Past = c.Stamp, c.Number, remember(s.Past, c.Past...)
+	s.Stamp = c.Stamp
+	s.Number = c.Number
+	s.Past = appendHistory(s.Past, c.Past...)
 	if s.Entries == nil {
 		s.Entries = map[string]Entry{}
 	}
@@ -72,7 +78,7 @@ func (s *State) Apply(c Change) {
 	}
 }
 
-// Effects is the work that a desk asks for, in the order in which to do it.
+// Effects is the work that a reconciler asks for, in the order in which to do it.
 type Effects struct {
 	// Store, unless nil, must be durable before anything below is done.
 	Store *Change
@@ -88,8 +94,9 @@ type Effects struct {
 	ReplicaReports []protocol.ReplicaReport
 }
 
-// relyOnStore is false only for news of processes whose entries are stored already.
-func (e Effects) relyOnStore() bool {
+// needStore reports whether the effects must wait for a stored change. Only reports
+// of a start or an exit need not, since their entries are stored already.
+func (e Effects) needStore() bool {
 	return e.Beat || len(e.Start)+len(e.Stop)+len(e.Actions)+len(e.ReplicaReports) > 0 ||
 		slices.ContainsFunc(e.Reports, func(r protocol.Report) bool { return r.Outcome != "" && r.Outcome != protocol.Exited })
 }

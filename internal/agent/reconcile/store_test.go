@@ -44,7 +44,7 @@ func TestOtherEndsAreStoredBeforeTheyAreReported(t *testing.T) {
 	}
 }
 
-// BenchmarkAttempt is the desk's share of one short task.
+// BenchmarkAttempt is the reconciler's share of one short task.
 func BenchmarkAttempt(b *testing.B) {
 	d := New(testHost, "i", State{})
 	order := protocol.Order{Host: "h", Instance: "i", Full: true}

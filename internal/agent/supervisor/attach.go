@@ -71,7 +71,8 @@ func attach(dir workdir.Layout) (*connection, error) {
 }
 
 func (l *connection) connect(socketDir string, deadline time.Time) (err error) {
-	if l.conn, err = dial(socketDir); err != nil {
+	l.conn, err = dial(socketDir)
+	if err != nil {
 		return err
 	}
 	l.in = bufio.NewReader(l.conn)

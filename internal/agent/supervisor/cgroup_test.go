@@ -106,7 +106,9 @@ func TestDetachedChildDiesBeforeTheEndIsReported(t *testing.T) {
 	t.Parallel()
 	needCgroups(t)
 	f := open(t, t.TempDir())
-	f.start(confined("a", detach+untilReleased, cgroup.Limits{}))
+	spec := brief("a", detach+untilReleased)
+	spec.Limits = &cgroup.Limits{}
+	f.start(spec)
 	child := pidIn(t, f.dir.Work("a"), "detached")
 	f.release("a")
 	f.wantEnd("a", Exited, 0, "")

@@ -96,7 +96,8 @@ func TestCleanerFollowsNoLinkAndRemovesReadOnlyDirectories(t *testing.T) {
 	awaitGone(t, f.dir.Record("a"))
 	c := f.cleaner(workdir.Retention{Age: time.Nanosecond})
 	c.Scan(t.Context())
-	if f.wantLeft(c, ""); !exists(precious) {
+	f.wantLeft(c, "")
+	if !exists(precious) {
 		t.Error("a link was followed")
 	}
 }

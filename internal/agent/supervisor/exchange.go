@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
+// run keeps the Client connected until Close, and replaces a supervisor that dies.
 func (c *Client) run(s supervisors) (err error) {
 	for {
 		c.exchangeAll(s)
@@ -22,7 +23,8 @@ func (c *Client) run(s supervisors) (err error) {
 			return nil
 		default:
 		}
-		if s, err = attachAll(c.dir); err != nil {
+		s, err = attachAll(c.dir)
+		if err != nil {
 			return fmt.Errorf("replace a dead supervisor: %w", err)
 		}
 		c.resync(s)
@@ -33,14 +35,14 @@ func (c *Client) run(s supervisors) (err error) {
 // finished. It then has let go of both.
 func (c *Client) exchangeAll(s supervisors) {
 	ctx, hangUp := context.WithCancel(context.Background())
-	var links sync.WaitGroup
-	defer links.Wait()
+	var exchanges sync.WaitGroup
+	defer exchanges.Wait()
 	defer hangUp()
-	links.Go(func() { c.exchange(ctx, hangUp, s.current, c.commands) })
+	exchanges.Go(func() { c.exchange(ctx, hangUp, s.current, c.commands) })
 	var finished <-chan struct{}
 	if s.retired != nil {
 		finished = c.retired.finished
-		links.Go(func() { c.exchange(ctx, hangUp, s.retired, c.retired.commands) })
+		exchanges.Go(func() { c.exchange(ctx, hangUp, s.retired, c.retired.commands) })
 	}
 	select {
 	case <-ctx.Done():
@@ -74,12 +76,12 @@ func (c *Client) exchange(ctx context.Context, hungUp func(), l *connection, com
 func (c *Client) receive(events []event) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, n := range events {
-		if n.Status != nil {
-			c.observe(*n.Status)
-		} else if a := c.live[n.Grew]; a != nil {
+	for _, e := range events {
+		if e.Status != nil {
+			c.observe(*e.Status)
+		} else if a := c.live[e.Grew]; a != nil {
 			a.wakeReaders()
-		} else if l := c.logs[n.Grew]; l != nil {
+		} else if l := c.logs[e.Grew]; l != nil {
 			l.wakeReaders()
 		}
 	}
@@ -107,7 +109,9 @@ func (c *Client) observe(status Status) {
 func (c *Client) resync(s supervisors) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pid, c.commands, c.retired = s.current.hello.PID, newQueue[command](), nil
+	c.pid = s.current.hello.PID
+	c.commands = newQueue[command]()
+	c.retired = nil
 	attempts := s.current.hello.Attempts
 	if s.retired != nil {
 		c.retired = newRetiredSupervisor(s.retired.hello)
@@ -130,7 +134,12 @@ func (c *Client) resync(s supervisors) {
 		case a.spec != nil:
 			c.put(command{Start: a.spec})
 		case !known[key]:
-			c.observe(Status{Key: key, Outcome: Lost, Ended: time.Now(), Reason: "its supervisor process died and left no record of it"})
+			c.observe(Status{
+				Key:     key,
+				Outcome: Lost,
+				Ended:   time.Now(),
+				Reason:  "its supervisor process died and left no record of it",
+			})
 			continue
 		}
 		if a.stopping {

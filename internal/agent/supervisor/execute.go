@@ -97,7 +97,7 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 // startPrepared returns the record of an attempt that runs, or of one that has ended without starting.
 func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, r record) record {
 	// Nothing may run without a record, or after a crash the attempt would seem never to have run.
-	err := s.dir.Restoring(func() (err error) {
+	err := s.dir.RetryIfRemoved(func() (err error) {
 		if !spec.isTask() {
 			return r.appendTo(s.dir.Record(spec.Key))
 		}
@@ -114,7 +114,8 @@ func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, 
 		return r
 	}
 	r.Started = time.Now()
-	if r.PID, err = instance.Start(); err != nil {
+	r.PID, err = instance.Start()
+	if err != nil {
 		return r.unstarted(err)
 	}
 	r.Handle = instance.Handle()
@@ -131,11 +132,15 @@ func (s *server) earlierResult(key string) record {
 }
 
 func (r record) unstarted(err error) record {
-	r.Started, r.Ended = time.Time{}, time.Now()
+	r.Started = time.Time{}
+	r.Ended = time.Now()
 	if bad, ok := errors.AsType[*driver.CommandError](err); ok {
-		r.Outcome, r.ExitCode, r.Reason = Exited, &bad.Code, bad.Reason
+		r.Outcome = Exited
+		r.ExitCode = &bad.Code
+		r.Reason = bad.Reason
 	} else {
-		r.Outcome, r.Reason = HostFault, "the host could not start it: "+err.Error()
+		r.Outcome = HostFault
+		r.Reason = "the host could not start it: " + err.Error()
 	}
 	return r
 }

@@ -175,7 +175,7 @@ func TestChildKeepsItsGraceWhenTheShellDies(t *testing.T) {
 func TestDetachedChildDoesNotHoldUpTheEnd(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	f.start(script("a", fmt.Sprintf("'%s' helper detach & %s echo last words", self(t), untilReleased)))
+	f.start(brief("a", fmt.Sprintf("'%s' helper detach & %s echo last words", self(t), untilReleased)))
 	child := pidIn(t, f.dir.Work("a"), "detached")
 	defer func() {
 		_ = syscall.Kill(child, syscall.SIGKILL)

@@ -6,8 +6,9 @@ import "github.com/billet-sched/billet/internal/agent/output"
 // its predecessor started. A field that is safe to ignore does not need a new one.
 const protocolVersion = 3
 
-// revision rises when supervisors come to treat attempts differently. A supervisor of an
-// earlier revision is given no new work: see retire. The first release's has revision 0.
+// revision rises when supervisors come to treat attempts differently, as when the spec gains a field
+// that must not be ignored. A supervisor of an earlier revision is given no new work: see retire.
+// The first release's has revision 0.
 const revision = 1
 
 // hello is the supervisor's first frame. After it, each frame is a list of

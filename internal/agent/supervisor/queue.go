@@ -32,7 +32,8 @@ func (q *queue[T]) put(item T) {
 func (q *queue[T]) putLater(item T, wait time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.items = append(q.items, item); q.flush == nil {
+	q.items = append(q.items, item)
+	if q.flush == nil {
 		q.flush = time.AfterFunc(wait, func() { wakeup.Poke(q.ready) })
 	}
 }

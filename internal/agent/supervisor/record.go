@@ -59,14 +59,16 @@ func createRecord(dir workdir.Layout, r record) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = r.write(f); err == nil {
+	err = r.write(f)
+	if err == nil {
 		err = syscall.Rename(f.Name(), dir.Record(r.Key))
 	}
 	if err == nil {
 		return f, nil
 	}
 	// The two directories may be on different file systems.
-	_, _ = f.Close(), os.Remove(f.Name())
+	_ = f.Close()
+	_ = os.Remove(f.Name())
 	return nil, r.appendTo(dir.Record(r.Key))
 }
 
@@ -97,7 +99,10 @@ func parseRecord(data []byte, key string) record {
 }
 
 func (r record) lost(reason string) record {
-	r.Outcome, r.Ended, r.ExitCode, r.Reason = Lost, time.Now(), nil, reason
+	r.Outcome = Lost
+	r.Ended = time.Now()
+	r.ExitCode = nil
+	r.Reason = reason
 	return r
 }
 

@@ -56,7 +56,8 @@ func TestResultWaitsOnDiskForTheNextAgent(t *testing.T) {
 	f.wantEnd("a", Exited, 4, "code 4")
 	f.Forget("a")
 	f.close()
-	if f = open(t, dir); len(f.latest) != 0 {
+	f = open(t, dir)
+	if len(f.latest) != 0 {
 		t.Errorf("Open returned the forgotten %+v", f.latest)
 	}
 }

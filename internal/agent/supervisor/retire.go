@@ -19,10 +19,12 @@ import (
 type supervisors struct{ current, retired *connection }
 
 func attachAll(dir workdir.Layout) (s supervisors, err error) {
-	if s.retired, err = attachRetired(dir); err != nil {
+	s.retired, err = attachRetired(dir)
+	if err != nil {
 		return s, err
 	}
-	if s.current, err = attach(dir); err != nil {
+	s.current, err = attach(dir)
+	if err != nil {
 		if s.retired != nil {
 			_ = s.retired.conn.Close()
 		}
@@ -37,7 +39,8 @@ func attachAll(dir workdir.Layout) (s supervisors, err error) {
 	return s, nil
 }
 
-// retire gives the supervisor's socket and lock their second names. attachRetired takes the first away.
+// retire hard-links the supervisor's socket and lock into the retired directory.
+// attachRetired then removes the lock's old name, so that a new supervisor can start.
 func retire(dir workdir.Layout) error {
 	if err := os.Mkdir(dir.Retired(), 0o700); err != nil {
 		return err
@@ -88,7 +91,11 @@ type retiredSupervisor struct {
 }
 
 func newRetiredSupervisor(h hello) *retiredSupervisor {
-	r := &retiredSupervisor{commands: newQueue[command](), running: map[string]bool{}, finished: make(chan struct{})}
+	r := &retiredSupervisor{
+		commands: newQueue[command](),
+		running:  map[string]bool{},
+		finished: make(chan struct{}),
+	}
 	for _, status := range h.Attempts {
 		if !status.Over() {
 			r.running[status.Key] = true
@@ -107,7 +114,7 @@ func (r *retiredSupervisor) ended(key string) {
 	}
 }
 
-// AdoptLog says to which log an attempt that Open has returned writes.
+// AdoptLog names the log that an attempt from before Open writes to.
 func (c *Client) AdoptLog(key, log string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -116,7 +123,7 @@ func (c *Client) AdoptLog(key, log string) {
 	}
 }
 
-// put queues a command. Both supervisors get all but starts, and ignore keys that they do not
+// put queues a command. A start goes to one supervisor. Both get the rest, and ignore keys that they do not
 // know. The caller holds mu.
 func (c *Client) put(cmd command) {
 	switch {

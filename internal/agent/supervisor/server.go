@@ -134,7 +134,8 @@ func (s *server) serve(conn net.Conn) {
 			events.forward(conn, detached)
 		}
 	})
-	for in := bufio.NewReader(conn); ; {
+	in := bufio.NewReader(conn)
+	for {
 		var commands []command
 		if codec.ReadFrame(in, new(bytes.Buffer), &commands) != nil {
 			break
@@ -232,8 +233,8 @@ func (s *server) notify(status Status) {
 	}
 }
 
-// publish stores a change and then announces it, so that no successor can know
-// less than the agent does.
+// publish stores a change before it tells the agent, so that the next supervisor
+// never knows less than the agent does.
 func (s *server) publish(a *attempt, r record) {
 	s.mu.Lock()
 	r.Note = a.status.Note
@@ -246,7 +247,8 @@ func (s *server) publish(a *attempt, r record) {
 	// The note may have been changed during the write.
 	r.Note = a.status.Note
 	a.status = r.Status
-	if task := len(r.Note) == 0; task && !r.Over() && s.agent != nil {
+	isTask := len(r.Note) == 0
+	if isTask && !r.Over() && s.agent != nil {
 		s.agent.putLater(event{Status: &r.Status}, startReportDelay)
 		return
 	}

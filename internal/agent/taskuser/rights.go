@@ -35,8 +35,11 @@ func (u *User) Rights(paths ...string) (map[string]Rights, error) {
 	}
 	var stderr bytes.Buffer
 	cmd := &exec.Cmd{
-		Path: binary, Args: []string{ProbeName}, Env: []string{"GORACE=atexit_sleep_ms=0"},
-		Stdin: bytes.NewReader(codec.MustMarshal(probe{*u, paths})), Stderr: &stderr,
+		Path:   binary,
+		Args:   []string{ProbeName},
+		Env:    []string{"GORACE=atexit_sleep_ms=0"},
+		Stdin:  bytes.NewReader(codec.MustMarshal(probe{*u, paths})),
+		Stderr: &stderr,
 	}
 	answer, err := cmd.Output()
 	if err != nil {

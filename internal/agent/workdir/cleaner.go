@@ -80,7 +80,7 @@ type Cleaner struct {
 // candidate is a directory that may be removed, since nothing pinned it when it was listed.
 type candidate struct {
 	path string
-	// since has a monotonic reading, so a step of the clock ages nothing.
+	// since has a monotonic reading, so that setting the clock does not expire it.
 	since time.Time
 	bytes int64
 	// used is what it takes on the disk, and work the part in its working directory. They are
@@ -132,7 +132,8 @@ func (c *Cleaner) Unpin(key string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, path := range c.pins[key] {
-		if c.pinCounts[path]--; c.pinCounts[path] == 0 {
+		c.pinCounts[path]--
+		if c.pinCounts[path] == 0 {
 			delete(c.pinCounts, path)
 			c.enqueue(path)
 		}
@@ -172,23 +173,26 @@ func (c *Cleaner) Run(ctx context.Context) {
 // Scan is the first step of Run. It lists what earlier agents left, which only the wall clock can date.
 func (c *Cleaner) Scan(ctx context.Context) {
 	var found []candidate
-	now, dir := time.Now(), c.dir
+	now := time.Now()
+	dir := c.dir
 	for _, pattern := range []string{"tasks/*", "replicas/*", "services/*/*"} {
 		names, _ := fs.Glob(os.DirFS(string(dir)), pattern)
 		for _, name := range names {
-			switch info, err := os.Lstat(dir.path(name)); {
+			info, err := os.Lstat(dir.path(name))
+			switch {
 			case err != nil || !info.IsDir() || ctx.Err() != nil:
 			case trashName.MatchString(info.Name()):
-				c.check(removeAll(dir.path(name)))
+				c.warnUnlessGone(removeAll(dir.path(name)))
 			case c.madeBySupervisor(dir.path(name)):
-				found = append(found, candidate{path: dir.path(name), since: now.Add(-max(now.Sub(info.ModTime()), 0))})
+				age := max(now.Sub(info.ModTime()), 0)
+				found = append(found, candidate{path: dir.path(name), since: now.Add(-age)})
 			}
 		}
 	}
 	slices.SortFunc(found, func(a, b candidate) int { return a.since.Compare(b.since) })
-	for _, l := range found {
-		if !c.isPinned(l.path) && ctx.Err() == nil {
-			c.addCandidate(l.path, l.since)
+	for _, old := range found {
+		if !c.isPinned(old.path) && ctx.Err() == nil {
+			c.addCandidate(old.path, old.since)
 		}
 	}
 }
@@ -219,12 +223,13 @@ func (c *Cleaner) listOf(path string) *list.List {
 
 func (c *Cleaner) addCandidate(path string, since time.Time) {
 	c.removeCandidate(path)
-	l, into := &candidate{path: path, since: since}, c.listOf(path)
+	old := &candidate{path: path, since: since}
+	into := c.listOf(path)
 	if c.keep.Bytes > 0 && into == &c.outputs {
-		l.bytes = sizeOf(path)
+		old.bytes = sizeOf(path)
 	}
-	c.listed[path] = into.PushBack(l)
-	c.bytes += l.bytes
+	c.listed[path] = into.PushBack(old)
+	c.bytes += old.bytes
 }
 
 func (c *Cleaner) removeCandidate(path string) {
@@ -239,8 +244,9 @@ func (c *Cleaner) expired() string {
 	older := func(e *list.Element, age time.Duration) bool {
 		return age > 0 && time.Since(e.Value.(*candidate).since) > age
 	}
-	full := c.keep.Count > 0 && c.outputs.Len() > c.keep.Count || c.keep.Bytes > 0 && c.bytes > c.keep.Bytes
-	if e := c.outputs.Front(); e != nil && (full || older(e, c.keep.Age)) {
+	tooMany := c.keep.Count > 0 && c.outputs.Len() > c.keep.Count
+	tooLarge := c.keep.Bytes > 0 && c.bytes > c.keep.Bytes
+	if e := c.outputs.Front(); e != nil && (tooMany || tooLarge || older(e, c.keep.Age)) {
 		return e.Value.(*candidate).path
 	}
 	if e := c.partitions.Front(); e != nil && older(e, c.keep.PartitionAge) {
@@ -275,7 +281,7 @@ func (c *Cleaner) removeEach(ctx context.Context, paths iter.Seq[string]) {
 			later = append(later, path)
 		} else {
 			removals.Go(func() error {
-				c.check(c.remove(path))
+				c.warnUnlessGone(c.remove(path))
 				return nil
 			})
 		}
@@ -303,7 +309,8 @@ func (c *Cleaner) remove(path string) error {
 	c.mu.Unlock()
 	if diskspace.IsFull(err) && c.listOf(path) == &c.outputs {
 		// A full disk may have no room for a new name. Keys are not used again.
-		aside, err = path, nil
+		aside = path
+		err = nil
 	}
 	if err != nil {
 		return err
@@ -311,7 +318,7 @@ func (c *Cleaner) remove(path string) error {
 	return removeAll(aside)
 }
 
-func (c *Cleaner) check(err error) {
+func (c *Cleaner) warnUnlessGone(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		c.warn(err)
 	}

@@ -17,10 +17,10 @@ import (
 // too, before the Guard stopped it.
 const (
 	youngAge = 10 * time.Minute
-	// steadyTime is how long the free space must have held, and steadyTimeIdle that if nothing runs.
+	// steadyTime is how long the free space must have held, or steadyTimeIdle if nothing runs.
 	steadyTime     = 10 * time.Second
 	steadyTimeIdle = time.Second
-	// steadyShare divides diskspace.FullMargin() to give the loss that still counts as steady.
+	// steadyShare divides diskspace.FullMargin to give the loss that still counts as steady.
 	steadyShare = 64
 )
 
@@ -30,7 +30,10 @@ var evictionSteps = []struct {
 	margin diskspace.Margin
 	age    time.Duration
 }{
-	{diskspace.Margin{Percent: 10, Max: diskspace.Amount{Bytes: math.MaxInt64, Inodes: math.MaxInt64}}, 24 * time.Hour},
+	{diskspace.Margin{
+		Percent: 10,
+		Max:     diskspace.Amount{Bytes: math.MaxInt64, Inodes: math.MaxInt64},
+	}, 24 * time.Hour},
 	{diskspace.Margin{Percent: 25, Max: diskspace.Amount{Bytes: 1 << 30, Inodes: 16384}}, youngAge},
 	{diskspace.Margin{Percent: 12, Max: diskspace.Amount{Bytes: 256 << 20, Inodes: 2048}}, 0},
 	{diskspace.WorkMargin(), 0},
@@ -47,9 +50,13 @@ func (t *diskTrend) steadyFor(disk diskspace.Disk) time.Duration {
 	margin := disk.Wants(diskspace.FullMargin())
 	slack := diskspace.Amount{Bytes: margin.Bytes / steadyShare, Inodes: margin.Inodes / steadyShare}
 	if t.fell.IsZero() || !disk.Free.Plus(slack).Covers(t.free) {
-		t.free, t.fell = disk.Free, time.Now()
+		t.free = disk.Free
+		t.fell = time.Now()
 	}
-	t.free = diskspace.Amount{Bytes: max(t.free.Bytes, disk.Free.Bytes), Inodes: max(t.free.Inodes, disk.Free.Inodes)}
+	t.free = diskspace.Amount{
+		Bytes:  max(t.free.Bytes, disk.Free.Bytes),
+		Inodes: max(t.free.Inodes, disk.Free.Inodes),
+	}
 	return time.Since(t.fell)
 }
 
@@ -65,22 +72,23 @@ func (c *Cleaner) evict(ctx context.Context) {
 	}
 	mounts := c.dir.mounts(machine.MountPoints())
 	for _, path := range paths {
-		l, key := c.listed[path].Value.(*candidate), filepath.Base(path)
+		old := c.listed[path].Value.(*candidate)
+		key := filepath.Base(path)
 		if !c.isPinned(path) && !holdsMount(path, mounts) && !c.attempts.InUse(key) {
-			c.check(removeAll(c.dir.Work(key)))
+			c.warnUnlessGone(removeAll(c.dir.Work(key)))
 			// The directory's own time dates it for the next agent.
-			c.check(os.Chtimes(path, l.since, l.since))
-			l.used = l.used.Minus(l.work)
+			c.warnUnlessGone(os.Chtimes(path, old.since, old.since))
+			old.used = old.used.Minus(old.work)
 		}
-		l.work = diskspace.Amount{}
+		old.work = diskspace.Amount{}
 	}
 }
 
 // chooseEvictions returns the old directories to remove for the sake of the disk. Output is small and
 // explains a result, so if their working directories are enough, only those are to go.
 func (c *Cleaner) chooseEvictions(disk diskspace.Disk, steady bool) (paths []string, workOnly bool) {
-	workSize := func(l *candidate) diskspace.Amount { return l.work }
-	wholeSize := func(l *candidate) diskspace.Amount { return l.used }
+	workSize := func(old *candidate) diskspace.Amount { return old.work }
+	wholeSize := func(old *candidate) diskspace.Amount { return old.used }
 	for _, step := range evictionSteps {
 		if disk.Has(step.margin) {
 			continue
@@ -99,36 +107,39 @@ func (c *Cleaner) chooseEvictions(disk diskspace.Disk, steady bool) (paths []str
 	return nil, false
 }
 
+// sizeFunc says how much removing a candidate, or a part of it, would free.
+type sizeFunc func(*candidate) diskspace.Amount
+
 // oldestToFree returns the oldest directories that together free what is lacking, less those that
 // the others make needless. It returns none if all of them would not do: the space has then
-// gone to something else, and their loss would gain nothing.
-func (c *Cleaner) oldestToFree(lacking diskspace.Amount, age time.Duration, gain func(*candidate) diskspace.Amount) (paths []string) {
+// gone to something else, and removing them would not help.
+func (c *Cleaner) oldestToFree(lacking diskspace.Amount, age time.Duration, gain sizeFunc) (paths []string) {
 	var oldest []*candidate
 	var freed diskspace.Amount
 	followed := c.attempts.Followed()
 	for e := c.outputs.Front(); e != nil && !freed.Covers(lacking); e = e.Next() {
-		l := e.Value.(*candidate)
-		if time.Since(l.since) < age {
+		old := e.Value.(*candidate)
+		if time.Since(old.since) < age {
 			break
 		}
-		if followed[filepath.Base(l.path)] {
+		if followed[filepath.Base(old.path)] {
 			continue
 		}
-		if l.used.Inodes == 0 {
-			l.used, _ = diskspace.Used(l.path, time.Time{})
-			l.work, _ = diskspace.Used(filepath.Join(l.path, "work"), time.Time{})
+		if old.used.Inodes == 0 {
+			old.used, _ = diskspace.Used(old.path, time.Time{})
+			old.work, _ = diskspace.Used(filepath.Join(old.path, "work"), time.Time{})
 		}
-		oldest = append(oldest, l)
-		freed = freed.Plus(gain(l))
+		oldest = append(oldest, old)
+		freed = freed.Plus(gain(old))
 	}
 	if !freed.Covers(lacking) {
 		return nil
 	}
-	for _, l := range slices.Backward(oldest) {
-		if without := freed.Minus(gain(l)); without.Covers(lacking) {
+	for _, old := range slices.Backward(oldest) {
+		if without := freed.Minus(gain(old)); without.Covers(lacking) {
 			freed = without
 		} else {
-			paths = append(paths, l.path)
+			paths = append(paths, old.path)
 		}
 	}
 	return paths

@@ -63,8 +63,8 @@ func TestYoungDirectoryLosesOnlyItsFilesAndOnlyOnASteadyDisk(t *testing.T) {
 	const mib = 1 << 20
 	c := newCleaner(t, Retention{})
 	c.addCandidate(c.dir.Attempt("fresh"), time.Now())
-	l := c.outputs.Back().Value.(*candidate)
-	l.used, l.work = diskspace.Amount{Bytes: 501 * mib, Inodes: 4}, diskspace.Amount{Bytes: 500 * mib, Inodes: 2}
+	old := c.outputs.Back().Value.(*candidate)
+	old.used, old.work = diskspace.Amount{Bytes: 501 * mib, Inodes: 4}, diskspace.Amount{Bytes: 500 * mib, Inodes: 2}
 	disk := diskspace.Disk{Total: diskspace.Amount{Bytes: 100_000 * mib}}
 	if paths, _ := c.chooseEvictions(disk, false); len(paths) > 0 {
 		t.Errorf("it removes %q while the disk fills", paths)

@@ -49,7 +49,8 @@ func parseFormat(text string) (int, error) {
 	case !ok || err != nil || version < 1:
 		return 0, errors.New("this file does not name a format of Billet's; choose another --data-dir")
 	case version > formatVersion:
-		return 0, fmt.Errorf("the data directory is in format %d, and this version of Billet reads up to format %d; upgrade it, or choose another --data-dir",
+		return 0, fmt.Errorf("the data directory is in format %d, and this version of Billet reads up to format %d; "+
+			"upgrade it, or choose another --data-dir",
 			version, formatVersion)
 	}
 	return version, nil

@@ -12,7 +12,7 @@ import (
 
 const (
 	guardEvery = 200 * time.Millisecond
-	// baselineLife is how long a baseline stays while the disk is between diskspace.BlameMargin() and diskspace.WorkMargin().
+	// baselineLife is how long a baseline stays while the disk is between the blame and work margins.
 	baselineLife = 10 * time.Second
 )
 
@@ -41,7 +41,7 @@ type Guard struct {
 type baseline struct {
 	at   time.Time
 	free diskspace.Amount
-	// uses is empty if the disk had diskspace.SampleMargin() free.
+	// uses is empty if the disk had diskspace.SampleMargin free.
 	uses map[*watchedTask]usage
 }
 
@@ -59,7 +59,7 @@ func (g *Guard) Run() {
 		began := time.Now()
 		full := !g.measure().Has(diskspace.FullMargin())
 		switch {
-		// The first look gives the agent's Cleaner time to make room.
+		// Waiting until it is seen full twice gives the agent's Cleaner time to make room.
 		case full && wasFull:
 			g.blaming.Lock()
 			g.blame()
@@ -102,8 +102,8 @@ func (g *Guard) sample() {
 	next := baseline{at: time.Now(), uses: map[*watchedTask]usage{}}
 	tasks, base := g.state()
 	if !g.dir.disk().Has(diskspace.SampleMargin()) {
-		for _, u := range tasks {
-			next.uses[u] = u.measure(next.at)
+		for _, task := range tasks {
+			next.uses[task] = task.measure(next.at)
 		}
 	}
 	disk := g.dir.disk()
@@ -141,30 +141,35 @@ func (g *Guard) blame() {
 	var top string
 	var topGrowth growth
 	var most, sum int64
-	for key, u := range tasks {
-		added := u.growth(base)
+	for key, task := range tasks {
+		added := task.growth(base)
 		grown := scarce(added.inside.Plus(added.outside))
 		sum += grown
 		if grown > most {
-			top, topGrowth, most = key, added, grown
+			top = key
+			topGrowth = added
+			most = grown
 		}
 	}
 	lost := scarce(base.free.Minus(disk.Free))
-	if top == "" || 2*sum < lost || scarce(topGrowth.pinned) < scarce(disk.Wants(diskspace.FullMargin())) {
+	tasksToBlame := 2*sum >= lost
+	largeEnough := scarce(topGrowth.total) >= scarce(disk.Wants(diskspace.FullMargin()))
+	if top == "" || !tasksToBlame || !largeEnough {
 		return
 	}
-	g.offender, g.inWork = top, scarce(topGrowth.inside) >= scarce(topGrowth.outside)
-	g.reason = fmt.Sprintf("it filled the host's disk with %d MiB of files", topGrowth.pinned.Bytes>>20)
+	g.offender = top
+	g.inWork = scarce(topGrowth.inside) >= scarce(topGrowth.outside)
+	g.reason = fmt.Sprintf("it filled the host's disk with %d MiB of files", topGrowth.total.Bytes>>20)
 	switch {
 	case ofInodes:
-		g.reason = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topGrowth.pinned.Inodes)
+		g.reason = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topGrowth.total.Inodes)
 	case !g.inWork:
 		g.reason += ", such as " + topGrowth.largest.path
 	}
 	tasks[top].kill()
 }
 
-// Finish is for an attempt whose processes are gone. If it filled the disk, finish returns the
+// Finish is for an attempt whose processes are gone. If it filled the disk, Finish returns the
 // reason for which it fails, and removes its working directory if that is where the room went.
 func (g *Guard) Finish(key string) (reason string) {
 	full := !g.measure().Has(diskspace.FullMargin())

@@ -98,8 +98,9 @@ func (l Layout) makeDirs() error {
 	)
 }
 
-// Restoring calls do, and again if that missed a directory, which a cleaner of /tmp may have removed.
-func (l Layout) Restoring(do func() error) error {
+// RetryIfRemoved calls do. If that fails for a missing directory, as after a clean-up of /tmp,
+// it makes the directories again and repeats the call.
+func (l Layout) RetryIfRemoved(do func() error) error {
 	err := do()
 	if errors.Is(err, fs.ErrNotExist) && l.makeDirs() == nil {
 		return do()
@@ -109,7 +110,7 @@ func (l Layout) Restoring(do func() error) error {
 
 // Claim creates an attempt's directory, which is what keeps a key from running twice.
 func (l Layout) Claim(key string) error {
-	return l.Restoring(func() error { return os.Mkdir(l.Attempt(key), 0o700) })
+	return l.RetryIfRemoved(func() error { return os.Mkdir(l.Attempt(key), 0o700) })
 }
 
 // MakeWorkDir creates a working directory, and gives it to the user if there is one. The directories
@@ -142,7 +143,8 @@ const maxKey = 255
 
 // CheckName refuses a key or a service's name that would not stay one part of a path.
 func CheckName(key string) error {
-	if key == "" || key == "." || key == ".." || strings.HasPrefix(key, trashPrefix) || len(key) > maxKey || strings.ContainsAny(key, "/\x00") {
+	reserved := key == "" || key == "." || key == ".." || strings.HasPrefix(key, trashPrefix)
+	if reserved || len(key) > maxKey || strings.ContainsAny(key, "/\x00") {
 		return fmt.Errorf("%q cannot name a directory", key)
 	}
 	return nil

@@ -43,7 +43,7 @@ func (l Layout) marker(dir string) string {
 }
 
 // MakePersistent creates a replica's log or a partition's directory, neither of which has a
-// record. One that is there already is used, and stays its maker's.
+// record. One that exists already is used, but gets no marker and so is never removed.
 func (l Layout) MakePersistent(dir string) error {
 	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
 		if err := os.MkdirAll(filepath.Dir(l.marker(dir)), 0o700); err != nil {
@@ -72,7 +72,7 @@ func (c *Cleaner) madeBySupervisor(dir string) bool {
 	return dir == c.dir.SharedLog(key) && onlyOutput(dir)
 }
 
-// onlyOutput recognises a directory whose record or marker a power cut has taken.
+// onlyOutput recognises a directory whose record or marker was lost in a power cut.
 func onlyOutput(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "work" })

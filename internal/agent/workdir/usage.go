@@ -71,64 +71,65 @@ type usage struct {
 	outside       map[uint64]outsideFile
 }
 
-func (u *watchedTask) measure(since time.Time) usage {
-	outside := u.outsideFiles()
-	work, created := diskspace.Used(u.work, since)
+func (task *watchedTask) measure(since time.Time) usage {
+	outside := task.outsideFiles()
+	work, created := diskspace.Used(task.work, since)
 	return usage{work: work, created: created, outside: outside}
 }
 
 // outsideFiles includes files that have been closed, since a writer exits when the disk is full.
-func (u *watchedTask) outsideFiles() map[uint64]outsideFile {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	dir, ok := diskspace.Stat(u.work)
+func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
+	task.mu.Lock()
+	defer task.mu.Unlock()
+	dir, ok := diskspace.Stat(task.work)
 	if !ok {
 		return nil
 	}
-	writes := u.writes()
+	writes := task.writes()
 	files := map[uint64]outsideFile{}
-	for inode, known := range u.outside {
+	for inode, known := range task.outside {
 		if file, ok := diskspace.Stat(known.path); ok && file.Device == dir.Device && file.Inode == inode {
 			known.update(file, writes.Bytes)
 			files[inode] = known
 		}
 	}
 	// The kernel gives the paths of open files without symbolic links.
-	work, _ := filepath.EvalSymlinks(u.work)
+	work, _ := filepath.EvalSymlinks(task.work)
 	for _, open := range writes.Files {
 		file, ok := diskspace.Stat(open.Link)
 		inside := file.Linked && strings.HasPrefix(open.Path, work+"/")
 		if !ok || inside || !file.Regular || file.Device != dir.Device {
 			continue
 		}
-		known, ok := u.outside[file.Inode]
+		known, ok := task.outside[file.Inode]
 		known.update(file, writes.Bytes)
 		if !ok {
 			known.first = known.last
 		}
-		known.path, known.shared = open.Path, open.Append
+		known.path = open.Path
+		known.shared = open.Append
 		files[file.Inode] = known
 	}
-	u.outside = files
+	task.outside = files
 	return files
 }
 
 // growth is what a task has taken since a baseline.
 type growth struct {
 	inside, outside diskspace.Amount
-	// held is all that it takes.
-	pinned diskspace.Amount
+	// total is all that it takes.
+	total diskspace.Amount
 	// largest is the outside file that grew most.
 	largest outsideFile
 }
 
 // growth counts only what is known to be new: what a measurement shows to have been added, and
 // without one, the files that were created since the baseline.
-func (u *watchedTask) growth(base baseline) growth {
-	now := u.measure(base.at)
-	before, measured := base.uses[u]
-	g := growth{inside: now.created, pinned: now.work}
-	if measured || u.started.After(base.at) {
+func (task *watchedTask) growth(base baseline) growth {
+	now := task.measure(base.at)
+	before, measured := base.uses[task]
+	g := growth{inside: now.created, total: now.work}
+	if measured || task.started.After(base.at) {
 		g.inside = now.work.Minus(before.work)
 	}
 	var most int64
@@ -141,9 +142,10 @@ func (u *watchedTask) growth(base baseline) growth {
 		}
 		grown := file.grownSince(from)
 		g.outside.Bytes += grown
-		g.pinned.Bytes += file.Bytes
+		g.total.Bytes += file.Bytes
 		if grown > most {
-			g.largest, most = file, grown
+			g.largest = file
+			most = grown
 		}
 	}
 	return g

@@ -23,12 +23,12 @@ type options struct {
 	access     bus.Access
 	secureOnly bool
 
-	// check finds these.
+	// check sets these.
 	login bus.Login
 	cfg   agent.Config
 }
 
-// New returns the program's command. The program must have called runner.Main first.
+// New returns the program's command. The program must have called supervisor.Main first.
 func New() *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
@@ -60,7 +60,8 @@ everything running; started again on the same data directory, it adopts them.`,
 func (o *options) check(poolNamed bool, secretFile string) error {
 	loginErr := o.logIn()
 	grant := o.login.Grant
-	if o.host.ID = cmp.Or(o.host.ID, grant.Name); !poolNamed {
+	o.host.ID = cmp.Or(o.host.ID, grant.Name)
+	if !poolNamed {
 		o.pool = cmp.Or(grant.Pool(), o.pool)
 	}
 	var err error
@@ -83,7 +84,8 @@ func (o *options) logIn() (err error) {
 	case o.secureOnly && o.login.Anonymous:
 		return errors.New("--require-credentials: give --creds; " + remedy)
 	case o.login.Grant.Role == bus.WorkerRole:
-		return errors.New("the credentials are a worker's, which a task could use to take over the pool: make a host's with billet setup add")
+		return errors.New("the credentials are a worker's, which a task could use to take over the pool: " +
+			"make a host's with billet setup add")
 	}
 	return nil
 }
@@ -106,10 +108,14 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	cfg.Conn, cfg.Tracer, cfg.OnStart = conn, tracer, daemon.Started
-	if err = agent.Run(ctx, cfg); errors.Is(err, agent.ErrUser) {
+	cfg.Conn = conn
+	cfg.Tracer = tracer
+	cfg.OnStart = daemon.Started
+	err = agent.Run(ctx, cfg)
+	if errors.Is(err, agent.ErrUser) {
 		return daemon.BadSettings(err)
-	} else if err != nil && conn.IsClosed() {
+	}
+	if err != nil && conn.IsClosed() {
 		return cmp.Or(bus.Explain(conn.LastError()), err)
 	}
 	return err

@@ -39,7 +39,8 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.SortFlags = false
 	set.StringVar(&f.pool, "pool", api.DefaultPool, "`name` of the pool to join")
 	set.StringVar(&f.host.ID, "id", "", "`name` of this host in the pool (default the credentials', else the hostname)")
-	set.StringVar(&f.dataDir, "data-dir", "", "`directory` for the journal and the tasks (default ~/.local/state/billet/agents/POOL/ID)")
+	set.StringVar(&f.dataDir, "data-dir", "",
+		"`directory` for the journal and the tasks (default ~/.local/state/billet/agents/POOL/ID)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringVar(&f.host.Zone, "zone", "", "`name` of the host's zone")
 	set.StringVar(&f.host.Pod, "pod", "", "`name` of the host's pod")
@@ -47,16 +48,21 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.StringArrayVar(&f.labels, "label", nil, "a label, as `NAME=VALUE`; repeat for more")
 	set.StringSliceVar(&f.host.Tags, "tag", nil, "a `tag`; repeat for more")
 	set.IntVar(&f.host.MaxTasks, "max-tasks", 0, "most `tasks` to run at once (default no limit)")
-	set.IntVar(&f.host.MemoryThreshold, "memory-threshold", api.DefaultMemoryThreshold, "`percent` of memory in use at which the host takes no more work")
-	set.DurationVar(&f.killGrace, "kill-grace", supervisor.DefaultKillGrace, "`time` from SIGTERM to SIGKILL when a task is stopped")
-	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(supervisor.DefaultOutputLimit).Text(api.Memory), "`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
+	set.IntVar(&f.host.MemoryThreshold, "memory-threshold", api.DefaultMemoryThreshold,
+		"`percent` of memory in use at which the host takes no more work")
+	set.DurationVar(&f.killGrace, "kill-grace", supervisor.DefaultKillGrace,
+		"`time` from SIGTERM to SIGKILL when a task is stopped")
+	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(supervisor.DefaultOutputLimit).Text(api.Memory),
+		"`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
 	keep := agent.DefaultRetention()
-	set.DurationVar(&f.keep.Age, "keep-age", keep.Age, "`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
+	set.DurationVar(&f.keep.Age, "keep-age", keep.Age,
+		"`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
 	set.IntVar(&f.keep.Count, "keep-count", keep.Count, "most such `directories` to keep; 0 is no limit")
 	set.StringVar(&f.keepSize, "keep-size", "0", "most total `size` of such directories to keep; 0 is no limit but the disk's")
-	set.DurationVar(&f.keep.PartitionAge, "keep-partitions", keep.PartitionAge, "`time` to keep a partition's data once no replica here uses it; 0 is for ever")
+	set.DurationVar(&f.keep.PartitionAge, "keep-partitions", keep.PartitionAge,
+		"`time` to keep a partition's data once no replica here uses it; 0 is for ever")
 	f.http.Flags(set, "/metrics, /healthz and /readyz")
 	set.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 }
@@ -69,7 +75,15 @@ func (f flags) config() (agent.Config, error) {
 			faults = append(faults, fmt.Errorf("--%s: %w", flag, err))
 		}
 	}
-	cfg := agent.Config{Pool: f.pool, Host: f.host, DataDir: f.dataDir, KillGrace: f.killGrace, User: f.user, NoCgroups: f.noCgroups, Retention: &f.keep}
+	cfg := agent.Config{
+		Pool:      f.pool,
+		Host:      f.host,
+		DataDir:   f.dataDir,
+		KillGrace: f.killGrace,
+		User:      f.user,
+		NoCgroups: f.noCgroups,
+		Retention: &f.keep,
+	}
 	check("pool", api.CheckPool(f.pool))
 
 	var err error

@@ -2,7 +2,6 @@
 package dirlock
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +16,8 @@ func Acquire(dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lock the data directory: %w", err)
 	}
-	if err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+	err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if err == nil {
 		return f, nil
 	}
 	if errors.Is(err, syscall.EWOULDBLOCK) {
@@ -29,7 +29,11 @@ func Acquire(dir string) (io.Closer, error) {
 // Create is Acquire for a directory that may not exist yet, which it makes private. Parents
 // that it has to make can be passed through, since tasks of another user may work beneath them.
 func Create(dir string) (io.Closer, error) {
-	if err := cmp.Or(os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o711), os.MkdirAll(dir, 0o700)); err != nil {
+	err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o711)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("create the data directory: %w", err)
 	}
 	return Acquire(dir)

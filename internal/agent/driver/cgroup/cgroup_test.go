@@ -114,10 +114,12 @@ func TestLimitsReachTheKernel(t *testing.T) {
 		if got := read(cpu, "cpu.shares") + read(cpu, "cpu.weight"); got != "256\n" && got != "25\n" {
 			t.Errorf("its weight is %q", got)
 		}
-		if run(t, g, "true"); g.OutOfMemory() {
+		run(t, g, "true")
+		if g.OutOfMemory() {
 			t.Error("true ran out of memory")
 		}
-		if run(t, g, "dd if=/dev/zero of=/dev/null bs=64M count=1"); !g.OutOfMemory() {
+		run(t, g, "dd if=/dev/zero of=/dev/null bs=64M count=1")
+		if !g.OutOfMemory() {
 			t.Error("64 MiB fitted in 16")
 		}
 		must(t, g.Release())
@@ -145,14 +147,14 @@ func wantFiles(t *testing.T, dir string, want map[string]string) {
 
 func TestV2MovesOnlyAnAgentThatIsAlone(t *testing.T) {
 	self := strconv.Itoa(os.Getpid())
-	for _, c := range []struct{ name, procs, moved, enabled, refusal string }{
+	for _, c := range []struct{ name, procs, moved, enabled, failure string }{
 		{"alone.scope", self + "\n", self, "+cpu +memory +pids", ""},
 		{"delegated.service", "", "", "+cpu +memory +pids", ""},
 		{"session.scope", "1\n" + self + "\n", "", "", "with other processes"},
 		{"plain.service", self + "\n", "", "", "Delegate=yes"},
 	} {
 		home := fakeV2(t, c.name, c.procs)
-		if err := home.delegate(nil); (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+		if err := home.delegate(nil); (err == nil) != (c.failure == "") || !strings.Contains(fmt.Sprint(err), c.failure) {
 			t.Errorf("%s: %v", c.name, err)
 		}
 		wantFiles(t, home.Unified, map[string]string{leaf + "/cgroup.procs": c.moved, "cgroup.subtree_control": c.enabled})
@@ -166,9 +168,9 @@ func TestV2Files(t *testing.T) {
 	must(t, tree.addV2(home.Unified, "tree"))
 	must(t, tree.configure())
 	g := acquire(t, tree, Limits{MilliCPU: 2500, Memory: 1 << 30})
-	defer g.closeDoors()
-	defer acquire(t, tree, Limits{MilliCPU: 1, Memory: 1}).closeDoors()
-	defer acquire(t, tree, Limits{MilliCPU: 1 << 62}).closeDoors()
+	defer g.closeEntryFiles()
+	defer acquire(t, tree, Limits{MilliCPU: 1, Memory: 1}).closeEntryFiles()
+	defer acquire(t, tree, Limits{MilliCPU: 1 << 62}).closeEntryFiles()
 	wantFiles(t, tree.dirs[0], map[string]string{
 		"cgroup.subtree_control": "+cpu +memory +pids",
 		"1/cpu.weight":           "250", "1/memory.max": "1073741824", "1/memory.swap.max": "0", "1/cpu.max": "",
@@ -176,7 +178,8 @@ func TestV2Files(t *testing.T) {
 		"3/cpu.weight": "10000", "3/memory.max": "",
 	})
 	for events, want := range map[string]bool{"max 9\noom 1\noom_kill 0\noom_group_kill 1\n": false, "max 9\noom 1\noom_kill 2\n": true} {
-		if must(t, write(g.dirs[0], "memory.events", events)); g.OutOfMemory() != want {
+		must(t, write(g.dirs[0], "memory.events", events))
+		if g.OutOfMemory() != want {
 			t.Errorf("%q counts as %t", events, !want)
 		}
 	}

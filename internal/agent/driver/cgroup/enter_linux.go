@@ -14,7 +14,8 @@ import (
 // that makes any other move wait milliseconds for an RCU grace period.
 func (g *Group) Enter(attr *syscall.SysProcAttr, fork func()) (err error) {
 	if g.tree.v2 {
-		attr.UseCgroupFD, attr.CgroupFD = true, int(g.doors[0].Fd())
+		attr.UseCgroupFD = true
+		attr.CgroupFD = int(g.entryFiles[0].Fd())
 		fork()
 		return nil
 	}
@@ -28,11 +29,12 @@ func (g *Group) Enter(attr *syscall.SysProcAttr, fork func()) (err error) {
 		go func() { done <- g.Enter(attr, fork) }()
 		return <-done
 	}
-	if err = moveThread(g.doors); err == nil {
+	err = moveThread(g.entryFiles)
+	if err == nil {
 		fork()
 	}
-	g.spent = g.spent || err != nil
-	if stuck := moveThread(g.tree.exits); stuck != nil {
+	g.noReuse = g.noReuse || err != nil
+	if stuck := moveThread(g.tree.homeTasks); stuck != nil {
 		// The thread would charge later work to this attempt, and keep it from ending.
 		panic(fmt.Sprintf("a thread cannot return to its own cgroup: %v", stuck))
 	}

@@ -91,7 +91,7 @@ func removeAll(dir string) error {
 }
 
 // Destroy kills all that is in the groups, and returns once they are removed. The
-// kernel's consent to that is the proof that no process is left. It ignores a
+// kernel allows that only when no process is left. It ignores a
 // directory that is neither a Tree's nor a Group's.
 func Destroy(dirs ...string) error {
 	var errs []error

@@ -28,12 +28,12 @@ type Group struct {
 	tree *Tree
 	name string
 	dirs []string
-	// doors are the open files by which a process gets in: the tasks file of each v1
+	// entryFiles are the open files by which a process gets in: the tasks file of each v1
 	// hierarchy, or the v2 directory.
-	doors  []*os.File
-	limits Limits
-	// spent groups are not used again.
-	spent bool
+	entryFiles []*os.File
+	limits     Limits
+	// noReuse means that Release destroys the group.
+	noReuse bool
 	// ooms and treeOOMs are set on v1, for a group with a memory limit.
 	ooms, treeOOMs *oomCounter
 	treeOOMsBefore uint64
@@ -46,15 +46,17 @@ func (g *Group) create() error {
 			return err
 		}
 		g.dirs = append(g.dirs, dir)
-		path, mode := filepath.Join(dir, "tasks"), os.O_WRONLY
+		path := filepath.Join(dir, "tasks")
+		mode := os.O_WRONLY
 		if g.tree.v2 {
-			path, mode = dir, os.O_RDONLY
+			path = dir
+			mode = os.O_RDONLY
 		}
-		door, err := os.OpenFile(path, mode, 0)
+		file, err := os.OpenFile(path, mode, 0)
 		if err != nil {
 			return err
 		}
-		g.doors = append(g.doors, door)
+		g.entryFiles = append(g.entryFiles, file)
 	}
 	return g.limitProcesses()
 }
@@ -63,18 +65,25 @@ func (g *Group) limit(to Limits) error {
 	t := g.tree
 	to.MilliCPU = cmp.Or(to.MilliCPU, core)
 	if t.cpu != "" && to.MilliCPU != cmp.Or(g.limits.MilliCPU, core) {
-		if err := t.weigh(filepath.Join(t.cpu, g.name), to.MilliCPU); err != nil {
+		if err := t.setWeight(filepath.Join(t.cpu, g.name), to.MilliCPU); err != nil {
 			return err
 		}
 	}
-	if g.limits = to; to.Memory <= 0 {
+	g.limits = to
+	if to.Memory <= 0 {
 		return nil
 	}
-	g.limits.Memory, g.spent = max(to.Memory, MinMemory), true
-	dir, bytes := g.memoryDir(), strconv.FormatInt(g.limits.Memory, 10)
-	file, swapFile, swap := "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes
+	g.limits.Memory = max(to.Memory, MinMemory)
+	g.noReuse = true
+	dir := g.memoryDir()
+	bytes := strconv.FormatInt(g.limits.Memory, 10)
+	file := "memory.limit_in_bytes"
+	swapFile := "memory.memsw.limit_in_bytes"
+	swap := bytes
 	if t.v2 {
-		file, swapFile, swap = "memory.max", "memory.swap.max", "0"
+		file = "memory.max"
+		swapFile = "memory.swap.max"
+		swap = "0"
 	}
 	if err := write(dir, file, bytes); err != nil {
 		return err
@@ -96,7 +105,7 @@ func (g *Group) Processes() []int { return processes(g.dirs[0]) }
 
 // Release kills what is left in the group, and returns once that is gone.
 func (g *Group) Release() error {
-	if !g.spent && g.empty() && g.tree.keep(g) {
+	if !g.noReuse && g.empty() && g.tree.keep(g) {
 		return nil
 	}
 	return g.destroy()
@@ -116,12 +125,12 @@ func (g *Group) gone() bool {
 
 func (g *Group) destroy() error {
 	g.ooms.close()
-	g.closeDoors()
+	g.closeEntryFiles()
 	return Destroy(g.dirs...)
 }
 
-func (g *Group) closeDoors() {
-	for _, door := range g.doors {
-		_ = door.Close()
+func (g *Group) closeEntryFiles() {
+	for _, file := range g.entryFiles {
+		_ = file.Close()
 	}
 }

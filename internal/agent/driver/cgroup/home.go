@@ -17,7 +17,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/machine"
 )
 
-// leaf is the group that an agent steps down into on v2, where a group that holds
+// leaf is the group that an agent moves itself into on v2, where a group that holds
 // processes can give no controller to its children.
 const leaf = "billet-agent"
 
@@ -55,9 +55,9 @@ func findOwn() (Home, error) {
 // Prepare readies h for Open, in this process or one that it starts later, and
 // tries it out. The error says what cannot be enforced, and why.
 func (h Home) Prepare() error {
-	service, delegation := h.bareService()
+	service, delegation := h.directService()
 	if needsScope(service) {
-		// The supervisor makes its own home, in Settle.
+		// The supervisor makes its own home, in ForSupervisor.
 		return nil
 	}
 	if delegation == nil {
@@ -79,11 +79,11 @@ func (h Home) Prepare() error {
 		return nil
 	}
 	return fmt.Errorf("cannot enforce %s requests: %w", strings.Join(missing, " and "),
-		cmp.Or(t.refusal, delegation, errors.New("the agent's cgroup lacks the controller")))
+		cmp.Or(t.failure, delegation, errors.New("the agent's cgroup lacks the controller")))
 }
 
 // delegate lets the children of the v2 group have the controllers that it has itself.
-// service is the result of bareService.
+// service is the result of directService.
 func (h Home) delegate(service *systemd.Service) error {
 	if h.Unified == "" {
 		return nil
@@ -96,15 +96,15 @@ func (h Home) delegate(service *systemd.Service) error {
 	}
 	// The hierarchy's root, which has no type, may hold processes all the same.
 	if _, err := os.Stat(filepath.Join(h.Unified, "cgroup.type")); err == nil {
-		if err := h.stepDown(service); err != nil {
+		if err := h.moveToLeaf(service); err != nil {
 			return err
 		}
 	}
 	return enable(h.Unified, wanted)
 }
 
-// stepDown leaves the v2 group without processes, if that takes moving only this one.
-func (h Home) stepDown(service *systemd.Service) error {
+// moveToLeaf leaves the v2 group without processes, if that takes moving only this one.
+func (h Home) moveToLeaf(service *systemd.Service) error {
 	inside := parsePIDs(read(h.Unified, "cgroup.procs"))
 	switch {
 	case len(inside) == 0:

@@ -12,9 +12,11 @@ import (
 // Kills counts the processes that the kernel has killed for memory in h itself, and in
 // any group beneath it that lacks the memory controller. ok is false if it is not known.
 func (h Home) Kills() (kills uint64, ok bool) {
-	dir, file := h.Memory, "memory.oom_control"
+	dir := h.Memory
+	file := "memory.oom_control"
 	if dir == "" {
-		dir, file = h.Unified, "memory.events.local"
+		dir = h.Unified
+		file = "memory.events.local"
 	}
 	if dir == "" {
 		return 0, false
@@ -44,7 +46,7 @@ func (g *Group) OutOfMemory() bool {
 	if !g.tree.v2 {
 		killed = killed || killedBeneath(g.memoryDir())
 	}
-	g.spent = g.spent || killed
+	g.noReuse = g.noReuse || killed
 	return killed
 }
 
@@ -60,8 +62,8 @@ func (g *Group) counter(name string) uint64 {
 		if !IsShortage(err) {
 			return count(text, name)
 		}
-		g.spent = true
-		g.closeDoors()
+		g.noReuse = true
+		g.closeEntryFiles()
 		time.Sleep(10 * time.Millisecond)
 	}
 }
@@ -92,7 +94,8 @@ func (g *Group) ExceededLimit() bool {
 // limit was met and all groups beneath it, and none if the machine ran out. So a group
 // met its own limit if it was notified more often than the tree, which has no limit.
 func (g *Group) watchOOMs() {
-	if g.treeOOMs = g.tree.ooms.Load(); g.treeOOMs != nil {
+	g.treeOOMs = g.tree.ooms.Load()
+	if g.treeOOMs != nil {
 		g.ooms = newOOMCounter(g.memoryDir())
 		g.treeOOMsBefore = g.treeOOMs.total()
 	}

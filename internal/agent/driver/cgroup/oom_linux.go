@@ -39,9 +39,9 @@ func (c *oomCounter) total() uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A read returns the count since the last one, and fails if that is zero.
-	var news [8]byte
-	if _, err := unix.Read(c.eventFD, news[:]); err == nil {
-		c.seen += binary.NativeEndian.Uint64(news[:])
+	var count [8]byte
+	if _, err := unix.Read(c.eventFD, count[:]); err == nil {
+		c.seen += binary.NativeEndian.Uint64(count[:])
 	}
 	return c.seen
 }

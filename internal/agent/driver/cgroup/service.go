@@ -16,8 +16,8 @@ import (
 // tasks with limits outlived the agent beneath its service, no agent could start again
 // until they had ended. They go into a scope beside the service instead.
 
-// bareService returns the service in whose own writable v2 cgroup this process runs, or nil.
-func (h Home) bareService() (*systemd.Service, error) {
+// directService returns the service in whose own writable v2 cgroup this process runs, or nil.
+func (h Home) directService() (*systemd.Service, error) {
 	if h.Unified == "" || len(listed(h.Unified, "cgroup.controllers")) == 0 {
 		return nil, nil
 	}
@@ -44,19 +44,20 @@ func (h Home) checkService(service *systemd.Service) error {
 	case service == nil || !service.Delegated:
 		return fmt.Errorf("systemd has put the agent in %s itself; %s", h.Unified, serviceAdvice)
 	case service.LeavesProcesses:
-		return fmt.Errorf("%s has KillMode=process and does not run as root, so it needs DelegateSubgroup=%s, from systemd 254", service.Name, leaf)
+		return fmt.Errorf("%s has KillMode=process and does not run as root, "+
+			"so it needs DelegateSubgroup=%s, from systemd 254", service.Name, leaf)
 	}
 	return nil
 }
 
-// Settle returns the home for a supervisor's tree. It first moves the calling process
+// ForSupervisor returns the home for a supervisor's tree. It first moves the calling process
 // into a scope, if the tree could not outlive the agent where it is.
-func Settle() (Home, error) {
+func ForSupervisor() (Home, error) {
 	home, err := findOwn()
 	if err != nil {
 		return Home{}, err
 	}
-	service, err := home.bareService()
+	service, err := home.directService()
 	if err != nil && os.Geteuid() == 0 {
 		return Home{}, err
 	}
@@ -64,7 +65,8 @@ func Settle() (Home, error) {
 		if err := service.MoveToScope(); err != nil {
 			return Home{}, err
 		}
-		if home, err = findOwn(); err != nil {
+		home, err = findOwn()
+		if err != nil {
 			return Home{}, err
 		}
 	}

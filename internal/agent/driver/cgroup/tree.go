@@ -32,10 +32,10 @@ type Tree struct {
 	cpu, memory, pids string
 	// slots is the tree's limit on processes and threads, or zero.
 	slots atomic.Int64
-	// exits are the tasks files of the process's own v1 groups.
-	exits []*os.File
-	// refusal is why a hierarchy could not be used.
-	refusal error
+	// homeTasks are the tasks files of the process's own v1 groups, by which a thread returns.
+	homeTasks []*os.File
+	// failure is why a hierarchy could not be used.
+	failure error
 	// ooms is set on v1 with the memory controller.
 	ooms atomic.Pointer[oomCounter]
 
@@ -51,18 +51,19 @@ type Tree struct {
 func (h Home) Open(name string) (*Tree, error) {
 	name = fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
 	t := &Tree{}
-	t.memory, t.cpu = t.addV1(h.Memory, name), t.addV1(h.CPU, name)
+	t.memory = t.addV1(h.Memory, name)
+	t.cpu = t.addV1(h.CPU, name)
 	if len(t.dirs) > 0 {
 		t.pids = t.addV1(h.PIDs, name)
 	} else if h.Unified != "" {
-		t.refuse(t.addV2(h.Unified, name))
+		t.noteFailure(t.addV2(h.Unified, name))
 	}
-	if IsShortage(t.refusal) {
+	if IsShortage(t.failure) {
 		// A tree without one of its hierarchies would outlast the shortage.
-		return nil, errors.Join(t.refusal, t.Close())
+		return nil, errors.Join(t.failure, t.Close())
 	}
 	if len(t.dirs) == 0 {
-		return nil, cmp.Or(t.refusal, errors.New("this system has no cgroups"))
+		return nil, cmp.Or(t.failure, errors.New("this system has no cgroups"))
 	}
 	if err := t.try(); err != nil {
 		return nil, errors.Join(err, t.Close())
@@ -70,10 +71,10 @@ func (h Home) Open(name string) (*Tree, error) {
 	return t, nil
 }
 
-// refuse keeps the first reason why a hierarchy cannot be used, or else a shortage.
-func (t *Tree) refuse(err error) {
-	if t.refusal == nil || IsShortage(err) {
-		t.refusal = err
+// noteFailure keeps the first reason why a hierarchy cannot be used, or else a shortage.
+func (t *Tree) noteFailure(err error) {
+	if t.failure == nil || IsShortage(err) {
+		t.failure = err
 	}
 }
 
@@ -119,10 +120,11 @@ func (t *Tree) addV1(home, name string) string {
 		}
 	}
 	if err != nil {
-		t.refuse(err)
+		t.noteFailure(err)
 		return ""
 	}
-	t.dirs, t.exits = append(t.dirs, dir), append(t.exits, exit)
+	t.dirs = append(t.dirs, dir)
+	t.homeTasks = append(t.homeTasks, exit)
 	return dir
 }
 
@@ -131,7 +133,8 @@ func (t *Tree) addV2(home, name string) error {
 	if err := mkdir(dir); err != nil {
 		return err
 	}
-	t.v2, t.dirs = true, []string{dir}
+	t.v2 = true
+	t.dirs = []string{dir}
 	enabled, err := os.ReadFile(filepath.Join(home, "cgroup.subtree_control"))
 	if err != nil {
 		return err
@@ -175,7 +178,7 @@ func (t *Tree) configure() error {
 	if t.cpu == "" {
 		return nil
 	}
-	return t.weigh(t.cpu, int64(runtime.NumCPU())*core)
+	return t.setWeight(t.cpu, int64(runtime.NumCPU())*core)
 }
 
 // try proves that a process can be started in the tree.
@@ -188,10 +191,10 @@ func (t *Tree) try() error {
 		return err
 	}
 	attr := &syscall.ProcAttr{Sys: &syscall.SysProcAttr{}}
-	var refusal error
-	err = g.Enter(attr.Sys, func() { refusal = TryFork(attr) })
-	if err == nil && refusal != nil {
-		err = fmt.Errorf("start a process in cgroup %s: %w", g.dirs[0], refusal)
+	var failure error
+	err = g.Enter(attr.Sys, func() { failure = TryFork(attr) })
+	if err == nil && failure != nil {
+		err = fmt.Errorf("start a process in cgroup %s: %w", g.dirs[0], failure)
 	}
 	return errors.Join(err, g.Release())
 }
@@ -236,10 +239,10 @@ func (t *Tree) Close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, g := range t.idle {
-		g.closeDoors()
+		g.closeEntryFiles()
 	}
-	for _, exit := range t.exits {
-		_ = exit.Close()
+	for _, file := range t.homeTasks {
+		_ = file.Close()
 	}
 	t.ooms.Load().close()
 	return Destroy(t.dirs...)
@@ -296,11 +299,17 @@ func (t *Tree) keep(g *Group) bool {
 	return true
 }
 
-// weigh gives one core the kernel's default weight, within the kernel's range.
-func (t *Tree) weigh(dir string, milliCPU int64) error {
-	file, unit, least, most := "cpu.shares", int64(1024), int64(2), int64(1<<18)
+// setWeight gives one core the kernel's default weight, within the kernel's range.
+func (t *Tree) setWeight(dir string, milliCPU int64) error {
+	file := "cpu.shares"
+	unit := int64(1024)
+	least := int64(2)
+	most := int64(1 << 18)
 	if t.v2 {
-		file, unit, least, most = "cpu.weight", 100, 1, 10000
+		file = "cpu.weight"
+		unit = 100
+		least = 1
+		most = 10000
 	}
 	weight := min(milliCPU, most*core) * unit / core
 	return write(dir, file, strconv.FormatInt(min(max(weight, least), most), 10))

@@ -50,9 +50,16 @@ type activity struct {
 
 // sampleActivity samples some processes. Those born before sidecarBirth count as sidecars.
 func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
-	a := activity{at: time.Now(), processes: map[int]proc.Activity{}, servers: map[int]bool{}, monitors: map[int]bool{}, sidecars: map[int]bool{}}
+	a := activity{
+		at:        time.Now(),
+		processes: map[int]proc.Activity{},
+		servers:   map[int]bool{},
+		monitors:  map[int]bool{},
+		sidecars:  map[int]bool{},
+	}
 	printed, stalled := log.Progress()
-	a.printed, a.stalled = printed.Total(), stalled
+	a.printed = printed.Total()
+	a.stalled = stalled
 	sockets := proc.SocketsOf(pids)
 	for _, pid := range pids {
 		w := proc.Sample(pid)

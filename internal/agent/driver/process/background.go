@@ -168,7 +168,8 @@ func (w *backgroundWait) decide(atLimit bool) (_ backgroundEnd, over bool) {
 	if len(w.samples) < 2 {
 		return 0, false
 	}
-	now, oldest := w.latest(), w.samples[0]
+	now := w.latest()
+	oldest := w.samples[0]
 	stopping := !w.stopAsked.IsZero()
 	switch {
 	case w.quiet >= idleSamples:

@@ -48,7 +48,7 @@ func (c *cgroups) open() (*cgroup.Tree, error) {
 	if c.opened {
 		return c.tree, nil
 	}
-	home, err := cgroup.Settle()
+	home, err := cgroup.ForSupervisor()
 	if err != nil {
 		return nil, err
 	}

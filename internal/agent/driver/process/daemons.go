@@ -40,7 +40,8 @@ func (w *backgroundWait) awaitDaemons(began time.Time) {
 		}
 		printed, stalled := p.Output.Progress()
 		if printed != seen || stalled {
-			seen, lastPrinted = printed, time.Now()
+			seen = printed
+			lastPrinted = time.Now()
 		}
 		// Time spent waiting for a follower does not count.
 		if !stalled {

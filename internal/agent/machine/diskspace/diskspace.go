@@ -79,7 +79,13 @@ func Stat(path string) (_ File, ok bool) { return stat(path, 0) }
 
 func describe(s *unix.Stat_t) File {
 	device := uint64(s.Dev) //nolint:unconvert // Its type varies.
-	return File{Device: device, Inode: s.Ino, Bytes: s.Blocks * 512, Regular: s.Mode&unix.S_IFMT == unix.S_IFREG, Linked: s.Nlink > 0}
+	return File{
+		Device:  device,
+		Inode:   s.Ino,
+		Bytes:   s.Blocks * 512,
+		Regular: s.Mode&unix.S_IFMT == unix.S_IFREG,
+		Linked:  s.Nlink > 0,
+	}
 }
 
 // Used returns what dir and all beneath it take on its file system, and the part of that

@@ -26,8 +26,11 @@ func stat(path string, flags int) (_ File, ok bool) {
 		return describe(&old), err == nil
 	}
 	file := File{
-		Device: unix.Mkdev(s.Dev_major, s.Dev_minor), Inode: s.Ino, Bytes: int64(s.Blocks) * 512,
-		Regular: s.Mode&unix.S_IFMT == unix.S_IFREG, Linked: s.Nlink > 0,
+		Device:  unix.Mkdev(s.Dev_major, s.Dev_minor),
+		Inode:   s.Ino,
+		Bytes:   int64(s.Blocks) * 512,
+		Regular: s.Mode&unix.S_IFMT == unix.S_IFREG,
+		Linked:  s.Nlink > 0,
 	}
 	if s.Mask&unix.STATX_BTIME != 0 {
 		file.Created = time.Unix(s.Btime.Sec, int64(s.Btime.Nsec))

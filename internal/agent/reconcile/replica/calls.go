@@ -10,32 +10,37 @@ type calls struct {
 	failed *Run
 }
 
-func (k *Keeper) stepCalls(r *replica) {
-	kind, want := Main, k.wanted(r)
+func (rc *Reconciler) stepCalls(r *replica) {
+	kind := Main
+	want := rc.wanted(r)
 	switch {
-	case r.dropping || k.halted, r.main != nil && r.asOf < r.spec.Recheck:
-		kind, want = Drop, Role{}
+	case r.dropping || rc.halted, r.main != nil && r.asOf < r.spec.Recheck:
+		kind = Drop
+		want = Role{}
 	case r.main != nil:
 		kind = Change
 	}
 	if r.granted != want {
-		k.revoke(r)
+		rc.revoke(r)
 	}
 	if call := r.helper; call != nil {
-		if !call.Stopping && call.Kind != Drop && (kind == Drop || call.Role.Top() && call.Role != want) {
+		outdated := kind == Drop || call.Role.Top() && call.Role != want
+		if outdated && !call.Stopping && call.Kind != Drop {
 			call.Stopping = true
-			k.act(Stop, call)
+			rc.emit(Stop, call)
 		}
 		return
 	}
 
-	switch again := r.failed != nil && r.failed.Kind == kind && r.failed.Role == want; {
-	case kind == Drop && r.main == nil, !k.vacant(r), again && !k.due(r.retry):
+	again := r.failed != nil && r.failed.Kind == kind && r.failed.Role == want
+	switch {
+	case kind == Drop && r.main == nil, !rc.slotIsFree(r), again && !rc.due(r.retry):
 		return
-	case kind == Change && r.failed == nil && k.inLine(r) && want.Top() == r.granted.Top():
+	case kind == Change && r.failed == nil && rc.hasWantedRole(r) && want.Top() == r.granted.Top():
 		return
 	case kind == Main:
-		r.role, r.asOf = want, k.number
+		r.role = want
+		r.asOf = rc.number
 	case kind == Drop:
 		r.main.Stopping = true
 	case want.Top():
@@ -44,33 +49,37 @@ func (k *Keeper) stepCalls(r *replica) {
 	if want.Top() {
 		r.granted = want
 	}
-	r.helper = k.start(r, kind, want, 0)
+	r.helper = rc.start(r, kind, want, 0)
 }
 
-func (k *Keeper) revoke(r *replica) {
+func (rc *Reconciler) revoke(r *replica) {
 	if r.granted.Top() {
 		r.granted = Role{}
-		k.act(Revoke, &Run{Key: r.Key})
+		rc.emit(Revoke, &Run{Key: r.Key})
 	}
 }
 
-func (k *Keeper) returned(r *replica, end End) {
+func (rc *Reconciler) callEnded(r *replica, end End) {
 	call := r.helper
 	r.helper = nil
 	if !end.OK {
 		// A change may have been made in part, so another must follow whatever is wanted next.
 		r.failed = call
-		k.revoke(r)
-		k.backOff(r)
+		rc.revoke(r)
+		rc.backOff(r)
 		if !call.Stopping {
-			k.fail(r, end.Reason)
+			rc.setFailure(r, end.Reason)
 		}
 		return
 	}
-	r.failed, r.backoff = nil, 0
-	k.fail(r, "")
-	if r.main = nil; call.Kind != Drop {
-		call.Up, call.Stopping = true, false
-		r.main, r.role = call, call.Role
+	r.failed = nil
+	r.backoff = 0
+	rc.setFailure(r, "")
+	r.main = nil
+	if call.Kind != Drop {
+		call.Up = true
+		call.Stopping = false
+		r.main = call
+		r.role = call.Role
 	}
 }

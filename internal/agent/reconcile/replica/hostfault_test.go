@@ -27,7 +27,7 @@ func TestNewReplicaThatTheHostCannotStartIsDeclined(t *testing.T) {
 	w.order(protocol.Order{Replicas: []protocol.Replica{plain}})
 	w.failToStart(Main)
 	w.want(protocol.ReplicaDeclined, "no process slots")
-	w.pass(lastBackoff)
+	w.pass(maxBackoff)
 	w.step()
 	if len(w.live("a", Main)) > 0 || w.disk["a"].Declined == "" {
 		t.Errorf("it may start yet: %+v", w.disk["a"])
@@ -39,7 +39,7 @@ func TestReplicaThatHasRunWaitsForItsHost(t *testing.T) {
 	w.next(Main, false)
 	w.failToStart(Main)
 	w.failToStart(Main)
-	w.pass(lastBackoff)
+	w.pass(maxBackoff)
 	w.step()
 	w.observe()
 	w.pass(settleTime)

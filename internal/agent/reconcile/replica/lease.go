@@ -7,13 +7,13 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 )
 
-// Lease is how long the current term lasts, as wire.LeaseBeats describes.
+// Lease is how long the current term lasts, as protocol.LeaseBeats describes.
 type Lease struct {
 	Term string
 	// Lapse is when top roles are withdrawn.
 	Lapse Time
-	// Fence is when the runs bound to Term are killed. Those bound to an earlier
-	// term keep the fence that they had, or take this one if it is sooner.
+	// Fence is the fencing deadline, when the runs bound to Term are killed. Those bound to an
+	// earlier term keep the deadline that they had, or take this one if it is sooner.
 	Fence Time
 }
 
@@ -32,93 +32,105 @@ type lease struct {
 	series   uint64
 	interval time.Duration
 	sent     Time
-	// pace is the interval that Lapse was counted in.
-	pace time.Duration
+	// lapseInterval is the interval that Lapse was counted in.
+	lapseInterval time.Duration
 	// held is set by the term's first acknowledgement.
 	held bool
-	// broken is for good: only a new term gives top roles again.
+	// broken means that the term is over. Only a new term gives top roles again.
 	broken bool
-	// heard means that the pool is back in reach after a break.
-	heard    bool
-	resigned bool
+	// reconnected means that the pool is back in reach after a break.
+	reconnected bool
+	resigned    bool
 }
 
-// after returns the lapse and the fence that follow from a heartbeat. The fence
-// comes a little early, so that what it kills is dead by wire.FenceBeats.
+// after returns the Lapse and the Fence that follow from a heartbeat. The Fence
+// is a little early, so that what is killed then is dead by protocol.FenceBeats.
 func (l *lease) after(sent Time) (lapse, fence Time) {
-	return sent + protocol.LeaseBeats*l.interval, sent + protocol.FenceBeats*l.interval - min(l.interval/10, time.Second)
+	early := min(l.interval/10, time.Second)
+	return sent + protocol.LeaseBeats*l.interval, sent + protocol.FenceBeats*l.interval - early
 }
 
 func (l *lease) beginTerm(now Time) {
 	l.series++
 	l.Term = l.seed + "-" + strconv.FormatUint(l.series, 10)
 	l.Lapse, l.Fence = l.after(now)
-	l.pace, l.held, l.broken, l.heard = l.interval, false, false, false
+	l.lapseInterval = l.interval
+	l.held = false
+	l.broken = false
+	l.reconnected = false
 }
 
 // Lease returns the current lease. It can change with every other method.
-func (k *Keeper) Lease() Lease { return k.lease.Lease }
+func (rc *Reconciler) Lease() Lease { return rc.lease.Lease }
 
 // Sending must be called before each heartbeat, with the interval that it states.
-func (k *Keeper) Sending(now Time, interval time.Duration) Ticket {
-	l := &k.lease
+func (rc *Reconciler) Sending(now Time, interval time.Duration) Ticket {
+	l := &rc.lease
 	if interval != l.interval {
 		// The worker may judge by this heartbeat even if its acknowledgement is lost.
 		l.series++
-		l.interval, l.pace = interval, min(l.pace, interval)
+		l.interval = interval
+		l.lapseInterval = min(l.lapseInterval, interval)
 		lapse, fence := l.after(now)
-		l.Lapse, l.Fence = min(l.Lapse, lapse), min(l.Fence, fence)
+		l.Lapse = min(l.Lapse, lapse)
+		l.Fence = min(l.Fence, fence)
 	}
 	l.sent = now
 	return Ticket{Series: l.series, Sent: now}
 }
 
 // Acknowledged takes JetStream's acknowledgement of a heartbeat, and when it arrived.
-func (k *Keeper) Acknowledged(at Time, t Ticket) {
-	l := &k.lease
+func (rc *Reconciler) Acknowledged(at Time, t Ticket) {
+	l := &rc.lease
 	lapse, fence := l.after(t.Sent)
 	switch {
 	case t.Series != l.series || at >= lapse:
 	case l.broken || at >= l.Lapse:
-		l.broken, l.heard = true, true
+		l.broken = true
+		l.reconnected = true
 	default:
-		l.held, l.pace = true, l.interval
-		l.Lapse, l.Fence = max(l.Lapse, lapse), max(l.Fence, fence)
+		l.held = true
+		l.lapseInterval = l.interval
+		l.Lapse = max(l.Lapse, lapse)
+		l.Fence = max(l.Fence, fence)
 	}
 }
 
 // Break ends a term that the caller has found lapsed by itself.
-func (k *Keeper) Break(term string) { k.lease.broken = k.lease.broken || term == k.lease.Term }
+func (rc *Reconciler) Break(term string) { rc.lease.broken = rc.lease.broken || term == rc.lease.Term }
 
 // Resign withdraws every top role for good. What still leads after limit is killed.
-func (k *Keeper) Resign(now Time, limit time.Duration) {
-	l := &k.lease
-	l.broken, l.resigned = true, true
-	l.Lapse, l.Fence = min(l.Lapse, now), min(l.Fence, now+limit)
+func (rc *Reconciler) Resign(now Time, limit time.Duration) {
+	l := &rc.lease
+	l.broken = true
+	l.resigned = true
+	l.Lapse = min(l.Lapse, now)
+	l.Fence = min(l.Fence, now+limit)
 }
 
 // stepLease renews a broken term only when there is a use for one, so that a host
 // which leads nothing goes through an outage with one change of term.
-func (k *Keeper) stepLease() {
-	l, wanted := &k.lease, k.Entrusted()
-	lapsed := !l.broken && k.now >= l.Lapse
+func (rc *Reconciler) stepLease() {
+	l := &rc.lease
+	wanted := rc.Entrusted()
+	lapsed := !l.broken && rc.now >= l.Lapse
 	l.broken = l.broken || lapsed
-	renew := l.broken && !l.resigned && (wanted || l.heard)
+	renew := l.broken && !l.resigned && (wanted || l.reconnected)
 	if renew {
-		l.beginTerm(k.now)
-		k.effects.Beat = true
+		l.beginTerm(rc.now)
+		rc.effects.Beat = true
 	}
 	if lapsed || renew {
-		k.expireReadiness()
+		rc.expireReadiness()
 	}
 	if l.broken || !wanted {
 		return
 	}
-	k.due(l.Lapse)
+	rc.due(l.Lapse)
 	// Once an acknowledgement is overdue, heartbeats are repeated twice as fast.
-	if l.held && k.due(max(l.sent+l.pace/2, l.Lapse-l.pace*3/2)) {
-		k.effects.Beat = true
-		k.due(k.now + l.pace/2)
+	if l.held && rc.due(max(l.sent+l.lapseInterval/2, l.Lapse-l.lapseInterval*3/2)) {
+		rc.effects.Beat = true
+		rc.due(rc.now + l.lapseInterval/2)
 	}
 }
 

@@ -20,19 +20,20 @@ type pool struct {
 	epoch    uint64
 	replicas []protocol.Replica
 	dropped  []string
-	// mail is in transit. Orders are lost or late, and never overtake.
-	mail []protocol.Order
+	// pending is in transit. Orders are lost or late, and never overtake.
+	pending []protocol.Order
 }
 
 func (p *pool) cast(spec *protocol.Replica, top bool) {
 	p.epoch++
-	if spec.Epoch, spec.Role, spec.Fallback = p.epoch, "follower", ""; top {
+	spec.Epoch, spec.Role, spec.Fallback = p.epoch, "follower", ""
+	if top {
 		spec.Role, spec.Fallback = "leader", "follower"
 	}
 }
 
 func (p *pool) full() {
-	p.mail = append(p.mail, protocol.Order{Full: true, Term: p.term, Replicas: slices.Clone(p.replicas), Drop: slices.Clone(p.dropped)})
+	p.pending = append(p.pending, protocol.Order{Full: true, Term: p.term, Replicas: slices.Clone(p.replicas), Drop: slices.Clone(p.dropped)})
 }
 
 func (p *pool) commit(term string) {
@@ -47,7 +48,7 @@ func (p *pool) commit(term string) {
 	p.full()
 }
 
-func (p *pool) change() {
+func (p *pool) changeRole() {
 	o, partition := protocol.Order{Term: p.term}, p.rng.IntN(3)
 	i := slices.IndexFunc(p.replicas, func(spec protocol.Replica) bool { return spec.Partition == partition })
 	switch roll := p.rng.IntN(12); {
@@ -62,7 +63,7 @@ func (p *pool) change() {
 		p.cast(&spec, p.rng.IntN(2) == 0)
 		p.replicas, o.Replicas = append(p.replicas, spec), []protocol.Replica{spec}
 	case roll < 2:
-		// The first way leaves a stray.
+		// The first way leaves an orphan.
 		if roll == 1 {
 			o.Drop = []string{p.replicas[i].Key}
 		}
@@ -74,7 +75,7 @@ func (p *pool) change() {
 		p.cast(&p.replicas[i], roll > 6)
 		o.Replicas = []protocol.Replica{p.replicas[i]}
 	}
-	p.mail = append(p.mail, o)
+	p.pending = append(p.pending, o)
 }
 
 func (w *world) disturb(p *pool) {
@@ -82,16 +83,16 @@ func (w *world) disturb(p *pool) {
 	live := w.live("", "")
 	switch roll := rng.IntN(100); {
 	case roll < 10:
-		p.change()
+		p.changeRole()
 	case roll == 10:
 		p.commit("from a heartbeat that was read again")
 	case roll < 17:
 		p.commit(w.Lease().Term)
-	case roll < 34 && len(p.mail) > 0:
+	case roll < 34 && len(p.pending) > 0:
 		if rng.IntN(10) > 0 {
-			w.order(p.mail[0])
+			w.order(p.pending[0])
 		}
-		p.mail = p.mail[1:]
+		p.pending = p.pending[1:]
 	case roll < 44:
 		w.send()
 	case roll < 58 && len(w.tickets) > 0:
@@ -123,7 +124,7 @@ func (w *world) heal(p *pool) {
 		w.send()
 		w.acknowledge(len(w.tickets) - 1)
 		p.commit(w.Lease().Term)
-		w.order(p.mail[len(p.mail)-1])
+		w.order(p.pending[len(p.pending)-1])
 		for _, run := range w.live("", "") {
 			if run.Kind != Main || run.stopped || w.inCalls {
 				w.finish(run, true)
@@ -143,7 +144,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 				w, p := newWorld(t, inCalls), &pool{rng: rand.New(rand.NewPCG(seed, 0))}
 				for range 1000 {
 					w.disturb(p)
-					// News of processes comes late, and inputs share a step.
+					// Starts and ends are observed late, and inputs share a step.
 					if p.rng.IntN(2) == 0 {
 						w.observe()
 					}
@@ -164,8 +165,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 						t.Errorf("dropped, and has come to %+v", w.reports[key])
 					}
 				}
-				if n := len(p.replicas); w.account.Replicas() != n || len(w.disk) != n || w.Running() != n || len(w.occupants) != n {
-					t.Errorf("%d replicas have %d claims and %d records, and %d run", n, w.account.Replicas(), len(w.disk), w.Running())
+				if n := len(p.replicas); w.capacity.Replicas() != n || len(w.disk) != n || w.Running() != n || len(w.occupants) != n {
+					t.Errorf("%d replicas have %d claims and %d records, and %d run", n, w.capacity.Replicas(), len(w.disk), w.Running())
 				}
 			})
 		}

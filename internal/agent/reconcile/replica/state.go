@@ -2,7 +2,7 @@
 // roles, what to start, tell and stop, and what to report. It is pure, and serves
 // both the agent and the programs that join a pool.
 //
-// The caller feeds a Keeper orders, acknowledgements and news of what it started,
+// The caller feeds a Reconciler orders, acknowledgements and the state of what it started,
 // calls Step, and carries out what Effects returns.
 package replica
 
@@ -17,7 +17,7 @@ import (
 // Time is a reading of a clock that never steps.
 type Time = time.Duration
 
-// Record is what must outlast a Keeper. It has no command and no environment: a
+// Record is what must outlast a Reconciler. It has no command and no environment: a
 // replica is started only from an order.
 type Record struct {
 	Key       string        `json:"key"`
@@ -32,7 +32,7 @@ type Record struct {
 	Declined string `json:"declined,omitempty"`
 }
 
-// claim includes the key, since a stray may hold the same partition.
+// claim includes the key, since an orphan may hold the same partition.
 func (r *Record) claim() fleet.Claim {
 	c := fleet.ReplicaClaim(r.Service, r.Partition, r.Resources, r.GPUs)
 	c.Task += "/" + r.Key
@@ -67,7 +67,7 @@ const (
 )
 
 // Run is one process or call. Whoever runs a process keeps its latest Run, and
-// hands it to the next Keeper's Adopt.
+// hands it to the next Reconciler's Adopt.
 type Run struct {
 	// ID is never used again, and has only digits, letters and '-' if the seed does.
 	ID   string `json:"id"`
@@ -77,7 +77,7 @@ type Run struct {
 	Role    Role  `json:"role"`
 	Version int   `json:"version,omitempty"`
 	GPUs    []int `json:"gpus,omitempty"`
-	// Fence, while the run may act in a top role, is the term whose fence kills it.
+	// Fence, while the run may act in a top role, is the term at whose fencing deadline it is killed.
 	Fence string `json:"fence,omitempty"`
 	// Up means that it has been ready, and so is able to hear of a new role.
 	Up       bool `json:"up,omitempty"`
@@ -118,14 +118,14 @@ type Action struct {
 type End struct {
 	// OK is for exit code 0, or a call without an error.
 	OK bool
-	// Stopped means that it was ended on purpose, by an action or by the fence.
+	// Stopped means that it was ended on purpose, by an action or by fencing.
 	Stopped bool
 	// HostFault means that the host could not start it, through no fault of the command.
 	HostFault bool
 	Reason    string
 }
 
-// Effects is the work that a Keeper asks for, in the order in which to do it.
+// Effects is the work that a Reconciler asks for, in the order in which to do it.
 type Effects struct {
 	// Put and Drop must be durable, with the stamp of the last order, before the rest is done.
 	Put  []Record

@@ -12,10 +12,10 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// world is a Keeper with a model of all around it: the journal, the supervisor or
+// world is a Reconciler with a model of all around it: the journal, the supervisor or
 // the program, and JetStream. It checks the promises of package wire as it goes.
 type world struct {
-	*Keeper
+	*Reconciler
 	t       *testing.T
 	inCalls bool
 	time    Time
@@ -77,7 +77,7 @@ func newWorld(t *testing.T, inCalls bool) *world {
 func (w *world) boot() {
 	w.boots++
 	w.tickets, w.lastTerm = nil, ""
-	w.Keeper = New(fleet.NewHost(api.Host{ID: "h", Serves: []string{"s"}}), w.disk)
+	w.Reconciler = New(fleet.NewHost(api.Host{ID: "h", Serves: []string{"s"}}), w.disk)
 	w.Begin(w.time, Config{Seed: fmt.Sprint("boot", w.boots), Calls: w.inCalls})
 	for _, p := range w.runs {
 		w.Adopt(p.Run)
@@ -126,7 +126,7 @@ func (w *world) enforce() {
 	}
 }
 
-// pass lets time go by without the Keeper, as when its agent is dead or paused.
+// pass lets time go by without the Reconciler, as when its agent is dead or paused.
 func (w *world) pass(d time.Duration) {
 	w.time += d
 	for _, p := range w.live("", "") {
@@ -168,14 +168,16 @@ func (w *world) finish(p *process, ok bool) {
 	case p.Kind == Change:
 		w.takeEffect(p)
 	}
-	if p.end = (&End{OK: ok, Stopped: p.stopped}); !ok {
+	p.end = (&End{OK: ok, Stopped: p.stopped})
+	if !ok {
 		p.end.Reason = "broke"
 	}
 }
 
 func (w *world) observe() {
 	for _, p := range w.runs {
-		if w.Started(w.time, p.ID, 1); p.end != nil && !p.observed {
+		w.Started(w.time, p.ID, 1)
+		if p.end != nil && !p.observed {
 			p.observed = true
 			w.Ended(w.time, p.ID, *p.end)
 		}
@@ -223,7 +225,8 @@ func (w *world) carryOut(a Action) {
 		if p.Kind == Main {
 			p.acts = p.Role
 		}
-		if w.runs = append(w.runs, p); w.inCalls && p.Role.Top() {
+		w.runs = append(w.runs, p)
+		if w.inCalls && p.Role.Top() {
 			w.granted[p.Key] = p.Role
 		}
 	case Claim:
@@ -243,7 +246,8 @@ func (w *world) carryOut(a Action) {
 		}
 		p := w.runs[i]
 		if p.Fence != a.Run.Fence {
-			if p.fence = 0; a.Run.Fence == w.Lease().Term {
+			p.fence = 0
+			if a.Run.Fence == w.Lease().Term {
 				p.fence = w.Lease().Fence
 			}
 		}
@@ -289,7 +293,8 @@ func (w *world) hear(r protocol.ReplicaReport) {
 	}
 	for _, p := range w.live(r.Key, Main) {
 		// Only a promotion that has not been confirmed can be ahead of a report of zero.
-		if w.acting(p.Key, p.acts); r.Epoch == 0 && p.acts == p.Role && p.acts.Top() {
+		w.acting(p.Key, p.acts)
+		if r.Epoch == 0 && p.acts == p.Role && p.acts.Top() {
 			w.t.Fatalf("%s reports its role withheld, and has %+v", r.Key, p.acts)
 		}
 	}

@@ -36,7 +36,7 @@ func ServiceOf(dir string) (*Service, error) {
 		return nil, nil
 	}
 	var properties map[string]any
-	err := converse(func(ctx context.Context, conn *dbus.Conn) (err error) {
+	err := withConnection(func(ctx context.Context, conn *dbus.Conn) (err error) {
 		properties, err = conn.GetUnitTypePropertiesContext(ctx, name, "Service")
 		return err
 	})
@@ -112,9 +112,12 @@ func (s *Service) MoveToScope() error {
 		if err := godbus.Store([]any{value}, typed.Interface()); err != nil {
 			return fmt.Errorf("read %s of %s: %w", setting, s.Name, err)
 		}
-		properties = append(properties, dbus.Property{Name: setting, Value: godbus.MakeVariant(typed.Elem().Interface())})
+		properties = append(properties, dbus.Property{
+			Name:  setting,
+			Value: godbus.MakeVariant(typed.Elem().Interface()),
+		})
 	}
-	err := converse(func(ctx context.Context, conn *dbus.Conn) error {
+	err := withConnection(func(ctx context.Context, conn *dbus.Conn) error {
 		done := make(chan string, 1)
 		if _, err := conn.StartTransientUnitContext(ctx, name, "fail", properties, done); err != nil {
 			return err
@@ -140,8 +143,8 @@ func IsOwnScope(dir string) bool { return strings.HasSuffix(dir, scopeSuffix()) 
 
 func scopeSuffix() string { return fmt.Sprintf("-tasks-%d.scope", os.Getpid()) }
 
-// converse uses the system bus or, for root on a machine without one, systemd's own socket.
-func converse(talk func(context.Context, *dbus.Conn) error) error {
+// withConnection uses the system bus or, for root on a machine without one, systemd's own socket.
+func withConnection(use func(context.Context, *dbus.Conn) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	conn, err := dbus.NewWithContext(ctx)
@@ -149,5 +152,5 @@ func converse(talk func(context.Context, *dbus.Conn) error) error {
 		return err
 	}
 	defer conn.Close()
-	return talk(ctx, conn)
+	return use(ctx, conn)
 }

@@ -32,7 +32,10 @@ const (
 )
 
 func notExecutable(name string, why any) error {
-	return &driver.CommandError{Code: exitNotExecutable, Reason: fmt.Sprintf("command %q cannot be executed: %v", name, why)}
+	return &driver.CommandError{
+		Code:   exitNotExecutable,
+		Reason: fmt.Sprintf("command %q cannot be executed: %v", name, why),
+	}
 }
 
 // Find returns the files to try for a command, in order. With all, it lists every match in the PATH,
@@ -52,9 +55,11 @@ func Find(c Line, all bool) ([]string, error) {
 // lookPath finds name as a shell in dir with env would. exec.LookPath would consult
 // the supervisor's own PATH and directory instead.
 func lookPath(name string, env []string, dir string, all bool) (found []string, _ error) {
-	candidates, hint := []string{name}, ""
+	candidates := []string{name}
+	hint := ""
 	if !strings.Contains(name, "/") {
-		candidates, hint = nil, " in its PATH"
+		candidates = nil
+		hint = " in its PATH"
 		for _, entry := range filepath.SplitList(getenv(env, "PATH")) {
 			candidates = append(candidates, filepath.Join(entry, name))
 		}
@@ -73,7 +78,8 @@ func lookPath(name string, env []string, dir string, all bool) (found []string, 
 		info, err := os.Stat(path)
 		switch {
 		case err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil:
-			if found = append(found, path); !all {
+			found = append(found, path)
+			if !all {
 				return found, nil
 			}
 		case err != nil && !isCommandFault(err):
@@ -125,7 +131,10 @@ func StartError(name string, err error, attr *syscall.ProcAttr, group *cgroup.Gr
 	}
 	switch {
 	case errors.Is(err, syscall.ENOENT):
-		return &driver.CommandError{Code: exitNotFound, Reason: fmt.Sprintf("the interpreter of command %q was not found; check its #! line", name)}
+		return &driver.CommandError{
+			Code:   exitNotFound,
+			Reason: fmt.Sprintf("the interpreter of command %q was not found; check its #! line", name),
+		}
 	case errors.Is(err, syscall.ENOEXEC):
 		return notExecutable(name, "it is neither a program for this machine nor a script with a #! line")
 	case errors.Is(err, syscall.E2BIG):

@@ -36,7 +36,10 @@ var shells = []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}
 func isShell(path string) bool { return slices.Contains(shells, filepath.Base(path)) }
 
 // wrappers run the command that follows their own arguments.
-var wrappers = []string{"env", "nice", "ionice", "nohup", "setsid", "stdbuf", "taskset", "time", "timeout", "chrt", "numactl", "sudo", "flock"}
+var wrappers = []string{
+	"env", "nice", "ionice", "nohup", "setsid", "stdbuf",
+	"taskset", "time", "timeout", "chrt", "numactl", "sudo", "flock",
+}
 
 // checkScript looks at the program that was found for c or, if that is a shell, at its script.
 func checkScript(program string, c Line) error {
@@ -57,7 +60,10 @@ func checkScript(program string, c Line) error {
 		return nil
 	}
 	if fault := shellScriptFault(inDir(c.Dir, name)); fault != "" {
-		return &driver.CommandError{Code: exitNotExecutable, Reason: fmt.Sprintf("script %q cannot be run by %s: %s", name, c.Args[0], fault)}
+		return &driver.CommandError{
+			Code:   exitNotExecutable,
+			Reason: fmt.Sprintf("script %q cannot be run by %s: %s", name, c.Args[0], fault),
+		}
 	}
 	return nil
 }
@@ -75,7 +81,8 @@ func checkWrapped(c Line) error {
 	// The first operand of flock is the file to lock.
 	needsLock := filepath.Base(c.Args[0]) == "flock"
 	for len(c.Args) > 1 {
-		previous, word := c.Args[0], c.Args[1]
+		previous := c.Args[0]
+		word := c.Args[1]
 		c.Args = c.Args[1:]
 		switch {
 		case isEnv && (previous == "-C" || previous == "--chdir"):
@@ -93,7 +100,10 @@ func checkWrapped(c Line) error {
 }
 
 // inertCommands neither run another program nor change what a file holds.
-var inertCommands = []string{":", "chmod", "date", "echo", "export", "hostname", "ls", "mkdir", "printf", "pwd", "set", "sleep", "true", "ulimit", "umask"}
+var inertCommands = []string{
+	":", "chmod", "date", "echo", "export", "hostname", "ls", "mkdir",
+	"printf", "pwd", "set", "sleep", "true", "ulimit", "umask",
+}
 
 var (
 	// simpleCommand matches a command that has no redirection, substitution or comment, and after which the next one runs.
@@ -110,7 +120,10 @@ var (
 func checkInline(script string, c Line) error {
 	// "$(cat job.sh)" drops the last line feed.
 	if commandEndsInCR(script + "\n") {
-		return &driver.CommandError{Code: exitNotExecutable, Reason: fmt.Sprintf("the script given to %s -c cannot be run: %s", c.Args[0], hasCRLF)}
+		return &driver.CommandError{
+			Code:   exitNotExecutable,
+			Reason: fmt.Sprintf("the script given to %s -c cannot be run: %s", c.Args[0], hasCRLF),
+		}
 	}
 	script, c.Dir = skipInert(script, c.Dir)
 	command := commandEnd.Split(script, 2)[0]

@@ -78,7 +78,9 @@ func (w *Watcher) Watch(pid int, group *cgroup.Group) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.home == nil {
-		w.home, w.attempts, w.processes = new(cgroup.Own()), map[int]*watchedAttempt{}, map[int]*watchedProcess{}
+		w.home = new(cgroup.Own())
+		w.attempts = map[int]*watchedAttempt{}
+		w.processes = map[int]*watchedProcess{}
 	}
 	if len(w.attempts) == 0 {
 		kills, ok := w.home.Kills()
@@ -144,7 +146,8 @@ func (w *Watcher) poll() {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.polling = len(w.attempts) > 0; w.polling {
+	w.polling = len(w.attempts) > 0
+	if w.polling {
 		time.AfterFunc(pause, w.poll)
 	} else {
 		clear(live)
@@ -190,7 +193,8 @@ func (w *Watcher) follow(info proc.Info, owner *watchedAttempt) {
 		w.processes[info.PID] = p
 	}
 	// One that is dying has no size any more.
-	p.owner, p.size = owner, max(p.size, info.Resident)
+	p.owner = owner
+	p.size = max(p.size, info.Resident)
 	if owner != nil {
 		owner.largest = max(owner.largest, p.size)
 	}
@@ -208,7 +212,8 @@ func (w *Watcher) attribute() {
 			continue
 		}
 		for _, a := range w.attempts {
-			a.missedKill, a.alone = true, a.alone || len(w.attempts) == 1
+			a.missedKill = true
+			a.alone = a.alone || len(w.attempts) == 1
 		}
 	}
 }
@@ -237,12 +242,14 @@ func (w *Watcher) blameVanished() bool {
 	owners := map[*watchedAttempt]bool{}
 	for pid, p := range w.processes {
 		if !p.blamed && p.size >= minVictimSize && endStateOf(pid, p.handle) == vanished {
-			p.blamed, owners[p.owner] = true, true
+			p.blamed = true
+			owners[p.owner] = true
 		}
 	}
 	for a := range owners {
 		if a != nil {
-			a.victim, a.suspect = a.victim || len(owners) == 1, true
+			a.victim = a.victim || len(owners) == 1
+			a.suspect = true
 		}
 	}
 	return len(owners) > 0

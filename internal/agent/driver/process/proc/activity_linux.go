@@ -18,7 +18,8 @@ func Sample(pid int) (w Activity) {
 	w.Resident = 0
 	w.Read, w.Written = Transferred(pid)
 	w.Timer = inspectTimer(pid)
-	w.Input, w.Output = pipeAt(dir+"/fd/0"), pipeAt(dir+"/fd/1")
+	w.Input = pipeAt(dir + "/fd/0")
+	w.Output = pipeAt(dir + "/fd/1")
 	if w.Input == "" {
 		return w
 	}
@@ -95,7 +96,8 @@ func SocketsOf(pids []int) map[int]Sockets {
 	for _, pid := range pids {
 		for _, target := range descriptors(pid) {
 			if strings.HasPrefix(target, "socket:") {
-				its, one := found[pid], table()[target]
+				its := found[pid]
+				one := table()[target]
 				found[pid] = Sockets{Listening: its.Listening || one.Listening, Queued: its.Queued + one.Queued}
 			}
 		}

@@ -37,7 +37,8 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	// These are the numbers of fields in proc_pid_stat(5).
 	const state, parent, group, session, cminflt, utime, stime, cutime, cstime, start, rss = 3, 4, 5, 6, 11, 14, 15, 16, 17, 22, 24
 	// The name before them may hold spaces and parentheses.
-	nameStart, nameEnd := bytes.IndexByte(stat, '(')+1, bytes.LastIndexByte(stat, ')')
+	nameStart := bytes.IndexByte(stat, '(') + 1
+	nameEnd := bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
 	if nameEnd < nameStart || len(fields) <= rss-state {
 		return Info{}, false

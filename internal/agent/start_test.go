@@ -106,6 +106,7 @@ func TestUsersTextStaysText(t *testing.T) {
 }
 
 func TestNewerDataDirectoryIsRefusedBeforeAnyWrite(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.cfg.Conn = r.worker
 	r.must(os.WriteFile(filepath.Join(r.cfg.DataDir, "format"), []byte("billet data directory, format 99\n"), 0o600))

@@ -23,7 +23,7 @@ func shared(keys ...string) (attempts []protocol.Attempt) {
 	return attempts
 }
 
-// story drives a desk that has taken an empty full order, number 1 at ledger 1.
+// story drives a reconciler that has taken an empty full order, number 1 at ledger 1.
 type story struct {
 	*Desk
 	t      *testing.T
@@ -37,7 +37,7 @@ func begin(t *testing.T, host api.Host) *story {
 	return s
 }
 
-// next gives the desk the order that follows the last one taken.
+// next gives the reconciler the order that follows the last one taken.
 func (s *story) next(o protocol.Order) {
 	s.t.Helper()
 	o.Host, o.Instance, o.Number = "h", "i", s.number+1
@@ -118,19 +118,19 @@ func TestCheckIsRepeated(t *testing.T) {
 		first, second protocol.Attempt
 		starts        bool
 	}{
-		"shared beside shared":              {attempt("a", "x", api.Shared), attempt("b", "y", api.Shared), true},
-		"shared beside exclusive":           {attempt("a", "x", api.Exclusive), attempt("b", "x", api.Shared), false},
-		"exclusive beside its context":      {attempt("a", "x", api.ContextExclusive), attempt("b", "x", api.Exclusive), false},
-		"context joins its hold":            {attempt("a", "x", api.ContextExclusive), attempt("b", "x", api.Shared), true},
-		"stranger joins a hold":             {attempt("a", "x", api.ContextExclusive), attempt("b", "y", api.Shared), false},
-		"hold beside a stranger":            {attempt("a", "x", api.Shared), attempt("b", "y", api.ContextExclusive), false},
-		"hold beside its exclusive task":    {attempt("a", "x", api.Exclusive), attempt("b", "x", api.ContextExclusive), false},
-		"hold that lapsed only on the host": {attempt("a", "x", api.Shared), attempt("b", "x", api.ContextExclusive), true},
-		"cpu used up":                       {sized("a", testHost.Capacity, 0, 1), attempt("b", "", ""), false},
-		"no cpu asked for":                  {sized("a", testHost.Capacity, 0, 1), sized("b", nil), true},
-		"two halves of a device":            {sized("a", half, 1), sized("b", half, 1), true},
-		"a device already shared":           {sized("a", half, 1), sized("b", api.Resources{api.GPU: api.Device}, 1), false},
-		"a device that does not exist":      {sized("a", nil), sized("b", nil, -1), false},
+		"shared beside shared":                 {attempt("a", "x", api.Shared), attempt("b", "y", api.Shared), true},
+		"shared beside exclusive":              {attempt("a", "x", api.Exclusive), attempt("b", "x", api.Shared), false},
+		"exclusive beside its context":         {attempt("a", "x", api.ContextExclusive), attempt("b", "x", api.Exclusive), false},
+		"task joins its exclusive context":     {attempt("a", "x", api.ContextExclusive), attempt("b", "x", api.Shared), true},
+		"task joins another exclusive context": {attempt("a", "x", api.ContextExclusive), attempt("b", "y", api.Shared), false},
+		"exclusive context beside another":     {attempt("a", "x", api.Shared), attempt("b", "y", api.ContextExclusive), false},
+		"context beside its exclusive task":    {attempt("a", "x", api.Exclusive), attempt("b", "x", api.ContextExclusive), false},
+		"exclusivity lapsed only on the host":  {attempt("a", "x", api.Shared), attempt("b", "x", api.ContextExclusive), true},
+		"cpu used up":                          {sized("a", testHost.Capacity, 0, 1), attempt("b", "", ""), false},
+		"no cpu asked for":                     {sized("a", testHost.Capacity, 0, 1), sized("b", nil), true},
+		"two halves of a device":               {sized("a", half, 1), sized("b", half, 1), true},
+		"a device already shared":              {sized("a", half, 1), sized("b", api.Resources{api.GPU: api.Device}, 1), false},
+		"a device that does not exist":         {sized("a", nil), sized("b", nil, -1), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := begin(t, testHost)

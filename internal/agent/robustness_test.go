@@ -139,7 +139,7 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 	t.Parallel()
 	const limit = 10 << 20
 	r := joined(t, func(cfg *agent.Config) { cfg.OutputLimit = limit })
-	r.hasten()
+	r.shortenLease()
 	r.start(script("flood", "exec cat /dev/zero"))
 	r.started("flood")
 	var out protocol.Output
@@ -152,7 +152,8 @@ func TestFloodStaysUnderItsCapAndDisturbsNothing(t *testing.T) {
 			}
 		}
 		// A listing is not an instant, and can see one file more.
-		if out = r.ask(protocol.OutputRequest{Key: "flood"}); onDisk > limit+limit/8 || len(out.Stdout.Data) > 1<<20 {
+		out = r.ask(protocol.OutputRequest{Key: "flood"})
+		if onDisk > limit+limit/8 || len(out.Stdout.Data) > 1<<20 {
 			t.Fatalf("%d bytes are on disk, and %d in one reply", onDisk, len(out.Stdout.Data))
 		}
 		return out.Printed > 3*limit

@@ -28,7 +28,7 @@ func holding(t *testing.T, inCalls bool, spec protocol.Replica) *world {
 	return w
 }
 
-// next sleeps for as long as the Keeper asks, until it starts a run, and ends that.
+// next sleeps for as long as the Reconciler asks, until it starts a run, and ends that.
 func (w *world) next(kind Kind, ok bool) (slept time.Duration) {
 	w.t.Helper()
 	for wake := w.step(); len(w.live("a", kind)) == 0; wake = w.step() {
@@ -57,10 +57,11 @@ func TestBackoffGrowsToItsLimitAndStartsAfresh(t *testing.T) {
 	for range 12 {
 		pauses = append(pauses, w.next(Main, false))
 	}
-	if w.want(api.ReplicaFailing, "broke"); !slices.IsSorted(pauses) || pauses[1] != firstBackoff || pauses[11] != lastBackoff {
+	w.want(api.ReplicaFailing, "broke")
+	if !slices.IsSorted(pauses) || pauses[1] != firstBackoff || pauses[11] != maxBackoff {
 		t.Errorf("pauses = %v", pauses)
 	}
-	w.pass(lastBackoff)
+	w.pass(maxBackoff)
 	w.step()
 	w.observe()
 	w.pass(stableTime)
@@ -74,7 +75,8 @@ func TestBackoffGrowsToItsLimitAndStartsAfresh(t *testing.T) {
 
 	w.boot()
 	w.order(protocol.Order{Full: true, Replicas: []protocol.Replica{plain}})
-	if w.step(); w.reports["a"].Restarts != 14 {
+	w.step()
+	if w.reports["a"].Restarts != 14 {
 		t.Errorf("after the agent's restart: %+v", w.reports["a"])
 	}
 	fixed := plain
@@ -103,7 +105,8 @@ func TestChecks(t *testing.T) {
 	w.next(Check, false)
 	w.want(api.ReplicaFailing, "check failed: broke")
 	w.next(Check, true)
-	if w.want(api.ReplicaReady, ""); w.reports["a"].Restarts != 0 {
+	w.want(api.ReplicaReady, "")
+	if w.reports["a"].Restarts != 0 {
 		t.Error("failed checks restarted it")
 	}
 }
@@ -113,7 +116,8 @@ func TestAHostThatLeadsNothingChangesTermOncePerOutage(t *testing.T) {
 	terms := map[string]bool{}
 	for beat := range 100 {
 		w.pass(w.beat)
-		if w.send(); beat >= 50 {
+		w.send()
+		if beat >= 50 {
 			w.acknowledge(len(w.tickets) - 1)
 		}
 		w.step()
@@ -177,7 +181,8 @@ func TestReplicasThatCannotRunAreDeclined(t *testing.T) {
 		spec := plain
 		change(&spec)
 		w := holding(t, spec.Service == "t", spec)
-		if w.want(protocol.ReplicaDeclined, reason); len(w.runs) > 0 || w.account.Replicas() > 0 {
+		w.want(protocol.ReplicaDeclined, reason)
+		if len(w.runs) > 0 || w.capacity.Replicas() > 0 {
 			t.Errorf("%s: it runs or holds a claim", reason)
 		}
 	}

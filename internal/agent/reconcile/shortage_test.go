@@ -8,13 +8,13 @@ import (
 
 func TestShortHostSaysSoAndDeclinesWork(t *testing.T) {
 	s := begin(t, testHost)
-	s.SetShort("disk space")
+	s.SetShortage("disk space")
 	s.expect("beat")
 	s.next(protocol.Order{Start: shared("a")})
 	if effects := s.Effects(); len(effects.Start) > 0 || effects.Reports[0].Outcome != protocol.Declined || s.Heartbeat().Short != "disk space" {
 		t.Errorf("effects = %+v, with the heartbeat %+v", effects, s.Heartbeat())
 	}
-	s.SetShort("")
+	s.SetShortage("")
 	s.expect("beat")
 	s.next(protocol.Order{Start: shared("b")})
 	s.expect("start b")

@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
+	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/telemetry/tracectx"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// prepareCgroups must come before the supervisor starts, which inherits the agent's cgroups.
+func (a *agent) prepareCgroups() {
+	supervisor.ReserveThreads()
+	if a.NoCgroups {
+		return
+	}
+	if err := cgroup.Own().Prepare(); err != nil {
+		a.Log.Warn().Msg(err.Error())
+	}
+}
+
+// startProcess starts a process of a task or a replica, as the tasks' user and under its request.
+func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error {
+	for name := range spec.ExecSpec.Env {
+		// With an '=' in it, a name could pass for one of those that the agent sets.
+		if before, _, found := strings.Cut(name, "="); found || name == "" {
+			return fmt.Errorf("its env has a variable with no proper name, which begins %q", before)
+		}
+	}
+	spec.User = a.user
+	spec.OOMScoreAdj = oom.ScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
+	if !a.NoCgroups {
+		spec.Limits = &cgroup.Limits{MilliCPU: int64(request[api.CPU]), Memory: int64(request[api.Memory])}
+	}
+	return a.supervisor.Start(spec)
+}
+
+// start hands a task's attempt to the supervisor.
+func (a *agent) start(ctx context.Context, attempt protocol.Attempt) error {
+	// A span in the agent's own context must not adopt an attempt that has no trace.
+	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
+	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(
+		attribute.String("billet.task", attempt.Task),
+		attribute.Int("billet.attempt", attempt.Number),
+		attribute.String("billet.host", a.Host.ID),
+	))
+	a.spans[attempt.Key] = span
+	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
+	return a.startProcess(supervisor.Spec{
+		Key: attempt.Key,
+		Spec: driver.Spec{
+			ExecSpec:  attempt.ExecSpec,
+			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
+			KillGrace: a.KillGrace,
+		},
+		OutputLimit:  a.OutputLimit,
+		FollowerWait: followerWait,
+	}, attempt.Resources)
+}
