@@ -25,8 +25,14 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 	t.Parallel()
 	b := newWindow(t)
 	const token = "0123456789abcdef"
-	secure, tokenFile := filepath.Join(t.TempDir(), "secure"), filepath.Join(t.TempDir(), "token")
-	if _, err := setup.Create(secure, setup.Plan{Servers: []string{"127.0.0.1"}, Pools: []string{api.DefaultPool}, Administrators: []string{"admin"}}, nil); err != nil {
+	secure := filepath.Join(t.TempDir(), "secure")
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	_, err := setup.Create(secure, setup.Plan{
+		Servers:        []string{"127.0.0.1"},
+		Pools:          []string{api.DefaultPool},
+		Administrators: []string{"admin"},
+	}, nil)
+	if err != nil {
 		t.Fatal(err)
 	}
 	b.Pool = webtest.Start(t, embedded.Config{Setup: secure}, scheduler.Config{Administrators: []string{"admin"}})
@@ -43,7 +49,8 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 	guarded := b.Listen(httpd.Config{TokenFile: tokenFile, Names: []string{"billet.test"}})
 	at := func(name string) string { return strings.Replace(guarded, "127.0.0.1", name, 1) }
 	refused, err := chromedp.Run(b.ctx, chromedp.NavigateResponse(at("other.test")))
-	if b.Check(err); refused.Status != http.StatusForbidden {
+	b.Check(err)
+	if refused.Status != http.StatusForbidden {
 		t.Errorf("under a name that is not its own, the status is %d", refused.Status)
 	}
 	b.shows("add it with --http-host")
@@ -65,7 +72,8 @@ func (b tab) logIn(address string, passwords ...string) (asked int) {
 	_, err := chromedp.Call(b.ctx, fetch.Enable, fetch.EnableParams{HandleAuthRequests: new(true)})
 	b.Check(err)
 	ctx, stop := context.WithCancel(b.ctx)
-	requests, prompts := chromedp.Events(ctx, fetch.RequestPaused), chromedp.Events(ctx, fetch.AuthRequired)
+	requests := chromedp.Events(ctx, fetch.RequestPaused)
+	prompts := chromedp.Events(ctx, fetch.AuthRequired)
 	var answering sync.WaitGroup
 	answering.Go(func() {
 		for request, err := range requests {
@@ -81,10 +89,14 @@ func (b tab) logIn(address string, passwords ...string) (asked int) {
 		for prompt, err := range prompts {
 			if err == nil {
 				answer := &fetch.AuthChallengeResponse{Response: "CancelAuth"}
-				if asked++; asked <= len(passwords) {
+				asked++
+				if asked <= len(passwords) {
 					answer = &fetch.AuthChallengeResponse{Response: "ProvideCredentials", Username: "ann", Password: passwords[asked-1]}
 				}
-				_, err = chromedp.Call(ctx, fetch.ContinueWithAuth, fetch.ContinueWithAuthParams{RequestID: prompt.RequestID, AuthChallengeResponse: answer})
+				_, err = chromedp.Call(ctx, fetch.ContinueWithAuth, fetch.ContinueWithAuthParams{
+					RequestID:             prompt.RequestID,
+					AuthChallengeResponse: answer,
+				})
 			}
 			if err != nil {
 				return

@@ -49,7 +49,8 @@ func startChromium(path string) {
 		chromedp.Flag("host-resolver-rules", "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	chromium.ctx, _ = chromedp.NewContext(ctx)
-	chromium.err, stopChromium = chromedp.Do(chromium.ctx), stop
+	chromium.err = chromedp.Do(chromium.ctx)
+	stopChromium = stop
 }
 
 // tab is a window of its own on a pool's dashboard.
@@ -71,7 +72,8 @@ func newTab(t *testing.T, cfg scheduler.Config, pools ...string) tab {
 // newWindow shares no storage and no passwords with another.
 func newWindow(t *testing.T) tab {
 	path := need.Tool(t, "chromium", "chromium-browser", "google-chrome")
-	if chromium.Do(func() { startChromium(path) }); chromium.err != nil {
+	chromium.Do(func() { startChromium(path) })
+	if chromium.err != nil {
 		t.Fatal(chromium.err)
 	}
 	ctx, closeWindow := chromedp.NewContext(chromium.ctx, chromedp.WithNewBrowserContext())
@@ -90,7 +92,8 @@ func (b tab) watch() {
 		stop()
 		listeners.Wait()
 	})
-	messages, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
+	messages := chromedp.Console(ctx)
+	requests := chromedp.Events(ctx, network.RequestWillBeSent)
 	listeners.Go(func() {
 		for message, err := range messages {
 			if err != nil {
@@ -151,7 +154,8 @@ func (b tab) press(keys ...string) {
 	b.T.Helper()
 	for _, key := range strings.Join(keys, "") {
 		events := kb.Encode(key)
-		down, up := events[0], events[len(events)-1]
+		down := events[0]
+		up := events[len(events)-1]
 		down.Text = events[1].Text
 		for _, event := range []*input.DispatchKeyEventParams{down, up} {
 			_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, *event)
@@ -181,7 +185,8 @@ func (b tab) holds(format string, values ...any) {
 	b.T.Helper()
 	expression := script(format, values)
 	met, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+expression+")"))
-	if b.Check(err); !met {
+	b.Check(err)
+	if !met {
 		b.T.Errorf("at %s, this is false: %s", value[string](b, "location.href"), expression)
 	}
 }
@@ -189,7 +194,8 @@ func (b tab) holds(format string, values ...any) {
 // until takes an error as false, since the page may be changing for another.
 func (b tab) until(format string, values ...any) {
 	b.T.Helper()
-	expression, met := script(format, values), false
+	expression := script(format, values)
+	met := false
 	defer func() {
 		if !met {
 			b.T.Log(value[string](b, `location.href + "\n" + document.body.innerText.slice(0, 3000)`))

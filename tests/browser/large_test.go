@@ -48,11 +48,14 @@ func TestTenThousandHosts(t *testing.T) {
 	var hosts []api.Host
 	var tasks []api.Task
 	for i := range 40 {
-		zone, cluster := []string{"ap-south", "eu-north", "us-east", "us-west"}[i/10], fmt.Sprintf("c%02d", i+1)
+		zone := []string{"ap-south", "eu-north", "us-east", "us-west"}[i/10]
+		cluster := fmt.Sprintf("c%02d", i+1)
 		hosts = append(hosts, rack(zone, cluster, cluster, 250, size(32, 128, 0))...)
 		job := api.Task{Queue: []string{"ci", "research/vision", "research/speech"}[i%3], Cluster: cluster, Command: forever}
 		for j, cores := range []api.Quantity{30, 24, 18, 10} {
-			job.ID, job.Count, job.Resources = fmt.Sprintf("job-%d-%d", i, j), 5+(i*(7+j*6)+j*11)%50, size(cores, 2*cores, 0)
+			job.ID = fmt.Sprintf("job-%d-%d", i, j)
+			job.Count = 5 + (i*(7+j*6)+j*11)%50
+			job.Resources = size(cores, 2*cores, 0)
 			tasks = append(tasks, job)
 		}
 	}

@@ -113,7 +113,8 @@ func TestKeyboardAndThemes(t *testing.T) {
 	b.shows("Paused")
 	b.Submit(api.Task{ID: "meanwhile", Command: forever})
 	other := newWindow(t)
-	other.Pool, other.url = b.Pool, b.url
+	other.Pool = b.Pool
+	other.url = b.url
 	other.open("tasks", "meanwhile")
 	b.Submit(api.Task{ID: "later", Command: forever})
 	other.shows("later")

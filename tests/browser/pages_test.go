@@ -64,11 +64,24 @@ func TestUsersTextStaysText(t *testing.T) {
 	b := newTab(t, scheduler.Config{})
 	const markup = `<img/src=/missing.png>"'</pre><script>window.ran=1</script>`
 	const place = `<u>"'&amp;<script>window.ran=1`
-	id, owner := `../`+markup+`?a=1&b#%2F+日本`, `<u"'&amp;`
-	b.Agent(api.Host{ID: "h1", Zone: place, Cluster: place, Tags: []string{markup}, Labels: map[string]string{"note": markup}, Capacity: size(2, 4, 0)})
+	id := `../` + markup + `?a=1&b#%2F+日本`
+	owner := `<u"'&amp;`
+	b.Agent(api.Host{
+		ID:       "h1",
+		Zone:     place,
+		Cluster:  place,
+		Tags:     []string{markup},
+		Labels:   map[string]string{"note": markup},
+		Capacity: size(2, 4, 0),
+	})
 	b.submit(owner, api.Document{Tasks: []api.Task{{
 		ID: id, Context: markup, Exclusivity: api.Exclusive,
-		Command: []string{"sh", "-c", `printf '%s\n\033[2J\377\342\200\256end\n\nevent: page\ndata: <b>\n' "$0"; exec sleep 600`, markup},
+		Command: []string{
+			"sh",
+			"-c",
+			`printf '%s\n\033[2J\377\342\200\256end\n\nevent: page\ndata: <b>\n' "$0"; exec sleep 600`,
+			markup,
+		},
 	}}})
 	b.Await(id, api.Running)
 	plain := func(name string) {
@@ -76,7 +89,12 @@ func TestUsersTextStaysText(t *testing.T) {
 		b.holds(`!window.ran && !document.querySelector("main img, main script, main u")`)
 		b.look("hostile-" + name)
 	}
-	for _, s := range []stop{{"map", "", []string{place, markup}}, {"host", "host?id=h1", []string{"note=" + markup}}, {"timeline", "timeline", nil}, {"tasks", "tasks", []string{id, owner}}} {
+	for _, s := range []stop{
+		{"map", "", []string{place, markup}},
+		{"host", "host?id=h1", []string{"note=" + markup}},
+		{"timeline", "timeline", nil},
+		{"tasks", "tasks", []string{id, owner}},
+	} {
 		b.open(s.path, s.texts...)
 		plain(s.name)
 	}

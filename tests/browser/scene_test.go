@@ -37,7 +37,11 @@ func (b tab) submit(owner string, doc api.Document) {
 
 func (b tab) divide() {
 	b.Check(b.Client.ApplySettings(b.T.Context(), api.Settings{Queues: []api.Queue{
-		{Name: "research", Percent: 60, Queues: []api.Queue{{Name: "vision", OwnerMax: api.Resources{api.GPU: 32 * api.Device}}, {Name: "speech"}}},
+		{
+			Name:    "research",
+			Percent: 60,
+			Queues:  []api.Queue{{Name: "vision", OwnerMax: api.Resources{api.GPU: 32 * api.Device}}, {Name: "speech"}},
+		},
 		{Name: "ci", Percent: 30, MaxPercent: 50},
 		{Name: "default", Percent: 10},
 	}}))
@@ -52,7 +56,9 @@ func (b tab) store(zone string) {
 	}
 	where := on("store-1", "store-2", "store-3", "store-4")
 	b.submit("ops", api.Document{Services: []api.Service{{
-		Name: "db", Partitions: 4, Roles: []api.Role{{Name: "leader", Count: 1}, {Name: "follower", Count: 2}}, Resources: size(1, 4, 0), Require: where,
+		Name: "db", Partitions: 4, Roles: []api.Role{
+			{Name: "leader", Count: 1}, {Name: "follower", Count: 2},
+		}, Resources: size(1, 4, 0), Require: where,
 		Command: forever, Ready: []string{"sh", "-c", `test $BILLET_HOST != store-4`}, OnRoleChange: []string{"true"},
 	}}})
 	_, err := b.Client.WaitService(b.T.Context(), "db", nil)
@@ -75,25 +81,67 @@ func (b tab) work() {
 	hosts = append(hosts, rack("us-west", "inference", "infer", 3, size(32, 128, 4))...)
 	b.Simulate(hosts...)
 	b.submit("bo", api.Document{Tasks: []api.Task{
-		{ID: "pretrain", Count: 5, Queue: "research/vision", Cluster: "gpu", Planner: api.Pack, Resources: size(24, 160, 4), Command: []string{"python", "train.py", "--config", "vit-l.yaml"}},
-		{ID: "asr-eval", Count: 4, Queue: "research/speech", Cluster: "inference", Resources: size(6, 24, 1), Command: []string{"python", "eval.py"}},
+		{
+			ID:        "pretrain",
+			Count:     5,
+			Queue:     "research/vision",
+			Cluster:   "gpu",
+			Planner:   api.Pack,
+			Resources: size(24, 160, 4),
+			Command:   []string{"python", "train.py", "--config", "vit-l.yaml"},
+		},
+		{
+			ID:        "asr-eval",
+			Count:     4,
+			Queue:     "research/speech",
+			Cluster:   "inference",
+			Resources: size(6, 24, 1),
+			Command:   []string{"python", "eval.py"},
+		},
 		{ID: "probe", Queue: "research/speech", Cluster: "gpu", Resources: size(8, 40, 1), Command: []string{"python", "probe.py"}},
 	}})
 	b.Submit(
-		api.Task{ID: "bench-sort", Exclusivity: api.Exclusive, Require: on("bench-1"), Resources: size(16, 32, 0), Command: []string{"./bench", "--suite", "sort"}},
-		api.Task{ID: "perf", Count: 2, Context: "nightly", Exclusivity: api.ContextExclusive, Require: on("bench-2"), Resources: size(4, 8, 0), Command: []string{"./perf"}},
+		api.Task{
+			ID:          "bench-sort",
+			Exclusivity: api.Exclusive,
+			Require:     on("bench-1"),
+			Resources:   size(16, 32, 0),
+			Command:     []string{"./bench", "--suite", "sort"},
+		},
+		api.Task{
+			ID:          "perf",
+			Count:       2,
+			Context:     "nightly",
+			Exclusivity: api.ContextExclusive,
+			Require:     on("bench-2"),
+			Resources:   size(4, 8, 0),
+			Command:     []string{"./perf"},
+		},
 	)
 	var builds []api.Task
 	for i := range 60 {
-		task := api.Task{ID: fmt.Sprintf("ci-%d", 4100+i), Queue: "ci", Cluster: "build", Resources: size(api.Quantity(4+i%3*2), api.Quantity(8+i%5*6), 0)}
-		if task.Command = webtest.Exits(max(0, i%7-5), time.Duration(300+i*397%4000)*time.Millisecond); i%4 == 0 {
-			task.Command, task.Require = []string{"make", "-j8", "integration"}, on(fmt.Sprintf("build-%d", []int{1, 2, 1, 3, 5, 2, 1, 6, 5, 2, 3, 7, 1, 6, 5}[i/4]))
+		task := api.Task{
+			ID:        fmt.Sprintf("ci-%d", 4100+i),
+			Queue:     "ci",
+			Cluster:   "build",
+			Resources: size(api.Quantity(4+i%3*2), api.Quantity(8+i%5*6), 0),
+		}
+		task.Command = webtest.Exits(max(0, i%7-5), time.Duration(300+i*397%4000)*time.Millisecond)
+		if i%4 == 0 {
+			task.Command = []string{"make", "-j8", "integration"}
+			task.Require = on(fmt.Sprintf("build-%d", []int{1, 2, 1, 3, 5, 2, 1, 6, 5, 2, 3, 7, 1, 6, 5}[i/4]))
 		}
 		builds = append(builds, task)
 	}
 	b.submit("jenkins", api.Document{Tasks: builds})
 	b.submit("bo", api.Document{Tasks: []api.Task{
-		{ID: "finetune", Queue: "research/speech", Require: on("gpu-1"), Resources: size(48, 400, 8), Command: []string{"python", "finetune.py"}},
+		{
+			ID:        "finetune",
+			Queue:     "research/speech",
+			Require:   on("gpu-1"),
+			Resources: size(48, 400, 8),
+			Command:   []string{"python", "finetune.py"},
+		},
 		{ID: "too-big", Queue: "research/speech", Resources: size(4, 2048, 0), Command: []string{"python", "index.py"}},
 	}})
 	b.store("us-west")

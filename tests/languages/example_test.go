@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -39,7 +40,7 @@ var languages = map[string]language{
 func source(t *testing.T, dir, file string) string {
 	path := filepath.Join("../../examples", dir, file)
 	_, err := os.Stat(path)
-	must(t, err)
+	expect.NoError(t, err)
 	return path
 }
 
@@ -56,16 +57,17 @@ type example struct {
 func (l language) start(t *testing.T, env []string, name string, args ...string) *example {
 	t.Helper()
 	words := slices.Concat(l(t, name), args)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Timeout)
 	x := &example{t: t, cmd: exec.CommandContext(ctx, words[0], words[1:]...)}
 	// An empty home has no context of the nats tool.
 	x.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}, env...)
-	x.cmd.SysProcAttr, x.cmd.Stderr = &syscall.SysProcAttr{Setpgid: true}, &x.stderr
+	x.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	x.cmd.Stderr = &x.stderr
 	x.cmd.Cancel = func() error { return syscall.Kill(-x.cmd.Process.Pid, syscall.SIGKILL) }
 	stdout, err := x.cmd.StdoutPipe()
-	must(t, err)
+	expect.NoError(t, err)
 	x.stdout = bufio.NewScanner(stdout)
-	must(t, x.cmd.Start())
+	expect.NoError(t, x.cmd.Start())
 	t.Cleanup(func() {
 		cancel()
 		_ = x.cmd.Wait() // It has been killed, or waited for already.

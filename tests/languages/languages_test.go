@@ -13,10 +13,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/expect"
 )
 
-// trial is one language's turn on a pool, which the other uses at the same time.
-type trial struct {
+// session is one language's use of a pool, which the other uses at the same time.
+type session struct {
 	language
 	*pool
 	secured bool
@@ -32,36 +33,36 @@ func TestExamples(t *testing.T) {
 			for name, l := range languages {
 				t.Run(name, func(t *testing.T) {
 					t.Parallel()
-					tr := trial{l, p, secured, name}
-					t.Run("a task is followed to its end", tr.success)
-					t.Run("a failure is counted", tr.failure)
-					t.Run("a rejection is noticed", tr.rejection)
-					t.Run("a bad file is named", tr.badFile)
-					t.Run("both streams are replayed", tr.replay)
+					s := session{l, p, secured, name}
+					t.Run("a task is followed to its end", s.success)
+					t.Run("a failure is counted", s.failure)
+					t.Run("a rejection is noticed", s.rejection)
+					t.Run("a bad file is named", s.badFile)
+					t.Run("both streams are replayed", s.replay)
 				})
 			}
 		})
 	}
 }
 
-func (tr trial) submit(t *testing.T, document string) *example {
+func (s session) submit(t *testing.T, document string) *example {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "my work.json")
-	must(t, os.WriteFile(file, []byte(document), 0o600))
-	return tr.start(t, tr.env, "submit", file)
+	expect.NoError(t, os.WriteFile(file, []byte(document), 0o600))
+	return s.start(t, s.env, "submit", file)
 }
 
-func (tr trial) success(t *testing.T) {
+func (s session) success(t *testing.T) {
 	// Nothing orders one stream against the other, so the task lasts until its activity is shown.
 	gate := filepath.Join(t.TempDir(), "gate")
 	command := []string{"sh", "-c", `until [ -e "$0" ]; do sleep 0.02; done`, gate, `{{Count}} $HOME "é" \n`}
 	words, err := json.Marshal(command)
-	must(t, err)
-	id := tr.name + "-hello"
-	x := tr.submit(t, fmt.Sprintf("\ufeff{\"tasks\": [\r\n {\"id\": %q, \"command\": %s}\r\n]}\r\n", id, words))
+	expect.NoError(t, err)
+	id := s.name + "-hello"
+	x := s.submit(t, fmt.Sprintf("\ufeff{\"tasks\": [\r\n {\"id\": %q, \"command\": %s}\r\n]}\r\n", id, words))
 	x.shows(`^activity ACCEPTED`)
 	x.shows(`^event started`)
-	must(t, os.WriteFile(gate, nil, 0o600))
+	expect.NoError(t, os.WriteFile(gate, nil, 0o600))
 	x.ends(0, `^$`)
 
 	events := slices.DeleteFunc(slices.Clone(x.lines), func(line string) bool { return !strings.HasPrefix(line, "event ") })
@@ -69,51 +70,52 @@ func (tr trial) success(t *testing.T) {
 	if diff := cmp.Diff(want, events); diff != "" {
 		t.Errorf("the events (-want +got):\n%s", diff)
 	}
-	status, err := tr.client.Status(t.Context(), id)
-	must(t, err)
-	if context := x.shows(`^submitted \d+ as context (.+)`)[1]; status.Context != context || status.Owner != clientName || !slices.Equal(status.Command, command) {
+	status, err := s.client.Status(t.Context(), id)
+	expect.NoError(t, err)
+	context := x.shows(`^submitted \d+ as context (.+)`)[1]
+	if status.Context != context || status.Owner != clientName || !slices.Equal(status.Command, command) {
 		t.Errorf("the pool has %+v, want %q from %s in %s", status, command, clientName, context)
 	}
 }
 
-func (tr trial) failure(t *testing.T) {
-	x := tr.submit(t, fmt.Sprintf(`{"tasks": [
+func (s session) failure(t *testing.T) {
+	x := s.submit(t, fmt.Sprintf(`{"tasks": [
 		{"id": "%[1]s-parts", "count": 3, "command": ["sh", "-c", "exit $((BILLET_INDEX / 2))"]},
-		{"id": "%[1]s-sum", "count": "2", "after": ["%[1]s-parts"], "command": ["true"]}]}`, tr.name))
+		{"id": "%[1]s-sum", "count": "2", "after": ["%[1]s-parts"], "command": ["true"]}]}`, s.name))
 	x.shows(`^event failed \w+-parts\.2 on h1`)
 	x.shows(`^event cancelled \w+-sum\.1: .`)
 	x.ends(1, `^3 of 5 tasks did not succeed\n$`)
 }
 
-func (tr trial) rejection(t *testing.T) {
+func (s session) rejection(t *testing.T) {
 	// Each must pass over the other's rejection.
 	fields := []string{"colour", "flavour"}
 	var examples []*example
 	for _, field := range fields {
-		examples = append(examples, tr.submit(t, fmt.Sprintf(`{"tasks": [{"command": ["true"], %q: 1}]}`, field)))
+		examples = append(examples, s.submit(t, fmt.Sprintf(`{"tasks": [{"command": ["true"], %q: 1}]}`, field)))
 	}
 	for i, x := range examples {
 		x.ends(1, `^rejected: .*`+fields[i])
 	}
 }
 
-func (tr trial) badFile(t *testing.T) {
-	tr.submit(t, "tasks:\n  - command: [yaml]\n").ends(1, `my work.json is not a JSON document`)
-	tr.submit(t, `{"tasks": []}`).ends(1, `my work.json has no tasks`)
-	tr.submit(t, `[{"tasks": [{"command": ["true"]}]}]`).ends(1, `^\S.*my work.json has no tasks\n$`)
-	tr.start(t, tr.env, "submit", "absent.json").ends(1, `^(cannot read|ENOENT).*absent.json'?\n$`)
+func (s session) badFile(t *testing.T) {
+	s.submit(t, "tasks:\n  - command: [yaml]\n").ends(1, `my work.json is not a JSON document`)
+	s.submit(t, `{"tasks": []}`).ends(1, `my work.json has no tasks`)
+	s.submit(t, `[{"tasks": [{"command": ["true"]}]}]`).ends(1, `^\S.*my work.json has no tasks\n$`)
+	s.start(t, s.env, "submit", "absent.json").ends(1, `^(cannot read|ENOENT).*absent.json'?\n$`)
 }
 
-func (tr trial) replay(t *testing.T) {
-	id := tr.name + "-earlier"
-	_, err := tr.client.Submit(t.Context(), api.Document{Tasks: []api.Task{{ID: id, Command: []string{"true"}}}})
-	must(t, err)
-	_, err = tr.client.Wait(t.Context(), id)
-	must(t, err)
+func (s session) replay(t *testing.T) {
+	id := s.name + "-earlier"
+	_, err := s.client.Submit(t.Context(), api.Document{Tasks: []api.Task{{ID: id, Command: []string{"true"}}}})
+	expect.NoError(t, err)
+	_, err = s.client.Wait(t.Context(), id)
+	expect.NoError(t, err)
 
-	tr.start(t, tr.workerEnv, "follow", "activity").shows(`"task":"` + id + `".*"state":"ACCEPTED"`)
+	s.start(t, s.workerEnv, "follow", "activity").shows(`"task":"` + id + `".*"state":"ACCEPTED"`)
 	for first, args := range map[int][]string{1: {"events"}, 3: {"events", "3"}} {
-		x := tr.start(t, tr.workerEnv, "follow", args...)
+		x := s.start(t, s.workerEnv, "follow", args...)
 		x.shows(`"kind":"succeeded","task":"` + id + `"`)
 		for i, line := range x.lines {
 			if !json.Valid([]byte(line)) || !strings.HasPrefix(line, `{"seq":`+strconv.Itoa(first+i)+",") {
@@ -121,7 +123,7 @@ func (tr trial) replay(t *testing.T) {
 			}
 		}
 	}
-	if tr.secured {
-		tr.start(t, append(slices.Clone(tr.env), "NATS_TIMEOUT=500ms"), "follow", "events").ends(1, `(?i)permissions violation`)
+	if s.secured {
+		s.start(t, append(slices.Clone(s.env), "NATS_TIMEOUT=500ms"), "follow", "events").ends(1, `(?i)permissions violation`)
 	}
 }

@@ -2,28 +2,15 @@
 package languages
 
 import (
-	"context"
-	"os"
-	"path/filepath"
-	"strconv"
-	"sync"
+	"slices"
 	"testing"
-	"time"
 
-	"github.com/spf13/cobra"
-
-	"github.com/billet-sched/billet/internal/agent/supervisor"
-	"github.com/billet-sched/billet/internal/daemon/agentcmd"
-	"github.com/billet-sched/billet/internal/daemon/schedulercmd"
-	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
-	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
 )
-
-// patience ends a test that hangs, so it is far longer than anything takes.
-const patience = time.Minute
 
 // Neither name is a default, and a subject must spell the client's differently.
 const (
@@ -31,19 +18,9 @@ const (
 	clientName = "ann.lee"
 )
 
-func TestMain(m *testing.M) {
-	supervisor.Main()
-	m.Run()
-}
+func TestMain(m *testing.M) { harness.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// pool is a server, a worker and the host h1.
+// pool is an embedded server with its worker, and the host h1.
 type pool struct {
 	// env is how a submitter reaches it, and workerEnv how a worker does.
 	env, workerEnv []string
@@ -52,65 +29,42 @@ type pool struct {
 
 func startPool(t *testing.T, secured bool) *pool {
 	t.Helper()
-	dir := t.TempDir()
-	config := embedded.Config{Listen: "127.0.0.1:0", DataDir: filepath.Join(dir, "nats")}
+	c := harness.New(t, harness.Config{})
+	address := harness.ReserveAddress(t)
+	c.URL = "nats://" + address
+	serverFlags := []string{"--listen", address}
 	var ca, worker, host, submitter string
 	if secured {
-		config.Setup = filepath.Join(dir, "secure")
-		holders := []setup.Holder{{Role: bus.WorkerRole, Name: "w"}, {Role: bus.HostRole, Name: "h1"}, {Role: bus.SubmitterRole, Name: clientName}}
-		s, err := setup.Create(config.Setup, setup.Plan{Servers: []string{"127.0.0.1"}, Pools: []string{poolName}, Administrators: []string{"admin"}}, holders)
-		must(t, err)
-		ca, worker, host, submitter = filepath.Join(config.Setup, "ca.pem"), s.Credentials(holders[0]), s.Credentials(holders[1]), s.Credentials(holders[2])
+		c.URL = "tls://" + address
+		c.MustRun("billet", "setup", c.Path("secure"),
+			"--servers", address, "--pool", poolName, "--hosts", "h1", "--submitters", clientName)
+		serverFlags = []string{"--setup", c.Path("secure/servers/n1")}
+		ca = c.Path("secure/ca.pem")
+		worker = c.Path("secure/servers/n1/worker.creds")
+		host = c.Path("secure/hosts/h1.creds")
+		submitter = c.Path("secure/clients/" + clientName + ".creds")
 	}
-	server, err := embedded.Start(config)
-	must(t, err)
-	t.Cleanup(server.Stop)
+	embedded := []string{"--embedded", "--data-dir", c.Path("store"), "--pool", poolName}
+	c.Workers = append(c.Workers, c.Launch("worker", "scheduler", slices.Concat(embedded, serverFlags)))
+	c.Writer()
+	c.AddAgent(append(harness.RootConsent(), "--creds", host, "--pool", poolName, "--no-cgroups")...)
 
-	// The agent's supervisor may still be leaving its directory when the test ends.
-	agentDir, err := os.MkdirTemp("", "agent")
-	must(t, err)
-	ctx, stop := context.WithCancel(context.Background())
-	var daemons sync.WaitGroup
-	t.Cleanup(func() {
-		stop()
-		daemons.Wait()
-		eventually(t, "the agent's directory is removed", func() bool { return os.RemoveAll(agentDir) == nil })
+	var err error
+	c.Client, err = client.Connect(t.Context(), client.Config{
+		Pool: poolName, Name: clientName, Access: bus.Access{Server: c.URL, Creds: submitter, Alone: true},
 	})
-	serve := func(daemon *cobra.Command, args ...string) {
-		daemon.SetArgs(append(args, "--server", server.URL(), "--pool", poolName, "--log-level", "error"))
-		daemons.Go(func() {
-			if err := daemon.ExecuteContext(ctx); ctx.Err() == nil {
-				t.Errorf("%s has ended: %v", daemon.Name(), err)
-			}
-		})
-	}
-	serve(schedulercmd.New(), "--creds", worker)
-	serve(agentcmd.New(), "--creds", host, "--id", "h1", "--data-dir", agentDir, "--capacity", "cpu=64",
-		"--memory-threshold", "100", "--no-cgroups", "--task-user", strconv.Itoa(os.Getuid()))
+	expect.NoError(t, err)
+	t.Cleanup(c.Client.Close)
+	c.AwaitHost("h1", api.HostUp)
 
 	env := func(creds string) []string {
-		return []string{"NATS_URL=" + server.URL(), "NATS_CREDS=" + creds, "NATS_CA=" + ca, "BILLET_POOL=" + poolName, "BILLET_CLIENT=" + clientName}
-	}
-	p := &pool{env: env(submitter), workerEnv: env(worker)}
-	p.client, err = client.Connect(t.Context(), client.Config{
-		Pool: poolName, Name: clientName, Access: bus.Access{Server: server.URL(), Creds: submitter, Alone: true},
-	})
-	must(t, err)
-	t.Cleanup(p.client.Close)
-	eventually(t, "the host is up", func() bool {
-		for host, err := range p.client.Hosts(t.Context()) {
-			return err == nil && host.State == api.HostUp
-		}
-		return false
-	})
-	return p
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("it is still not so that %s", what)
+		return []string{
+			"NATS_URL=" + c.URL,
+			"NATS_CREDS=" + creds,
+			"NATS_CA=" + ca,
+			"BILLET_POOL=" + poolName,
+			"BILLET_CLIENT=" + clientName,
 		}
 	}
+	return &pool{env: env(submitter), workerEnv: env(worker), client: c.Client}
 }

@@ -1,0 +1,125 @@
+package harness
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/need"
+)
+
+// Checkout is the repository's root, as seen from a suite's directory.
+const Checkout = "../.."
+
+// Released goes before a program's name to choose the last release of it. See BuildReleased.
+const Released = "released/"
+
+// releasedCommit is the last release, from which a pool must be able to upgrade.
+const releasedCommit = "f1571c2db7590e56db45e5e786f2d503f522a5e6"
+
+// Main runs a suite's tests, and then removes the programs that they have built.
+func Main(m *testing.M) {
+	defer os.RemoveAll(BinDir())
+	if !RaceDetector() {
+		// The tests mostly wait, so more run at once than there are cores. -parallel overrides this.
+		if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
+			panic(err)
+		}
+	}
+	m.Run()
+}
+
+// BinDir returns the directory of the built programs. Every user may run them.
+func BinDir() string { return binDir() }
+
+var binDir = sync.OnceValue(func() string {
+	dir, err := os.MkdirTemp("", "billet-bin")
+	if err == nil {
+		err = os.Chmod(dir, 0o755)
+	}
+	if err != nil {
+		panic(err)
+	}
+	return dir
+})
+
+// RaceDetector reports whether the tests, and so Billet's programs, are built with -race.
+func RaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// DependOnSources keeps go test from reusing a result after the programs have changed.
+// go test knows nothing of what a test builds, but it tracks the directories that a test reads.
+func DependOnSources() error {
+	for _, name := range []string{"cmd", "internal", "pkg", "deploy", "examples", "go.mod"} {
+		err := filepath.WalkDir(filepath.Join(Checkout, name), func(_ string, _ fs.DirEntry, err error) error {
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// buildPrograms builds Billet, the shardkv example and nats-server, once for all tests.
+var buildPrograms = sync.OnceValue(func() error {
+	return errors.Join(
+		DependOnSources(),
+		goBuild(Checkout, BinDir(), "-race="+strconv.FormatBool(RaceDetector()), "./cmd/...", "./examples/shardkv"),
+		goBuild(Checkout, BinDir(), "github.com/nats-io/nats-server/v2"),
+	)
+})
+
+// BuildReleased builds the last release from the repository's history, once for all tests.
+func BuildReleased(t testing.TB) {
+	t.Helper()
+	need.Tool(t, "git")
+	need.Tool(t, "tar")
+	if run("git", "cat-file", "-e", releasedCommit+"^{commit}") != nil {
+		need.Lacks(t, "a clone whose history has commit "+releasedCommit)
+	}
+	expect.NoError(t, buildReleased())
+}
+
+var buildReleased = sync.OnceValue(func() error {
+	source, err := os.MkdirTemp("", "billet-released")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(source)
+	archive := filepath.Join(source, "source.tar")
+	if err := run("git", "-C", Checkout, "archive", "--output", archive, releasedCommit); err != nil {
+		return err
+	}
+	if err := run("tar", "-C", source, "-xf", archive); err != nil {
+		return err
+	}
+	return goBuild(source, filepath.Join(BinDir(), Released), "./cmd/...")
+})
+
+// goBuild leaves out debug tables, which makes linking much faster and keeps stack traces.
+func goBuild(moduleDir, outputDir string, args ...string) error {
+	build := []string{"-C", moduleDir, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", outputDir + "/"}
+	return run("go", append(build, args...)...)
+}
+
+func run(program string, args ...string) error {
+	out, err := exec.Command(program, args...).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s %q: %w\n%s", program, args, err, out)
+	}
+	return nil
+}
