@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -41,24 +43,30 @@ func publish(t *testing.T, root string) shell {
 }
 
 func TestGoInstallAndAnotherModule(t *testing.T) {
+	need.Slow(t, "installs Billet as a Go module")
 	t.Parallel()
 	root := checkout(t)
 	s := publish(t, root)
 	s.run("go", "install", "-ldflags=-s -w", module+"/cmd/...@"+version)
 	s.checkPrograms(s.path("bin"), filepath.Join(root, "examples", "tour.yaml"))
 
-	must(t, os.CopyFS(s.path("consumer"), os.DirFS("testdata/consumer")))
+	expect.NoError(t, os.CopyFS(s.path("consumer"), os.DirFS("testdata/consumer")))
 	s.run("go", "-C", "consumer", "mod", "init", "example.com/consumer")
 	s.run("go", "-C", "consumer", "get", module+"/pkg/client@"+version)
 	s.run("go", "-C", "consumer", "install", "-ldflags=-s -w")
-	address := freeAddress(t)
+	address := harness.ReserveAddress(t)
 	s.serve("bin/scheduler", "--embedded", "--listen", address, "--data-dir", "pool")
 	s.serve("bin/runtime-agent", "--server", address, "--id", "h1", "--data-dir", "agent", "--memory-threshold", "100")
 	contains(t, s.run("bin/consumer", address), "hello from another module\n")
 
-	for program, unwanted := range map[string]string{"consumer": "nats-server", "billet": "md2man", "scheduler": "md2man", "runtime-agent": "md2man"} {
+	for program, unwanted := range map[string]string{
+		"consumer":      "nats-server",
+		"billet":        "md2man",
+		"scheduler":     "md2man",
+		"runtime-agent": "md2man",
+	} {
 		info, err := buildinfo.ReadFile(s.path("bin/" + program))
-		must(t, err)
+		expect.NoError(t, err)
 		if linked := info.String(); !strings.Contains(linked, "nats.go") || strings.Contains(linked, unwanted) {
 			t.Errorf("%s should link nats.go and not %s:\n%s", program, unwanted, linked)
 		}

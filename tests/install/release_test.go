@@ -11,10 +11,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/need"
 )
 
 func TestRelease(t *testing.T) {
+	need.Slow(t, "builds a release and its packages")
 	t.Parallel()
 	if runtime.GOOS != "linux" {
 		need.Lacks(t, "Linux")
@@ -44,17 +46,17 @@ func TestRelease(t *testing.T) {
 	check("static", func(s shell) {
 		for _, program := range []string{"billet", "scheduler", "runtime-agent"} {
 			file, err := elf.Open(filepath.Join(bin, program))
-			must(s.t, err)
+			expect.NoError(s.t, err)
 			if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 				s.t.Errorf("%s needs a dynamic linker", program)
 			}
-			must(s.t, file.Close())
+			expect.NoError(s.t, file.Close())
 		}
 	})
 	check("completion", func(s shell) {
 		for _, program := range []string{"scheduler", "runtime-agent"} {
 			script, err := os.ReadFile(s.path("root/usr/share/bash-completion/completions/" + program))
-			must(s.t, err)
+			expect.NoError(s.t, err)
 			contains(s.t, s.run(filepath.Join(bin, program), "completion", "bash"), string(script))
 			contains(s.t, s.run(filepath.Join(bin, program), "__complete", "--data"), "--data-dir\t")
 		}
@@ -63,7 +65,8 @@ func TestRelease(t *testing.T) {
 
 func TestReleaseRefusesMistakes(t *testing.T) {
 	need.Tool(t, "bash")
-	s, release := newShell(t), filepath.Join(checkout(t), "deploy", "release")
+	s := newShell(t)
+	release := filepath.Join(checkout(t), "deploy", "release")
 	s.refuses(2, "usage: deploy/release VERSION", release)
 	s.refuses(2, `"1.2" is not a version`, release, "1.2")
 	s.refuses(2, `"windows/amd64" is not a target`, release, version, "windows/amd64")

@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
 )
 
 // exitSettings is the exit code after which the units do not restart.
@@ -17,11 +20,11 @@ const exitSettings = 78
 func (s shell) service(unit, config string) []string {
 	rooted := func(name string) string {
 		text, err := os.ReadFile(s.path("root" + name))
-		must(s.t, err)
+		expect.NoError(s.t, err)
 		root := s.path("root")
 		return strings.NewReplacer("/usr/bin/", root+"/usr/bin/", "/etc/", root+"/etc/", "/var/", root+"/var/").Replace(string(text))
 	}
-	must(s.t, os.WriteFile(s.path("root"+config), []byte(rooted(config)), 0))
+	expect.NoError(s.t, os.WriteFile(s.path("root"+config), []byte(rooted(config)), 0))
 	text := rooted("/usr/lib/systemd/system/" + unit)
 	contains(s.t, text, "\nType=notify\n", "\nRestartPreventExitStatus="+strconv.Itoa(exitSettings)+"\n")
 	_, start, _ := strings.Cut(text, "\nExecStart=")
@@ -42,7 +45,7 @@ func checkServices(s shell) {
 
 	s.refuses(exitSettings, "/etc/billet/server has no server.json: name a directory that billet setup made", scheduler...)
 	host.refuses(exitSettings, "/etc/billet/host.creds; billet setup makes a file for each host", agent...)
-	address := freeAddress(s.t)
+	address := harness.ReserveAddress(s.t)
 	bare := s.with("BILLET_SCHEDULER_LISTEN="+address, "BILLET_AGENT_SERVER="+address)
 	bare.refuses(exitSettings, "--require-credentials: give --setup", append(scheduler, "--setup=")...)
 	bare.refuses(exitSettings, "--require-credentials: give --creds", append(agent, "--creds=")...)
@@ -64,7 +67,8 @@ func checkServices(s shell) {
 	stopAgent := host.serve(agent...)
 
 	env := billet("run", "--", "env")
-	if contains(s.t, env, "BILLET_HOST=gpu-1\n"); strings.Contains(env, "hush") || strings.Contains(env, "BILLET_AGENT") || strings.Contains(env, "NATS_") {
+	contains(s.t, env, "BILLET_HOST=gpu-1\n")
+	if strings.Contains(env, "hush") || strings.Contains(env, "BILLET_AGENT") || strings.Contains(env, "NATS_") {
 		s.t.Errorf("a task was given the agent's variables:\n%s", env)
 	}
 	contains(s.t, billet("hosts", "-o", "json"), `"12.10"`)
@@ -74,24 +78,25 @@ func checkServices(s shell) {
 	s.run("mkfifo", "-m", "666", gate)
 	billet("run", "--detach", "--id", "long", "--", "cat", gate)
 	open, err := os.OpenFile(gate, os.O_WRONLY, 0)
-	must(s.t, err)
+	expect.NoError(s.t, err)
 	defer open.Close()
 	stopAgent()
 	s.run("install", agent[0], agent[0]+".new")
-	must(s.t, os.Rename(agent[0]+".new", agent[0]))
+	expect.NoError(s.t, os.Rename(agent[0]+".new", agent[0]))
 	stopAgent = host.serve(agent...)
 	_, err = open.WriteString("outlived the agent\n")
-	must(s.t, err)
-	must(s.t, open.Close())
+	expect.NoError(s.t, err)
+	expect.NoError(s.t, open.Close())
 	billet("wait", "long")
 	contains(s.t, billet("logs", "long"), "outlived the agent\n")
 
-	if stopAgent(); user == "nobody" {
+	stopAgent()
+	if user == "nobody" {
 		config := filepath.Join(s.dir, "open.yaml")
-		must(s.t, os.WriteFile(config, []byte("token: hush\ndata-dir: open"), 0o644))
+		expect.NoError(s.t, os.WriteFile(config, []byte("token: hush\ndata-dir: open"), 0o644))
 		host.refuses(exitSettings, "can read or change "+config, agent[0], "--config", config, "--creds", "root/etc/billet/host.creds")
 		token := filepath.Join(s.dir, "token")
-		must(s.t, os.WriteFile(token, []byte(strings.Repeat("x", 16)), 0o644))
+		expect.NoError(s.t, os.WriteFile(token, []byte(strings.Repeat("x", 16)), 0o644))
 		host.refuses(exitSettings, "can read or change "+token, append(agent, "--http=:0", "--http-token-file="+token)...)
 	}
 }

@@ -1,5 +1,6 @@
 // Package need lets a test say what it needs beyond Go. A test that lacks it is
-// skipped, or fails where BILLET_TEST_ALL is set, as it is in CI.
+// skipped, or fails where BILLET_TEST_ALL is set, as it is in CI. Slow tests run only where
+// BILLET_TEST_SLOW is set.
 package need
 
 import (
@@ -35,4 +36,12 @@ func Lacks(t testing.TB, what string) {
 		t.Fatalf("this test needs %s, and BILLET_TEST_ALL forbids skipping it", what)
 	}
 	t.Skipf("this test needs %s", what)
+}
+
+// Slow skips a test that takes minutes, unless BILLET_TEST_SLOW is set. The reason says what it does.
+func Slow(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("BILLET_TEST_SLOW") == "" {
+		t.Skipf("this test %s; set BILLET_TEST_SLOW=1 to run it", reason)
+	}
 }

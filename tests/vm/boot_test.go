@@ -5,7 +5,6 @@ package vm
 import (
 	"bytes"
 	"context"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -69,17 +70,20 @@ func TestUnderSystemd(t *testing.T) {
 		checkGuest(t)
 		return
 	}
+	need.Slow(t, "boots a virtual machine")
 	qemu := need.Tool(t, "qemu-system-x86_64")
 	need.Tool(t, "cpio")
 	cache, err := os.UserCacheDir()
-	must(t, err)
+	expect.NoError(t, err)
 	guest := filepath.Join(cache, "billet", "vm-1")
 	if _, err := os.Stat(guest); err != nil {
 		need.Lacks(t, "the guest that tests/vm/fetch downloads")
 	}
 
 	dir := t.TempDir()
-	initramfs, console, results := filepath.Join(dir, "initramfs"), filepath.Join(dir, "console"), filepath.Join(dir, "results")
+	initramfs := filepath.Join(dir, "initramfs")
+	console := filepath.Join(dir, "console")
+	results := filepath.Join(dir, "results")
 	writeInitramfs(t, initramfs, filepath.Join(guest, "root.cpio"))
 	ctx, cancel := context.WithTimeout(t.Context(), bootLimit)
 	defer cancel()
@@ -90,29 +94,26 @@ func TestUnderSystemd(t *testing.T) {
 		"-kernel", filepath.Join(guest, "vmlinuz"), "-initrd", initramfs,
 		"-append", kernelArguments)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	complaint, err := cmd.CombinedOutput()
+	qemuOutput, err := cmd.CombinedOutput()
 
 	printed, _ := os.ReadFile(results)
 	printed = bytes.ReplaceAll(printed, []byte("\r"), nil)
 	t.Logf("the guest printed:\n%s", printed)
 	if err != nil || !bytes.Contains(printed, []byte("--- PASS: TestUnderSystemd (")) {
 		log, _ := os.ReadFile(console)
-		t.Errorf("the checks did not pass. QEMU: %v %s\nThe guest's console:\n%s", err, complaint, log)
+		t.Errorf("the checks did not pass. QEMU: %v %s\nThe guest's console:\n%s", err, qemuOutput, log)
 	}
 }
 
 // writeInitramfs puts an archive with Billet after the base. The kernel unpacks one over the other.
 func writeInitramfs(t *testing.T, path, base string) {
-	checkout, err := filepath.Abs("../..")
-	must(t, err)
-	// go test reuses a result unless something that the test itself has opened has changed.
-	for _, name := range []string{"cmd", "internal", "pkg", "go.mod"} {
-		must(t, filepath.WalkDir(filepath.Join(checkout, name), func(_ string, _ fs.DirEntry, err error) error { return err }))
-	}
+	checkout, err := filepath.Abs(harness.Checkout)
+	expect.NoError(t, err)
+	expect.NoError(t, harness.DependOnSources())
 	root := t.TempDir()
 	put := func(name string, content []byte, mode os.FileMode) {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
-		must(t, os.WriteFile(filepath.Join(root, name), content, mode))
+		expect.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		expect.NoError(t, os.WriteFile(filepath.Join(root, name), content, mode))
 	}
 	for name, text := range guestFiles {
 		put(name, []byte(text), 0o644)
@@ -122,7 +123,8 @@ func writeInitramfs(t *testing.T, path, base string) {
 	}
 	put("usr/bin/vm.test", readFile(t, "/proc/self/exe"), 0o755)
 	build := exec.Command("go", "build", "-ldflags=-s", "-o", filepath.Join(root, "usr/bin"), "./cmd/...")
-	build.Dir, build.Env = checkout, append(os.Environ(), "CGO_ENABLED=0")
+	build.Dir = checkout
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output(t, build)
 
 	pack := exec.Command("sh", "-ec", `chmod -R u=rwX,go=rX .; cp "$1" "$2"; find . | cpio --quiet --create --format=newc --owner=0:0 >>"$2"`, "sh", base, path)
@@ -145,13 +147,6 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 func readFile(t *testing.T, path string) []byte {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	must(t, err)
+	expect.NoError(t, err)
 	return content
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

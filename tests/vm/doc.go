@@ -2,5 +2,6 @@
 // in QEMU. Run ./fetch once to download the guest. The test copies its own program into
 // the guest and runs there too, so the checks are ordinary Go subtests.
 //
-// It is left out under the race detector, which would see nothing of the programs.
+// It runs only with BILLET_TEST_SLOW=1. It is left out under the race detector, which would see
+// nothing of the programs.
 package vm

@@ -16,7 +16,8 @@ func checkGuest(t *testing.T) {
 			t.Log(output(t, exec.Command("journalctl", "--no-pager", "--lines=150")))
 		}
 	})
-	if version := sh(t, "systemctl --version"); !strings.HasPrefix(version, "systemd 252 ") || !exists("/sys/fs/cgroup/cgroup.controllers") {
+	version := sh(t, "systemctl --version")
+	if !strings.HasPrefix(version, "systemd 252 ") || !exists("/sys/fs/cgroup/cgroup.controllers") {
 		t.Fatalf("the guest must have cgroups v2 and systemd 252, and has %s", version)
 	}
 	// These are the steps of docs/install.md.

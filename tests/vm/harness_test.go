@@ -12,19 +12,21 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 // Everything in this file runs in the guest.
 
-// patience bounds each command and each wait.
-const patience = 90 * time.Second
+// guestTimeout bounds each command and each wait.
+const guestTimeout = 90 * time.Second
 
-// gates is where tasks say that they run, and look for leave to end.
+// gates is where tasks say that they run, and wait until they may end.
 const gates = "/run/gates"
 
 func sh(t *testing.T, script string, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), guestTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", slices.Concat([]string{"-ec", script, "sh"}, args)...)
 	cmd.WaitDelay = time.Second
@@ -38,11 +40,7 @@ func billet(t *testing.T, args ...string) string {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	expect.Within(t, guestTimeout, func() error { return expect.That(holds(), "it is not so that %s", what) })
 }
 
 func exists(path string) bool {
@@ -73,7 +71,9 @@ func start(t *testing.T, id, script string, flags ...string) task {
 	gate := filepath.Join(gates, id)
 	sh(t, `mkfifo -m 666 "$1"`, gate)
 	script += "\necho before; echo $$ > $0.new; mv $0.new $0.pid; read word < $0; echo $word; kill $(jobs -p) 2>/dev/null; exit 0"
-	billet(t, slices.Concat([]string{"run", "--detach", "--id", id, "--cpu", "0.1"}, flags, []string{"--", "sh", "-c", script, gate})...)
+	billet(t, slices.Concat([]string{
+		"run", "--detach", "--id", id, "--cpu", "0.1",
+	}, flags, []string{"--", "sh", "-c", script, gate})...)
 	eventually(t, id+" runs", func() bool { return exists(gate + ".pid") })
 	pid := strings.TrimSpace(string(readFile(t, gate+".pid")))
 	group := strings.TrimPrefix(strings.TrimSpace(string(readFile(t, "/proc/"+pid+"/cgroup"))), "0::")
@@ -104,7 +104,7 @@ type status struct {
 
 func await(t *testing.T, id string) (s status) {
 	t.Helper()
-	must(t, json.Unmarshal([]byte(sh(t, `billet wait "$1" >/dev/null || true; billet status -o json "$1"`, id)), &s))
+	expect.NoError(t, json.Unmarshal([]byte(sh(t, `billet wait "$1" >/dev/null || true; billet status -o json "$1"`, id)), &s))
 	return s
 }
 
@@ -113,7 +113,8 @@ func wantOutOfMemory(t *testing.T, id, size, reason string, flags ...string) {
 	t.Helper()
 	script := "dd if=/dev/zero bs=" + size + " count=1 | wc -c"
 	billet(t, slices.Concat([]string{"run", "--detach", "--id", id, "--cpu", "0.1"}, flags, []string{"--", "sh", "-c", script})...)
-	if got := await(t, id); got.State != "failed" || got.ExitCode != 137 || !strings.HasPrefix(got.Reason, "out of memory: "+reason) {
+	got := await(t, id)
+	if got.State != "failed" || got.ExitCode != 137 || !strings.HasPrefix(got.Reason, "out of memory: "+reason) {
 		t.Errorf("%s ended as %+v, want out of memory: %s", id, got, reason)
 	}
 }
