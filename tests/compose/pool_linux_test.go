@@ -1,149 +1,158 @@
 package compose
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
-	"syscall"
-	"testing"
+
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
 )
 
-func TestServices(t *testing.T) {
-	bin := buildImages(t)
-	for name, test := range map[string]func(*testing.T, *engine){
-		"the pool works": testPool,
-		"setup gives each volume its own secrets":  testSecrets,
-		"setup mends what is missing":              testMending,
-		"setup refuses a pool without authority":   testLostAuthority,
-		"setup begins again after an interruption": testInterruptedSetup,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, newEngine(t, bin))
+// dashboardPorts are the workers' published ports.
+var dashboardPorts = map[string]string{"worker-1": "4280", "worker-2": "4281"}
+
+// testPool follows docs/compose.md.
+func testPool(d docker, traces *harness.TraceReceiver) {
+	defer func() {
+		if d.t.Failed() {
+			d.t.Log(d.compose("logs", "--tail", "20"))
+		}
+	}()
+	d.compose("up", "--wait")
+	token := strings.TrimSpace(d.compose("exec", "-T", "worker-1", "cat", "/etc/billet/token"))
+
+	for _, zone := range []string{"a", "b", "c"} {
+		checkTaskInZone(d, zone, traces)
+	}
+	tour := d.runCommand("billet", []string{"submit", "--wait", "-"})
+	tour.Stdin = strings.NewReader(harness.ReadFile(d.t, filepath.Join(harness.Checkout, "examples", "tour.yaml")))
+	output(d.t, tour)
+	checkTasksAreConfined(d)
+	checkClientsOnTheMachine(d)
+	checkDashboards(d, token)
+
+	d.compose("kill", findWriter(d, token), "nats-2")
+	expect.Eventually(d.t, func() error {
+		// A client gives up after a few seconds without a worker, and the id makes it safe to ask again.
+		out, err := d.tryRun("billet", "run", "--id", "after", "--", "echo", "still", "here")
+		return expect.That(err == nil && strings.Contains(out, "still here"), "without the writer, a task gives %q and %v", out, err)
+	})
+
+	// This also runs setup again, under a live pool.
+	d.compose("up", "--wait")
+	d.run("billet", "wait", "in-a", "in-b", "in-c", "after")
+	checkCleanStop(d)
+}
+
+func checkTaskInZone(d docker, zone string, traces *harness.TraceReceiver) {
+	const script = `echo $BILLET_HOST $(id -un) $TRACEPARENT`
+	said := strings.Fields(d.run("billet", "run", "--id", "in-"+zone, "--zone", zone, "--", "sh", "-c", script))
+	if len(said) != 3 || said[0] != "agent-"+zone || said[1] != "nobody" {
+		d.t.Fatalf("a task in zone %s says %q, want its host, nobody and its trace", zone, said)
+	}
+	trace := strings.Split(said[2], "-")[1]
+	for _, service := range []string{"billet", "billet-scheduler", "billet-agent"} {
+		wanted := func(s harness.Span) bool { return s.Trace == trace && strings.HasPrefix(s.Name, service+"/") }
+		expect.Eventually(d.t, func() error {
+			return expect.That(slices.ContainsFunc(traces.Spans(), wanted), "trace %s has no span of %s", trace, service)
 		})
 	}
 }
 
-func testPool(t *testing.T, e *engine) {
-	traces := startJaeger(t, e.network.address("jaeger:4318"))
-	e.up()
-
-	var trace string
-	for _, zone := range []string{"a", "b", "c"} {
-		out := strings.Fields(e.run("billet", "run", "--id", "in-"+zone, "--zone", zone, "--", "sh", "-c", `echo $BILLET_HOST $(id -un) $TRACEPARENT`))
-		if out = out[max(0, len(out)-3):]; len(out) != 3 || out[0] != "agent-"+zone || out[1] != "nobody" {
-			t.Fatalf("a task in zone %s says %q, want its host, nobody and its trace", zone, out)
-		}
-		trace = strings.Split(out[2], "-")[1]
-	}
-	checkTasksAreConfined(t, e)
-	checkFromTheMachine(t, e)
-	eventually(t, func() error {
-		for _, service := range []string{"billet", "billet-scheduler", "billet-agent"} {
-			if !traces.has(trace, service) {
-				return fmt.Errorf("trace %s has no span of %s", trace, service)
-			}
-		}
-		return nil
-	})
-
-	e.stop(writer(t, e), syscall.SIGKILL)
-	eventually(t, func() error {
-		// A client gives up after a few seconds without a worker, and the id makes it safe to ask again.
-		if out, err := e.try("billet", "run", "--id", "after", "--", "echo", "still", "here"); err != nil || !strings.Contains(out, "still here") {
-			return fmt.Errorf("without the writer, a task gives %q and %v", out, err) //nolint:errorlint // It may be nil.
-		}
-		return nil
-	})
-
-	// This runs setup again, under a live pool.
-	e.up()
-	e.run("billet", "wait", "in-a", "in-b", "in-c", "after")
-}
-
-func checkTasksAreConfined(t *testing.T, e *engine) {
-	// The task's shell is given paths as they are here.
-	creds := e.path("agent-a", "/var/lib/billet/host.creds")
-	if out, err := e.try("billet", "run", "--zone", "a", "--", "sh", "-c", "cat "+creds); err == nil || !strings.Contains(out, "Permission denied") {
-		t.Errorf("a task that reads its agent's credentials gives %q and %v", out, err)
+func checkTasksAreConfined(d docker) {
+	out, err := d.tryRun("billet", "run", "--zone", "a", "--", "cat", "/var/lib/billet/host.creds")
+	if err == nil || !strings.Contains(out, "Permission denied") {
+		d.t.Errorf("a task that reads its agent's credentials gives %q and %v", out, err)
 	}
 	// The agent must be able to stop another user's processes with the capabilities that it has.
-	if out, _ := e.try("billet", "run", "--timeout", "100ms", "--", "sleep", "1000"); !strings.Contains(out, "timed out") {
-		t.Errorf("a task that runs over its timeout gives %q", out)
+	out, _ = d.tryRun("billet", "run", "--timeout", "100ms", "--", "sleep", "1000")
+	if !strings.Contains(out, "timed out") {
+		d.t.Errorf("a task that runs over its timeout gives %q", out)
 	}
 }
 
-// published is the address that reaches a port published on the machine.
-func (e *engine) published(port string) string {
-	for name, s := range e.project.Services {
-		for _, p := range s.Ports {
-			if p.Published == port {
-				return e.network.address(fmt.Sprint(name, ":", p.Target))
-			}
-		}
+// checkClientsOnTheMachine copies files out of the containers, and uses the published ports of NATS.
+func checkClientsOnTheMachine(d docker) {
+	dir := d.t.TempDir()
+	d.run("setup", "billet", "setup", "add", "/volumes/authority/secure", "submitter", "ann")
+	for _, path := range []string{"/volumes/admin/.", "/volumes/authority/secure/clients/ann.creds", "/usr/local/bin/billet"} {
+		d.compose("cp", "setup:"+path, dir)
 	}
-	e.t.Fatalf("port %s is not published", port)
-	return ""
-}
-
-// checkFromTheMachine uses the ports and files that docs/compose.md names.
-func checkFromTheMachine(t *testing.T, e *engine) {
-	billet := func(port, creds string, args ...string) (string, error) {
-		cmd := exec.CommandContext(t.Context(), filepath.Join(e.bin, "billet"), args...)
-		cmd.Env = []string{"NATS_URL=tls://" + e.published(port), "NATS_CREDS=" + creds, "NATS_CA=" + e.path("setup", "/volumes/admin/ca.pem")}
+	listHosts := func(port, creds string) (string, error) {
+		cmd := exec.Command("./billet", "hosts")
+		cmd.Dir = dir
+		cmd.Env = []string{"NATS_URL=tls://127.0.0.1:" + port, "NATS_CREDS=" + creds, "NATS_CA=ca.pem"}
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
-	e.run("setup", "billet", "setup", "add", "/volumes/authority/secure", "submitter", "ann")
 	for _, port := range []string{"4222", "4223", "4224"} {
-		for _, creds := range []string{"/volumes/admin/admin.creds", "/volumes/authority/secure/clients/ann.creds"} {
-			if out, err := billet(port, e.path("setup", creds), "hosts"); err != nil || strings.Count(out, "agent-") != 3 {
-				t.Errorf("on port %s with %s, the hosts are %q, %v", port, creds, out, err)
+		for _, creds := range []string{"admin.creds", "ann.creds"} {
+			out, err := listHosts(port, creds)
+			if err != nil || strings.Count(out, "agent-") != 3 {
+				d.t.Errorf("on port %s with %s, the hosts are %q, %v", port, creds, out, err)
 			}
 		}
-		if out, err := billet(port, "", "hosts"); err == nil || !strings.Contains(out, "credentials") {
-			t.Errorf("on port %s without credentials, the hosts are %q, %v", port, out, err)
+		out, err := listHosts(port, "")
+		if err == nil || !strings.Contains(out, "credentials") {
+			d.t.Errorf("on port %s without credentials, the hosts are %q, %v", port, out, err)
 		}
 	}
-	for _, port := range []string{"4280", "4281"} {
-		for token, want := range map[string]int{"": http.StatusUnauthorized, e.token(): http.StatusOK} {
-			if status, body := get(t, e.published(port), "localhost:"+port, "/", token); status != want {
-				t.Errorf("the dashboard on port %s answers the token %q with %d: %.200s", port, token, status, body)
+}
+
+func checkDashboards(d docker, token string) {
+	for _, port := range dashboardPorts {
+		for password, want := range map[string]int{"": http.StatusUnauthorized, token: http.StatusOK} {
+			status, body := get(d, "http://localhost:"+port, password)
+			if status != want {
+				d.t.Errorf("the dashboard on port %s answers the token %q with %d: %.200s", port, password, status, body)
 			}
 		}
 	}
 }
 
-func (e *engine) token() string { return strings.TrimSpace(read(e.t, e.volume("admin"), "token")) }
-
-// get names host in its request, as a browser does whose port is forwarded to address.
-func get(t *testing.T, address, host, path, token string) (status int, body string) {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+path, nil)
-	must(t, err)
-	request.Host = host
-	request.SetBasicAuth("anyone", token)
-	response, err := http.DefaultClient.Do(request)
-	must(t, err)
-	defer response.Body.Close()
-	data, err := io.ReadAll(response.Body)
-	must(t, err)
-	return response.StatusCode, string(data)
-}
-
-func writer(t *testing.T, e *engine) (service string) {
+func findWriter(d docker, token string) (writer string) {
 	writes := regexp.MustCompile(`(?m)^billet_writer\{.*\} 1$`)
-	eventually(t, func() error {
-		for _, service = range []string{"worker-1", "worker-2"} {
-			if _, metrics := get(t, e.network.address(service+":4280"), "127.0.0.1", "/metrics", e.token()); writes.MatchString(metrics) {
+	expect.Eventually(d.t, func() error {
+		for worker, port := range dashboardPorts {
+			_, metrics := get(d, fmt.Sprintf("http://127.0.0.1:%s/metrics", port), token)
+			if writes.MatchString(metrics) {
+				writer = worker
 				return nil
 			}
 		}
-		return fmt.Errorf("no worker has %s", writes)
+		return errors.New("no worker writes")
 	})
-	return service
+	return writer
+}
+
+func get(d docker, url, token string) (status int, body string) {
+	d.t.Helper()
+	request, err := http.NewRequestWithContext(d.t.Context(), http.MethodGet, url, nil)
+	expect.NoError(d.t, err)
+	request.SetBasicAuth("anyone", token)
+	response, err := http.DefaultClient.Do(request)
+	expect.NoError(d.t, err)
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	expect.NoError(d.t, err)
+	return response.StatusCode, string(data)
+}
+
+// checkCleanStop checks that every service exits with status 0, and that Docker never had to restart one.
+func checkCleanStop(d docker) {
+	d.compose("stop", "--timeout", "60")
+	containers := strings.Fields(d.compose("ps", "--all", "--quiet"))
+	inspect := []string{"inspect", "--format", "{{.Name}}: exit code {{.State.ExitCode}}, {{.RestartCount}} restarts"}
+	for line := range strings.Lines(output(d.t, d.command("docker", append(inspect, containers...)...))) {
+		if !strings.Contains(line, "exit code 0, 0 restarts") {
+			d.t.Error(line)
+		}
+	}
 }
