@@ -15,31 +15,35 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// commit stores a commit, and keeps trying for as long as the outcome is unknown.
+// commit appends a commit to the ledger, and keeps trying for as long as the outcome is unknown.
 func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 	write := ledger.NewWrite(s.head, s.term, commit, transport.PartSize(s.Conn))
 	notice := rpc.FullNotice{Conn: s.Conn, Pool: s.pool}
 	defer notice.Withdraw()
 	defer s.commitErr.Store(nil)
 	store := func(ctx context.Context) error { return s.writeRecords(ctx, write) }
-	for warned := false; !write.Done(); {
+	warned := false
+	for !write.Done() {
 		err := store(ctx)
 		if cause := s.explainFull(err); cause != nil {
 			notice.Post(cause)
 			s.commitErr.Store(&cause)
-			err = s.keeper.retryCommit(ctx, store)
+			err = s.compactor.retryCommit(ctx, store)
 			err = cmp.Or(s.explainFull(err), err)
 		} else if err != nil {
 			notice.Post(s.Storage.DiskFull())
 		}
 		s.commitErr.Store(&err)
-		switch {
-		case err == nil:
-		case errors.Is(err, ledger.ErrDeposed), errors.Is(err, errReconnect):
+		if err == nil {
+			continue
+		}
+		if errors.Is(err, ledger.ErrDeposed) || errors.Is(err, errReconnect) {
 			return err
-		case !wakeup.Sleep(ctx, retryPause):
+		}
+		if !wakeup.Sleep(ctx, retryPause) {
 			return fmt.Errorf("commit %d: %w", commit.Number, ctx.Err())
-		case !warned:
+		}
+		if !warned {
 			warned = true
 			s.Log.Warn().Err(err).Msg("cannot commit; trying again")
 		}
@@ -66,17 +70,17 @@ func (s *session) writeRecords(ctx context.Context, write *ledger.Write) error {
 		if err := s.writeRecord(ctx, write); err != nil {
 			return err
 		}
-		s.keeper.grow(size)
+		s.compactor.noteRecord(size)
 	}
 	return nil
 }
 
 func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
-	// The fence is a number, which another history may have reached too.
+	// The fence is only a sequence. A store that has gone back in time may have reached it with other records.
 	if s.reconnected() {
 		return errReconnect
 	}
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := s.store.AppendLedger(ctx, write.Record(), write.Head.Seq)
 	if err == nil {
@@ -85,6 +89,7 @@ func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
 	if !errors.Is(err, streams.ErrFenced) {
 		return err
 	}
+	// The record in the way is another writer's, or this one from a try whose answer was lost.
 	found, err := s.store.LedgerRecord(ctx, write.Head.Seq+1)
 	if err != nil {
 		return err
@@ -97,7 +102,11 @@ func (s *session) writeRecord(ctx context.Context, write *ledger.Write) error {
 func (s *session) awaitDisk(ctx context.Context) {
 	notice := rpc.FullNotice{Conn: s.Conn, Pool: s.pool}
 	defer notice.Withdraw()
-	for cause := s.Storage.DiskFull(); cause != nil && ctx.Err() == nil; cause = s.Storage.DiskFull() {
+	for ctx.Err() == nil {
+		cause := s.Storage.DiskFull()
+		if cause == nil {
+			return
+		}
 		notice.Post(cause)
 		wakeup.Sleep(ctx, retryPause)
 	}

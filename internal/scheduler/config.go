@@ -1,5 +1,3 @@
-// Package scheduler owns the loop around the core: following the ledger, the lease,
-// commits, orders, the public streams and queries.
 package scheduler
 
 import (
@@ -74,9 +72,9 @@ type Config struct {
 	load *load
 	// embedded says that the server runs in this process.
 	embedded bool
-	// standing and meters are one pool's.
-	standing *standing
-	meters   *meters
+	// status and meters are one pool's.
+	status *poolStatus
+	meters *meters
 }
 
 // NewID returns a name for a worker that says where it runs.
@@ -90,10 +88,12 @@ func NewID() string {
 }
 
 func (c Config) withDefaults() Config {
-	c.Pool, c.ID = cmp.Or(c.Pool, api.DefaultPool), cmp.Or(c.ID, NewID())
+	c.Pool = cmp.Or(c.Pool, api.DefaultPool)
+	c.ID = cmp.Or(c.ID, NewID())
 	c.HostTimeout = cmp.Or(c.HostTimeout, DefaultHostTimeout)
 	c.ReserveAfter = cmp.Or(c.ReserveAfter, DefaultReserveAfter)
-	c.KeepFor, c.KeepTasks = cmp.Or(c.KeepFor, DefaultKeepFor), cmp.Or(c.KeepTasks, DefaultKeepTasks)
+	c.KeepFor = cmp.Or(c.KeepFor, DefaultKeepFor)
+	c.KeepTasks = cmp.Or(c.KeepTasks, DefaultKeepTasks)
 	c.BrakeFor = cmp.Or(c.BrakeFor, DefaultBrakeFor)
 	c.load = cmp.Or(c.load, new(load))
 	c.Storage = c.Storage.withDefaults()
@@ -135,12 +135,16 @@ func (c Config) Validate() error {
 	return errors.Join(faults...)
 }
 
-func (c Config) storeOptions() streams.Options { return streams.Options{Replicas: c.Replicas} }
-
-func (c Config) core(ctx context.Context) core.Config {
+func (c Config) coreConfig(ctx context.Context) core.Config {
 	return core.Config{
-		HostTimeout: c.HostTimeout, ReserveAfter: c.ReserveAfter, KeepFor: c.KeepFor, KeepTasks: c.KeepTasks,
-		BrakeFor: c.BrakeFor, MaxTasks: c.MaxTasks, Administrators: c.Administrators, Secret: rand.Text(),
-		NewTrace: func(cause string) string { return newTrace(ctx, c, cause) },
+		HostTimeout:    c.HostTimeout,
+		ReserveAfter:   c.ReserveAfter,
+		KeepFor:        c.KeepFor,
+		KeepTasks:      c.KeepTasks,
+		BrakeFor:       c.BrakeFor,
+		MaxTasks:       c.MaxTasks,
+		Administrators: c.Administrators,
+		Secret:         rand.Text(),
+		NewTrace:       func(cause string) string { return newTrace(ctx, c, cause) },
 	}
 }

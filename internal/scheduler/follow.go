@@ -19,23 +19,24 @@ import (
 type follower struct {
 	*session
 	reader  ledger.Reader
-	records <-chan stored
+	records <-chan tailed
 	// applied is the last record of the last whole commit. A snapshot must not be taken at a
 	// later one, since no reader could go on from there if the rest of that commit came.
-	applied ledger.Head
-	// since is when the follower had caught up.
-	since time.Time
+	applied    ledger.Head
+	caughtUpAt time.Time
 }
 
-type stored struct {
+// tailed is a record of the ledger, or the error that ended the reading.
+type tailed struct {
 	streams.Stored
 	err error
 }
 
-// follow loads a snapshot, replays the ledger after it, closes caughtUp, and goes on applying commits until
-// held is closed and this worker's takeover is in the ledger.
-func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-chan struct{}) error {
-	loaded, err := backup.Load(ctx, s.store, s.core(ctx), func(err error) { s.Log.Warn().Err(err).Msg("passing over a snapshot") })
+// follow loads a snapshot, replays the ledger after it, and closes caughtUp. It goes on applying
+// commits until leaseHeld is closed and this worker's takeover is in the ledger.
+func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, leaseHeld <-chan struct{}) error {
+	skipped := func(err error) { s.Log.Warn().Err(err).Msg("passing over a snapshot") }
+	loaded, err := backup.Load(ctx, s.store, s.coreConfig(ctx), skipped)
 	if err != nil && s.reconnected() {
 		return errReconnect
 	}
@@ -43,15 +44,18 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 		return err
 	}
 	from := loaded.Head
-	s.state, s.head, s.keeper = loaded.State, from, newKeeper(s, loaded.Time)
+	s.state = loaded.State
+	s.head = from
+	s.compactor = newCompactor(s, loaded.Time)
+
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	records := make(chan stored, 16)
+	records := make(chan tailed, 16)
 	reading.Go(func() {
 		for msg, err := range s.store.Tail(ctx, bus.Ledger, from.Seq+1) {
-			if !send(ctx, records, stored{msg, err}) {
+			if !send(ctx, records, tailed{msg, err}) {
 				return
 			}
 		}
@@ -63,7 +67,7 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 	if err := f.noteFormat(ctx); err != nil {
 		return err
 	}
-	f.since = time.Now()
+	f.caughtUpAt = time.Now()
 	close(caughtUp)
 	for {
 		select {
@@ -71,7 +75,7 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 			if err := f.apply(ctx, record); err != nil {
 				return err
 			}
-		case <-held:
+		case <-leaseHeld:
 			if err := f.takeOver(ctx); !errors.Is(err, ledger.ErrDeposed) {
 				return err
 			}
@@ -81,7 +85,7 @@ func (s *session) follow(ctx context.Context, caughtUp chan<- struct{}, held <-c
 	}
 }
 
-func (f *follower) apply(ctx context.Context, record stored) error {
+func (f *follower) apply(ctx context.Context, record tailed) error {
 	if record.err != nil {
 		return record.err
 	}
@@ -90,7 +94,7 @@ func (f *follower) apply(ctx context.Context, record stored) error {
 			return err
 		}
 	}
-	f.keeper.grow(len(record.Data))
+	f.compactor.noteRecord(len(record.Data))
 	if f.olderFormat.Load() {
 		f.olderFormat.Store(ledger.Older(record.Data))
 	}
@@ -101,7 +105,8 @@ func (f *follower) apply(ctx context.Context, record stored) error {
 	if err != nil {
 		return err
 	}
-	if f.head = f.reader.Head; commit == nil {
+	f.head = f.reader.Head
+	if commit == nil { // The commit goes on in the next record.
 		return nil
 	}
 	if err := f.state.Replay(commit); err != nil {
@@ -116,23 +121,25 @@ func (f *follower) noteFormat(ctx context.Context) error {
 	if f.head.Seq == 0 {
 		return nil
 	}
-	last, err := within(ctx, openLimit, func(ctx context.Context) ([]byte, error) { return f.store.LedgerRecord(ctx, f.head.Seq) })
+	last, err := f.ledgerRecord(ctx, f.head.Seq)
 	// A record that is gone has been trimmed behind later ones, whose format apply will see.
 	f.olderFormat.Store(last == nil || ledger.Older(last))
 	return err
 }
 
-// checkTrim tells a trim, after which a new session loads a snapshot, from damage.
+// checkTrim returns backup.ErrTrimmed if the next record is missing because of a trim, and not
+// of damage. A new session then loads a later snapshot.
 func (f *follower) checkTrim(ctx context.Context) error {
-	held, err := within(ctx, openLimit, func(ctx context.Context) (streams.Extent, error) { return f.store.Extent(ctx, bus.Ledger) })
+	held, err := f.extent(ctx, bus.Ledger, electionTimeout)
 	if err == nil && held.First > f.head.Seq+1 {
 		return backup.ErrTrimmed
 	}
 	return err
 }
 
+// catchUp applies every record that the ledger has now.
 func (f *follower) catchUp(ctx context.Context) error {
-	last, err := f.lastFrom(ctx, bus.Ledger, f.head.Seq)
+	last, err := f.lastSeq(ctx, bus.Ledger, f.head.Seq)
 	if err != nil {
 		return err
 	}
@@ -140,16 +147,8 @@ func (f *follower) catchUp(ctx context.Context) error {
 		return errors.New("the ledger has gone back in time")
 	}
 	if last > f.head.Seq {
-		// A consumer would wait for ever on a ledger that has been emptied.
-		next, err := within(ctx, openLimit, func(ctx context.Context) ([]byte, error) { return f.store.LedgerRecord(ctx, last) })
-		if err != nil {
+		if err := f.checkLastRecord(ctx, last); err != nil {
 			return err
-		}
-		if next == nil {
-			if err := f.checkTrim(ctx); err != nil {
-				return err
-			}
-			return fmt.Errorf("%w: its last record, %d, is missing; restore the store from a backup", ledger.ErrUnreadable, last)
 		}
 	}
 	for f.head.Seq < last {
@@ -165,37 +164,56 @@ func (f *follower) catchUp(ctx context.Context) error {
 	return nil
 }
 
+// checkLastRecord finds a ledger that has been emptied, on which catchUp would wait for ever.
+func (f *follower) checkLastRecord(ctx context.Context, last uint64) error {
+	record, err := f.ledgerRecord(ctx, last)
+	if err != nil || record != nil {
+		return err
+	}
+	if err := f.checkTrim(ctx); err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: its last record, %d, is missing; restore the store from a backup", ledger.ErrUnreadable, last)
+}
+
 // takeOver commits, which fences the previous writer out. It returns
 // ledger.ErrDeposed if that writer got a commit in first.
 func (f *follower) takeOver(ctx context.Context) error {
-	// The events stream is read first. It can then only seem ahead of the ledger if it is.
-	found := core.Streams{Followed: time.Since(f.since) > time.Second}
-	var errs [2]error
-	found.LastEvent, errs[0] = f.last(ctx, bus.Events)
-	errs[1] = f.catchUp(ctx)
-	if err := errors.Join(errs[:]...); err != nil {
+	found := core.Streams{Followed: time.Since(f.caughtUpAt) > time.Second}
+	// The events stream is read before the ledger, so that it seems ahead of that only if it is.
+	lastEvent, err := f.lastSeq(ctx, bus.Events, 0)
+	if err := errors.Join(err, f.catchUp(ctx)); err != nil {
 		return err
 	}
-	looking, cancel := context.WithTimeout(ctx, openLimit)
+	found.LastEvent = lastEvent
+
+	looking, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
-	cursor, at := f.state.Cursor(), f.head.Decided
-	found.Inbox.Submissions, at.Submissions, errs[0] = f.store.Decided(looking, bus.Submissions, cursor.Submissions, at.Submissions)
-	found.Inbox.Control, at.Control, errs[1] = f.store.Decided(looking, bus.Control, cursor.Control, at.Control)
-	if err := errors.Join(errs[:]...); err != nil {
+	cursor := f.state.Cursor()
+	times := f.head.Decided
+	found.Inbox.Submissions, times.Submissions, err = f.store.Decided(looking, bus.Submissions, cursor.Submissions, times.Submissions)
+	if err != nil {
 		return err
 	}
-	f.keeper.note(f.applied)
+	found.Inbox.Control, times.Control, err = f.store.Decided(looking, bus.Control, cursor.Control, times.Control)
+	if err != nil {
+		return err
+	}
+
+	f.compactor.noteCommit(f.applied)
 	f.term = f.ID + "/" + rand.Text()[:8]
 	commit := f.state.Takeover(time.Now(), found, f.Encoding)
 	if commit.Cursor != f.state.Cursor() {
 		f.Log.Warn().Msg("the inbox was made anew or has lost its tail; reading it from the first message that is not decided")
 	}
-	f.head.Decided = at
+	f.head.Decided = times
 	if err := f.commit(ctx, commit); err != nil {
 		f.head = f.reader.Head
 		return err
 	}
-	f.firstEvent, f.found = commit.FirstEvent, found
-	defer f.keeper.note(f.head)
-	return f.state.Replay(commit)
+	f.firstEvent = commit.FirstEvent
+	f.found = found
+	err = f.state.Replay(commit)
+	f.compactor.noteCommit(f.head)
+	return err
 }

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -12,49 +11,48 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// censusLimit is how long a scrape waits for the writer's loop.
-const censusLimit = 3 * time.Second
+// censusTimeout is how long a scrape waits for the writer's loop.
+const censusTimeout = 3 * time.Second
 
-var gaugeHelp = map[string]string{
-	"writer":             "1 while this worker writes the pool, else 0.",
-	"writer.stalled":     "1 if the writer's loop did not answer this scrape, else 0.",
-	"tasks":              "Tasks that are pending, or active: assigned or running.",
-	"longest_wait":       "Seconds for which the longest-waiting task at the head of a line has waited.",
-	"hosts":              "Hosts in each state.",
-	"resource.capacity":  "What the hosts that are not lost offer, in cores, bytes or devices.",
-	"resource.used":      "What their tasks and replicas have asked for.",
-	"queue.tasks":        "Active, reserved and waiting tasks in a queue and those beneath it.",
-	"queue.share":        "A queue's use over its guarantee.",
-	"service.replicas":   "A service's wanted, placed, ready and moving replicas.",
-	"service.leaderless": "Partitions in which no ready replica has the top role.",
-	"service.waiting":    "Partitions that wait for a copy of their data to come back.",
-}
-
-var hostStates = []api.HostState{
-	api.HostUp, api.HostOverloaded, api.HostPaused, api.HostQuarantined, api.HostDraining, api.HostDrained, api.HostDisabled, api.HostLost,
+// gaugeHelp describes each gauge, by its name without the prefix.
+func gaugeHelp() map[string]string {
+	return map[string]string{
+		"writer":             "1 while this worker writes the pool, else 0.",
+		"writer.stalled":     "1 if the writer's loop did not answer this scrape, else 0.",
+		"tasks":              "Tasks that are pending, or active: assigned or running.",
+		"longest_wait":       "Seconds for which the longest-waiting task at the head of a line has waited.",
+		"hosts":              "Hosts in each state.",
+		"resource.capacity":  "What the hosts that are not lost offer, in cores, bytes or devices.",
+		"resource.used":      "What their tasks and replicas have asked for.",
+		"queue.tasks":        "Active, reserved and waiting tasks in a queue and those beneath it.",
+		"queue.share":        "A queue's use over its guarantee.",
+		"service.replicas":   "A service's wanted, placed, ready and moving replicas.",
+		"service.leaderless": "Partitions in which no ready replica has the top role.",
+		"service.waiting":    "Partitions that wait for a copy of their data to come back.",
+	}
 }
 
 // gauge reports one value. Labels come as names and values in turn.
 type gauge func(name string, value float64, labels ...string)
 
-// observe has each scrape report how a pool stands, until the registration ends.
-func observe(meter metric.Meter, pool string, standing *standing) (metric.Registration, error) {
+// registerGauges has each scrape report a pool's gauges, until the registration ends.
+func registerGauges(meter metric.Meter, pool string, status *poolStatus) (metric.Registration, error) {
 	instruments := map[string]metric.Float64ObservableGauge{}
 	var all []metric.Observable
-	var faults []error
-	for name, help := range gaugeHelp {
+	for name, help := range gaugeHelp() {
 		options := []metric.Float64ObservableGaugeOption{metric.WithDescription(help)}
 		if name == "longest_wait" {
 			options = append(options, metric.WithUnit("s"))
 		}
 		instrument, err := meter.Float64ObservableGauge("billet."+name, options...)
-		instruments[name], all, faults = instrument, append(all, instrument), append(faults, err)
-	}
-	if err := errors.Join(faults...); err != nil {
-		return nil, err
+		if err != nil {
+			return nil, err
+		}
+		instruments[name] = instrument
+		all = append(all, instrument)
 	}
 	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		standing.report(ctx, func(name string, value float64, labels ...string) {
+		status.report(ctx, func(name string, value float64, labels ...string) {
 			attributes := []attribute.KeyValue{attribute.String("pool", pool)}
 			for i := 0; i < len(labels); i += 2 {
 				attributes = append(attributes, attribute.String(labels[i], labels[i+1]))
@@ -66,13 +64,13 @@ func observe(meter metric.Meter, pool string, standing *standing) (metric.Regist
 }
 
 // report leaves the pool's numbers to its writer, so that a sum over workers counts them once.
-func (s *standing) report(ctx context.Context, set gauge) {
+func (s *poolStatus) report(ctx context.Context, set gauge) {
 	if !s.writing.Load() {
 		set("writer", 0)
 		return
 	}
 	set("writer", 1)
-	ctx, cancel := context.WithTimeout(ctx, censusLimit)
+	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	reply := make(chan core.Census, 1)
 	if !send(ctx, s.census, reply) {
@@ -87,29 +85,33 @@ func reportCensus(c core.Census, set gauge) {
 	set("tasks", float64(c.Pending), "state", "pending")
 	set("tasks", float64(c.Active), "state", "active")
 	set("longest_wait", c.LongestWait.Seconds())
-	for _, state := range hostStates {
+	for _, state := range []api.HostState{
+		api.HostUp, api.HostOverloaded, api.HostPaused, api.HostQuarantined,
+		api.HostDraining, api.HostDrained, api.HostDisabled, api.HostLost,
+	} {
 		set("hosts", float64(c.Hosts[state]), "state", string(state))
 	}
 	for name, capacity := range c.Capacity {
-		one := 1.0
+		unit := 1.0
 		if name == api.CPU || name == api.GPU {
-			one = 1000
+			unit = 1000
 		}
-		set("resource.capacity", float64(capacity)/one, "resource", name)
-		set("resource.used", float64(c.Used[name])/one, "resource", name)
+		set("resource.capacity", float64(capacity)/unit, "resource", name)
+		set("resource.used", float64(c.Used[name])/unit, "resource", name)
 	}
 	for _, q := range c.Queues {
-		for state, tasks := range map[string]int{"active": q.Active.Tasks, "reserved": q.Reserved.Tasks, "waiting": q.Waiting.Tasks} {
-			set("queue.tasks", float64(tasks), "queue", q.Path, "state", state)
-		}
+		set("queue.tasks", float64(q.Active.Tasks), "queue", q.Path, "state", "active")
+		set("queue.tasks", float64(q.Reserved.Tasks), "queue", q.Path, "state", "reserved")
+		set("queue.tasks", float64(q.Waiting.Tasks), "queue", q.Path, "state", "waiting")
 		if q.Share != nil {
 			set("queue.share", *q.Share, "queue", q.Path)
 		}
 	}
 	for _, v := range c.Services {
-		for state, replicas := range map[string]int{"wanted": v.Wanted, "placed": v.Placed, "ready": v.Ready, "moving": v.Moving} {
-			set("service.replicas", float64(replicas), "service", v.Name, "state", state)
-		}
+		set("service.replicas", float64(v.Wanted), "service", v.Name, "state", "wanted")
+		set("service.replicas", float64(v.Placed), "service", v.Name, "state", "placed")
+		set("service.replicas", float64(v.Ready), "service", v.Name, "state", "ready")
+		set("service.replicas", float64(v.Moving), "service", v.Name, "state", "moving")
 		set("service.leaderless", float64(v.Leaderless), "service", v.Name)
 		set("service.waiting", float64(v.Waiting), "service", v.Name)
 	}

@@ -19,28 +19,29 @@ import (
 // Health tells other goroutines whether a worker serves its pools. The zero value is ready to use.
 type Health struct {
 	mu    sync.Mutex
-	pools map[string]*standing
+	pools map[string]*poolStatus
 }
 
-// standing is how a worker stands with one pool.
-type standing struct {
+// poolStatus is what health checks and metrics can see of a worker's work on one pool.
+type poolStatus struct {
 	conn *nats.Conn
-	// session is set from when it has read the ledger to its end, and ended is why the last one ended.
+	// session is nil until the present one has read the ledger to its end.
 	session atomic.Pointer[session]
-	ended   atomic.Pointer[error]
+	// lastErr is why the previous session ended.
+	lastErr atomic.Pointer[error]
 	writing atomic.Bool
-	// census is read by the writer's loop, which answers at once.
+	// census takes a request for the pool's numbers to the writer's loop, which answers at once.
 	census chan chan core.Census
 }
 
-func (h *Health) of(pool string, conn *nats.Conn) *standing {
+func (h *Health) of(pool string, conn *nats.Conn) *poolStatus {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.pools == nil {
-		h.pools = map[string]*standing{}
+		h.pools = map[string]*poolStatus{}
 	}
 	if h.pools[pool] == nil {
-		h.pools[pool] = &standing{conn: conn, census: make(chan chan core.Census)}
+		h.pools[pool] = &poolStatus{conn: conn, census: make(chan chan core.Census)}
 	}
 	return h.pools[pool]
 }
@@ -60,27 +61,27 @@ func (h *Health) Ready() error {
 	return nil
 }
 
-func (p *standing) ready(name string) error {
+func (p *poolStatus) ready(name string) error {
 	if !p.conn.IsConnected() {
 		return errors.New("the worker is not connected to NATS")
 	}
 	if s := p.session.Load(); s != nil {
 		return s.ready()
 	}
-	if ended := p.ended.Load(); ended != nil {
-		return fmt.Errorf("the worker has not read the ledger of pool %s since this: %w", name, *ended)
+	if lastErr := p.lastErr.Load(); lastErr != nil {
+		return fmt.Errorf("the worker has not read the ledger of pool %s since this: %w", name, *lastErr)
 	}
 	return fmt.Errorf("the worker has not read the ledger of pool %s", name)
 }
 
-// leaseSilence is how long the lease may go unanswered before the worker is not ready.
-const leaseSilence = 2 * streams.LeaseTTL
+// leaseSilenceLimit is how long the lease may go unanswered before the worker is not ready.
+const leaseSilenceLimit = 2 * streams.LeaseTTL
 
-// progress is what a session shows of itself to health checks.
-type progress struct {
+// sessionHealth is what a session shows of itself to health checks.
+type sessionHealth struct {
 	// leaseSeen is when NATS last said who holds the lease.
-	leaseSeen atomic.Pointer[time.Time]
-	holding   atomic.Bool
+	leaseSeen  atomic.Pointer[time.Time]
+	holdsLease atomic.Bool
 	// commitErr is the outcome of the last try at a commit that is not stored yet.
 	commitErr atomic.Pointer[error]
 }
@@ -93,11 +94,11 @@ func (s *session) ready() error {
 	if err := s.Storage.DiskFull(); err != nil {
 		return err
 	}
-	if seen := s.leaseSeen.Load(); seen == nil || time.Since(*seen) > leaseSilence {
+	if seen := s.leaseSeen.Load(); seen == nil || time.Since(*seen) > leaseSilenceLimit {
 		return fmt.Errorf("NATS does not say who writes pool %s; a majority of its servers must be up", s.Pool)
 	}
 	needed := []bus.Stream{bus.Ledger}
-	if s.holding.Load() {
+	if s.holdsLease.Load() {
 		needed = []bus.Stream{bus.Submissions, bus.Control}
 	}
 	for _, stream := range needed {

@@ -20,38 +20,47 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// readInbox decodes a stream beside the loop, from the message after a cursor on.
-func (w *writer) readInbox(ctx context.Context, stream bus.Stream, after uint64, to chan<- input, decode func(context.Context, streams.Stored) input) error {
-	decided := &w.head.Decided.Submissions // Only the loop writes through it.
+// readInbox decodes an inbox stream outside the loop, from the message after a sequence on.
+func (w *writer) readInbox(
+	ctx context.Context, stream bus.Stream, after uint64,
+	to chan<- input, decode func(context.Context, streams.Stored) input,
+) error {
+	// The ledger notes when the last decided message was stored. Only the loop writes through this.
+	lastDecided := &w.head.Decided.Submissions
 	if stream == bus.Control {
-		decided = &w.head.Decided.Control
+		lastDecided = &w.head.Decided.Control
 	}
 	for msg, err := range w.store.Tail(ctx, stream, after+1) {
 		if err != nil {
 			return err
 		}
 		if msg.Seq != after+1 {
-			// A successor trims what it has decided.
-			if err := w.keeper.stillWriting(ctx); err != nil {
+			// The gap is no loss if a successor has decided and trimmed those messages.
+			if err := w.compactor.checkStillWriter(ctx); err != nil {
 				return err
 			}
 			w.Log.Error().Uint64("from", after+1).Uint64("to", msg.Seq-1).Str("stream", string(stream)).
 				Msg("messages are missing from the inbox, which was purged or damaged before they were decided")
 		}
-		in, at := decode(ctx, msg), msg.Time.UnixNano()
 		after = msg.Seq
-		if !send(ctx, to, input{weight: in.weight, feed: func(s *core.State) { *decided = at; in.feed(s) }}) {
+		in := decode(ctx, msg)
+		storedAt := msg.Time.UnixNano()
+		feed := func(s *core.State) {
+			*lastDecided = storedAt
+			in.feed(s)
+		}
+		if !send(ctx, to, input{weight: in.weight, feed: feed}) {
 			break
 		}
 	}
 	return ctx.Err()
 }
 
-// submission never fails: whatever is wrong with a message is the core's to reject.
-func (w *writer) submission(ctx context.Context, msg streams.Stored) input {
-	m := core.Submission{Seq: msg.Seq, Stored: streams.FirstStored(msg)}
-	_, m.Client = naming.Sender(msg.Subject)
-	err := api.CheckClient(m.Client)
+// decodeSubmission never fails: whatever is wrong with a message is the core's to reject.
+func (w *writer) decodeSubmission(ctx context.Context, msg streams.Stored) input {
+	_, client := naming.Sender(msg.Subject)
+	m := core.Submission{Seq: msg.Seq, Client: client, Stored: streams.FirstStored(msg)}
+	err := api.CheckClient(client)
 	if err == nil {
 		m.Documents, err = api.ReadMessage(msg.Data, bus.EncodingOf(msg.Header))
 	}
@@ -60,46 +69,63 @@ func (w *writer) submission(ctx context.Context, msg streams.Stored) input {
 	}
 	weight := 0
 	for i := range m.Documents {
-		doc := &m.Documents[i].Document
-		weight += max(1, len(doc.Tasks)+len(doc.Services))
-		for j := range doc.Tasks {
-			weight += min(doc.Tasks[j].Count, stepWeight)
-		}
-		parent := tracectx.With(ctx, cmp.Or(doc.Traceparent, bus.Traceparent(msg.Header)))
-		spanCtx, span := w.Tracer.Start(parent, "receive", trace.WithSpanKind(trace.SpanKindConsumer))
-		if span.IsRecording() {
-			span.SetAttributes(attribute.String("billet.pool", w.Pool), attribute.String("billet.client", m.Client),
-				attribute.Int64("billet.submission", int64(msg.Seq)), attribute.Int("billet.tasks", len(doc.Tasks)))
-			if err := m.Documents[i].Err; err != nil {
-				span.SetStatus(codes.Error, err.Error())
-			}
-		}
-		span.End()
-		doc.Traceparent = tracectx.Of(spanCtx)
+		decoded := &m.Documents[i]
+		weight += documentWeight(&decoded.Document)
+		decoded.Document.Traceparent = w.traceReceipt(ctx, msg, client, decoded)
 	}
 	weight = max(weight, 1+len(msg.Data)/bytesPerWeight)
 	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
 }
 
-func control(ctx context.Context, msg streams.Stored) input {
-	m := core.Control{Seq: msg.Seq}
+func documentWeight(doc *api.Document) int {
+	weight := max(1, len(doc.Tasks)+len(doc.Services))
+	for i := range doc.Tasks {
+		weight += min(doc.Tasks[i].Count, stepWeight)
+	}
+	return weight
+}
+
+// traceReceipt records a document's "receive" span, and returns the traceparent for what follows from it.
+func (w *writer) traceReceipt(ctx context.Context, msg streams.Stored, client string, decoded *api.Decoded) string {
+	parent := cmp.Or(decoded.Document.Traceparent, bus.Traceparent(msg.Header))
+	ctx, span := w.Tracer.Start(tracectx.With(ctx, parent), "receive", trace.WithSpanKind(trace.SpanKindConsumer))
+	defer span.End()
+	if span.IsRecording() {
+		span.SetAttributes(
+			attribute.String("billet.pool", w.Pool),
+			attribute.String("billet.client", client),
+			attribute.Int64("billet.submission", int64(msg.Seq)),
+			attribute.Int("billet.tasks", len(decoded.Document.Tasks)),
+		)
+		if decoded.Err != nil {
+			span.SetStatus(codes.Error, decoded.Err.Error())
+		}
+	}
+	return tracectx.Of(ctx)
+}
+
+// decodeControl reads an agent's reports or a client's request. Like decodeSubmission, it never fails.
+func decodeControl(ctx context.Context, msg streams.Stored) input {
 	kind, sender := naming.Sender(msg.Subject)
-	if m.Sender = sender; kind == "report" {
+	m := core.Control{Seq: msg.Seq, Sender: sender}
+	if kind == "report" {
 		var reports protocol.Reports
 		m.Err = protocol.Decode(msg.Data, &reports, &reports.Version)
-		m.Reports, m.Replicas = reports.Reports, reports.Replicas
+		m.Reports = reports.Reports
+		m.Replicas = reports.Replicas
 	} else {
 		m.Trace = tracectx.Of(tracectx.With(ctx, bus.Traceparent(msg.Header)))
 		m.Err = errors.Join(api.CheckClient(sender), protocol.Decode(msg.Data, &m.Request, &m.Request.Version))
 		if m.Err == nil {
-			m.Err = understood(msg.Data)
+			m.Err = checkKnownFields(msg.Data)
 		}
 	}
-	return input{weight: len(m.Reports) + len(m.Replicas) + len(m.Request.Cancel), feed: func(s *core.State) { s.Control(m) }}
+	weight := len(m.Reports) + len(m.Replicas) + len(m.Request.Cancel)
+	return input{weight: weight, feed: func(s *core.State) { s.Control(m) }}
 }
 
-// understood refuses a request with a field from a later release, which would otherwise be passed over.
-func understood(request []byte) error {
+// checkKnownFields refuses a request with a field from a later release, which would otherwise be ignored.
+func checkKnownFields(request []byte) error {
 	if err := codec.UnmarshalStrict(request, new(protocol.Request)); err != nil {
 		return fmt.Errorf("this worker does not know that request, so upgrade the schedulers first: %w", err)
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// stepBuckets run from a sync on a fast disk to an election, in seconds.
-var stepBuckets = metric.WithExplicitBucketBoundaries(.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
-
 // meters records what one pool's writer does.
 type meters struct {
 	pool            attribute.KeyValue
@@ -26,6 +23,8 @@ type meters struct {
 func newMeters(ctx context.Context, meter metric.Meter, pool string) (*meters, error) {
 	m := &meters{pool: attribute.String("pool", pool), ofKind: map[api.EventKind]metric.MeasurementOption{}}
 	m.ofPool = metric.WithAttributes(m.pool)
+	// The buckets run from a sync on a fast disk to an election, in seconds.
+	stepBuckets := metric.WithExplicitBucketBoundaries(.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
 	var errs [4]error
 	m.events, errs[0] = meter.Int64Counter("billet.events", metric.WithDescription("Events that this worker has committed."))
 	m.dropped, errs[1] = meter.Int64Counter("billet.activity.dropped", metric.WithDescription("Activity records that were not published."))
@@ -39,7 +38,8 @@ func newMeters(ctx context.Context, meter metric.Meter, pool string) (*meters, e
 	// Prometheus sees no increase in a counter's first value.
 	m.dropped.Add(ctx, 0, m.ofPool)
 	for _, kind := range []api.EventKind{
-		api.EventRejected, api.EventAssigned, api.EventRetrying, api.EventSucceeded, api.EventFailed, api.EventLost, api.EventHostLost, api.EventPoolRewound,
+		api.EventRejected, api.EventAssigned, api.EventRetrying, api.EventSucceeded,
+		api.EventFailed, api.EventLost, api.EventHostLost, api.EventPoolRewound,
 	} {
 		m.count(ctx, kind, 0)
 	}
@@ -49,12 +49,15 @@ func newMeters(ctx context.Context, meter metric.Meter, pool string) (*meters, e
 func (m *meters) committed(ctx context.Context, events []api.Event, began, decided time.Time) {
 	m.decide.Record(ctx, decided.Sub(began).Seconds(), m.ofPool)
 	m.commit.Record(ctx, time.Since(decided).Seconds(), m.ofPool)
-	// Events come in runs of one kind.
-	for from, i := 0, 1; i <= len(events); i++ {
-		if i == len(events) || events[i].Kind != events[from].Kind {
-			m.count(ctx, events[from].Kind, i-from)
-			from = i
+	// Events come in runs of one kind, and each run is counted at once.
+	for len(events) > 0 {
+		kind := events[0].Kind
+		n := 1
+		for n < len(events) && events[n].Kind == kind {
+			n++
 		}
+		m.count(ctx, kind, n)
+		events = events[n:]
 	}
 }
 

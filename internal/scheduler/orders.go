@@ -16,9 +16,10 @@ func (w *writer) sendOrders(ctx context.Context) error {
 		select {
 		case orders := <-w.orders:
 			for i := range orders {
-				// A lost order shows in the host's next heartbeat, and is made good then.
-				if err := transport.PublishParts(w.Conn, w.pool.Orders(orders[i].Host), codec.MustMarshal(&orders[i])); err != nil {
-					w.Log.Debug().Err(err).Str("host", orders[i].Host).Msg("cannot send an order")
+				order := &orders[i]
+				// A lost order shows in the host's next heartbeat, and is sent again then.
+				if err := transport.PublishParts(w.Conn, w.pool.Orders(order.Host), codec.MustMarshal(order)); err != nil {
+					w.Log.Debug().Err(err).Str("host", order.Host).Msg("cannot send an order")
 				}
 			}
 		case <-ctx.Done():

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// settleFor is how long a worker follows a pool before it may relieve the writer.
+	// stealAfter is how long a worker follows a pool before it may steal the lease of a busier writer.
 	// It keeps one that fails at every takeover from ousting a sound one all the time.
-	settleFor = 3 * time.Second
-	// reliefInterval lets every lease show the new counts before the next pool moves.
-	reliefInterval = 5 * leaseInterval
-	// mendInterval is how often a pool that cannot be served is tried again.
-	mendInterval = 30 * time.Second
+	stealAfter = 3 * time.Second
+	// stealInterval lets every lease show the new counts before the next pool moves.
+	stealInterval = 5 * leaseInterval
+	// poolRetryInterval is how often a pool that cannot be served is tried again.
+	poolRetryInterval = 30 * time.Second
 )
 
 // Pools describes a worker that serves several pools alike. Config.Pool is ignored.
@@ -36,12 +36,14 @@ type Pools struct {
 // Validate reports every fault in the settings.
 func (p Pools) Validate() error {
 	p.Pool = ""
-	faults, seen := []error{p.Config.Validate()}, map[string]bool{}
+	faults := []error{p.Config.Validate()}
+	seen := map[string]bool{}
 	if len(p.Names) == 0 {
 		faults = append(faults, errors.New("name at least one pool"))
 	}
 	for _, name := range p.Names {
-		if faults = append(faults, api.CheckPool(name)); seen[name] {
+		faults = append(faults, api.CheckPool(name))
+		if seen[name] {
 			faults = append(faults, fmt.Errorf("pool %q is named twice", name))
 		}
 		seen[name] = true
@@ -49,7 +51,7 @@ func (p Pools) Validate() error {
 	return errors.Join(faults...)
 }
 
-// RunPools is Run for each pool, and warns of whatever weakens a promise. Workers
+// RunPools is Run for each pool, and warns of whatever weakens their durability. Workers
 // that serve the same pools share the writing between them.
 //
 // A pool that Run gives up on is logged as an error and tried again, while the rest
@@ -60,47 +62,57 @@ func RunPools(ctx context.Context, p Pools) error {
 	}
 	shared := p.withDefaults()
 	shared.embedded = p.Embedded
-	warner := &warner{conn: p.Conn, synced: p.Embedded, log: p.Log}
-	var mu sync.Mutex
-	faults := make([]error, len(p.Names))
-	note := func(i int, err error) error {
-		mu.Lock()
-		defer mu.Unlock()
-		if faults[i] = err; slices.Contains(faults, nil) {
-			return nil
-		}
-		return errors.Join(faults...)
-	}
+	warner := &durabilityWarner{conn: p.Conn, synced: p.Embedded, log: p.Log}
+	faults := &poolFaults{byPool: make([]error, len(p.Names))}
 	group, ctx := errgroup.WithContext(ctx)
 	for i, name := range p.Names {
 		cfg := shared
 		cfg.Pool = name
 		ready := func(store *streams.Store) {
-			_ = note(i, nil) // This pool is served, so not all have failed.
+			_ = faults.set(i, nil) // This pool is served, so not all have failed.
 			warner.check(ctx, name, store)
 		}
 		group.Go(func() error {
-			for ok := true; ok; ok = wakeup.Sleep(ctx, mendInterval) {
+			for {
 				err := run(ctx, cfg, ready)
 				if err == nil {
-					break
+					return nil
 				}
-				if all := note(i, fmt.Errorf("pool %s: %w", name, err)); all != nil {
+				if all := faults.set(i, fmt.Errorf("pool %s: %w", name, err)); all != nil {
 					return all
 				}
 				p.Log.Error().Err(err).Str("pool", name).Msg("cannot serve this pool; the others go on")
+				if !wakeup.Sleep(ctx, poolRetryInterval) {
+					return nil
+				}
 			}
-			return nil
 		})
 	}
 	return group.Wait()
 }
 
+// poolFaults has why each pool cannot be served, or nil.
+type poolFaults struct {
+	mu     sync.Mutex
+	byPool []error
+}
+
+// set returns every fault once all pools have one, and until then nil.
+func (f *poolFaults) set(pool int, fault error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.byPool[pool] = fault
+	if slices.Contains(f.byPool, nil) {
+		return nil
+	}
+	return errors.Join(f.byPool...)
+}
+
 // load counts the pools that a worker writes.
 type load struct {
-	mu       sync.Mutex
-	count    int
-	relieved time.Time
+	mu        sync.Mutex
+	count     int
+	lastSteal time.Time
 }
 
 func (l *load) add(n int) {
@@ -115,14 +127,14 @@ func (l *load) pools() int {
 	return l.count
 }
 
-// mayRelieve reports whether to take a pool from a worker that writes so many. A move
+// maySteal reports whether to take a pool from a worker that writes so many. A move
 // must leave the two more even than they were, so pools never go round in circles.
-func (l *load) mayRelieve(theirs int) bool {
+func (l *load) maySteal(theirs int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if theirs < l.count+2 || time.Since(l.relieved) < reliefInterval {
+	if theirs < l.count+2 || time.Since(l.lastSteal) < stealInterval {
 		return false
 	}
-	l.relieved = time.Now()
+	l.lastSteal = time.Now()
 	return true
 }

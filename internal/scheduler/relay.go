@@ -34,7 +34,8 @@ type relay struct {
 
 	mu      sync.Mutex
 	pending []batch
-	held    int
+	// held counts the events in pending.
+	held int
 	// next is the sequence after the last committed event.
 	next uint64
 }
@@ -55,10 +56,12 @@ func (r *relay) add(events []api.Event, encoding api.Encoding) {
 		return
 	}
 	r.mu.Lock()
-	r.pending, r.held = append(r.pending, batch{events, encoding}), r.held+len(events)
+	r.pending = append(r.pending, batch{events, encoding})
+	r.held += len(events)
 	r.next = events[len(events)-1].Seq + 1
 	for r.held > relayBacklog && len(r.pending) > 1 {
-		r.pending, r.held = r.pending[1:], r.held-len(r.pending[0].events)
+		r.held -= len(r.pending[0].events)
+		r.pending = r.pending[1:]
 	}
 	r.mu.Unlock()
 	wakeup.Poke(r.wake)
@@ -75,13 +78,16 @@ func (r *relay) lag() int {
 func (r *relay) take() ([]batch, uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	pending, first := r.pending, r.next-uint64(r.held)
-	r.pending, r.held = nil, 0
+	pending := r.pending
+	first := r.next - uint64(r.held)
+	r.pending = nil
+	r.held = 0
 	return pending, first
 }
 
 func (r *relay) run(ctx context.Context) error {
-	for said := ""; ; {
+	lastWarning := ""
+	for {
 		err := r.copy(ctx)
 		if !wakeup.Sleep(ctx, retryPause) {
 			return ctx.Err()
@@ -89,8 +95,8 @@ func (r *relay) run(ctx context.Context) error {
 		if errors.Is(err, jetstream.ErrStreamNotFound) { // A new session makes it again.
 			return err
 		}
-		if !errors.Is(err, streams.ErrFenced) && err.Error() != said {
-			said = err.Error()
+		if !errors.Is(err, streams.ErrFenced) && err.Error() != lastWarning {
+			lastWarning = err.Error()
 			r.Log.Warn().Err(err).Msg("cannot publish events; trying again")
 		}
 	}
@@ -98,18 +104,20 @@ func (r *relay) run(ctx context.Context) error {
 
 // copy goes on from wherever the stream ends, until something fails.
 func (r *relay) copy(ctx context.Context) error {
-	last, err := r.last(ctx, bus.Events)
+	last, err := r.lastSeq(ctx, bus.Events, 0)
 	if err != nil {
 		return err
 	}
 	for {
 		pending, first := r.take()
 		if last+1 < first {
-			if last, err = r.refill(ctx, last, first-1); err != nil {
+			last, err = r.refill(ctx, last, first-1)
+			if err != nil {
 				return err
 			}
 		}
-		if last, err = r.publish(ctx, last, pending); err != nil {
+		last, err = r.publish(ctx, last, pending)
+		if err != nil {
 			return err
 		}
 		select {
@@ -123,14 +131,15 @@ func (r *relay) copy(ctx context.Context) error {
 // refill publishes the events after last, at least up to until, from the ledger. They
 // are usually near its end, so it looks there first and then ever further back.
 func (r *relay) refill(ctx context.Context, last, until uint64) (uint64, error) {
-	held, err := within(ctx, callLimit, func(ctx context.Context) (streams.Extent, error) { return r.store.Extent(ctx, bus.Ledger) })
+	held, err := r.extent(ctx, bus.Ledger, requestTimeout)
 	if err != nil {
 		return last, err
 	}
 	for back := uint64(16); ; back *= 4 {
 		from := max(held.First, held.Last-min(back, held.Last))
 		var next uint64
-		if last, next, err = r.replay(ctx, from, last, until); err != nil || next == 0 {
+		last, next, err = r.replay(ctx, from, last, until)
+		if err != nil || next == 0 {
 			return last, err
 		}
 		if from == held.First {
@@ -157,22 +166,24 @@ func (r *relay) replay(ctx context.Context, from, last, until uint64) (_, next u
 		if commit.FirstEvent > last+1 {
 			return last, commit.FirstEvent, nil
 		}
-		if last, err = r.publish(ctx, last, []batch{{commit.Events(), commit.Encoding}}); err != nil || last >= until {
+		last, err = r.publish(ctx, last, []batch{{commit.Events(), commit.Encoding}})
+		if err != nil || last >= until {
 			return last, 0, err
 		}
 	}
 	return last, 0, ctx.Err()
 }
 
-// skip makes next the stream's first event, for want of those between last and it. A
-// stream cannot have a hole, so the older ones go too, and readers find them trimmed.
+// skip gives up the events between last and next, which the ledger no longer has. A stream cannot
+// have a hole, so the older ones go too, and readers find them trimmed. Unless something fails, it
+// returns streams.ErrFenced, so that the relay starts again from the stream's end.
 func (r *relay) skip(ctx context.Context, last, next uint64) error {
-	ctx, cancel := context.WithTimeout(ctx, openLimit)
+	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
 	// A successor trims the ledger only after it has published what was in it.
 	now, err := r.store.LastFrom(ctx, bus.Events, next-1)
 	if err == nil && now == last {
-		err = r.keeper.stillWriting(ctx)
+		err = r.compactor.checkStillWriter(ctx)
 	}
 	if err != nil || now != last {
 		return cmp.Or(err, streams.ErrFenced)
@@ -186,7 +197,7 @@ func (r *relay) skip(ctx context.Context, last, next uint64) error {
 func (r *relay) publish(ctx context.Context, last uint64, batches []batch) (uint64, error) {
 	var window []*nats.Msg
 	store := func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		return r.store.AppendEvents(ctx, window, last)
 	}
@@ -196,12 +207,13 @@ func (r *relay) publish(ctx context.Context, last uint64, batches []batch) (uint
 		}
 		err := store(ctx)
 		if transport.StoreFull(err) {
-			err = r.keeper.retryEvents(ctx, store)
+			err = r.compactor.retryEvents(ctx, store)
 		}
 		if err != nil {
 			return err
 		}
-		last, window = last+uint64(len(window)), window[:0]
+		last += uint64(len(window))
+		window = window[:0]
 		r.published.Fire()
 		return nil
 	}
@@ -215,7 +227,8 @@ func (r *relay) publish(ctx context.Context, last uint64, batches []batch) (uint
 			if err != nil {
 				return last, err
 			}
-			if window = append(window, msg); len(window) == relayWindow {
+			window = append(window, msg)
+			if len(window) == relayWindow {
 				if err := flush(); err != nil {
 					return last, err
 				}

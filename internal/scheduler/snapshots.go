@@ -20,233 +20,258 @@ import (
 )
 
 const (
-	// keepInterval is how often the keeper looks whether there is work for it.
-	keepInterval = 500 * time.Millisecond
-	// keepLimit is for storing a snapshot, reading it back and trimming.
-	keepLimit   = 5 * time.Minute
-	restPerTask = 15 * time.Microsecond
+	// compactInterval is how often the compactor looks whether there is work for it.
+	compactInterval = 500 * time.Millisecond
+	// compactTimeout is for storing a snapshot, reading it back and trimming.
+	compactTimeout = 5 * time.Minute
+	// maxCompactPause bounds the pause after a failure.
+	maxCompactPause = 10 * time.Second
+	// startDelayPerTask puts off a new writer's first snapshot, so that it does not slow the takeover.
+	startDelayPerTask = 15 * time.Microsecond
 	// recordCost is what a record costs a replay beside its bytes, in bytes.
 	recordCost = 512
 )
 
-// keeper takes snapshots and trims the streams, beside the loop.
-type keeper struct {
+// compactor takes snapshots and trims the streams, outside the loop. It keeps two verified
+// snapshots, and trims only up to the older, so that a pool survives the loss of either.
+type compactor struct {
 	*session
-	// asks takes a request for a copy of the state to the loop.
-	asks chan chan<- capture
-	// committed is where the loop has got to.
+	// captures takes a request for a copy of the state to the loop.
+	captures chan chan<- capture
+	// committed is the loop's last commit.
 	committed atomic.Pointer[ledger.Label]
-	// grown is what a restart would replay, in bytes.
-	grown      atomic.Int64
-	complaints zerolog.Logger
+	// replayBytes is how much of the ledger a restart would replay.
+	replayBytes atomic.Int64
+	sampledLog  zerolog.Logger
 
 	// mu guards the rest.
-	mu      sync.Mutex
-	limited bool
-	// newer and older are the snapshots that are kept, both
-	// verified. They are zero until this writer has looked.
-	newer, older kept
-	// size is the last snapshot's before compression, and taken its time.
-	size  int64
-	taken time.Time
-	// marks are where the ledger will be trimmed, in order.
-	marks []mark
-	// nextRescue is the earliest time for another snapshot on a full server.
-	nextRescue time.Time
-	// reserved holds while the store's reserve is known to be whole.
-	reserved bool
-	// nextRoomCheck is the earliest time to ask again whether the store is full.
-	nextRoomCheck time.Time
+	mu            sync.Mutex
+	limitsApplied bool
+	// newer and older are zero until this writer has looked at the stored snapshots.
+	newer, older storedSnapshot
+	// lastSize is the last snapshot's size before compression, and lastTaken its time.
+	lastSize  int64
+	lastTaken time.Time
+	// trimPoints are where the ledger will be trimmed, in order.
+	trimPoints []trimPoint
+	// nextEmergency is the earliest time for another snapshot on a full server.
+	nextEmergency time.Time
+	// reserveWhole is true while the store's reserve is known to be whole.
+	reserveWhole bool
+	// nextFullCheck is the earliest time to ask again whether the store is full.
+	nextFullCheck time.Time
 }
 
+// capture is a copy of the state, to be stored as a snapshot.
 type capture struct {
 	ledger.Label
-	snapshot *core.Snapshot
-	grown    int64
+	snapshot    *core.Snapshot
+	replayBytes int64
 }
 
-type kept struct {
+type storedSnapshot struct {
 	ledger.Label
 	name string
 }
 
-// newKeeper takes the time of the snapshot that the session began from, if any.
-func newKeeper(s *session, taken time.Time) *keeper {
+// newCompactor takes the time of the snapshot that the session began from, if any.
+func newCompactor(s *session, taken time.Time) *compactor {
 	if now := time.Now(); taken.IsZero() || taken.After(now) {
 		taken = now
 	}
-	return &keeper{
-		session: s, asks: make(chan chan<- capture), taken: taken,
-		complaints: s.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+	return &compactor{session: s, captures: make(chan chan<- capture), lastTaken: taken, sampledLog: s.sampled(1)}
+}
+
+// noteRecord counts a record of the ledger.
+func (c *compactor) noteRecord(size int) { c.replayBytes.Add(int64(size) + recordCost) }
+
+// noteCommit is for the loop, between steps. The head is a commit's last record.
+func (c *compactor) noteCommit(head ledger.Head) {
+	label := ledger.NewLabel(head, c.state, time.Now())
+	c.committed.Store(&label)
+}
+
+// capture is for the loop, between steps.
+func (c *compactor) capture() capture {
+	return capture{
+		Label:       ledger.NewLabel(c.head, c.state, time.Now()),
+		snapshot:    c.state.Snapshot(),
+		replayBytes: c.replayBytes.Load(),
 	}
 }
 
-// grow counts a record of the ledger.
-func (k *keeper) grow(size int) { k.grown.Add(int64(size) + recordCost) }
-
-// note and capture are for the loop, between steps. The head is a commit's last record.
-func (k *keeper) note(head ledger.Head) {
-	label := ledger.NewLabel(head, k.state, time.Now())
-	k.committed.Store(&label)
-}
-
-func (k *keeper) capture() capture {
-	return capture{Label: ledger.NewLabel(k.head, k.state, time.Now()), snapshot: k.state.Snapshot(), grown: k.grown.Load()}
-}
-
-// run begins after a rest that grows with the pool's size, so that no snapshot slows a takeover.
-func (k *keeper) run(ctx context.Context, size int) error {
-	for rest, said := time.Duration(size)*restPerTask, ""; wakeup.Sleep(ctx, rest); {
+func (c *compactor) run(ctx context.Context, poolSize int) error {
+	pause := time.Duration(poolSize) * startDelayPerTask
+	lastWarning := ""
+	for wakeup.Sleep(ctx, pause) {
 		began := time.Now()
-		round, cancel := context.WithTimeout(ctx, keepLimit)
-		err := k.keep(round)
-		cancel()
+		err := c.compact(ctx)
 		switch {
 		case err == nil:
-			rest, said = keepInterval, ""
+			pause = compactInterval
+			lastWarning = ""
 			continue
 		case ctx.Err() != nil, errors.Is(err, ledger.ErrUnreadable), errors.Is(err, ledger.ErrDeposed), errors.Is(err, errReconnect):
 			return err
-		case err.Error() != said:
-			said = err.Error()
-			k.Log.Warn().Err(err).Msg("cannot take a snapshot or trim; trying again")
+		case err.Error() != lastWarning:
+			lastWarning = err.Error()
+			c.Log.Warn().Err(err).Msg("cannot take a snapshot or trim; trying again")
 		}
 		// Snapshots that keep failing must not take all of a core.
-		rest = min(max(keepInterval, 2*time.Since(began)), 10*time.Second)
+		pause = min(max(compactInterval, 2*time.Since(began)), maxCompactPause)
 	}
 	return ctx.Err()
 }
 
-func (k *keeper) keep(ctx context.Context) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.limit(ctx)
-	if err := k.trimLedger(ctx); err != nil {
+// compact does whatever is due.
+func (c *compactor) compact(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, compactTimeout)
+	defer cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.applyLimits(ctx)
+	if err := c.trimLedger(ctx); err != nil {
 		return err
 	}
-	k.fillReserve(ctx)
-	due, err := k.due(ctx)
+	c.fillReserve(ctx)
+	due, err := c.snapshotDue(ctx)
 	if due {
-		err = k.snapshot(ctx)
+		err = c.takeSnapshot(ctx)
 	}
-	if noRoom(err) || err == nil && k.foundFull(ctx) {
-		return errors.Join(err, k.makeRoom(ctx))
+	if noRoom(err) || err == nil && c.pollFull(ctx) {
+		return errors.Join(err, c.makeRoom(ctx))
 	}
 	return err
 }
 
-// limit applies the streams' limits, until the server has answered.
-func (k *keeper) limit(ctx context.Context) {
-	if k.limited {
+// applyLimits sets the streams' limits, unless the server has answered that before.
+func (c *compactor) applyLimits(ctx context.Context) {
+	if c.limitsApplied {
 		return
 	}
-	limiting, cancel := context.WithTimeout(ctx, openLimit)
+	limiting, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
-	err := k.store.Limit(limiting, k.Storage.Limits)
-	if k.limited = !streams.Unanswered(err); err != nil && ctx.Err() == nil {
-		k.Log.Warn().Err(err).Msg("cannot limit the pool's streams")
+	err := c.store.Limit(limiting, c.Storage.Limits)
+	c.limitsApplied = !streams.Unanswered(err)
+	if err != nil && ctx.Err() == nil {
+		c.Log.Warn().Err(err).Msg("cannot limit the pool's streams")
 	}
 }
 
-// due spaces snapshots by at least their own size in ledger. Their cost is then a fixed
-// share of the commits', and a restart replays about as much as it loads.
-func (k *keeper) due(ctx context.Context) (bool, error) {
-	now := k.committed.Load()
-	if k.grown.Load() >= max(k.Storage.SnapshotAfter, k.size) ||
-		now.Head != k.older.Head && time.Since(k.taken) >= k.Storage.SnapshotEvery {
+// snapshotDue lets the ledger grow by at least a snapshot's size between two. Their cost is
+// then a fixed share of the commits', and a restart replays about as much as it loads.
+func (c *compactor) snapshotDue(ctx context.Context) (bool, error) {
+	now := c.committed.Load()
+	grown := c.replayBytes.Load() >= max(c.Storage.SnapshotAfter, c.lastSize)
+	stale := now.Head != c.older.Head && time.Since(c.lastTaken) >= c.Storage.SnapshotEvery
+	if grown || stale {
 		return true, nil
 	}
-	// An inbox is cleared by two snapshots in a row, whether or not the ledger grows.
+	// It takes two snapshots in a row to trim an inbox, whether or not the ledger grows.
 	for _, inbox := range inboxes(*now) {
-		held, err := within(ctx, callLimit, func(ctx context.Context) (streams.Extent, error) { return k.store.Extent(ctx, inbox.stream) })
+		held, err := c.extent(ctx, inbox.stream, requestTimeout)
 		if err != nil {
 			return false, err
 		}
-		// With a backlog, it waits until trimming would free a fair part.
-		if held.Limit > 0 && held.Bytes > held.Limit/4 && inbox.cursor >= held.First+(held.Last-held.First)/4 {
+		quarterFull := held.Limit > 0 && held.Bytes > held.Limit/4
+		quarterDecided := inbox.cursor >= held.First+(held.Last-held.First)/4
+		if quarterFull && quarterDecided {
 			return true, nil
 		}
 	}
 	return false, nil
 }
 
-func (k *keeper) snapshot(ctx context.Context) error {
+func (c *compactor) takeSnapshot(ctx context.Context) error {
 	reply := make(chan capture, 1)
 	select {
-	case k.asks <- reply:
-		return k.put(ctx, <-reply, false)
-	case <-time.After(keepInterval): // A commit is stuck, and may need the lock to make room.
+	case c.captures <- reply:
+		return c.storeSnapshot(ctx, <-reply, false)
+	case <-time.After(compactInterval): // A commit is stuck, and may need the lock to make room.
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// rebuild reads the state at the last commit from the store, for when the loop has decided beyond that and is stuck.
-func (k *keeper) rebuild(ctx context.Context) (capture, error) {
-	grown, head := k.grown.Load(), k.committed.Load().Head
-	loaded, err := backup.Load(ctx, k.store, k.core(ctx), func(error) {})
+// captureFromStore reads the state at the last commit from a snapshot and the ledger. It is
+// for when the loop has decided beyond that commit, and is stuck.
+func (c *compactor) captureFromStore(ctx context.Context) (capture, error) {
+	replayBytes := c.replayBytes.Load()
+	head := c.committed.Load().Head
+	loaded, err := backup.Load(ctx, c.store, c.coreConfig(ctx), func(error) {})
 	if err != nil {
 		return capture{}, err
 	}
 	reader := ledger.Reader{Head: loaded.Head}
 	if loaded.Head.Seq < head.Seq {
-		for record, err := range k.store.Tail(ctx, bus.Ledger, loaded.Head.Seq+1) {
-			var commit *core.Commit
-			if err == nil {
-				commit, err = reader.Read(record.Seq, record.Data)
-			}
-			if err == nil && commit != nil {
-				err = loaded.State.Replay(commit)
-			}
-			if err != nil {
-				return capture{}, err
-			}
-			if record.Seq >= head.Seq {
-				break
-			}
+		if err := c.replay(ctx, &reader, loaded.State, head.Seq); err != nil {
+			return capture{}, err
 		}
 	}
-	return capture{Label: ledger.NewLabel(reader.Head, loaded.State, time.Now()), snapshot: loaded.State.Snapshot(), grown: grown}, nil
+	return capture{
+		Label:       ledger.NewLabel(reader.Head, loaded.State, time.Now()),
+		snapshot:    loaded.State.Snapshot(),
+		replayBytes: replayBytes,
+	}, nil
 }
 
-// put stores a snapshot, verifies it and trims the inbox. One that is urgent may take the reserve's room.
-func (k *keeper) put(ctx context.Context, c capture, urgent bool) error {
+// replay applies to state the records after the reader's head, up to a sequence.
+func (c *compactor) replay(ctx context.Context, reader *ledger.Reader, state *core.State, until uint64) error {
+	for record, err := range c.store.Tail(ctx, bus.Ledger, reader.Head.Seq+1) {
+		if err != nil {
+			return err
+		}
+		commit, err := reader.Read(record.Seq, record.Data)
+		if err == nil && commit != nil {
+			err = state.Replay(commit)
+		}
+		if err != nil || record.Seq >= until {
+			return err
+		}
+	}
+	return nil
+}
+
+// storeSnapshot stores a capture, verifies it and trims the inbox. In an emergency it may take the reserve's room.
+func (c *compactor) storeSnapshot(ctx context.Context, captured capture, emergency bool) error {
 	began := time.Now()
-	data, size, err := ledger.EncodeSnapshot(c.Label, c.snapshot)
-	if c.snapshot = nil; err != nil {
+	data, size, err := ledger.EncodeSnapshot(captured.Label, captured.snapshot)
+	captured.snapshot = nil // It is large, and can be collected now.
+	if err != nil {
 		return fmt.Errorf("encode a snapshot: %w", err)
 	}
-	if err := k.stillWriting(ctx); err != nil {
+	if err := c.checkStillWriter(ctx); err != nil {
 		return err
 	}
 	var name string
 	store := func(ctx context.Context) (err error) {
 		// Chunks that the server drops, as during an election, are never answered.
-		ctx, cancel := context.WithTimeout(ctx, openLimit+time.Duration(len(data))*time.Microsecond)
+		ctx, cancel := context.WithTimeout(ctx, electionTimeout+time.Duration(len(data))*time.Microsecond)
 		defer cancel()
-		name, err = k.store.PutSnapshot(ctx, c.Head.Seq, c.String(), data)
+		name, err = c.store.PutSnapshot(ctx, captured.Head.Seq, captured.String(), data)
 		return err
 	}
 	err = store(ctx)
-	if urgent && noRoom(err) {
-		err = k.retrySnapshot(ctx, store)
+	if emergency && noRoom(err) {
+		err = c.retrySnapshot(ctx, store)
 	}
 	if err != nil {
 		return err
 	}
-	if err := k.rotate(ctx, name); err != nil {
+	if err := c.rotate(ctx, name); err != nil {
 		return err
 	}
-	k.grown.Add(-c.grown)
-	k.size, k.taken = size, time.Now()
-	k.Log.Debug().Uint64("ledger", c.Head.Seq).Int("bytes", len(data)).Dur("took", time.Since(began)).Msg("took a snapshot")
-	return k.trimInbox(ctx, k.older.Label)
+	c.replayBytes.Add(-captured.replayBytes)
+	c.lastSize = size
+	c.lastTaken = time.Now()
+	c.Log.Debug().Uint64("ledger", captured.Head.Seq).Int("bytes", len(data)).Dur("took", time.Since(began)).Msg("took a snapshot")
+	return c.trimInbox(ctx, c.older.Label)
 }
 
-// rotate reads a new snapshot back, finds the one to keep behind it, and drops the rest.
-func (k *keeper) rotate(ctx context.Context, name string) error {
-	list, err := k.store.Snapshots(ctx)
+// rotate makes the named snapshot the newer one, finds the older one to keep behind it, and drops the rest.
+func (c *compactor) rotate(ctx context.Context, name string) error {
+	list, err := c.store.Snapshots(ctx)
 	if err != nil {
 		return err
 	}
@@ -254,38 +279,42 @@ func (k *keeper) rotate(ctx context.Context, name string) error {
 	if at < 0 {
 		return fmt.Errorf("snapshot %s was acknowledged and is not listed", name)
 	}
-	var newer, older kept
+	var newer, older storedSnapshot
 	var keep, drop []streams.Snapshot
-	for i, of := range list {
-		var label ledger.Label
-		if i == at || i > at && older.name == "" && of.Name != k.newer.name {
-			label, err = backup.Verify(ctx, k.store, of)
-		} else {
-			label, err = backup.Anchor(ctx, k.store, of)
+	for i, snapshot := range list {
+		// The two to keep are read back whole, unless this writer has done so before.
+		check := backup.Anchor
+		mayBeOlder := i > at && older.name == ""
+		if i == at || mayBeOlder && snapshot.Name != c.newer.name {
+			check = backup.Verify
 		}
+		label, err := check(ctx, c.store, snapshot)
 		switch {
 		case err != nil && !errors.Is(err, backup.ErrUnusable):
 			return err
 		case err != nil && i == at:
-			return errors.Join(err, k.stillWriting(ctx), k.store.DropSnapshots(ctx, list[i:i+1], nil))
+			return errors.Join(err, c.checkStillWriter(ctx), c.store.DropSnapshots(ctx, list[i:i+1], nil))
 		case err != nil:
-			k.Log.Warn().Err(err).Msg("dropping a snapshot")
-			drop = append(drop, of)
-		case i < at: // It is further on, so it is a successor's.
-			keep = append(keep, of)
+			c.Log.Warn().Err(err).Msg("dropping a snapshot")
+			drop = append(drop, snapshot)
+		case i < at: // It is further on in the ledger, so it is a successor's.
+			keep = append(keep, snapshot)
 		case i == at:
-			newer, keep = kept{label, of.Name}, append(keep, of)
-		case older.name == "":
-			older, keep = kept{label, of.Name}, append(keep, of)
+			newer = storedSnapshot{label, snapshot.Name}
+			keep = append(keep, snapshot)
+		case mayBeOlder:
+			older = storedSnapshot{label, snapshot.Name}
+			keep = append(keep, snapshot)
 		default:
-			drop = append(drop, of)
+			drop = append(drop, snapshot)
 		}
 	}
-	if err := k.stillWriting(ctx); err != nil {
+	if err := c.checkStillWriter(ctx); err != nil {
 		return err
 	}
-	if k.newer, k.older = newer, older; older.name != "" {
-		k.marks = append(k.marks, mark{Label: older.Label})
+	c.newer, c.older = newer, older
+	if older.name != "" {
+		c.trimPoints = append(c.trimPoints, trimPoint{Label: older.Label})
 	}
-	return k.store.DropSnapshots(ctx, drop, keep)
+	return c.store.DropSnapshots(ctx, drop, keep)
 }

@@ -18,7 +18,8 @@ func (w *writer) solve(ctx context.Context) error {
 		select {
 		case job := <-w.jobs:
 			began := time.Now()
-			_, span := w.Tracer.Start(tracectx.With(ctx, job.Trace), "solve", trace.WithAttributes(attribute.String("billet.cause", job.Cause)))
+			cause := trace.WithAttributes(attribute.String("billet.cause", job.Cause))
+			_, span := w.Tracer.Start(tracectx.With(ctx, job.Trace), "solve", cause)
 			result, err := job.Solve(ctx)
 			span.SetAttributes(attribute.Int("billet.moves", len(result.Moves)), attribute.Int("billet.unplaced", len(result.Unplaced)))
 			span.End()

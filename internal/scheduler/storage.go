@@ -35,8 +35,10 @@ type Storage struct {
 }
 
 func (s Storage) withDefaults() Storage {
-	s.SnapshotAfter, s.SnapshotEvery = cmp.Or(s.SnapshotAfter, DefaultSnapshotAfter), cmp.Or(s.SnapshotEvery, DefaultSnapshotEvery)
-	if s.EventsSync = cmp.Or(s.EventsSync, DefaultEventsSync); s.DiskFull == nil {
+	s.SnapshotAfter = cmp.Or(s.SnapshotAfter, DefaultSnapshotAfter)
+	s.SnapshotEvery = cmp.Or(s.SnapshotEvery, DefaultSnapshotEvery)
+	s.EventsSync = cmp.Or(s.EventsSync, DefaultEventsSync)
+	if s.DiskFull == nil {
 		s.DiskFull = func() error { return nil }
 	}
 	return s

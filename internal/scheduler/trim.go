@@ -9,21 +9,22 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// JetStream cannot fence a purge. So each trim here stays right whoever writes by the
-// time that it arrives, provided that the history is the same, and that is checked last
-// thing before it: by a record's id or a message's time, and by the connection, since a
-// store goes back only while its server is down.
+// JetStream cannot fence a purge, so a deposed writer's may still arrive. Each trim here removes
+// only what a successor does not need either, provided that the store has not gone back in time.
+// That is checked just before the trim: by a record's id or a message's time, and by the
+// connection, since a store goes back only while its server is down.
 
-// mark is a snapshot that has been the older one.
-type mark struct {
+// trimPoint is the position of a snapshot that has been the older one.
+type trimPoint struct {
 	ledger.Label
-	// seen is when the events stream was first found to have the events before it.
-	seen time.Time
+	// publishedAt is when the events stream was first found to have the events before it.
+	publishedAt time.Time
 }
 
 // inbox is where one inbox stream stands at a label.
 type inbox struct {
 	stream bus.Stream
+	// cursor is the last message that was decided, and stored is when the server stored it.
 	cursor uint64
 	stored int64
 }
@@ -35,12 +36,12 @@ func inboxes(at ledger.Label) []inbox {
 	}
 }
 
-// stillWriting returns an error unless the ledger holds this writer's last commit.
-func (k *keeper) stillWriting(ctx context.Context) error {
-	head := k.committed.Load().Head
-	record, err := k.store.LedgerRecord(ctx, head.Seq)
+// checkStillWriter returns an error unless the ledger holds this writer's last commit.
+func (c *compactor) checkStillWriter(ctx context.Context) error {
+	head := c.committed.Load().Head
+	record, err := c.store.LedgerRecord(ctx, head.Seq)
 	switch {
-	case k.reconnected():
+	case c.reconnected():
 		return errReconnect
 	case err == nil && !head.Is(record):
 		return ledger.ErrDeposed
@@ -48,50 +49,51 @@ func (k *keeper) stillWriting(ctx context.Context) error {
 	return err
 }
 
-// trimLedger trims up to the furthest mark whose events are on disk, since until then
+// trimLedger trims up to the furthest point whose events are on disk, since until then
 // the ledger is what they would be refilled from.
-func (k *keeper) trimLedger(ctx context.Context) error {
-	if len(k.marks) == 0 {
+func (c *compactor) trimLedger(ctx context.Context) error {
+	if len(c.trimPoints) == 0 {
 		return nil
 	}
-	last, err := k.last(ctx, bus.Events)
+	last, err := c.lastSeq(ctx, bus.Events, 0)
 	if err != nil {
 		return err
 	}
-	wait := k.Storage.EventsSync
-	if !k.store.Async(bus.Events) {
+	wait := c.Storage.EventsSync
+	if !c.store.Async(bus.Events) {
 		wait = 0 // They are as safe as the ledger is.
 	}
-	ripe := -1
-	for i := range k.marks {
-		switch m := &k.marks[i]; {
-		case last+1 < m.NextEvent:
-			m.seen = time.Time{}
-		case m.seen.IsZero():
-			m.seen = time.Now()
-		case time.Since(m.seen) >= wait && m.Head.Seq <= k.older.Head.Seq:
-			ripe = i
+	furthest := -1
+	for i := range c.trimPoints {
+		p := &c.trimPoints[i]
+		switch {
+		case last+1 < p.NextEvent:
+			p.publishedAt = time.Time{}
+		case p.publishedAt.IsZero():
+			p.publishedAt = time.Now()
+		case time.Since(p.publishedAt) >= wait && p.Head.Seq <= c.older.Head.Seq:
+			furthest = i
 		}
 	}
-	if ripe < 0 {
+	if furthest < 0 {
 		return nil
 	}
-	// The record at the snapshot stays, as proof of its history.
-	before := k.marks[ripe].Head.Seq
-	if err := k.stillWriting(ctx); err != nil {
+	// The snapshot's own record stays, to prove that the snapshot belongs to this ledger.
+	before := c.trimPoints[furthest].Head.Seq
+	if err := c.checkStillWriter(ctx); err != nil {
 		return err
 	}
-	if err := k.store.Trim(ctx, bus.Ledger, before); err != nil {
+	if err := c.store.Trim(ctx, bus.Ledger, before); err != nil {
 		return err
 	}
-	k.marks = slices.Delete(k.marks, 0, ripe+1)
+	c.trimPoints = slices.Delete(c.trimPoints, 0, furthest+1)
 	return nil
 }
 
 // trimInbox removes the messages that had been decided at a label.
-func (k *keeper) trimInbox(ctx context.Context, at ledger.Label) error {
+func (c *compactor) trimInbox(ctx context.Context, at ledger.Label) error {
 	for _, inbox := range inboxes(at) {
-		stored, err := k.store.StoredAt(ctx, inbox.stream, inbox.cursor)
+		stored, err := c.store.StoredAt(ctx, inbox.stream, inbox.cursor)
 		if err != nil {
 			return err
 		}
@@ -99,10 +101,10 @@ func (k *keeper) trimInbox(ctx context.Context, at ledger.Label) error {
 		if stored == 0 || stored != inbox.stored {
 			continue
 		}
-		if err := k.stillWriting(ctx); err != nil {
+		if err := c.checkStillWriter(ctx); err != nil {
 			return err
 		}
-		if err := k.store.Trim(ctx, inbox.stream, inbox.cursor+1); err != nil {
+		if err := c.store.Trim(ctx, inbox.stream, inbox.cursor+1); err != nil {
 			return err
 		}
 	}

@@ -11,30 +11,33 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 )
 
-// warner says once what weakens a promise.
-type warner struct {
-	conn   *nats.Conn
-	log    zerolog.Logger
+// durabilityWarner warns of each setting under which acknowledged work could be lost, once for all pools.
+type durabilityWarner struct {
+	conn *nats.Conn
+	log  zerolog.Logger
+	// synced means that the servers are known to sync every write.
 	synced bool
 
-	asked sync.Once
-	said  sync.Map
+	syncChecked sync.Once
+	warned      sync.Map
 }
 
-func (w *warner) check(ctx context.Context, pool string, store *streams.Store) {
+func (w *durabilityWarner) check(ctx context.Context, pool string, store *streams.Store) {
 	for _, weakness := range store.Weaknesses() {
-		if _, again := w.said.LoadOrStore(weakness, true); !again {
+		if _, again := w.warned.LoadOrStore(weakness, true); !again {
 			w.log.Warn().Str("pool", pool).Msg(weakness)
 		}
 	}
 	if !w.synced {
-		w.asked.Do(func() { w.checkSync(ctx) })
+		w.syncChecked.Do(func() { w.checkSync(ctx) })
 	}
 }
 
-func (w *warner) checkSync(ctx context.Context) {
+func (w *durabilityWarner) checkSync(ctx context.Context) {
 	const remedy = "a power cut can lose acknowledged submissions unless every server has `sync_interval: always`"
-	lazy, err := within(ctx, callLimit, func(ctx context.Context) ([]string, error) { return streams.LazyServers(ctx, w.conn) })
+	asking, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	lazy, err := streams.LazyServers(asking, w.conn)
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -16,27 +15,30 @@ import (
 // records are dropped, since activity must never hold up a commit.
 const recordBacklog = 1024
 
-// recordPublisher writes the activity stream.
-type recordPublisher struct {
+// activityPublisher writes the activity stream.
+type activityPublisher struct {
 	*session
 	published  *wakeup.Broadcast
 	passes     chan pass
-	complaints zerolog.Logger
+	sampledLog zerolog.Logger
 }
 
+// pass has the records of one placement pass or review.
 type pass struct {
 	records  []*activity.Record
 	encoding api.Encoding
 }
 
-func newRecordPublisher(s *session, published *wakeup.Broadcast) *recordPublisher {
-	return &recordPublisher{
-		session: s, published: published, passes: make(chan pass, recordBacklog),
-		complaints: s.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+func newActivityPublisher(s *session, published *wakeup.Broadcast) *activityPublisher {
+	return &activityPublisher{
+		session:    s,
+		published:  published,
+		passes:     make(chan pass, recordBacklog),
+		sampledLog: s.sampled(1),
 	}
 }
 
-func (p *recordPublisher) add(records []*activity.Record, encoding api.Encoding) {
+func (p *activityPublisher) add(records []*activity.Record, encoding api.Encoding) {
 	if len(records) == 0 {
 		return
 	}
@@ -44,19 +46,21 @@ func (p *recordPublisher) add(records []*activity.Record, encoding api.Encoding)
 	case p.passes <- pass{records, encoding}:
 	default:
 		p.meters.drop(len(records))
-		p.complaints.Warn().Msg("dropping activity records: they come faster than NATS takes them")
+		p.sampledLog.Warn().Msg("dropping activity records: they come faster than NATS takes them")
 	}
 }
 
-func (p *recordPublisher) run(ctx context.Context) error {
+func (p *activityPublisher) run(ctx context.Context) error {
 	for {
 		select {
 		case pass := <-p.passes:
 			for i, record := range pass.records {
-				// Waiting for the last of a run tells readers when to look.
-				if err := p.publish(ctx, record, pass.encoding, i == len(pass.records)-1 && len(p.passes) == 0); err != nil && ctx.Err() == nil {
+				// Readers are woken only once the last record that waits is acknowledged.
+				last := i == len(pass.records)-1 && len(p.passes) == 0
+				err := p.publish(ctx, record, pass.encoding, last)
+				if err != nil && ctx.Err() == nil {
 					p.meters.drop(1)
-					p.complaints.Warn().Err(err).Msg("dropping an activity record")
+					p.sampledLog.Warn().Err(err).Msg("dropping an activity record")
 				}
 			}
 			p.published.Fire()
@@ -66,7 +70,7 @@ func (p *recordPublisher) run(ctx context.Context) error {
 	}
 }
 
-func (p *recordPublisher) publish(ctx context.Context, record *activity.Record, encoding api.Encoding, wait bool) error {
+func (p *activityPublisher) publish(ctx context.Context, record *activity.Record, encoding api.Encoding, wait bool) error {
 	msg, err := bus.NewMessage(p.pool.Activity(record.Queue), record, encoding, "")
 	if err != nil {
 		return err
@@ -74,7 +78,7 @@ func (p *recordPublisher) publish(ctx context.Context, record *activity.Record, 
 	if !wait {
 		return p.Conn.PublishMsg(msg)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err = p.Conn.RequestMsgWithContext(ctx, msg)
 	return err
