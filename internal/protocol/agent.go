@@ -8,16 +8,17 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Stamp places an order in a pool's history.
+// Stamp is an order's fencing token: its place in the pool's history. An agent
+// ignores an order whose token is older than the last that it took.
 type Stamp struct {
 	// Incarnation rises whenever the ledger starts afresh or goes back in time.
 	Incarnation uint64 `json:"inc"`
 	// Ledger is the number of the last commit that the order reflects.
 	Ledger uint64 `json:"seq"`
-	// Writer names one worker's time as the writer. Numbers repeat when the store goes
-	// back in time, and this does not.
+	// Writer names one worker's time as the writer. Unlike the two numbers above, it does
+	// not repeat when the store goes back in time.
 	Writer uint64 `json:"writer,omitempty"`
-	// Seal shows the pool that it gave out the stamp.
+	// Seal is a MAC under the pool's secret, by which the pool recognises a token that it issued.
 	Seal uint64 `json:"seal,omitempty"`
 }
 
@@ -57,7 +58,7 @@ type Heartbeat struct {
 	// Short, unless empty, names what the host has run short of, such as disk space.
 	// The host takes no new work meanwhile, and its status shows the text.
 	Short string `json:"short,omitempty"`
-	// Inventory answers an Audit.
+	// Inventory is set only in answer to an order's Audit.
 	Inventory *Inventory `json:"inventory,omitempty"`
 }
 
@@ -80,8 +81,8 @@ type Order struct {
 	Instance string `json:"instance"`
 	Stamp    Stamp  `json:"stamp"`
 	Number   uint64 `json:"number"`
-	// Follows is the agent's stamp as the writer last saw it, unless that is empty or the writer's
-	// own. So no agent changes writers before the new one knows what history it has been part of.
+	// Follows is the agent's stamp as the writer last saw it, unless that is empty or the writer's own.
+	// It ensures that no agent obeys a new writer before that has seen which orders the agent took.
 	Follows *Stamp `json:"follows,omitempty"`
 	// Overrules means that Follows is another pool's stamp, and does not outrank this order.
 	Overrules bool `json:"overrules,omitempty"`
@@ -111,12 +112,14 @@ type Order struct {
 	Drop     []string  `json:"drop,omitempty"`
 	// Term is the last that the pool has committed for this host. Every order has it.
 	Term string `json:"term,omitempty"`
-	// Each of the last three, when set, is all that the message says, and has no stamp.
-	// Refusal is why the pool does not accept this instance: the agent logs it and goes
-	// on beating. Call asks for a heartbeat now, and Audit for one with an Inventory.
+	// A message with one of the next three fields has no stamp, and says nothing else.
+	//
+	// Refusal is why the pool does not accept this instance. The agent logs it, and goes on sending heartbeats.
 	Refusal string `json:"refusal,omitempty"`
-	Call    bool   `json:"call,omitempty"`
-	Audit   *Audit `json:"audit,omitempty"`
+	// Call asks for a heartbeat now.
+	Call bool `json:"call,omitempty"`
+	// Audit asks for a heartbeat with an Inventory.
+	Audit *Audit `json:"audit,omitempty"`
 }
 
 // Attempt is one try of a task.
@@ -126,9 +129,11 @@ type Attempt struct {
 	Task    string `json:"task"`
 	Number  int    `json:"number"`
 	Context string `json:"context"`
-	// Owner, Print and Seal are for an Inventory. Print tells tasks of one id apart.
-	Owner       string          `json:"owner,omitempty"`
-	Print       uint64          `json:"print,omitempty"`
+	// The agent stores Owner, Print and Seal, to return them in an Inventory.
+	Owner string `json:"owner,omitempty"`
+	// Print is the task's fingerprint, which tells apart tasks that have had the same id.
+	Print uint64 `json:"print,omitempty"`
+	// Seal is a MAC under the pool's secret, by which the pool recognises an attempt that it ordered.
 	Seal        uint64          `json:"seal,omitempty"`
 	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
 	Resources   api.Resources   `json:"resources"`
@@ -153,7 +158,7 @@ const (
 	Declined Outcome = "declined"
 )
 
-// Report is where an attempt stands. It is state rather than news, so a later
+// Report is where an attempt stands. It has the whole state, so a later
 // report replaces an earlier one, and a repeat is harmless.
 type Report struct {
 	Key     string `json:"key"`

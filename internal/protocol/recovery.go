@@ -2,7 +2,10 @@ package protocol
 
 import "github.com/billet-sched/billet/pkg/api"
 
-// Audit asks an agent whose stamp the ledger does not hold for a page of its Inventory.
+// An agent whose stamp is not in the ledger has taken orders that the pool has since lost, as
+// after a restore. The worker then finds out what the agent runs, before it gives it orders.
+
+// Audit asks an agent for a page of its Inventory.
 type Audit struct {
 	// After is the last key of the page before.
 	After string `json:"after,omitempty"`
@@ -23,8 +26,8 @@ type Inventory struct {
 	Leading bool `json:"leading,omitempty"`
 }
 
-// Holding is what an agent knows of an attempt. It has no command and no environment,
-// because an attempt is never started from it.
+// Holding is an Inventory's entry for one attempt, with the fields of the Attempt that the agent
+// stored. It has no command and no environment, because an attempt is never started from it.
 type Holding struct {
 	Report  `json:"report,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
 	Task    string                   `json:"task,omitempty"`

@@ -5,20 +5,20 @@ import "github.com/billet-sched/billet/pkg/api"
 // A top role is leased, so that a host that is out of touch has stopped leading
 // before a worker, which waits five heartbeat intervals, promotes another replica.
 //
-// The lease lasts LeaseBeats intervals from the sending of the last heartbeat that
-// JetStream acknowledged, counted in the interval that this heartbeat stated. A
-// term is one unbroken lease, and has a random name that heartbeats carry. A host
-// begins a new term when it starts, and after a lapse before it next leads. A replica acts
-// in a top role only while the lease lasts and the last order named the current
-// term; otherwise it acts in its Fallback. One interval after the lease has lapsed,
-// a replica that still leads is killed, whether or not its agent is alive.
+//   - The lease lasts LeaseBeats intervals from the sending of the last heartbeat that
+//     JetStream acknowledged, counted in the interval that this heartbeat stated.
+//   - A term is one unbroken lease, and has a random name that heartbeats carry. A host
+//     begins a new term when it starts, and after a lapse before it next leads.
+//   - A replica acts in a top role only while the lease lasts and the last order named
+//     the current term. Otherwise it acts in its Fallback.
+//   - A replica that still leads after FenceBeats intervals is killed, whether or not its agent is alive.
 const (
 	LeaseBeats = 3
 	FenceBeats = LeaseBeats + 1
 )
 
-// Replica is how one replica should be. It is state rather than news: the host
-// starts a replica that it does not know, and brings a known one into line.
+// Replica is how one replica should be. It has the whole desired state: the host
+// starts a replica that it does not know, and changes a known one to match.
 type Replica struct {
 	// Key names the replica for good, with only digits, letters and '-'.
 	Key        string `json:"key"`

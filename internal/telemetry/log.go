@@ -21,12 +21,14 @@ func NewLogger(out *os.File, level string) (zerolog.Logger, error) {
 	log := zerolog.New(out)
 	if term.IsTerminal(int(out.Fd())) {
 		// The writer looks at NO_COLOR itself.
-		log = zerolog.New(zerolog.ConsoleWriter{Out: out, NoColor: os.Getenv("TERM") == "dumb", TimeFormat: time.TimeOnly, FormatPrepare: quoteMessage})
+		log = zerolog.New(zerolog.ConsoleWriter{
+			Out: out, NoColor: os.Getenv("TERM") == "dumb", TimeFormat: time.TimeOnly, FormatPrepare: quoteMessage,
+		})
 	}
 	return log.Level(least).With().Timestamp().Logger(), nil
 }
 
-// quoteMessage keeps a message from driving the terminal. The writer quotes only the other fields.
+// quoteMessage keeps control characters in a message from reaching the terminal. The writer quotes only the other fields.
 func quoteMessage(event map[string]any) error {
 	message, _ := event[zerolog.MessageFieldName].(string)
 	if strings.ContainsFunc(message, func(r rune) bool { return !strconv.IsPrint(r) }) {

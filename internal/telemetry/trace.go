@@ -17,8 +17,8 @@ import (
 	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 )
 
-// flushLimit is how long a program that is ending waits for its collector.
-const flushLimit = 3 * time.Second
+// flushTimeout is how long a program that is ending waits for its collector.
+const flushTimeout = 3 * time.Second
 
 // NewTracer returns a tracer and the function that flushes and stops it. Unless
 // the OTEL_* variables ask for export, the tracer records nothing and passes its
@@ -28,7 +28,7 @@ func NewTracer(ctx context.Context, service string, log zerolog.Logger) (trace.T
 	if !exportWanted(log) {
 		return silent, func() {}, nil
 	}
-	reportTo(log)
+	logSDKErrors(log)
 	checkVariables(log)
 	exporter, err := otlptracehttp.New(ctx)
 	if err != nil {
@@ -44,7 +44,7 @@ func NewTracer(ctx context.Context, service string, log zerolog.Logger) (trace.T
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(res))
 	return provider.Tracer(tracectx.Scope), func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushLimit)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
 			log.Warn().Err(err).Msg("cannot export the last traces")

@@ -106,7 +106,8 @@ func (a Access) Resolve() (Login, error) {
 	l := Login{Server: cmp.Or(a.Server, strings.Join(creds.Servers, ","), nats.DefaultURL), Grant: creds.Grant}
 	l.Anonymous = !a.logsIn() && a.Cert == "" && !strings.Contains(l.Server, "@")
 	l.Secrets = slices.DeleteFunc([]string{a.Creds, a.NKey, a.Key, a.secretContext}, func(path string) bool { return path == "" })
-	if l.Options, err = a.options(creds); err != nil {
+	l.Options, err = a.options(creds)
+	if err != nil {
 		return Login{}, err
 	}
 	// Options read their files when they are applied, so this is where a bad one shows.
@@ -130,8 +131,11 @@ func (a *Access) inherit(from Access) {
 	if a.User != "" || !a.logsIn() {
 		a.Password = cmp.Or(a.Password, from.Password)
 	}
-	a.Server, a.Context = cmp.Or(a.Server, from.Server), cmp.Or(a.Context, from.Context)
-	a.Cert, a.Key, a.CA = cmp.Or(a.Cert, from.Cert), cmp.Or(a.Key, from.Key), cmp.Or(a.CA, from.CA)
+	a.Server = cmp.Or(a.Server, from.Server)
+	a.Context = cmp.Or(a.Context, from.Context)
+	a.Cert = cmp.Or(a.Cert, from.Cert)
+	a.Key = cmp.Or(a.Key, from.Key)
+	a.CA = cmp.Or(a.CA, from.CA)
 	a.TLSFirst = a.TLSFirst || from.TLSFirst
 }
 

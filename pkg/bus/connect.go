@@ -59,7 +59,7 @@ func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error
 	}
 	local := new(peer.Dialer)
 	opts = slices.Concat(defaults, opts, []nats.Option{checkLocalServers(local, id)})
-	// The first try is made in the open, since the library's retries hide a refusal.
+	// The first try is made without the library's retries, which would hide a refusal.
 	nc, err := nats.Connect(server, opts...)
 	owner, isLocal := local.ServerOwner()
 	refusal := Explain(err)
@@ -69,7 +69,8 @@ func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error
 	case refusal != nil:
 		err = refusal
 	case errors.Is(err, peer.ErrUntrusted):
-		// Only now is this final. Later, another user could end an agent whose server is down.
+		// This is fatal only at the first try. If it were later too, another user could
+		// end an agent by listening on the port while its server is down.
 		return nil, err
 	case err != nil && waits:
 		nc, err = nats.Connect(server, append(opts, nats.RetryOnFailedConnect(true))...)

@@ -14,6 +14,10 @@ import (
 	"github.com/billet-sched/billet/internal/text/textfile"
 )
 
+// The nats tool's contexts are read here and not with its library, jsm.go/natscontext. At v0.5.2
+// that imports the NATS server: a minimal client grows from 14.0 to 18.3 MB, and the CPU time
+// that it takes to start from 2.1 to 4.6 ms.
+
 // inheritContext fills a's gaps from a context of the nats tool.
 func (a *Access) inheritContext() error {
 	home, _ := os.UserHomeDir() // A service may have none, and then has no contexts.
@@ -21,7 +25,8 @@ func (a *Access) inheritContext() error {
 	if config == "" && home == "" && a.Context == "" {
 		return nil
 	}
-	dir, name := filepath.Join(cmp.Or(config, filepath.Join(home, ".config")), "nats"), a.Context
+	dir := filepath.Join(cmp.Or(config, filepath.Join(home, ".config")), "nats")
+	name := a.Context
 	if name == "" && !a.Alone {
 		selected, _ := textfile.Read(filepath.Join(dir, "context.txt")) // Without it, none is selected.
 		name = strings.TrimSpace(string(selected))
@@ -36,13 +41,15 @@ func (a *Access) inheritContext() error {
 	if err != nil {
 		return fmt.Errorf("context %q of the nats tool: %w", name, err)
 	}
-	if a.inherit(from); from.User+from.Token != "" || strings.Contains(from.Server, "@") {
+	a.inherit(from)
+	if from.User+from.Token != "" || strings.Contains(from.Server, "@") {
 		a.secretContext = filepath.Join(dir, "context", name+".json")
 	}
 	return nil
 }
 
-// pointsAwayFrom keeps a selected context's secrets from a server that they are not for.
+// pointsAwayFrom reports whether a names a server that is not among a context's. The selected
+// context is then ignored, so that its secrets do not go to a server that they are not for.
 func (a Access) pointsAwayFrom(servers string) bool {
 	if a.Server == "" {
 		creds, err := readCredentials(a.Creds)
@@ -55,7 +62,8 @@ func (a Access) pointsAwayFrom(servers string) bool {
 func addresses(servers string) []string {
 	list := strings.Split(servers, ",")
 	for i, server := range list {
-		if server = strings.TrimSpace(server); !strings.Contains(server, "://") {
+		server = strings.TrimSpace(server)
+		if !strings.Contains(server, "://") {
 			server = "nats://" + server
 		}
 		if u, err := url.Parse(server); err == nil {
@@ -87,11 +95,16 @@ func readContext(dir, name, home string) (Access, error) {
 	if c.NSC+c.Proxy+c.JWT != "" {
 		return a, errors.New("its nsc, socks_proxy and user_jwt settings are not supported; name a credentials file and a server instead")
 	}
-	for to, path := range map[*string]string{&a.Creds: c.Creds, &a.NKey: c.NKey, &a.Cert: c.Cert, &a.Key: c.Key, &a.CA: c.CA} {
+	expand := func(path string) string {
 		if rest, found := strings.CutPrefix(path, "~/"); found {
 			path = filepath.Join(home, rest)
 		}
-		*to = os.ExpandEnv(path)
+		return os.ExpandEnv(path)
 	}
+	a.Creds = expand(c.Creds)
+	a.NKey = expand(c.NKey)
+	a.Cert = expand(c.Cert)
+	a.Key = expand(c.Key)
+	a.CA = expand(c.CA)
 	return a, nil
 }

@@ -86,9 +86,12 @@ func readCredentials(path string) (credentials, error) {
 	}
 	var c credentials
 	if tags := naming.ReadTags(claims.Tags); tags.Role != "" {
-		c.Grant = Grant{Role(tags.Role), claims.Name, tags.Pools, tags.Servers, tags.Administrators}
+		c.Grant = Grant{
+			Role: Role(tags.Role), Name: claims.Name, Pools: tags.Pools, Servers: tags.Servers, Administrators: tags.Administrators,
+		}
 	}
-	if authorities := x509.NewCertPool(); authorities.AppendCertsFromPEM(data) {
+	authorities := x509.NewCertPool()
+	if authorities.AppendCertsFromPEM(data) {
 		c.authorities = authorities
 	}
 	return c, nil

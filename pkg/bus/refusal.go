@@ -23,7 +23,8 @@ func Explain(err error) error {
 	case errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAuthExpired), errors.Is(err, nats.ErrAccountAuthExpired):
 		return fmt.Errorf("the credentials are no longer valid: %w", err)
 	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrNkeysNotSupported):
-		return fmt.Errorf("the server wants other credentials (see --creds); these are missing, wrong, revoked or not yet pushed to it: %w", err)
+		return fmt.Errorf("the server wants other credentials (see --creds); "+
+			"these are missing, wrong, revoked or not yet pushed to it: %w", err)
 	case file != nil && (errors.Is(file, fs.ErrNotExist) || errors.Is(file, fs.ErrPermission)):
 		// Each connection reads its files afresh, and revoking removes the set-up's copy.
 		return fmt.Errorf("a credentials or certificate file cannot be read, as when it has been revoked: %w", err)
@@ -42,7 +43,8 @@ func Explain(err error) error {
 func explainOtherUser(owner peer.User, err error) error {
 	return fmt.Errorf("the server belongs to user %s and refuses user %s: %w\n"+
 		"a pool without authentication lets in only its own user and root: start your own with billet dev --listen 127.0.0.1:0, "+
-		"or ask for credentials from billet setup; if the server has authentication, check --creds", owner, peer.Self(), err)
+		"or ask for credentials from billet setup; if the server has authentication, check --creds",
+		owner, peer.Self(), err)
 }
 
 // closeWhenRefused ends a host's or a worker's connection, which would otherwise
@@ -50,17 +52,21 @@ func explainOtherUser(owner peer.User, err error) error {
 // credentials that are refused twice.
 func closeWhenRefused(o *nats.Options) error {
 	o.AsyncErrorCB = func(nc *nats.Conn, _ *nats.Subscription, err error) {
+		if !errors.Is(err, nats.ErrPermissionViolation) {
+			return
+		}
 		// Billet does without the system's and the discovery subjects.
-		optional := func() bool { return strings.Contains(err.Error(), `"$SYS.`) || strings.Contains(err.Error(), `"$SRV.`) }
-		if errors.Is(err, nats.ErrPermissionViolation) && !optional() {
+		optional := strings.Contains(err.Error(), `"$SYS.`) || strings.Contains(err.Error(), `"$SRV.`)
+		if !optional {
 			nc.Close()
 		}
 	}
-	// Callbacks run one at a time. One server with a bad certificate leaves the others.
+	// Callbacks run one at a time. Every server must refuse twice, since only one may have a bad certificate.
 	refusals := 0
 	o.ReconnectedCB = func(*nats.Conn) { refusals = 0 }
 	o.ReconnectErrCB = func(nc *nats.Conn, err error) {
-		if refusals++; Explain(err) == nil {
+		refusals++
+		if Explain(err) == nil {
 			refusals = 0
 		}
 		if refusals >= 2*len(nc.Servers()) {

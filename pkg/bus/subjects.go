@@ -50,10 +50,7 @@ func (p Pool) Heartbeat(host string) string {
 
 // Event is where an event of one kind is published. An empty host gives "_".
 func (p Pool) Event(kind, host string) string {
-	if host == "" {
-		host = "_"
-	}
-	return naming.Subject(p, "events."+kind+"."+naming.Token(host))
+	return naming.Subject(p, "events."+kind+"."+naming.Token(cmp.Or(host, "_")))
 }
 
 // Activity is where the activity records of one queue are published. A service

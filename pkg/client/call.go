@@ -138,7 +138,7 @@ func (r *queryRetry) afterBehind(ctx context.Context, failure *protocol.Failure)
 // request tries once. An error that matches ErrNoServer or ErrNoWorker may go away by
 // itself, and also matches what NATS said.
 func (c *Client) request(ctx context.Context, msg *nats.Msg, timeout time.Duration) (*nats.Msg, error) {
-	permitted, done := c.refusals.watch(ctx, msg.Subject)
+	permitted, done := c.denials.watch(ctx, msg.Subject)
 	defer done()
 	try, cancel := context.WithTimeout(permitted, timeout)
 	defer cancel()

@@ -65,20 +65,22 @@ type Client struct {
 	pool     bus.Pool
 	name     string
 	tracer   trace.Tracer
-	refusals refusals
-	gatherer gatherer
+	denials  denials
+	batcher  batcher
 	failover transport.Failover
 	// timeout is how long a call goes on without an answer on a lone server. Other waits are multiples of it.
 	timeout   time.Duration
 	clustered atomic.Bool
 
 	mu sync.Mutex
-	// acknowledged is the furthest that JetStream has stored this client's
-	// messages, and reflected the furthest that a worker's answer has taken in.
-	acknowledged, reflected protocol.Cursor
-	answered                bool
-	inOutage                bool
-	onOutage                func(error)
+	// acknowledged is the position of this client's last message in the inbox.
+	acknowledged protocol.Cursor
+	// reflected is the furthest of those positions that a worker has been seen to reach.
+	reflected protocol.Cursor
+	// answered is set once a worker has answered.
+	answered bool
+	inOutage bool
+	onOutage func(error)
 }
 
 // Connect dials the server, and returns ErrNoServer at once if there is none. It
@@ -100,8 +102,12 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 		cfg.TracerProvider = otel.GetTracerProvider()
 	}
 	c := &Client{
-		server: transport.Redacted(login.Server), pool: bus.Pool(cfg.Pool), name: cfg.Name,
-		tracer: cfg.TracerProvider.Tracer(tracectx.Scope), timeout: defaultTimeout, onOutage: cfg.OnOutage,
+		server:   transport.Redacted(login.Server),
+		pool:     bus.Pool(cfg.Pool),
+		name:     cfg.Name,
+		tracer:   cfg.TracerProvider.Tracer(tracectx.Scope),
+		timeout:  defaultTimeout,
+		onOutage: cfg.OnOutage,
 	}
 	c.nc, err = c.dial(ctx, login)
 	if unreachable, ok := errors.AsType[*net.OpError](err); ok && bus.Explain(err) == nil {
@@ -132,7 +138,7 @@ func (c *Client) dial(ctx context.Context, login bus.Login) (*nats.Conn, error) 
 	}
 	done := make(chan result)
 	go func() {
-		nc, err := login.Connect(bus.AsClient(c.name), c.refusals.listen)
+		nc, err := login.Connect(bus.AsClient(c.name), c.denials.listen)
 		select {
 		case done <- result{nc, err}:
 		case <-ctx.Done():

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -15,8 +16,9 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// control sends an operator's request, and returns once a worker has decided on it.
-// The noun names the request in errors, and unsent says that it had no effect.
+// control sends a request, and returns once a worker has decided on it. The noun names the
+// request in errors, and unsent says that it had no effect. A rejection is a *RejectedError,
+// which also matches ErrNotFound if the pool lacks what the request names.
 func (c *Client) control(ctx context.Context, request protocol.Request, noun, unsent string) error {
 	// Requests have a stream of their own, so this one could overtake the
 	// submission that it is about. An answer shows that the worker is past that.
@@ -28,38 +30,37 @@ func (c *Client) control(ctx context.Context, request protocol.Request, noun, un
 	if err != nil {
 		return err
 	}
-	seq, err := c.store(ctx, msg)
+	sequence, err := c.store(ctx, msg, time.Now())
 	if errors.Is(err, ErrUnconfirmed) {
 		return fmt.Errorf("the %s may or may not have been stored, so send it again: %w", noun, err)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", unsent, err)
 	}
-	err = c.outcome(ctx, protocol.Cursor{Control: seq})
-	if errors.Is(err, ErrStored) {
+	position := protocol.Cursor{Control: sequence}
+	c.noteStored(position)
+	rejections, err := c.rejections(ctx, position)
+	if err != nil {
 		return fmt.Errorf("the %s is stored and takes effect once a worker reads it: %w", noun, err)
 	}
-	return err
+	if len(rejections) == 0 {
+		return nil
+	}
+	rejected := &RejectedError{Sequence: sequence, Reason: rejections[0].Reason}
+	if rejections[0].Code == protocol.CodeNotFound {
+		return errorOf(rejected.Error(), rejected, ErrNotFound)
+	}
+	return rejected
 }
 
 // change sends a request that may set off a rebalance, whose trace begins with its span.
-func (c *Client) change(ctx context.Context, name string, request protocol.Request) error {
-	ctx, span := c.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindProducer),
+func (c *Client) change(ctx context.Context, spanName string, request protocol.Request) error {
+	ctx, span := c.tracer.Start(ctx, spanName, trace.WithSpanKind(trace.SpanKindProducer),
 		trace.WithAttributes(attribute.String("billet.pool", string(c.pool))))
 	defer span.End()
 	err := c.control(ctx, request, "request", "nothing was changed")
 	if err != nil {
 		span.SetStatus(codes.Error, err.Error())
-	}
-	return err
-}
-
-// orNotFound makes a rejection match ErrNotFound if lookUp does not find the request's subject either.
-func orNotFound[T any](ctx context.Context, err error, lookUp func(context.Context, string) (T, error), name string) error {
-	if isRejection(err) {
-		if _, missing := lookUp(ctx, name); errors.Is(missing, ErrNotFound) {
-			return errorOf(err.Error(), err, ErrNotFound)
-		}
 	}
 	return err
 }

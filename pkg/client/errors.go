@@ -14,8 +14,8 @@ var (
 	ErrNoServer = errors.New("no NATS server")
 	// ErrNoWorker means that NATS answers and none of the pool's workers does.
 	ErrNoWorker = errors.New("no worker")
-	// ErrNotFound is for a task, an attempt, a context, a service, a replica or a host
-	// that the pool does not know, or no longer keeps.
+	// ErrNotFound is for a task, an attempt, a context, a service, a partition, a replica
+	// or a host that the pool does not know, or no longer keeps.
 	ErrNotFound = errors.New("not found")
 	// ErrUnavailable means that the host or the stream with the answer cannot give it.
 	ErrUnavailable = errors.New("unavailable")
@@ -56,16 +56,17 @@ func isRejection(err error) bool {
 	return rejected
 }
 
-// worded is an error that matches kinds without repeating their words.
-type worded struct {
+// kindedError matches some errors with errors.Is, and has a message of its own.
+type kindedError struct {
 	message string
 	kinds   []error
 }
 
-func (e *worded) Error() string   { return e.message }
-func (e *worded) Unwrap() []error { return e.kinds }
+func (e *kindedError) Error() string   { return e.message }
+func (e *kindedError) Unwrap() []error { return e.kinds }
 
-func errorOf(message string, kinds ...error) error { return &worded{message, kinds} }
+// errorOf returns an error with that message, which matches each of kinds.
+func errorOf(message string, kinds ...error) error { return &kindedError{message, kinds} }
 
 func failureError(f *protocol.Failure) error {
 	switch f.Code { //nolint:exhaustive // Callers cannot act on the other codes.
@@ -79,13 +80,15 @@ func failureError(f *protocol.Failure) error {
 	return errors.New(f.Message)
 }
 
-// explainFull words JetStream's refusal of a message for want of room.
+// explainFull turns JetStream's refusal of a message for lack of room into an ErrFull with its remedy.
 func (c *Client) explainFull(subject string, err error) error {
 	switch {
 	case transport.InboxFull(err):
-		return errorOf(fmt.Sprintf("the inbox of pool %s is full: try again once a worker has caught up, or raise its --inbox-size", c.pool), ErrFull, err)
+		return errorOf(fmt.Sprintf("the inbox of pool %s is full: "+
+			"try again once a worker has caught up, or raise its --inbox-size", c.pool), ErrFull, err)
 	case transport.StoreFull(err):
-		return errorOf("the NATS server is at its storage limit: try again later, or raise max_file_store or the account's limit", ErrFull, err)
+		return errorOf("the NATS server is at its storage limit: "+
+			"try again later, or raise max_file_store or the account's limit", ErrFull, err)
 	case transport.InboxShut(err) && subject == c.pool.Submit(c.name):
 		return errorOf("the NATS server is at its storage limit, or the message is over its stream's max_msg_size: "+
 			"try again later, or raise max_file_store or the account's limit", ErrFull, err)

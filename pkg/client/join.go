@@ -90,8 +90,10 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	if err != nil {
 		return err
 	}
-	cfg.Host.ID, cfg.Pool = cmp.Or(cfg.Host.ID, login.Grant.Name), cmp.Or(cfg.Pool, login.Grant.Pool())
-	if cfg, err = cfg.withDefaults(handler); err != nil {
+	cfg.Host.ID = cmp.Or(cfg.Host.ID, login.Grant.Name)
+	cfg.Pool = cmp.Or(cfg.Pool, login.Grant.Pool())
+	cfg, err = cfg.withDefaults(handler)
+	if err != nil {
 		return err
 	}
 	if err := login.Grant.Check(bus.AsHost(cfg.Host.ID), cfg.Pool); err != nil {
@@ -104,18 +106,23 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	defer conn.Close()
 
 	cfg.Host.Features = []string{protocol.FeatureRecheck}
-	// Calls outlast ctx, since leaving takes some.
+	// The handler's calls go on after ctx has ended, since leaving the pool needs some.
 	calling, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	m := &member{
-		handler: handler, log: cfg.Logger, tracer: cfg.TracerProvider.Tracer(tracectx.Scope), base: calling,
+		handler: handler,
+		log:     cfg.Logger,
+		tracer:  cfg.TracerProvider.Tracer(tracectx.Scope),
+		base:    calling,
 		// Replicas end with the program, so each run is a new instance with nothing stored.
-		desk:    reconcile.New(cfg.Host, rand.Text(), reconcile.State{}),
-		cancels: map[string]context.CancelFunc{}, leases: map[string]*Lease{}, news: make(chan struct{}, 1),
+		reconciler: reconcile.New(cfg.Host, rand.Text(), reconcile.State{}),
+		cancels:    map[string]context.CancelFunc{},
+		leases:     map[string]*Lease{},
+		news:       make(chan struct{}, 1),
 	}
-	m.desk.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text(), Calls: true})
+	m.reconciler.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text(), Calls: true})
 	m.link, err = link.Open(link.Config{
-		Conn: conn, Pool: bus.Pool(cfg.Pool), Host: cfg.Host.ID, Desk: m.desk, Log: cfg.Logger, Enforce: m.enforce,
+		Conn: conn, Pool: bus.Pool(cfg.Pool), Host: cfg.Host.ID, Desk: m.reconciler, Log: cfg.Logger, Enforce: m.enforce,
 	})
 	if err != nil {
 		return err
@@ -123,14 +130,16 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	defer m.link.Close()
 	defer func() { m.term.end() }()
 
-	if err = m.loop(ctx, conn.IsClosed); ctx.Err() == nil {
+	err = m.loop(ctx, conn.IsClosed)
+	if ctx.Err() == nil {
 		err = cmp.Or(bus.Explain(conn.LastError()), m.link.Err())
 	}
 	return errors.Join(err, m.leave(cfg.DropTimeout))
 }
 
 func (c JoinConfig) withDefaults(handler Handler) (JoinConfig, error) {
-	c.Pool, c.DropTimeout = cmp.Or(c.Pool, api.DefaultPool), cmp.Or(c.DropTimeout, DefaultDropTimeout)
+	c.Pool = cmp.Or(c.Pool, api.DefaultPool)
+	c.DropTimeout = cmp.Or(c.DropTimeout, DefaultDropTimeout)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.TracerProvider == nil {
 		c.TracerProvider = otel.GetTracerProvider()

@@ -36,9 +36,10 @@ func (l *Lease) Held() bool {
 	return l.ctx.Err() == nil
 }
 
-// term is the host's lease, which those of its replicas end with.
+// term is one unbroken lease of the host. The leases of its replicas end when it does.
 type term struct {
-	name   string
+	name string
+	// lapse is the uptime at which it ends, unless it is extended.
 	lapse  atomic.Int64
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -59,6 +60,7 @@ func (t *term) end() {
 	}
 }
 
+// enforce extends the present term, or ends it and begins another.
 func (m *member) enforce(lease replica.Lease) {
 	left := lease.Lapse - uptime.Now()
 	if m.term == nil || m.term.name != lease.Term {

@@ -20,35 +20,36 @@ import (
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
-// member is the shell around the desk of a program that has joined. Join's
-// goroutine owns all but returned, and never runs the handler.
+// member is a program that has joined a pool. It turns the reconciler's actions into calls of
+// the handler. Join's goroutine owns every field but returned, and never runs the handler itself.
 type member struct {
-	handler Handler
-	log     *slog.Logger
-	tracer  trace.Tracer
-	base    context.Context
-	desk    *reconcile.Desk
-	link    *link.Link
-	term    *term
+	handler    Handler
+	log        *slog.Logger
+	tracer     trace.Tracer
+	base       context.Context
+	reconciler *reconcile.Desk
+	link       *link.Link
+	term       *term
 	// cancels is by call, and leases by replica.
 	cancels map[string]context.CancelFunc
 	leases  map[string]*Lease
 
+	// returned has the calls that have ended since the loop last looked, and news wakes it for them.
 	news     chan struct{}
 	mu       sync.Mutex
-	returned []outcome
+	returned []callResult
 }
 
-type outcome struct {
+type callResult struct {
 	id  string
 	end replica.End
 }
 
-// loop is an uplink.Loop.
+// loop is a link.Loop.
 func (m *member) loop(ctx context.Context, done func() bool) error {
 	for {
 		if m.term != nil && m.term.ctx.Err() != nil {
-			m.desk.Replicas.Break(m.term.name)
+			m.reconciler.Replicas.Break(m.term.name)
 		}
 		effects := m.link.Decide()
 		for _, action := range effects.Actions {
@@ -61,7 +62,7 @@ func (m *member) loop(ctx context.Context, done func() bool) error {
 		m.link.Wait(ctx, m.news, nil)
 		m.mu.Lock()
 		for _, o := range m.returned {
-			m.desk.Replicas.Ended(uptime.Now(), o.id, o.end)
+			m.reconciler.Replicas.Ended(uptime.Now(), o.id, o.end)
 		}
 		m.returned = nil
 		m.mu.Unlock()
@@ -70,7 +71,8 @@ func (m *member) loop(ctx context.Context, done func() bool) error {
 }
 
 func (m *member) act(action replica.Action) {
-	switch run := action.Run; action.Op {
+	run := action.Run
+	switch action.Op {
 	case replica.Start:
 		m.call(action)
 	case replica.Stop, replica.Kill:
@@ -84,8 +86,10 @@ func (m *member) act(action replica.Action) {
 	}
 }
 
+// call runs one method of the handler in a goroutine of its own.
 func (m *member) call(start replica.Action) {
-	run, spec := start.Run, start.Replica
+	run := start.Run
+	spec := start.Replica
 	r := Replica{
 		ID: spec.Key, Service: spec.Service, Partition: spec.Partition, Partitions: spec.Partitions,
 		Resources: maps.Clone(spec.Resources), Role: run.Role.Name, Epoch: run.Role.Epoch,
@@ -120,13 +124,14 @@ func (m *member) call(start replica.Action) {
 
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.returned = append(m.returned, outcome{run.ID, end})
+		m.returned = append(m.returned, callResult{run.ID, end})
 		wakeup.Poke(m.news)
 	}()
 }
 
+// leave hands the top roles over, and gives the handler up to limit to drop the replicas.
 func (m *member) leave(limit time.Duration) error {
-	replicas := m.desk.Replicas
+	replicas := m.reconciler.Replicas
 	m.link.Leave()
 	err := m.link.HandOver(m.loop)
 	replicas.Halt()

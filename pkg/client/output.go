@@ -60,7 +60,7 @@ func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer
 		if err != nil && !isMissing(err) {
 			return status, err
 		}
-		return status, r.verdict(err)
+		return status, r.missingError(err)
 	case opts.Attempt > 0:
 		return status, errorOf(fmt.Sprintf("task %s has no attempt %d: it has had %d", id, attempt, status.Attempt), ErrNotFound)
 	}
@@ -96,9 +96,10 @@ type outputReader struct {
 	stdout, stderr io.Writer
 	opts           OutputOptions
 	follower       follower
-	// dropped counts the bytes that hosts did not have, and unsaid those of each stream that no line has told of yet.
+	// dropped counts the bytes that hosts did not have.
 	dropped int64
-	unsaid  [2]int64
+	// unreported counts, for stdout and stderr, the dropped bytes that no line on stderr has mentioned yet.
+	unreported [2]int64
 }
 
 // isMissing reports whether an attempt's copy ended because the rest is not to be had.
@@ -106,8 +107,8 @@ func isMissing(err error) bool {
 	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrIncomplete)
 }
 
-// verdict returns the error for all that is missing, given how the copy of the last attempt ended.
-func (r *outputReader) verdict(last error) error {
+// missingError returns the error for all that is missing, given how the copy of the last attempt ended.
+func (r *outputReader) missingError(last error) error {
 	var dropped error
 	if r.dropped > 0 {
 		dropped = errorOf(fmt.Sprintf("the output of %s is incomplete: %d bytes are missing", r.id, r.dropped), ErrIncomplete)
@@ -118,10 +119,13 @@ func (r *outputReader) verdict(last error) error {
 	return errors.Join(dropped, last)
 }
 
+// followFrom copies an attempt and each later one, until the task has ended.
 func (r *outputReader) followFrom(ctx context.Context, attempt int, status api.TaskStatus) (api.TaskStatus, error) {
 	if r.opts.Tail <= 0 {
-		defer r.startFollower(ctx)()
+		stop := r.startFollower(ctx)
+		defer stop()
 	}
+	// last is why output of the latest attempt is missing, and replaced the same for an earlier one.
 	var last, replaced error
 	for {
 		var err error
@@ -129,15 +133,18 @@ func (r *outputReader) followFrom(ctx context.Context, attempt int, status api.T
 		case attempt <= status.Attempt:
 			// A lost host takes its output with it, but the next attempt has its own.
 			if last != nil {
-				replaced, last = errorOf(last.Error(), ErrUnavailable), nil
+				replaced = errorOf(last.Error(), ErrUnavailable)
+				last = nil
 			}
 			r.follower.sawItRun = !status.State.Final()
-			if err = r.copy(ctx, attempt); isMissing(err) {
-				last, err = err, nil
+			err = r.copy(ctx, attempt)
+			if isMissing(err) {
+				last = err
+				err = nil
 			}
 			attempt++
 		case status.State.Final():
-			return status, errors.Join(replaced, r.verdict(last))
+			return status, errors.Join(replaced, r.missingError(last))
 		default:
 			status, err = r.nextStatus(ctx, status)
 		}
@@ -174,7 +181,7 @@ func (r *outputReader) copy(ctx context.Context, attempt int) error {
 	r.opts.Tail = 0
 	err := r.copyAll(ctx, protocol.ReadOutputRequest{Task: r.id, Attempt: attempt, Reader: reader})
 	if err != nil && !isMissing(err) {
-		r.leave(ctx, attempt)
+		r.releaseHold(ctx, attempt)
 	}
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"time"
 
@@ -13,32 +12,34 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// agentRestartTimeouts multiplies the timeout for an agent that has fallen silent under a reader
-// of an attempt that has ended.
+// agentRestartTimeouts is how many of the client's timeouts a reader waits for an agent
+// that has fallen silent, once the attempt has ended.
 const agentRestartTimeouts = 5
 
-var streamNames = [2]string{"stdout", "stderr"}
+// These index what is kept for each of the two streams.
+const stdoutIndex, stderrIndex = 0, 1
 
 // copyAll writes each piece of output while the next is being fetched.
-func (r *outputReader) copyAll(ctx context.Context, q protocol.ReadOutputRequest) error {
+func (r *outputReader) copyAll(ctx context.Context, req protocol.ReadOutputRequest) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pieces := make(chan *protocol.Output, 1)
 	var fetchErr, writeErr error
 	go func() {
 		defer close(pieces)
-		fetchErr = r.fetchAll(ctx, q, pieces)
+		fetchErr = r.fetchAll(ctx, req, pieces)
 	}()
 	for piece := range pieces {
 		if writeErr != nil {
 			continue
 		}
-		if writeErr = r.write(piece); writeErr != nil {
+		writeErr = r.write(piece)
+		if writeErr != nil {
 			cancel()
 		}
 	}
 	if writeErr == nil {
-		writeErr = cmp.Or(r.sayDropped(0), r.sayDropped(1))
+		writeErr = cmp.Or(r.reportDropped(stdoutIndex), r.reportDropped(stderrIndex))
 	}
 	if writeErr != nil {
 		return fmt.Errorf("write the output of %s: %w", r.id, writeErr)
@@ -46,12 +47,12 @@ func (r *outputReader) copyAll(ctx context.Context, q protocol.ReadOutputRequest
 	return fetchErr
 }
 
-func (r *outputReader) fetchAll(ctx context.Context, q protocol.ReadOutputRequest, pieces chan<- *protocol.Output) error {
-	q.Wait = r.opts.Follow
+func (r *outputReader) fetchAll(ctx context.Context, req protocol.ReadOutputRequest, pieces chan<- *protocol.Output) error {
+	req.Wait = r.opts.Follow
 	// A reader that does not follow stops at what had been printed when it began.
 	var goal int64
 	for first := true; ; first = false {
-		out, err := r.fetch(ctx, q, !first || r.follower.sawItRun)
+		out, err := r.fetch(ctx, req, !first || r.follower.sawItRun)
 		if err != nil {
 			return err
 		}
@@ -62,9 +63,12 @@ func (r *outputReader) fetchAll(ctx context.Context, q protocol.ReadOutputReques
 		if first {
 			goal = cmp.Or(out.Printed, math.MaxInt64)
 		}
-		progressed := out.Stdout.Next > q.Stdout || out.Stderr.Next > q.Stderr
-		q.Stdout, q.Stderr, q.Reader.Tail = max(q.Stdout, out.Stdout.Next), max(q.Stderr, out.Stderr.Next), 0
-		if out.Done || !r.opts.Follow && (!progressed || q.Stdout+q.Stderr >= goal) {
+		progressed := out.Stdout.Next > req.Stdout || out.Stderr.Next > req.Stderr
+		req.Stdout = max(req.Stdout, out.Stdout.Next)
+		req.Stderr = max(req.Stderr, out.Stderr.Next)
+		req.Reader.Tail = 0
+		caughtUp := !progressed || req.Stdout+req.Stderr >= goal
+		if out.Done || caughtUp && !r.opts.Follow {
 			return nil
 		}
 	}
@@ -73,11 +77,12 @@ func (r *outputReader) fetchAll(ctx context.Context, q protocol.ReadOutputReques
 // fetch gets one piece. A silent agent may be restarting, so a follower keeps asking for as long
 // as the pool believes that the attempt runs there. If the agent was there a moment ago, any
 // reader also keeps asking for a while after the attempt's end.
-func (r *outputReader) fetch(ctx context.Context, q protocol.ReadOutputRequest, wasThere bool) (*protocol.Output, error) {
+func (r *outputReader) fetch(ctx context.Context, req protocol.ReadOutputRequest, wasThere bool) (*protocol.Output, error) {
 	var retry backoff
 	began := time.Now()
-	for over := false; ; {
-		reply, err := call(ctx, r.Client, protocol.OpOutput, &q, retryPolicy(r.opts.Follow))
+	lastTry := false
+	for {
+		reply, err := call(ctx, r.Client, protocol.OpOutput, &req, retryPolicy(r.opts.Follow))
 		switch {
 		case err == nil && reply.Output == nil:
 			return nil, emptyReply(protocol.OpOutput)
@@ -85,22 +90,22 @@ func (r *outputReader) fetch(ctx context.Context, q protocol.ReadOutputRequest, 
 			return nil, errorOf(reply.Output.Error, ErrUnavailable)
 		case err == nil:
 			return reply.Output, nil
-		case over || !errors.Is(err, ErrUnavailable) || !r.opts.Follow && !wasThere:
+		case lastTry || !errors.Is(err, ErrUnavailable) || !r.opts.Follow && !wasThere:
 			return nil, err
 		}
-		patient := wasThere && time.Since(began) < agentRestartTimeouts*r.timeout
+		mayBeRestarting := wasThere && time.Since(began) < agentRestartTimeouts*r.timeout
 		switch {
 		case !r.opts.Follow:
-			over = !patient
-		case q.Replica == "":
+			lastTry = !mayBeRestarting
+		case req.Replica == "":
 			// A replica needs no such look: once it is dropped, the query finds none.
 			status, err := r.taskStatus(ctx)
 			if err != nil {
 				return nil, err
 			}
 			// An agent that has just returned to report the end gets one more try.
-			givenUp := status.Attempt != q.Attempt || status.State == api.Pending || status.State == api.Lost
-			over = givenUp || status.State.Final() && !patient
+			attemptLost := status.Attempt != req.Attempt || status.State == api.Pending || status.State == api.Lost
+			lastTry = attemptLost || status.State.Final() && !mayBeRestarting
 		}
 		if err := retry.pause(ctx); err != nil {
 			return nil, err
@@ -111,8 +116,8 @@ func (r *outputReader) fetch(ctx context.Context, q protocol.ReadOutputRequest, 
 // write writes a piece's runs in their order.
 func (r *outputReader) write(piece *protocol.Output) error {
 	left := [2][]byte{piece.Stdout.Data, piece.Stderr.Data}
-	r.unsaid[0] += piece.Stdout.Dropped
-	r.unsaid[1] += piece.Stderr.Dropped
+	r.unreported[stdoutIndex] += piece.Stdout.Dropped
+	r.unreported[stderrIndex] += piece.Stderr.Dropped
 	r.dropped += piece.Stdout.Dropped + piece.Stderr.Dropped
 	for i := 0; len(left[0])+len(left[1]) > 0; i++ {
 		stream := i % 2
@@ -135,20 +140,29 @@ func (r *outputReader) writeRun(stream int, data []byte) error {
 	r.follower.writing.Store(true)
 	defer r.follower.writing.Store(false)
 	r.follower.wrote.Store(true)
-	if err := r.sayDropped(stream); err != nil {
+	if err := r.reportDropped(stream); err != nil {
 		return err
 	}
-	_, err := [2]io.Writer{r.stdout, r.stderr}[stream].Write(data)
+	w := r.stdout
+	if stream == stderrIndex {
+		w = r.stderr
+	}
+	_, err := w.Write(data)
 	return err
 }
 
-// sayDropped tells of a gap in a stream once, though it may have taken several pieces to cross.
-func (r *outputReader) sayDropped(stream int) error {
-	n := r.unsaid[stream]
+// reportDropped tells of a gap in a stream once, though it may have taken several pieces to cross.
+func (r *outputReader) reportDropped(stream int) error {
+	n := r.unreported[stream]
 	if n == 0 {
 		return nil
 	}
-	r.unsaid[stream] = 0
-	_, err := fmt.Fprintf(r.stderr, "\n[billet: %d bytes of %s were dropped, by the host's limit on output or for lack of disk space]\n", n, streamNames[stream])
+	r.unreported[stream] = 0
+	name := "stdout"
+	if stream == stderrIndex {
+		name = "stderr"
+	}
+	_, err := fmt.Fprintf(r.stderr,
+		"\n[billet: %d bytes of %s were dropped, by the host's limit on output or for lack of disk space]\n", n, name)
 	return err
 }

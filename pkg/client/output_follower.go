@@ -16,8 +16,8 @@ import (
 // within the time for which a new attempt waits for its follower.
 const renewEvery = time.Second
 
-// follower is the part of an outputReader for which hosts keep output. Each read renews its
-// hold. It renews the hold by itself while it may be behind, as when a write blocks.
+// follower is a reader for which the host holds the output that it has not read, and slows the task
+// if need be. Each read renews that hold. While a write blocks, a goroutine renews it instead.
 type follower struct {
 	name string
 	// sawItRun means that the task had not ended when the copy of this attempt began.
@@ -70,8 +70,8 @@ func (r *outputReader) taskStatus(ctx context.Context) (api.TaskStatus, error) {
 	return status, err
 }
 
-// leave lets a task go on at once when its follower gives up. Otherwise the hold would lapse by itself.
-func (r *outputReader) leave(ctx context.Context, attempt int) {
+// releaseHold lets a task go on at once when its follower gives up. Otherwise the hold would lapse by itself.
+func (r *outputReader) releaseHold(ctx context.Context, attempt int) {
 	if r.follower.name == "" {
 		return
 	}

@@ -43,7 +43,7 @@ func (c *Client) drain(ctx context.Context, name string, drain protocol.Drain) e
 	if err := api.CheckHostID(drain.Host); err != nil {
 		return errorOf(err.Error(), ErrNotFound)
 	}
-	return orNotFound(ctx, c.change(ctx, name, protocol.Request{Drain: &drain}), c.DrainStatus, drain.Host)
+	return c.change(ctx, name, protocol.Request{Drain: &drain})
 }
 
 // DrainStatus returns what is left on a host, or ErrNotFound.

@@ -62,7 +62,7 @@ func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 	case scale.Partitions < 0 || scale.Replicas < 0 || scale.Partitions == 0 && scale.Replicas == 0:
 		return errors.New("give a positive number of partitions, of replicas, or of both")
 	}
-	return orNotFound(ctx, c.change(ctx, "scale", protocol.Request{Scale: &scale}), c.Service, scale.Service)
+	return c.change(ctx, "scale", protocol.Request{Scale: &scale})
 }
 
 // AcceptLoss gives up the copies that some partitions of one of this client's services
@@ -73,7 +73,7 @@ func (c *Client) AcceptLoss(ctx context.Context, service string, partitions ...i
 		return noName()
 	}
 	request := protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: service, Partitions: partitions}}
-	return orNotFound(ctx, c.change(ctx, "accept loss", request), c.Service, service)
+	return c.change(ctx, "accept loss", request)
 }
 
 // Delete removes one of this client's services, and returns once a worker has
@@ -82,5 +82,5 @@ func (c *Client) Delete(ctx context.Context, service string) error {
 	if service == "" {
 		return noName()
 	}
-	return orNotFound(ctx, c.change(ctx, "delete", protocol.Request{Delete: service}), c.Service, service)
+	return c.change(ctx, "delete", protocol.Request{Delete: service})
 }

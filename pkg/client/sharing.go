@@ -45,8 +45,8 @@ func (c *Client) CancelContext(ctx context.Context, name string) error {
 		// A worker would read this as a request to cancel nothing, and accept it.
 		return errorOf("nothing was cancelled: the context's name is empty", ErrNotFound)
 	}
-	err := c.control(ctx, protocol.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
-	return orNotFound(ctx, err, c.Context, name)
+	return c.control(ctx, protocol.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
+
 }
 
 // Records yields what a query selects of a context's recent activity, newest first, also

@@ -18,29 +18,29 @@ import (
 )
 
 const (
-	// A host that wants a full order beats every eagerInterval for eagerPeriod,
-	// and from then on every patientInterval.
-	eagerInterval   = 200 * time.Millisecond
-	eagerPeriod     = 3 * time.Second
-	patientInterval = time.Second
+	// A host that wants a full order sends a heartbeat every fastResyncInterval for
+	// fastResyncPeriod, and from then on every slowResyncInterval.
+	fastResyncInterval = 200 * time.Millisecond
+	fastResyncPeriod   = 3 * time.Second
+	slowResyncInterval = time.Second
 	// ackBacklog is how many acknowledgements may wait for the loop. Any more are dropped.
 	ackBacklog = 64
 	// minFailoverTimeout is the shortest wait before a host gives up on its server.
 	minFailoverTimeout = 5 * time.Second
 )
 
-// contact is how the host stands with the pool.
-type contact struct {
+// heartbeatState is the part of a Link that times heartbeats and tracks their acknowledgements.
+type heartbeatState struct {
 	// timer fires when the next heartbeat is due.
 	timer    *time.Timer
 	lastTick time.Time
-	// asking is when the wait for a full order began, or zero.
-	asking   time.Time
-	failover transport.Failover
-	// trouble is the last warning, which is not repeated while it holds.
-	trouble string
-	joined  bool
-	leaving bool
+	// resyncSince is when the wait for a full order began, or zero.
+	resyncSince time.Time
+	failover    transport.Failover
+	// lastWarning is not repeated until the host has joined again.
+	lastWarning string
+	joined      bool
+	leaving     bool
 	// inbox is the prefix of the heartbeats' reply subjects. Each ends in its ticket,
 	// so no heartbeat is waited for or remembered.
 	inbox string
@@ -51,7 +51,7 @@ type contact struct {
 
 const ticketFormat = "%d-%d"
 
-// leafSuffix ends the reply subject of a heartbeat that went the second way.
+// leafSuffix ends the reply subject of a heartbeat that went to the subject for leaf nodes.
 const leafSuffix = "-leaf"
 
 type ack struct {
@@ -62,12 +62,13 @@ type ack struct {
 // acknowledged runs beside the loop, so that a busy loop does not make an acknowledgement late.
 func (l *Link) acknowledged(reply *nats.Msg) {
 	a := ack{at: uptime.Now()}
-	_, refused := transport.Acknowledgement(reply)
+	_, ackErr := transport.Acknowledgement(reply)
 	if !strings.HasSuffix(reply.Subject, leafSuffix) {
 		l.viaLeaf.Store(reply.Header.Get("Status") == "503")
 	}
-	_, unread := fmt.Sscanf(strings.TrimPrefix(reply.Subject, l.inbox), "."+ticketFormat, &a.ticket.Series, &a.ticket.Sent)
-	if refused == nil && unread == nil {
+	ticket := strings.TrimPrefix(reply.Subject, l.inbox+".")
+	_, ticketErr := fmt.Sscanf(ticket, ticketFormat, &a.ticket.Series, &a.ticket.Sent)
+	if ackErr == nil && ticketErr == nil {
 		select {
 		case l.acks <- a:
 		default:
@@ -75,7 +76,7 @@ func (l *Link) acknowledged(reply *nats.Msg) {
 	}
 }
 
-func (l *Link) take(a ack) {
+func (l *Link) applyAck(a ack) {
 	l.failover.Answered()
 	l.Desk.Replicas.Acknowledged(a.at, a.ticket)
 }
@@ -102,24 +103,27 @@ func (l *Link) Beat() {
 		l.warnOnce("cannot send heartbeats: " + err.Error())
 	}
 
-	wait := beat.Interval - time.Since(l.lastTick)
 	if !beat.Resync {
-		l.asking = time.Time{}
-	} else if l.asking.IsZero() {
-		l.asking = time.Now()
+		l.resyncSince = time.Time{}
+	} else if l.resyncSince.IsZero() {
+		l.resyncSince = time.Now()
 	}
-	switch {
-	case !beat.Resync || l.refused.Load():
-	case time.Since(l.asking) < eagerPeriod:
-		wait = min(wait, eagerInterval)
-	default:
-		wait = min(wait, patientInterval)
-	}
-	l.timer.Reset(wait)
+	l.timer.Reset(l.untilNextBeat(beat.Interval, beat.Resync))
 }
 
-// pulse handles the heartbeat timer. Either branch makes the desk ask for a beat.
-func (l *Link) pulse() {
+func (l *Link) untilNextBeat(interval time.Duration, resync bool) time.Duration {
+	wait := interval - time.Since(l.lastTick)
+	switch {
+	case !resync || l.refused.Load():
+		return wait
+	case time.Since(l.resyncSince) < fastResyncPeriod:
+		return min(wait, fastResyncInterval)
+	}
+	return min(wait, slowResyncInterval)
+}
+
+// onTimer has the reconciler ask for a heartbeat, and warns if the pool cannot be reached.
+func (l *Link) onTimer() {
 	beat := l.Desk.Heartbeat()
 	if beat.Resync && time.Since(l.lastTick) < beat.Interval {
 		l.Desk.Resync()
@@ -130,33 +134,36 @@ func (l *Link) pulse() {
 
 	switch {
 	case !l.Conn.IsConnected():
-		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. Check the address, or start one with: scheduler --embedded",
+		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. "+
+			"Check the address, or start one with: scheduler --embedded",
 			strings.Join(l.Conn.Servers(), ",")))
-	case beat.Resync && !l.refused.Load() && time.Since(l.asking) >= eagerPeriod:
-		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. Start it with: scheduler --server %[2]s --pool %[1]s",
+	case beat.Resync && !l.refused.Load() && time.Since(l.resyncSince) >= fastResyncPeriod:
+		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. "+
+			"Start it with: scheduler --server %[2]s --pool %[1]s",
 			l.Pool, transport.Redacted(l.Conn.ConnectedUrl())))
 	}
 }
 
 // connectionChanged treats a break as a gap, since orders sent during it are gone.
 func (l *Link) connectionChanged() {
-	l.asking = time.Time{}
+	l.resyncSince = time.Time{}
 	l.Desk.Resync()
 	if l.Conn.IsConnected() {
 		l.reporter.retryNow()
 	}
 }
 
-// heard logs what an order shows about the pool.
-func (l *Link) heard(order protocol.Order, verdict reconcile.Verdict) {
+// noteOrder records, and logs, whether an order shows that the pool accepts this host.
+func (l *Link) noteOrder(order protocol.Order, verdict reconcile.Verdict) {
 	switch verdict {
 	case reconcile.Taken:
-		if order.Full && (!l.joined || l.trouble != "") {
+		if order.Full && (!l.joined || l.lastWarning != "") {
 			l.Log.Info("joined the pool", "pool", string(l.Pool))
-			l.joined, l.trouble = true, ""
+			l.joined = true
+			l.lastWarning = ""
 		}
 		if order.Full {
-			l.asking = time.Time{}
+			l.resyncSince = time.Time{}
 		}
 		l.refused.Store(false)
 	case reconcile.Refused:
@@ -164,16 +171,17 @@ func (l *Link) heard(order protocol.Order, verdict reconcile.Verdict) {
 		l.warnOnce("the pool refuses this host: " + order.Refusal)
 	case reconcile.TooNew:
 		l.refused.Store(true)
-		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this program reads up to format %d; upgrade it", order.Version, protocol.Version))
+		l.warnOnce(fmt.Sprintf("the pool sends orders in format %d, and this program reads up to format %d; upgrade it",
+			order.Version, protocol.Version))
 	case reconcile.Asked:
 	case reconcile.Foreign, reconcile.Stale, reconcile.Repeat, reconcile.Gap:
 		l.Log.Debug("ignored an order", "verdict", string(verdict), "number", order.Number)
 	}
 }
 
-func (l *Link) warnOnce(trouble string) {
-	if l.trouble != trouble {
-		l.trouble = trouble
-		l.Log.Warn(trouble)
+func (l *Link) warnOnce(warning string) {
+	if l.lastWarning != warning {
+		l.lastWarning = warning
+		l.Log.Warn(warning)
 	}
 }

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// handoverLimit is how long a leaving host waits for the worker to move its top roles.
-	handoverLimit = 2 * time.Second
-	flushLimit    = time.Second
+	// handoverTimeout is how long a leaving host waits for the worker to move its top roles.
+	handoverTimeout = 2 * time.Second
+	flushTimeout    = time.Second
 )
 
 // Loop runs a host's loop until done holds or ctx ends.
@@ -25,17 +25,20 @@ func (l *Link) Leave() {
 // HandOver takes orders after Leave, until they have moved every top role away or
 // it is clear that they will not.
 func (l *Link) HandOver(loop Loop) error {
-	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), handoverTimeout)
 	defer cancel()
 	replicas := l.Desk.Replicas
-	return loop(ctx, func() bool { return !replicas.Entrusted() && !replicas.Leading() || !l.Conn.IsConnected() })
+	return loop(ctx, func() bool {
+		handedOver := !replicas.Entrusted() && !replicas.Leading()
+		return handedOver || !l.Conn.IsConnected()
+	})
 }
 
 // Resign withdraws the top roles that are left, and gives that up to grace.
 func (l *Link) Resign(grace time.Duration, loop Loop) error {
 	l.Desk.Replicas.Resign(uptime.Now(), grace)
 	// The extra time is for seeing the end of what the fence kills.
-	ctx, cancel := context.WithTimeout(context.Background(), grace+flushLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), grace+flushTimeout)
 	defer cancel()
 	return loop(ctx, func() bool { return !l.Desk.Replicas.Leading() })
 }
@@ -45,6 +48,6 @@ func (l *Link) Farewell() {
 	if l.Conn.IsConnected() {
 		l.reporter.drain()
 		l.Beat()
-		_ = l.Conn.FlushTimeout(flushLimit)
+		_ = l.Conn.FlushTimeout(flushTimeout)
 	}
 }

@@ -18,8 +18,8 @@ import (
 const (
 	firstRetryPause = 100 * time.Millisecond
 	lastRetryPause  = 2 * time.Second
-	// drainLimit is how long a shutdown waits for reports. The journal keeps the rest.
-	drainLimit = 2 * time.Second
+	// drainTimeout is how long a shutdown waits for reports. The journal keeps the rest.
+	drainTimeout = 2 * time.Second
 	// reportOverhead is more than a report encodes to, beside its key and reason.
 	reportOverhead = 96
 )
@@ -32,15 +32,15 @@ type reporter struct {
 	log     *slog.Logger
 	wake    chan struct{}
 	retry   chan struct{}
-	// patience is run's own.
-	patience Patience
+	// Only run uses timeout.
+	timeout Patience
 
 	mu sync.Mutex
 	// latest has one report for each key in queue, which bounds both by the
 	// number of attempts and replicas.
 	latest map[string]report
 	queue  []string
-	// settled, if set, is closed when the reporter has run dry or a request has failed.
+	// settled, if set, is closed when the reporter has sent everything or a request has failed.
 	settled chan struct{}
 }
 
@@ -55,8 +55,12 @@ func (r report) key() string { return r.attempt.Key + " " + r.replica.Key }
 
 func newReporter(conn *nats.Conn, subject string, log *slog.Logger) *reporter {
 	return &reporter{
-		conn: conn, subject: subject, log: log,
-		wake: make(chan struct{}, 1), retry: make(chan struct{}, 1), latest: map[string]report{},
+		conn:    conn,
+		subject: subject,
+		log:     log,
+		wake:    make(chan struct{}, 1),
+		retry:   make(chan struct{}, 1),
+		latest:  map[string]report{},
 	}
 }
 
@@ -66,11 +70,11 @@ func (r *reporter) add(attempts []protocol.Report, replicas []protocol.ReplicaRe
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, of := range attempts {
-		r.put(report{attempt: of})
+	for _, attempt := range attempts {
+		r.put(report{attempt: attempt})
 	}
-	for _, of := range replicas {
-		r.put(report{replica: of})
+	for _, replica := range replicas {
+		r.put(report{replica: replica})
 	}
 	wakeup.Poke(r.wake)
 }
@@ -94,7 +98,7 @@ func (r *reporter) settle() {
 // retryNow cuts short the pause after a failure.
 func (r *reporter) retryNow() { wakeup.Poke(r.retry) }
 
-// drain waits until all is delivered, a request fails, or drainLimit has passed.
+// drain waits until all is delivered, a request fails, or drainTimeout has passed.
 func (r *reporter) drain() {
 	settled := make(chan struct{})
 	r.mu.Lock()
@@ -104,7 +108,7 @@ func (r *reporter) drain() {
 	r.retryNow()
 	select {
 	case <-settled:
-	case <-time.After(drainLimit):
+	case <-time.After(drainTimeout):
 	}
 }
 
@@ -147,7 +151,8 @@ func (r *reporter) peek() (batch []report) {
 	defer r.mu.Unlock()
 	for _, key := range r.queue {
 		report := r.latest[key]
-		if room -= len(key) + len(report.attempt.Reason) + len(report.replica.Reason) + reportOverhead; room < 0 && len(batch) > 0 {
+		room -= len(key) + len(report.attempt.Reason) + len(report.replica.Reason) + reportOverhead
+		if room < 0 && len(batch) > 0 {
 			break
 		}
 		batch = append(batch, report)
@@ -181,7 +186,7 @@ func (r *reporter) send(ctx context.Context, batch []report) error {
 			message.Reports = append(message.Reports, report.attempt)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.patience.Sending(time.Now()))
+	ctx, cancel := context.WithTimeout(ctx, r.timeout.Sending(time.Now()))
 	defer cancel()
 	reply, err := r.conn.RequestWithContext(ctx, r.subject, codec.MustMarshal(message))
 	if err == nil {
@@ -189,9 +194,9 @@ func (r *reporter) send(ctx context.Context, batch []report) error {
 	}
 	switch {
 	case err == nil:
-		r.patience.Acknowledged(time.Now())
+		r.timeout.Acknowledged(time.Now())
 	case !r.conn.IsConnected(), errors.Is(err, nats.ErrNoResponders):
-		r.patience.Reset()
+		r.timeout.Reset()
 	}
 	return err
 }

@@ -30,7 +30,7 @@ func (t Tags) List() []string {
 	return tags
 }
 
-// ReadTags undoes List, and passes over tags that are not Billet's.
+// ReadTags undoes List, and ignores tags that are not Billet's.
 func ReadTags(tags []string) (t Tags) {
 	for _, tag := range tags {
 		if role, found := strings.CutPrefix(tag, roleTag); found && t.Role == "" {

@@ -1,5 +1,5 @@
 // Package transport owns what all of Billet's programs need in sending over NATS:
-// JetStream's acknowledgements, messages in parts, and servers' URLs fit for a log.
+// JetStream's acknowledgements, messages in parts, failover between servers, and URLs fit for a log.
 package transport
 
 import (
@@ -28,7 +28,7 @@ func Acknowledgement(reply *nats.Msg) (uint64, error) {
 	return ack.Seq, nil
 }
 
-// JetStream's refusals for want of room.
+// JetStream's refusals for lack of room.
 const (
 	codeAccountFull jetstream.ErrorCode = 10002
 	codeServerFull  jetstream.ErrorCode = 10023
@@ -43,7 +43,7 @@ func InboxFull(err error) bool {
 }
 
 // InboxShut reports whether a submission was refused because its stream takes no message
-// of that size. The writer shuts the stream in that way while it needs the store's last room.
+// of that size. The writer closes the stream in that way while it needs the store's last room.
 func InboxShut(err error) bool { return HasCode(err, codeTooLarge) }
 
 // StoreFull reports whether a publish was refused because the server or the account is

@@ -32,7 +32,8 @@ func PublishParts(nc *nats.Conn, subject string, data []byte) error {
 	if len(data) <= size {
 		return nc.Publish(subject, data)
 	}
-	id, count := rand.Text(), (len(data)+size-1)/size
+	id := rand.Text()
+	count := (len(data) + size - 1) / size
 	for i := range count {
 		msg := nats.NewMsg(subject)
 		msg.Header.Set(partHeader, fmt.Sprintf("%s %d %d", id, i, count))
@@ -71,9 +72,11 @@ func (a *Assembler) Add(msg *nats.Msg) (data []byte, whole bool) {
 		return nil, false
 	}
 	a.data = append(a.data, msg.Data...)
-	if a.next++; a.next < count {
+	a.next++
+	if a.next < count {
 		return nil, false
 	}
-	data, *a = a.data, Assembler{}
+	data = a.data
+	*a = Assembler{}
 	return data, true
 }

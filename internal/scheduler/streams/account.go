@@ -27,19 +27,22 @@ const (
 	codeStreamTooLarge jetstream.ErrorCode = 10122
 )
 
-var remedies = map[jetstream.ErrorCode]string{
-	codeMaxStreams:     "raise the account's max_streams, since a pool has 8",
-	codeCannotHold:     "raise the server's max_file_store or the account's max_file",
-	codeNoTier:         "give the account JetStream limits for this many replicas, or choose another --replicas",
-	codeStreamTooLarge: "raise the account's disk_max_stream_bytes",
-}
-
 // explainLimit names the setting behind a refusal to create a stream.
 func explainLimit(err error) error {
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && remedies[refusal.ErrorCode] != "" {
-		return fmt.Errorf("%w: %s (%w)", ErrServerLimit, remedies[refusal.ErrorCode], err)
+	var remedy string
+	switch {
+	case transport.HasCode(err, codeMaxStreams):
+		remedy = "raise the account's max_streams, since a pool has 8"
+	case transport.HasCode(err, codeCannotHold):
+		remedy = "raise the server's max_file_store or the account's max_file"
+	case transport.HasCode(err, codeNoTier):
+		remedy = "give the account JetStream limits for this many replicas, or choose another --replicas"
+	case transport.HasCode(err, codeStreamTooLarge):
+		remedy = "raise the account's disk_max_stream_bytes"
+	default:
+		return err
 	}
-	return err
+	return fmt.Errorf("%w: %s (%w)", ErrServerLimit, remedy, err)
 }
 
 // tooLarge reports whether a stream was refused for its limit on bytes.
@@ -66,7 +69,7 @@ func tierFor(account *jetstream.AccountInfo, replicas int) (tier jetstream.Tier,
 
 // requiredLimit returns the limit on bytes for a stream that would otherwise have none.
 func (s *Store) requiredLimit(ctx context.Context, cfg jetstream.StreamConfig) (int64, error) {
-	account, err := insist(ctx, s.js.AccountInfo)
+	account, err := untilAnswered(ctx, s.js.AccountInfo)
 	if err != nil {
 		return 0, err
 	}

@@ -59,8 +59,8 @@ func (s *Store) Append(ctx context.Context, msgs []*nats.Msg, after uint64) erro
 		return err
 	}
 	_, err = transport.Acknowledgement(reply)
-	if e, ok := errors.AsType[*jetstream.APIError](err); ok &&
-		(e.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || e.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+	if transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) ||
+		transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
 		return ErrFenced
 	}
 	return err

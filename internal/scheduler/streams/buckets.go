@@ -20,16 +20,22 @@ import (
 // that restarts with an empty log casts no vote that counts, so replicas in memory would elect
 // a leader only with every server present.
 
-// deleteLimit is how long to wait for the answer to a deletion, which is never sent blindly twice.
-const deleteLimit = 3 * time.Second
+// deleteTimeout is how long to wait for the answer to a deletion, which is never sent blindly twice.
+const deleteTimeout = 3 * time.Second
 
 // bucketConfig spells a KV bucket out as a stream, because CreateKeyValue always allows
 // roll-ups, with which one header on one heartbeat would wipe the bucket.
 func bucketConfig(p bus.Pool, bucket string, ttl time.Duration) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name: "KV_" + naming.Stream(p, bucket), Subjects: []string{naming.Key(p, bucket, ">")},
-		MaxMsgsPerSubject: 1, MaxAge: ttl, Duplicates: time.Second,
-		MaxMsgSize: protocol.MaxControlBytes, Discard: jetstream.DiscardNew, DenyDelete: true, AllowDirect: true,
+		Name:              "KV_" + naming.Stream(p, bucket),
+		Subjects:          []string{naming.Key(p, bucket, ">")},
+		MaxMsgsPerSubject: 1,
+		MaxAge:            ttl,
+		Duplicates:        time.Second,
+		MaxMsgSize:        protocol.MaxControlBytes,
+		Discard:           jetstream.DiscardNew,
+		DenyDelete:        true,
+		AllowDirect:       true,
 	}
 }
 
@@ -68,7 +74,7 @@ func (s *Store) Degraded() bool { return s.degraded }
 func (s *Store) ensureBucket(ctx context.Context, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
 	for {
 		// Any replica may answer, since one in memory may never have a leader again.
-		bucket, err := insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, want.Name) })
+		bucket, err := untilAnswered(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, want.Name) })
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			bucket, err = s.createBucket(ctx, want)
 		}
@@ -80,14 +86,14 @@ func (s *Store) ensureBucket(ctx context.Context, want jetstream.StreamConfig) (
 			return s.updateBucket(ctx, found, want)
 		}
 		// A stream cannot change its storage. Other workers may delete and create it meanwhile.
-		deleting, cancel := context.WithTimeout(ctx, deleteLimit)
+		deleting, cancel := context.WithTimeout(ctx, deleteTimeout)
 		err = s.js.DeleteStream(deleting, want.Name)
 		cancel()
 		switch {
 		case err == nil, errors.Is(err, jetstream.ErrStreamNotFound):
 		case !Unanswered(err):
 			return want, fmt.Errorf("delete it, to move it from memory to disk: %w", err)
-		case !wakeup.Sleep(ctx, tryPause):
+		case !wakeup.Sleep(ctx, retryPause):
 			return want, ctx.Err()
 		}
 	}
@@ -105,7 +111,8 @@ func (s *Store) createBucket(ctx context.Context, cfg jetstream.StreamConfig) (j
 	cfg.Storage = jetstream.MemoryStorage
 	bucket, err := s.create(ctx, cfg, 1)
 	if transport.HasCode(err, codeNoMemory) || transport.HasCode(err, codeNoPeers) {
-		cfg.Storage, cfg.PersistMode = jetstream.FileStorage, jetstream.AsyncPersistMode
+		cfg.Storage = jetstream.FileStorage
+		cfg.PersistMode = jetstream.AsyncPersistMode
 		return s.create(ctx, cfg, 1)
 	}
 	return bucket, err
@@ -114,7 +121,8 @@ func (s *Store) createBucket(ctx context.Context, cfg jetstream.StreamConfig) (j
 // updateBucket adds the subject and the replicas that a bucket lacks.
 func (s *Store) updateBucket(ctx context.Context, found, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
 	if found.SubjectTransform == nil && want.SubjectTransform != nil {
-		found.Subjects, found.SubjectTransform = want.Subjects, want.SubjectTransform
+		found.Subjects = want.Subjects
+		found.SubjectTransform = want.SubjectTransform
 		if _, err := s.reconfigure(ctx, found); err != nil {
 			return found, err
 		}

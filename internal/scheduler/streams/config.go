@@ -17,13 +17,18 @@ func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
 	switch s {
 	case bus.Submissions:
 		cfg.Subjects = []string{p.Submit("*")}
-		cfg.MaxBytes, cfg.Discard = firstInboxBytes, jetstream.DiscardNew
+		cfg.MaxBytes = initialInboxBytes
+		cfg.Discard = jetstream.DiscardNew
 	case bus.Control:
-		cfg.Subjects, cfg.MaxMsgSize = []string{p.Report("*"), p.Control("*")}, protocol.MaxControlBytes+transport.HeaderRoom
-		cfg.MaxBytes, cfg.Discard = firstInboxBytes, jetstream.DiscardNew
+		cfg.Subjects = []string{p.Report("*"), p.Control("*")}
+		cfg.MaxMsgSize = protocol.MaxControlBytes + transport.HeaderRoom
+		cfg.MaxBytes = initialInboxBytes
+		cfg.Discard = jetstream.DiscardNew
 	case bus.Snapshots:
 		// Spelled out as a stream, since CreateObjectStore lets any replica answer reads.
-		cfg.Subjects, cfg.AllowRollup, cfg.DenyDelete = []string{objects(p, "C.>"), objects(p, "M.>")}, true, false
+		cfg.Subjects = []string{objects(p, "C.>"), objects(p, "M.>")}
+		cfg.AllowRollup = true
+		cfg.DenyDelete = false
 		cfg.Discard = jetstream.DiscardNew
 	case bus.Ledger:
 		// Without direct gets, a read-back is answered by the stream's leader.
@@ -31,10 +36,14 @@ func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
 		// If an account or an operator limits the ledger, a full one must refuse a record and drop none.
 		cfg.Discard = jetstream.DiscardNew
 	case bus.Events:
-		// Derived streams need no sync per message: the ledger refills a lost tail.
-		cfg.Subjects, cfg.AllowDirect, cfg.PersistMode = []string{naming.Subject(p, "events.>")}, true, jetstream.AsyncPersistMode
+		cfg.Subjects = []string{naming.Subject(p, "events.>")}
+		cfg.AllowDirect = true
+		// A derived stream needs no sync per message: the ledger refills a lost tail.
+		cfg.PersistMode = jetstream.AsyncPersistMode
 	case bus.Activity:
-		cfg.Subjects, cfg.AllowDirect, cfg.PersistMode = []string{naming.Subject(p, "activity.>")}, true, jetstream.AsyncPersistMode
+		cfg.Subjects = []string{naming.Subject(p, "activity.>")}
+		cfg.AllowDirect = true
+		cfg.PersistMode = jetstream.AsyncPersistMode
 		cfg.MaxAge = activityAge
 	}
 	return cfg

@@ -14,23 +14,25 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// Weaknesses says, a sentence each, how the way that Open found the pool stored
-// weakens a promise.
+// Weaknesses returns a sentence for each way in which the pool, as Open found it,
+// could stop or lose acknowledged work.
 func (s *Store) Weaknesses() []string {
-	var few, fixed, volatile, unsynced []string
+	var underReplicated, unreplicable, volatile, unsynced []string
 	for _, cfg := range s.opened {
-		bucket, async := strings.HasPrefix(cfg.Name, "KV_"), cfg.PersistMode == jetstream.AsyncPersistMode
+		bucket := strings.HasPrefix(cfg.Name, "KV_")
+		derived := cfg.Name == s.pool.StreamName(bus.Events) || cfg.Name == s.pool.StreamName(bus.Activity)
+		async := cfg.PersistMode == jetstream.AsyncPersistMode
 		switch {
 		case cfg.Replicas >= ClusterReplicas:
 		case async && s.clustered():
-			fixed = append(fixed, cfg.Name)
+			unreplicable = append(unreplicable, cfg.Name)
 		default:
-			few = append(few, cfg.Name)
+			underReplicated = append(underReplicated, cfg.Name)
 		}
 		if cfg.Storage == jetstream.MemoryStorage && !bucket {
 			volatile = append(volatile, cfg.Name)
 		}
-		if async && !bucket && cfg.Name != s.pool.StreamName(bus.Events) && cfg.Name != s.pool.StreamName(bus.Activity) {
+		if async && !bucket && !derived {
 			unsynced = append(unsynced, cfg.Name)
 		}
 	}
@@ -40,12 +42,14 @@ func (s *Store) Weaknesses() []string {
 			found = append(found, fmt.Sprintf(format, strings.Join(streams, ", ")))
 		}
 	}
-	if len(few) > 0 && !s.clustered() {
+	if len(underReplicated) > 0 && !s.clustered() {
 		found = append(found, fmt.Sprintf("pool %s is stored on one server: it stops with that server, and is lost with its disk", s.pool))
 	} else {
-		say(few, "fewer than 3 servers hold %s: one server's failure can stop the pool, and with one replica lose it; raise them with --replicas 3")
+		say(underReplicated, "fewer than 3 servers hold %s: one server's failure can stop the pool, and with one replica lose it; "+
+			"raise them with --replicas 3")
 	}
-	say(fixed, "one server holds %s, in the async persist mode that rules out replicas: back the pool up and restore it on the cluster")
+	say(unreplicable, "one server holds %s, in the async persist mode that rules out replicas: "+
+		"back the pool up and restore it on the cluster")
 	say(volatile, "NATS keeps %s in memory: a restart of the servers loses acknowledged work; use file storage")
 	say(unsynced, "NATS keeps %s in async persist mode: a crash can lose acknowledged work; use the default mode")
 	return found
@@ -66,29 +70,32 @@ func LazyServers(ctx context.Context, nc *nats.Conn) ([]string, error) {
 		return nil, err
 	}
 	var lazy []string
-	// Nothing says how many servers there are, so a silence ends the list.
-	for reply, err := sub.NextMsgWithContext(ctx); ; reply, err = sub.NextMsg(firstTry) {
-		if errors.Is(err, nats.ErrTimeout) {
-			slices.Sort(lazy)
-			return lazy, nil
-		}
-		var answer struct {
-			Server struct{ Name string }
-			Data   *struct {
-				Disabled bool
-				Config   struct {
-					SyncAlways bool `json:"sync_always"`
-				}
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
+	reply, err := sub.NextMsgWithContext(ctx)
+	for err == nil {
+		var answer jetStreamStatus
 		if json.Unmarshal(reply.Data, &answer) != nil || answer.Data == nil {
 			return nil, fmt.Errorf("the reply %.80q does not describe JetStream", reply.Data)
 		}
 		if !answer.Data.Disabled && !answer.Data.Config.SyncAlways {
 			lazy = append(lazy, answer.Server.Name)
+		}
+		reply, err = sub.NextMsg(firstRetry)
+	}
+	// Nothing says how many servers there are, so a timeout ends the list.
+	if !errors.Is(err, nats.ErrTimeout) {
+		return nil, err
+	}
+	slices.Sort(lazy)
+	return lazy, nil
+}
+
+// jetStreamStatus is the part of a server's JSZ reply that LazyServers reads.
+type jetStreamStatus struct {
+	Server struct{ Name string }
+	Data   *struct {
+		Disabled bool
+		Config   struct {
+			SyncAlways bool `json:"sync_always"`
 		}
 	}
 }

@@ -47,9 +47,8 @@ func (s *Store) Beats(ctx context.Context, recent time.Duration) iter.Seq2[Beat,
 		}
 		since := bucket.CachedInfo().TimeStamp.Add(-recent)
 		prefix := naming.Key(s.pool, naming.Heartbeats, "")
-		for msg, err := range s.tail(ctx, bucket, jetstream.ConsumerConfig{
-			DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since,
-		}) {
+		start := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since}
+		for msg, err := range s.tail(ctx, bucket, start) {
 			beat := Beat{Data: msg.Data}
 			key := strings.TrimPrefix(msg.Subject, prefix)
 			if host, ok := strings.CutPrefix(key, naming.HostKey); ok {

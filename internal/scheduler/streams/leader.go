@@ -16,13 +16,16 @@ import (
 )
 
 const (
-	// A request is repeated after firstTry, then every laterTry, or tryPause after a
-	// refusal. Each try is awaited for longestTry.
-	firstTry, laterTry, longestTry = 500 * time.Millisecond, time.Second, 8 * time.Second
-	tryPause                       = 100 * time.Millisecond
-	// inTouch is how lately a leader must have heard from a majority. Replicas answer
+	// An unanswered request is repeated after firstRetry, and then every laterRetry.
+	firstRetry = 500 * time.Millisecond
+	laterRetry = time.Second
+	// retryPause is the wait after NATS has said at once that nobody can answer.
+	retryPause = 100 * time.Millisecond
+	// tryTimeout is how long each try is awaited.
+	tryTimeout = 8 * time.Second
+	// quorumWindow is how lately a leader must have heard from a majority. Replicas answer
 	// it every second, and elect another after four seconds of silence at the soonest.
-	inTouch = 3 * time.Second
+	quorumWindow = 3 * time.Second
 )
 
 // JetStream's error codes that nats.go has no names for.
@@ -38,13 +41,13 @@ var errNoLeader = errors.New("the stream has no leader that a majority of its re
 
 // Unanswered reports whether an error says only that nobody was there to answer.
 func Unanswered(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) ||
-		errors.Is(err, errNoLeader) || transport.HasCode(err, codeUnavailable)
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
+		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, errNoLeader) || transport.HasCode(err, codeUnavailable)
 }
 
-// insist repeats a request until it is answered or ctx ends. Tries overlap: nobody will
+// untilAnswered repeats a request until it is answered or ctx ends. Tries overlap: nobody will
 // answer one that was sent during an election, but a busy server answers late.
-func insist[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+func untilAnswered[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	type result struct {
 		answer T
 		err    error
@@ -53,15 +56,19 @@ func insist[T any](ctx context.Context, request func(context.Context) (T, error)
 	defer tries.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results, next := make(chan result), time.NewTimer(0)
+	results := make(chan result)
+	next := time.NewTimer(0)
 	defer next.Stop()
-	for last, gap := (result{}), firstTry; ; {
+	gap := firstRetry
+	// last is the latest refusal, which says more than a timeout does.
+	var last result
+	for {
 		select {
 		case <-next.C:
 			next.Reset(gap)
-			gap = laterTry
+			gap = laterRetry
 			tries.Go(func() {
-				trying, cancel := context.WithTimeout(ctx, longestTry)
+				trying, cancel := context.WithTimeout(ctx, tryTimeout)
 				defer cancel()
 				answer, err := request(trying)
 				select {
@@ -75,7 +82,7 @@ func insist[T any](ctx context.Context, request func(context.Context) (T, error)
 			}
 			if !errors.Is(r.err, context.DeadlineExceeded) {
 				last = r
-				next.Reset(tryPause)
+				next.Reset(retryPause)
 			}
 		case <-ctx.Done():
 			if last.err == nil || errors.Is(ctx.Err(), context.Canceled) {
@@ -91,18 +98,18 @@ func insist[T any](ctx context.Context, request func(context.Context) (T, error)
 // Any replica answers for a stream without a leader, and a leader that is cut off
 // goes on answering for up to 20 s. Both may lack acknowledged messages.
 func fromLeader(ctx context.Context, js jetstream.JetStream, name string) (jetstream.Stream, error) {
-	return insist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+	return untilAnswered(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := js.Stream(ctx, name)
-		if err == nil && !followed(stream.CachedInfo().Cluster) {
+		if err == nil && !hasQuorum(stream.CachedInfo().Cluster) {
 			return nil, errNoLeader
 		}
 		return stream, err
 	})
 }
 
-// followed reports whether the server that described a stream's replicas leads a
+// hasQuorum reports whether the server that described a stream's replicas leads a
 // majority of them. A server lists every replica but itself.
-func followed(cluster *jetstream.ClusterInfo) bool {
+func hasQuorum(cluster *jetstream.ClusterInfo) bool {
 	if cluster == nil || len(cluster.Replicas) == 0 {
 		return true
 	}
@@ -111,7 +118,7 @@ func followed(cluster *jetstream.ClusterInfo) bool {
 		if peer.Name == cluster.Leader {
 			return false
 		}
-		if peer.Active > 0 && peer.Active < inTouch {
+		if peer.Active > 0 && peer.Active < quorumWindow {
 			votes++
 		}
 	}
@@ -129,13 +136,13 @@ func (s *Store) info(ctx context.Context, name string) (*jetstream.StreamInfo, e
 // LastFrom returns the sequence of a stream's newest message, as its leader has it. That is
 // less than known only if the stream has really gone back, and it takes 3 s more to make sure.
 //
-// A leader that wakes from a pause reads its replicas' old replies as new. It cannot
-// still pass for followed once those have aged.
+// The wait is for a deposed leader that wakes from a pause. It takes its replicas' old
+// replies for new ones, and so seems to have a quorum until quorumWindow has passed.
 func (s *Store) LastFrom(ctx context.Context, stream bus.Stream, known uint64) (uint64, error) {
 	name := s.pool.StreamName(stream)
 	info, err := s.info(ctx, name)
 	if err == nil && info.State.LastSeq < known && info.Config.Replicas > 1 {
-		wakeup.Sleep(ctx, inTouch)
+		wakeup.Sleep(ctx, quorumWindow)
 		info, err = s.info(ctx, name)
 	}
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
-func TestInsistOutlastsElectionsAndSlowServers(t *testing.T) {
+func TestRetriesOutlastElectionsAndSlowServers(t *testing.T) {
 	const never = time.Hour
 	for name, row := range map[string]struct {
 		// try says how long the nth try takes, from 1, and how it ends.
@@ -22,7 +22,7 @@ func TestInsistOutlastsElectionsAndSlowServers(t *testing.T) {
 		err   error
 	}{
 		"slow":     {func(int32) (time.Duration, error) { return 5 * time.Second, nil }, 5 * time.Second, nil},
-		"election": {func(n int32) (time.Duration, error) { return never * time.Duration(max(0, 4-n)), nil }, firstTry + 2*laterTry, nil},
+		"election": {func(n int32) (time.Duration, error) { return never * time.Duration(max(0, 4-n)), nil }, firstRetry + 2*laterRetry, nil},
 		"missing":  {func(int32) (time.Duration, error) { return 0, jetstream.ErrStreamNotFound }, 0, jetstream.ErrStreamNotFound},
 		"deposed":  {func(int32) (time.Duration, error) { return 0, errNoLeader }, time.Minute, errNoLeader},
 		"silent":   {func(int32) (time.Duration, error) { return never, nil }, time.Minute, context.DeadlineExceeded},
@@ -32,7 +32,7 @@ func TestInsistOutlastsElectionsAndSlowServers(t *testing.T) {
 			defer cancel()
 			var tries atomic.Int32
 			began := time.Now()
-			_, err := insist(ctx, func(ctx context.Context) (int, error) {
+			_, err := untilAnswered(ctx, func(ctx context.Context) (int, error) {
 				takes, err := row.try(tries.Add(1))
 				if !wakeup.Sleep(ctx, takes) {
 					return 0, ctx.Err()
@@ -60,7 +60,7 @@ func TestOnlyALeaderInTouchWithAMajorityIsFollowed(t *testing.T) {
 		"not a leader": {"b", time.Second, time.Second, false},
 	} {
 		peers := []*jetstream.PeerInfo{{Name: "b", Active: row.b}, {Name: "c", Active: row.c}}
-		if got := followed(&jetstream.ClusterInfo{Leader: row.leader, Replicas: peers}); got != row.want {
+		if got := hasQuorum(&jetstream.ClusterInfo{Leader: row.leader, Replicas: peers}); got != row.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -30,8 +30,8 @@ type Lease struct {
 	// revision and renewed are those of the last write, while this worker may hold the lease.
 	revision uint64
 	renewed  time.Time
-	// rival is the revision at which Hold last found another's lease.
-	rival uint64
+	// otherRevision is that at which Hold last found another worker's lease.
+	otherRevision uint64
 }
 
 // Holder is who has a lease, and how many pools that worker writes in all.
@@ -47,7 +47,8 @@ func (s *Store) Lease(worker string) *Lease { return &Lease{kv: s.lease, worker:
 // holder. pools is how many this worker writes, with this one.
 func (l *Lease) Hold(ctx context.Context, pools int) (Holder, error) {
 	if l.revision != 0 {
-		if holder, err := l.write(ctx, l.revision, pools); !errors.Is(err, errContested) {
+		holder, err := l.write(ctx, l.revision, pools)
+		if !errors.Is(err, errContested) {
 			return holder, err
 		}
 	}
@@ -67,7 +68,8 @@ func (l *Lease) Hold(ctx context.Context, pools int) (Holder, error) {
 		// A replica that lags still shows the predecessor.
 		return Holder{}, errContested
 	}
-	l.revision, l.rival = 0, entry.Revision()
+	l.revision = 0
+	l.otherRevision = entry.Revision()
 	pools, _ = strconv.Atoi(count)
 	return Holder{worker, pools}, nil
 }
@@ -83,6 +85,7 @@ func (l *Lease) Look(ctx context.Context) (Holder, error) {
 		worker, _, _ := strings.Cut(string(entry.Value()), " ")
 		return Holder{Worker: worker}, nil
 	}
+	// A read may be answered without a leader. Only a write shows that the bucket has one.
 	if _, err := l.kv.Put(ctx, waitingKey, nil); err != nil && !transport.StoreFull(err) {
 		return Holder{}, err
 	}
@@ -91,7 +94,7 @@ func (l *Lease) Look(ctx context.Context) (Holder, error) {
 
 // Seize takes the lease from the holder that Hold has just returned.
 func (l *Lease) Seize(ctx context.Context, pools int) (Holder, error) {
-	return l.write(ctx, l.rival, pools)
+	return l.write(ctx, l.otherRevision, pools)
 }
 
 func (l *Lease) write(ctx context.Context, expected uint64, pools int) (Holder, error) {
@@ -106,7 +109,8 @@ func (l *Lease) write(ctx context.Context, expected uint64, pools int) (Holder, 
 	if err != nil {
 		return Holder{}, err
 	}
-	l.revision, l.renewed = revision, time.Now()
+	l.revision = revision
+	l.renewed = time.Now()
 	return Holder{l.worker, pools}, nil
 }
 

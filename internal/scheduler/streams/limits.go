@@ -34,16 +34,15 @@ const (
 	// Activity gets a quarter of the events' bytes, within these bounds.
 	activityBytes = 256 << 20
 	activityAge   = 24 * time.Hour
-	// firstInboxBytes stands until a writer raises it: a server sets a stream's limit
+	// initialInboxBytes stands until a writer raises it: a server sets a stream's limit
 	// aside, and refuses to create one that it has no room for. It is odd so that
 	// nobody chooses it.
-	firstInboxBytes = 9<<20 + 1
+	initialInboxBytes = 9<<20 + 1
 )
 
 // Limit applies limits. Defaults are halved until they fill at most half of what the
 // server can set aside, since the ledger and the snapshots have no limit.
 func (s *Store) Limit(ctx context.Context, limits Limits) error {
-	shift := 0
 	events, err := s.Extent(ctx, bus.Events)
 	if err != nil {
 		return err
@@ -52,55 +51,71 @@ func (s *Store) Limit(ctx context.Context, limits Limits) error {
 	if err != nil {
 		return err
 	}
-	unset := events.Limit <= 0 || submissions.Limit == firstInboxBytes
-	// No request tells a client the server's limit, so the stream that matters least tries it.
-	for ; unset && shift < 10; shift++ {
-		if err := s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) {
-			info.Config.MaxBytes = 2 * (DefaultEventsBytes + 2*DefaultInboxBytes + activityBytes) >> shift
-		}); !tooLarge(err) {
-			break
-		}
+	halvings := 0
+	if events.Limit <= 0 || submissions.Limit == initialInboxBytes {
+		halvings = s.halvingsToFit(ctx)
 	}
-	size := cmp.Or(limits.EventsBytes, max(events.Limit, 0), DefaultEventsBytes>>shift)
-	inbox := max(firstInboxBytes, int64(DefaultInboxBytes)>>shift)
+	eventsSize := cmp.Or(limits.EventsBytes, max(events.Limit, 0), DefaultEventsBytes>>halvings)
+	inboxSize := max(initialInboxBytes, int64(DefaultInboxBytes)>>halvings)
 	return errors.Join(
 		s.update(ctx, bus.Ledger, func(info *jetstream.StreamInfo) { info.Config.Discard = jetstream.DiscardNew }),
-		s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) { info.Config.MaxBytes = min(activityBytes, size/4) }),
-		s.limitInbox(ctx, bus.Control, limits.InboxBytes, inbox),
-		s.limitInbox(ctx, bus.Submissions, limits.InboxBytes, inbox),
+		s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) { info.Config.MaxBytes = min(activityBytes, eventsSize/4) }),
+		s.limitInbox(ctx, bus.Control, limits.InboxBytes, inboxSize),
+		s.limitInbox(ctx, bus.Submissions, limits.InboxBytes, inboxSize),
 		s.update(ctx, bus.Events, func(info *jetstream.StreamInfo) {
 			cfg := &info.Config
-			cfg.MaxBytes, cfg.MaxAge = size, cmp.Or(limits.EventsAge, cfg.MaxAge, DefaultEventsAge)
+			cfg.MaxBytes = eventsSize
+			cfg.MaxAge = cmp.Or(limits.EventsAge, cfg.MaxAge, DefaultEventsAge)
 			cfg.Duplicates = min(cfg.Duplicates, cfg.MaxAge)
 		}))
 }
 
+// halvingsToFit returns how often the defaults must be halved. No request tells a client the
+// server's limit, so this tries twice their sum as the limit of the stream that matters least.
+func (s *Store) halvingsToFit(ctx context.Context) int {
+	const (
+		sum  int64 = DefaultEventsBytes + 2*DefaultInboxBytes + activityBytes
+		most       = 10
+	)
+	for n := range most {
+		err := s.update(ctx, bus.Activity, func(info *jetstream.StreamInfo) { info.Config.MaxBytes = 2 * sum >> n })
+		if !tooLarge(err) {
+			return n
+		}
+	}
+	return most
+}
+
 // limitInbox never sets a limit below what the stream holds, since the server would then
-// drop the oldest messages. So that none arrives in between, the stream is shut first.
+// drop the oldest messages. So that none arrives in between, the stream is closed first.
 // It also opens an inbox that an interrupted Limit or restore has left closed.
 func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standard int64) error {
-	var size int64
-	if err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
+	size := cmp.Or(asked, standard)
+	err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
 		cfg := &info.Config
-		if size = cmp.Or(asked, standard); asked == 0 && cfg.MaxBytes > 0 && cfg.MaxBytes != firstInboxBytes {
+		if asked == 0 && cfg.MaxBytes > 0 && cfg.MaxBytes != initialInboxBytes {
 			size = cfg.MaxBytes
 		}
 		if cfg.MaxBytes <= 0 || size < cfg.MaxBytes {
-			shutInbox(cfg)
+			closeInbox(cfg)
 		}
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
+	usual := streamConfig(s.pool, stream)
 	reopen := func(info *jetstream.StreamInfo) {
-		cfg, usual := &info.Config, streamConfig(s.pool, stream)
+		cfg := &info.Config
 		openInbox(cfg, usual)
 		if cfg.SubjectTransform != nil && cfg.SubjectTransform.Source == naming.Subject(s.pool, restoring+">") {
-			cfg.Subjects, cfg.SubjectTransform = usual.Subjects, nil
+			cfg.Subjects = usual.Subjects
+			cfg.SubjectTransform = nil
 		}
 	}
-	err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
+	err = s.update(ctx, stream, func(info *jetstream.StreamInfo) {
 		reopen(info)
-		info.Config.MaxBytes, info.Config.Discard = max(size, int64(info.State.Bytes)), jetstream.DiscardNew
+		info.Config.MaxBytes = max(size, int64(info.State.Bytes))
+		info.Config.Discard = jetstream.DiscardNew
 	})
 	if err != nil {
 		return errors.Join(err, s.update(ctx, stream, reopen))
@@ -108,14 +123,15 @@ func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standa
 	return nil
 }
 
-// update changes a stream's configuration, if change does.
+// update lets change edit a stream's configuration, and stores the result if that differs.
 func (s *Store) update(ctx context.Context, stream bus.Stream, change func(*jetstream.StreamInfo)) error {
 	info, err := s.info(ctx, s.pool.StreamName(stream))
 	if err != nil {
 		return err
 	}
 	before := info.Config
-	if change(info); reflect.DeepEqual(before, info.Config) {
+	change(info)
+	if reflect.DeepEqual(before, info.Config) {
 		return nil
 	}
 	if _, err := s.reconfigure(ctx, info.Config); err != nil {

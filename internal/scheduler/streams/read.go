@@ -38,7 +38,8 @@ func (s *Store) Read(ctx context.Context, stream bus.Stream, from uint64, limit,
 		return nil, err
 	}
 	var page []Stored
-	for size := 0; ; {
+	size := 0
+	for {
 		msg, err := sub.NextMsgWithContext(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("read the %s stream: %w", stream, err)
@@ -51,7 +52,8 @@ func (s *Store) Read(ctx context.Context, stream bus.Stream, from uint64, limit,
 			return nil, fmt.Errorf("read the %s stream: %s %s", stream, status, msg.Header.Get("Description"))
 		}
 		// The server stops only after passing max_bytes.
-		if size += len(msg.Data); size > maxBytes && len(page) > 0 {
+		size += len(msg.Data)
+		if size > maxBytes && len(page) > 0 {
 			return page, nil
 		}
 		seq, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
@@ -65,22 +67,10 @@ func (s *Store) Read(ctx context.Context, stream bus.Stream, from uint64, limit,
 // LedgerRecord reads one record from the ledger's leader. It returns nil if the
 // ledger does not hold that sequence.
 func (s *Store) LedgerRecord(ctx context.Context, seq uint64) ([]byte, error) {
-	read := func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return s.streams[bus.Ledger].GetMsg(ctx, seq)
-	}
-	msg, err := insist(ctx, read)
+	msg, err := s.getMsg(ctx, bus.Ledger, seq)
 	// A deposed leader misses the newest records. A record that is there is always right.
 	if errors.Is(err, jetstream.ErrMsgNotFound) && s.streams[bus.Ledger].CachedInfo().Config.Replicas > 1 {
-		var info *jetstream.StreamInfo
-		if info, err = s.info(ctx, s.pool.StreamName(bus.Ledger)); err == nil {
-			// With a damaged record the answer stays the same, so the wait has an end.
-			for end := time.Now().Add(inTouch); ; wakeup.Sleep(ctx, tryPause) {
-				msg, err = insist(ctx, read)
-				if !errors.Is(err, jetstream.ErrMsgNotFound) || seq < info.State.FirstSeq || seq > info.State.LastSeq || time.Now().After(end) {
-					break
-				}
-			}
-		}
+		msg, err = s.rereadLedger(ctx, seq)
 	}
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, nil
@@ -91,13 +81,37 @@ func (s *Store) LedgerRecord(ctx context.Context, seq uint64) ([]byte, error) {
 	return msg.Data, nil
 }
 
+// rereadLedger asks for a record until it comes, if the true leader's extent includes it. A
+// damaged record never comes, so it gives up once no deposed leader can be answering any more.
+func (s *Store) rereadLedger(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, error) {
+	info, err := s.info(ctx, s.pool.StreamName(bus.Ledger))
+	if err != nil {
+		return nil, err
+	}
+	expected := info.State.FirstSeq <= seq && seq <= info.State.LastSeq
+	deadline := time.Now().Add(quorumWindow)
+	for {
+		msg, err := s.getMsg(ctx, bus.Ledger, seq)
+		if !errors.Is(err, jetstream.ErrMsgNotFound) || !expected || time.Now().After(deadline) {
+			return msg, err
+		}
+		wakeup.Sleep(ctx, retryPause)
+	}
+}
+
+func (s *Store) getMsg(ctx context.Context, stream bus.Stream, seq uint64) (*jetstream.RawStreamMsg, error) {
+	return untilAnswered(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return s.streams[stream].GetMsg(ctx, seq)
+	})
+}
+
 // StoredAt returns when a message was stored, in nanoseconds of the server's clock,
 // or zero if the stream does not hold it.
 func (s *Store) StoredAt(ctx context.Context, stream bus.Stream, seq uint64) (int64, error) {
 	if seq == 0 {
 		return 0, nil
 	}
-	msg, err := insist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return s.streams[stream].GetMsg(ctx, seq) })
+	msg, err := s.getMsg(ctx, stream, seq)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return 0, nil
 	}
@@ -107,16 +121,21 @@ func (s *Store) StoredAt(ctx context.Context, stream bus.Stream, seq uint64) (in
 	return msg.Time.UnixNano(), nil
 }
 
-// each yields the messages on a subject, one request at a time.
-func each(ctx context.Context, stream jetstream.Stream, subject string) iter.Seq2[*jetstream.RawStreamMsg, error] {
+// messagesOn yields the messages on a subject, one request at a time.
+func messagesOn(ctx context.Context, stream jetstream.Stream, subject string) iter.Seq2[*jetstream.RawStreamMsg, error] {
 	const limit = 10 * time.Second
 	return func(yield func(*jetstream.RawStreamMsg, error) bool) {
-		for next := uint64(1); ; {
+		next := uint64(1)
+		for {
 			asking, cancel := context.WithTimeout(ctx, limit)
-			msg, err := insist(asking, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			msg, err := untilAnswered(asking, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 				return stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject))
 			})
-			if cancel(); errors.Is(err, jetstream.ErrMsgNotFound) || !yield(msg, err) || err != nil {
+			cancel()
+			if errors.Is(err, jetstream.ErrMsgNotFound) {
+				return
+			}
+			if !yield(msg, err) || err != nil {
 				return
 			}
 			next = msg.Sequence + 1

@@ -25,11 +25,11 @@ func (s *Store) ensure(ctx context.Context, cfg jetstream.StreamConfig) (jetstre
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		stream, err = s.create(ctx, cfg, cmp.Or(s.options.Replicas, ClusterReplicas))
-		if s.options.Replicas == 0 && s.refusedAsLone(err) {
+		if s.options.Replicas == 0 && s.refusedByLoneServer(err) {
 			stream, err = s.create(ctx, cfg, 1)
 		}
 	case err == nil && stream.CachedInfo().Config.Replicas < s.options.Replicas:
-		stream, err = s.raise(ctx, stream)
+		stream, err = s.raiseReplicas(ctx, stream)
 	}
 	if transport.HasCode(err, codeLoneServer) {
 		err = ErrLoneServer
@@ -41,25 +41,27 @@ func (s *Store) ensure(ctx context.Context, cfg jetstream.StreamConfig) (jetstre
 	return stream, nil
 }
 
-// refusedAsLone reports whether replicas were refused by a server that is in no cluster. A cluster
+// refusedByLoneServer reports whether replicas were refused by a server that is in no cluster. A cluster
 // that is short of members gives other errors. A lone server looks at the account's limits first.
-func (s *Store) refusedAsLone(err error) bool {
+func (s *Store) refusedByLoneServer(err error) bool {
 	limited := transport.HasCode(err, codeCannotHold) || transport.HasCode(err, codeNoTier)
 	return transport.HasCode(err, codeLoneServer) || limited && !s.clustered() && s.nc.IsConnected()
 }
 
 func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig, replicas int) (jetstream.Stream, error) {
+	cfg.Replicas = replicas
 	// The async mode rules out replicas for good, since it cannot be changed.
-	if cfg.Replicas = replicas; replicas > 1 || s.clustered() {
+	if replicas > 1 || s.clustered() {
 		cfg.PersistMode = jetstream.DefaultPersistMode
 	}
 	request := func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, cfg) }
-	stream, err := insist(ctx, request)
+	stream, err := untilAnswered(ctx, request)
 	if transport.HasCode(err, codeBytesRequired) {
-		if cfg.MaxBytes, err = s.requiredLimit(ctx, cfg); err != nil {
+		cfg.MaxBytes, err = s.requiredLimit(ctx, cfg)
+		if err != nil {
 			return nil, err
 		}
-		stream, err = insist(ctx, request)
+		stream, err = untilAnswered(ctx, request)
 	}
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // Another worker was first, with other options.
 		return fromLeader(ctx, s.js, cfg.Name)
@@ -70,7 +72,7 @@ func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig, replicas
 	return stream, err
 }
 
-func (s *Store) raise(ctx context.Context, stream jetstream.Stream) (jetstream.Stream, error) {
+func (s *Store) raiseReplicas(ctx context.Context, stream jetstream.Stream) (jetstream.Stream, error) {
 	cfg := stream.CachedInfo().Config
 	if cfg.PersistMode == jetstream.AsyncPersistMode {
 		return stream, nil // Weaknesses reports it.
@@ -84,7 +86,7 @@ func (s *Store) raise(ctx context.Context, stream jetstream.Stream) (jetstream.S
 }
 
 func (s *Store) reconfigure(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
-	return insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, cfg) })
+	return untilAnswered(ctx, func(ctx context.Context) (jetstream.Stream, error) { return s.js.UpdateStream(ctx, cfg) })
 }
 
 // clustered reports whether the server is configured as one of a cluster.

@@ -28,11 +28,11 @@ const (
 func paddingSubject(p bus.Pool) string { return objects(p, "C.reserve.padding") }
 
 // FillReserve stores the padding that the reserve lacks. It opens the submissions stream
-// if the reserve is then whole, and shuts it if the store is full first.
+// if the reserve is then whole, and closes it if the store is full first.
 func (s *Store) FillReserve(ctx context.Context) error {
 	err := s.pad(ctx)
 	if transport.StoreFull(err) {
-		return errors.Join(err, s.shutSubmissions(ctx))
+		return errors.Join(err, s.closeSubmissions(ctx))
 	}
 	// The snapshots' stream may have a limit that leaves room for only a smaller reserve.
 	if err != nil && !transport.InboxFull(err) {
@@ -62,9 +62,9 @@ func (s *Store) pad(ctx context.Context) error {
 	return nil
 }
 
-// ReleaseReserve shuts the submissions stream and frees the reserve's room.
+// ReleaseReserve closes the submissions stream and frees the reserve's room.
 func (s *Store) ReleaseReserve(ctx context.Context) error {
-	if err := s.shutSubmissions(ctx); err != nil {
+	if err := s.closeSubmissions(ctx); err != nil {
 		return err
 	}
 	if err := s.streams[bus.Snapshots].Purge(ctx, jetstream.WithPurgeSubject(paddingSubject(s.pool))); err != nil {
@@ -82,7 +82,8 @@ func (s *Store) Full(ctx context.Context) (bool, error) {
 	replicas := s.streams[bus.Ledger].CachedInfo().Config.Replicas
 	tier, copies := tierFor(account, replicas)
 	// What is in use counts every replica, whether or not the limit does.
-	if limit := tier.Limits.MaxStore; limit > 0 && (int64(tier.Store)/int64(replicas)+largeMessage)*copies > limit {
+	needed := (int64(tier.Store)/int64(replicas) + largeMessage) * copies
+	if limit := tier.Limits.MaxStore; limit > 0 && needed > limit {
 		return true, nil
 	}
 	// Only a write shows a server's limit. A server that is within it takes a message of any size.

@@ -45,9 +45,9 @@ func Relative(p bus.Pool, subject string) string {
 	return strings.TrimPrefix(subject, naming.Subject(p, ""))
 }
 
-// FirstStored returns when a submission was stored, before any restore. By that time
-// agents know the tasks that they ran after the backup. A sender who claims one affects
-// only its own tasks.
+// FirstStored returns when a submission was stored, before any restore. That time is part of the
+// fingerprint by which a pool recognises the tasks that agents ran after the backup. A sender
+// who forges the header affects only its own tasks.
 func FirstStored(msg Stored) time.Time {
 	if ns, err := strconv.ParseInt(msg.Header.Get(storedHeader), 10, 64); err == nil {
 		return time.Unix(0, ns)
@@ -64,7 +64,9 @@ type Restorer struct {
 // NewRestorer creates a pool's streams, each to begin at the sequence given. It removes
 // what an interrupted restore has left, and nothing else. inbox is the most bytes that an
 // inbox stream is to be filled with.
-func NewRestorer(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options, first map[bus.Stream]uint64, inbox int64) (*Restorer, error) {
+func NewRestorer(
+	ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options, first map[bus.Stream]uint64, inbox int64,
+) (*Restorer, error) {
 	s, err := newStore(nc, pool, options)
 	if err != nil {
 		return nil, err
@@ -73,7 +75,7 @@ func NewRestorer(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Opti
 	if err := r.clear(ctx); err != nil {
 		return nil, err
 	}
-	for _, name := range durable {
+	for _, name := range durable() {
 		cfg := streamConfig(pool, name)
 		if first[name] > 1 {
 			cfg.FirstSeq = first[name]
@@ -85,19 +87,23 @@ func NewRestorer(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Opti
 			if inbox > cfg.MaxBytes {
 				cfg.MaxBytes = -1 // The first writer sets one.
 			}
-			cfg.SubjectTransform = &jetstream.SubjectTransformConfig{Source: naming.Subject(pool, restoring+">"), Destination: naming.Subject(pool, ">")}
+			cfg.SubjectTransform = &jetstream.SubjectTransformConfig{
+				Source:      naming.Subject(pool, restoring+">"),
+				Destination: naming.Subject(pool, ">"),
+			}
 			for i, subject := range cfg.Subjects {
 				cfg.Subjects[i] = naming.Subject(pool, restoring+Relative(pool, subject))
 			}
 		}
-		if s.streams[name], err = s.ensure(ctx, cfg); err != nil {
+		s.streams[name], err = s.ensure(ctx, cfg)
+		if err != nil {
 			return nil, err
 		}
 		if s.streams[bus.Ledger].CachedInfo().Config.Metadata[restoringKey] != r.id { // A worker was quicker.
 			return nil, fmt.Errorf("pool %s: %w", pool, ErrPoolExists)
 		}
 	}
-	for _, name := range durable {
+	for _, name := range durable() {
 		if err := r.awaitListener(ctx, name); err != nil {
 			return nil, fmt.Errorf("wait for stream %s to answer: %w", pool.StreamName(name), err)
 		}
@@ -110,21 +116,23 @@ func NewRestorer(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Opti
 // naming another, and stores nothing.
 func (r *Restorer) awaitListener(ctx context.Context, name bus.Stream) error {
 	for _, subject := range r.streams[name].CachedInfo().Config.Subjects {
-		if _, err := insist(ctx, func(ctx context.Context) (*nats.Msg, error) {
+		_, err := untilAnswered(ctx, func(ctx context.Context) (*nats.Msg, error) {
 			probe := nats.NewMsg(strings.NewReplacer("*", "probe", ">", "probe").Replace(subject))
 			probe.Header.Set(jetstream.ExpectedStreamHeader, "probe")
 			return r.nc.RequestMsgWithContext(ctx, probe)
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// clear deletes what an interrupted restore has left. It refuses a pool that is whole.
 func (r *Restorer) clear(ctx context.Context) error {
 	var found []string
 	interrupted := false
-	for _, name := range durable {
+	for _, name := range durable() {
 		stream, err := fromLeader(ctx, r.js, r.pool.StreamName(name))
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			continue
@@ -132,7 +140,10 @@ func (r *Restorer) clear(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("look at stream %s: %w", r.pool.StreamName(name), err)
 		}
-		if interrupted = interrupted || name == bus.Ledger && isRestoring(stream); !interrupted {
+		if name == bus.Ledger {
+			interrupted = isRestoring(stream)
+		}
+		if !interrupted {
 			return fmt.Errorf("pool %s: %w", r.pool, ErrPoolExists)
 		}
 		found = append(found, r.pool.StreamName(name))
@@ -175,7 +186,8 @@ func (r *Restorer) Add(ctx context.Context, stream bus.Stream, messages []Stored
 func (r *Restorer) Finish(ctx context.Context) error {
 	ours := false
 	err := r.update(ctx, bus.Ledger, func(info *jetstream.StreamInfo) {
-		if ours = info.Config.Metadata[restoringKey] == r.id; ours {
+		ours = info.Config.Metadata[restoringKey] == r.id
+		if ours {
 			info.Config.Metadata = maps.Clone(info.Config.Metadata)
 			delete(info.Config.Metadata, restoringKey)
 		}

@@ -68,7 +68,7 @@ func (s *Store) Snapshots(ctx context.Context) ([]Snapshot, error) {
 		return nil, fmt.Errorf("list the snapshots: %w", err)
 	}
 	var list []Snapshot
-	for msg, err := range each(ctx, stream, objects(s.pool, "M.>")) {
+	for msg, err := range messagesOn(ctx, stream, objects(s.pool, "M.>")) {
 		if err != nil {
 			return nil, fmt.Errorf("list the snapshots: %w", err)
 		}
@@ -90,15 +90,15 @@ func (s *Store) Snapshots(ctx context.Context) ([]Snapshot, error) {
 }
 
 // ReadSnapshot returns what PutSnapshot was given, or ErrIncomplete.
-func (s *Store) ReadSnapshot(ctx context.Context, of Snapshot) ([]byte, error) {
+func (s *Store) ReadSnapshot(ctx context.Context, snapshot Snapshot) ([]byte, error) {
 	var data []byte
-	for msg, err := range each(ctx, s.streams[bus.Snapshots], of.chunks) {
+	for msg, err := range messagesOn(ctx, s.streams[bus.Snapshots], snapshot.chunks) {
 		if err != nil {
-			return nil, fmt.Errorf("read snapshot %s: %w", of.Name, err)
+			return nil, fmt.Errorf("read snapshot %s: %w", snapshot.Name, err)
 		}
 		data = append(data, msg.Data...)
 	}
-	if uint64(len(data)) != of.size {
+	if uint64(len(data)) != snapshot.size {
 		return nil, ErrIncomplete
 	}
 	return data, nil
@@ -108,18 +108,18 @@ func (s *Store) ReadSnapshot(ctx context.Context, of Snapshot) ([]byte, error) {
 // the first of those that are kept.
 func (s *Store) DropSnapshots(ctx context.Context, drop, keep []Snapshot) error {
 	stream := s.streams[bus.Snapshots]
-	for _, of := range drop {
-		for _, subject := range []string{of.meta, of.chunks} {
+	for _, snapshot := range drop {
+		for _, subject := range []string{snapshot.meta, snapshot.chunks} {
 			if err := stream.Purge(ctx, jetstream.WithPurgeSubject(subject)); err != nil {
-				return fmt.Errorf("drop snapshot %s: %w", of.Name, err)
+				return fmt.Errorf("drop snapshot %s: %w", snapshot.Name, err)
 			}
 		}
 	}
 	var starts []uint64
-	for _, of := range keep {
-		msg, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(of.chunks))
+	for _, snapshot := range keep {
+		msg, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(snapshot.chunks))
 		if err != nil {
-			return fmt.Errorf("look at snapshot %s: %w", of.Name, err)
+			return fmt.Errorf("look at snapshot %s: %w", snapshot.Name, err)
 		}
 		starts = append(starts, msg.Sequence)
 	}
@@ -127,7 +127,8 @@ func (s *Store) DropSnapshots(ctx context.Context, drop, keep []Snapshot) error 
 		return nil
 	}
 	// The filter spares the reserve, whose subjects are longer.
-	if err := stream.Purge(ctx, jetstream.WithPurgeSubject(objects(s.pool, "*.*")), jetstream.WithPurgeSequence(slices.Min(starts))); err != nil {
+	snapshotsOnly := jetstream.WithPurgeSubject(objects(s.pool, "*.*"))
+	if err := stream.Purge(ctx, snapshotsOnly, jetstream.WithPurgeSequence(slices.Min(starts))); err != nil {
 		return fmt.Errorf("drop unfinished snapshots: %w", err)
 	}
 	return nil

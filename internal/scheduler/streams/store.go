@@ -40,18 +40,19 @@ type Options struct {
 // Open creates whichever of the pool's streams and buckets are missing. It leaves
 // streams that exist as they are, so an operator's limits stand.
 func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*Store, error) {
-	js, err := jetstream.New(nc)
+	s, err := newStore(nc, pool, options)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := insist(ctx, js.AccountInfo); errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+	_, err = untilAnswered(ctx, s.js.AccountInfo)
+	if errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
 		return nil, fmt.Errorf("%w: start nats-server with -js, or run scheduler with --embedded. "+
 			"A leaf node does not pass JetStream's requests on, so connect a scheduler to the servers that store the pool", err)
 	}
-	s := &Store{nc: nc, js: js, pool: pool, options: options, streams: map[bus.Stream]jetstream.Stream{}}
-	// The inbox comes last, so that nothing is acknowledged by half a pool.
-	for _, name := range durable {
-		if s.streams[name], err = s.ensure(ctx, streamConfig(pool, name)); err != nil {
+
+	for _, name := range durable() {
+		s.streams[name], err = s.ensure(ctx, streamConfig(pool, name))
+		if err != nil {
 			return nil, err
 		}
 		if isRestoring(s.streams[bus.Ledger]) {
@@ -61,16 +62,20 @@ func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*
 	if err := s.openBuckets(ctx); err != nil {
 		return nil, err
 	}
-	if s.lease, err = insist(ctx, func(ctx context.Context) (jetstream.KeyValue, error) {
-		return js.KeyValue(ctx, naming.Stream(pool, leaseBucket))
-	}); err != nil {
+	s.lease, err = untilAnswered(ctx, func(ctx context.Context) (jetstream.KeyValue, error) {
+		return s.js.KeyValue(ctx, naming.Stream(pool, leaseBucket))
+	})
+	if err != nil {
 		return nil, fmt.Errorf("open the lease bucket: %w", err)
 	}
 	return s, nil
 }
 
-// durable lists the streams on disk. The ledger is made first and deleted last.
-var durable = []bus.Stream{bus.Ledger, bus.Snapshots, bus.Events, bus.Activity, bus.Control, bus.Submissions}
+// durable lists the streams on disk, in the order in which they are made. The ledger is
+// first, and the inbox is last, so that half a pool acknowledges nothing.
+func durable() []bus.Stream {
+	return []bus.Stream{bus.Ledger, bus.Snapshots, bus.Events, bus.Activity, bus.Control, bus.Submissions}
+}
 
 func newStore(nc *nats.Conn, pool bus.Pool, options Options) (*Store, error) {
 	js, err := jetstream.New(nc)
@@ -83,7 +88,7 @@ func Inspect(ctx context.Context, nc *nats.Conn, pool bus.Pool) (*Store, error) 
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range durable {
+	for _, name := range durable() {
 		s.streams[name], err = fromLeader(ctx, s.js, pool.StreamName(name))
 		switch {
 		case name == bus.Ledger && errors.Is(err, jetstream.ErrStreamNotFound):

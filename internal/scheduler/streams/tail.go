@@ -27,8 +27,8 @@ const (
 	pullSilence = 3 * pullExpiry
 	// consumerIdle is how long the server keeps a consumer that nobody pulls from.
 	consumerIdle = 30 * time.Second
-	// replaceLimit is how long it may take to get a consumer. It allows for an election.
-	replaceLimit = 15 * time.Second
+	// replaceTimeout is how long it may take to get a consumer. It allows for an election.
+	replaceTimeout = 15 * time.Second
 )
 
 // Tail yields a stream's messages in order from a sequence on, and waits for
@@ -51,7 +51,10 @@ func (s *Store) Tailing(stream bus.Stream) bool {
 // ever, so one such publish would block an inbox for good. Here a stored message
 // is one with a delivery's reply subject, which no publisher can forge.
 func (s *Store) tail(ctx context.Context, stream jetstream.Stream, cfg jetstream.ConsumerConfig) iter.Seq2[Stored, error] {
-	cfg.AckPolicy, cfg.MemoryStorage, cfg.Replicas, cfg.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdle
+	cfg.AckPolicy = jetstream.AckNonePolicy
+	cfg.MemoryStorage = true
+	cfg.Replicas = 1
+	cfg.InactiveThreshold = consumerIdle
 	return func(yield func(Stored, error) bool) {
 		for {
 			var skipped error
@@ -60,15 +63,20 @@ func (s *Store) tail(ctx context.Context, stream jetstream.Stream, cfg jetstream
 					return true
 				}
 				if msg.Seq > cfg.OptStartSeq {
-					if skipped = confirmGone(ctx, stream, cfg.OptStartSeq); skipped != nil {
+					skipped = confirmGone(ctx, stream, cfg.OptStartSeq)
+					if skipped != nil {
 						return false
 					}
 				}
-				cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartSequencePolicy, msg.Seq+1, nil
+				cfg.DeliverPolicy = jetstream.DeliverByStartSequencePolicy
+				cfg.OptStartSeq = msg.Seq + 1
+				cfg.OptStartTime = nil
 				return yield(msg, nil)
 			})
-			if err = cmp.Or(skipped, err); errors.Is(err, errBroken) {
-				if err = s.checkSame(ctx, stream); err == nil {
+			err = cmp.Or(skipped, err)
+			if errors.Is(err, errConsumerBroken) {
+				err = s.checkSame(ctx, stream)
+				if err == nil {
 					continue
 				}
 			}
@@ -80,7 +88,7 @@ func (s *Store) tail(ctx context.Context, stream jetstream.Stream, cfg jetstream
 	}
 }
 
-var errBroken = errors.New("the consumer has lost a message or gone silent")
+var errConsumerBroken = errors.New("the consumer has lost a message or gone silent")
 
 // confirmGone returns nil if the leader too lacks a message that a replica passed
 // over. Streams with direct gets are exempt: gaps are usual there, and any replica answers.
@@ -91,17 +99,17 @@ func confirmGone(ctx context.Context, stream jetstream.Stream, seq uint64) error
 	ctx, cancel := context.WithTimeout(ctx, pullSilence)
 	defer cancel()
 	if _, err := stream.GetMsg(ctx, seq); !errors.Is(err, jetstream.ErrMsgNotFound) {
-		return errBroken
+		return errConsumerBroken
 	}
 	return nil
 }
 
 // checkSame returns an error unless a position in a stream still means what it did.
 func (s *Store) checkSame(ctx context.Context, stream jetstream.Stream) error {
-	if !wakeup.Sleep(ctx, tryPause) {
+	if !wakeup.Sleep(ctx, retryPause) {
 		return ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, replaceLimit)
+	ctx, cancel := context.WithTimeout(ctx, replaceTimeout)
 	defer cancel()
 	info, err := s.info(ctx, stream.CachedInfo().Config.Name)
 	if err == nil && !info.Created.Equal(stream.CachedInfo().Created) {
@@ -110,12 +118,12 @@ func (s *Store) checkSame(ctx context.Context, stream jetstream.Stream) error {
 	return err
 }
 
-// holds reports whether the leader of a replicated stream has got as far as a sequence.
-func (s *Store) holds(ctx context.Context, stream jetstream.Stream, seq uint64) bool {
+// leaderHas reports whether the leader of a replicated stream has got as far as a sequence.
+func (s *Store) leaderHas(ctx context.Context, stream jetstream.Stream, seq uint64) bool {
 	if seq == 0 || !s.clustered() {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, firstTry)
+	ctx, cancel := context.WithTimeout(ctx, firstRetry)
 	defer cancel()
 	info, err := s.info(ctx, stream.CachedInfo().Config.Name)
 	return err == nil && info.State.Msgs > 0 && info.State.LastSeq >= seq
@@ -127,16 +135,20 @@ func (s *Store) holds(ctx context.Context, stream jetstream.Stream, seq uint64) 
 // The consumer lives on any one replica. If that dies it falls silent, and if it is
 // cut off from the leader it answers that there is nothing new. Either way it is replaced.
 func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg *jetstream.ConsumerConfig, take func(Stored) bool) error {
-	creating, cancel := context.WithTimeout(ctx, replaceLimit)
+	creating, cancel := context.WithTimeout(ctx, replaceTimeout)
 	defer cancel()
-	consumer, err := insist(creating, func(ctx context.Context) (jetstream.Consumer, error) { return stream.CreateConsumer(ctx, *cfg) })
+	consumer, err := untilAnswered(creating, func(ctx context.Context) (jetstream.Consumer, error) {
+		return stream.CreateConsumer(ctx, *cfg)
+	})
 	if transport.HasCode(err, codeMaxConsumers) {
 		return fmt.Errorf("raise the account's max_consumers, since each worker needs one on this stream: %w", err)
 	}
 	if err != nil {
 		return err
 	}
-	info, inbox, messages := consumer.CachedInfo(), s.nc.NewInbox()+".", make(chan *nats.Msg, 2*pullBatch)
+	info := consumer.CachedInfo()
+	inbox := s.nc.NewInbox() + "."
+	messages := make(chan *nats.Msg, 2*pullBatch)
 	defer s.nc.Publish("$JS.API.CONSUMER.DELETE."+info.Stream+"."+info.Name, nil) //nolint:errcheck // It lapses anyway.
 	sub, err := s.nc.ChanSubscribe(inbox+"*", messages)
 	if err != nil {
@@ -150,22 +162,27 @@ func (s *Store) consume(ctx context.Context, stream jetstream.Stream, cfg *jetst
 	defer p.silence.Stop()
 	s.consuming.Store(info.Stream, true)
 	defer s.consuming.Delete(info.Stream)
-	for n, idle := 0, false; !p.done; n++ {
+	idle := false
+	for n := 0; !p.done; n++ {
 		reply := inbox + strconv.Itoa(n)
 		if err := s.nc.PublishRequest(next, reply, request); err != nil {
 			return err
 		}
-		owed, before := idle && s.holds(ctx, stream, cfg.OptStartSeq), p.delivered
+		// After an empty pull, ask the leader. If it has the next message, this pull must bring that.
+		owed := idle && s.leaderHas(ctx, stream, cfg.OptStartSeq)
+		before := p.delivered
 		if err := p.receive(ctx, reply); err != nil {
 			return err
 		}
-		if idle = p.delivered == before; idle && owed {
-			return errBroken
+		idle = p.delivered == before
+		if idle && owed {
+			return errConsumerBroken
 		}
 	}
 	return nil
 }
 
+// puller receives one consumer's messages, and checks that none is lost on the way.
 type puller struct {
 	batch     int
 	messages  <-chan *nats.Msg
@@ -183,24 +200,28 @@ func (p *puller) receive(ctx context.Context, reply string) error {
 		select {
 		case msg = <-p.messages:
 		case <-p.silence.C:
-			return errBroken
+			return errConsumerBroken
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 		meta, err := msg.Metadata()
 		switch status := msg.Header.Get("Status"); {
 		case err == nil && meta.Sequence.Consumer == p.delivered+1:
-			p.delivered, left = p.delivered+1, left-1
-			p.done = !p.take(Stored{Seq: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject, Header: msg.Header, Data: msg.Data})
+			p.delivered++
+			left--
+			p.done = !p.take(Stored{
+				Seq: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject, Header: msg.Header, Data: msg.Data,
+			})
 		case err == nil:
-			return errBroken
+			return errConsumerBroken
 		case msg.Subject != reply: // The end of an earlier pull.
 		case status == "408", status == "409" && left < p.batch: // It expired, or reached its bytes.
 			return nil
-		case status == "409" && strings.HasPrefix(msg.Header.Get("Description"), "Exceeded"): // Another consumer would fare no better.
+		case status == "409" && strings.HasPrefix(msg.Header.Get("Description"), "Exceeded"):
+			// The request is over a limit, so another consumer would fare no better.
 			return fmt.Errorf("the server refuses to deliver messages: %s", msg.Header.Get("Description"))
 		default:
-			return errBroken
+			return errConsumerBroken
 		}
 	}
 	return nil

@@ -61,9 +61,10 @@ func (s *Store) Decided(ctx context.Context, stream bus.Stream, cursor uint64, a
 	if err != nil {
 		return 0, 0, err
 	}
-	// The answer lies from low to high. The first look is at the cursor, and usually ends the search.
+	// A binary search: the answer lies from low to high. The first look is at the cursor, and usually ends it.
 	high := min(cursor, max(last, held.Last))
-	low, lowAt := min(held.First-1, high), at
+	low := min(held.First-1, high)
+	lowAt := at
 	if at == 0 { // An older ledger has no times.
 		low = high
 	}

@@ -14,10 +14,10 @@ import (
 // DefaultClusterListen is where a member waits for its peers unless told otherwise.
 const DefaultClusterListen = "127.0.0.1:6222"
 
-// nowhere is the address that a member gives for itself. NATS always passes a
+// undialable is the address that a member gives for itself. NATS always passes a
 // member's address on to the others, who would dial it past any proxy or tunnel
 // in their routes. No port has this number, so that dial fails before it begins.
-const nowhere = "0.0.0.0:65536"
+const undialable = "0.0.0.0:65536"
 
 // Cluster makes a server one member of a JetStream cluster.
 type Cluster struct {
@@ -56,7 +56,7 @@ func (c Cluster) apply(opts *server.Options) error {
 	}
 	opts.ServerName = c.Name
 	opts.Cluster = server.ClusterOpts{
-		Name: "billet", Host: host, Port: port, Advertise: nowhere, NoAdvertise: true,
+		Name: "billet", Host: host, Port: port, Advertise: undialable, NoAdvertise: true,
 		// By default a silent peer keeps its routes, and its share of requests, for 90 s.
 		PingInterval: time.Second, MaxPingsOut: 3, WriteDeadline: 4 * time.Second,
 	}

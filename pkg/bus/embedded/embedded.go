@@ -55,8 +55,8 @@ type Server struct {
 	member  *setup.Member
 	exposed bool
 	// insecure is set if anyone who reaches the server is let in.
-	insecure bool
-	reviver  *reviver
+	insecure  bool
+	restarter *restarter
 }
 
 func start(cfg Config) (*Server, error) {
@@ -68,9 +68,9 @@ func start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	beyond := exposed(opts)
-	if beyond != "" && member == nil && !cfg.Insecure {
-		return nil, fmt.Errorf("refusing to listen on %s, which is not loopback: %w", beyond, ErrExposed)
+	exposedHost := exposed(opts)
+	if exposedHost != "" && member == nil && !cfg.Insecure {
+		return nil, fmt.Errorf("refusing to listen on %s, which is not loopback: %w", exposedHost, ErrExposed)
 	}
 	guard := &ownUserOnly{log: cfg.Log}
 	if member == nil && !cfg.Insecure {
@@ -82,7 +82,8 @@ func start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = checkAccount(cfg.DataDir, member); err == nil && member != nil {
+	err = checkAccount(cfg.DataDir, member)
+	if err == nil && member != nil {
 		err = secure(opts, member)
 	}
 	if err != nil {
@@ -93,7 +94,7 @@ func start(cfg Config) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("configure NATS: %w", err), lock.Close())
 	}
 	guard.nats = ns
-	s := &Server{nats: ns, lock: lock, member: member, exposed: beyond != "", insecure: cfg.Insecure}
+	s := &Server{nats: ns, lock: lock, member: member, exposed: exposedHost != "", insecure: cfg.Insecure}
 	log := &logger{log: cfg.Log, fatal: make(chan error, 1), onFull: cfg.onFull}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
@@ -162,8 +163,12 @@ func (l *logger) Debugf(string, ...any)           {}
 func (l *logger) Tracef(string, ...any)           {}
 
 func (l *logger) Errorf(format string, v ...any) {
-	l.noteFull(fmt.Sprintf(format, v...))
-	if text := fmt.Sprintf(format, v...); !strings.HasSuffix(text, "65536: invalid port") { // See nowhere.
+	text := fmt.Sprintf(format, v...)
+	if reportsFullDisk(text) {
+		l.onFull()
+	}
+	// Dials of the undialable address fail by design, and are not worth a line.
+	if !strings.HasSuffix(text, "65536: invalid port") {
 		l.log.Error().Msg("NATS: " + text)
 	}
 }

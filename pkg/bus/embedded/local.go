@@ -22,9 +22,11 @@ func (o *ownUserOnly) apply(opts *server.Options) error {
 	if err := peer.Supported(opts.Host); err != nil {
 		return fmt.Errorf("listen on %s without authentication: %w", opts.Host, err)
 	}
-	opts.CustomClientAuthentication, opts.AuthTimeout = o, handshakeSeconds
+	opts.CustomClientAuthentication = o
+	opts.AuthTimeout = handshakeSeconds
 	if len(opts.Routes) > 0 {
-		opts.CustomRouterAuthentication, opts.Cluster.AuthTimeout = o, handshakeSeconds
+		opts.CustomRouterAuthentication = o
+		opts.Cluster.AuthTimeout = handshakeSeconds
 		// Unless the cluster has a user name, NATS lets a route skip the CONNECT that it checks.
 		opts.Cluster.Username = "billet"
 	}
@@ -39,7 +41,8 @@ func (o *ownUserOnly) Check(c server.ClientAuthentication) bool {
 	}
 	err := peer.Check(local, c.RemoteAddress())
 	if err != nil {
-		o.log.Warn().Msgf("refused a connection, since a pool without authentication lets in only %s: %v; to share the pool, see billet setup", peer.TrustedUsers(), err)
+		o.log.Warn().Msgf("refused a connection, since a pool without authentication lets in only %s: %v; "+
+			"to share the pool, see billet setup", peer.TrustedUsers(), err)
 	}
 	return err == nil
 }

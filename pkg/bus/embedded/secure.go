@@ -38,9 +38,11 @@ func (c Config) withSetup() (Config, *setup.Member, error) {
 	if err != nil {
 		return c, nil, err
 	}
-	c.Listen, c.Cluster.Name = cmp.Or(c.Listen, m.Listen), ""
+	c.Listen = cmp.Or(c.Listen, m.Listen)
+	c.Cluster.Name = ""
 	if len(m.Routes) > 0 {
-		c.Cluster.Name, c.Cluster.Listen = m.Name, cmp.Or(c.Cluster.Listen, m.ClusterListen)
+		c.Cluster.Name = m.Name
+		c.Cluster.Listen = cmp.Or(c.Cluster.Listen, m.ClusterListen)
 	}
 	if len(c.Cluster.Routes) == 0 {
 		c.Cluster.Routes = m.Routes
@@ -58,8 +60,8 @@ func exposed(opts *server.Options) string {
 	return ""
 }
 
-// checkAccount keeps a pool from seeming empty. NATS stores streams by account, and
-// passes over those of an account that it does not know.
+// checkAccount refuses a data directory that holds another account's streams. NATS would
+// ignore them, and the pool would seem empty.
 func checkAccount(dataDir string, m *setup.Member) error {
 	own := server.DEFAULT_GLOBAL_ACCOUNT
 	if m != nil {
@@ -75,7 +77,8 @@ func checkAccount(dataDir string, m *setup.Member) error {
 		if nkeys.IsValidPublicAccountKey(account.Name()) {
 			made = "under a set-up that this server was not given"
 		}
-		return fmt.Errorf("data directory %s holds pools made %s: start the server as before, or move them to a new directory with billet backup and billet restore", dataDir, made)
+		return fmt.Errorf("data directory %s holds pools made %s: start the server as before, "+
+			"or move them to a new directory with billet backup and billet restore", dataDir, made)
 	}
 	return nil
 }
@@ -108,10 +111,15 @@ func secure(opts *server.Options, m *setup.Member) error {
 			return fmt.Errorf("store the account %s: %w", id, err)
 		}
 	}
-	opts.TrustedOperators, opts.SystemAccount, opts.AccountResolver = []*jwt.OperatorClaims{operator}, m.SystemAccount, resolver
-	opts.TLSConfig, opts.TLSTimeout, opts.AuthTimeout = clients, handshakeSeconds, handshakeSeconds
+	opts.TrustedOperators = []*jwt.OperatorClaims{operator}
+	opts.SystemAccount = m.SystemAccount
+	opts.AccountResolver = resolver
+	opts.TLSConfig = clients
+	opts.TLSTimeout = handshakeSeconds
+	opts.AuthTimeout = handshakeSeconds
 	if len(opts.Routes) > 0 {
-		opts.Cluster.TLSConfig, opts.Cluster.TLSTimeout = peers, handshakeSeconds
+		opts.Cluster.TLSConfig = peers
+		opts.Cluster.TLSTimeout = handshakeSeconds
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
 // After a failed write, nats-server neither takes nor answers another message on that
@@ -22,7 +24,8 @@ const (
 
 var errDiskFull = errors.New("the NATS server's disk is full: free 16 MiB or more on it, and the pool goes on by itself")
 
-type reviver struct {
+// restarter owns the running server, and replaces it after its disk has been full.
+type restarter struct {
 	full    atomic.Bool
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -31,7 +34,7 @@ type reviver struct {
 // Start returns once the server accepts connections. A member of a cluster has
 // JetStream only later, when it has met a majority.
 func Start(cfg Config) (*Server, error) {
-	r := new(reviver)
+	r := new(restarter)
 	cfg.onFull = func() { r.full.Store(true) }
 	first, err := start(cfg)
 	if err != nil {
@@ -40,48 +43,46 @@ func Start(cfg Config) (*Server, error) {
 	cfg.Listen = first.nats.Addr().String()
 	ctx, cancel := context.WithCancel(context.Background())
 	s := *first
-	s.reviver, r.cancel = r, cancel
+	s.restarter = r
+	r.cancel = cancel
 	r.running.Go(func() { r.run(ctx, cfg, first) })
 	return &s, nil
 }
 
 // Stop shuts the server down and waits for it.
 func (s *Server) Stop() {
-	s.reviver.cancel()
-	s.reviver.running.Wait()
+	s.restarter.cancel()
+	s.restarter.running.Wait()
 }
 
 // DiskFull returns an error from a write that found the disk full until the server has recovered.
 func (s *Server) DiskFull() error {
-	if s.reviver.full.Load() {
+	if s.restarter.full.Load() {
 		return errDiskFull
 	}
 	return nil
 }
 
-func (r *reviver) run(ctx context.Context, cfg Config, current *Server) {
+func (r *restarter) run(ctx context.Context, cfg Config, current *Server) {
 	defer func() { current.stop() }()
-	for rest := roomInterval; ; {
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
-			return
-		}
+	pause := roomInterval
+	for wakeup.Sleep(ctx, pause) {
 		if !r.full.Load() || !hasRoom(cfg.DataDir) {
-			rest = roomInterval
+			pause = roomInterval
 			continue
 		}
 		cfg.Log.Warn().Msg("the disk has room again; restarting NATS")
 		current.stop()
 		r.full.Store(false)
-		if next, err := start(cfg); err == nil {
+		next, err := start(cfg)
+		if err == nil {
 			current = next
 		} else {
 			r.full.Store(true)
 			cfg.Log.Error().Err(err).Msg("cannot restart NATS")
 		}
-		// A disk may have room for bytes and none for files.
-		rest = min(2*rest, time.Minute)
+		// Restarts back off, since a disk may have room for bytes and none for files.
+		pause = min(2*pause, time.Minute)
 	}
 }
 
@@ -90,11 +91,12 @@ func hasRoom(dir string) bool {
 	return syscall.Statfs(dir, &fs) == nil && fs.Bavail*uint64(fs.Bsize) >= roomToRestart
 }
 
-// noteFull reads an error in the server's log, which is all that tells of a failed write.
-func (l *logger) noteFull(text string) {
-	if strings.Contains(strings.ToLower(text), "write error") &&
-		(strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error())) ||
-		strings.HasPrefix(text, "JetStream out of") {
-		l.onFull()
-	}
+// reportsFullDisk reports whether an error in the server's log means that a write found the disk full.
+//
+// No API of nats-server v2.15 does this job. A stream that fails to write sends no advisory for that.
+// Healthz has its error, but also only as text, and would have to be polled.
+func reportsFullDisk(text string) bool {
+	failedWrite := strings.Contains(strings.ToLower(text), "write error")
+	noSpace := strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error())
+	return failedWrite && noSpace || strings.HasPrefix(text, "JetStream out of")
 }

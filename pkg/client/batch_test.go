@@ -33,13 +33,13 @@ func submitLater(ctx context.Context, c *client.Client, task api.Task) <-chan su
 
 // queue makes a call, and returns once it waits behind the held message.
 func (p *pool) queue(ctx context.Context, c *client.Client, task api.Task) <-chan submitted {
-	before := c.Gathered()
+	before := c.Waiting()
 	result := submitLater(ctx, c, task)
-	p.eventually("the call waits", func() bool { return c.Gathered() > before })
+	p.eventually("the call waits", func() bool { return c.Waiting() > before })
 	return result
 }
 
-func TestGatheredDocumentsKeepTheirOwnFates(t *testing.T) {
+func TestBatchedDocumentsKeepTheirOwnResults(t *testing.T) {
 	p := newPool(t)
 	p.worker(scheduler.Config{})
 	c := p.client(client.Config{})

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func TestPatienceGrowsWithTheQueueAndShrinksAgain(t *testing.T) {
+func TestTheReportTimeoutGrowsWithTheQueueAndShrinksAgain(t *testing.T) {
 	var p Patience
 	var waits []time.Duration
 	now := time.Unix(1, 0)

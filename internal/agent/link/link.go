@@ -24,11 +24,11 @@ import (
 )
 
 // orderBacklog is how many messages may wait for the loop. NATS drops any more,
-// which the desk then sees as a gap.
+// which the reconciler then sees as a gap.
 const orderBacklog = 4096
 
-// settleLimit is how long a change that the desk has put off waits for another.
-const settleLimit = 10 * time.Millisecond
+// settleDelay is how long a change that the reconciler has put off waits for another.
+const settleDelay = 10 * time.Millisecond
 
 // Config sets up a Link.
 type Config struct {
@@ -44,35 +44,37 @@ type Config struct {
 	Enforce func(replica.Lease)
 }
 
-// Link feeds a desk from the bus. One goroutine, which owns the desk, loops over
-// Decide, Send and Wait. Only Refused may be called from another.
+// Link feeds a reconciler from the bus. One goroutine, which owns the reconciler, loops
+// over Decide, Send and Wait. Only Refused may be called from another.
 type Link struct {
 	Config
-	orders     chan *nats.Msg
-	acks       chan ack
-	connection chan nats.Status
-	subs       []*nats.Subscription
-	parts      transport.Assembler
-	reporter   *reporter
-	dismiss    context.CancelFunc
-	reporting  sync.WaitGroup
+	orders       chan *nats.Msg
+	acks         chan ack
+	connection   chan nats.Status
+	subs         []*nats.Subscription
+	parts        transport.Assembler
+	reporter     *reporter
+	stopReporter context.CancelFunc
+	reporting    sync.WaitGroup
 	// wake is when the replicas next need a decision, or zero.
 	wake replica.Time
-	// settle is nil unless the desk has put off a change.
+	// settle is nil unless the reconciler has put off a change.
 	settle  <-chan time.Time
 	refused atomic.Bool
-	contact
+	heartbeatState
 }
 
-// Open subscribes to a host's orders. The desk's replicas must have begun.
+// Open subscribes to a host's orders. The reconciler's replicas must have begun.
 func Open(cfg Config) (*Link, error) {
 	if cfg.Measure == nil {
 		cfg.Measure = func() {}
 	}
 	l := &Link{
-		Config: cfg, orders: make(chan *nats.Msg, orderBacklog), acks: make(chan ack, ackBacklog),
-		reporter: newReporter(cfg.Conn, cfg.Pool.Report(cfg.Host), cfg.Log),
-		contact:  contact{timer: time.NewTimer(eagerInterval), lastTick: time.Now(), inbox: cfg.Conn.NewInbox()},
+		Config:         cfg,
+		orders:         make(chan *nats.Msg, orderBacklog),
+		acks:           make(chan ack, ackBacklog),
+		reporter:       newReporter(cfg.Conn, cfg.Pool.Report(cfg.Host), cfg.Log),
+		heartbeatState: heartbeatState{timer: time.NewTimer(fastResyncInterval), lastTick: time.Now(), inbox: cfg.Conn.NewInbox()},
 	}
 	orders, err := l.Conn.ChanSubscribe(l.Pool.Orders(l.Host), l.orders)
 	if err != nil {
@@ -85,14 +87,14 @@ func Open(cfg Config) (*Link, error) {
 	l.subs = []*nats.Subscription{orders, acks}
 	l.connection = l.Conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED)
 	var ctx context.Context
-	ctx, l.dismiss = context.WithCancel(context.Background())
+	ctx, l.stopReporter = context.WithCancel(context.Background())
 	l.reporting.Go(func() { l.reporter.run(ctx) })
 	return l, nil
 }
 
 // Close drops the reports that are left. The connection stays open.
 func (l *Link) Close() {
-	l.dismiss()
+	l.stopReporter()
 	l.reporting.Wait()
 	l.Conn.RemoveStatusListener(l.connection)
 	for _, sub := range l.subs {
@@ -104,7 +106,7 @@ func (l *Link) Close() {
 func (l *Link) Refused() bool { return l.refused.Load() }
 
 // Joined reports whether the host is connected, and has had its full orders since it last lost touch.
-func (l *Link) Joined() bool { return l.joined && l.asking.IsZero() && l.Conn.IsConnected() }
+func (l *Link) Joined() bool { return l.joined && l.resyncSince.IsZero() && l.Conn.IsConnected() }
 
 // Err returns an error once the connection is closed for good.
 func (l *Link) Err() error {
@@ -114,10 +116,10 @@ func (l *Link) Err() error {
 	return errors.Join(errors.New("the NATS connection was closed"), l.Conn.LastError())
 }
 
-// Decide returns the desk's effects. The caller carries them out, and then calls Send.
+// Decide returns the reconciler's effects. The caller carries them out, and then calls Send.
 func (l *Link) Decide() reconcile.Effects {
 	for range len(l.acks) {
-		l.take(<-l.acks)
+		l.applyAck(<-l.acks)
 	}
 	l.wake = l.Desk.Replicas.Step(uptime.Now())
 	l.Enforce(l.Desk.Replicas.Lease())
@@ -125,7 +127,7 @@ func (l *Link) Decide() reconcile.Effects {
 	if !l.Desk.Owing() {
 		l.settle = nil
 	} else if l.settle == nil {
-		l.settle = time.After(settleLimit)
+		l.settle = time.After(settleDelay)
 	}
 	return effects
 }
@@ -138,8 +140,8 @@ func (l *Link) Send(effects reconcile.Effects) {
 	l.reporter.add(effects.Reports, effects.ReplicaReports)
 }
 
-// Wait returns once there is something to decide, ctx has ended, or news or failed
-// has received.
+// Wait returns once there is something to decide, or ctx has ended. It also returns on
+// receiving from news or failed, which are for the caller's own sources of work.
 func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	var wake <-chan time.Time
 	if l.wake != 0 {
@@ -155,9 +157,9 @@ func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	case <-l.connection:
 		l.connectionChanged()
 	case <-l.timer.C:
-		l.pulse()
+		l.onTimer()
 	case a := <-l.acks:
-		l.take(a)
+		l.applyAck(a)
 	case msg := <-l.orders:
 		l.receive(msg)
 	}
@@ -183,5 +185,5 @@ func (l *Link) receive(msg *nats.Msg) {
 	if len(order.Start)+len(order.Replicas) > 0 {
 		l.Measure()
 	}
-	l.heard(order, l.Desk.Order(order))
+	l.noteOrder(order, l.Desk.Order(order))
 }

@@ -2,7 +2,8 @@ package client
 
 import "github.com/billet-sched/billet/internal/protocol"
 
-// This file is the client's memory of the pool, which concurrent calls share.
+// A client reads its own writes: it remembers how far its messages reach in the inbox,
+// and has each query wait until the worker has got there. Concurrent calls share this.
 
 // position is what an answer must reflect.
 func (c *Client) position() protocol.Cursor {
@@ -11,7 +12,7 @@ func (c *Client) position() protocol.Cursor {
 	return c.acknowledged
 }
 
-func (c *Client) stored(at protocol.Cursor) {
+func (c *Client) noteStored(at protocol.Cursor) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.acknowledged = c.acknowledged.Furthest(at)
@@ -21,7 +22,8 @@ func (c *Client) stored(at protocol.Cursor) {
 func (c *Client) noteAnswer(reached protocol.Cursor) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.answered, c.reflected = true, c.reflected.Furthest(reached)
+	c.answered = true
+	c.reflected = c.reflected.Furthest(reached)
 	if c.inOutage {
 		c.inOutage = false
 		c.onOutage(nil)
@@ -50,6 +52,7 @@ func (c *Client) forgetIfRewound() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reflected.Reached(c.acknowledged) {
-		c.acknowledged, c.reflected = protocol.Cursor{}, protocol.Cursor{}
+		c.acknowledged = protocol.Cursor{}
+		c.reflected = protocol.Cursor{}
 	}
 }
