@@ -19,8 +19,8 @@ type schema struct {
 	Properties  map[string]*schema
 	Items       *schema
 	AllOf       []*schema
-	Ref         string `json:"$ref"`
-	Definitions map[string]*schema
+	Ref         string             `json:"$ref"`
+	Definitions map[string]*schema `json:"$defs"`
 }
 
 func readSchema(file string) (*schema, error) {

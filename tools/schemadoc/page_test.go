@@ -17,6 +17,6 @@ func TestThePageMatchesTheSchema(t *testing.T) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(want, string(committed)); diff != "" {
-		t.Errorf("docs/fields.md differs from the schema; run: go generate ./tools/genfields\n%s", diff)
+		t.Errorf("docs/fields.md differs from the schema; run: go generate ./tools/schemadoc\n%s", diff)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-const introduction = `<!-- Made by: go generate ./tools/genfields -->
+const introduction = `<!-- Made by: go generate ./tools/schemadoc -->
 # Fields
 
 Every field of a [document](document.md) and of the pool's settings, as the [JSON Schema](schema/) gives it.
@@ -106,24 +106,26 @@ func (p *page) linkTo(object *schema, definition string) string {
 	switch title := p.titles[object]; {
 	case title != "":
 		return fmt.Sprintf("[%s](#%s)", title, strings.ReplaceAll(strings.ToLower(title), " ", "-"))
-	case definition == "resources":
+	case definition == "Resources":
 		return "[Quantities](document.md#quantities)"
-	case definition == "require":
+	case definition == "Selector":
 		return "[Label requirements](document.md#label-requirements)"
 	}
 	return ""
 }
 
+// describe gives a field's description, and then its values and its default where that leaves them out.
 func describe(field *schema) []string {
 	escape := strings.NewReplacer("|", `\|`, "*", `\*`, "<", `\<`)
 	sentences := []string{escape.Replace(field.Description)}
 	if len(field.Enum) > 0 {
 		sentences = append(sentences, "One of `"+strings.Join(field.Enum, "`, `")+"`.")
 	}
-	if field.Minimum != "" && field.Maximum != "" {
+	hasRange := field.Minimum != "" && field.Maximum != ""
+	if hasRange && !strings.Contains(field.Description, "from "+field.Minimum.String()) {
 		sentences = append(sentences, fmt.Sprintf("From %s to %s.", field.Minimum, field.Maximum))
 	}
-	if field.Default != nil {
+	if field.Default != nil && !strings.Contains(field.Description, "default") {
 		value := strings.Join(strings.Fields(string(field.Default)), "")
 		sentences = append(sentences, "Default `"+strings.ReplaceAll(value, `"`, "")+"`.")
 	}
