@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/client"
@@ -23,7 +25,7 @@ The partition goes on from the best replica that it has left, which may have old
 data or none. This cannot be undone: a copy that comes back later is stopped.`,
 		Example: `  billet accept-loss db/3
   billet accept-loss db`,
-		Args: takes("SERVICE[/PARTITION]", 1, 1),
+		Args: cmdline.Takes("SERVICE[/PARTITION]", 1, 1),
 	}, serviceNames, a.acceptLoss)
 }
 
@@ -41,12 +43,12 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, args []string) e
 		return err
 	}
 	if !a.json() {
-		a.stdout.linef("%s goes on without the copies that it waited for", args[0])
+		a.stdout.Linef("%s goes on without the copies that it waited for", args[0])
 		return nil
 	}
 	s, err := c.Service(ctx, name)
 	if err != nil {
 		return fmt.Errorf("the loss was accepted, but: %w", err)
 	}
-	return a.stdout.object(s)
+	return a.stdout.JSON(s)
 }

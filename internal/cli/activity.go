@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -33,7 +36,7 @@ A request is a task or an array. A service's context is "service NAME".`,
 		Example: `  billet activity nightly --request train --limit 5
   billet activity nightly --summarise --window 1m --group-by-reason
   billet activity 'service db'`,
-		Args: takes("CONTEXT", 1, 1),
+		Args: cmdline.Takes("CONTEXT", 1, 1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("limit") {
 				q.Limit = &limit
@@ -52,7 +55,7 @@ A request is a task or an array. A service's context is "service NAME".`,
 			return nil
 		},
 	}, contextNames, func(ctx context.Context, c *client.Client, args []string) error {
-		defer a.noteSlips(ctx, c, cmd, names)
+		defer a.noteUnknownNames(ctx, c, cmd, names)
 		return a.activity(ctx, c, args[0], q)
 	})
 	set := cmd.Flags()
@@ -60,7 +63,8 @@ A request is a task or an array. A service's context is "service NAME".`,
 	set.IntSliceVar(&q.Priorities, "priority", nil, "only requests of this `priority`; repeat for more")
 	set.StringArrayVar(&q.Requests, "request", nil, "only the task or the array with this `id`; repeat for more")
 	set.BoolVar(&q.Summarise, "summarise", false, "make one record of the latest attempt for each request and host")
-	set.StringVar(&window, "window", "", "`time` that a summary reaches back from the newest record (default "+activity.DefaultWindow.String()+")")
+	set.StringVar(&window, "window", "",
+		"`time` that a summary reaches back from the newest record (default "+activity.DefaultWindow.String()+")")
 	set.IntVar(&limit, "limit", 0, "only this `number` of the newest records (default all)")
 	set.BoolVar(&q.GroupByReason, "group-by-reason", false, "fold a request's attempts on hosts by their state and reason")
 	a.completeFlags(cmd, names)
@@ -81,7 +85,7 @@ func (a *app) activity(ctx context.Context, c *client.Client, name string, q act
 		return err
 	}
 	if a.json() {
-		return a.stdout.object(views)
+		return a.stdout.JSON(views)
 	}
 	for _, v := range views {
 		printView(a.stdout, v)
@@ -92,10 +96,13 @@ func (a *app) activity(ctx context.Context, c *client.Client, name string, q act
 	return nil
 }
 
-func printView(out *sink, v activity.View) {
+func printView(out *output.Stream, v activity.View) {
 	head := fmt.Sprintf("%s %s pass=%d", v.Time.Local().Format(time.DateOnly+" "+clockLayout), v.State, v.Pass)
-	out.linef("%s", strings.Join(append([]string{head}, keyed([][2]string{
-		{"queue", v.Queue}, {"allocated", unlessZero(v.Allocations.Count)}, {"reserved", unlessZero(v.Reservations.Count)}, {"renewed", unlessZero(v.Renewals)},
+	out.Linef("%s", strings.Join(append([]string{head}, keyValues([][2]string{
+		{"queue", v.Queue},
+		{"allocated", nonZeroText(v.Allocations.Count)},
+		{"reserved", nonZeroText(v.Reservations.Count)},
+		{"renewed", nonZeroText(v.Renewals)},
 	})...), " "))
 	for _, step := range v.Attempts {
 		printAttempt(out, "  ", step)
@@ -105,29 +112,29 @@ func printView(out *sink, v activity.View) {
 		if r.Priority != nil && *r.Priority != 0 {
 			priority = fmt.Sprintf(" (priority %d)", *r.Priority)
 		}
-		out.linef("  %s%s: %s", r.ID, priority, r.State)
+		out.Linef("  %s%s: %s", r.ID, priority, r.State)
 		for _, step := range r.Attempts[:min(len(r.Attempts), maxShownRequests)] {
 			printAttempt(out, "    ", step)
 		}
 		if more := len(r.Attempts) - maxShownRequests; more > 0 {
-			out.linef("    and %s; --group-by-reason folds them", phrase.Counted(more, "more attempt"))
+			out.Linef("    and %s; --group-by-reason folds them", phrase.Counted(more, "more attempt"))
 		}
 		for _, g := range r.Groups {
-			hosts := onHosts(activity.Reason{Count: len(g.Hosts), Hosts: g.Hosts[:min(len(g.Hosts), activity.MaxNamedHosts)]})
-			out.linef("    %s, %s%s", verdict(g.State, g.Code), phrase.Counted(g.Count, "attempt"), hosts)
+			hosts := hostsSuffix(activity.Reason{Count: len(g.Hosts), Hosts: g.Hosts[:min(len(g.Hosts), activity.MaxNamedHosts)]})
+			out.Linef("    %s, %s%s", stateAndCode(g.State, g.Code), phrase.Counted(g.Count, "attempt"), hosts)
 		}
 	}
 	if more := len(v.Requests) - maxShownRequests; more > 0 {
-		out.linef("  and %s; -o json lists everything", phrase.Counted(more, "more request"))
+		out.Linef("  and %s; -o json lists everything", phrase.Counted(more, "more request"))
 	}
 }
 
-func verdict(state activity.State, code activity.Code) string {
+func stateAndCode(state activity.State, code activity.Code) string {
 	return strings.TrimSpace(string(state) + " " + string(code))
 }
 
-func printAttempt(out *sink, indent string, step activity.Attempt) {
-	about := verdict(step.State, step.Code)
+func printAttempt(out *output.Stream, indent string, step activity.Attempt) {
+	about := stateAndCode(step.State, step.Code)
 	if step.Task != "" && step.Task != step.RequestID {
 		about += " for " + step.Task
 	}
@@ -137,9 +144,9 @@ func printAttempt(out *sink, indent string, step activity.Attempt) {
 	if len(step.Alike) > 0 {
 		about += fmt.Sprintf(", with %d alike", len(step.Alike))
 	}
-	out.linef("%s%s%s", indent, about, because(strings.ReplaceAll(step.Diagnostic, "\n", "; ")))
+	out.Linef("%s%s%s", indent, about, reasonSuffix(strings.ReplaceAll(step.Diagnostic, "\n", "; ")))
 	for _, r := range step.Reasons {
-		out.linef("%s  %s%s", indent, r.Code, onHosts(r))
+		out.Linef("%s  %s%s", indent, r.Code, hostsSuffix(r))
 	}
 	printExcluded(out, indent+"  excluded ", step.Excluded)
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
@@ -24,9 +26,9 @@ waits in its inbox, and its events. The pool may be at work. FILE is replaced on
 by a whole backup, and only you can read it, since it holds the tasks' environments.
 On a secured server, use a worker's credentials.`,
 		Example: `  billet backup pool.backup`,
-		Args:    takes("FILE", 1, 1),
+		Args:    cmdline.Takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			nc, err := a.dialStore("backup")
+			nc, err := a.dialAsWorker("backup")
 			if err != nil {
 				return err
 			}
@@ -50,7 +52,7 @@ must not have that pool, so start its workers afterwards. If the restore is
 interrupted, run it again. On a secured server, use a worker's credentials.`,
 		Example: `  billet restore pool.backup
   billet restore pool.backup --pool rehearsal`,
-		Args: takes("FILE", 1, 1),
+		Args: cmdline.Takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if options.Replicas < 0 || options.Replicas > streams.MaxReplicas {
 				return usage(fmt.Errorf("--replicas %d: use 1 to %d", options.Replicas, streams.MaxReplicas))
@@ -60,7 +62,7 @@ interrupted, run it again. On a secured server, use a worker's credentials.`,
 				return err
 			}
 			defer file.Close()
-			nc, err := a.dialStore("restore")
+			nc, err := a.dialAsWorker("restore")
 			if err != nil {
 				return err
 			}
@@ -82,8 +84,8 @@ interrupted, run it again. On a secured server, use a worker's credentials.`,
 	return cmd
 }
 
-// dialStore connects for work on the streams themselves.
-func (a *app) dialStore(command string) (*nats.Conn, error) {
+// dialAsWorker connects for work on the streams themselves.
+func (a *app) dialAsWorker(command string) (*nats.Conn, error) {
 	login, err := a.login()
 	if err != nil {
 		return nil, err
@@ -96,9 +98,9 @@ func (a *app) dialStore(command string) (*nats.Conn, error) {
 
 func (a *app) printContents(done string, c backup.Contents) error {
 	if a.json() {
-		return a.stdout.object(c)
+		return a.stdout.JSON(c)
 	}
-	a.stdout.linef("%s pool %s as of commit %d, %s; undecided messages: %d, events: %d",
+	a.stdout.Linef("%s pool %s as of commit %d, %s; undecided messages: %d, events: %d",
 		done, a.pool, c.Commit, c.Time.Local().Format(time.DateTime), c.Undecided, c.Events)
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/bench"
@@ -21,7 +23,8 @@ func newBench(a *app) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchOutput(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a))
+	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchOutput(a),
+		newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a))
 	return cmd
 }
 
@@ -38,7 +41,7 @@ device is overbooked, or if a task waits that fits somewhere. An array is submit
 as its tasks. Gangs and the settings' queues are refused.`,
 		Example: `  billet bench placement examples/plan.yaml
   billet bench placement trace.json --replicas 3 -o json`,
-		Args: takes("FILE", 1, 1),
+		Args: cmdline.Takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if opts.Batch < 1 {
 				return usage(fmt.Errorf("--batch %d: use 1 or more", opts.Batch))
@@ -52,15 +55,17 @@ as its tasks. Gangs and the settings' queues are refused.`,
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(result)
+				return a.stdout.JSON(result)
 			}
-			a.stdout.linef("%.0f tasks placed per second", result.PerSecond)
-			a.stdout.linef("%d placed on %d hosts in %.3f s, %d left waiting; verified", result.Placed, result.Hosts, result.Seconds, result.Waiting)
+			a.stdout.Linef("%.0f tasks placed per second", result.PerSecond)
+			a.stdout.Linef("%d placed on %d hosts in %.3f s, %d left waiting; verified",
+				result.Placed, result.Hosts, result.Seconds, result.Waiting)
 			if opts.Starts {
-				a.stdout.linef("the last start was recorded after %.3f s", result.StartedSeconds)
+				a.stdout.Linef("the last start was recorded after %.3f s", result.StartedSeconds)
 			}
 			if result.RawPerSecond > 0 {
-				a.stdout.linef("%.0f raw acknowledged publishes per second, of which placement reached %.0f%%", result.RawPerSecond, 100*result.PerSecond/result.RawPerSecond)
+				a.stdout.Linef("%.0f raw acknowledged publishes per second, of which placement reached %.0f%%",
+					result.RawPerSecond, 100*result.PerSecond/result.RawPerSecond)
 			}
 			a.printCost(result.Cost, opts)
 			return nil
@@ -82,13 +87,14 @@ subscriber. FILE gives the hosts, the settings and the first tasks, as it does f
 "bench placement"; without it, there are 100 hosts and each task takes a core.
 Agents are simulated and report each start. The result is verified.`,
 		Example: `  billet bench latency --tasks 500 --rate 100`,
-		Args:    takes("FILE", 0, 1),
+		Args:    cmdline.Takes("FILE", 0, 1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if l.Tasks < 1 || l.Tasks > 100_000 || l.PerSecond < 1 {
 				return usage(errors.New("use 1 to 100000 for --tasks, and 1 or more for --rate"))
 			}
 			if len(args) > 0 {
-				if l.Document, err = a.readDocument(cmd.Context(), args[0], api.ForPlan); err != nil {
+				l.Document, err = a.readDocument(cmd.Context(), args[0], api.ForPlan)
+				if err != nil {
 					return err
 				}
 			}
@@ -97,10 +103,10 @@ Agents are simulated and report each start. The result is verified.`,
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(result)
+				return a.stdout.JSON(result)
 			}
-			a.stdout.linef("p50 %.2f ms, p99 %.2f ms, slowest %.2f ms from submission to assignment", result.P50, result.P99, result.Max)
-			a.stdout.linef("%d placed on %d hosts, %d left waiting; verified", result.Placed, result.Hosts, result.Waiting)
+			a.stdout.Linef("p50 %.2f ms, p99 %.2f ms, slowest %.2f ms from submission to assignment", result.P50, result.P99, result.Max)
+			a.stdout.Linef("%d placed on %d hosts, %d left waiting; verified", result.Placed, result.Hosts, result.Waiting)
 			a.printCost(result.Cost, l.Options)
 			return nil
 		},
@@ -117,7 +123,8 @@ func (a *app) printCost(cost bench.Cost, opts bench.Options) {
 	} else if opts.Replicas > 1 {
 		measured = fmt.Sprintf("%d of NATS and worker together", opts.Replicas)
 	}
-	a.stdout.linef("%s: %d MiB at the peak, %.2f s of processor time; the load took %.2f s", measured, cost.Scheduler.PeakRSS>>20, cost.Scheduler.CPUSeconds, cost.Load.CPUSeconds)
+	a.stdout.Linef("%s: %d MiB at the peak, %.2f s of processor time; the load took %.2f s",
+		measured, cost.Scheduler.PeakRSS>>20, cost.Scheduler.CPUSeconds, cost.Load.CPUSeconds)
 }
 
 // workload gives a benchmark the flags that all have, and fills opts before it runs.
@@ -127,7 +134,10 @@ func (a *app) workload(cmd *cobra.Command, opts *bench.Options) *cobra.Command {
 	flags.IntVar(&opts.Replicas, "replicas", 0, "`number` of servers that hold each stream (default 1, or 3 with --server on a cluster)")
 	flags.StringVar(&opts.Profiles, "profiles", "", "`directory` for each process's processor and heap profiles")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		opts.Access, opts.Log, opts.LogLevel, opts.Progress = a.access, a.log, a.logLevel, a.notef
+		opts.Access = a.access
+		opts.Log = a.log
+		opts.LogLevel = a.logLevel
+		opts.Progress = a.notef
 		switch {
 		case opts.Replicas < 0 || opts.Replicas > streams.MaxReplicas:
 			return usage(fmt.Errorf("--replicas %d: use 1 to %d", opts.Replicas, streams.MaxReplicas))

@@ -62,15 +62,15 @@ or least-tasks passes over a host with fewer tasks.`,
 			return err
 		}
 		if a.json() {
-			return a.stdout.object(all)
+			return a.stdout.JSON(all)
 		}
 		const row = "%-32s %13s %13s %6s"
 		micros := func(r bench.Reading) string { return fmt.Sprintf("%.2f µs", 1e6*r.CPUSeconds) }
-		a.stdout.linef(row, "ONE DECISION", fmt.Sprint(sizes.Small, " HOSTS"), fmt.Sprint(sizes.Large, " HOSTS"), "RATIO")
+		a.stdout.Linef(row, "ONE DECISION", fmt.Sprint(sizes.Small, " HOSTS"), fmt.Sprint(sizes.Large, " HOSTS"), "RATIO")
 		for _, g := range all {
-			a.stdout.linef(row, g.Workload, micros(g.Small), micros(g.Large), fmt.Sprintf("%.2f", g.Ratio))
+			a.stdout.Linef(row, g.Workload, micros(g.Small), micros(g.Large), fmt.Sprintf("%.2f", g.Ratio))
 		}
-		a.stdout.linef("verified")
+		a.stdout.Linef("verified")
 		return nil
 	}
 	return cmd
@@ -106,13 +106,14 @@ a zone, or if a host is overbooked.`,
 			return err
 		}
 		if a.json() {
-			return a.stdout.object(g)
+			return a.stdout.JSON(g)
 		}
-		a.stdout.linef("%7s %9s %12s %7s %7s", "HOSTS", "REPLICAS", "CPU SECONDS", "PEAK", "FLOOR")
+		a.stdout.Linef("%7s %9s %12s %7s %7s", "HOSTS", "REPLICAS", "CPU SECONDS", "PEAK", "FLOOR")
 		for _, r := range []bench.Reading{g.Small, g.Large} {
-			a.stdout.linef("%7d %9d %12.3f %6.1f%% %6.1f%%", r.Hosts, r.Replicas, r.CPUSeconds, 100*r.Peak, 100*r.Floor)
+			a.stdout.Linef("%7d %9d %12.3f %6.1f%% %6.1f%%", r.Hosts, r.Replicas, r.CPUSeconds, 100*r.Peak, 100*r.Floor)
 		}
-		a.stdout.linef("%.1f times the processor time for %.1f times the replicas; verified", g.Ratio, float64(g.Large.Replicas)/float64(g.Small.Replicas))
+		a.stdout.Linef("%.1f times the processor time for %.1f times the replicas; verified",
+			g.Ratio, float64(g.Large.Replicas)/float64(g.Small.Replicas))
 		return nil
 	}
 	return cmd

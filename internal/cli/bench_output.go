@@ -38,12 +38,13 @@ The agent stores up to 1 GiB of them under --data-dir.`,
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(result)
+				return a.stdout.JSON(result)
 			}
 			const mib = 1 << 20
-			a.stdout.linef("%.0f MiB of output per second, which is %.2f of NATS's %.0f", result.Rate/mib, result.Ratio, result.NATSRate/mib)
-			a.stdout.linef("%d MiB in %.2f s; verified", result.Bytes/mib, result.Seconds)
-			a.stdout.linef("memory at the peak: %d MiB for billet run, %d MiB for NATS and the worker, %d MiB for the agent and this command",
+			a.stdout.Linef("%.0f MiB of output per second, which is %.2f of NATS's %.0f",
+				result.Rate/mib, result.Ratio, result.NATSRate/mib)
+			a.stdout.Linef("%d MiB in %.2f s; verified", result.Bytes/mib, result.Seconds)
+			a.stdout.Linef("memory at the peak: %d MiB for billet run, %d MiB for NATS and the worker, %d MiB for the agent and this command",
 				result.Client.PeakRSS/mib, result.Scheduler.PeakRSS/mib, result.Load.PeakRSS/mib)
 			return nil
 		},

@@ -29,11 +29,13 @@ worker's books differ from the events. The defaults need about 6 GiB of memory.`
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(r)
+				return a.stdout.JSON(r)
 			}
-			a.stdout.linef("%d hosts, %d tasks running and %d waiting, loaded in %.0f s; no host lost; verified", r.Hosts, r.Running, r.Waiting, r.Load)
-			a.stdout.linef("takeover %.1f s, cold start %.1f s; at rest, servers and workers use %.2f of a core", r.Takeover, r.ColdStart, r.Idle)
-			a.stdout.linef("peak MiB: writer %d (%d live), follower %d, cold worker %d, servers %d",
+			a.stdout.Linef("%d hosts, %d tasks running and %d waiting, loaded in %.0f s; no host lost; verified",
+				r.Hosts, r.Running, r.Waiting, r.Load)
+			a.stdout.Linef("takeover %.1f s, cold start %.1f s; at rest, servers and workers use %.2f of a core",
+				r.Takeover, r.ColdStart, r.Idle)
+			a.stdout.Linef("peak MiB: writer %d (%d live), follower %d, cold worker %d, servers %d",
 				r.Writer.PeakRSS>>20, r.Writer.Heap>>20, r.Follower.PeakRSS>>20, r.Cold.PeakRSS>>20, r.Servers.PeakRSS>>20)
 			return nil
 		},

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"fmt"
+	"cmp"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -28,21 +28,18 @@ subscriber. The command fails unless every task starts once and succeeds.`,
 		Example: `  billet bench tasks --at-once 2 --tasks 1000`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if tasks < 1 || tasks > maxRealTasks {
-				return usage(fmt.Errorf("--tasks %d: use 1 to %d", tasks, maxRealTasks))
-			}
-			if atOnce < 1 || atOnce > maxAtOnce {
-				return usage(fmt.Errorf("--at-once %d: use 1 to %d", atOnce, maxAtOnce))
+			if err := cmp.Or(flagWithin("tasks", tasks, 1, maxRealTasks), flagWithin("at-once", atOnce, 1, maxAtOnce)); err != nil {
+				return err
 			}
 			result, err := bench.RunTasks(cmd.Context(), tasks, atOnce, opts)
 			if err != nil {
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(result)
+				return a.stdout.JSON(result)
 			}
-			a.stdout.linef("%.0f tasks run per second", result.PerSecond)
-			a.stdout.linef("%d of %s in %.3f s, at most %d at a time, %s; verified",
+			a.stdout.Linef("%.0f tasks run per second", result.PerSecond)
+			a.stdout.Linef("%d of %s in %.3f s, at most %d at a time, %s; verified",
 				result.Tasks, result.Command, result.Seconds, result.Peak, withCgroups(result.Cgroups))
 			return nil
 		},
@@ -64,8 +61,8 @@ run after another. The command fails unless every task starts once and succeeds.
 		Example: `  billet bench run --runs 21`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if runs < 1 || runs > maxRuns {
-				return usage(fmt.Errorf("--runs %d: use 1 to %d", runs, maxRuns))
+			if err := flagWithin("runs", runs, 1, maxRuns); err != nil {
+				return err
 			}
 			self, err := os.Executable()
 			if err != nil {
@@ -76,10 +73,11 @@ run after another. The command fails unless every task starts once and succeeds.
 				return err
 			}
 			if a.json() {
-				return a.stdout.object(result)
+				return a.stdout.JSON(result)
 			}
-			a.stdout.linef("%.1f ms for billet run -- true, at the median", result.P50)
-			a.stdout.linef("%d runs of %.1f to %.1f ms, p90 %.1f ms, %s; verified", result.Runs, result.Min, result.Max, result.P90, withCgroups(result.Cgroups))
+			a.stdout.Linef("%.1f ms for billet run -- true, at the median", result.P50)
+			a.stdout.Linef("%d runs of %.1f to %.1f ms, p90 %.1f ms, %s; verified",
+				result.Runs, result.Min, result.Max, result.P90, withCgroups(result.Cgroups))
 			return nil
 		},
 	}

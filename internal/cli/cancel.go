@@ -30,20 +30,20 @@ func (a *app) cancel(ctx context.Context, c *client.Client, ids []string) error 
 		return fmt.Errorf("the cancellation was accepted, but: %w", err)
 	}
 	if a.json() {
-		return a.stdout.object(tasks)
+		return a.stdout.JSON(tasks)
 	}
 	for _, t := range tasks {
 		switch {
 		case t.Counts != nil && t.State.Final():
-			a.stdout.linef("%s has ended: %s", t.ID, tallied(t.Counts))
+			a.stdout.Linef("%s has ended: %s", t.ID, stateCounts(t.Counts))
 		case t.Counts != nil:
-			a.stdout.linef("%s is being stopped: %s", t.ID, tallied(t.Counts))
+			a.stdout.Linef("%s is being stopped: %s", t.ID, stateCounts(t.Counts))
 		case t.State == api.Cancelled:
-			a.stdout.linef("%s is cancelled", t.ID)
+			a.stdout.Linef("%s is cancelled", t.ID)
 		case t.State.Final():
-			a.stdout.linef("%s had already ended: it %s", t.ID, ending(t.State, t.Reason))
+			a.stdout.Linef("%s had already ended: it %s", t.ID, outcomeText(t.State, t.Reason))
 		default:
-			a.stdout.linef("%s is being stopped on %s", t.ID, t.Host)
+			a.stdout.Linef("%s is being stopped on %s", t.ID, t.Host)
 		}
 	}
 	return nil

@@ -19,7 +19,8 @@ import (
 // the client's name if the command line gave none.
 func (a *app) login() (bus.Login, error) {
 	login, err := a.access.Resolve()
-	if a.client = cmp.Or(a.client, login.Grant.Name); !a.poolNamed {
+	a.client = cmp.Or(a.client, login.Grant.Name)
+	if !a.poolNamed {
 		a.pool = cmp.Or(login.Grant.Pool(), a.pool)
 	}
 	return login, err
@@ -30,12 +31,14 @@ func (a *app) dial(ctx context.Context, cfg client.Config) (*client.Client, erro
 	if _, err := a.login(); err != nil {
 		return nil, err
 	}
-	cfg.Access, cfg.Pool, cfg.Name = a.access, a.pool, a.client
+	cfg.Access = a.access
+	cfg.Pool = a.pool
+	cfg.Name = a.client
 	return client.Connect(ctx, cfg)
 }
 
-// checkUserFlag refuses a --user that the server has no need of. Other programs' run commands
-// take that flag for the account to run as, and NATS would ignore it.
+// checkUserFlag refuses --user if the server needs no login. In other programs' run commands
+// that flag names the account to run as, and NATS would silently ignore it.
 func (a *app) checkUserFlag() error {
 	if a.access.User == "" || a.access.Password != "" || os.Getenv("NATS_PASSWORD") != "" {
 		return nil
@@ -44,7 +47,7 @@ func (a *app) checkUserFlag() error {
 	without.User = ""
 	login, err := without.Resolve()
 	if err != nil {
-		return nil //nolint:nilerr // Connecting reports what matters.
+		return nil //nolint:nilerr // The real connection reports the error.
 	}
 	nc, err := login.Connect(bus.AsClient(cmp.Or(a.client, login.Grant.Name, client.LoginName())))
 	if err != nil {
@@ -72,6 +75,7 @@ func (a *app) connected(ctx context.Context, do func(*client.Client) error) erro
 // An action is the body of a command that needs a client.
 type action func(ctx context.Context, c *client.Client, args []string) error
 
+// online turns an action into a RunE that connects first.
 func (a *app) online(do action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		return a.connected(cmd.Context(), func(c *client.Client) error { return do(cmd.Context(), c, args) })
@@ -93,3 +97,12 @@ type oneTracer struct {
 }
 
 func (p oneTracer) Tracer(string, ...trace.TracerOption) trace.Tracer { return p.tracer }
+
+// noteUserForOwner warns those who use --user as a filter, as in squeue. Here that flag
+// without a password is a token, which a server without authentication ignores.
+func (a *app) noteUserForOwner(cmd *cobra.Command) {
+	alone := a.access.User != "" && cmp.Or(a.access.Password, os.Getenv("NATS_PASSWORD")) == ""
+	if owner := cmd.Flag("owner"); alone && owner != nil && !owner.Changed {
+		a.notef("--user logs in to NATS and filters nothing: to list one client's %s, use --owner", cmd.Name())
+	}
+}

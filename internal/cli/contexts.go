@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -17,7 +19,7 @@ func (a *app) onTasksOrContext(cmd *cobra.Command, onTasks action, onContext fun
 	cmd.Args = func(cmd *cobra.Command, ids []string) error {
 		switch {
 		case !cmd.Flags().Changed("context"):
-			return takes("ID", 1, -1)(cmd, ids)
+			return cmdline.Takes("ID", 1, -1)(cmd, ids)
 		case name == "":
 			return errors.New("--context: the name is empty")
 		case len(ids) > 0:
@@ -28,16 +30,16 @@ func (a *app) onTasksOrContext(cmd *cobra.Command, onTasks action, onContext fun
 	a.completeFlags(cmd, nameFlags{"context": contextNames})
 	return a.onNames(cmd, taskIDs, func(ctx context.Context, c *client.Client, ids []string) error {
 		if name != "" {
-			return contextNames.advise(ctx, c, onContext(ctx, c, name), name)
+			return contextNames.addSuggestion(ctx, c, onContext(ctx, c, name), name)
 		}
 		return onTasks(ctx, c, ids)
 	})
 }
 
-func (a *app) printContext(status api.ContextStatus, standing string) error {
+func (a *app) printContext(status api.ContextStatus, state string) error {
 	if a.json() {
-		return a.stdout.object(status)
+		return a.stdout.JSON(status)
 	}
-	a.stdout.linef("context %s %s: %s", status.Name, standing, tallied(status.Counts))
+	a.stdout.Linef("context %s %s: %s", status.Name, state, stateCounts(status.Counts))
 	return nil
 }

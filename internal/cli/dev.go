@@ -8,6 +8,8 @@ import (
 	"net"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
@@ -49,12 +51,14 @@ Only you and root can use the pool and its dashboard.`,
 		Example: `  billet dev examples/tour.yaml
   billet dev --capacity cpu=8,gpu=2 --label gpu_model=T4
   billet dev examples/tour.yaml --http 127.0.0.1:4280`,
-		Args: takes("", 0, 1),
+		Args: cmdline.Takes("", 0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.dev(cmd.Context(), f, args) },
 	}
 	set := cmd.Flags()
-	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port for a FILE without services)")
-	set.BoolVar(&f.insecure, "insecure", false, "let in every local user, and allow a --listen address beyond loopback; anyone who connects can run commands as you")
+	set.StringVar(&f.listen, "listen", "",
+		"`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port for a FILE without services)")
+	set.BoolVar(&f.insecure, "insecure", false,
+		"let in every local user, and allow a --listen address beyond loopback; anyone who connects can run commands as you")
 	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
@@ -79,15 +83,17 @@ func (f devFlags) host() (api.Host, error) {
 // site binds the dashboard's address, and returns nil if there is to be none.
 func (f devFlags) site(staysUp bool) (*httpd.Server, error) {
 	if staysUp && f.http.Address == "" {
-		// Whoever moves NATS may be running a second pool.
-		if f.http.Address = devHTTP; f.listen != "" {
+		// With --listen this may be a second pool, and the first has the default port.
+		f.http.Address = devHTTP
+		if f.listen != "" {
 			f.http.Address = freePort
 		}
 	}
 	f.http.Insecure = f.insecure
 	site, err := httpd.Listen(f.http)
 	if _, unbound := errors.AsType[*net.OpError](err); unbound {
-		return nil, fmt.Errorf("%w\nchoose another address for the dashboard with --http; if a pool is running already, give --listen too", err)
+		return nil, fmt.Errorf("%w\nchoose another address for the dashboard with --http; if a pool is running already, give --listen too",
+			err)
 	} else if err != nil {
 		return nil, usage(err)
 	}
@@ -107,7 +113,8 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	}
 	var doc api.Document
 	if len(args) > 0 {
-		if doc, err = a.readDocument(ctx, args[0], api.ForSubmit); err != nil {
+		doc, err = a.readDocument(ctx, args[0], api.ForSubmit)
+		if err != nil {
 			return err
 		}
 	}
@@ -116,34 +123,40 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	if staysUp {
 		pool.listen = cmp.Or(f.listen, embedded.DefaultListen)
 	}
-	if pool.site, err = f.site(staysUp); err != nil {
+	pool.site, err = f.site(staysUp)
+	if err != nil {
 		return err
 	}
 	defer pool.site.Close()
 	return pool.run(ctx, a, func(ctx context.Context, c *client.Client, host api.HostStatus) error {
 		switch {
 		case len(args) == 0:
-			if err := a.announce(pool, host, "run -- echo hello", "tasks"); err != nil {
+			if err := a.printUsageHints(pool, host, "run -- echo hello", "tasks"); err != nil {
 				return err
 			}
 			<-ctx.Done()
 			return nil
 		case staysUp:
-			if err := a.announce(pool, host, "services", "why "+doc.Services[0].Name); err != nil {
+			if err := a.printUsageHints(pool, host, "services", "why "+doc.Services[0].Name); err != nil {
 				return err
 			}
-			return a.narrateServices(ctx, c, doc)
+			return a.reportServices(ctx, c, doc)
 		case pool.site != nil:
-			a.story().linef("Until the tasks end, the dashboard is at %s", pool.site.URL())
+			a.progressStream().Linef("Until the tasks end, the dashboard is at %s", pool.site.URL())
 		}
-		return a.narrate(ctx, c, host, doc)
+		return a.reportTasks(ctx, c, host, doc)
 	})
 }
 
-// announce says how to use a pool that stays up.
-func (a *app) announce(pool localPool, host api.HostStatus, try, thenTry string) error {
+// printUsageHints says how to use a pool that stays up.
+func (a *app) printUsageHints(pool localPool, host api.HostStatus, try, thenTry string) error {
 	if a.json() {
-		return a.stdout.item(map[string]string{"server": a.access.Server, "pool": a.pool, "host": host.ID, "dashboard": pool.site.URL()})
+		return a.stdout.JSONLine(map[string]string{
+			"server":    a.access.Server,
+			"pool":      a.pool,
+			"host":      host.ID,
+			"dashboard": pool.site.URL(),
+		})
 	}
 	billet := "billet"
 	if usual, _ := (bus.Access{}).Resolve(); a.access.Server != nats.DefaultURL || usual.Server != nats.DefaultURL {
@@ -167,7 +180,7 @@ func (a *app) announce(pool localPool, host api.HostStatus, try, thenTry string)
 		"",
 		"Ctrl-C stops the pool and all that runs in it. " + kept,
 	} {
-		a.stdout.linef("%s", line)
+		a.stdout.Linef("%s", line)
 	}
 	return nil
 }

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -29,7 +32,7 @@ service, through restarts, until --undo. Ctrl-C leaves the drain on. The exit co
 1 if the drain is undone before the host is empty.`,
 		Example: `  billet drain h7 --deadline 30m
   billet drain h7 --undo`,
-		Args: takes("HOST", 1, 1),
+		Args: cmdline.Takes("HOST", 1, 1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("deadline") {
 				return nil
@@ -42,7 +45,8 @@ service, through restarts, until --undo. Ctrl-C leaves the drain on. The exit co
 			case err == nil && within < 0:
 				err = fmt.Errorf("%s is in the past: use 0s for now", within)
 			}
-			if opts.Within = new(time.Duration(within)); err != nil {
+			opts.Within = new(time.Duration(within))
+			if err != nil {
 				return usage(fmt.Errorf("--deadline: %w", err))
 			}
 			return nil
@@ -65,13 +69,16 @@ func (a *app) drain(ctx context.Context, c *client.Client, host string, opts cli
 		return err
 	}
 	var status api.DrainStatus
-	tell := drainTeller(a.story())
-	if !detach {
-		stop := a.showProgress(ctx, lookAtDrain(c, host))
-		status, err = c.WaitDrain(ctx, host, tell)
+	printStatus := drainPrinter(a.progressStream())
+	if detach {
+		status, err = c.DrainStatus(ctx, host)
+		if err == nil {
+			printStatus(status)
+		}
+	} else {
+		stop := a.showProgress(ctx, drainProgress(c, host))
+		status, err = c.WaitDrain(ctx, host, printStatus)
 		stop()
-	} else if status, err = c.DrainStatus(ctx, host); err == nil {
-		tell(status)
 	}
 	switch {
 	case err != nil:
@@ -80,12 +87,12 @@ func (a *app) drain(ctx context.Context, c *client.Client, host string, opts cli
 	case !status.Draining:
 		return fmt.Errorf("%s was put back in service before the drain ended", host)
 	case a.json():
-		return a.stdout.object(status)
+		return a.stdout.JSON(status)
 	}
 	return nil
 }
 
-func lookAtDrain(c *client.Client, host string) look {
+func drainProgress(c *client.Client, host string) output.ProgressFunc {
 	return func(ctx context.Context) string {
 		s, err := c.DrainStatus(ctx, host)
 		if err != nil || !s.Draining {
@@ -95,31 +102,33 @@ func lookAtDrain(c *client.Client, host string) look {
 	}
 }
 
-// drainTeller returns a function that tells what is new in each status of a drain.
-func drainTeller(out *sink) func(api.DrainStatus) {
-	headline, told := "", map[api.Leftover]bool{}
+// drainPrinter returns a function that prints what is new in each status of a drain.
+func drainPrinter(out *output.Stream) func(api.DrainStatus) {
+	headline := ""
+	printed := map[api.Leftover]bool{}
 	return func(s api.DrainStatus) {
 		if !s.Draining {
 			return
 		}
 		midway := headline != "" && s.Tasks+s.Replicas > 0
-		if line := drainHeadline(s); line != headline && (!midway || !out.showsProgress()) {
+		if line := drainHeadline(s); line != headline && (!midway || !out.ShowsProgress()) {
 			headline = line
-			out.linef("%s", line)
+			out.Linef("%s", line)
 		}
 		for _, left := range s.Left {
-			if told[left] {
+			if printed[left] {
 				continue
 			}
-			told[left] = true
-			kind, detail := "task", left.Detail
+			printed[left] = true
+			kind := "task"
+			detail := left.Detail
 			if left.Replica {
 				kind = "replica"
 			}
 			if left.Blocked {
 				detail = "is blocked: " + detail
 			}
-			out.linef("  %s %s %s", kind, left.Name, detail)
+			out.Linef("  %s %s %s", kind, left.Name, detail)
 		}
 	}
 }
@@ -140,26 +149,26 @@ func (a *app) undrain(ctx context.Context, c *client.Client, host string) error 
 		return err
 	}
 	if !a.json() {
-		return a.tellReturn(ctx, c, host)
+		return a.printUndrained(ctx, c, host)
 	}
 	status, err := c.DrainStatus(ctx, host)
 	if err != nil {
 		return fmt.Errorf("the drain was undone, but: %w", err)
 	}
-	return a.stdout.object(status)
+	return a.stdout.JSON(status)
 }
 
-// tellReturn says whether a host whose drain is undone does take work.
-func (a *app) tellReturn(ctx context.Context, c *client.Client, host string) error {
+// printUndrained says whether a host takes work now that its drain is undone.
+func (a *app) printUndrained(ctx context.Context, c *client.Client, host string) error {
 	for h, err := range c.Hosts(ctx) {
 		if err != nil {
 			return fmt.Errorf("the drain was undone, but: %w", err)
 		}
 		if h.ID == host && h.State != api.HostUp {
-			a.stdout.linef("%s is not drained, but takes no work while it is %s%s", host, h.State, because(h.Reason))
+			a.stdout.Linef("%s is not drained, but takes no work while it is %s%s", host, h.State, reasonSuffix(h.Reason))
 			return nil
 		}
 	}
-	a.stdout.linef("%s is back in service", host)
+	a.stdout.Linef("%s is back in service", host)
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -62,9 +64,9 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	case errors.Is(cause, syscall.EPIPE):
 		return exitSignal + int(syscall.SIGPIPE)
 	case cause != nil && !bySignal:
-		a.complain(cause)
+		a.printError(cause)
 		if cmd.Name() == "run" && cmd.Parent() == cmd.Root() {
-			// Any other code could pass for the task's own.
+			// Any other code could be mistaken for the task's own.
 			return exitNoCode
 		}
 		return exitFailure
@@ -72,11 +74,11 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 		return 0
 	case bySignal:
 		if !errors.Is(err, context.Canceled) || errors.Is(err, client.ErrStored) || errors.Is(err, client.ErrUnconfirmed) {
-			a.complain(err)
+			a.printError(err)
 		}
 		return exitSignal + int(sig)
 	}
-	a.complain(err)
+	a.printError(err)
 	if !a.ready {
 		a.notef("see %q", cmd.CommandPath()+" --help")
 		return exitUsage
@@ -87,16 +89,17 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	return exitFailure
 }
 
-func (a *app) complain(err error) {
+func (a *app) printError(err error) {
 	for _, line := range errorLines(err) {
-		if line = strings.TrimSpace(line); line != "" {
-			a.stderr.rawLine(a.stderr.paint(red, "billet:") + " " + escaped(line))
+		line = strings.TrimSpace(line)
+		if line != "" {
+			a.stderr.RawLine(a.stderr.Paint(output.Red, "billet:") + " " + output.Escape(line))
 		}
 	}
 }
 
-// errorLines splits an error only where Billet breaks it: between faults, and after an error
-// that is wrapped or joined. Any other line break has come with someone's text.
+// errorLines splits an error only at the line breaks that Billet wrote: between faults, and after a
+// wrapped or joined error. Any other line break comes from a user's text, and stays to be escaped.
 func errorLines(err error) []string {
 	text := err.Error()
 	switch e := err.(type) { //nolint:errorlint // This walks the chain itself.

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// collect never returns a nil list without an error, so that JSON shows [].
+// collect gathers items. Without an error the list is never nil, so that JSON shows [].
 func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
 	list := []T{}
 	for item, err := range items {
@@ -18,17 +18,17 @@ func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
 	return list, nil
 }
 
-// only filters a list in place.
-func only[T any](items []T, admits func(T) bool) []T {
-	return slices.DeleteFunc(items, func(item T) bool { return !admits(item) })
+// filterList keeps the items that pass, in place.
+func filterList[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(items, func(item T) bool { return !keep(item) })
 }
 
-// among reports whether a filter of fixed words lets one through. An empty filter lets all.
-func among[T comparable](word T, filter []T) bool {
+// inFilter reports whether a word is in a filter. An empty filter matches every word.
+func inFilter[T comparable](word T, filter []T) bool {
 	return len(filter) == 0 || slices.Contains(filter, word)
 }
 
-// matches is among for a filter of one name.
+// matches is inFilter for a filter of one name.
 func matches(name, filter string) bool { return filter == "" || name == filter }
 
 // withinQueue reports whether a queue is at the filter's path or beneath it.

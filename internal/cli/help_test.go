@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -83,36 +85,41 @@ func TestTheManualHasEveryCommandAndExitCode(t *testing.T) {
 	}
 }
 
-func TestOtherToolsWordsLeadToCommands(t *testing.T) {
-	for word, meant := range otherWords {
-		name, _, _ := strings.Cut(meant, " ")
-		if names := append(subcommands(New()), "--version"); !slices.Contains(names, name) || slices.Contains(names, word) {
-			t.Errorf("%q cannot lead to %q", word, meant)
-		}
-	}
-}
-
 // A word that a list lacks would be refused as a filter.
 func TestFlagsTakeEveryWordOfTheAPI(t *testing.T) {
 	files, _ := filepath.Glob("../../pkg/api/*.go")
-	var source []byte
+	var nameSource []byte
 	for _, file := range files {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
 		}
-		source = append(source, data...)
+		nameSource = append(nameSource, data...)
 	}
 	for name, listed := range map[string][]string{
-		"TaskState": texts(taskStates), "HostState": texts(hostStates), "Exclusivity": texts(exclusivities), "EventKind": texts(eventKinds),
+		"TaskState": cmdline.Strings(taskStates), "HostState": cmdline.Strings(hostStates), "Exclusivity": cmdline.Strings(exclusivities), "EventKind": cmdline.Strings(eventKinds),
 	} {
 		var declared []string
-		for _, match := range regexp.MustCompile(`\w +`+name+` = "(.*)"`).FindAllSubmatch(source, -1) {
+		for _, match := range regexp.MustCompile(`\w +`+name+` = "(.*)"`).FindAllSubmatch(nameSource, -1) {
 			declared = append(declared, string(match[1]))
 		}
 		slices.Sort(declared)
-		if slices.Sort(listed); !slices.Equal(declared, listed) {
+		slices.Sort(listed)
+		if !slices.Equal(declared, listed) {
 			t.Errorf("api declares the %ss %v, and flags take %v", name, declared, listed)
+		}
+	}
+}
+
+func TestOtherToolsWordsLeadToCommands(t *testing.T) {
+	names := []string{"--version"}
+	for _, cmd := range New().Commands() {
+		names = append(names, cmd.Name())
+	}
+	for word, meant := range foreignCommands {
+		name, _, _ := strings.Cut(meant, " ")
+		if !slices.Contains(names, name) || slices.Contains(names, word) {
+			t.Errorf("%q cannot lead to %q", word, meant)
 		}
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/spelling"
@@ -22,14 +25,15 @@ type hostFilter struct {
 	labels, tags []string
 }
 
-func (f hostFilter) admits(h api.HostStatus) bool {
+func (f hostFilter) matches(h api.HostStatus) bool {
 	lacksTag := func(tag string) bool { return !slices.Contains(h.Tags, strings.TrimSpace(tag)) }
 	lacksLabel := func(label string) bool {
 		name, values, valued := cutLabel(label)
 		value, has := h.Labels[name]
 		return !has || valued && !slices.Contains(values, value)
 	}
-	return among(h.State, f.states) && f.place.Matches(&h.Host) && !slices.ContainsFunc(f.tags, lacksTag) && !slices.ContainsFunc(f.labels, lacksLabel)
+	return inFilter(h.State, f.states) && f.place.Matches(&h.Host) && !slices.ContainsFunc(f.tags, lacksTag) &&
+		!slices.ContainsFunc(f.labels, lacksLabel)
 }
 
 func newHosts(a *app) *cobra.Command {
@@ -42,7 +46,7 @@ func newHosts(a *app) *cobra.Command {
 		Example: `  billet hosts
   billet hosts --state lost,quarantined
   billet hosts --zone eu-1 --label gpu_model=A10,T4 --tag ssd`,
-		Args: takes("", 0, 0),
+		Args: cmdline.Takes("", 0, 0),
 	}
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, _ []string) error {
 		hosts, err := collect(c.Hosts(ctx))
@@ -53,14 +57,16 @@ func newHosts(a *app) *cobra.Command {
 			defer a.notef(`pool %s has no hosts: run "runtime-agent" on each machine that should take work`, a.pool)
 		}
 		defer a.noteUnknownLabels(labelValues(hosts), f.labels)
-		if hosts = only(hosts, f.admits); len(hosts) == 0 {
-			defer a.noteSlips(ctx, c, cmd, names)
+		hosts = filterList(hosts, f.matches)
+		if len(hosts) == 0 {
+			defer a.noteUnknownNames(ctx, c, cmd, names)
 		}
 		return printList(a, hosts, printHosts)
 	})
 	set := cmd.Flags()
 	set.SortFlags = false
-	set.Var(someOf(&f.states, hostStates...), "state", "only hosts in one of these `states`: "+spelling.Alternatives(texts(hostStates)))
+	set.Var(cmdline.SomeOf(&f.states, hostStates...), "state",
+		"only hosts in one of these `states`: "+spelling.Alternatives(cmdline.Strings(hostStates)))
 	set.StringVar(&f.place.Zone, "zone", "", "only hosts in the zone of this `name`")
 	set.StringVar(&f.place.Pod, "pod", "", "only hosts in a pod of this `name`")
 	set.StringVar(&f.place.Cluster, "cluster", "", "only hosts in a cluster of this `name`")
@@ -82,7 +88,7 @@ func labelValues(hosts []api.HostStatus) map[string][]string {
 	return values
 }
 
-// noteUnknownLabels is noteSlips for the names and the values in --label.
+// noteUnknownLabels is noteUnknownNames for the names and the values in --label.
 func (a *app) noteUnknownLabels(known map[string][]string, filters []string) {
 	for _, filter := range filters {
 		name, values, valued := cutLabel(filter)
@@ -106,13 +112,13 @@ func didYouMean(typed string, names []string) string {
 	return ""
 }
 
-func printHosts(out *sink, hosts []api.HostStatus) {
+func printHosts(out *output.Stream, hosts []api.HostStatus) {
 	resources := resourceColumns(hosts)
 	heading := []string{"ID", "STATE", "TASKS", "REPLICAS"}
 	for _, name := range resources {
 		heading = append(heading, strings.ToUpper(name))
 	}
-	list := newTable(append(heading, "HOLD", "PLACE", "TAGS", "LABELS")...)
+	list := output.NewTable(append(heading, "HOLD", "PLACE", "TAGS", "LABELS")...)
 	for _, h := range hosts {
 		row := []string{h.ID, string(h.State), strconv.Itoa(h.Tasks), strconv.Itoa(h.Replicas)}
 		if h.MaxTasks > 0 {
@@ -120,21 +126,22 @@ func printHosts(out *sink, hosts []api.HostStatus) {
 			row[2] += "/" + strconv.Itoa(max(0, h.MaxTasks-h.Replicas))
 		}
 		for _, name := range resources {
-			row = append(row, taken(h, name))
+			row = append(row, usageCell(h, name))
 		}
-		list.row(append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))...)
+		list.Row(append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))...)
 	}
-	list.print(out)
+	list.Print(out)
 	for _, h := range hosts {
 		if h.Reason != "" {
-			out.linef("%s is %s: %s", h.ID, h.State, h.Reason)
+			out.Linef("%s is %s: %s", h.ID, h.State, h.Reason)
 		}
 	}
 }
 
-// taken sets what is used of a resource against what the host offers.
-func taken(h api.HostStatus, name string) string {
-	used, capacity := amount(name, h.Used[name]), amount(name, h.Capacity[name])
+// usageCell writes how much of a resource is used, over what the host offers.
+func usageCell(h api.HostStatus, name string) string {
+	used := amount(name, h.Used[name])
+	capacity := amount(name, h.Capacity[name])
 	if h.Effective == nil || h.Effective[name] == h.Capacity[name] {
 		return used + "/" + capacity
 	}
@@ -155,11 +162,11 @@ func resourceColumns(hosts []api.HostStatus) []string {
 }
 
 func hold(h api.HostStatus) string {
-	return strings.Join(keyed([][2]string{
+	return strings.Join(keyValues([][2]string{
 		{"context", h.HeldByContext}, {"reserved", h.ReservedFor}, {"serves", strings.Join(h.Serves, "+")}, {"task", h.HeldByTask},
 	}), ",")
 }
 
 func place(h api.Host) string {
-	return strings.Join(keyed([][2]string{{"cluster", h.Cluster}, {"pod", h.Pod}, {"zone", h.Zone}}), ",")
+	return strings.Join(keyValues([][2]string{{"cluster", h.Cluster}, {"pod", h.Pod}, {"zone", h.Zone}}), ",")
 }

@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/scheduler/gcpace"
@@ -31,7 +34,7 @@ Of a partition's replicas, it is the one in the highest role unless --host names
 Output stays on the host that ran the command, so that host's agent must be running.`,
 		Example: `  billet logs -f build-7
   billet logs db/3 --host h2`,
-		Args: takes("ID or SERVICE/PARTITION", 1, 1),
+		Args: cmdline.Takes("ID or SERVICE/PARTITION", 1, 1),
 		PreRunE: func(*cobra.Command, []string) error {
 			if opts.Attempt < 0 {
 				return usage(errors.New("--attempt: attempts count from 1"))
@@ -52,7 +55,8 @@ Output stays on the host that ran the command, so that host's agent must be runn
 	}, either(singleTaskIDs, partitionNames), func(ctx context.Context, c *client.Client, args []string) error {
 		return a.logs(ctx, c, args[0], host, opts)
 	})
-	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false, "keep printing, through any retries, until the task ends or the replica is dropped")
+	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false,
+		"keep printing, through any retries, until the task ends or the replica is dropped")
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of a task's attempt, from 1 (default the latest)")
 	cmd.Flags().StringVar(&tail, "tail-bytes", "", "begin with the last `size` of a task's output, such as 64Ki")
 	cmd.Flags().StringVar(&host, "host", "", "`id` of the replica's host")
@@ -60,7 +64,7 @@ Output stays on the host that ran the command, so that host's agent must be runn
 	return cmd
 }
 
-// logs finds out what name stands for.
+// logs prints the output of the task or the partition that name stands for.
 func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opts client.OutputOptions) error {
 	gcpace.Start()
 	task, err := c.Status(ctx, name)
@@ -99,7 +103,7 @@ func (a *app) outputStreams(from *outputLine) (stdout, stderr io.Writer, flush f
 		return a.stdout, a.stderr, func() {}
 	}
 	// Only the write can fail, and that interrupts the command.
-	return byLine(func(stream, line string) { _ = a.stdout.item(outputLine{from.Attempt, from.Host, stream, line}) })
+	return output.ByLine(func(stream, line string) { _ = a.stdout.JSONLine(outputLine{from.Attempt, from.Host, stream, line}) })
 }
 
 func (a *app) taskLogs(ctx context.Context, c *client.Client, id string, opts client.OutputOptions) error {
@@ -114,7 +118,8 @@ func (a *app) taskLogs(ctx context.Context, c *client.Client, id string, opts cl
 	defer flush()
 	opts.OnAttempt = func(attempt int) {
 		placed()
-		if flush(); current.Attempt > 0 {
+		flush()
+		if current.Attempt > 0 {
 			a.notef("task %s: attempt %d", id, attempt)
 		}
 		current.Attempt = attempt
@@ -125,7 +130,7 @@ func (a *app) taskLogs(ctx context.Context, c *client.Client, id string, opts cl
 	case task.State == api.Pending:
 		a.notef("task %s has not started: add -f to wait for it", id)
 	default:
-		a.notef("task %s never ran: it %s", id, ending(task.State, task.Reason))
+		a.notef("task %s never ran: it %s", id, outcomeText(task.State, task.Reason))
 	}
 	return err
 }
@@ -155,7 +160,8 @@ func (a *app) replicaLogs(ctx context.Context, c *client.Client, service string,
 	}
 	chosen := 0
 	if host != "" {
-		if chosen = slices.Index(hosts, host); chosen < 0 {
+		chosen = slices.Index(hosts, host)
+		if chosen < 0 {
 			return fmt.Errorf("%s has no replica on %s: use %s", name, host, strings.Join(hosts, " or "))
 		}
 	} else if len(hosts) > 1 {
@@ -163,7 +169,8 @@ func (a *app) replicaLogs(ctx context.Context, c *client.Client, service string,
 	}
 	stdout, stderr, flush := a.outputStreams(&outputLine{Host: hosts[chosen]})
 	defer flush()
-	if err = c.ReplicaOutput(ctx, replicas[chosen].ID, stdout, stderr, opts.Follow); err == nil && opts.Follow {
+	err = c.ReplicaOutput(ctx, replicas[chosen].ID, stdout, stderr, opts.Follow)
+	if err == nil && opts.Follow {
 		a.notef("%s has left %s", name, hosts[chosen])
 	}
 	return err

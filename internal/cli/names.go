@@ -20,9 +20,9 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// A source lists the names of one kind that a pool has, perhaps with repeats. It is for
-// completion and for advice, so an error only ends the list.
-type source func(context.Context, *client.Client) iter.Seq[string]
+// A nameSource lists the names of one kind that a pool has, perhaps with repeats. It serves
+// completion and suggestions, so an error only ends the list.
+type nameSource func(context.Context, *client.Client) iter.Seq[string]
 
 // maxRecent is how many of the newest tasks, or of a service's partitions, give names. It is one page.
 const maxRecent = 1000
@@ -43,12 +43,13 @@ func namesIn[T any](items iter.Seq2[T, error], names func(T) []string) iter.Seq[
 	}
 }
 
-func fromTasks(names func(api.TaskStatus) []string) source {
+func fromTasks(names func(api.TaskStatus) []string) nameSource {
 	return func(ctx context.Context, c *client.Client) iter.Seq[string] {
 		return namesIn(func(yield func(api.TaskStatus, error) bool) {
 			n := 0
 			for t, err := range c.Tasks(ctx, client.TaskFilter{Newest: true}) {
-				if n++; !yield(t, err) || n == maxRecent {
+				n++
+				if !yield(t, err) || n == maxRecent {
 					return
 				}
 			}
@@ -56,11 +57,11 @@ func fromTasks(names func(api.TaskStatus) []string) source {
 	}
 }
 
-func fromHosts(names func(api.HostStatus) []string) source {
+func fromHosts(names func(api.HostStatus) []string) nameSource {
 	return func(ctx context.Context, c *client.Client) iter.Seq[string] { return namesIn(c.Hosts(ctx), names) }
 }
 
-func fromServices(names func(api.ServiceStatus) []string) source {
+func fromServices(names func(api.ServiceStatus) []string) nameSource {
 	return func(ctx context.Context, c *client.Client) iter.Seq[string] { return namesIn(c.Services(ctx), names) }
 }
 
@@ -71,7 +72,7 @@ func queuePaths(ctx context.Context, c *client.Client) iter.Seq[string] {
 }
 
 var (
-	// taskIDs has arrays too, and singleTaskIDs has not.
+	// taskIDs includes arrays, and singleTaskIDs does not.
 	taskIDs       = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array, t.ID} })
 	singleTaskIDs = fromTasks(func(t api.TaskStatus) []string { return []string{t.ID} })
 	arrayIDs      = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array} })
@@ -100,14 +101,14 @@ var (
 	})
 )
 
-func either(first, second source) source {
+func either(first, second nameSource) nameSource {
 	return func(ctx context.Context, c *client.Client) iter.Seq[string] {
 		return slices.Values(slices.AppendSeq(slices.Collect(first(ctx, c)), second(ctx, c)))
 	}
 }
 
-// meant returns the name that typed is a slip for, or "" if it is right or like none.
-func (known source) meant(ctx context.Context, c *client.Client, typed string) string {
+// meant returns the name that typed is a misspelling of, or "" if it is correct or resembles none.
+func (known nameSource) meant(ctx context.Context, c *client.Client, typed string) string {
 	names := slices.Collect(known(ctx, c))
 	if slices.Contains(names, typed) {
 		return ""
@@ -115,8 +116,8 @@ func (known source) meant(ctx context.Context, c *client.Client, typed string) s
 	return spelling.Nearest(typed, names)
 }
 
-// advise adds a suggestion to an error that quotes one of the typed names as unknown.
-func (known source) advise(ctx context.Context, c *client.Client, err error, typed ...string) error {
+// addSuggestion adds a suggestion to an error that quotes one of the typed names as unknown.
+func (known nameSource) addSuggestion(ctx context.Context, c *client.Client, err error, typed ...string) error {
 	if !errors.Is(err, client.ErrNotFound) {
 		return err
 	}
@@ -131,20 +132,20 @@ func (known source) advise(ctx context.Context, c *client.Client, err error, typ
 
 // onNames finishes a command whose arguments are names in the pool: the shell completes them,
 // and a wrong one gets a suggestion.
-func (a *app) onNames(cmd *cobra.Command, known source, do action) *cobra.Command {
+func (a *app) onNames(cmd *cobra.Command, known nameSource, do action) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeArgs(known)
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, args []string) error {
-		return known.advise(ctx, c, do(ctx, c, args), args...)
+		return known.addSuggestion(ctx, c, do(ctx, c, args), args...)
 	})
 	return cmd
 }
 
 // nameFlags has the source of each of a command's flags that take a name in the pool.
-type nameFlags map[string]source
+type nameFlags map[string]nameSource
 
-// noteSlips says which of a command's filters name something that the pool lacks. That
-// is no error, since it may have gone or be yet to come, and scripts poll for it.
-func (a *app) noteSlips(ctx context.Context, c *client.Client, cmd *cobra.Command, flags nameFlags) {
+// noteUnknownNames warns about each of a command's filters that names something the pool lacks.
+// That is not an error: it may have gone or be yet to come, and scripts poll for it.
+func (a *app) noteUnknownNames(ctx context.Context, c *client.Client, cmd *cobra.Command, flags nameFlags) {
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		flag := cmd.Flag(name)
 		if !flag.Changed {
@@ -156,7 +157,7 @@ func (a *app) noteSlips(ctx context.Context, c *client.Client, cmd *cobra.Comman
 		}
 		known := slices.Collect(flags[name](ctx, c))
 		for _, typed := range values {
-			if typed == "" || slices.Contains(known, strings.TrimSpace(typed)) || !lacks(ctx, c, cmd, name, typed) {
+			if typed == "" || slices.Contains(known, strings.TrimSpace(typed)) || !confirmMissing(ctx, c, cmd, name, typed) {
 				continue
 			}
 			if meant := spelling.Nearest(typed, known); meant != "" {
@@ -168,9 +169,9 @@ func (a *app) noteSlips(ctx context.Context, c *client.Client, cmd *cobra.Comman
 	}
 }
 
-// lacks confirms that a name which a flag's source does not list is not in the pool. A
-// source lists only the newest tasks' names, and none if the pool does not answer.
-func lacks(ctx context.Context, c *client.Client, cmd *cobra.Command, flag, name string) bool {
+// confirmMissing reports whether a name that a source did not list is really absent. A source
+// lists only the newest tasks' names, and none if the pool does not answer.
+func confirmMissing(ctx context.Context, c *client.Client, cmd *cobra.Command, flag, name string) bool {
 	switch {
 	case flag == "task" || flag == "request" || flag == "array":
 		_, err := c.Status(ctx, name)

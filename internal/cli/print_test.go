@@ -4,10 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/billet-sched/billet/internal/cli/output"
 
 	"github.com/spf13/cobra"
 
@@ -37,26 +40,27 @@ func FuzzUsersText(f *testing.F) {
 }
 
 func checkPrinting(t *testing.T, text string) {
-	printed := func(print func(*sink)) string {
+	printed := func(print func(*output.Stream)) string {
 		var out strings.Builder
-		print(&sink{w: &out})
+		print(output.New(&out))
 		return out.String()
 	}
-	checkInert(t, "a line", printed(func(s *sink) { s.linef("%s", text) }), 1)
-	checkInert(t, "an error", printed(func(s *sink) { (&app{stderr: s}).complain(fmt.Errorf("host h1: %s", text)) }), 1)
-	checkInert(t, "output", styling.ReplaceAllString(quotedOutput(text), ""), 0)
+	checkInert(t, "a line", printed(func(s *output.Stream) { s.Linef("%s", text) }), 1)
+	checkInert(t, "an error", printed(func(s *output.Stream) { (&app{stderr: s}).printError(fmt.Errorf("host h1: %s", text)) }), 1)
+	styling := regexp.MustCompile("\t|\x1b\\[[0-9;]*m")
+	checkInert(t, "output", styling.ReplaceAllString(output.QuoteTaskOutput(text), ""), 0)
 
-	rows := printed(func(s *sink) {
-		list := newTable("A", "B")
-		list.row(text+".", "|")
-		list.print(s)
+	rows := printed(func(s *output.Stream) {
+		list := output.NewTable("A", "B")
+		list.Row(text+".", "|")
+		list.Print(s)
 	})
 	checkInert(t, "a table", rows, 2)
 	if heading, row, _ := strings.Cut(rows, "\n"); utf8.RuneCountInString(row) != len(heading)+1 {
 		t.Fatalf("the columns have shifted:\n%s", rows)
 	}
 
-	item := printed(func(s *sink) { _ = s.item(text) })
+	item := printed(func(s *output.Stream) { _ = s.JSONLine(text) })
 	checkInert(t, "JSON", item, 1)
 	var back string
 	if err := json.Unmarshal([]byte(item), &back); err != nil || back != string([]rune(text)) {
@@ -98,13 +102,7 @@ func TestOnlyBilletBreaksAnErrorIntoLines(t *testing.T) {
 		{fmt.Errorf("task a: %w\ntry again", errors.New(hostile)), 2},
 	} {
 		var out strings.Builder
-		(&app{stderr: &sink{w: &out}}).complain(c.err)
+		(&app{stderr: output.New(&out)}).printError(c.err)
 		checkInert(t, c.err.Error(), out.String(), c.lines)
-	}
-}
-
-func TestQuotedOutputKeepsOnlyTabsAndColours(t *testing.T) {
-	if got, want := quotedOutput("\x1b[31ma\tb\rc\x1b[1A\r"), "\x1b[31ma\tb"+`\rc\x1b[1A`+"\x1b[0m"; got != want {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }

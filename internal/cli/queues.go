@@ -6,6 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/activity"
@@ -26,19 +29,20 @@ highest. The sibling with the lowest share goes first, and one over 100% is borr
 WAITING leaves out tasks that have reserved a host, or that wait for other tasks.`,
 		Example: `  billet queues
   billet queues research --busy`,
-		Args: takes("", 0, 1),
+		Args: cmdline.Takes("", 0, 1),
 	}, queuePaths, func(ctx context.Context, c *client.Client, args []string) error {
 		queues, err := collect(c.Queues(ctx))
 		if err != nil {
 			return err
 		}
 		for _, path := range args {
-			if queues = only(queues, func(q activity.QueueStatus) bool { return withinQueue(q.Path, path) }); len(queues) == 0 {
+			queues = filterList(queues, func(q activity.QueueStatus) bool { return withinQueue(q.Path, path) })
+			if len(queues) == 0 {
 				return fmt.Errorf("queue %q %w in pool %s", path, client.ErrNotFound, a.pool)
 			}
 		}
 		if busy {
-			queues = only(queues, func(q activity.QueueStatus) bool { return q.Active.Tasks+q.Reserved.Tasks+q.Waiting.Tasks > 0 })
+			queues = filterList(queues, func(q activity.QueueStatus) bool { return q.Active.Tasks+q.Reserved.Tasks+q.Waiting.Tasks > 0 })
 		}
 		return printList(a, queues, printQueues)
 	})
@@ -46,21 +50,22 @@ WAITING leaves out tasks that have reserved a host, or that wait for other tasks
 	return cmd
 }
 
-func printQueues(out *sink, queues []activity.QueueStatus) {
-	list := newTable("QUEUE", "STATE", "GUARANTEE", "MAX", "OWNER-MAX", "SHARE", "USED", "RESERVED", "WAITING")
+func printQueues(out *output.Stream, queues []activity.QueueStatus) {
+	list := output.NewTable("QUEUE", "STATE", "GUARANTEE", "MAX", "OWNER-MAX", "SHARE", "USED", "RESERVED", "WAITING")
 	for _, q := range queues {
-		state, share := "open", ""
+		state := "open"
+		share := ""
 		if q.Stopped {
 			state = "stopped"
 		}
 		if q.Share != nil {
 			share = fmt.Sprintf("%.0f%%", *q.Share*100)
 		}
-		list.row(strings.Repeat("  ", strings.Count(q.Path, "/"))+q.Path, state,
+		list.Row(strings.Repeat("  ", strings.Count(q.Path, "/"))+q.Path, state,
 			orDash(amounts(nonZero(q.Guarantee))), orDash(amounts(q.Max)), orDash(amounts(q.OwnerMax)), orDash(share),
 			load(q.Active), load(q.Reserved), load(q.Waiting))
 	}
-	list.print(out)
+	list.Print(out)
 }
 
 // load writes a number of tasks and what they ask for, as one word.

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/activity"
@@ -24,7 +27,7 @@ The pool does this by itself when services, hosts, drains or settings change, bu
 not when only the load of tasks does.`,
 		Example: `  billet rebalance --dry-run
   billet rebalance`,
-		Args: takes("", 0, 0),
+		Args: cmdline.Takes("", 0, 0),
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
 			if dryRun {
 				return a.previewRebalance(ctx, c)
@@ -43,10 +46,10 @@ func (a *app) previewRebalance(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	if a.json() {
-		return a.stdout.object(plan)
+		return a.stdout.JSON(plan)
 	}
 	printRebalance(a.stdout, plan)
-	a.stdout.hintf("This was a dry run: nothing has changed.")
+	a.stdout.Hintf("This was a dry run: nothing has changed.")
 	return nil
 }
 
@@ -58,11 +61,13 @@ func (a *app) rebalance(ctx context.Context, c *client.Client, detach bool) erro
 	defer stop()
 	// The first plan is the one asked for. Others may follow as its moves end.
 	var plan *activity.Rebalance
-	out, told := a.story(), ""
-	stopProgress := a.showProgress(ctx, lookAtRebalance(c))
+	out := a.progressStream()
+	printed := ""
+	stopProgress := a.showProgress(ctx, rebalanceProgress(c))
 	last, err := c.WaitRebalance(waiting, func(r activity.Rebalance) {
 		if plan == nil && !r.Solving {
-			if plan = &r; !a.json() {
+			plan = &r
+			if !a.json() {
 				printRebalance(out, r)
 			}
 			if detach {
@@ -70,12 +75,12 @@ func (a *app) rebalance(ctx context.Context, c *client.Client, detach bool) erro
 			}
 		}
 		line := movesLeft(r)
-		if plan != nil && r.InFlight+r.Pending > 0 && line != told && (told == "" || !out.showsProgress()) {
-			if told == "" {
-				out.linef("")
+		if plan != nil && r.InFlight+r.Pending > 0 && line != printed && (printed == "" || !out.ShowsProgress()) {
+			if printed == "" {
+				out.Linef("")
 			}
-			told = line
-			out.linef("%s", line)
+			printed = line
+			out.Linef("%s", line)
 		}
 	})
 	stopProgress()
@@ -84,11 +89,12 @@ func (a *app) rebalance(ctx context.Context, c *client.Client, detach bool) erro
 		return err
 	}
 	if a.json() {
-		plan.Pending, plan.InFlight = last.Pending, last.InFlight
-		return a.stdout.object(plan)
+		plan.Pending = last.Pending
+		plan.InFlight = last.InFlight
+		return a.stdout.JSON(plan)
 	}
-	if told != "" && !detach {
-		out.linef("The moves have ended.")
+	if printed != "" && !detach {
+		out.Linef("The moves have ended.")
 	}
 	return nil
 }
@@ -97,7 +103,7 @@ func movesLeft(r activity.Rebalance) string {
 	return fmt.Sprintf("%d in flight, %d to come", r.InFlight, r.Pending)
 }
 
-func lookAtRebalance(c *client.Client) look {
+func rebalanceProgress(c *client.Client) output.ProgressFunc {
 	return func(ctx context.Context) string {
 		switch r, err := c.RebalanceStatus(ctx); {
 		case err != nil:
@@ -110,53 +116,63 @@ func lookAtRebalance(c *client.Client) look {
 	}
 }
 
-func printRebalance(out *sink, r activity.Rebalance) {
-	out.linef("%s", r.Summary)
-	out.linef("")
-	balances := newTable("", "PEAK", "ON", "FLOOR", "TOP-ROLE PEAK", "TOP-ROLE FLOOR", "DEVIATION", "MISSING")
-	balances.row(balanceRow("before", r.Before)...)
-	balances.row(balanceRow("after", r.After)...)
-	balances.print(out)
+func printRebalance(out *output.Stream, r activity.Rebalance) {
+	out.Linef("%s", r.Summary)
+	out.Linef("")
+	balances := output.NewTable("", "PEAK", "ON", "FLOOR", "TOP-ROLE PEAK", "TOP-ROLE FLOOR", "DEVIATION", "MISSING")
+	balances.Row(balanceRow("before", r.Before)...)
+	balances.Row(balanceRow("after", r.After)...)
+	balances.Print(out)
 	if len(r.Moves) > 0 {
-		out.linef("")
-		moves := newTable("REPLICA", "ROLE", "FROM", "TO", "WHY")
+		out.Linef("")
+		moves := output.NewTable("REPLICA", "ROLE", "FROM", "TO", "WHY")
 		for _, m := range r.Moves {
-			moves.row(partitionName(m.Service, m.Partition), m.Role, orDash(m.From), orDash(m.To), m.Reason)
+			moves.Row(partitionName(m.Service, m.Partition), m.Role, orDash(m.From), orDash(m.To), m.Reason)
 		}
-		moves.print(out)
+		moves.Print(out)
 	}
 	if more := r.Planned - len(r.Moves); more > 0 {
-		out.linef("and %d more", more)
+		out.Linef("and %d more", more)
 	}
 	printShortfalls(out, r.Unplaced)
 }
 
-// printShortfalls lets the first of a service's replicas speak for those with the same cause.
-func printShortfalls(out *sink, shortfalls []activity.Shortfall) {
+// printShortfalls explains only the first of the replicas that lack a place for the same cause.
+func printShortfalls(out *output.Stream, shortfalls []activity.Shortfall) {
 	cause := func(s activity.Shortfall) [4]string { return [...]string{s.Service, s.Role, s.Stays, s.Summary} }
-	alike := map[[4]string]int{}
+	similar := map[[4]string]int{}
 	for _, s := range shortfalls {
-		alike[cause(s)]++
+		similar[cause(s)]++
 	}
 	for _, s := range shortfalls {
-		n, fate := alike[cause(s)], "has no place"
+		n := similar[cause(s)]
+		outcome := "has no place"
 		if n == 0 {
 			continue
 		}
-		delete(alike, cause(s))
+		delete(similar, cause(s))
 		if s.Stays != "" {
-			fate = "stays on " + s.Stays
+			outcome = "stays on " + s.Stays
 		}
 		if n > 1 {
-			fate += fmt.Sprintf(", like %d more", n-1)
+			outcome += fmt.Sprintf(", like %d more", n-1)
 		}
-		out.linef("")
-		out.linef("A replica of %s in role %s %s: %s", partitionName(s.Service, s.Partition), s.Role, fate, s.Summary)
+		out.Linef("")
+		out.Linef("A replica of %s in role %s %s: %s", partitionName(s.Service, s.Partition), s.Role, outcome, s.Summary)
 		printReasons(out, s.Reasons)
 	}
 }
 
 func balanceRow(when string, b api.Balance) []string {
 	share := func(load float64) string { return fmt.Sprintf("%.1f%%", 100*load) }
-	return []string{when, share(b.Peak), orDash(b.PeakHost), share(b.Floor), share(b.TopPeak), share(b.TopFloor), share(b.Deviation), fmt.Sprint(b.Missing)}
+	return []string{
+		when,
+		share(b.Peak),
+		orDash(b.PeakHost),
+		share(b.Floor),
+		share(b.TopPeak),
+		share(b.TopFloor),
+		share(b.Deviation),
+		fmt.Sprint(b.Missing),
+	}
 }

@@ -7,6 +7,9 @@ import (
 	"io"
 	"os"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
@@ -22,26 +25,26 @@ import (
 type app struct {
 	access                         bus.Access
 	pool, client, format, logLevel string
-	// poolNamed means that the pool is not left to the credentials.
+	// poolNamed means that --pool was given, and overrides the credentials.
 	poolNamed bool
 
 	stdin          io.Reader
-	stdout, stderr *sink
+	stdout, stderr *output.Stream
 	log            zerolog.Logger
 	// ready is set once the command line has been understood.
 	ready bool
 }
 
 // Main runs one command on the process's own streams and signals, and returns its
-// exit code. The program must have called runner.Main first.
+// exit code. The program must have called supervisor.Main first.
 func Main(args []string) int {
 	bench.Main()
-	// A task that submits more work, or a traced CI job, passes its trace on this way.
+	// A task that submits more work, or a traced CI job, passes on its trace in this variable.
 	ctx, interrupt := context.WithCancelCause(tracectx.With(context.Background(), os.Getenv("TRACEPARENT")))
 	defer interrupt(nil)
 	defer catchSignals(interrupt)()
 	a := &app{stdin: os.Stdin}
-	a.stdout, a.stderr = standardSinks(interrupt)
+	a.stdout, a.stderr = output.Standard(interrupt)
 	root := newRoot(a)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -50,7 +53,7 @@ func Main(args []string) int {
 
 // New returns the tree of commands, to be documented. Main runs them.
 func New() *cobra.Command {
-	return newRoot(&app{stdout: &sink{w: os.Stdout}, stderr: &sink{w: os.Stderr}})
+	return newRoot(&app{stdout: output.New(os.Stdout), stderr: output.New(os.Stderr)})
 }
 
 func newRoot(a *app) *cobra.Command {
@@ -76,19 +79,18 @@ func newRoot(a *app) *cobra.Command {
 	a.access.Flags(flags)
 	flags.StringVar(&a.pool, "pool", api.DefaultPool, "`name` of the pool")
 	flags.StringVar(&a.client, "client", "", "`name` to act under (default the credentials', else your login name)")
-	a.format, a.logLevel = "text", "warn"
-	flags.VarP(oneOf(&a.format, "text", "json"), "output", "o", "`format` of standard output: text or json")
-	flags.Var(oneOf(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "least `level` to log: debug, info, warn or error")
+	a.format = "text"
+	a.logLevel = "warn"
+	flags.VarP(cmdline.OneOf(&a.format, "text", "json"), "output", "o", "`format` of standard output: text or json")
+	flags.Var(cmdline.OneOf(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "least `level` to log: debug, info, warn or error")
 	addGroup(root, "Run work:", newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
 	addGroup(root, "See what is happening:",
 		newStatus(a), newWhy(a), newLogs(a), newTasks(a), newHosts(a), newQueues(a), newServices(a), newActivity(a), newWatch(a))
 	addGroup(root, "Operate a pool:", newSetup(a), newSettings(a), newDrain(a), newRebalance(a), newBackup(a), newRestore(a))
 	addGroup(root, "With no pool:", newPlan(a), newBench(a), newSchema(a))
-	addHelpers(root)
-	push, _, _ := root.Find([]string{"setup", "push"})
-	push.Example = "  billet setup push ./secure"
-	walk(root, explainSlips)
-	walk(root, completeOffline)
+	addBuiltinCommands(root)
+	walk(root, suggester().Add)
+	walk(root, cmdline.CompleteOffline)
 	return root
 }
 
@@ -100,8 +102,8 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// addHelpers adds cobra's own commands now rather than as it runs, so that they can be finished like the rest.
-func addHelpers(root *cobra.Command) {
+// addBuiltinCommands adds cobra's own commands now rather than as it runs, so that they get help and completion like the rest.
+func addBuiltinCommands(root *cobra.Command) {
 	last := root.Groups()[len(root.Groups())-1].ID
 	root.SetHelpCommandGroupID(last)
 	root.SetCompletionCommandGroupID(last)
@@ -109,10 +111,12 @@ func addHelpers(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 
 	help, _, _ := root.Find([]string{"help"})
-	help.Short, help.Long, help.Example = "Show the help of a command", "", "  billet help settings apply"
+	help.Short = "Show the help of a command"
+	help.Long = ""
+	help.Example = "  billet help settings apply"
 	help.Args = func(_ *cobra.Command, path []string) error {
 		if cmd, rest, _ := root.Find(path); len(rest) > 0 && cmd.HasSubCommands() {
-			return unknownCommand(cmd, rest[0])
+			return suggester().UnknownCommand(cmd, rest[0])
 		}
 		return nil
 	}
@@ -143,14 +147,4 @@ func (a *app) prepare() (err error) {
 	a.log, err = telemetry.NewLogger(os.Stderr, a.logLevel)
 	a.ready = err == nil
 	return err
-}
-
-func (a *app) json() bool { return a.format == "json" }
-
-// story is where a command tells of its progress. JSON leaves no room for that on standard output.
-func (a *app) story() *sink {
-	if a.json() {
-		return a.stderr
-	}
-	return a.stdout
 }

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -33,8 +35,8 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 		Example: `  billet run -- uname -a
   billet run --cpu 4 --memory 8Gi --gpu 1 --require gpu_model=A10,T4 -- /opt/ml/train --fast
   billet run --exclusivity exclusive --timeout 30m --detach -- sh -c 'cd /srv/app && make bench'`,
-		Args:              takes("COMMAND, as in: billet run -- echo hello", 1, -1),
-		ValidArgsFunction: completePath("file"),
+		Args:              cmdline.Takes("COMMAND, as in: billet run -- echo hello", 1, -1),
+		ValidArgsFunction: cmdline.CompletePath("file"),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			doc, err = f.document(args)
 			return usage(err)
@@ -56,25 +58,35 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 	cmd.Flags().SetInterspersed(false)
 	f.register(cmd)
 	a.completeFlags(cmd, nameFlags{
-		"context": contextNames, "queue": queuePaths, "require": hostLabels, "tag": hostTags, "zone": zoneNames, "pod": podNames, "cluster": clusterNames,
-		"avoid-zone": zoneNames, "avoid-pod": podNames, "avoid-cluster": clusterNames, "avoid-host": hostIDs,
+		"context":       contextNames,
+		"queue":         queuePaths,
+		"require":       hostLabels,
+		"tag":           hostTags,
+		"zone":          zoneNames,
+		"pod":           podNames,
+		"cluster":       clusterNames,
+		"avoid-zone":    zoneNames,
+		"avoid-pod":     podNames,
+		"avoid-cluster": clusterNames,
+		"avoid-host":    hostIDs,
 	})
 	cmd.Flags().BoolVar(&detach, "detach", false, "print the task's id once it is accepted, and leave it running")
-	cmd.Flags().BoolVar(&reuse, "reuse", false, "if the task with this --id has ended already, give its output and exit code instead of an error")
+	cmd.Flags().BoolVar(&reuse, "reuse", false,
+		"if the task with this --id has ended already, give its output and exit code instead of an error")
 	return cmd
 }
 
 func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Document) error {
 	sent, err := send(ctx, c, doc)
 	if err != nil {
-		return withIDs(err, sent.Receipt)
+		return withTaskIDs(err, sent.Receipt)
 	}
 	a.noteLocalFile(doc.Tasks[0].Command)
-	a.noteRepeats(sent)
+	a.noteDuplicates(sent)
 	if a.json() {
-		return a.stdout.object(map[string]any{"id": sent.IDs[0], "sequence": sent.Sequence, "repeated": len(sent.Repeated) > 0})
+		return a.stdout.JSON(map[string]any{"id": sent.IDs[0], "sequence": sent.Sequence, "repeated": len(sent.Repeated) > 0})
 	}
-	a.stdout.linef("%s", sent.IDs[0])
+	a.stdout.Linef("%s", sent.IDs[0])
 	return nil
 }
 
@@ -82,37 +94,43 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse
 	sent, err := send(ctx, c, doc)
 	// An interrupted submission that may have arrived goes on to be cancelled.
 	if err != nil && (ctx.Err() == nil || len(sent.IDs) == 0) {
-		return withIDs(err, sent.Receipt)
+		return withTaskIDs(err, sent.Receipt)
 	}
 	if errors.Is(err, client.ErrUnconfirmed) {
-		// It may still be on its way, and the cancellation would overtake it. Sending it again settles that.
+		// The submission may still be in flight, and a cancellation could overtake it.
+		// Submitting it again makes sure that it has arrived.
 		doc.Tasks[0].ID = sent.IDs[0]
 		if _, err := c.Submit(context.WithoutCancel(ctx), doc); err != nil && !errors.Is(err, client.ErrStored) {
-			return withIDs(fmt.Errorf("the task may have been submitted, and is not cancelled: %w", err), sent.Receipt)
+			return withTaskIDs(fmt.Errorf("the task may have been submitted, and is not cancelled: %w", err), sent.Receipt)
 		}
 	}
-	if err := sent.stale("add --reuse"); err != nil && !reuse {
+	if err := sent.errIfAllEnded("add --reuse"); err != nil && !reuse {
 		return err
 	}
-	a.noteRepeats(sent)
-	task, err := a.attend(ctx, c, sent.IDs[0])
+	a.noteDuplicates(sent)
+	task, err := a.attach(ctx, c, sent.IDs[0])
 	if !task.State.Final() {
 		return err
 	}
-	if err != nil {
-		a.notef("some output is missing: %v", err)
+	return a.finishRun(task, err)
+}
+
+// finishRun reports how a task ended, and returns the error that gives its exit code.
+func (a *app) finishRun(task api.TaskStatus, copyErr error) error {
+	if copyErr != nil {
+		a.notef("some output is missing: %v", copyErr)
 	}
 	if a.json() {
-		if err := a.stdout.object(task); err != nil {
+		if err := a.stdout.JSON(task); err != nil {
 			return err
 		}
 	}
-	if task.State == api.Succeeded && err != nil {
+	if task.State == api.Succeeded && copyErr != nil {
 		return &exitError{code: exitNoCode}
 	}
 	if task.State == api.Succeeded {
 		if task.Reason != "" {
-			a.notef("task %s %s", task.ID, ending(task.State, task.Reason))
+			a.notef("task %s %s", task.ID, outcomeText(task.State, task.Reason))
 		}
 		return nil
 	}
@@ -120,9 +138,9 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse
 	if task.ExitCode != nil && *task.ExitCode != 0 {
 		code = *task.ExitCode
 	}
-	// A plain exit code is the command's own affair, as it would be in a shell.
+	// A plain non-zero exit gets no message, as in a shell.
 	if task.Reason != fmt.Sprintf("exited with code %d", code) {
-		a.notef("task %s %s", task.ID, ending(task.State, task.Reason))
+		a.notef("task %s %s", task.ID, outcomeText(task.State, task.Reason))
 	}
 	if task.State == api.Failed {
 		a.noteLocalFile(task.Command)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -23,7 +25,7 @@ end, and the service's last role makes up the difference in replicas.
 Submitting the service's document again restores the size that it gives.`,
 		Example: `  billet scale db --replicas 5
   billet scale cache --partitions 64`,
-		Args: takes("NAME", 1, 1),
+		Args: cmdline.Takes("NAME", 1, 1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			var faults flagFaults
 			check := func(flag string, n int) {
@@ -56,9 +58,9 @@ func (a *app) scale(ctx context.Context, c *client.Client, scale api.Scale) erro
 		return fmt.Errorf("the service was scaled, but: %w", err)
 	}
 	if a.json() {
-		return a.stdout.object(s)
+		return a.stdout.JSON(s)
 	}
-	a.stdout.linef("%s now has %s, each with %s", s.Name, phrase.Counted(s.Partitions, "partition"), roleList(s.Roles))
+	a.stdout.Linef("%s now has %s, each with %s", s.Name, phrase.Counted(s.Partitions, "partition"), roleList(s.Roles))
 	return nil
 }
 
@@ -68,7 +70,7 @@ func newDelete(a *app) *cobra.Command {
 		Short:   "Delete a service and stop its replicas",
 		Long:    `Delete one of your services. It is listed as deleting until its last replica has stopped.`,
 		Example: "  billet delete cache",
-		Args:    takes("NAME", 1, 1),
+		Args:    cmdline.Takes("NAME", 1, 1),
 	}, serviceNames, a.delete)
 }
 
@@ -83,11 +85,11 @@ func (a *app) delete(ctx context.Context, c *client.Client, args []string) error
 	case err != nil && !gone:
 		return fmt.Errorf("the deletion was accepted, but: %w", err)
 	case a.json():
-		return a.stdout.object(map[string]any{"name": name, "deleting": !gone})
+		return a.stdout.JSON(map[string]any{"name": name, "deleting": !gone})
 	case gone:
-		a.stdout.linef("%s is deleted", name)
+		a.stdout.Linef("%s is deleted", name)
 	default:
-		a.stdout.linef("%s is deleted, and its replicas are being stopped", name)
+		a.stdout.Linef("%s is deleted, and its replicas are being stopped", name)
 	}
 	return nil
 }

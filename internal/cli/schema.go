@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/cli/schema"
@@ -20,13 +22,13 @@ fields, explains them and marks mistakes. Name it in the first line of a YAML fi
 		Example: `  billet schema > billet.schema.json
   billet schema settings > billet-settings.schema.json`,
 		ValidArgs: []string{"document", "settings"},
-		Args:      takesWord("schema", 0),
+		Args:      cmdline.TakesWord("schema", 0),
 		RunE: func(_ *cobra.Command, args []string) error {
 			text := schema.Document()
 			if slices.Contains(args, "settings") {
 				text = schema.Settings()
 			}
-			return a.stdout.object(json.RawMessage(text))
+			return a.stdout.JSON(json.RawMessage(text))
 		},
 	}
 }

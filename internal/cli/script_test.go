@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/testscript"
 	"go.opentelemetry.io/otel/trace"
@@ -56,7 +58,7 @@ func TestScripts(t *testing.T) {
 
 // pool starts a pool with one host, h1, and points NATS_URL at it.
 func startPool(ts *testscript.TestScript, _ bool, _ []string) {
-	a := &app{pool: api.DefaultPool, stdout: &sink{w: io.Discard}, stderr: &sink{w: io.Discard}}
+	a := &app{pool: api.DefaultPool, stdout: output.New(io.Discard), stderr: output.New(io.Discard)}
 	pool := localPool{listen: freePort, dataDir: ts.MkAbs("pool"), host: api.Host{
 		ID: "h1", Zone: "z1", Pod: "p1", Cluster: "c1", Tags: []string{"ssd"}, Labels: map[string]string{"rack": "r7"},
 		Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0, "licence": 2}, MemoryThreshold: 100,
@@ -89,7 +91,7 @@ func startHost(ts *testscript.TestScript, _ bool, args []string) {
 	cfg := agent.Config{DataDir: ts.MkAbs(args[0]), StopTasks: true, Host: api.Host{
 		ID: args[0], Zone: args[0], Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0}, MemoryThreshold: 100,
 	}}
-	running := a.startPart(context.Background(), "agent", bus.AsHost(args[0]), func() {}, func(ctx context.Context, nc *nats.Conn, _ trace.Tracer) error {
+	running := a.startComponent(context.Background(), "agent", bus.AsHost(args[0]), func() {}, func(ctx context.Context, nc *nats.Conn, _ trace.Tracer) error {
 		cfg.Conn = nc
 		return agent.Run(ctx, cfg)
 	})

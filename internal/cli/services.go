@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -31,7 +34,7 @@ func newServices(a *app) *cobra.Command {
 		Example: `  billet services --unsettled
   billet services --host h7
   billet services db`,
-		Args: takes("", 0, 1),
+		Args: cmdline.Takes("", 0, 1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 && (f.owner != "" || f.unsettled) {
 				return usage(errors.New("--owner and --unsettled choose among services: give them or NAME, not both"))
@@ -45,7 +48,7 @@ func newServices(a *app) *cobra.Command {
 	a.completeFlags(cmd, names)
 	return a.onNames(cmd, serviceNames, func(ctx context.Context, c *client.Client, args []string) error {
 		if len(args) == 1 {
-			defer a.noteSlips(ctx, c, cmd, names)
+			defer a.noteUnknownNames(ctx, c, cmd, names)
 			return a.service(ctx, c, args[0], f)
 		}
 		services, err := f.services(ctx, c)
@@ -53,7 +56,7 @@ func newServices(a *app) *cobra.Command {
 			return err
 		}
 		if len(services) == 0 {
-			defer a.noteSlips(ctx, c, cmd, names)
+			defer a.noteUnknownNames(ctx, c, cmd, names)
 		}
 		return printList(a, services, printServices)
 	})
@@ -83,16 +86,16 @@ func (f serviceFilter) services(ctx context.Context, c *client.Client) ([]api.Se
 
 func (f serviceFilter) replicas(ctx context.Context, c *client.Client, service string) ([]api.ReplicaStatus, error) {
 	replicas, err := collect(c.Replicas(ctx, service))
-	return only(replicas, func(r api.ReplicaStatus) bool { return matches(r.Host, f.host) }), err
+	return filterList(replicas, func(r api.ReplicaStatus) bool { return matches(r.Host, f.host) }), err
 }
 
-func printServices(out *sink, services []api.ServiceStatus) {
-	list := newTable("NAME", "READY", "PARTITIONS", "ROLES", "VERSION", "OWNER", "STATE")
+func printServices(out *output.Stream, services []api.ServiceStatus) {
+	list := output.NewTable("NAME", "READY", "PARTITIONS", "ROLES", "VERSION", "OWNER", "STATE")
 	for _, s := range services {
-		list.row(s.Name, fmt.Sprintf("%d/%d", s.Ready, s.Wanted), strconv.Itoa(s.Partitions), roleList(s.Roles),
+		list.Row(s.Name, fmt.Sprintf("%d/%d", s.Ready, s.Wanted), strconv.Itoa(s.Partitions), roleList(s.Roles),
 			strconv.Itoa(s.Version), s.Owner, serviceState(s))
 	}
-	list.print(out)
+	list.Print(out)
 }
 
 func (a *app) service(ctx context.Context, c *client.Client, name string, f serviceFilter) error {
@@ -106,28 +109,28 @@ func (a *app) service(ctx context.Context, c *client.Client, name string, f serv
 	}
 	sortReplicas(s, replicas)
 	if a.json() {
-		return a.stdout.object(struct {
+		return a.stdout.JSON(struct {
 			api.ServiceStatus
 			Replicas []api.ReplicaStatus `json:"replicas"`
 		}{s, replicas})
 	}
-	printFields(a.stdout, [][2]string{
+	output.PrintFields(a.stdout, [][2]string{
 		{"name", s.Name}, {"state", serviceState(s)}, {"ready", fmt.Sprintf("%d of %d", s.Ready, s.Wanted)},
 		{"partitions", strconv.Itoa(s.Partitions)}, {"roles", roleList(s.Roles)},
 		{"command", phrase.Command(s.Command)}, {"version", strconv.Itoa(s.Version)}, {"owner", s.Owner},
 	})
 	if len(replicas) > 0 {
-		a.stdout.linef("")
+		a.stdout.Linef("")
 		printReplicas(a.stdout, replicas)
 	}
 	if !s.Settled && !s.Deleting {
-		a.stdout.hintf("To see what it lacks: billet why %s", s.Name)
+		a.stdout.Hintf("To see what it lacks: billet why %s", s.Name)
 	}
 	return nil
 }
 
-func printReplicas(out *sink, replicas []api.ReplicaStatus) {
-	list := newTable("PARTITION", "ROLE", "HOST", "STATE", "EPOCH", "VERSION", "RESTARTS", "GPUS", "FROM", "REASON")
+func printReplicas(out *output.Stream, replicas []api.ReplicaStatus) {
+	list := output.NewTable("PARTITION", "ROLE", "HOST", "STATE", "EPOCH", "VERSION", "RESTARTS", "GPUS", "FROM", "REASON")
 	for _, r := range replicas {
 		role := r.Role
 		if !r.Confirmed {
@@ -137,10 +140,10 @@ func printReplicas(out *sink, replicas []api.ReplicaStatus) {
 		if r.Behind {
 			state += ",behind"
 		}
-		list.row(strconv.Itoa(r.Partition), role, r.Host, state, strconv.FormatUint(r.Epoch, 10), strconv.Itoa(r.Version),
+		list.Row(strconv.Itoa(r.Partition), role, r.Host, state, strconv.FormatUint(r.Epoch, 10), strconv.Itoa(r.Version),
 			strconv.Itoa(r.Restarts), orDash(numbers(r.GPUs)), orDash(r.From), r.Reason)
 	}
-	list.print(out)
+	list.Print(out)
 }
 
 // sortReplicas orders by partition, and then from the highest role down.

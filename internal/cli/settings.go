@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v4"
 
@@ -20,7 +22,7 @@ func newSettings(a *app) *cobra.Command {
 		Long:  `Show the pool's settings, with the defaults filled in, as a file that "billet settings apply" takes.`,
 		Example: `  billet settings > pool.yaml
   billet settings apply pool.yaml`,
-		Args: takes("", 0, 0),
+		Args: cmdline.Takes("", 0, 0),
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.settings(ctx, c) }),
 	}
 	cmd.AddCommand(&cobra.Command{
@@ -29,7 +31,7 @@ func newSettings(a *app) *cobra.Command {
 		Long: `Replace the pool's settings with those in a YAML or JSON file, or standard input for "-",
 and show the result. What the file leaves out goes back to its default.`,
 		Example: "  billet settings apply pool.yaml",
-		Args:    takes("FILE", 1, 1),
+		Args:    cmdline.Takes("FILE", 1, 1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return a.applySettings(cmd.Context(), args[0]) },
 	})
 	return cmd
@@ -51,7 +53,8 @@ func (a *app) applySettings(ctx context.Context, path string) error {
 		if len(settings.Groups) > 0 {
 			a.checkGroups(ctx, c, settings.Groups)
 		}
-		if name := cmp.Or(a.client, client.LoginName()); len(settings.Administrators) > 0 && !slices.Contains(settings.Administrators, name) {
+		if name := cmp.Or(a.client, client.LoginName()); len(settings.Administrators) > 0 &&
+			!slices.Contains(settings.Administrators, name) {
 			a.notef("%s is not among the administrators, and so cannot change the settings again", name)
 		}
 		return a.settings(ctx, c)
@@ -68,13 +71,14 @@ func (a *app) checkGroups(ctx context.Context, c *client.Client, groups []api.Gr
 		}
 		hosts = append(hosts, h.Host)
 	}
-	a.noteIdleGroups(groups, hosts)
+	a.noteUnmatchedGroups(groups, hosts)
 }
 
-func (a *app) noteIdleGroups(groups []api.Group, hosts []api.Host) {
+func (a *app) noteUnmatchedGroups(groups []api.Group, hosts []api.Host) {
 	for i, g := range groups {
 		if !slices.ContainsFunc(hosts, func(h api.Host) bool { return g.Matches(&h) }) {
-			a.notef("groups[%d] (%s) matches no host, so it has no effect until one does", i, place(api.Host{Zone: g.Zone, Pod: g.Pod, Cluster: g.Cluster}))
+			a.notef("groups[%d] (%s) matches no host, so it has no effect until one does",
+				i, place(api.Host{Zone: g.Zone, Pod: g.Pod, Cluster: g.Cluster}))
 		}
 	}
 }
@@ -85,7 +89,7 @@ func (a *app) settings(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	if a.json() {
-		return a.stdout.object(settings.WithDefaults())
+		return a.stdout.JSON(settings.WithDefaults())
 	}
 	text, err := asYAML(settings.WithDefaults())
 	if err == nil {
@@ -118,7 +122,8 @@ func addUnits(n *yaml.Node, key string) {
 		}
 		if name == api.Memory && (key == "guarantee" || key == "max" || key == "owner_max") {
 			if q, err := api.ParseQuantity(name, child.Value); err == nil {
-				child.Tag, child.Value = "", q.Text(name)
+				child.Tag = ""
+				child.Value = q.Text(name)
 			}
 		}
 		addUnits(child, name)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/setup"
@@ -26,7 +28,7 @@ A credentials file is all that its holder needs: it names the holder, the pools
 and the servers, and carries the CA. DIR/authority can admit anyone; keep it safe.`,
 		Example: `  billet setup ./secure --servers head --hosts gpu-1,gpu-2 --submitters ann
   billet setup ./secure --servers head-1,head-2,head-3 --pools prod,test`,
-		Args: takes("DIR", 1, 1),
+		Args: cmdline.Takes("DIR", 1, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(plan.Pools) == 0 {
 				plan.Pools = []string{a.pool}
@@ -42,9 +44,11 @@ and the servers, and carries the CA. DIR/authority can admit anyone; keep it saf
 		},
 	}
 	set := cmd.Flags()
-	set.StringSliceVar(&plan.Servers, "servers", []string{"127.0.0.1"}, "`HOST[:PORT],...` of one server, or of three or more, as other machines reach them")
+	set.StringSliceVar(&plan.Servers, "servers", []string{"127.0.0.1"},
+		"`HOST[:PORT],...` of one server, or of three or more, as other machines reach them")
 	set.StringSliceVar(&plan.Pools, "pools", nil, "`names` of the pools (default that of --pool)")
-	set.StringSliceVar(&plan.Administrators, "administrators", []string{"admin"}, "`names` of the submitters who may change settings, drain, and act on anyone's tasks")
+	set.StringSliceVar(&plan.Administrators, "administrators", []string{"admin"},
+		"`names` of the submitters who may change settings, drain, and act on anyone's tasks")
 	set.StringSliceVar(&hosts, "hosts", []string{"host-1"}, "`ids` of the first hosts")
 	set.StringSliceVar(&submitters, "submitters", []string{"submitter"}, "`names` of the first submitters")
 	set.StringSliceVar(&readers, "readers", []string{"reader"}, "`names` of the first readers")
@@ -64,15 +68,15 @@ func (a *app) describeSetup(s *setup.Setup, dir string, made []setup.Holder) err
 	if a.json() {
 		return a.listCredentials(s, made)
 	}
-	a.stdout.linef("The set-up is in %s. Give each server its directory, and run there:", dir)
+	a.stdout.Linef("The set-up is in %s. Give each server its directory, and run there:", dir)
 	for _, server := range s.ServerDirs() {
-		a.stdout.linef("  %s --data-dir DIR", phrase.Command([]string{"scheduler", "--embedded", "--setup", server}))
+		a.stdout.Linef("  %s --data-dir DIR", phrase.Command([]string{"scheduler", "--embedded", "--setup", server}))
 	}
-	a.stdout.linef("Give each host and person one file, for runtime-agent --creds FILE or billet --creds FILE:")
+	a.stdout.Linef("Give each host and person one file, for runtime-agent --creds FILE or billet --creds FILE:")
 	if err := a.listCredentials(s, made); err != nil {
 		return err
 	}
-	a.stdout.linef("For more: %s host|submitter|reader|worker NAME...", phrase.Command([]string{"billet", "setup", "add", dir}))
+	a.stdout.Linef("For more: %s host|submitter|reader|worker NAME...", phrase.Command([]string{"billet", "setup", "add", dir}))
 	return nil
 }
 
@@ -82,13 +86,18 @@ func (a *app) listCredentials(s *setup.Setup, made []setup.Holder) error {
 		if listed[h] {
 			continue
 		}
-		if listed[h] = true; !a.json() {
+		listed[h] = true
+		if !a.json() {
 			line := fmt.Sprintf("  %-9s  %s", h.Role, s.Credentials(h))
 			if h.Role == bus.SubmitterRole && slices.Contains(s.Administrators, h.Name) {
 				line += "  (an administrator)"
 			}
-			a.stdout.linef("%s", line)
-		} else if err := a.stdout.item(map[string]string{"role": string(h.Role), "name": h.Name, "creds": s.Credentials(h)}); err != nil {
+			a.stdout.Linef("%s", line)
+		} else if err := a.stdout.JSONLine(map[string]string{
+			"role":  string(h.Role),
+			"name":  h.Name,
+			"creds": s.Credentials(h),
+		}); err != nil {
 			return err
 		}
 	}
@@ -101,7 +110,7 @@ func newSetupAdd(a *app) *cobra.Command {
 		Use:     "add DIR host|submitter|reader|worker NAME...",
 		Short:   "Make credentials, and tell the running servers",
 		Example: "  billet setup add ./secure host gpu-3 gpu-4",
-		Args:    takes("DIR, role or NAME", 3, -1),
+		Args:    cmdline.Takes("DIR, role or NAME", 3, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := setup.Open(args[0])
 			if err != nil {
@@ -115,9 +124,9 @@ func newSetupAdd(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// Credentials made before the servers start are no fault.
+			// The servers may not be running yet, so a failed push is only a warning.
 			if err := a.push(cmd.Context(), s, args[0], accounts); err != nil {
-				a.complain(err)
+				a.printError(err)
 			}
 			return a.listCredentials(s, added)
 		},
@@ -131,7 +140,7 @@ func newSetupRevoke(a *app) *cobra.Command {
 		Use:     "revoke DIR host|submitter|reader|worker NAME...",
 		Short:   "Withdraw credentials, and disconnect whoever uses them",
 		Example: "  billet setup revoke ./secure submitter ann",
-		Args:    takes("DIR, role or NAME", 3, -1),
+		Args:    cmdline.Takes("DIR, role or NAME", 3, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := setup.Open(args[0])
 			if err != nil {
@@ -146,7 +155,7 @@ func newSetupRevoke(a *app) *cobra.Command {
 				return err
 			}
 			for _, h := range revoked {
-				a.stdout.linef("the credentials of %s %s are revoked", h.Role, h.Name)
+				a.stdout.Linef("the credentials of %s %s are revoked", h.Role, h.Name)
 			}
 			return nil
 		},
@@ -155,9 +164,10 @@ func newSetupRevoke(a *app) *cobra.Command {
 
 func newSetupPush(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "push DIR",
-		Short: "Tell the running servers of every account and revocation",
-		Args:  takes("DIR", 1, 1),
+		Use:     "push DIR",
+		Short:   "Tell the running servers of every account and revocation",
+		Example: "  billet setup push ./secure",
+		Args:    cmdline.Takes("DIR", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := setup.Open(args[0])
 			if err != nil {
@@ -178,7 +188,8 @@ func (a *app) push(ctx context.Context, s *setup.Setup, dir string, accounts []s
 	}
 	confirmed, err := s.Push(ctx, a.access.Server, accounts)
 	if err != nil {
-		return fmt.Errorf("%w\nthe change is saved, but no running server has it; once one is up, run: %s", err, phrase.Command([]string{"billet", "setup", "push", dir}))
+		return fmt.Errorf("%w\nthe change is saved, but no running server has it; once one is up, run: %s",
+			err, phrase.Command([]string{"billet", "setup", "push", dir}))
 	}
 	if confirmed < len(s.Servers) {
 		a.notef("%d of %d servers have the change; the others get it from them when they are back", confirmed, len(s.Servers))

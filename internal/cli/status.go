@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -19,7 +22,7 @@ func newStatus(a *app) *cobra.Command {
 		Short: "Show one task with its earlier attempts, or an array",
 		Example: `  billet status build-7
   billet status build-7 -o json`,
-		Args: takes("ID", 1, 1),
+		Args: cmdline.Takes("ID", 1, 1),
 	}, taskIDs, a.status)
 }
 
@@ -34,38 +37,57 @@ func (a *app) status(ctx context.Context, c *client.Client, args []string) error
 		return err
 	}
 	if a.json() {
-		return a.stdout.object(t)
+		return a.stdout.JSON(t)
 	}
-	printFields(a.stdout, [][2]string{
-		{"id", t.ID}, {"state", string(t.State)}, {"tasks", tallied(t.Counts)}, {"reason", t.Reason}, {"exit code", optionalText(t.ExitCode)},
-		{"reserved", t.Reserved}, {"expected start", timeText(t.ExpectedStart)},
-		{"host", t.Host}, {"attempt", unlessZero(t.Attempt)}, {"gpus", numbers(t.GPUs)},
-		{"command", phrase.Command(t.Command)}, {"resources", t.Resources.String()},
-		{"exclusivity", string(t.Exclusivity)}, {"priority", unlessZero(t.Priority)},
-		{"context", t.Context}, {"queue", t.Queue}, {"array", t.Array}, {"gang", t.Gang}, {"owner", t.Owner},
-		{"submitted", timeText(&t.Submitted)}, {"started", timeText(t.Started)}, {"ended", timeText(t.Ended)},
+	output.PrintFields(a.stdout, [][2]string{
+		{"id", t.ID},
+		{"state", string(t.State)},
+		{"tasks", stateCounts(t.Counts)},
+		{"reason", t.Reason},
+		{"exit code", optionalText(t.ExitCode)},
+		{"reserved", t.Reserved},
+		{"expected start", timeText(t.ExpectedStart)},
+		{"host", t.Host},
+		{"attempt", nonZeroText(t.Attempt)},
+		{"gpus", numbers(t.GPUs)},
+		{"command", phrase.Command(t.Command)},
+		{"resources", t.Resources.String()},
+		{"exclusivity", string(t.Exclusivity)},
+		{"priority", nonZeroText(t.Priority)},
+		{"context", t.Context},
+		{"queue", t.Queue},
+		{"array", t.Array},
+		{"gang", t.Gang},
+		{"owner", t.Owner},
+		{"submitted", timeText(&t.Submitted)},
+		{"started", timeText(t.Started)},
+		{"ended", timeText(t.Ended)},
 		{"trace", t.TraceID},
 	})
 	if len(t.Retried) > 0 {
 		printRetried(a.stdout, t)
 	}
 	if t.State == api.Pending || t.Counts[api.Pending] > 0 {
-		a.stdout.hintf("To see why it waits: %s", phrase.Command([]string{"billet", "why", t.ID}))
+		a.stdout.Hintf("To see why it waits: %s", phrase.Command([]string{"billet", "why", t.ID}))
 	}
 	return nil
 }
 
-func printRetried(out *sink, t api.TaskStatus) {
-	out.section("Earlier attempts:")
-	list, ran := newTable("ATTEMPT", "HOST", "STARTED", "TIME", "EXIT", "REASON"), 0
+func printRetried(out *output.Stream, t api.TaskStatus) {
+	out.Section("Earlier attempts:")
+	list := output.NewTable("ATTEMPT", "HOST", "STARTED", "TIME", "EXIT", "REASON")
+	ran := 0
 	for _, try := range t.Retried {
 		took := ""
 		if try.Started != nil {
-			took, ran = timeBetween(*try.Started, try.Ended), try.Number
+			took = timeBetween(*try.Started, try.Ended)
+			ran = try.Number
 		}
-		list.row(strconv.Itoa(try.Number), try.Host, orDash(timeText(try.Started)), orDash(took), orDash(optionalText(try.ExitCode)), try.Reason)
+		list.Row(strconv.Itoa(try.Number), try.Host, orDash(timeText(try.Started)), orDash(took),
+			orDash(optionalText(try.ExitCode)), try.Reason)
 	}
-	if list.print(out); ran > 0 {
-		out.hintf("To see what one printed: %s", phrase.Command([]string{"billet", "logs", t.ID, "--attempt", strconv.Itoa(ran)}))
+	list.Print(out)
+	if ran > 0 {
+		out.Hintf("To see what one printed: %s", phrase.Command([]string{"billet", "logs", t.ID, "--attempt", strconv.Itoa(ran)}))
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -31,7 +33,7 @@ before they were sent. Ctrl-C leaves the work going.`,
 		Example: `  billet submit job.yaml
   billet submit job.yaml --wait
   echo '{"tasks": [{"command": ["uname", "-a"]}]}' | billet submit -`,
-		Args: takes("FILE", 1, 1),
+		Args: cmdline.Takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			doc, err := a.readDocument(ctx, args[0], api.ForSubmit)
@@ -41,7 +43,8 @@ before they were sent. Ctrl-C leaves the work going.`,
 			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait, reuse) })
 		},
 	}
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the services are settled and the tasks have ended, and exit 0 only if all succeed")
+	cmd.Flags().BoolVar(&wait, "wait", false,
+		"wait until the services are settled and the tasks have ended, and exit 0 only if all succeed")
 	cmd.Flags().BoolVar(&reuse, "reuse", false, "with --wait, if every task had ended already, give those results instead of an error")
 	return cmd
 }
@@ -50,28 +53,28 @@ func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wa
 	sent, err := send(ctx, c, doc)
 	receipt := sent.Receipt
 	if err != nil {
-		return withIDs(err, receipt)
+		return withTaskIDs(err, receipt)
 	}
-	if err := sent.stale("add --reuse"); err != nil && wait && !reuse {
+	if err := sent.errIfAllEnded("add --reuse"); err != nil && wait && !reuse {
 		return err
 	}
-	a.noteRepeats(sent)
+	a.noteDuplicates(sent)
 	switch {
 	case wait && len(receipt.Services) > 0:
 		return a.waitForBoth(ctx, c, receipt)
 	case wait:
 		return a.wait(ctx, c, receipt.IDs)
 	case a.json():
-		return a.stdout.object(sent)
+		return a.stdout.JSON(sent)
 	}
 	for _, id := range slices.Concat(receipt.IDs, receipt.Services) {
-		a.stdout.linef("%s", id)
+		a.stdout.Linef("%s", id)
 	}
 	return nil
 }
 
-// withIDs names the tasks that a failed submission may have left in the pool.
-func withIDs(err error, receipt client.Receipt) error {
+// withTaskIDs names the tasks that a failed submission may have left in the pool.
+func withTaskIDs(err error, receipt client.Receipt) error {
 	if len(receipt.IDs) == 0 {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -22,7 +24,8 @@ type taskFlags struct {
 }
 
 func (f *taskFlags) register(cmd *cobra.Command) {
-	set, t := cmd.Flags(), &f.task
+	set := cmd.Flags()
+	t := &f.task
 	set.SortFlags = false
 	set.StringVar(&t.ID, "id", "", "the task's `id` (default a random one)")
 	set.StringVar(&f.cpu, "cpu", "", "`cores` to ask for, such as 2 or 500m (default 1)")
@@ -47,21 +50,25 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.BoolVar(&t.Preemptible, "preemptible", false, "let another queue stop the task to take back its guarantee; it then runs again")
 	set.IntVar(&t.Priority, "priority", 0, "`rank` among waiting tasks; larger is more urgent")
 	set.IntVar(&t.Retries, "retries", 0, "further `attempts` allowed after a failure")
-	set.StringVar(&f.retryDelay, "retry-delay", "", "`time` before the first retry; it doubles with each failure, up to a minute (default 1s)")
-	set.StringVar(&f.lostAfter, "lost-after", "", "`time` to wait for an attempt whose host is lost (default 30m, or at most 10m if a retry would replace it)")
+	set.StringVar(&f.retryDelay, "retry-delay", "",
+		"`time` before the first retry; it doubles with each failure, up to a minute (default 1s)")
+	set.StringVar(&f.lostAfter, "lost-after", "",
+		"`time` to wait for an attempt whose host is lost (default 30m, or at most 10m if a retry would replace it)")
 	set.StringVar(&f.timeout, "timeout", "", "`time` limit for each attempt, such as 30m")
-	completeFlag(cmd, "exclusivity", completeWords(exclusivities...))
-	completeFlag(cmd, "planner", completeWords(api.Planners()...))
+	cmdline.CompleteFlag(cmd, "exclusivity", cmdline.CompleteWords(exclusivities...))
+	cmdline.CompleteFlag(cmd, "planner", cmdline.CompleteWords(api.Planners()...))
 }
 
 // document returns the task as a document, or every fault in the flags.
 func (f *taskFlags) document(command []string) (api.Document, error) {
 	var faults flagFaults
 	task := f.task
-	task.Command, task.Resources = command, f.parseResources(&faults)
+	task.Command = command
+	task.Resources = f.parseResources(&faults)
 	task.Exclusivity = chooseFlag(&faults, "exclusivity", task.Exclusivity, exclusivities)
 	task.Planner = chooseFlag(&faults, "planner", task.Planner, api.Planners())
-	task.Env, task.Require = f.parseEnv(&faults), f.parseRequirements(&faults)
+	task.Env = f.parseEnv(&faults)
+	task.Require = f.parseRequirements(&faults)
 	if a := f.avoid; len(a.Zones)+len(a.Pods)+len(a.Clusters)+len(a.Hosts) > 0 {
 		task.Avoid = &a
 	}
@@ -87,11 +94,13 @@ func optionalDuration(faults *flagFaults, flag, text string) *api.Duration {
 
 func (f *taskFlags) parseResources(faults *flagFaults) api.Resources {
 	resources, err := api.ParseResources(strings.Join(f.resources, ","))
-	if faults.check("resource", err); err != nil {
+	faults.check("resource", err)
+	if err != nil {
 		resources = api.Resources{}
 	}
 	for _, flag := range [][2]string{{api.CPU, f.cpu}, {api.Memory, f.memory}, {api.GPU, f.gpu}} {
-		name, text := flag[0], flag[1]
+		name := flag[0]
+		text := flag[1]
 		if text == "" {
 			continue
 		}
@@ -109,7 +118,8 @@ func (f *taskFlags) parseEnv(faults *flagFaults) map[string]string {
 	for _, pair := range f.env {
 		name, value, found := strings.Cut(pair, "=")
 		if !found {
-			if value, found = os.LookupEnv(name); !found {
+			value, found = os.LookupEnv(name)
+			if !found {
 				faults.check("env", fmt.Errorf("%q is not set here: write NAME=VALUE", name))
 				continue
 			}

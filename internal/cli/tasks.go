@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -38,7 +41,7 @@ unless --array, --host or --state is given. JSON has every task.`,
 		Example: `  billet tasks --newest 20
   billet tasks --state failed,lost --queue research
   billet tasks --host gpu-1 --state running -o json`,
-		Args: takes("", 0, 0),
+		Args: cmdline.Takes("", 0, 0),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("newest") && q.newest < 1 {
 				return usage(fmt.Errorf("--newest %d: use 1 or more", q.newest))
@@ -49,16 +52,17 @@ unless --array, --host or --state is given. JSON has every task.`,
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, _ []string) error {
 		tasks, err := q.find(ctx, c, !a.json())
 		if err != nil {
-			return arrayIDs.advise(ctx, c, err, q.filter.Array)
+			return arrayIDs.addSuggestion(ctx, c, err, q.filter.Array)
 		}
 		if len(tasks) == 0 {
-			defer a.noteSlips(ctx, c, cmd, names)
+			defer a.noteUnknownNames(ctx, c, cmd, names)
 		}
 		return printList(a, tasks, printTasks)
 	})
 	set := cmd.Flags()
 	set.SortFlags = false
-	set.Var(someOf(&q.states, taskStates...), "state", "only tasks in one of these `states`: "+spelling.Alternatives(texts(taskStates)))
+	set.Var(cmdline.SomeOf(&q.states, taskStates...), "state",
+		"only tasks in one of these `states`: "+spelling.Alternatives(cmdline.Strings(taskStates)))
 	set.StringVar(&q.filter.Context, "context", "", "only tasks in the context of this `name`")
 	set.StringVar(&q.filter.Host, "host", "", "only tasks whose latest attempt is on the host with this `id`")
 	set.StringVar(&q.filter.Owner, "owner", "", "only tasks of the client of this `name`")
@@ -69,8 +73,8 @@ unless --array, --host or --state is given. JSON has every task.`,
 	return cmd
 }
 
-// find returns the tasks that match, oldest first. With fold, an array stands for its
-// tasks unless a filter can tell those apart.
+// find returns the tasks that match, oldest first. With fold, an array is one entry,
+// unless a filter could match only some of its tasks.
 func (q taskQuery) find(ctx context.Context, c *client.Client, fold bool) ([]api.TaskStatus, error) {
 	filter := q.filter
 	if filter.Array != "" {
@@ -82,7 +86,8 @@ func (q taskQuery) find(ctx context.Context, c *client.Client, fold bool) ([]api
 			return nil, fmt.Errorf("--array: %s is a single task", filter.Array)
 		}
 	}
-	if filter.Newest = q.newest > 0; len(q.states) == 1 {
+	filter.Newest = q.newest > 0
+	if len(q.states) == 1 {
 		filter.State = q.states[0]
 	}
 	filter.Folded = fold && filter.Array == "" && len(q.states) == 0
@@ -91,10 +96,11 @@ func (q taskQuery) find(ctx context.Context, c *client.Client, fold bool) ([]api
 		if err != nil {
 			return nil, err
 		}
-		if !among(t.State, q.states) {
+		if !inFilter(t.State, q.states) {
 			continue
 		}
-		if tasks = append(tasks, t); len(tasks) == q.newest {
+		tasks = append(tasks, t)
+		if len(tasks) == q.newest {
 			break
 		}
 	}
@@ -104,12 +110,13 @@ func (q taskQuery) find(ctx context.Context, c *client.Client, fold bool) ([]api
 	return tasks, nil
 }
 
-func printTasks(out *sink, tasks []api.TaskStatus) {
-	list := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "QUEUE", "CONTEXT", "OWNER", "COMMAND", "REASON")
+func printTasks(out *output.Stream, tasks []api.TaskStatus) {
+	list := output.NewTable("ID", "STATE", "HOST", "EXIT", "TIME", "QUEUE", "CONTEXT", "OWNER", "COMMAND", "REASON")
 	for _, t := range tasks {
-		list.row(append(outcomeCells(t), t.Queue, t.Context, t.Owner, clipped(phrase.Command(t.Command), commandWidth), clipped(remark(t), reasonWidth))...)
+		list.Row(append(outcomeCells(t), t.Queue, t.Context, t.Owner,
+			clipped(phrase.Command(t.Command), commandWidth), clipped(statusDetail(t), reasonWidth))...)
 	}
-	list.print(out)
+	list.Print(out)
 }
 
 // outcomeCells starts a task's row in any table.

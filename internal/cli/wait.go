@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
@@ -16,7 +18,7 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// maxWatched is how many of a context's waiting tasks a wait keeps an eye on.
+// maxWatched is how many of a context's pending tasks a wait checks for being stuck.
 const maxWatched = 100
 
 func newWait(a *app) *cobra.Command {
@@ -36,31 +38,34 @@ func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
 	if err != nil {
 		return err
 	}
-	return a.conclude(tasks)
+	return a.reportOutcomes(tasks)
 }
 
 func (a *app) awaitTasks(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
 	defer a.explainWaits(ctx, c, ids, needsAttention)()
-	return await(ctx, a, "the tasks go on", lookAtTasks(c, ids), func() ([]api.TaskStatus, error) { return waitSideBySide(ctx, c, ids) })
+	return await(ctx, a, "the tasks go on", tasksProgress(c, ids),
+		func() ([]api.TaskStatus, error) { return waitConcurrently(ctx, c, ids) })
 }
 
-// await shows progress while wait blocks. If that is interrupted, it says what goes on.
-func await[T any](ctx context.Context, a *app, goesOn string, look look, wait func() (T, error)) (T, error) {
-	stop := a.showProgress(ctx, look)
+// await shows progress while wait blocks. If it is interrupted, it says what continues.
+func await[T any](ctx context.Context, a *app, whatContinues string, progress output.ProgressFunc, wait func() (T, error)) (T, error) {
+	stop := a.showProgress(ctx, progress)
 	result, err := wait()
-	if stop(); err != nil && ctx.Err() != nil {
-		a.notef("no longer waiting; %s", goesOn)
+	stop()
+	if err != nil && ctx.Err() != nil {
+		a.notef("no longer waiting; %s", whatContinues)
 	}
 	return result, err
 }
 
-// maxWaits is how many queries one command has a worker hold.
+// maxWaits is how many waiting queries one command keeps open at a worker.
 const maxWaits = 16
 
-// waitSideBySide does not leave a task's result unread behind a large array's, by whose
-// end the pool may have forgotten it.
-func waitSideBySide(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
-	tasks, size := make([]api.TaskStatus, len(ids)), (len(ids)+maxWaits-1)/maxWaits
+// waitConcurrently waits for several groups of ids at once. Waiting in turn could leave a task's
+// result unread until a large array has ended, and the pool may have forgotten it by then.
+func waitConcurrently(ctx context.Context, c *client.Client, ids []string) ([]api.TaskStatus, error) {
+	tasks := make([]api.TaskStatus, len(ids))
+	size := (len(ids) + maxWaits - 1) / maxWaits
 	waits, ctx := errgroup.WithContext(ctx)
 	for from := 0; from < len(ids); from += size {
 		waits.Go(func() error {
@@ -77,7 +82,8 @@ func (a *app) waitForBoth(ctx context.Context, c *client.Client, receipt client.
 	services := make([]api.ServiceStatus, len(receipt.Services))
 	for i, name := range receipt.Services {
 		var err error
-		if services[i], err = a.awaitService(ctx, c, name); err != nil {
+		services[i], err = a.awaitService(ctx, c, name)
+		if err != nil {
 			return err
 		}
 	}
@@ -90,38 +96,38 @@ func (a *app) waitForBoth(ctx context.Context, c *client.Client, receipt client.
 	case err != nil:
 		return err
 	case a.json():
-		return errors.Join(a.stdout.object(map[string]any{"tasks": tasks, "services": services}), failure)
+		return errors.Join(a.stdout.JSON(map[string]any{"tasks": tasks, "services": services}), failure)
 	case len(tasks) == 0:
 		return nil
 	}
-	a.stdout.linef("")
-	return a.conclude(tasks)
+	a.stdout.Linef("")
+	return a.reportOutcomes(tasks)
 }
 
 func (a *app) awaitService(ctx context.Context, c *client.Client, name string) (api.ServiceStatus, error) {
-	look := func(ctx context.Context) string {
+	progress := func(ctx context.Context) string {
 		s, err := c.Service(ctx, name)
 		if err != nil {
 			return ""
 		}
 		return fmt.Sprintf("%s has %d of %s ready: %s", name, s.Ready, phrase.Counted(s.Wanted, "replica"), serviceState(s))
 	}
-	return await(ctx, a, "what was submitted goes on", look, func() (api.ServiceStatus, error) {
+	return await(ctx, a, "what was submitted goes on", progress, func() (api.ServiceStatus, error) {
 		return c.WaitService(ctx, name, a.explainUnsettled(ctx, c))
 	})
 }
 
-// conclude shows how tasks ended, and fails unless all succeeded.
-func (a *app) conclude(tasks []api.TaskStatus) error {
+// reportOutcomes shows how tasks ended, and fails unless all succeeded.
+func (a *app) reportOutcomes(tasks []api.TaskStatus) error {
 	return errors.Join(printList(a, tasks, printOutcomes), allSucceeded(countStates(tasks)))
 }
 
-func printOutcomes(out *sink, tasks []api.TaskStatus) {
-	list := newTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON")
+func printOutcomes(out *output.Stream, tasks []api.TaskStatus) {
+	list := output.NewTable("ID", "STATE", "HOST", "EXIT", "TIME", "REASON")
 	for _, t := range tasks {
-		list.row(append(outcomeCells(t), remark(t))...)
+		list.Row(append(outcomeCells(t), statusDetail(t))...)
 	}
-	list.print(out)
+	list.Print(out)
 }
 
 func allSucceeded(counts map[api.TaskState]int) error {
@@ -137,19 +143,20 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 		if err != nil {
 			return err
 		}
-		if waiting = append(waiting, t.ID); len(waiting) == maxWatched {
+		waiting = append(waiting, t.ID)
+		if len(waiting) == maxWatched {
 			break
 		}
 	}
 	defer a.explainWaits(ctx, c, waiting, needsAttention)()
-	look := func(ctx context.Context) string {
+	progress := func(ctx context.Context) string {
 		status, err := c.Context(ctx, name)
 		if err != nil {
 			return ""
 		}
-		return headway(status.Counts)
+		return progressSummary(status.Counts)
 	}
-	status, err := await(ctx, a, "the tasks go on", look, func() (api.ContextStatus, error) { return c.WaitContext(ctx, name) })
+	status, err := await(ctx, a, "the tasks go on", progress, func() (api.ContextStatus, error) { return c.WaitContext(ctx, name) })
 	if err != nil {
 		return err
 	}
@@ -163,7 +170,7 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 }
 
 // otherOwners returns a clause for a failed context in which other clients' tasks failed too.
-// A context's name is pool-wide, and its verdict counts every owner's tasks.
+// A context's name is pool-wide, and its state counts every owner's tasks.
 func (a *app) otherOwners(ctx context.Context, c *client.Client, name string) string {
 	self := cmp.Or(a.client, client.LoginName())
 	var others []string

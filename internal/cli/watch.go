@@ -11,6 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/pkg/activity"
@@ -40,21 +43,21 @@ filter. Each starts with its sequence; to resume after one, give --from the next
   billet watch events --kind failed,lost --context nightly
   billet watch activity --from start --task train -n 1`,
 		ValidArgs: []string{"events", "activity"},
-		Args:      takesWord("stream", 1),
+		Args:      cmdline.TakesWord("stream", 1),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			position, err = parsePosition(from)
-			return usage(errors.Join(err, f.suits(args[0])))
+			return usage(errors.Join(err, f.checkStream(args[0])))
 		},
 	}
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, args []string) error {
 		// Tasks and contexts are often watched before they are submitted, beside others of
 		// like names. So they get a note if they are missing, and no suggestion.
 		names := nameFlags{"task": noNames, "context": noNames, "host": hostIDs, "service": serviceNames, "queue": queuePaths}
-		defer inBackground(ctx, func(ctx context.Context) { a.noteSlips(ctx, c, cmd, names) })()
+		defer inBackground(ctx, func(ctx context.Context) { a.noteUnknownNames(ctx, c, cmd, names) })()
 		if args[0] == "events" {
-			return watch(ctx, a, c.Events(ctx, position), f.admitsEvent, count, printEvent)
+			return watch(ctx, a, c.Events(ctx, position), f.matchesEvent, count, printEvent)
 		}
-		return watch(ctx, a, c.Activity(ctx, position), f.admitsRecord, count, printRecord)
+		return watch(ctx, a, c.Activity(ctx, position), f.matchesRecord, count, printRecord)
 	})
 	set := cmd.Flags()
 	set.SortFlags = false
@@ -64,14 +67,14 @@ filter. Each starts with its sequence; to resume after one, give --from the next
 	set.StringVar(&f.context, "context", "", "only items about the context of this `name`")
 	set.StringVar(&f.host, "host", "", "only items about the host with this `id`")
 	set.StringVar(&f.service, "service", "", "only items about the service of this `name`")
-	set.Var(someOf(&f.kinds, eventKinds...), "kind", "only events of these `kinds`, such as failed,host-lost")
+	set.Var(cmdline.SomeOf(&f.kinds, eventKinds...), "kind", "only events of these `kinds`, such as failed,host-lost")
 	set.StringVar(&f.queue, "queue", "", "only activity in the queue at this `path`, or beneath it")
-	completeFlag(cmd, "from", completeWords("now", "start"))
+	cmdline.CompleteFlag(cmd, "from", cmdline.CompleteWords("now", "start"))
 	a.completeFlags(cmd, nameFlags{"task": taskIDs, "context": contextNames, "host": hostIDs, "service": serviceNames, "queue": queuePaths})
 	return cmd
 }
 
-func (f *watchFilter) suits(stream string) error {
+func (f *watchFilter) checkStream(stream string) error {
 	switch {
 	case stream == "events" && f.queue != "":
 		return errors.New("--queue is for activity: an event names no queue")
@@ -81,21 +84,22 @@ func (f *watchFilter) suits(stream string) error {
 	return nil
 }
 
-func (f *watchFilter) admitsEvent(e api.Event) bool {
-	return among(e.Kind, f.kinds) && f.admitsTask(e.Task) && matches(e.Context, f.context) && matches(e.Service, f.service) &&
+func (f *watchFilter) matchesEvent(e api.Event) bool {
+	return inFilter(e.Kind, f.kinds) && f.matchesTask(e.Task) && matches(e.Context, f.context) && matches(e.Service, f.service) &&
 		(matches(e.Host, f.host) || e.From == f.host)
 }
 
-func (f *watchFilter) admitsRecord(r activity.Record) bool {
-	admitsStep := func(step activity.Attempt) bool {
-		return matches(step.Host, f.host) && (f.admitsTask(step.Task) || f.admitsTask(step.RequestID) || slices.ContainsFunc(step.Alike, f.admitsTask))
+func (f *watchFilter) matchesRecord(r activity.Record) bool {
+	matchesStep := func(step activity.Attempt) bool {
+		return matches(step.Host, f.host) &&
+			(f.matchesTask(step.Task) || f.matchesTask(step.RequestID) || slices.ContainsFunc(step.Alike, f.matchesTask))
 	}
 	return matches(r.Context, f.context) && withinQueue(r.Queue, f.queue) && (f.service == "" || r.Context == "service "+f.service) &&
-		(f.task+f.host == "" || slices.ContainsFunc(r.Attempts, admitsStep))
+		(f.task+f.host == "" || slices.ContainsFunc(r.Attempts, matchesStep))
 }
 
-// admitsTask lets an array's id stand for its tasks.
-func (f *watchFilter) admitsTask(id string) bool {
+// matchesTask lets an array's id stand for its tasks.
+func (f *watchFilter) matchesTask(id string) bool {
 	index, err := strconv.Atoi(strings.TrimPrefix(id, f.task+"."))
 	return matches(id, f.task) || err == nil && id == api.MemberID(f.task, index)
 }
@@ -114,7 +118,7 @@ func parsePosition(text string) (client.Position, error) {
 	return max(client.Position(seq), client.Beginning), nil
 }
 
-func watch[T any](ctx context.Context, a *app, items iter.Seq2[T, error], admits func(T) bool, count uint, show func(*sink, T)) error {
+func watch[T any](ctx context.Context, a *app, items iter.Seq2[T, error], keep func(T) bool, count uint, show func(*output.Stream, T)) error {
 	var shown uint
 	for item, err := range items {
 		switch {
@@ -122,41 +126,42 @@ func watch[T any](ctx context.Context, a *app, items iter.Seq2[T, error], admits
 			return nil // An interrupt is how a watch is meant to end.
 		case err != nil:
 			return err
-		case !admits(item):
+		case !keep(item):
 			continue
 		case !a.json():
 			show(a.stdout, item)
 		default:
-			if err := a.stdout.item(item); err != nil {
+			if err := a.stdout.JSONLine(item); err != nil {
 				return err
 			}
 		}
-		if shown++; shown == count {
+		shown++
+		if shown == count {
 			break
 		}
 	}
 	return nil
 }
 
-func stamp(seq uint64, t time.Time) string {
+func linePrefix(seq uint64, t time.Time) string {
 	return fmt.Sprintf("%-5d %s", seq, t.Local().Format(clockLayout))
 }
 
-func printEvent(out *sink, e api.Event) {
-	about := keyed([][2]string{
+func printEvent(out *output.Stream, e api.Event) {
+	about := keyValues([][2]string{
 		{"task", e.Task}, {"service", e.Service}, {"partition", optionalText(e.Partition)}, {"role", e.Role},
-		{"epoch", unlessZero(e.Epoch)}, {"host", e.Host}, {"from", e.From}, {"attempt", unlessZero(e.Attempt)}, {"gpus", numbers(e.GPUs)},
+		{"epoch", nonZeroText(e.Epoch)}, {"host", e.Host}, {"from", e.From}, {"attempt", nonZeroText(e.Attempt)}, {"gpus", numbers(e.GPUs)},
 		{"exit", optionalText(e.ExitCode)}, {"client", e.Client},
 	})
 	if e.Reason != "" {
 		about = append(about, "("+e.Reason+")")
 	}
-	kind := out.paint(eventTone(e.Kind), fmt.Sprintf("%-9s", e.Kind))
-	out.rawLine(stamp(e.Seq, e.Time) + " " + kind + " " + escaped(strings.Join(about, " ")))
+	kind := out.Paint(output.EventStyle(e.Kind), fmt.Sprintf("%-9s", e.Kind))
+	out.RawLine(linePrefix(e.Seq, e.Time) + " " + kind + " " + output.Escape(strings.Join(about, " ")))
 }
 
-func printRecord(out *sink, r activity.Record) {
-	out.linef("%s %-9s context=%s queue=%s", stamp(r.Seq, r.Time), r.State, r.Context, r.Queue)
+func printRecord(out *output.Stream, r activity.Record) {
+	out.Linef("%s %-9s context=%s queue=%s", linePrefix(r.Seq, r.Time), r.State, r.Context, r.Queue)
 	for _, step := range r.Attempts {
 		about := cmp.Or(step.Task, step.RequestID, r.Context)
 		if step.Level == activity.LevelQueue {
@@ -168,7 +173,7 @@ func printRecord(out *sink, r activity.Record) {
 		if step.Host != "" {
 			about += " on " + step.Host
 		}
-		out.linef("      %-11s %s: %s", step.State, about, strings.ReplaceAll(step.Diagnostic, "\n", "; "))
+		out.Linef("      %-11s %s: %s", step.State, about, strings.ReplaceAll(step.Diagnostic, "\n", "; "))
 		printExcluded(out, "        excluded  ", step.Excluded)
 	}
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
+
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
@@ -18,7 +21,7 @@ func newWhy(a *app) *cobra.Command {
 		Short: "Explain why a task waits or went where it did, or what a service lacks",
 		Example: `  billet why train
   billet why db -o json`,
-		Args: takes("ID or SERVICE", 1, 1),
+		Args: cmdline.Takes("ID or SERVICE", 1, 1),
 	}, either(serviceNames, taskIDs), a.why)
 }
 
@@ -28,45 +31,45 @@ func (a *app) why(ctx context.Context, c *client.Client, args []string) error {
 		return err
 	}
 	if a.json() {
-		return a.stdout.object(why)
+		return a.stdout.JSON(why)
 	}
 	out := a.stdout
-	out.linef("%s", why.Summary)
+	out.Linef("%s", why.Summary)
 	if len(why.Reasons) > 0 {
-		out.section("Reasons:")
+		out.Section("Reasons:")
 		printReasons(out, why.Reasons)
 	}
 	if len(why.Excluded) > 0 {
-		out.section("Excluded:")
+		out.Section("Excluded:")
 		printExcluded(out, "  ", why.Excluded)
 	}
 	if len(why.Nearest) > 0 {
-		out.section("Nearest hosts:")
+		out.Section("Nearest hosts:")
 		for _, near := range why.Nearest {
 			printNearHost(out, near)
 		}
 	}
 	if len(why.Waited) > 0 {
-		out.section("Earlier it waited because:")
+		out.Section("Earlier it waited because:")
 		printReasons(out, why.Waited)
 	}
 	return nil
 }
 
-func printReasons(out *sink, reasons []activity.Reason) {
+func printReasons(out *output.Stream, reasons []activity.Reason) {
 	for _, r := range reasons {
-		out.linef("  %s%s", r.Code, onHosts(r))
-		out.linef("    %s", r.Detail)
+		out.Linef("  %s%s", r.Code, hostsSuffix(r))
+		out.Linef("    %s", r.Detail)
 	}
 }
 
-func printExcluded(out *sink, indent string, excluded []activity.Exclusion) {
+func printExcluded(out *output.Stream, indent string, excluded []activity.Exclusion) {
 	for _, e := range excluded {
-		out.linef("%s%s %s, %s: %s", indent, e.Level, e.Name, e.Code, e.Detail)
+		out.Linef("%s%s %s, %s: %s", indent, e.Level, e.Name, e.Code, e.Detail)
 	}
 }
 
-func onHosts(r activity.Reason) string {
+func hostsSuffix(r activity.Reason) string {
 	if len(r.Hosts) == 0 {
 		return ""
 	}
@@ -77,19 +80,19 @@ func onHosts(r activity.Reason) string {
 	return fmt.Sprintf(", on %s: %s", phrase.Counted(r.Count, "host"), names)
 }
 
-func printNearHost(out *sink, near activity.NearHost) {
-	out.linef("  %s", near.Host)
+func printNearHost(out *output.Stream, near activity.NearHost) {
+	out.Linef("  %s", near.Host)
 	if len(near.Blockers) == 0 {
-		out.linef("    nothing keeps the task off this host")
+		out.Linef("    nothing keeps the task off this host")
 	}
 	for _, b := range near.Blockers {
-		out.linef("    %s: %s", b.Code, b.Detail)
+		out.Linef("    %s: %s", b.Code, b.Detail)
 	}
 	for _, h := range near.Holders {
 		holds := "context " + h.Context
 		if len(h.Resources) > 0 {
 			holds += "; " + h.Resources.String()
 		}
-		out.linef("    in the way: task %s (%s)", h.Task, holds)
+		out.Linef("    in the way: task %s (%s)", h.Task, holds)
 	}
 }

@@ -1,4 +1,4 @@
-package cli
+package output
 
 import (
 	"fmt"
@@ -9,9 +9,9 @@ import (
 	"unicode/utf8"
 )
 
-// escaped spells out control characters, so that one user's text can neither
+// Escape spells out control characters, so that one user's text can neither
 // forge lines nor drive another's terminal.
-func escaped(text string) string {
+func Escape(text string) string {
 	var b strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
@@ -29,24 +29,26 @@ func escaped(text string) string {
 // styling matches a tab, or a sequence that sets only colours and emphasis.
 var styling = regexp.MustCompile("\t|\x1b\\[[0-9;]*m")
 
-// quotedOutput is for a line of a task's output among Billet's own. It keeps its tabs and
+// QuoteTaskOutput is for a line of a task's output among Billet's own. It keeps its tabs and
 // colours, but cannot move the cursor or leave a colour on.
-func quotedOutput(line string) string {
+func QuoteTaskOutput(line string) string {
 	line = strings.TrimSuffix(line, "\r")
 	var b strings.Builder
-	done, reset := 0, ""
+	done := 0
+	reset := ""
 	for _, at := range styling.FindAllStringIndex(line, -1) {
-		b.WriteString(escaped(line[done:at[0]]) + line[at[0]:at[1]])
-		if done = at[1]; line[at[0]] != '\t' {
+		b.WriteString(Escape(line[done:at[0]]) + line[at[0]:at[1]])
+		done = at[1]
+		if line[at[0]] != '\t' {
 			reset = "\x1b[0m"
 		}
 	}
-	return b.String() + escaped(line[done:]) + reset
+	return b.String() + Escape(line[done:]) + reset
 }
 
-// escapedJSON spells out what encoding/json lets through to a terminal: DEL, the C1
+// escapeJSON spells out what encoding/json lets through to a terminal: DEL, the C1
 // controls and the bidirectional overrides. Those occur only in strings, so the value is the same.
-func escapedJSON(data []byte) []byte {
+func escapeJSON(data []byte) []byte {
 	out := make([]byte, 0, len(data))
 	for len(data) > 0 {
 		r, size := utf8.DecodeRune(data)

@@ -1,13 +1,13 @@
-package cli
+package output
 
 import (
 	"bytes"
 	"io"
 )
 
-// byLine returns writers for a task's two streams that hand each line to emit. flush
+// ByLine returns writers for a task's two streams that hand each line to emit. flush
 // emits the last lines, if those had no end.
-func byLine(emit func(stream, line string)) (stdout, stderr io.Writer, flush func()) {
+func ByLine(emit func(stream, line string)) (stdout, stderr io.Writer, flush func()) {
 	out := &lineWriter{emit: func(line string) { emit("stdout", line) }}
 	err := &lineWriter{emit: func(line string) { emit("stderr", line) }}
 	return out, err, func() {
@@ -28,7 +28,8 @@ type lineWriter struct {
 func (w *lineWriter) Write(p []byte) (int, error) {
 	for line := range bytes.Lines(p) {
 		text, whole := bytes.CutSuffix(line, []byte("\n"))
-		if w.partial = append(w.partial, text...); whole || len(w.partial) >= maxLine {
+		w.partial = append(w.partial, text...)
+		if whole || len(w.partial) >= maxLine {
 			w.emit(string(w.partial))
 			w.partial = w.partial[:0]
 		}

@@ -74,23 +74,25 @@ func timeBetween(start, end time.Time) string {
 	return api.Duration(d.Round(time.Second)).String()
 }
 
-// amount writes a quantity for a glance. Memory is rounded, since a detected
+// amount writes a quantity briefly. Memory is rounded, since a detected
 // capacity is seldom a whole number of any large unit.
 func amount(resource string, q api.Quantity) string {
 	if resource != api.Memory || q < 1<<20 {
 		return q.Text(resource)
 	}
-	value, unit := float64(q)/(1<<20), "Mi"
+	value := float64(q) / (1 << 20)
+	unit := "Mi"
 	for _, larger := range []string{"Gi", "Ti"} {
 		if value >= 1024 {
-			value, unit = value/1024, larger
+			value /= 1024
+			unit = larger
 		}
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
 }
 
-// ending says how a task ended, to follow its id.
-func ending(state api.TaskState, reason string) string {
+// outcomeText says how a task ended, to follow its id.
+func outcomeText(state api.TaskState, reason string) string {
 	verb := string(state)
 	if state == api.Cancelled || state == api.Lost {
 		verb = "was " + verb
@@ -104,8 +106,8 @@ func ending(state api.TaskState, reason string) string {
 	return verb + ": " + reason
 }
 
-// tallied writes how many tasks are in each state, in the order of a task's life.
-func tallied(counts map[api.TaskState]int) string {
+// stateCounts writes how many tasks are in each state, in the order of taskStates.
+func stateCounts(counts map[api.TaskState]int) string {
 	var words []string
 	for _, state := range taskStates {
 		if n := counts[state]; n > 0 {
@@ -122,11 +124,11 @@ func total(counts map[api.TaskState]int) (n int) {
 	return n
 }
 
-// remark is what a table says of a task or an array beside its state.
-func remark(t api.TaskStatus) string {
+// statusDetail is the REASON column for a task or an array.
+func statusDetail(t api.TaskStatus) string {
 	var parts []string
 	if t.Counts != nil {
-		parts = append(parts, tallied(t.Counts))
+		parts = append(parts, stateCounts(t.Counts))
 	}
 	if t.Reserved != "" {
 		parts = append(parts, "has reserved "+t.Reserved)
@@ -140,22 +142,22 @@ func remark(t api.TaskStatus) string {
 	return strings.Join(parts, "; ")
 }
 
-func unlessZero[T int | uint64](n T) string {
+func nonZeroText[T int | uint64](n T) string {
 	if n == 0 {
 		return ""
 	}
 	return fmt.Sprint(n)
 }
 
-func because(reason string) string {
+func reasonSuffix(reason string) string {
 	if reason == "" {
 		return ""
 	}
 	return ": " + reason
 }
 
-// keyed writes the fields that have a value, as NAME=VALUE.
-func keyed(fields [][2]string) (words []string) {
+// keyValues writes the fields that have a value, as NAME=VALUE.
+func keyValues(fields [][2]string) (words []string) {
 	for _, field := range fields {
 		if field[1] != "" {
 			words = append(words, field[0]+"="+field[1])

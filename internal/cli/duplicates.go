@@ -11,8 +11,8 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// maxNotedRepeats is how many repeats get a line each.
-const maxNotedRepeats = 10
+// maxNotedDuplicates is how many resubmitted tasks get a line each.
+const maxNotedDuplicates = 10
 
 // submission is a document that has been sent.
 type submission struct {
@@ -23,8 +23,8 @@ type submission struct {
 	earlier map[string]api.TaskStatus
 }
 
-// send submits a document, and finds out which of its tasks are repeats. It looks before it sends,
-// since afterwards a task that has only just ended cannot be told from one that ended before.
+// send submits a document, and finds which of its tasks the pool already had. It asks before
+// it submits, because afterwards a task that has just ended looks like one that ended earlier.
 func send(ctx context.Context, c *client.Client, doc api.Document) (s submission, err error) {
 	var ids []string
 	for _, t := range doc.Tasks {
@@ -32,7 +32,8 @@ func send(ctx context.Context, c *client.Client, doc api.Document) (s submission
 			ids = append(ids, t.ID)
 		}
 	}
-	if s.earlier, err = c.Statuses(ctx, ids...); err != nil {
+	s.earlier, err = c.Statuses(ctx, ids...)
+	if err != nil {
 		return s, fmt.Errorf("nothing was submitted: %w", err)
 	}
 	for _, id := range ids {
@@ -44,9 +45,9 @@ func send(ctx context.Context, c *client.Client, doc api.Document) (s submission
 	return s, err
 }
 
-// stale returns an error if all that was sent had ended before, so that waiting would pass off an old result as new.
-// It ends with accept, which says how to have that result all the same.
-func (s submission) stale(accept string) error {
+// errIfAllEnded returns an error if every task had ended before it was sent, since waiting would
+// present an old result as new. accept tells the user how to get that result anyway.
+func (s submission) errIfAllEnded(accept string) error {
 	if len(s.Repeated) == 0 || len(s.Repeated) < len(s.IDs) || len(s.Services) > 0 {
 		return nil
 	}
@@ -61,7 +62,7 @@ func (s submission) stale(accept string) error {
 	}
 	if len(s.IDs) == 1 {
 		return errors.Join(
-			fmt.Errorf("task %s was not run again: it %s at %s", s.IDs[0], ending(s.earlier[s.IDs[0]].State, ""), timeText(&last)),
+			fmt.Errorf("task %s was not run again: it %s at %s", s.IDs[0], outcomeText(s.earlier[s.IDs[0]].State, ""), timeText(&last)),
 			fmt.Errorf("to run it again, give it another id or none; to accept that result, %s", accept))
 	}
 	return errors.Join(
@@ -69,16 +70,16 @@ func (s submission) stale(accept string) error {
 		fmt.Errorf("to run them again, give them other ids or none; to accept those results, %s", accept))
 }
 
-func (a *app) noteRepeats(s submission) {
-	for _, id := range s.Repeated[:min(len(s.Repeated), maxNotedRepeats)] {
+func (a *app) noteDuplicates(s submission) {
+	for _, id := range s.Repeated[:min(len(s.Repeated), maxNotedDuplicates)] {
 		t := s.earlier[id]
-		standing := "is " + string(t.State)
+		state := "is " + string(t.State)
 		if t.State.Final() {
-			standing = ending(t.State, "") + " at " + timeText(t.Ended)
+			state = outcomeText(t.State, "") + " at " + timeText(t.Ended)
 		}
-		a.notef("%s is a repeat, and is not run again: it %s", id, standing)
+		a.notef("%s is a repeat, and is not run again: it %s", id, state)
 	}
-	if rest := len(s.Repeated) - maxNotedRepeats; rest > 0 {
+	if rest := len(s.Repeated) - maxNotedDuplicates; rest > 0 {
 		a.notef("and so with %s", phrase.Counted(rest, "more task"))
 	}
 }

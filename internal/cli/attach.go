@@ -10,10 +10,10 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// attend copies a task's output until it ends. If ctx ends first it cancels the
-// task, and stays for what that prints as it stops.
-func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.TaskStatus, error) {
-	// With so small a heap, each piece of a flood would start a collection.
+// attach copies a task's output until the task ends. If ctx ends first, it cancels the
+// task and keeps copying until the task has stopped.
+func (a *app) attach(ctx context.Context, c *client.Client, id string) (api.TaskStatus, error) {
+	// The heap is so small that every chunk of heavy output would start a collection.
 	gcpace.Start()
 	placed, stop := a.followPending(ctx, c, id)
 	defer stop()
@@ -21,20 +21,22 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 	if a.json() {
 		stdout = a.stderr
 	}
-	staying, leave := context.WithCancel(context.WithoutCancel(ctx))
-	defer leave()
+	copying, stopCopying := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopCopying()
 	var task api.TaskStatus
 	var copyErr error
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
-		task, copyErr = c.Output(staying, id, stdout, a.stderr, client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: func(n int) {
-			if placed(); n > 1 {
+		onAttempt := func(n int) {
+			placed()
+			if n > 1 {
 				a.notef("task %s: attempt %d", id, n)
 			}
-		}})
+		}
+		task, copyErr = c.Output(copying, id, stdout, a.stderr, client.OutputOptions{Attempt: 1, Follow: true, OnAttempt: onAttempt})
 		if errors.Is(copyErr, client.ErrUnavailable) && !errors.Is(copyErr, client.ErrIncomplete) {
-			// The attempt that counts has been copied whole.
+			// The last attempt has been copied whole.
 			a.notef("some output of an earlier attempt may be missing: %v", copyErr)
 			copyErr = nil
 		}
@@ -44,15 +46,15 @@ func (a *app) attend(ctx context.Context, c *client.Client, id string) (api.Task
 		if ctx.Err() == nil || task.State.Final() {
 			return task, copyErr
 		}
-		// Its reader has gone, as in "billet run -- yes | head".
-		return task, errors.Join(copyErr, c.Cancel(staying, id))
+		// Standard output was closed, as in "billet run -- yes | head".
+		return task, errors.Join(copyErr, c.Cancel(copying, id))
 	case <-ctx.Done():
 	}
 	if _, bySignal := errors.AsType[signalled](context.Cause(ctx)); bySignal {
 		a.notef("cancelling task %s; interrupt again to leave at once", id)
 	}
-	if err := c.Cancel(staying, id); err != nil {
-		leave()
+	if err := c.Cancel(copying, id); err != nil {
+		stopCopying()
 		<-copied
 		return task, fmt.Errorf("cancel task %s: %w", id, err)
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -18,7 +20,7 @@ func (f *flagFaults) check(flag string, err error) {
 	}
 }
 
-// checkFields blames the faults of a task or a host on the flags that set its fields.
+// checkFields reports the faults of a task or a host under the flags that set those fields.
 func (f *flagFaults) checkFields(err error) {
 	faults, _ := errors.AsType[api.Faults](err)
 	for _, fault := range faults {
@@ -46,7 +48,7 @@ func (f *flagFaults) checkFields(err error) {
 
 // chooseFlag is for an optional word whose fault is reported with the others, rather than as it is parsed.
 func chooseFlag[T ~string](faults *flagFaults, flag string, typed T, valid []T) T {
-	word, err := choose(typed, valid)
+	word, err := cmdline.Choose(typed, valid)
 	if typed != "" {
 		faults.check(fmt.Sprintf("%s %q", flag, typed), err)
 	}

@@ -1,10 +1,9 @@
-package cli
+package cmdline
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,39 +12,17 @@ import (
 	"github.com/billet-sched/billet/internal/text/spelling"
 )
 
-// takes checks the number of arguments, and names what is missing. A negative
-// most means no limit.
-func takes(what string, least, most int) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return fmt.Errorf("missing %s", what)
-		case most >= 0 && len(args) > most:
-			return fmt.Errorf("unexpected argument %q", args[most])
-		}
-		return nil
-	}
+// Suggester words the errors for unknown commands and flags.
+type Suggester struct {
+	// Commands maps other tools' names for top-level commands to this program's.
+	Commands map[string]string
+	// SlurmFlags maps Slurm's flags to this program's.
+	SlurmFlags map[string]string
 }
 
-// otherWords has what commands are called in other tools.
-var otherWords = map[string]string{
-	"ls": "tasks", "list": "tasks", "ps": "tasks", "jobs": "tasks", "squeue": "tasks",
-	"nodes": "hosts", "node": "hosts", "sinfo": "hosts",
-	"kill": "cancel", "stop": "cancel", "scancel": "cancel", "rm": "delete",
-	"apply": "submit", "create": "submit", "sbatch": "submit", "exec": "run", "srun": "run",
-	"show": "status", "describe": "status", "inspect": "status", "explain": "why", "tail": "logs",
-	"events": "watch events", "config": "settings", "undrain": "drain --undo", "version": "--version",
-}
-
-// slurmFlags has the flags that do the job of Slurm's.
-var slurmFlags = map[string]string{
-	"gres": "gpu", "cpus-per-task": "cpu", "job-name": "id", "export": "env", "partition": "queue",
-	"constraint": "require", "exclude": "avoid-host", "exclusive": "exclusivity", "requeue": "retries",
-}
-
-// explainSlips has cmd say what a wrong subcommand or flag may have been meant to be.
-func explainSlips(cmd *cobra.Command) {
-	cmd.SetFlagErrorFunc(explainFlagError)
+// Add makes cmd suggest what a wrong subcommand or flag was meant to be.
+func (s Suggester) Add(cmd *cobra.Command) {
+	cmd.SetFlagErrorFunc(s.explainFlagError)
 	if !cmd.HasSubCommands() {
 		return
 	}
@@ -57,12 +34,13 @@ func explainSlips(cmd *cobra.Command) {
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		err := check(cmd, args)
 		if err != nil && len(args) > 0 && (check(cmd, args[:1]) != nil || spelling.Nearest(args[0], subcommands(cmd)) != "") {
-			return unknownCommand(cmd, args[0])
+			return s.UnknownCommand(cmd, args[0])
 		}
 		return err
 	}
 }
 
+// subcommands lists the names of the subcommands that are not hidden.
 func subcommands(cmd *cobra.Command) (names []string) {
 	for _, sub := range cmd.Commands() {
 		if !sub.Hidden {
@@ -72,32 +50,24 @@ func subcommands(cmd *cobra.Command) (names []string) {
 	return names
 }
 
-func unknownCommand(parent *cobra.Command, typed string) error {
+// UnknownCommand returns the error for a subcommand that parent lacks, with a suggestion.
+func (s Suggester) UnknownCommand(parent *cobra.Command, typed string) error {
 	names := subcommands(parent)
 	if parent.HasParent() {
 		return fmt.Errorf("unknown command %q for %q: %s", typed, parent.CommandPath(), remedy(typed, names))
 	}
-	if meant := cmp.Or(otherWords[strings.ToLower(typed)], spelling.Nearest(typed, names)); meant != "" {
+	if meant := cmp.Or(s.Commands[strings.ToLower(typed)], spelling.Nearest(typed, names)); meant != "" {
 		return fmt.Errorf("unknown command %q: did you mean %q?", typed, meant)
 	}
 	return fmt.Errorf("unknown command %q", typed)
 }
 
-// remedy names the word that typed is a slip for, or else all that are valid.
+// remedy names the word that typed is a misspelling of, or else all that are valid.
 func remedy(typed string, valid []string) string {
 	if meant := spelling.Nearest(typed, valid); meant != "" {
 		return fmt.Sprintf("did you mean %q?", meant)
 	}
 	return "use " + spelling.Alternatives(valid)
-}
-
-// noteUserForOwner is for those who know squeue's --user. Here that flag without a
-// password is a token, which a server without authentication ignores.
-func (a *app) noteUserForOwner(cmd *cobra.Command) {
-	alone := a.access.User != "" && cmp.Or(a.access.Password, os.Getenv("NATS_PASSWORD")) == ""
-	if owner := cmd.Flag("owner"); alone && owner != nil && !owner.Changed {
-		a.notef("--user logs in to NATS and filters nothing: to list one client's %s, use --owner", cmd.Name())
-	}
 }
 
 // valueForms replaces the words of Go's parsers, by pflag's name for a flag's type.
@@ -106,7 +76,7 @@ var valueForms = map[string]string{
 	"bool": "true or false", "duration": "a time with its unit, such as 90s",
 }
 
-func explainFlagError(cmd *cobra.Command, err error) error {
+func (s Suggester) explainFlagError(cmd *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		flag := invalid.GetFlag()
 		if form, known := valueForms[flag.Value.Type()]; known {
@@ -122,7 +92,8 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if before := cmd.Flags().Args(); len(before) > 0 && cmd.HasSubCommands() && cmd.ValidateArgs(before) != nil {
 		return cmd.ValidateArgs(before)
 	}
-	dashes, typed := "--", unknown.GetSpecifiedName()
+	dashes := "--"
+	typed := unknown.GetSpecifiedName()
 	if letters := unknown.GetSpecifiedShortnames(); letters != "" {
 		dashes = "-"
 		typed, _, _ = strings.Cut(letters, "=")
@@ -130,7 +101,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if typed == "json" {
 		return fmt.Errorf("unknown flag %sjson: did you mean -o json?", dashes)
 	}
-	if ours := slurmFlags[typed]; ours != "" && cmd.Flags().Lookup(ours) != nil {
+	if ours := s.SlurmFlags[typed]; ours != "" && cmd.Flags().Lookup(ours) != nil {
 		return fmt.Errorf("unknown flag %s%s: in place of Slurm's flag, use --%s", dashes, typed, ours)
 	}
 	var names []string

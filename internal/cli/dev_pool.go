@@ -39,16 +39,22 @@ type localPool struct {
 }
 
 // run starts the pool, points a at it, calls use once the host is up, and stops
-// the pool again. The context that use gets also ends if a part of the pool fails.
+// the pool again. The context that use gets also ends if a component of the pool fails.
 func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *client.Client, api.HostStatus) error) (err error) {
 	temporary := p.dataDir == ""
 	if temporary {
-		if p.dataDir, err = os.MkdirTemp("", "billet-"); err != nil {
+		p.dataDir, err = os.MkdirTemp("", "billet-")
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(p.dataDir)) }()
 	}
-	server, err := embedded.Start(embedded.Config{Listen: p.listen, DataDir: filepath.Join(p.dataDir, "nats"), Insecure: p.insecure, Log: a.log})
+	server, err := embedded.Start(embedded.Config{
+		Listen:   p.listen,
+		DataDir:  filepath.Join(p.dataDir, "nats"),
+		Insecure: p.insecure,
+		Log:      a.log,
+	})
 	if errors.Is(err, embedded.ErrExposed) {
 		return usage(fmt.Errorf("%w\nfor a pool of several machines see billet setup, or accept that with --insecure", err))
 	}
@@ -58,10 +64,16 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 	defer server.Stop()
 	a.access = bus.Access{Server: server.URL(), Alone: true}
 	if p.insecure {
-		a.story().linef("This pool has no authentication: %s, as you.", server.Warning())
+		a.progressStream().Linef("This pool has no authentication: %s, as you.", server.Warning())
 	}
 
-	workerCfg := scheduler.Config{Pool: a.pool, ID: scheduler.NewID(), Log: a.log, Health: new(scheduler.Health), Storage: scheduler.Storage{DiskFull: server.DiskFull}}
+	workerCfg := scheduler.Config{
+		Pool:    a.pool,
+		ID:      scheduler.NewID(),
+		Log:     a.log,
+		Health:  new(scheduler.Health),
+		Storage: scheduler.Storage{DiskFull: server.DiskFull},
+	}
 	agentCfg := agent.Config{
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
@@ -74,22 +86,26 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 
 	ctx, fail := context.WithCancel(ctx)
 	defer fail()
-	// The parts stop in reverse order, so that the agent can still report the
+	// The components stop in reverse order, so that the agent can still report the
 	// tasks that it ends.
-	scheduler := a.startPart(ctx, "scheduler", bus.AsWorker(workerCfg.ID), fail, func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
-		workerCfg.Conn, workerCfg.Tracer = nc, tracer
-		return scheduler.Run(ctx, workerCfg)
-	})
-	defer scheduler.stop(&err)
+	worker := a.startComponent(ctx, "scheduler", bus.AsWorker(workerCfg.ID), fail,
+		func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
+			workerCfg.Conn = nc
+			workerCfg.Tracer = tracer
+			return scheduler.Run(ctx, workerCfg)
+		})
+	defer worker.stop(&err)
 	return a.connected(ctx, func(c *client.Client) (err error) {
-		// An agent that came first would pause before its next heartbeat.
+		// An agent that found no worker would wait a while before its next heartbeat.
 		if err := awaitWorker(ctx, c); err != nil {
 			return err
 		}
-		running := a.startPart(ctx, "agent", bus.AsHost(p.host.ID), fail, func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
-			agentCfg.Conn, agentCfg.Tracer = nc, tracer
-			return agent.Run(ctx, agentCfg)
-		})
+		running := a.startComponent(ctx, "agent", bus.AsHost(p.host.ID), fail,
+			func(ctx context.Context, nc *nats.Conn, tracer trace.Tracer) error {
+				agentCfg.Conn = nc
+				agentCfg.Tracer = tracer
+				return agent.Run(ctx, agentCfg)
+			})
 		defer running.stop(&err)
 		host, err := awaitHost(ctx, c, p.host.ID)
 		if err != nil {
@@ -120,7 +136,8 @@ func (p localPool) serveHTTP(server *embedded.Server, cfg *scheduler.Config, hos
 	return pages.Close, nil
 }
 
-// ownUser spares root the agent's warning. Only root can submit to root's pool, or the pool has said otherwise.
+// ownUser names root as the task user when running as root, so that the agent does not warn.
+// Only root can submit to root's pool, unless --insecure has printed a warning of its own.
 func ownUser() string {
 	if os.Geteuid() == 0 {
 		return "root"
@@ -128,17 +145,17 @@ func ownUser() string {
 	return ""
 }
 
-// part is a worker or an agent that runs until it is stopped.
-type part struct {
+// component is a worker or an agent that runs until it is stopped.
+type component struct {
 	cancel context.CancelFunc
 	ended  chan error
 }
 
-// startPart calls ended when the part does, for whatever reason.
-func (a *app) startPart(ctx context.Context, name string, id bus.Identity, ended func(), run func(context.Context, *nats.Conn, trace.Tracer) error) *part {
-	// A part belongs to no trace of the command's, and outlasts its interruption.
+// startComponent runs a component in the background, and calls ended when it returns for any reason.
+func (a *app) startComponent(ctx context.Context, name string, id bus.Identity, ended func(), run func(context.Context, *nats.Conn, trace.Tracer) error) *component {
+	// A component is outside the command's trace, and keeps running when the command is interrupted.
 	ctx, cancel := context.WithCancel(trace.ContextWithSpanContext(context.WithoutCancel(ctx), trace.SpanContext{}))
-	p := &part{cancel: cancel, ended: make(chan error, 1)}
+	p := &component{cancel: cancel, ended: make(chan error, 1)}
 	serve := func() error {
 		tracer, flush, err := telemetry.NewTracer(ctx, "billet-"+name, a.log)
 		if err != nil {
@@ -162,9 +179,8 @@ func (a *app) startPart(ctx context.Context, name string, id bus.Identity, ended
 	return p
 }
 
-// stop waits for the part to end. If it failed, that replaces *err, which can
-// only have followed from it.
-func (p *part) stop(err *error) {
+// stop waits for the component to end. If it failed, its error replaces *err, which is only a consequence.
+func (p *component) stop(err *error) {
 	p.cancel()
 	if failure := <-p.ended; failure != nil {
 		*err = failure
@@ -173,7 +189,7 @@ func (p *part) stop(err *error) {
 
 func awaitWorker(ctx context.Context, c *client.Client) error {
 	for {
-		// Replaying a long ledger can take more than a client's patience.
+		// Replaying a long ledger can take longer than a client's timeout.
 		if err := c.Ping(ctx); !errors.Is(err, client.ErrNoWorker) {
 			return err
 		}

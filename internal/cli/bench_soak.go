@@ -27,7 +27,7 @@ unless every task starts once and succeeds.`,
 			}
 			const row = "%10v %8v %9v %9v %9v %8v"
 			if !a.json() {
-				a.stdout.linef(row, "ENDED", "SECONDS", "HEAP MiB", "RSS MiB", "DISK MiB", "RESTART")
+				a.stdout.Linef(row, "ENDED", "SECONDS", "HEAP MiB", "RSS MiB", "DISK MiB", "RESTART")
 			}
 			return bench.RunSoak(cmd.Context(), soak, func(s bench.Sample) {
 				restart := "-"
@@ -35,9 +35,9 @@ unless every task starts once and succeeds.`,
 					restart = fmt.Sprintf("%.2f s", s.Restart)
 				}
 				if a.json() {
-					_ = a.stdout.item(s) // A failed write ends the command by itself.
+					_ = a.stdout.JSONLine(s) // A failed write ends the command by itself.
 				} else {
-					a.stdout.linef(row, s.Ended, int(s.Seconds), s.Heap>>20, s.RSS>>20, s.Disk>>20, restart)
+					a.stdout.Linef(row, s.Ended, int(s.Seconds), s.Heap>>20, s.RSS>>20, s.Disk>>20, restart)
 				}
 			})
 		},
