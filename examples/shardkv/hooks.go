@@ -31,7 +31,8 @@ func assigned() (assignment, error) {
 func hook(name string) (err error) {
 	var a assignment // Without a role, it is only a question.
 	if name == "role" {
-		if a, err = assigned(); err != nil {
+		a, err = assigned()
+		if err != nil {
 			return err
 		}
 	}
@@ -41,7 +42,8 @@ func hook(name string) (err error) {
 	}
 	defer conn.Close()
 	var refusal string
-	if err = errors.Join(json.NewEncoder(conn).Encode(a), json.NewDecoder(conn).Decode(&refusal)); refusal != "" {
+	err = errors.Join(json.NewEncoder(conn).Encode(a), json.NewDecoder(conn).Decode(&refusal))
+	if refusal != "" {
 		return errors.New(refusal)
 	}
 	return err
@@ -56,7 +58,8 @@ func (r *replica) listenForHooks() error {
 	go func() {
 		for {
 			conn, err := listener.Accept()
-			if r.check(err); err != nil {
+			r.check(err)
+			if err != nil {
 				return
 			}
 			go r.answerHook(conn)

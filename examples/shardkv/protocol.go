@@ -23,7 +23,7 @@ const (
 )
 
 // partitions is the count in service.yaml. It is not taken from BILLET_PARTITIONS, on which
-// replicas disagree after the service is scaled, so that a key never has two homes.
+// replicas disagree after the service is scaled, so that a key always maps to one partition.
 const partitions = 4
 
 func subject(partition int, kind string) string { return fmt.Sprintf("shardkv.%d.%s", partition, kind) }
@@ -48,10 +48,10 @@ func connect(opts ...nats.Option) (*nats.Conn, error) {
 }
 
 const (
-	// patience outlasts the loss of a leader's host, which a pool notices in 15 s by default.
-	patience   = 30 * time.Second
-	replyLimit = 500 * time.Millisecond
-	retryPause = 50 * time.Millisecond
+	// callTimeout outlasts the loss of a leader's host, which a pool notices in 15 s by default.
+	callTimeout  = 30 * time.Second
+	replyTimeout = 500 * time.Millisecond
+	retryPause   = 50 * time.Millisecond
 )
 
 // call repeats a request until its partition has a leader.
@@ -61,24 +61,25 @@ func call(req request) (string, error) {
 		return "", err
 	}
 	defer nc.Close()
-	reply, err := persist(nc, subject(partitionOf(req.Key), ask), encode(req))
+	reply, err := requestWithRetry(nc, subject(partitionOf(req.Key), ask), encode(req))
 	if err != nil {
 		return "", err
 	}
 	var resp response
-	if err = json.Unmarshal(reply, &resp); err == nil && resp.Error != "" {
+	err = json.Unmarshal(reply, &resp)
+	if err == nil && resp.Error != "" {
 		err = errors.New(resp.Error)
 	}
 	return resp.Value, err
 }
 
-func persist(nc *nats.Conn, subject string, data []byte) ([]byte, error) {
+func requestWithRetry(nc *nats.Conn, subject string, data []byte) ([]byte, error) {
 	for began := time.Now(); ; time.Sleep(retryPause) {
-		reply, err := nc.Request(subject, data, replyLimit)
+		reply, err := nc.Request(subject, data, replyTimeout)
 		if err == nil {
 			return reply.Data, nil
 		}
-		if time.Since(began) > patience || errors.Is(err, nats.ErrMaxPayload) {
+		if time.Since(began) > callTimeout || errors.Is(err, nats.ErrMaxPayload) {
 			return nil, fmt.Errorf("no answer on %s: %w", subject, err)
 		}
 	}

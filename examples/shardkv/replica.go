@@ -40,7 +40,7 @@ func serve() error {
 		return err
 	}
 	go r.catchUp(ctx)
-	for tick := time.Tick(signOfLife); ctx.Err() == nil; <-tick {
+	for tick := time.Tick(recordInterval); ctx.Err() == nil; <-tick {
 		r.mu.Lock()
 		if r.term != nil {
 			r.check(r.term.record())
@@ -61,7 +61,8 @@ func (r *replica) start() error {
 	if err != nil {
 		return err
 	}
-	if r.store, err = openStore(); err != nil {
+	r.store, err = openStore()
+	if err != nil {
 		return err
 	}
 	// A replica that may have missed a copy starts again, and so catches up again.
@@ -112,7 +113,7 @@ func (r *replica) isCurrent() bool {
 // catchUp fetches what was written before the replica subscribed.
 func (r *replica) catchUp(ctx context.Context) {
 	for ; ctx.Err() == nil && !r.isCurrent(); time.Sleep(retryPause) {
-		if reply, err := r.nc.Request(subject(r.partition, catchUp), nil, replyLimit); err == nil {
+		if reply, err := r.nc.Request(subject(r.partition, catchUp), nil, replyTimeout); err == nil {
 			r.mu.Lock()
 			err = r.merge(reply.Data)
 			r.current = err == nil

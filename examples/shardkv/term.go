@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// signOfLife is how often a leader notes that it still leads.
-const signOfLife = 20 * time.Millisecond
+// recordInterval is how often a leader notes that it still leads.
+const recordInterval = 20 * time.Millisecond
 
 // term is one process's time as a partition's leader. It is kept in a file of its
 // own, which shows how long it led even if the process is killed.
@@ -18,7 +18,7 @@ type term struct {
 	Epoch     uint64    `json:"epoch"`
 	Host      string    `json:"host"`
 	Took      time.Time `json:"took"`
-	// Until is when it gave up the lead or, without GaveUp, its last sign of life.
+	// Until is when it gave up the lead or, without GaveUp, the last time that it was known to lead.
 	Until  time.Time `json:"until"`
 	GaveUp bool      `json:"gave_up"`
 
@@ -30,7 +30,8 @@ func beginTerm(partition int, epoch uint64) (*term, error) {
 	t := &term{Partition: partition, Epoch: epoch, Host: os.Getenv("BILLET_HOST"), Took: time.Now()}
 	name := fmt.Sprintf("term-%d-%d-%d.json", partition, epoch, t.Took.UnixNano())
 	var err error
-	if t.file, err = os.Create(filepath.Join(os.Getenv("SHARDKV_TERMS"), name)); err != nil {
+	t.file, err = os.Create(filepath.Join(os.Getenv("SHARDKV_TERMS"), name))
+	if err != nil {
 		return nil, err
 	}
 	return t, t.record()

@@ -16,9 +16,9 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// conduct is what simulated agents make of the tasks that they are told to start.
-// By default they say nothing of them, and none ends.
-type conduct struct {
+// behaviour is what simulated agents do with the tasks that they are told to start.
+// By default they report nothing, and no task ends.
+type behaviour struct {
 	// starts reports each as started.
 	starts bool
 	// finish, if set, is told of each task, which then succeeds at once.
@@ -29,10 +29,10 @@ type conduct struct {
 // takes orders on its own subject and repeats the fit check. They share one
 // connection, and store and start nothing.
 type agents struct {
-	conduct
-	rig  *rig
-	nc   *nats.Conn
-	list []*agent
+	behaviour
+	harness *harness
+	nc      *nats.Conn
+	list    []*agent
 	// inbox is the start of every reply subject.
 	inbox string
 
@@ -54,12 +54,19 @@ type agent struct {
 	joined bool
 }
 
-func (r *rig) simulate(hosts []api.Host, c conduct) (*agents, error) {
+func (r *harness) simulate(hosts []api.Host, c behaviour) (*agents, error) {
 	nc, err := r.connect(bus.AsHost("simulated"))
 	if err != nil {
 		return nil, err
 	}
-	sim := &agents{conduct: c, rig: r, nc: nc, inbox: nc.NewInbox() + ".", started: map[string]string{}, progress: make(chan struct{}, 1)}
+	sim := &agents{
+		behaviour: c,
+		harness:   r,
+		nc:        nc,
+		inbox:     nc.NewInbox() + ".",
+		started:   map[string]string{},
+		progress:  make(chan struct{}, 1),
+	}
 	incoming := make(chan *nats.Msg, 1<<17)
 	if _, err := nc.ChanSubscribe(sim.inbox+">", incoming); err != nil {
 		return nil, err
@@ -67,7 +74,8 @@ func (r *rig) simulate(hosts []api.Host, c conduct) (*agents, error) {
 	bySubject := map[string]*agent{}
 	for i, host := range hosts {
 		a := &agent{id: host.ID, index: i, desk: reconcile.New(host, "simulated", reconcile.State{})}
-		sim.list, bySubject[r.pool.Orders(a.id)] = append(sim.list, a), a
+		sim.list = append(sim.list, a)
+		bySubject[r.pool.Orders(a.id)] = a
 		if _, err := nc.ChanSubscribe(r.pool.Orders(a.id), incoming); err != nil {
 			return nil, err
 		}
@@ -100,7 +108,7 @@ func (sim *agents) run(incoming <-chan *nats.Msg, bySubject map[string]*agent) (
 				err = errors.Join(sim.beat(sim.list[i]), sim.report(sim.list[i], nil))
 			}
 			slice = (slice + 1) % beatSlices
-		case <-sim.rig.ctx.Done():
+		case <-sim.harness.ctx.Done():
 			return nil
 		}
 	}
@@ -108,7 +116,7 @@ func (sim *agents) run(incoming <-chan *nats.Msg, bySubject map[string]*agent) (
 }
 
 func (sim *agents) beat(a *agent) error {
-	return sim.nc.PublishRequest(sim.rig.pool.Heartbeat(a.id), sim.inbox+"beat", codec.MustMarshal(a.desk.Heartbeat()))
+	return sim.nc.PublishRequest(sim.harness.pool.Heartbeat(a.id), sim.inbox+"beat", codec.MustMarshal(a.desk.Heartbeat()))
 }
 
 func (sim *agents) take(a *agent, msg *nats.Msg) error {
@@ -132,7 +140,8 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 				if err := sim.finish(attempt.Task); err != nil {
 					return err
 				}
-				seen.Outcome, seen.ExitCode = protocol.Exited, new(int)
+				seen.Outcome = protocol.Exited
+				seen.ExitCode = new(int)
 			}
 			a.desk.Observe(seen)
 		}
@@ -144,7 +153,7 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 	return sim.beat(a)
 }
 
-// note records what an order did, unless tasks end, and so would only pile up here.
+// note records what an order did. It records nothing if tasks end, since the records would only grow.
 func (sim *agents) note(a *agent, effects reconcile.Effects, joins bool) error {
 	if sim.finish != nil {
 		return nil
@@ -173,22 +182,22 @@ func (sim *agents) note(a *agent, effects reconcile.Effects, joins bool) error {
 	return nil
 }
 
-// await calls lacking, under the lock, after each order until it returns nil. If orders
-// cease first, that is the error.
-func (sim *agents) await(lacking func() error) error {
+// await calls check, under the lock, after each order until it returns nil. If no order
+// comes for idleTimeout, it returns the last error.
+func (sim *agents) await(check func() error) error {
 	for {
 		sim.mu.Lock()
-		err := lacking()
+		err := check()
 		sim.mu.Unlock()
 		if err == nil {
 			return nil
 		}
 		select {
 		case <-sim.progress:
-		case <-time.After(quietLimit):
+		case <-time.After(idleTimeout):
 			return err
-		case <-sim.rig.ctx.Done():
-			return sim.rig.ctx.Err()
+		case <-sim.harness.ctx.Done():
+			return sim.harness.ctx.Err()
 		}
 	}
 }
@@ -198,7 +207,8 @@ func (sim *agents) confirm(assigned []*api.Event) error {
 	for _, event := range assigned {
 		var host string
 		if err := sim.await(func() error {
-			if host = sim.started[event.Task]; host == "" {
+			host = sim.started[event.Task]
+			if host == "" {
 				return fmt.Errorf("host %s was never told to start task %s", event.Host, event.Task)
 			}
 			return nil

@@ -25,10 +25,10 @@ import (
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 )
 
-// childName is the argv[0] that makes a process one of a rig's schedulers.
+// childName is the argv[0] that makes a process one of a harness's schedulers.
 const childName = "billet-bench-scheduler"
 
-// mainCalled lets a rig refuse to start a binary that would not act as a scheduler.
+// mainCalled lets a harness refuse to start a binary that would not act as a scheduler.
 var mainCalled bool
 
 // tuning is what a workload changes of a worker's defaults.
@@ -36,13 +36,13 @@ type tuning struct {
 	MaxTasks, KeepTasks int
 	HostTimeout         time.Duration
 	EventsBytes         int64
-	// Apart keeps workers out of the servers' processes, so that they can be killed alone.
-	Apart bool
+	// SeparateWorkers keeps workers out of the servers' processes, so that they can be killed alone.
+	SeparateWorkers bool
 }
 
-// brief is the first value on a child's standard input. Requests follow, and the
+// childConfig is the first value on a child's standard input. Requests follow, and the
 // child stops when the input ends, as it does if the parent dies.
-type brief struct {
+type childConfig struct {
 	tuning
 	Pool     string
 	Replicas int
@@ -67,8 +67,8 @@ const (
 	askLast request = "last"
 )
 
-// notice is a value on a child's standard output. One field is set.
-type notice struct {
+// childMessage is a value on a child's standard output. One field is set.
+type childMessage struct {
 	URL   string `json:",omitempty"`
 	Role  role   `json:",omitempty"`
 	Usage *Usage `json:",omitempty"`
@@ -86,7 +86,8 @@ const (
 // Main returns at once, unless a benchmark started this process as a scheduler: then
 // it serves and exits. Call it early in main, and in TestMain.
 func Main() {
-	if mainCalled = true; os.Args[0] != childName {
+	mainCalled = true
+	if os.Args[0] != childName {
 		return
 	}
 	// A parent that has died must not keep the child from removing its store.
@@ -94,14 +95,14 @@ func Main() {
 	gcpace.Start()
 	c := &child{in: json.NewDecoder(os.Stdin), out: json.NewEncoder(os.Stdout)}
 	if err := c.run(); err != nil {
-		c.tell(notice{Error: err.Error()})
+		c.send(childMessage{Error: err.Error()})
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
 type child struct {
-	brief
+	childConfig
 	in *json.Decoder
 
 	mu  sync.Mutex
@@ -109,19 +110,20 @@ type child struct {
 	cpu *os.File
 }
 
-func (c *child) tell(n notice) {
+func (c *child) send(n childMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.out.Encode(n) // Without a parent, the input ends too.
+	_ = c.out.Encode(n) // If the parent has died, the input ends and the child stops.
 }
 
 // run does what the scheduler command does.
 func (c *child) run() error {
-	if err := c.in.Decode(&c.brief); err != nil {
+	if err := c.in.Decode(&c.childConfig); err != nil {
 		return err
 	}
 	log, err := telemetry.NewLogger(os.Stderr, c.LogLevel)
-	if err = errors.Join(err, c.startProfile()); err != nil {
+	err = errors.Join(err, c.startProfile())
+	if err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
@@ -144,15 +146,20 @@ func (c *child) run() error {
 	var login bus.Login
 	if pools.Embedded {
 		defer os.RemoveAll(c.DataDir) //nolint:errcheck // The parent tries as well.
-		server, failure := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", DataDir: c.DataDir, Cluster: c.Cluster, Log: log.Hook(quietRoutes)})
+		server, failure := embedded.Start(embedded.Config{
+			Listen:  "127.0.0.1:0",
+			DataDir: c.DataDir,
+			Cluster: c.Cluster,
+			Log:     log.Hook(quietRoutes),
+		})
 		if failure != nil {
 			return failure
 		}
 		defer server.Stop()
 		pools.Storage.DiskFull = server.DiskFull
-		c.tell(notice{URL: server.URL()})
-		if c.Apart {
-			c.tell(notice{Role: following})
+		c.send(childMessage{URL: server.URL()})
+		if c.SeparateWorkers {
+			c.send(childMessage{Role: following})
 			<-ctx.Done()
 			return nil
 		}
@@ -163,7 +170,8 @@ func (c *child) run() error {
 	if err != nil {
 		return err
 	}
-	if pools.Conn, err = login.Connect(bus.AsWorker(pools.ID)); err != nil {
+	pools.Conn, err = login.Connect(bus.AsWorker(pools.ID))
+	if err != nil {
 		return err
 	}
 	defer pools.Conn.Close()
@@ -188,7 +196,7 @@ func (c *child) watch(log zerolog.Logger) zerolog.Logger {
 	least := log.GetLevel()
 	return log.Level(min(least, zerolog.InfoLevel)).Hook(zerolog.HookFunc(func(e *zerolog.Event, level zerolog.Level, message string) {
 		if r := role(message); r == following || r == writing {
-			c.tell(notice{Role: r})
+			c.send(childMessage{Role: r})
 		}
 		if level < least {
 			e.Discard()
@@ -216,7 +224,7 @@ func (c *child) answer() error {
 		}
 		usage := ownUsage()
 		usage.Heap = int64(memory.HeapAlloc)
-		c.tell(notice{Usage: &usage})
+		c.send(childMessage{Usage: &usage})
 	}
 	return nil
 }
@@ -229,7 +237,8 @@ func (c *child) startProfile() (err error) {
 		pprof.StopCPUProfile()
 		_ = c.cpu.Close() // It is replaced.
 	}
-	if c.cpu, err = os.Create(c.Profile + ".cpu.pprof"); err != nil {
+	c.cpu, err = os.Create(c.Profile + ".cpu.pprof")
+	if err != nil {
 		return fmt.Errorf("write a profile: %w", err)
 	}
 	return pprof.StartCPUProfile(c.cpu)

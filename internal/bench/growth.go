@@ -57,7 +57,8 @@ func (s Sizes) compare(ctx context.Context, workload string, measure func(hosts 
 			}
 			costs[i] = append(costs[i], r.CPUSeconds)
 			slices.Sort(costs[i])
-			r.Hosts, r.CPUSeconds = hosts, (costs[i][run/2]+costs[i][(run+1)/2])/2
+			r.Hosts = hosts
+			r.CPUSeconds = (costs[i][run/2] + costs[i][(run+1)/2]) / 2
 			*reading = r
 		}
 	}

@@ -16,7 +16,7 @@ import (
 func TestGrowthIsMeasuredAndVerified(t *testing.T) {
 	sizes := Sizes{Small: 20, Large: 150, Runs: 1}
 	all, err := RunSelection(t.Context(), sizes, 300)
-	if err != nil || len(all) != len(choosings) {
+	if err != nil || len(all) != len(selectionWorkloads) {
 		t.Fatalf("%d workloads, error %v", len(all), err)
 	}
 	g, err := RunRebalance(t.Context(), Sizes{Small: 20, Large: 40, Runs: 1}, 30)

@@ -16,36 +16,36 @@ import (
 // realHost names the one host of the workloads that start processes.
 const realHost = "bench"
 
-// hostRig is a rig with one real agent.
-type hostRig struct {
-	*rig
+// hostHarness is a harness with one real agent.
+type hostHarness struct {
+	*harness
 	events *subscriber
-	// confined says whether tasks get cgroups.
-	confined bool
+	// cgroups says whether tasks get cgroups.
+	cgroups bool
 }
 
-// newHostRig returns once a host of so many cores is up.
-func newHostRig(ctx context.Context, opts Options, cores int) (hostRig, error) {
-	r, err := newRig(ctx, opts, tuning{})
+// newHostHarness returns once a host of so many cores is up.
+func newHostHarness(ctx context.Context, opts Options, cores int) (hostHarness, error) {
+	r, err := newHarness(ctx, opts, tuning{})
 	if err != nil {
-		return hostRig{}, err
+		return hostHarness{}, err
 	}
-	h := hostRig{rig: r}
+	h := hostHarness{harness: r}
 	h.events, err = r.subscribe()
 	if err == nil {
-		h.confined, err = r.runAgent(h.events, cores)
+		h.cgroups, err = r.runAgent(h.events, cores)
 	}
 	if err != nil {
 		defer r.close()
-		return hostRig{}, r.blame(err)
+		return hostHarness{}, r.rootCause(err)
 	}
 	return h, nil
 }
 
 // runAgent offers this machine as a host of so many cores, through a real agent in this
 // process, and returns once the host is up. It reports whether tasks get cgroups.
-func (r *rig) runAgent(events *subscriber, cores int) (confined bool, err error) {
-	r.sayf("starting an agent")
+func (r *harness) runAgent(events *subscriber, cores int) (cgroups bool, err error) {
+	r.progressf("starting an agent")
 	nc, err := r.connect(bus.AsHost(realHost))
 	if err != nil {
 		return false, err
@@ -58,7 +58,7 @@ func (r *rig) runAgent(events *subscriber, cores int) (confined bool, err error)
 	if os.Geteuid() == 0 {
 		cfg.User = "root"
 	}
-	confined = cgroup.Own().Prepare() == nil
+	cgroups = cgroup.Own().Prepare() == nil
 	r.running.Go(func() {
 		if err := realagent.Run(r.ctx, cfg); err != nil {
 			r.fail(fmt.Errorf("the agent failed: %w", err))
@@ -67,21 +67,23 @@ func (r *rig) runAgent(events *subscriber, cores int) (confined bool, err error)
 	if err := events.until(func(e *api.Event) bool { return e.Kind == api.EventHostUp }); err != nil {
 		return false, fmt.Errorf("wait for the host: %w", err)
 	}
-	return confined, context.Cause(r.ctx)
+	return cgroups, context.Cause(r.ctx)
 }
 
-// audit follows the events of tasks on the real host, each of which must be
+// eventChecker follows the events of tasks on the real host, each of which must be
 // assigned, start and succeed, once and in that order.
-type audit struct {
+type eventChecker struct {
 	slots int
 	// last is each task's latest event.
 	last                    map[string]api.EventKind
 	active, peak, succeeded int
 }
 
-func newAudit(slots int) *audit { return &audit{slots: slots, last: map[string]api.EventKind{}} }
+func newEventChecker(slots int) *eventChecker {
+	return &eventChecker{slots: slots, last: map[string]api.EventKind{}}
+}
 
-func (a *audit) take(e *api.Event) error {
+func (a *eventChecker) take(e *api.Event) error {
 	var after api.EventKind
 	switch e.Kind { //nolint:exhaustive // Nothing else may happen in these runs.
 	case api.EventQueued, api.EventReserved, api.EventUnreserved:
@@ -110,13 +112,13 @@ func (a *audit) take(e *api.Event) error {
 }
 
 // await reads events until so many more tasks have succeeded.
-func (a *audit) await(events *subscriber, tasks int) error {
+func (a *eventChecker) await(events *subscriber, tasks int) error {
 	var wrong error
 	before := a.succeeded
 	err := events.until(func(e *api.Event) bool {
 		wrong = a.take(e)
 		if e.Kind == api.EventSucceeded {
-			events.rig.tickf("%d of %d tasks have succeeded", a.succeeded-before, tasks)
+			events.harness.throttledProgressf("%d of %d tasks have succeeded", a.succeeded-before, tasks)
 		}
 		return wrong != nil || a.succeeded-before == tasks
 	})

@@ -16,7 +16,7 @@ func TestAuditOfRealTasks(t *testing.T) {
 		"a:assigned a:started a:failed":                                              "unexpected failed",
 		"a:assigned b:assigned":                                                      "room for 1",
 	} {
-		check, got := newAudit(1), ""
+		check, got := newEventChecker(1), ""
 		for word := range strings.FieldsSeq(story) {
 			task, kind, _ := strings.Cut(word, ":")
 			if err := check.take(&api.Event{Task: task, Kind: api.EventKind(kind), Attempt: 1}); err != nil {

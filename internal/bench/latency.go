@@ -37,7 +37,7 @@ type Latencies struct {
 // RunLatency submits each task on time, whether or not earlier calls have returned. Agents
 // report each start, and no task ends. It returns an error unless the result is verified.
 func RunLatency(ctx context.Context, l Latency) (Latencies, error) {
-	s, err := newStage(ctx, l.document(), l.Options, true)
+	s, err := newDocumentRun(ctx, l.document(), l.Options, true)
 	if err != nil {
 		return Latencies{}, err
 	}
@@ -73,7 +73,9 @@ func RunLatency(ctx context.Context, l Latency) (Latencies, error) {
 		return result, errors.New("no task fits any host, so there is nothing to time")
 	}
 	slices.Sort(times)
-	result.P50, result.P99, result.Max = nearestRank(times, 50), nearestRank(times, 99), nearestRank(times, 100)
+	result.P50 = nearestRank(times, 50)
+	result.P99 = nearestRank(times, 99)
+	result.Max = nearestRank(times, 100)
 	return result, s.verify()
 }
 
@@ -82,7 +84,10 @@ func (l Latency) document() api.Document {
 	if len(doc.Hosts) == 0 {
 		cores := api.Quantity(2*(l.Tasks/latencyHosts+1)) * api.Core
 		for i := range latencyHosts {
-			doc.Hosts = append(doc.Hosts, api.Host{ID: "host-" + strconv.Itoa(i), Capacity: api.Resources{api.CPU: cores, api.Memory: 1 << 40}})
+			doc.Hosts = append(doc.Hosts, api.Host{
+				ID:       "host-" + strconv.Itoa(i),
+				Capacity: api.Resources{api.CPU: cores, api.Memory: 1 << 40},
+			})
 		}
 	}
 	if len(doc.Tasks) == 0 {

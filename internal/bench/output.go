@@ -48,26 +48,28 @@ func CopyOutput(ctx context.Context, billet string, size int64, opts Options) (O
 	if opts.Remote() {
 		return result, errors.New("this benchmark starts its own server: to measure another, time billet run against it")
 	}
-	r, err := newHostRig(ctx, opts, 1)
+	r, err := newHostHarness(ctx, opts, 1)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	command, sum, err := printer(r.dir, size)
+	command, sum, err := outputCommand(r.dir, size)
 	if err != nil {
 		return result, err
 	}
 
-	r.sayf("timing NATS's requests and replies")
-	if result.NATSRate, err = r.replyRate(size); err != nil {
-		return result, r.blame(err)
+	r.progressf("timing NATS's requests and replies")
+	result.NATSRate, err = r.replyRate(size)
+	if err != nil {
+		return result, r.rootCause(err)
 	}
-	r.sayf("copying the output")
+	r.progressf("copying the output")
 	cost := r.measure()
 	began := time.Now()
 	run := r.billetRun(billet, command...)
-	if result.Client.PeakRSS, err = r.checkOutput(run, size, sum); err != nil {
-		return result, r.blame(err)
+	result.Client.PeakRSS, err = r.checkOutput(run, size, sum)
+	if err != nil {
+		return result, r.rootCause(err)
 	}
 	result.Client.CPUSeconds = (run.ProcessState.UserTime() + run.ProcessState.SystemTime()).Seconds()
 	result.Seconds = time.Since(began).Seconds()
@@ -77,11 +79,12 @@ func CopyOutput(ctx context.Context, billet string, size int64, opts Options) (O
 	return result, context.Cause(r.ctx)
 }
 
-// printer returns a command that prints size bytes from files in dir, and their checksum.
-func printer(dir string, size int64) (command []string, sum uint32, err error) {
+// outputCommand returns a command that prints size bytes from files in dir, and their checksum.
+func outputCommand(dir string, size int64) (command []string, sum uint32, err error) {
 	block := make([]byte, min(size, blockSize))
 	_, _ = rand.Read(block) // It never fails.
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, 0, err
 	}
 	command = []string{"cat"}
@@ -100,9 +103,9 @@ func printer(dir string, size int64) (command []string, sum uint32, err error) {
 }
 
 // checkOutput runs a command to its end, and returns its peak memory.
-func (r *rig) checkOutput(cmd *exec.Cmd, size int64, want uint32) (peak int64, err error) {
-	var said strings.Builder
-	cmd.Stderr = &said
+func (r *harness) checkOutput(cmd *exec.Cmd, size int64, want uint32) (peak int64, err error) {
+	var message strings.Builder
+	cmd.Stderr = &message
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return 0, err
@@ -118,19 +121,20 @@ func (r *rig) checkOutput(cmd *exec.Cmd, size int64, want uint32) (peak int64, e
 		n, err = io.CopyN(sum, stdout, min(blockSize, size/8+1))
 		copied += n
 		peak = max(peak, statusSize(strconv.Itoa(cmd.Process.Pid), "VmHWM:"))
-		r.tickf("%d of %d MiB have arrived", copied>>20, size>>20)
+		r.throttledProgressf("%d of %d MiB have arrived", copied>>20, size>>20)
 	}
 	if err := cmd.Wait(); err != nil {
-		return 0, fmt.Errorf("billet run: %w: %s", err, &said)
+		return 0, fmt.Errorf("billet run: %w: %s", err, &message)
 	}
 	if copied != size || sum.Sum32() != want {
-		return 0, fmt.Errorf("the result is wrong: %d of %d bytes arrived, with checksum %08x in place of %08x", copied, size, sum.Sum32(), want)
+		return 0, fmt.Errorf("the result is wrong: %d of %d bytes arrived, with checksum %08x in place of %08x",
+			copied, size, sum.Sum32(), want)
 	}
 	return peak, nil
 }
 
 // replyRate is how many bytes a second one connection gets from another, by asking for replySize at a time.
-func (r *rig) replyRate(size int64) (float64, error) {
+func (r *harness) replyRate(size int64) (float64, error) {
 	responder, err := r.connect(bus.AsClient("responder"))
 	if err != nil {
 		return 0, err
@@ -139,7 +143,8 @@ func (r *rig) replyRate(size int64) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	subject, reply := responder.NewInbox(), make([]byte, replySize)
+	subject := responder.NewInbox()
+	reply := make([]byte, replySize)
 	if _, err := responder.Subscribe(subject, func(request *nats.Msg) { r.failIf(request.Respond(reply)) }); err != nil {
 		return 0, err
 	}
@@ -149,7 +154,7 @@ func (r *rig) replyRate(size int64) (float64, error) {
 	var got int64
 	began := time.Now()
 	for got < size && r.ctx.Err() == nil {
-		msg, err := requester.Request(subject, nil, quietLimit)
+		msg, err := requester.Request(subject, nil, idleTimeout)
 		if err != nil {
 			return 0, fmt.Errorf("time NATS: %w", err)
 		}

@@ -44,7 +44,7 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 		return Placement{}, errors.New("a placement benchmark needs a document with both hosts and tasks")
 	}
 	result := Placement{Hosts: len(doc.Hosts), Batch: cmp.Or(opts.Batch, DefaultBatch)}
-	s, err := newStage(ctx, doc, opts, opts.Starts)
+	s, err := newDocumentRun(ctx, doc, opts, opts.Starts)
 	if err != nil {
 		return result, err
 	}
@@ -53,8 +53,9 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 	if err != nil {
 		return result, err
 	}
-	s.sayf("submitting %d tasks", len(s.tasks))
-	done, stored := s.measure(), make(chan struct{})
+	s.progressf("submitting %d tasks", len(s.tasks))
+	done := s.measure()
+	stored := make(chan struct{})
 	began := time.Now()
 	s.running.Go(func() {
 		defer close(stored)
@@ -70,9 +71,11 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 		result.StartedSeconds = time.Since(began).Seconds()
 	}
 	if err := s.agents.confirm(s.assigned); err != nil {
-		return result, fmt.Errorf("the result is wrong: %w", s.blame(err))
+		return result, fmt.Errorf("the result is wrong: %w", s.rootCause(err))
 	}
-	result.Cost, result.Placed, result.Waiting = done(), len(s.assigned), len(s.tasks)-len(s.assigned)
+	result.Cost = done()
+	result.Placed = len(s.assigned)
+	result.Waiting = len(s.tasks) - len(s.assigned)
 	if result.Placed > 0 {
 		result.PerSecond = float64(result.Placed) / result.Seconds
 	}
@@ -80,9 +83,10 @@ func RunPlacement(ctx context.Context, doc api.Document, opts Options) (Placemen
 	if err := s.verify(); err != nil || result.Batch > 1 {
 		return result, err
 	}
-	s.sayf("publishing the same messages to a stream that nothing reads")
-	if result.RawPerSecond, err = out.rawRate(s.tasks); err != nil {
-		return result, fmt.Errorf("measure raw publishes: %w", s.blame(err))
+	s.progressf("publishing the same messages to a stream that nothing reads")
+	result.RawPerSecond, err = out.rawRate(s.tasks)
+	if err != nil {
+		return result, fmt.Errorf("measure raw publishes: %w", s.rootCause(err))
 	}
 	return result, nil
 }
@@ -99,7 +103,10 @@ func runnable(doc api.Document) ([]api.Task, error) {
 	tasks, err := plan.Expand(doc.Tasks)
 	for i := range tasks {
 		t := &tasks[i]
-		if t.Queue, t.After, t.AfterFailure = "", nil, false; len(t.Command) == 0 {
+		t.Queue = ""
+		t.After = nil
+		t.AfterFailure = false
+		if len(t.Command) == 0 {
 			t.Command = []string{"true"}
 		}
 	}
@@ -108,7 +115,7 @@ func runnable(doc api.Document) ([]api.Task, error) {
 
 // submit returns once the inbox has every task. A refusal shows among the events.
 func (p *publisher) submit(tasks []api.Task, batch int) error {
-	subject := p.rig.pool.Submit(clientName)
+	subject := p.harness.pool.Submit(clientName)
 	for chunk := range slices.Chunk(tasks, batch) {
 		msg, err := submission(subject, chunk)
 		if err == nil {

@@ -19,20 +19,20 @@ const tasksInFlight, messagesInFlight = 8192, 512
 
 // publisher stores messages in order with many in flight, as a bulk user of plain NATS would.
 type publisher struct {
-	rig  *rig
-	nc   *nats.Conn
-	acks *nats.Subscription
+	harness *harness
+	nc      *nats.Conn
+	acks    *nats.Subscription
 	// open messages, at most window, have no acknowledgement yet.
 	window, open int
 }
 
-func (r *rig) publisher(batch int) (*publisher, error) {
+func (r *harness) publisher(batch int) (*publisher, error) {
 	nc, err := r.connect(bus.AsClient(clientName))
 	if err != nil {
 		return nil, err
 	}
 	acks, err := nc.SubscribeSync(nc.NewInbox())
-	return &publisher{rig: r, nc: nc, acks: acks, window: min(max(2, tasksInFlight/batch), messagesInFlight)}, err
+	return &publisher{harness: r, nc: nc, acks: acks, window: min(max(2, tasksInFlight/batch), messagesInFlight)}, err
 }
 
 // submission checks and encodes tasks as the Go client does.
@@ -48,7 +48,8 @@ func (p *publisher) publish(msg *nats.Msg) error {
 	if err := p.await(p.window - 1); err != nil {
 		return err
 	}
-	p.open, msg.Reply = p.open+1, p.acks.Subject
+	p.open = p.open + 1
+	msg.Reply = p.acks.Subject
 	err := p.nc.PublishMsg(msg)
 	if errors.Is(err, nats.ErrMaxPayload) {
 		err = fmt.Errorf("a submission takes %d bytes, and the server accepts %d: use a smaller batch", len(msg.Data), p.nc.MaxPayload())
@@ -61,7 +62,7 @@ func (p *publisher) await(open int) error {
 	if p.open <= open {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(p.rig.ctx, quietLimit)
+	ctx, cancel := context.WithTimeout(p.harness.ctx, idleTimeout)
 	defer cancel()
 	for ; p.open > open; p.open-- {
 		ack, err := p.acks.NextMsgWithContext(ctx)
@@ -78,24 +79,26 @@ func (p *publisher) await(open int) error {
 // rawRate is how many one-task messages a second are acknowledged by a stream that is
 // configured as the submissions' is, and that nothing reads. Encoding is not timed.
 func (p *publisher) rawRate(tasks []api.Task) (float64, error) {
-	ctx, cancel := context.WithTimeout(p.rig.ctx, quietLimit)
+	ctx, cancel := context.WithTimeout(p.harness.ctx, idleTimeout)
 	defer cancel()
 	js, err := jetstream.New(p.nc)
 	if err != nil {
 		return 0, err
 	}
-	model, err := js.Stream(ctx, p.rig.pool.StreamName(bus.Submissions))
+	model, err := js.Stream(ctx, p.harness.pool.StreamName(bus.Submissions))
 	if err != nil {
 		return 0, err
 	}
 	cfg := model.CachedInfo().Config
-	cfg.Name, cfg.Subjects = p.rig.pool.StreamName("raw"), []string{"billet." + string(p.rig.pool) + ".raw"}
+	cfg.Name = p.harness.pool.StreamName("raw")
+	cfg.Subjects = []string{"billet." + string(p.harness.pool) + ".raw"}
 	if _, err := js.CreateStream(ctx, cfg); err != nil {
 		return 0, err
 	}
 	msgs := make([]*nats.Msg, len(tasks))
 	for i := range tasks {
-		if msgs[i], err = submission(cfg.Subjects[0], tasks[i:i+1]); err != nil {
+		msgs[i], err = submission(cfg.Subjects[0], tasks[i:i+1])
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -104,7 +107,7 @@ func (p *publisher) rawRate(tasks []api.Task) (float64, error) {
 		if err := p.publish(msg); err != nil {
 			return 0, err
 		}
-		p.rig.tickf("%d of %d raw messages are sent", i+1, len(msgs))
+		p.harness.throttledProgressf("%d of %d raw messages are sent", i+1, len(msgs))
 	}
 	err = p.await(0)
 	return float64(len(msgs)) / time.Since(began).Seconds(), err

@@ -38,9 +38,11 @@ func checkReplicas(p solver.Problem, placed []api.Replica) error {
 		service string
 		number  int
 	}
-	hosts, used := map[string]*solver.Host{}, map[string]api.Resources{}
+	hosts := map[string]*solver.Host{}
+	used := map[string]api.Resources{}
 	for i, h := range p.Hosts {
-		hosts[h.ID], used[h.ID] = &p.Hosts[i], api.Resources{}
+		hosts[h.ID] = &p.Hosts[i]
+		used[h.ID] = api.Resources{}
 	}
 	replicas := map[partition][]*api.Replica{}
 	for i, r := range placed {
@@ -51,7 +53,8 @@ func checkReplicas(p solver.Problem, placed []api.Replica) error {
 		replicas[key] = append(replicas[key], &placed[i])
 	}
 	wanted := 0
-	roles, zones := map[string]int{}, map[string]bool{}
+	roles := map[string]int{}
+	zones := map[string]bool{}
 	for _, s := range p.Services {
 		wanted += s.Partitions * s.ReplicaCount()
 		for n := range s.Partitions {
@@ -62,9 +65,11 @@ func checkReplicas(p solver.Problem, placed []api.Replica) error {
 				if zones[h.Zone] {
 					return fmt.Errorf("%s/%d has two replicas in zone %s", s.Name, n, h.Zone)
 				}
-				roles[r.Role], zones[h.Zone] = roles[r.Role]+1, true
+				roles[r.Role] = roles[r.Role] + 1
+				zones[h.Zone] = true
 				for name, q := range s.PartitionResources[n] {
-					if used[h.ID][name] += q; used[h.ID][name] > h.Capacity[name] {
+					used[h.ID][name] += q
+					if used[h.ID][name] > h.Capacity[name] {
 						return fmt.Errorf("%s is overbooked in %s", h.ID, name)
 					}
 				}

@@ -13,7 +13,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
-// maxReports keeps a message within wire.MaxControlBytes.
+// maxReports keeps a message within protocol.MaxControlBytes.
 const maxReports = 1000
 
 // outbox is a simulated agent's reports. As in a real one, a single request is in
@@ -35,9 +35,11 @@ func (sim *agents) report(a *agent, reports []protocol.Report) error {
 		return nil
 	}
 	a.requests++
-	a.sent, a.due = min(len(a.reports), maxReports), time.Now().Add(a.patience.Sending(time.Now()))
+	a.sent = min(len(a.reports), maxReports)
+	a.due = time.Now().Add(a.patience.Sending(time.Now()))
 	a.reply = sim.inbox + strconv.Itoa(a.index) + "." + strconv.Itoa(a.requests)
-	return sim.nc.PublishRequest(sim.rig.pool.Report(a.id), a.reply, codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: a.reports[:a.sent]}))
+	return sim.nc.PublishRequest(sim.harness.pool.Report(a.id), a.reply,
+		codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: a.reports[:a.sent]}))
 }
 
 // acknowledged takes the reply to a report or a heartbeat. What was refused is left to time out.
@@ -52,6 +54,8 @@ func (sim *agents) acknowledged(reply *nats.Msg) error {
 	}
 	a := sim.list[i]
 	a.patience.Acknowledged(time.Now())
-	a.reports, a.sent, a.reply = a.reports[a.sent:], 0, ""
+	a.reports = a.reports[a.sent:]
+	a.sent = 0
+	a.reply = ""
 	return sim.report(a, nil)
 }

@@ -32,43 +32,47 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 	if opts.Remote() {
 		return result, errors.New("this benchmark starts its own server: to measure another, time billet run against it")
 	}
-	r, err := newHostRig(ctx, opts, 1)
+	r, err := newHostHarness(ctx, opts, 1)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	result.Cgroups = r.confined
-	check := newAudit(1)
+	result.Cgroups = r.cgroups
+	check := newEventChecker(1)
 	if err := r.warmUp(r.events, check, "true"); err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 
-	r.sayf("timing %d runs", runs)
+	r.progressf("timing %d runs", runs)
 	var wall, cpu []time.Duration
 	for i := range runs {
 		cmd := r.billetRun(billet, "true")
 		began := time.Now()
-		if said, err := cmd.CombinedOutput(); err != nil {
-			return result, r.blame(fmt.Errorf("billet run -- true: %w: %s", err, said))
+		if message, err := cmd.CombinedOutput(); err != nil {
+			return result, r.rootCause(fmt.Errorf("billet run -- true: %w: %s", err, message))
 		}
 		wall = append(wall, time.Since(began))
 		cpu = append(cpu, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
-		r.tickf("%d of %d runs have ended", i+1, runs)
+		r.throttledProgressf("%d of %d runs have ended", i+1, runs)
 	}
 	if err := check.await(r.events, runs); err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 	slices.Sort(wall)
 	slices.Sort(cpu)
 	at := func(sorted []time.Duration, percent int) float64 {
 		return float64(sorted[min(len(sorted)*percent/100, len(sorted)-1)]) / float64(time.Millisecond)
 	}
-	result.Min, result.P50, result.P90, result.Max, result.CPU = at(wall, 0), at(wall, 50), at(wall, 90), at(wall, 100), at(cpu, 50)
+	result.Min = at(wall, 0)
+	result.P50 = at(wall, 50)
+	result.P90 = at(wall, 90)
+	result.Max = at(wall, 100)
+	result.CPU = at(cpu, 50)
 	return result, nil
 }
 
-// billetRun returns the process of `billet run` for a command in the rig's pool.
-func (r *rig) billetRun(billet string, command ...string) *exec.Cmd {
+// billetRun returns the process of `billet run` for a command in the harness's pool.
+func (r *harness) billetRun(billet string, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(r.ctx, billet, append([]string{"run", "--server", r.access.Server, "--"}, command...)...)
 	// The user's credentials and selected context are for another server.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NATS_") })

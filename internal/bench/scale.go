@@ -49,11 +49,11 @@ type Scaled struct {
 
 // scaleRun follows the events of one run.
 type scaleRun struct {
-	*rig
+	*harness
 	Scale
 	result      Scaled
 	up, started int
-	// room has a token for each submission in the window, and reached is told of each stage's last event.
+	// room has a token for each submission in the window, and reached is told of each phase's last event.
 	room    chan struct{}
 	reached chan struct{}
 	// allStarted is closed once every task that fits has been reported started.
@@ -62,15 +62,16 @@ type scaleRun struct {
 
 // RunScale returns an error if a host is lost, a task is placed twice or missed, or a worker has forgotten any.
 func RunScale(ctx context.Context, scale Scale) (Scaled, error) {
-	r, err := newRig(ctx, scale.Options, tuning{Apart: true, MaxTasks: scale.Tasks + 2})
+	r, err := newHarness(ctx, scale.Options, tuning{SeparateWorkers: true, MaxTasks: scale.Tasks + 2})
 	if err != nil {
 		return Scaled{}, err
 	}
 	defer r.close()
-	run := &scaleRun{rig: r, Scale: scale, room: make(chan struct{}, scaleWindow), reached: make(chan struct{}, 4)}
-	run.result.Hosts, run.allStarted = scale.Hosts, make(chan struct{})
-	if err := run.stages(); err != nil {
-		return Scaled{}, r.blame(err)
+	run := &scaleRun{harness: r, Scale: scale, room: make(chan struct{}, scaleWindow), reached: make(chan struct{}, 4)}
+	run.result.Hosts = scale.Hosts
+	run.allStarted = make(chan struct{})
+	if err := run.runPhases(); err != nil {
+		return Scaled{}, r.rootCause(err)
 	}
 	return run.result, context.Cause(r.ctx)
 }
@@ -79,7 +80,7 @@ func (s *scaleRun) slots() int { return max(1, s.Tasks/2/s.Hosts) }
 
 func (s *scaleRun) fit() int { return min(s.Tasks, s.slots()*s.Hosts) }
 
-func (s *scaleRun) stages() error {
+func (s *scaleRun) runPhases() error {
 	writer := s.children()[len(s.children())-1]
 	events, err := s.subscribe()
 	if err != nil {
@@ -89,9 +90,12 @@ func (s *scaleRun) stages() error {
 	s.running.Go(func() { s.fail(events.until(s.note)) })
 	hosts := make([]api.Host, s.Hosts)
 	for i := range hosts {
-		hosts[i] = api.Host{ID: "host-" + strconv.Itoa(i), Capacity: api.Resources{api.CPU: api.Quantity(s.slots()) * api.Core, api.Memory: 1 << 50}}
+		hosts[i] = api.Host{
+			ID:       "host-" + strconv.Itoa(i),
+			Capacity: api.Resources{api.CPU: api.Quantity(s.slots()) * api.Core, api.Memory: 1 << 50},
+		}
 	}
-	if _, err := s.simulate(hosts, conduct{starts: true}); err != nil {
+	if _, err := s.simulate(hosts, behaviour{starts: true}); err != nil {
 		return err
 	}
 	follower, err := s.startWorker()
@@ -102,12 +106,13 @@ func (s *scaleRun) stages() error {
 		return err
 	}
 
-	s.sayf("killing the writer")
-	if s.result.Takeover, err = s.replace(writer, &s.result.Writer, "probe-1", func() error { return nil }); err != nil {
+	s.progressf("killing the writer")
+	s.result.Takeover, err = s.replace(writer, &s.result.Writer, "probe-1", func() error { return nil })
+	if err != nil {
 		return err
 	}
-	s.sayf("killing its successor, and starting a worker afresh")
-	var cold *node
+	s.progressf("killing its successor, and starting a worker afresh")
+	var cold *process
 	if s.result.ColdStart, err = s.replace(follower, &s.result.Follower, "probe-2", func() (err error) {
 		cold, err = s.startWorker()
 		return err
@@ -117,7 +122,8 @@ func (s *scaleRun) stages() error {
 	if err := s.verify(); err != nil {
 		return err
 	}
-	if s.result.Cold, err = cold.ask(askHeap); err != nil {
+	s.result.Cold, err = cold.ask(askHeap)
+	if err != nil {
 		return err
 	}
 	cold.stop()
@@ -127,9 +133,9 @@ func (s *scaleRun) stages() error {
 
 func (s *scaleRun) reach() error { return s.await(s.reached) }
 
-func (s *scaleRun) await(stage <-chan struct{}) error {
+func (s *scaleRun) await(reached <-chan struct{}) error {
 	select {
-	case <-stage:
+	case <-reached:
 		return nil
 	case <-s.ctx.Done():
 		return context.Cause(s.ctx)
@@ -144,7 +150,8 @@ func (s *scaleRun) note(e *api.Event) bool {
 			s.reached <- struct{}{}
 		}
 	case e.Kind == api.EventHostUp:
-		if s.up++; s.up == s.Hosts {
+		s.up++
+		if s.up == s.Hosts {
 			s.reached <- struct{}{}
 		}
 	case e.Kind == api.EventAssigned:
@@ -154,7 +161,8 @@ func (s *scaleRun) note(e *api.Event) bool {
 		s.result.Waiting++
 		s.decided()
 	case e.Kind == api.EventStarted:
-		if s.started++; s.started == s.fit() {
+		s.started++
+		if s.started == s.fit() {
 			close(s.allStarted)
 		}
 	case e.Kind != api.EventReserved && e.Kind != api.EventUnreserved:
@@ -171,7 +179,7 @@ func (s *scaleRun) decided() {
 		s.reached <- struct{}{}
 	case n%s.Batch == 0:
 		<-s.room
-		s.tickf("%d of %d tasks run or wait", n, s.Tasks)
+		s.throttledProgressf("%d of %d tasks run or wait", n, s.Tasks)
 	}
 }
 
@@ -190,7 +198,7 @@ func (s *scaleRun) load() error {
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}
-		if err := s.insist(doc); err != nil {
+		if err := s.submitUntilStored(doc); err != nil {
 			return err
 		}
 	}
@@ -199,8 +207,8 @@ func (s *scaleRun) load() error {
 	return err
 }
 
-// insist submits a document until the inbox has it, whether or not a worker answers.
-func (s *scaleRun) insist(doc api.Document) error {
+// submitUntilStored submits a document until the inbox has it, whether or not a worker answers.
+func (s *scaleRun) submitUntilStored(doc api.Document) error {
 	for {
 		switch _, err := s.client.Submit(s.ctx, doc); {
 		case errors.Is(err, client.ErrStored):
@@ -213,11 +221,12 @@ func (s *scaleRun) insist(doc api.Document) error {
 
 // hold also lets the follower catch up. Its last third is measured.
 func (s *scaleRun) hold() (err error) {
-	s.sayf("watching %d hosts for %s", s.Hosts, s.Hold)
+	s.progressf("watching %d hosts for %s", s.Hosts, s.Hold)
 	var used [2]Usage
 	for i, span := range []time.Duration{s.Hold - s.Hold/3, s.Hold / 3} {
 		s.watch(span)
-		if used[i], err = s.ask(askUsage); err != nil {
+		used[i], err = s.ask(askUsage)
+		if err != nil {
 			return err
 		}
 	}
@@ -234,8 +243,9 @@ func (s *scaleRun) watch(span time.Duration) {
 
 // replace kills a worker, and times the next placement. It then watches on, since a
 // new writer judges no host and takes no snapshot at first.
-func (s *scaleRun) replace(worker *node, used *Usage, probe string, then func() error) (seconds float64, err error) {
-	if *used, err = worker.ask(askLast); err != nil {
+func (s *scaleRun) replace(worker *process, used *Usage, probe string, then func() error) (seconds float64, err error) {
+	*used, err = worker.ask(askLast)
+	if err != nil {
 		return 0, err
 	}
 	began := time.Now()
@@ -244,24 +254,31 @@ func (s *scaleRun) replace(worker *node, used *Usage, probe string, then func() 
 		return 0, err
 	}
 	s.running.Go(func() {
-		s.failIf(s.insist(api.Document{Tasks: []api.Task{{ID: probe, Context: "probe", Command: []string{"true"}, Resources: api.Resources{api.CPU: 0}}}}))
+		s.failIf(s.submitUntilStored(api.Document{Tasks: []api.Task{{
+			ID:        probe,
+			Context:   "probe",
+			Command:   []string{"true"},
+			Resources: api.Resources{api.CPU: 0},
+		}}}))
 	})
-	if err = s.reach(); err != nil {
+	err = s.reach()
+	if err != nil {
 		return 0, err
 	}
 	seconds = time.Since(began).Seconds()
-	s.sayf("watching %d hosts for %s", s.Hosts, s.Hold)
+	s.progressf("watching %d hosts for %s", s.Hosts, s.Hold)
 	s.watch(s.Hold)
 	return seconds, context.Cause(s.ctx)
 }
 
-// verify holds the last worker's books against the events.
+// verify compares the last worker's counts with the events.
 func (s *scaleRun) verify() error {
 	var q activity.QueueStatus
-	for only, err := range s.client.Queues(s.ctx) {
-		if q = only; err != nil {
+	for status, err := range s.client.Queues(s.ctx) {
+		if err != nil {
 			return err
 		}
+		q = status
 	}
 	fit := s.fit()
 	if s.result.Running != fit || q.Active.Tasks != fit+2 || q.Waiting.Tasks+q.Reserved.Tasks != s.Tasks-fit {

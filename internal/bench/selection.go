@@ -13,8 +13,8 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// choosing is a workload for RunSelection.
-type choosing struct {
+// selectionWorkload is a workload for RunSelection.
+type selectionWorkload struct {
 	name    string
 	planner api.Planner
 	// gpus says which hosts of a pool in clusters have GPUs. Without it, the pool has no clusters.
@@ -23,7 +23,7 @@ type choosing struct {
 	nowhere bool
 }
 
-var choosings = []choosing{
+var selectionWorkloads = []selectionWorkload{
 	{name: "least-tasks", planner: api.LeastTasks},
 	{name: "least-tasks, fits nowhere", planner: api.LeastTasks, nowhere: true},
 	{name: "first-fit", planner: api.FirstFit, gpus: synth.GPUClusters},
@@ -43,7 +43,7 @@ const (
 // RunSelection times so many decisions on generated pools, for each planner and kind of pool.
 func RunSelection(ctx context.Context, sizes Sizes, decisions int) ([]Growth, error) {
 	var all []Growth
-	for _, c := range choosings {
+	for _, c := range selectionWorkloads {
 		g, err := sizes.compare(ctx, c.name, func(hosts int) (Reading, error) {
 			p := newTrial(c, hosts)
 			measure := p.timePlacements
@@ -66,7 +66,7 @@ func RunSelection(ctx context.Context, sizes Sizes, decisions int) ([]Growth, er
 
 // trial is one pool, and all that has happened to it.
 type trial struct {
-	choosing
+	selectionWorkload
 	rand  *rand.Rand
 	hosts []api.Host
 	index *placement.Index
@@ -74,8 +74,8 @@ type trial struct {
 	log   []decision
 }
 
-func newTrial(c choosing, hosts int) *trial {
-	p := &trial{choosing: c, rand: rand.New(rand.NewPCG(3, 4)), index: placement.NewIndex()}
+func newTrial(c selectionWorkload, hosts int) *trial {
+	p := &trial{selectionWorkload: c, rand: rand.New(rand.NewPCG(3, 4)), index: placement.NewIndex()}
 	// Without thresholds a task is refused only for want of room, which the check can see.
 	p.index.Configure(api.Settings{Topology: api.Topology{Thresholds: api.Ratios{CPU: 1, Memory: 1}}})
 	for i := range hosts {
@@ -93,7 +93,8 @@ func (p *trial) tasks(n int, planner api.Planner) []decision {
 	list := make([]decision, n)
 	for i := range list {
 		draw := synth.Task
-		if p.made++; p.gpus != nil {
+		p.made++
+		if p.gpus != nil {
 			draw = synth.ClusteredTask
 		}
 		list[i].task = new(draw(p.rand, p.made))
@@ -107,7 +108,9 @@ func (p *trial) decide(list []decision, take bool) {
 	for i := range list {
 		d := p.index.Demand(*list[i].task, placement.History{Owner: "bench"})
 		choice, ok := p.index.Select(d)
-		if list[i].host, list[i].gpus = choice.Host, choice.GPUs; ok && take {
+		list[i].host = choice.Host
+		list[i].gpus = choice.GPUs
+		if ok && take {
 			d.GPUs = choice.GPUs
 			p.index.Take(choice.Host, d.Claim)
 		}
@@ -136,12 +139,14 @@ func (p *trial) timePlacements(ctx context.Context, decisions int) (spent time.D
 		spent += processorTime(func() { p.decide(list, true) })
 		p.log = append(p.log, list...)
 		for _, old := range ending {
-			if old.ended = true; old.host != nil {
+			old.ended = true
+			if old.host != nil {
 				p.index.Release(old.host, old.task.ID)
 				p.log = append(p.log, old)
 			}
 		}
-		running, left = append(running[len(list):], list...), left-len(list)
+		running = append(running[len(list):], list...)
+		left -= len(list)
 	}
 	return spent, ctx.Err()
 }
@@ -152,7 +157,8 @@ func (p *trial) timeRefusals(ctx context.Context, decisions int) (spent time.Dur
 	var refused []decision
 	for try := 0; try < refusedTries && len(refused) < refusedKinds && ctx.Err() == nil; try++ {
 		list := p.tasks(1, api.LeastTasks)
-		if p.decide(list, false); list[0].host == nil {
+		p.decide(list, false)
+		if list[0].host == nil {
 			list[0].task.Planner = p.planner
 			refused = append(refused, list[0])
 		}

@@ -15,29 +15,29 @@ type decision struct {
 	ended bool
 }
 
-// scannedDecisions is about how many decisions are compared with a look at every host.
+// scannedDecisions is about how many decisions are checked against a scan of every host.
 const scannedDecisions = 200
 
-// stock is what is left of a host, by an account that shares nothing with the planners'.
-type stock struct {
+// hostBalance is what is left of a host, counted independently of the planners.
+type hostBalance struct {
 	cpu, memory     api.Quantity
 	devices         []api.Quantity
 	tasks, maxTasks int
 }
 
-// wish is a task's request: so many devices, and a share of each.
-type wish struct {
+// taskRequest is a task's request: so many devices, and a share of each.
+type taskRequest struct {
 	cpu, memory, share api.Quantity
 	devices            int
 }
 
-func wishOf(t *api.Task) wish {
-	w := wish{cpu: t.Resources[api.CPU], memory: t.Resources[api.Memory]}
+func requestOf(t *api.Task) taskRequest {
+	w := taskRequest{cpu: t.Resources[api.CPU], memory: t.Resources[api.Memory]}
 	w.devices, w.share = perDevice(t.Resources[api.GPU])
 	return w
 }
 
-func (s *stock) fits(w wish) bool {
+func (s *hostBalance) fits(w taskRequest) bool {
 	for _, free := range s.devices {
 		if free >= w.share {
 			w.devices--
@@ -47,13 +47,16 @@ func (s *stock) fits(w wish) bool {
 }
 
 // book enters a task with a sign of 1 and takes it out with -1. It reports whether the devices had room.
-func (s *stock) book(w wish, gpus []int, sign api.Quantity) bool {
-	s.cpu, s.memory, s.tasks = s.cpu-sign*w.cpu, s.memory-sign*w.memory, s.tasks+int(sign)
+func (s *hostBalance) book(w taskRequest, gpus []int, sign api.Quantity) bool {
+	s.cpu -= sign * w.cpu
+	s.memory -= sign * w.memory
+	s.tasks += int(sign)
 	for _, device := range gpus {
 		if device < 0 || device >= len(s.devices) {
 			return false
 		}
-		if s.devices[device] -= sign * w.share; s.devices[device] < 0 {
+		s.devices[device] -= sign * w.share
+		if s.devices[device] < 0 {
 			return false
 		}
 	}
@@ -63,17 +66,18 @@ func (s *stock) book(w wish, gpus []int, sign api.Quantity) bool {
 // checkDecisions replays a log. No placement may overbook a host. In a sample, no task may be
 // refused that fits somewhere, and least-tasks may pass over no host with fewer tasks.
 func checkDecisions(hosts []api.Host, log []decision) error {
-	stocks, byID := make([]stock, len(hosts)), map[string]*stock{}
+	balances := make([]hostBalance, len(hosts))
+	byID := map[string]*hostBalance{}
 	for i, h := range hosts {
-		stocks[i] = stock{cpu: h.Capacity[api.CPU], memory: h.Capacity[api.Memory], maxTasks: h.MaxTasks}
+		balances[i] = hostBalance{cpu: h.Capacity[api.CPU], memory: h.Capacity[api.Memory], maxTasks: h.MaxTasks}
 		for range h.Capacity[api.GPU] / api.Device {
-			stocks[i].devices = append(stocks[i].devices, api.Device)
+			balances[i].devices = append(balances[i].devices, api.Device)
 		}
-		byID[h.ID] = &stocks[i]
+		byID[h.ID] = &balances[i]
 	}
 	for n, d := range log {
-		w := wishOf(d.task)
-		var chosen *stock
+		w := requestOf(d.task)
+		var chosen *hostBalance
 		if d.host != nil {
 			chosen = byID[d.host.ID()]
 		}
@@ -82,9 +86,9 @@ func checkDecisions(hosts []api.Host, log []decision) error {
 			continue
 		}
 		if n%(1+len(log)/scannedDecisions) == 0 || n >= len(log)-scannedDecisions {
-			for i := range stocks {
-				better := chosen == nil || d.task.Planner == api.LeastTasks && stocks[i].tasks < chosen.tasks
-				if better && stocks[i].fits(w) {
+			for i := range balances {
+				better := chosen == nil || d.task.Planner == api.LeastTasks && balances[i].tasks < chosen.tasks
+				if better && balances[i].fits(w) {
 					return fmt.Errorf("task %s should have gone to a host such as %s", d.task.ID, hosts[i].ID)
 				}
 			}

@@ -16,7 +16,7 @@ import (
 
 const (
 	soakHosts, soakSlots = 100, 32
-	// soakWindow bounds the tasks that have not ended, so that a slow machine is not buried.
+	// soakWindow bounds the tasks that have not ended, so that a slow machine is not overloaded.
 	soakWindow  = 20_000
 	soakSamples = 20
 	// soakEvents is lower than the default, which a million tasks would not fill.
@@ -44,7 +44,7 @@ type Sample struct {
 // RunSoak reports samples as it goes. It returns an error unless every task started
 // once and succeeded, and the events came unbroken.
 func RunSoak(ctx context.Context, soak Soak, report func(Sample)) error {
-	r, err := newRig(ctx, soak.Options, tuning{EventsBytes: soakEvents})
+	r, err := newHarness(ctx, soak.Options, tuning{EventsBytes: soakEvents})
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func RunSoak(ctx context.Context, soak Soak, report func(Sample)) error {
 		hosts[i] = api.Host{ID: "host-" + strconv.Itoa(i), Capacity: api.Resources{api.CPU: soakSlots * api.Core, api.Memory: 1 << 40}}
 	}
 	ran := make([]bool, soak.Tasks)
-	if _, err := r.simulate(hosts, conduct{finish: func(task string) error {
+	if _, err := r.simulate(hosts, behaviour{finish: func(task string) error {
 		n, _ := strconv.Atoi(strings.TrimPrefix(task, "task-"))
 		if ran[n] {
 			return fmt.Errorf("%s started twice", task)
@@ -68,15 +68,19 @@ func RunSoak(ctx context.Context, soak Soak, report func(Sample)) error {
 	}}); err != nil {
 		return err
 	}
-	began, open, due := time.Now(), make(chan struct{}, soakWindow), make(chan int, soakSamples)
+	began := time.Now()
+	open := make(chan struct{}, soakWindow)
+	due := make(chan int, soakSamples)
 	r.running.Go(func() { r.failIf(soak.submit(r, open)) })
 	r.running.Go(func() {
 		defer close(due)
-		ended, sampled := 0, 0
+		ended := 0
+		sampled := 0
 		r.failIf(events.until(func(e *api.Event) bool {
 			if e.Kind == api.EventSucceeded {
 				<-open
-				if ended++; ended*soakSamples >= (sampled+1)*soak.Tasks {
+				ended++
+				if ended*soakSamples >= (sampled+1)*soak.Tasks {
 					sampled++
 					due <- ended
 				}
@@ -89,7 +93,8 @@ func RunSoak(ctx context.Context, soak Soak, report func(Sample)) error {
 	n := 0
 	for ended := range due {
 		sample := r.sample(ended, began)
-		if n++; n%(soakSamples/4) == 0 || ended == soak.Tasks {
+		n++
+		if n%(soakSamples/4) == 0 || ended == soak.Tasks {
 			sample.Restart, err = r.coldStart()
 			r.failIf(err)
 		}
@@ -98,7 +103,7 @@ func RunSoak(ctx context.Context, soak Soak, report func(Sample)) error {
 	return context.Cause(r.ctx)
 }
 
-func (s Soak) submit(r *rig, open chan<- struct{}) error {
+func (s Soak) submit(r *harness, open chan<- struct{}) error {
 	batch := min(s.Batch, soakWindow, max(1, s.PerSecond/10))
 	ticker := time.NewTicker(max(time.Microsecond, time.Duration(batch)*time.Second/time.Duration(s.PerSecond)))
 	defer ticker.Stop()
@@ -110,7 +115,10 @@ func (s Soak) submit(r *rig, open chan<- struct{}) error {
 			case <-r.ctx.Done():
 				return nil
 			}
-			doc.Tasks = append(doc.Tasks, api.Task{ID: "task-" + strconv.Itoa(next), Command: []string{"work", "--item", strconv.Itoa(next)}})
+			doc.Tasks = append(doc.Tasks, api.Task{
+				ID:      "task-" + strconv.Itoa(next),
+				Command: []string{"work", "--item", strconv.Itoa(next)},
+			})
 		}
 		// On a busy machine an answer may take longer than a client waits.
 		_, err := r.client.Submit(r.ctx, doc)
@@ -124,11 +132,12 @@ func (s Soak) submit(r *rig, open chan<- struct{}) error {
 	return nil
 }
 
-func (r *rig) sample(ended int, began time.Time) Sample {
+func (r *harness) sample(ended int, began time.Time) Sample {
 	s := Sample{Ended: ended, Seconds: time.Since(began).Seconds()}
 	usage, err := r.ask(askHeap)
 	r.failIf(err)
-	s.Heap, s.RSS = usage.Heap, usage.RSS
+	s.Heap = usage.Heap
+	s.RSS = usage.RSS
 	// Files that the server removes meanwhile count for nothing.
 	_ = filepath.WalkDir(r.dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
@@ -142,7 +151,7 @@ func (r *rig) sample(ended int, began time.Time) Sample {
 }
 
 // coldStart times a second worker from its start until it has caught up and follows.
-func (r *rig) coldStart() (float64, error) {
+func (r *harness) coldStart() (float64, error) {
 	n, err := r.startWorker()
 	if err != nil {
 		return 0, err

@@ -27,43 +27,47 @@ type Tasks struct {
 }
 
 // RunTasks submits one array of `true` to a real agent with room for atOnce of them.
-// It returns an error unless each succeeded once. The program must have called runner.Main.
+// It returns an error unless each succeeded once. The program must have called supervisor.Main.
 func RunTasks(ctx context.Context, tasks, atOnce int, opts Options) (Tasks, error) {
 	result := Tasks{Tasks: tasks, AtOnce: atOnce}
 	var err error
-	if result.Command, err = exec.LookPath("true"); err != nil {
+	result.Command, err = exec.LookPath("true")
+	if err != nil {
 		return result, fmt.Errorf("find the command to run: %w", err)
 	}
 	doc := api.Document{Tasks: []api.Task{{ID: "true", Command: []string{result.Command}, Count: tasks}}}
 	if err := doc.Validate(api.ForSubmit); err != nil {
 		return result, err
 	}
-	r, err := newHostRig(ctx, opts, atOnce)
+	r, err := newHostHarness(ctx, opts, atOnce)
 	if err != nil {
 		return result, err
 	}
 	defer r.close()
-	result.Cgroups = r.confined
+	result.Cgroups = r.cgroups
 	// A worker that has just started holds its first placements back.
-	check := newAudit(atOnce)
+	check := newEventChecker(atOnce)
 	if err := r.warmUp(r.events, check, result.Command); err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 
-	r.sayf("running %d tasks, %d at a time", tasks, atOnce)
-	cost, began := r.measure(), time.Now()
+	r.progressf("running %d tasks, %d at a time", tasks, atOnce)
+	cost := r.measure()
+	began := time.Now()
 	if _, err := r.client.Submit(r.ctx, doc); err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 	if err := check.await(r.events, tasks); err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 	result.Seconds = time.Since(began).Seconds()
-	result.Cost, result.Peak, result.PerSecond = cost(), check.peak, float64(tasks)/result.Seconds
+	result.Cost = cost()
+	result.Peak = check.peak
+	result.PerSecond = float64(tasks) / result.Seconds
 
 	array, err := r.client.Status(r.ctx, doc.Tasks[0].ID)
 	if err != nil {
-		return result, r.blame(err)
+		return result, r.rootCause(err)
 	}
 	if array.Counts[api.Succeeded] != tasks {
 		return result, fmt.Errorf("the result is wrong: the pool counts %v, and its events tell of %d successes", array.Counts, tasks)
@@ -72,7 +76,7 @@ func RunTasks(ctx context.Context, tasks, atOnce int, opts Options) (Tasks, erro
 }
 
 // warmUp runs one task, so that what is timed meets a pool that is up.
-func (r *rig) warmUp(events *subscriber, check *audit, command string) error {
+func (r *harness) warmUp(events *subscriber, check *eventChecker, command string) error {
 	if _, err := r.client.Submit(r.ctx, api.Document{Tasks: []api.Task{{ID: "first", Command: []string{command}}}}); err != nil {
 		return err
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// room is a host as the events leave it. The checks here share no code with
-// selection, so that a fault there cannot vouch for itself.
-type room struct {
+// hostState is a host as the events leave it. The checks here share no code with
+// selection, so that a bug there cannot hide itself.
+type hostState struct {
 	api.Host
 	cluster *cluster
 	free    api.Resources
@@ -23,15 +23,16 @@ type room struct {
 // verify checks that every assignment fitted when it was made, and that no other
 // task fits anywhere at the end. The settings have their defaults filled in.
 func verify(settings api.Settings, hosts []api.Host, tasks []api.Task, assigned []*api.Event) error {
-	rooms := make(map[string]*room, len(hosts))
+	states := make(map[string]*hostState, len(hosts))
 	clusters := map[[3]string]*cluster{}
 	for _, h := range hosts {
 		var at [3]string
-		if at[0], at[1], at[2] = h.Place(); clusters[at] == nil {
+		at[0], at[1], at[2] = h.Place()
+		if clusters[at] == nil {
 			clusters[at] = clusterOf(&h, settings)
 		}
 		devices := slices.Repeat([]api.Quantity{api.Device}, int(h.Capacity[api.GPU]/api.Device))
-		rooms[h.ID] = &room{Host: h, cluster: clusters[at], free: clusters[at].join(&h), devices: devices}
+		states[h.ID] = &hostState{Host: h, cluster: clusters[at], free: clusters[at].join(&h), devices: devices}
 	}
 	waiting := make(map[string]*api.Task, len(tasks))
 	for _, t := range tasks {
@@ -39,7 +40,8 @@ func verify(settings api.Settings, hosts []api.Host, tasks []api.Task, assigned 
 		waiting[t.ID] = &t
 	}
 	for _, e := range assigned {
-		t, r := waiting[e.Task], rooms[e.Host]
+		t := waiting[e.Task]
+		r := states[e.Host]
 		if t == nil || r == nil {
 			return fmt.Errorf("task %s was assigned twice, or to the unknown host %s", e.Task, e.Host)
 		}
@@ -50,7 +52,7 @@ func verify(settings api.Settings, hosts []api.Host, tasks []api.Task, assigned 
 	}
 	for _, t := range waiting {
 		need := t.Request()
-		for _, r := range rooms {
+		for _, r := range states {
 			if r.fits(t, need) {
 				return fmt.Errorf("task %s waits although it fits host %s", t.ID, r.ID)
 			}
@@ -64,7 +66,7 @@ func perDevice(gpu api.Quantity) (count int, share api.Quantity) {
 	return int((gpu + api.Device - 1) / api.Device), min(gpu, api.Device)
 }
 
-func (r *room) fits(t *api.Task, need api.Resources) bool {
+func (r *hostState) fits(t *api.Task, need api.Resources) bool {
 	for name, q := range need {
 		if q > r.free[name] {
 			return false
@@ -79,7 +81,7 @@ func (r *room) fits(t *api.Task, need api.Resources) bool {
 	return count <= 0 && r.admits(t) && r.matches(t) && r.cluster.admits(t.Planner, need)
 }
 
-func (r *room) admits(t *api.Task) bool {
+func (r *hostState) admits(t *api.Task) bool {
 	switch {
 	case r.Disabled || r.MaxTasks > 0 && r.tasks >= r.MaxTasks:
 		return false
@@ -91,7 +93,7 @@ func (r *room) admits(t *api.Task) bool {
 	return r.holder.Exclusivity == api.ContextExclusive && r.holder.Context == t.Context && t.Exclusivity != api.Exclusive
 }
 
-func (r *room) matches(t *api.Task) bool {
+func (r *hostState) matches(t *api.Task) bool {
 	for name, requirement := range t.Require {
 		if value, present := r.Labels[name]; !requirement.Matches(value, present) {
 			return false
@@ -100,7 +102,7 @@ func (r *room) matches(t *api.Task) bool {
 	return !slices.ContainsFunc(t.Tags, func(tag string) bool { return !slices.Contains(r.Tags, tag) }) && r.within(t)
 }
 
-func (r *room) take(t *api.Task, need api.Resources, devices []int) bool {
+func (r *hostState) take(t *api.Task, need api.Resources, devices []int) bool {
 	count, share := perDevice(need[api.GPU])
 	for _, device := range devices {
 		if device < 0 || device >= len(r.devices) || r.devices[device] < share {
@@ -114,7 +116,8 @@ func (r *room) take(t *api.Task, need api.Resources, devices []int) bool {
 			r.cluster.used[name] += q
 		}
 	}
-	if r.tasks++; r.tasks == 1 && t.Exclusivity != "" && t.Exclusivity != api.Shared {
+	r.tasks++
+	if r.tasks == 1 && t.Exclusivity != "" && t.Exclusivity != api.Shared {
 		r.holder = t
 	}
 	return len(devices) == count

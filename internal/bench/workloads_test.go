@@ -81,7 +81,7 @@ func TestLatencyTimesThePlacedTasks(t *testing.T) {
 
 func TestAWorkerTakesOverFromOneThatIsKilled(t *testing.T) {
 	t.Parallel()
-	r, err := newRig(t.Context(), Options{Dir: t.TempDir()}, tuning{Apart: true})
+	r, err := newHarness(t.Context(), Options{Dir: t.TempDir()}, tuning{SeparateWorkers: true})
 	if err != nil {
 		t.Fatal(err)
 	}

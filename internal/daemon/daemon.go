@@ -21,7 +21,7 @@ import (
 // The usual 2 would not do, since a Go program that panics exits with that too.
 const exitSettings = 78
 
-// Program is what tells one daemon from the other.
+// Program describes one daemon.
 type Program struct {
 	// Prefix begins the names of its environment variables.
 	Prefix string
@@ -42,7 +42,9 @@ Each flag can also be set by a variable, such as %s for
 --data-dir, or under its own name in the YAML file that --config names. A flag
 wins over its variable, that over the file, and the file over a NATS_ variable.`, variable(p.Prefix, "data-dir"))
 	cmd.Example += fmt.Sprintf("\n  source <(%s completion bash)   # or zsh, fish", cmd.Name())
-	cmd.Version, cmd.SilenceUsage, cmd.SilenceErrors = version.String(), true, true
+	cmd.Version = version.String()
+	cmd.SilenceUsage = true
+	cmd.SilenceErrors = true
 	cmd.Flags().String(configFlag, "", "YAML `file` that sets flags by their names")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return settingsError{rewordFlagError(cmd, err)} })
 	cmd.Args = func(_ *cobra.Command, args []string) error {
@@ -64,13 +66,13 @@ func (p Program) configure(cmd *cobra.Command) error {
 	s := sources{Program: p, flags: cmd.Flags(), origins: map[string]string{}}
 	s.readEnvironment(os.Environ())
 	if err := s.readFile(); err != nil {
-		// Whatever the file would have set would be reported as missing.
+		// Skip Check, which would report whatever the file sets as missing.
 		return errors.Join(append(s.faults, err)...)
 	}
 	return errors.Join(append(s.faults, s.locate(p.Check(s.secretFile)))...)
 }
 
-// settingsError is a failure that starting again would not cure.
+// settingsError is a fault in the settings, which a restart would not cure.
 type settingsError struct{ error }
 
 // BadSettings marks a fault in the settings that only Run could find.
@@ -95,8 +97,8 @@ func Main(cmd *cobra.Command) int {
 	return 1
 }
 
-// Started ends the wait of a "systemctl start", which fails if the program exits before
-// this. It comes before the pool is reached, since a daemon may wait for that for ever.
+// Started tells systemd that the program has started, which ends the wait of "systemctl start".
+// Call it before connecting to the pool, since that may take for ever.
 func Started() error {
 	socket := os.Getenv("NOTIFY_SOCKET")
 	if socket == "" {

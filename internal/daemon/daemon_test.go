@@ -49,7 +49,8 @@ func (g given) start(t *testing.T) (s settings, err error) {
 	flags.StringSliceVar(&s.Tags, "tag", nil, "")
 	flags.StringArrayVar(&s.Labels, "label", nil, "")
 	check := func(secretFile string) (err error) {
-		if s.SecretFile = secretFile; s.KillGrace <= 0 {
+		s.SecretFile = secretFile
+		if s.KillGrace <= 0 {
 			err = errors.New("kill grace must be above zero")
 		}
 		if s.MaxTasks < 0 {

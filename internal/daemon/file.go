@@ -56,7 +56,8 @@ func (f file) parse(data []byte) (root *yaml.Node, err error) {
 	loader, err := yaml.NewLoader(bytes.NewReader(data))
 	for err == nil {
 		var document yaml.Node
-		if err = loader.Load(&document); err != nil || len(document.Content) == 0 || document.Content[0].Tag == "!!null" {
+		err = loader.Load(&document)
+		if err != nil || len(document.Content) == 0 || document.Content[0].Tag == "!!null" {
 			continue
 		}
 		if root != nil {
@@ -94,16 +95,19 @@ func (f file) pairs(mapping *yaml.Node) (pairs [][2]*yaml.Node) {
 			f.fault(f.at(key), "%q is also given on line %d: keep one", key.Value, line)
 			continue
 		}
-		lines[key.Value], pairs = key.Line, append(pairs, [2]*yaml.Node{key, pair[1]})
+		lines[key.Value] = key.Line
+		pairs = append(pairs, [2]*yaml.Node{key, pair[1]})
 	}
 	return pairs
 }
 
 func (f file) unknown(key *yaml.Node, names []string) {
-	// What follows the name in "token=..." must not be repeated.
-	name, typed := key.Value, key.Value
+	// What follows the name in "token=..." may be a secret, so it is cut off.
+	name := key.Value
+	typed := key.Value
 	if end := strings.IndexAny(typed, "=:"); end >= 0 {
-		name, typed = typed[:end], typed[:end+1]+"..."
+		name = typed[:end]
+		typed = typed[:end+1] + "..."
 	}
 	if typed == configFlag {
 		f.fault(f.at(key), "a config file cannot name another")
@@ -149,7 +153,8 @@ func (f file) setting(flag *pflag.Flag, value *yaml.Node) {
 
 // text returns a single value as it was written.
 func (f file) text(flag *pflag.Flag, n *yaml.Node) (text string, ok bool) {
-	switch n = unalias(n); {
+	n = unalias(n)
+	switch {
 	case n.Kind != yaml.ScalarNode:
 		f.fault(f.at(n), "--%s: give one value here, not a list or a mapping; quote text that has a colon or brackets", flag.Name)
 	case n.Tag == "!" || n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str":

@@ -13,8 +13,8 @@ import (
 
 const configFlag = "config"
 
-// sources fills the flags that the command line left out. The first source to give
-// a flag gives all of it, so they are read from the strongest to the weakest.
+// sources fills the flags that the command line left out. The first source that gives a flag
+// gives its whole value, so they are read in order of precedence: variables, then the file.
 type sources struct {
 	Program
 	flags *pflag.FlagSet
@@ -56,10 +56,12 @@ func (s *sources) readEnvironment(environ []string) {
 	}
 }
 
-// setText takes empty text as no setting, since templates write that for what they were not given.
+// setText sets a flag that is not set yet. Empty text is no setting, since templates write
+// that for a missing value.
 func (s *sources) setText(f *pflag.Flag, origin, text string) {
-	// A password may have spaces at either end, and the line's end is still no part of it.
-	if text = strings.Trim(text, "\r\n"); !isSecret(f.Name) {
+	// A password keeps the spaces at its ends, but not line ends.
+	text = strings.Trim(text, "\r\n")
+	if !isSecret(f.Name) {
 		text = strings.TrimSpace(text)
 	}
 	if f.Changed || text == "" {
@@ -100,16 +102,19 @@ func (s *sources) setList(f *pflag.Flag, origin string, items []string) {
 		s.fault(origin, "--%s: %w", f.Name, err)
 		return
 	}
-	f.Changed, s.origins[f.Name] = true, origin
+	f.Changed = true
+	s.origins[f.Name] = origin
 }
 
 // splitList splits at commas and line breaks.
 func splitList(text string) (items []string, err error) {
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.FieldsPerRecord, reader.TrimLeadingSpace = -1, true
+	reader.FieldsPerRecord = -1
+	reader.TrimLeadingSpace = true
 	lines, err := reader.ReadAll()
 	for _, item := range slices.Concat(lines...) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -120,8 +125,9 @@ func isSecret(flag string) bool { return flag == "password" || flag == "token" }
 
 var flagInText = regexp.MustCompile(`--([a-z-]+)`)
 
-// locate begins each line of err with where its setting came from. Checks know only of
-// flags: they name one as --host-timeout, or begin with its words, as in "host timeout 1ms".
+// locate begins each line of err with the variable or the place in the file that its setting
+// came from. It finds the flag in the text, either as --host-timeout or as the opening words,
+// as in "host timeout 1ms".
 func (s *sources) locate(err error) error {
 	if err == nil {
 		return nil

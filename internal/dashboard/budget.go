@@ -6,15 +6,15 @@ import (
 )
 
 const (
-	// restFactor keeps a worker answering the dashboard for at most a tenth of the time.
-	restFactor = 10
-	// minPeriod is just under a tick, so that each tick of a small pool has a new reading.
+	// pauseFactor keeps a worker answering the dashboard for at most a tenth of the time.
+	pauseFactor = 10
+	// minPeriod is just under a tick, so that a small pool is queried again at each tick.
 	minPeriod = tick * 9 / 10
-	// wantedFor is how long a reading counts after a page last used it.
+	// wantedFor is how long a query counts after a page last used it.
 	wantedFor = 3 * tick
 )
 
-// budget spaces out readings by what they cost together. All have the same period, so
+// budget spaces out queries by what they cost together. All have the same period, so
 // a costly one cannot starve the rest. The zero value is ready to use.
 type budget struct {
 	mu    sync.Mutex
@@ -27,14 +27,17 @@ type cost struct {
 	last, before time.Duration
 }
 
-// want counts a reading in, and returns how old it may be.
+// want records that a page uses a query, and returns how old its answer may be.
 func (b *budget) want(key string) time.Duration {
 	b.update(key, func(*cost) {})
 	return b.period()
 }
 
 func (b *budget) spent(key string, took time.Duration) {
-	b.update(key, func(c *cost) { c.before, c.last = c.last, took })
+	b.update(key, func(c *cost) {
+		c.before = c.last
+		c.last = took
+	})
 }
 
 func (b *budget) update(key string, change func(*cost)) {
@@ -61,5 +64,5 @@ func (b *budget) period() time.Duration {
 			sum += min(c.last, c.before)
 		}
 	}
-	return max(minPeriod, restFactor*sum)
+	return max(minPeriod, pauseFactor*sum)
 }

@@ -17,7 +17,7 @@ func (p *pool) find(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusSeeOther)
 }
 
-// destination leaves it to the list of tasks to report a pool that does not answer.
+// destination returns the page to show for a search. It ignores errors, which that page will report.
 func (p *pool) destination(text string) string {
 	if text == "" {
 		return "tasks?q="
@@ -35,7 +35,7 @@ func (p *pool) destination(text string) string {
 	tasks, _ := p.tasks(anyTask, maxTasks)
 	hosts, _ := p.hosts()
 	if !slices.ContainsFunc(tasks, func(t api.TaskStatus) bool { return contains(t.ID, lower) }) &&
-		slices.ContainsFunc(hosts, func(h api.HostStatus) bool { return mentions(&h, lower) }) {
+		slices.ContainsFunc(hosts, func(h api.HostStatus) bool { return matchesSearch(&h, lower) }) {
 		return "./?q="
 	}
 	return "tasks?q="

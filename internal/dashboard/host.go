@@ -17,12 +17,12 @@ type hostView struct {
 	// Drain is set while the host is draining.
 	Drain *api.DrainStatus
 	// Recent has the tasks that have not ended first.
-	Recent   []api.TaskStatus
-	Kept     []api.ReplicaStatus
-	Timeline timeline
+	Recent      []api.TaskStatus
+	ReplicaRows []api.ReplicaStatus
+	Timeline    timeline
 }
 
-func hostPage(v *visit) (any, error) {
+func hostPage(v *request) (any, error) {
 	status, err := v.host(v.Get("id"))
 	if err != nil {
 		return nil, err
@@ -36,24 +36,22 @@ func hostPage(v *visit) (any, error) {
 		}
 		page.Drain = &drain
 	}
-	tasks, _, err := v.placed(client.TaskFilter{Host: status.ID})
+	tasks, _, err := v.recentTasks(client.TaskFilter{Host: status.ID})
 	if err != nil {
 		return nil, err
 	}
-	page.Recent = first(slices.SortedStableFunc(slices.Values(tasks), func(a, b api.TaskStatus) int {
-		return oneIf(a.State.Final()) - oneIf(b.State.Final())
-	}), maxRows)
+	page.Recent = first(unendedFirst(tasks), maxRows)
 	page.Timeline = newTimeline(barsOf(tasks, status.ID), 0)
 	if status.Replicas > 0 {
-		page.Kept, err = v.replicasOn(status.ID)
+		page.ReplicaRows, err = v.replicasOn(status.ID)
 	}
 	return page, err
 }
 
 func (p *pool) replicasOn(host string) (kept []api.ReplicaStatus, _ error) {
-	survey, err := p.survey()
-	for _, service := range slices.Sorted(maps.Keys(survey)) {
-		for _, r := range survey[service] {
+	allReplicas, err := p.allReplicas()
+	for _, service := range slices.Sorted(maps.Keys(allReplicas)) {
+		for _, r := range allReplicas[service] {
 			if r.Host == host {
 				kept = append(kept, r)
 			}
@@ -62,9 +60,14 @@ func (p *pool) replicasOn(host string) (kept []api.ReplicaStatus, _ error) {
 	return first(kept, maxRows), err
 }
 
-func oneIf(condition bool) int {
-	if condition {
-		return 1
+func unendedFirst(tasks []api.TaskStatus) []api.TaskStatus {
+	var unended, ended []api.TaskStatus
+	for _, t := range tasks {
+		if t.State.Final() {
+			ended = append(ended, t)
+		} else {
+			unended = append(unended, t)
+		}
 	}
-	return 0
+	return append(unended, ended...)
 }

@@ -16,8 +16,8 @@ const (
 	maxMeters   = 6
 )
 
-// shows are the map's filters.
-var shows = []string{"idle", "held", "reserved",
+// hostFilters are the map's filters.
+var hostFilters = []string{"idle", "held", "reserved",
 	string(api.HostUp), string(api.HostOverloaded), string(api.HostPaused), string(api.HostQuarantined),
 	string(api.HostDraining), string(api.HostDrained), string(api.HostDisabled), string(api.HostLost)}
 
@@ -35,7 +35,7 @@ func (h *host) is(show string) bool {
 	return string(h.State) == show
 }
 
-func mentions(h *api.HostStatus, lower string) bool {
+func matchesSearch(h *api.HostStatus, lower string) bool {
 	has := func(text string) bool { return contains(text, lower) }
 	if lower == "" || has(h.ID) || has(h.Zone) || has(h.Pod) || has(h.Cluster) || slices.ContainsFunc(h.Tags, has) {
 		return true
@@ -49,12 +49,12 @@ func mentions(h *api.HostStatus, lower string) bool {
 }
 
 type mapView struct {
-	*visit
+	*request
 	// InPool counts every host. The figures after it are of those in the zone and cluster that match the search.
 	InPool, Hosts, Up, Tasks, Replicas int
 	Waiting                            int
 	Meters                             []meter
-	Shows, Resources                   []option
+	Filters, Resources                 []option
 	// Detail is "cards", "tiles" or "mosaic".
 	Detail string
 	Zones  []*zone
@@ -89,7 +89,7 @@ func (c *cluster) Load() (mean float64) {
 // Notable counts the hosts that are held, reserved or not up.
 func (c *cluster) Notable() string {
 	var parts []string
-	for _, show := range shows {
+	for _, show := range hostFilters {
 		if n := countShown(c.Hosts, show); n > 0 && show != "idle" && show != string(api.HostUp) {
 			parts = append(parts, number(n)+" "+show)
 		}
@@ -106,8 +106,8 @@ func countShown(hosts []*host, show string) (n int) {
 	return n
 }
 
-func hostMap(v *visit) (any, error) {
-	show, options, err := v.choose("show", "all", shows)
+func hostMap(v *request) (any, error) {
+	show, options, err := v.choose("show", "all", hostFilters)
 	if err != nil {
 		return nil, err
 	}
@@ -115,8 +115,9 @@ func hostMap(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &mapView{visit: v, InPool: len(all)}
-	if m.Waiting, err = v.waiting(); err != nil {
+	m := &mapView{request: v, InPool: len(all)}
+	m.Waiting, err = v.waiting()
+	if err != nil {
 		return nil, err
 	}
 	hosts := m.narrow(all)
@@ -126,7 +127,7 @@ func hostMap(v *visit) (any, error) {
 			o.Count = countShown(hosts, o.Name)
 		}
 		if i == 0 || o.Count > 0 || o.Chosen {
-			m.Shows = append(m.Shows, o)
+			m.Filters = append(m.Filters, o)
 		}
 	}
 	return m, m.arrange(slices.DeleteFunc(hosts, func(h *host) bool { return !h.is(show) }))
@@ -144,10 +145,12 @@ func (p *pool) waiting() (tasks int, _ error) {
 }
 
 func (m *mapView) narrow(all []api.HostStatus) (hosts []*host) {
-	text, by := strings.ToLower(m.Get("q")), m.Get("by")
+	text := strings.ToLower(m.Get("q"))
+	by := m.Get("by")
 	within := func(level, name string) bool { return !m.Has(level) || m.Get(level) == name }
 	for i := range all {
-		if h := &all[i]; within("zone", h.Zone) && within("cluster", h.Cluster) && mentions(h, text) && (by == "" || offered(h)[by] > 0) {
+		if h := &all[i]; within("zone", h.Zone) && within("cluster", h.Cluster) && matchesSearch(h, text) &&
+			(by == "" || offered(h)[by] > 0) {
 			hosts = append(hosts, newHost(h, by))
 		}
 	}
@@ -155,9 +158,12 @@ func (m *mapView) narrow(all []api.HostStatus) (hosts []*host) {
 }
 
 func (m *mapView) sum(hosts []*host) {
-	m.Hosts, m.Up, m.Meters = len(hosts), countShown(hosts, string(api.HostUp)), first(meters(hosts), maxMeters)
+	m.Hosts = len(hosts)
+	m.Up = countShown(hosts, string(api.HostUp))
+	m.Meters = first(meters(hosts), maxMeters)
 	for _, h := range hosts {
-		m.Tasks, m.Replicas = m.Tasks+h.Tasks, m.Replicas+h.Replicas
+		m.Tasks = m.Tasks + h.Tasks
+		m.Replicas = m.Replicas + h.Replicas
 	}
 	m.Resources = []option{{Name: "fullest", Link: m.Without("by"), Chosen: !m.Has("by")}}
 	for _, r := range m.Meters {
@@ -165,7 +171,7 @@ func (m *mapView) sum(hosts []*host) {
 	}
 }
 
-// arrange groups the hosts, and keeps the groups of one part of the map.
+// arrange groups the hosts, and keeps the groups of one page of the map.
 func (m *mapView) arrange(hosts []*host) (err error) {
 	clusters := clustersOf(hosts)
 	size := maxClusters
@@ -177,13 +183,15 @@ func (m *mapView) arrange(hosts []*host) (err error) {
 	case len(clusters) > 1:
 		m.Detail = "mosaic"
 	default:
-		// There is no smaller group to open, so the one cluster comes in parts.
-		m.Detail, size, clusters = "tiles", 1, nil
+		// There is no smaller group to open, so the one cluster is split into pages.
+		m.Detail = "tiles"
+		size = 1
+		clusters = nil
 		for part := range slices.Chunk(hosts, maxTiles) {
 			clusters = append(clusters, &cluster{part[0].Zone, part[0].Cluster, part})
 		}
 	}
-	clusters, m.Pager, err = paginate(m.visit, clusters, size)
+	clusters, m.Pager, err = paginate(m.request, clusters, size)
 	for i, c := range clusters {
 		if i == 0 || c.Zone != clusters[i-1].Zone {
 			m.Zones = append(m.Zones, &zone{Name: c.Zone})

@@ -29,7 +29,7 @@ func TestTheMapIsBoundedHoweverHostsAreGrouped(t *testing.T) {
 		for i := range c.hosts {
 			hosts = append(hosts, newHost(&api.HostStatus{Host: api.Host{ID: strconv.Itoa(i), Cluster: strconv.Itoa(i / c.perCluster)}}, ""))
 		}
-		m := &mapView{visit: new(pool).visit(pages[0], url.Values{})}
+		m := &mapView{request: new(pool).request(pages[0], url.Values{})}
 		if err := m.arrange(hosts); err != nil {
 			t.Fatal(err)
 		}

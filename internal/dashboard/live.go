@@ -11,15 +11,15 @@ import (
 const (
 	// maxStreams bounds the pages that are live at once. One more is refused, and its browser tries again.
 	maxStreams = 128
-	// tick is how often a live page is looked at again.
+	// tick is how often a live page is rendered again.
 	tick = time.Second
-	// writeLimit drops a viewer who has stopped reading.
-	writeLimit = 30 * time.Second
+	// writeTimeout drops a viewer who has stopped reading.
+	writeTimeout = 30 * time.Second
 )
 
 // stream sends three kinds of event: "page" with new contents, "trouble" with why there
-// are none, and "pace" with the seconds between readings, which also keeps proxies awake.
-func (p *pool) stream(w http.ResponseWriter, r *http.Request, v *visit) {
+// are none, and "pace" with the seconds between queries, which also keeps proxies awake.
+func (p *pool) stream(w http.ResponseWriter, r *http.Request, v *request) {
 	select {
 	case p.streams <- struct{}{}:
 		defer func() { <-p.streams }()
@@ -29,17 +29,18 @@ func (p *pool) stream(w http.ResponseWriter, r *http.Request, v *visit) {
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no")
-	body, control := compress(w, r), http.NewResponseController(w)
+	body := compress(w, r)
+	control := http.NewResponseController(w)
 	defer body.Close()
 	for last := (rendering{}); ; {
 		shown := v.render()
-		if control.SetWriteDeadline(time.Now().Add(writeLimit)) != nil {
+		if control.SetWriteDeadline(time.Now().Add(writeTimeout)) != nil {
 			return
 		}
 		switch {
 		case shown == last:
-		case shown.Trouble != "":
-			sendEvent(body, "trouble", shown.Trouble)
+		case shown.Error != "":
+			sendEvent(body, "trouble", shown.Error)
 		default:
 			sendEvent(body, "page", string(shown.Main))
 		}

@@ -40,7 +40,8 @@ func offered(h *api.HostStatus) api.Resources {
 
 // meters sums the resources of some hosts. A lost host offers nothing to a sum of several.
 func meters(hosts []*host) (list []meter) {
-	used, total := map[string]float64{}, map[string]float64{}
+	used := map[string]float64{}
+	total := map[string]float64{}
 	for _, h := range hosts {
 		if h.State == api.HostLost && len(hosts) > 1 {
 			continue
@@ -76,16 +77,16 @@ func newHost(status *api.HostStatus, resource string) *host {
 func (h *host) Level() int { return level(h.Load) }
 func (h *host) Held() bool { return h.HeldByTask != "" || h.HeldByContext != "" }
 
-// Meters is cut to what fits a card.
+// Meters returns as many of the host's meters as fit a card.
 func (h *host) Meters() []meter { return first(meters([]*host{h}), 4) }
 
-// Mark is the class of the sign on a host, where one sign has to do. It is "" for none.
+// Mark is the CSS class of the one most important sign on a host, or "" for none.
 func (h *host) Mark() string {
 	switch {
 	case h.State == api.HostLost:
 		return "lost"
 	case h.State == api.HostOverloaded, h.State == api.HostQuarantined:
-		return "ailing"
+		return "unhealthy"
 	case h.State == api.HostDraining:
 		return "draining"
 	case h.State != api.HostUp:
@@ -106,11 +107,11 @@ func (h *host) Work() string {
 	case h.Tasks+h.Replicas == 0:
 		return "idle"
 	case h.Replicas == 0:
-		return counted(h.Tasks, "task")
+		return groupedCount(h.Tasks, "task")
 	case h.Tasks == 0:
-		return counted(h.Replicas, "replica")
+		return groupedCount(h.Replicas, "replica")
 	}
-	return counted(h.Tasks, "task") + ", " + counted(h.Replicas, "replica")
+	return groupedCount(h.Tasks, "task") + ", " + groupedCount(h.Replicas, "replica")
 }
 
 // Label says in words all that a tile shows.

@@ -43,14 +43,14 @@ func (c *cluster) Mosaic() mosaic {
 	return m
 }
 
-// cell folds the marks that are too fine for a mosaic.
+// cell returns the class of a host's cell. A mosaic has fewer classes than Mark.
 func (h *host) cell() string {
 	switch mark := h.Mark(); mark {
 	case "":
 		return mosaicOrder[2+levels-h.Level()]
 	case "context":
 		return "held"
-	case "ailing", "draining":
+	case "unhealthy", "draining":
 		return "off"
 	default:
 		return mark

@@ -18,11 +18,11 @@ const (
 	maxFollowers = 32
 	// followFor is how long output is read after a page last showed it.
 	followFor = 3 * tick
-	// firstLook is how long a page waits for output, so that it seldom opens without.
-	firstLook = 300 * time.Millisecond
-	// piecePause follows each pieceSize of output, all of which passes through the worker.
-	piecePause = 50 * time.Millisecond
-	pieceSize  = 256 << 10
+	// firstOutputWait is how long a page waits for output, so that it seldom opens without.
+	firstOutputWait = 300 * time.Millisecond
+	// chunkPause follows each chunkSize of output, all of which passes through the worker.
+	chunkPause = 50 * time.Millisecond
+	chunkSize  = 256 << 10
 	// skipAfter is how much is read before the follower starts over at the end, since it may have fallen behind.
 	skipAfter  = 16 << 20
 	retryAfter = 5 * time.Second
@@ -53,12 +53,13 @@ func (o *outputs) close() {
 func (p *pool) output(t api.TaskStatus, attempt int) printed {
 	f, fresh := p.follower(t, attempt)
 	if f == nil {
-		return printed{Problem: fmt.Sprintf("the dashboard is reading the output of %d other tasks, and will show this one's when a page is closed", maxFollowers)}
+		return printed{Problem: fmt.Sprintf("the dashboard is reading the output of %d other tasks, and will show this one's when a page is closed",
+			maxFollowers)}
 	}
 	if fresh {
 		select {
 		case <-f.begun:
-		case <-time.After(firstLook):
+		case <-time.After(firstOutputWait):
 		}
 	}
 	return f.snapshot()
@@ -70,7 +71,8 @@ func (p *pool) follower(t api.TaskStatus, attempt int) (f *follower, fresh bool)
 	defer o.mu.Unlock()
 	// An id can be used again once its task is forgotten.
 	key := fmt.Sprint(t.ID, " ", attempt, " ", t.Submitted.UnixNano())
-	if f = o.followers[key]; f != nil && f.idle.Stop() {
+	f = o.followers[key]
+	if f != nil && f.idle.Stop() {
 		f.idle.Reset(followFor)
 		return f, false
 	}
@@ -104,7 +106,8 @@ func (f *follower) run(ctx context.Context, p *pool, t api.TaskStatus, attempt i
 			continue
 		}
 		f.end(err)
-		if begin(); err == nil || !wakeup.Sleep(ctx, retryAfter) {
+		begin()
+		if err == nil || !wakeup.Sleep(ctx, retryAfter) {
 			return
 		}
 	}
@@ -121,19 +124,20 @@ func (f *follower) copy(ctx context.Context, p *pool, t api.TaskStatus, attempt 
 	defer c.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	restart, superseded := sync.OnceFunc(f.reset), false
+	restart := sync.OnceFunc(f.reset)
+	superseded := false
 	running := attempt == t.Attempt && (t.State == api.Assigned || t.State == api.Running)
 	read := 0
-	shown := sync.OnceFunc(func() { time.AfterFunc(piecePause, begin) })
+	shown := sync.OnceFunc(func() { time.AfterFunc(chunkPause, begin) })
 	to := func(stream int) io.Writer {
 		return writerFunc(func(data []byte) error {
 			restart()
 			f.write(stream, data)
-			if (read+len(data))/pieceSize > read/pieceSize {
-				wakeup.Sleep(ctx, piecePause)
+			if (read+len(data))/chunkSize > read/chunkSize {
+				wakeup.Sleep(ctx, chunkPause)
 			}
 			read += len(data)
-			// The rest of what has arrived is written by then.
+			// The page waits a little longer, so that the rest of what has arrived is written too.
 			shown()
 			if running && read > skipAfter {
 				return errSkip
@@ -144,7 +148,8 @@ func (f *follower) copy(ctx context.Context, p *pool, t api.TaskStatus, attempt 
 	_, err = c.Output(ctx, t.ID, to(stdout), to(stderr), client.OutputOptions{
 		Attempt: attempt, Follow: running, Tail: 2 * maxTailBytes,
 		OnAttempt: func(next int) {
-			if superseded = next != attempt; superseded {
+			superseded = next != attempt
+			if superseded {
 				cancel()
 			}
 		},

@@ -56,7 +56,8 @@ func TestAnEmptyPoolSaysWhatToDoAndABadAddressWhatIsWrong(t *testing.T) {
 	}
 	posted, err := http.Post(s.url+"tasks", "text/plain", nil)
 	s.Check(err)
-	if posted.Body.Close(); posted.StatusCode != http.StatusMethodNotAllowed {
+	posted.Body.Close()
+	if posted.StatusCode != http.StatusMethodNotAllowed {
 		t.Errorf("a POST is %s", posted.Status)
 	}
 }

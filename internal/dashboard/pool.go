@@ -17,24 +17,24 @@ import (
 const (
 	// readerName is the client that the dashboard asks as, except for output.
 	readerName = "dashboard"
-	// pingLimit is shorter than a client's patience, so that a page soon says what is wrong.
-	pingLimit = 3 * time.Second
-	readLimit = 30 * time.Second
+	// pingTimeout is shorter than a client's timeout, so that a page soon says what is wrong.
+	pingTimeout  = 3 * time.Second
+	queryTimeout = 30 * time.Second
 )
 
-// pool is the dashboard's way to one pool, which all viewers share.
+// pool is the dashboard's connection to one pool, and its caches. All viewers share it.
 type pool struct {
 	*Dashboard
 	name string
-	// root leads from this pool's pages to the dashboard's root.
+	// root is the relative path from this pool's pages to the dashboard's root.
 	root string
 
-	pings      memo[*client.Client]
-	readings   memo[any]
-	renderings memo[rendering]
+	pings      cache[*client.Client]
+	answers    cache[any]
+	renderings cache[rendering]
 	budget     budget
-	// turn lets one reading run at a time.
-	turn    sync.Mutex
+	// queryMu lets one query run at a time.
+	queryMu sync.Mutex
 	outputs outputs
 
 	mu     sync.Mutex
@@ -48,16 +48,17 @@ func (p *pool) connect(ctx context.Context, name string) (*client.Client, error)
 	})
 }
 
-// answering returns a client that a worker has just answered.
-func (p *pool) answering() (*client.Client, error) {
+// liveClient returns a client that a worker has just answered.
+func (p *pool) liveClient() (*client.Client, error) {
 	return p.pings.get("", minPeriod, func() (*client.Client, error) {
-		ctx, cancel := context.WithTimeout(p.ctx, pingLimit)
+		ctx, cancel := context.WithTimeout(p.ctx, pingTimeout)
 		defer cancel()
 		c, err := p.dial(ctx)
 		if err == nil {
-			if err = c.Ping(ctx); err != nil {
+			err = c.Ping(ctx)
+			if err != nil {
 				// Dialling again tells a missing server from a missing worker.
-				p.hangUp()
+				p.disconnect()
 			}
 		}
 		return c, err
@@ -67,13 +68,14 @@ func (p *pool) answering() (*client.Client, error) {
 func (p *pool) dial(ctx context.Context) (_ *client.Client, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err = ctx.Err(); err == nil && p.reader == nil {
+	err = ctx.Err()
+	if err == nil && p.reader == nil {
 		p.reader, err = p.connect(ctx, readerName)
 	}
 	return p.reader, err
 }
 
-func (p *pool) hangUp() {
+func (p *pool) disconnect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.reader != nil {
@@ -82,21 +84,22 @@ func (p *pool) hangUp() {
 	}
 }
 
-// read returns a recent answer to the question that key names. Viewers share the
+// read returns a recent answer to the query that key names. Viewers share the
 // result, so none may change it.
 func read[T any](p *pool, key string, ask func(context.Context, *client.Client) (T, error)) (T, error) {
-	value, err := p.readings.get(key, p.budget.want(key), func() (any, error) {
-		// Pinging on both sides of the wait keeps an outage from costing each in the line its own timeout.
-		if _, err := p.answering(); err != nil {
+	value, err := p.answers.get(key, p.budget.want(key), func() (any, error) {
+		// Ping before and after waiting for queryMu. The result of a ping is shared, so in an
+		// outage the waiting queries fail together rather than each after its own timeout.
+		if _, err := p.liveClient(); err != nil {
 			return nil, err
 		}
-		p.turn.Lock()
-		defer p.turn.Unlock()
-		c, err := p.answering()
+		p.queryMu.Lock()
+		defer p.queryMu.Unlock()
+		c, err := p.liveClient()
 		if err != nil {
 			return nil, err
 		}
-		ctx, cancel := context.WithTimeout(p.ctx, readLimit)
+		ctx, cancel := context.WithTimeout(p.ctx, queryTimeout)
 		defer cancel()
 		began := time.Now()
 		value, err := ask(ctx, c)
@@ -109,8 +112,8 @@ func read[T any](p *pool, key string, ask func(context.Context, *client.Client) 
 	return typed, err
 }
 
-// trouble words a failure to read for someone who has only the browser.
-func (p *pool) trouble(err error) string {
+// describeError explains a failed query to someone who has only the browser.
+func (p *pool) describeError(err error) string {
 	switch {
 	case errors.Is(err, client.ErrNoServer):
 		return fmt.Sprintf("Pool %s does not answer: NATS cannot be reached at %s.", p.name, transport.Redacted(p.cfg.Login.Server))

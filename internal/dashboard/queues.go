@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	queuesPerPart = 100
+	queuesPerPage = 100
 	// guaranteeAt is where the guarantee is on every bar, so that queues compare at a glance.
 	guaranteeAt = 0.5
 )
@@ -24,13 +24,13 @@ type queuesView struct {
 
 type queue struct{ activity.QueueStatus }
 
-func queueList(v *visit) (any, error) {
+func queueList(v *request) (any, error) {
 	all, err := v.queues()
 	if err != nil {
 		return nil, err
 	}
 	page := &queuesView{Plain: len(all) == 1 && all[0].Path == api.DefaultQueue, PoolFlag: v.PoolFlag()}
-	all, page.Pager, err = paginate(v, all, queuesPerPart)
+	all, page.Pager, err = paginate(v, all, queuesPerPage)
 	for _, q := range all {
 		page.Queues = append(page.Queues, queue{q})
 	}
@@ -45,8 +45,8 @@ func (q queue) Parent() string { return strings.TrimSuffix(q.Path, q.Name()) }
 // Depth stops where the style sheet stops indenting.
 func (q queue) Depth() int { return min(strings.Count(q.Path, "/"), 3) }
 
-// Standing is a class, and with Verdict says how the queue is doing.
-func (q queue) Standing() string {
+// Condition is the CSS class for how the queue is doing, and ConditionText its label.
+func (q queue) Condition() string {
 	switch {
 	case q.Active.Tasks+q.Reserved.Tasks+q.Waiting.Tasks == 0:
 		return "idle"
@@ -58,8 +58,15 @@ func (q queue) Standing() string {
 	return "within"
 }
 
-func (q queue) Verdict() string {
-	return map[string]string{"idle": "idle", "borrowing": "borrowing", "short": "waits under its guarantee", "within": "within its guarantee"}[q.Standing()]
+func (q queue) ConditionText() string {
+	switch condition := q.Condition(); condition {
+	case "short":
+		return "waits under its guarantee"
+	case "within":
+		return "within its guarantee"
+	default:
+		return condition
+	}
 }
 
 // gauge is one resource of a queue. Its fractions are of the bar's length, each from the start.
@@ -92,9 +99,16 @@ func (q queue) Gauges() (gauges []gauge) {
 		names = resourceNames(q.Guarantee)
 	}
 	for _, name := range first(names, maxMeters) {
-		g := gauge{Name: name, Used: q.Active.Resources[name], Reserved: q.Reserved.Resources[name], Waiting: q.Waiting.Resources[name], Guarantee: q.Guarantee[name]}
+		g := gauge{
+			Name:      name,
+			Used:      q.Active.Resources[name],
+			Reserved:  q.Reserved.Resources[name],
+			Waiting:   q.Waiting.Resources[name],
+			Guarantee: q.Guarantee[name],
+		}
 		g.Max, g.Limited = q.Max[name]
-		if g.scale = float64(g.Guarantee) / guaranteeAt; g.scale == 0 {
+		g.scale = float64(g.Guarantee) / guaranteeAt
+		if g.scale == 0 {
 			g.scale = asked[name]
 		}
 		gauges = append(gauges, g)

@@ -17,9 +17,9 @@ type page struct {
 	Name, Path string
 	// Section is the path of the tab that it belongs to.
 	Section string
-	// missing words the lack of the thing that the page's id names.
+	// missing is the message for an id that names nothing. Only pages that take an id have one.
 	missing string
-	build   func(*visit) (any, error)
+	build   func(*request) (any, error)
 }
 
 var pages = []*page{
@@ -29,14 +29,26 @@ var pages = []*page{
 	{Name: "Queues", Path: "queues", Section: "queues", build: queueList},
 	{Name: "Services", Path: "services", Section: "services", build: serviceList},
 	{Name: "Host", Path: "host", build: hostPage, missing: "Pool %s has no host %q. A host appears once its agent has joined."},
-	{Name: "Task", Path: "task", Section: "tasks", build: taskPage, missing: "Pool %s has no task %q. It has not been submitted, or it ended and is no longer kept."},
-	{Name: "Service", Path: "service", Section: "services", build: servicePage, missing: "Pool %s has no service %q. It has not been submitted, or it was deleted."},
+	{
+		Name:    "Task",
+		Path:    "task",
+		Section: "tasks",
+		build:   taskPage,
+		missing: "Pool %s has no task %q. It has not been submitted, or it ended and is no longer kept.",
+	},
+	{
+		Name:    "Service",
+		Path:    "service",
+		Section: "services",
+		build:   servicePage,
+		missing: "Pool %s has no service %q. It has not been submitted, or it was deleted.",
+	},
 }
 
-var templates = template.Must(template.New("").Funcs(words).ParseFS(files, "templates/*.html"))
+var templates = template.Must(template.New("").Funcs(templateFuncs).ParseFS(files, "templates/*.html"))
 
-// edition changes with the static files, so that browsers may keep those.
-var edition = func() string {
+// assetVersion changes with the static files, so that browsers may keep those.
+var assetVersion = func() string {
 	sum := sha256.New()
 	names, _ := fs.Glob(files, "static/*") // The pattern is good, and the files are embedded.
 	for _, name := range names {
@@ -48,18 +60,18 @@ var edition = func() string {
 
 // rendering is the part of a page that changes. It has either Main or Trouble.
 type rendering struct {
-	status  int
-	Main    template.HTML
-	Trouble string
+	status int
+	Main   template.HTML
+	Error  string
 }
 
 // frame is what the layout shows.
 type frame struct {
-	*visit
+	*request
 	Shown rendering
 }
 
-func (frame) Edition() string { return edition }
+func (frame) AssetVersion() string { return assetVersion }
 
 func (frame) Tabs() (tabs []*page) {
 	for _, p := range pages {
@@ -71,30 +83,33 @@ func (frame) Tabs() (tabs []*page) {
 }
 
 // render shares its work between the viewers of one address.
-func (v *visit) render() rendering {
+func (v *request) render() rendering {
 	shown, err := v.renderings.get(v.link(v.query), tick/2, v.draw)
 	if err != nil {
 		v.cfg.Log.Error().Err(err).Msg("cannot draw a page of the dashboard")
-		return rendering{status: http.StatusInternalServerError, Trouble: "This page cannot be drawn. The server's log says why."}
+		return rendering{status: http.StatusInternalServerError, Error: "This page cannot be drawn. The server's log says why."}
 	}
 	return shown
 }
 
-func (v *visit) draw() (rendering, error) {
+func (v *request) draw() (rendering, error) {
 	data, err := v.build()
-	name, status := v.Page.Name, http.StatusOK
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		name, status, data = "refusal", refused.status, refused
+	name := v.Page.Name
+	status := http.StatusOK
+	if refused, ok := errors.AsType[*pageError](err); ok {
+		name = "refusal"
+		status = refused.status
+		data = refused
 	} else if err != nil {
-		return rendering{status: http.StatusServiceUnavailable, Trouble: visible(v.trouble(err))}, nil
+		return rendering{status: http.StatusServiceUnavailable, Error: visible(v.describeError(err))}, nil
 	}
 	var html strings.Builder
 	err = templates.ExecuteTemplate(&html, name, data)
-	// One pass over the whole leaves no field to be forgotten. It adds nothing that HTML gives a meaning.
+	// Escaping the whole page means that no field can be forgotten. visible adds no character that is special in HTML.
 	return rendering{status: status, Main: template.HTML(visible(html.String()))}, err
 }
 
-func (v *visit) build() (any, error) {
+func (v *request) build() (any, error) {
 	if v.Page.missing == "" {
 		return v.Page.build(v)
 	}
@@ -103,7 +118,7 @@ func (v *visit) build() (any, error) {
 	}
 	data, err := v.Page.build(v)
 	if errors.Is(err, client.ErrNotFound) {
-		err = &refusal{http.StatusNotFound, "No such " + v.Page.Path, fmt.Sprintf(v.Page.missing, v.name, v.Get("id"))}
+		err = &pageError{http.StatusNotFound, "No such " + v.Page.Path, fmt.Sprintf(v.Page.missing, v.name, v.Get("id"))}
 	}
 	return data, err
 }

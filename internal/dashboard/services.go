@@ -13,21 +13,21 @@ import (
 )
 
 const (
-	servicesPerPart = 50
-	// replicasPerPart bounds the table of partitions, however many replicas each has.
-	replicasPerPart = 300
-	// skylineColumns is how many hosts stand for all in a service's small chart.
-	skylineColumns = 32
+	servicesPerPage = 50
+	// replicasPerPage bounds the table of partitions, however many replicas each has.
+	replicasPerPage = 300
+	// sampledHosts is how many hosts stand for all in a service's small chart.
+	sampledHosts = 32
 )
 
 type service struct {
 	api.ServiceStatus
 	// Spread has the fullest host first. It is empty for a service whose replicas were not read.
-	Spread []holding
+	Spread []hostShare
 }
 
-// holding is what one host has of a service.
-type holding struct {
+// hostShare is what one host has of a service.
+type hostShare struct {
 	Host                    string
 	Replicas, Top, Arriving int
 	// most is what the fullest host has.
@@ -35,19 +35,29 @@ type holding struct {
 }
 
 // Part is a number of replicas as a fraction of the fullest host's.
-func (h holding) Part(replicas int) float64 { return float64(replicas) / float64(h.most) }
+func (h hostShare) Part(replicas int) float64 { return float64(replicas) / float64(h.most) }
 
 // Gap is the part of a chart's height that is above the host's column.
-func (h holding) Gap(replicas int) float64 { return 1 - h.Part(replicas) }
+func (h hostShare) Gap(replicas int) float64 { return 1 - h.Part(replicas) }
 
 func newService(status api.ServiceStatus, replicas []api.ReplicaStatus) service {
-	s, byHost := service{ServiceStatus: status}, map[string]holding{}
+	s := service{ServiceStatus: status}
+	byHost := map[string]hostShare{}
 	for _, r := range replicas {
 		h := byHost[r.Host]
-		h.Host, h.Replicas, h.Top, h.Arriving = r.Host, h.Replicas+1, h.Top+oneIf(r.Role == s.TopRole()), h.Arriving+oneIf(r.From != "")
+		h.Host = r.Host
+		h.Replicas++
+		if r.Role == s.TopRole() {
+			h.Top++
+		}
+		if r.From != "" {
+			h.Arriving++
+		}
 		byHost[r.Host] = h
 	}
-	s.Spread = slices.SortedFunc(maps.Values(byHost), func(a, b holding) int { return cmp.Or(b.Replicas-a.Replicas, cmp.Compare(a.Host, b.Host)) })
+	s.Spread = slices.SortedFunc(maps.Values(byHost), func(a, b hostShare) int {
+		return cmp.Or(b.Replicas-a.Replicas, cmp.Compare(a.Host, b.Host))
+	})
 	for i := range s.Spread {
 		s.Spread[i].most = s.Spread[0].Replicas
 	}
@@ -62,7 +72,7 @@ func (s service) TopRole() string {
 	return s.Roles[0].Name
 }
 
-func (s service) Standing() string {
+func (s service) Condition() string {
 	switch {
 	case s.Deleting:
 		return "deleting"
@@ -80,19 +90,19 @@ func (s service) Standing() string {
 	return "settling"
 }
 
-func (s service) Readiness() float64 { return float64(s.Ready) / float64(max(1, s.Wanted)) }
-func (s service) Most() int          { return s.Spread[0].Replicas }
-func (s service) Least() int         { return s.Spread[len(s.Spread)-1].Replicas }
-func (s service) Fullest() []holding { return first(s.Spread, maxRows) }
+func (s service) Readiness() float64   { return float64(s.Ready) / float64(max(1, s.Wanted)) }
+func (s service) Most() int            { return s.Spread[0].Replicas }
+func (s service) Least() int           { return s.Spread[len(s.Spread)-1].Replicas }
+func (s service) Fullest() []hostShare { return first(s.Spread, maxRows) }
 
-// Skyline is an even sample of the hosts, from the fullest to the emptiest.
-func (s service) Skyline() []holding {
-	if len(s.Spread) <= skylineColumns {
+// SampledHosts is an even sample of the hosts, from the fullest to the emptiest.
+func (s service) SampledHosts() []hostShare {
+	if len(s.Spread) <= sampledHosts {
 		return s.Spread
 	}
-	sample := make([]holding, skylineColumns)
+	sample := make([]hostShare, sampledHosts)
 	for i := range sample {
-		sample[i] = s.Spread[i*(len(s.Spread)-1)/(skylineColumns-1)]
+		sample[i] = s.Spread[i*(len(s.Spread)-1)/(sampledHosts-1)]
 	}
 	return sample
 }
@@ -116,13 +126,13 @@ func (m *moves) add(s api.ServiceStatus, replicas []api.ReplicaStatus) {
 // unplaced stands for the replicas of a partition that lack a place for one reason.
 type unplaced struct {
 	activity.Shortfall
-	Alike int
+	Count int
 }
 
-func foldAlike(all []activity.Shortfall) (folded []unplaced) {
+func foldIdentical(all []activity.Shortfall) (folded []unplaced) {
 	for _, u := range all {
 		if n := len(folded); n > 0 && reflect.DeepEqual(folded[n-1].Shortfall, u) {
-			folded[n-1].Alike++
+			folded[n-1].Count++
 		} else {
 			folded = append(folded, unplaced{u, 1})
 		}
@@ -141,28 +151,29 @@ type servicesView struct {
 	Pager    pager
 }
 
-func serviceList(v *visit) (any, error) {
+func serviceList(v *request) (any, error) {
 	all, err := v.services()
 	if err != nil || len(all) == 0 {
 		return &servicesView{PoolFlag: v.PoolFlag()}, err
 	}
-	survey, err := v.survey()
+	allReplicas, err := v.allReplicas()
 	if err != nil {
 		return nil, err
 	}
 	page := &servicesView{}
-	if page.Plan, err = v.plan(); errors.Is(err, client.ErrUnavailable) {
+	page.Plan, err = v.plan()
+	if errors.Is(err, client.ErrUnavailable) {
 		page.NoPlan = err.Error()
 	} else if err != nil {
 		return nil, err
 	}
-	page.Unplaced = first(foldAlike(page.Plan.Unplaced), maxRows)
+	page.Unplaced = first(foldIdentical(page.Plan.Unplaced), maxRows)
 	for _, s := range all {
-		page.Moves.add(s, survey[s.Name])
+		page.Moves.add(s, allReplicas[s.Name])
 	}
-	all, page.Pager, err = paginate(v, all, servicesPerPart)
+	all, page.Pager, err = paginate(v, all, servicesPerPage)
 	for _, s := range all {
-		page.Services = append(page.Services, newService(s, survey[s.Name]))
+		page.Services = append(page.Services, newService(s, allReplicas[s.Name]))
 	}
 	return page, err
 }
@@ -171,15 +182,15 @@ type serviceView struct {
 	service
 	Why   activity.Explanation
 	Moves moves
-	// Parts has the replicas of some partitions, a partition at a time.
-	Parts [][]api.ReplicaStatus
+	// ByPartition has the replicas of some partitions, a partition at a time.
+	ByPartition [][]api.ReplicaStatus
 	// Limit is how many replicas were read, if there are more.
 	Limit    int
 	Pager    pager
 	PoolFlag string
 }
 
-func servicePage(v *visit) (any, error) {
+func servicePage(v *request) (any, error) {
 	status, err := v.service(v.Get("id"))
 	if err != nil {
 		return nil, err
@@ -188,7 +199,10 @@ func servicePage(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	page := &serviceView{service: newService(status, replicas), Limit: maxReplicas * oneIf(len(replicas) == maxReplicas), PoolFlag: v.PoolFlag()}
+	page := &serviceView{service: newService(status, replicas), PoolFlag: v.PoolFlag()}
+	if len(replicas) == maxReplicas {
+		page.Limit = maxReplicas
+	}
 	why, err := v.why(status.Name)
 	if err != nil {
 		return nil, err
@@ -197,12 +211,12 @@ func servicePage(v *visit) (any, error) {
 		page.Why = why
 	}
 	page.Moves.add(status, replicas)
-	replicas, page.Pager, err = paginate(v, replicas, replicasPerPart)
+	replicas, page.Pager, err = paginate(v, replicas, replicasPerPage)
 	for i, r := range replicas {
 		if i == 0 || r.Partition != replicas[i-1].Partition {
-			page.Parts = append(page.Parts, nil)
+			page.ByPartition = append(page.ByPartition, nil)
 		}
-		page.Parts[len(page.Parts)-1] = append(page.Parts[len(page.Parts)-1], r)
+		page.ByPartition[len(page.ByPartition)-1] = append(page.ByPartition[len(page.ByPartition)-1], r)
 	}
 	return page, err
 }

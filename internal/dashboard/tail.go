@@ -35,8 +35,8 @@ type tail struct {
 type tailLine struct {
 	number, stream int
 	text           []byte
-	// returned means that the next text replaces the line, as a progress bar intends.
-	returned bool
+	// afterCR means that the next text replaces the line, as a progress bar intends.
+	afterCR bool
 }
 
 func (t *tail) write(stream int, data []byte) {
@@ -44,18 +44,20 @@ func (t *tail) write(stream int, data []byte) {
 	defer t.mu.Unlock()
 	for _, c := range data {
 		l := t.open[stream]
-		if l == nil || c != '\n' && c != '\r' && !l.returned && l.fullBefore(c) {
+		if l == nil || c != '\n' && c != '\r' && !l.afterCR && l.fullBefore(c) {
 			t.count++
 			l = &tailLine{number: t.count, stream: stream}
-			t.open[stream], t.lines = l, append(t.lines, l)
+			t.open[stream] = l
+			t.lines = append(t.lines, l)
 		}
 		switch {
 		case c == '\n':
 			t.open[stream] = nil
 		case c == '\r':
-			l.returned = true
-		case l.returned:
-			l.text, l.returned = append(l.text[:0], c), false
+			l.afterCR = true
+		case l.afterCR:
+			l.text = append(l.text[:0], c)
+			l.afterCR = false
 		default:
 			l.text = append(l.text, c)
 		}
@@ -63,13 +65,14 @@ func (t *tail) write(stream int, data []byte) {
 	t.trim()
 }
 
-// fullBefore lets a character end before the line does.
+// fullBefore reports whether the line must be broken before c. It does not break within a character.
 func (l *tailLine) fullBefore(c byte) bool {
 	return len(l.text) >= maxLineBytes && utf8.RuneStart(c) || len(l.text) >= maxLineBytes+utf8.UTFMax
 }
 
 func (t *tail) trim() {
-	from, size := len(t.lines), 0
+	from := len(t.lines)
+	size := 0
 	for from > 0 && len(t.lines)-from < maxLines && size < maxTailBytes {
 		from--
 		size += len(t.lines[from].text)
@@ -85,13 +88,18 @@ func (t *tail) trim() {
 func (t *tail) reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lines, t.open, t.count, t.ended, t.problem = nil, [2]*tailLine{}, 0, false, nil
+	t.lines = nil
+	t.open = [2]*tailLine{}
+	t.count = 0
+	t.ended = false
+	t.problem = nil
 }
 
 func (t *tail) end(problem error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.ended, t.problem = true, problem
+	t.ended = true
+	t.problem = problem
 }
 
 // printed is a tail at one moment.

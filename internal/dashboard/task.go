@@ -55,16 +55,23 @@ func (t *taskView) LogsCommand() string {
 	return phrase.Command(argv)
 }
 
-// Hopeless reports whether the task waits for something that waiting cannot bring.
-func (t *taskView) Hopeless() bool { return t.Why.WaitingHelps != nil && !*t.Why.WaitingHelps }
+// NeverStarts reports whether the task waits for something that waiting cannot bring.
+func (t *taskView) NeverStarts() bool { return t.Why.WaitingHelps != nil && !*t.Why.WaitingHelps }
 
-func taskPage(v *visit) (any, error) {
+func taskPage(v *request) (any, error) {
 	t, err := v.task(v.Get("id"))
 	if err != nil {
 		return nil, err
 	}
-	page := &taskView{TaskStatus: t, pool: v.name, Attempts: attemptsOf(t), Showing: t.Attempt, Withheld: !v.cfg.Login.Anonymous && !v.cfg.HasToken}
-	if page.Why, err = v.why(t.ID); err != nil {
+	page := &taskView{
+		TaskStatus: t,
+		pool:       v.name,
+		Attempts:   attemptsOf(t),
+		Showing:    t.Attempt,
+		Withheld:   !v.cfg.Login.Anonymous && !v.cfg.HasToken,
+	}
+	page.Why, err = v.why(t.ID)
+	if err != nil {
 		return nil, err
 	}
 	if t.Counts != nil {
@@ -75,7 +82,8 @@ func taskPage(v *visit) (any, error) {
 		return page, nil
 	}
 	if v.Has("attempt") {
-		if page.Showing, err = strconv.Atoi(v.Get("attempt")); err != nil || page.Showing < 1 || page.Showing > t.Attempt {
+		page.Showing, err = strconv.Atoi(v.Get("attempt"))
+		if err != nil || page.Showing < 1 || page.Showing > t.Attempt {
 			return nil, badAddress("Task %s has no attempt %q: it has had %d.", t.ID, v.Get("attempt"), t.Attempt)
 		}
 	}

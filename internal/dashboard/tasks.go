@@ -9,24 +9,36 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-const tasksPerPart = 100
+const tasksPerPage = 100
 
 var (
 	anyTask    client.TaskFilter
 	taskStates = []string{
-		string(api.Pending), string(api.Assigned), string(api.Running), string(api.Succeeded), string(api.Failed), string(api.Cancelled), string(api.Lost),
+		string(api.Pending),
+		string(api.Assigned),
+		string(api.Running),
+		string(api.Succeeded),
+		string(api.Failed),
+		string(api.Cancelled),
+		string(api.Lost),
 	}
 )
 
-func (v *visit) taskFilter() client.TaskFilter {
-	return client.TaskFilter{Host: v.Get("host"), Owner: v.Get("owner"), Queue: v.Get("queue"), Context: v.Get("context"), Array: v.Get("array")}
+func (v *request) taskFilter() client.TaskFilter {
+	return client.TaskFilter{
+		Host:    v.Get("host"),
+		Owner:   v.Get("owner"),
+		Queue:   v.Get("queue"),
+		Context: v.Get("context"),
+		Array:   v.Get("array"),
+	}
 }
 
 // TaskFields names the fields of taskFilter that a form offers.
-func (*visit) TaskFields() []string { return []string{"host", "queue", "owner", "context", "array"} }
+func (*request) TaskFields() []string { return []string{"host", "queue", "owner", "context", "array"} }
 
 type tasksView struct {
-	*visit
+	*request
 	States []option
 	Tasks  []api.TaskStatus
 	Found  int
@@ -35,36 +47,39 @@ type tasksView struct {
 	Pager pager
 }
 
-func taskList(v *visit) (any, error) {
+func taskList(v *request) (any, error) {
 	state, options, err := v.choose("state", "all", taskStates)
 	if err != nil {
 		return nil, err
 	}
-	filter, limit := v.taskFilter(), maxTasks
-	if filter.State = api.TaskState(state); v.Has("q") {
+	filter := v.taskFilter()
+	limit := maxTasks
+	filter.State = api.TaskState(state)
+	if v.Has("q") {
 		limit = maxSearchedTasks
 	}
 	tasks, err := v.tasks(filter, limit)
 	if err != nil {
 		return nil, err
 	}
-	page := &tasksView{visit: v, States: options}
+	page := &tasksView{request: v, States: options}
 	if len(tasks) == limit {
 		page.Limit = limit
 	}
 	if v.Has("q") {
-		if tasks, err = v.search(tasks, filter == anyTask); err != nil {
+		tasks, err = v.search(tasks, filter == anyTask)
+		if err != nil {
 			return nil, err
 		}
 	}
 	page.Found = len(tasks)
-	page.Tasks, page.Pager, err = paginate(v, tasks, tasksPerPart)
+	page.Tasks, page.Pager, err = paginate(v, tasks, tasksPerPage)
 	return page, err
 }
 
 // search keeps the tasks whose ids contain the text. With anyAge, the one that has it as
 // its whole id comes first, even if it is too old to be among them.
-func (v *visit) search(tasks []api.TaskStatus, anyAge bool) (found []api.TaskStatus, _ error) {
+func (v *request) search(tasks []api.TaskStatus, anyAge bool) (found []api.TaskStatus, _ error) {
 	text := v.Get("q")
 	lower := strings.ToLower(text)
 	for _, t := range tasks {

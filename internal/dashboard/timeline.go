@@ -12,18 +12,19 @@ import (
 )
 
 const (
-	hostsPerPart = 30
+	hostsPerPage = 30
 	// maxLanes and maxBars bound one host's row. What does not fit is counted.
 	maxLanes, maxBars = 16, 100
 	laneHeight        = 20
-	// fitted is how many of the latest starts the default span covers.
-	fitted = 200
+	// fittedStarts is how many of the latest starts the default span covers.
+	fittedStarts = 200
 	// minWidth keeps the shortest task visible.
 	minWidth = 0.004
 	ticks    = 6
 )
 
-// Every span divides into round ticks. A viewer chooses among spans, and fitting among the finer fits.
+// Every span divides into round ticks. A viewer chooses one of spans. By default, the shortest
+// of fits is used that covers the latest starts.
 var (
 	spans = []string{"12s", "1m", "6m", "30m", "2h", "6h", "24h"}
 	fits  = []string{"12s", "30s", "1m", "2m", "3m", "6m", "12m", "30m", "1h", "2h", "3h", "6h", "12h", "24h"}
@@ -59,7 +60,7 @@ func (b bar) Label() string {
 	return label
 }
 
-// Sign tells by shape what the bar's colour tells, as a state's badge does.
+// Sign shows the bar's state as a symbol, for those who cannot tell its colour.
 func (b bar) Sign() string {
 	sign := map[string]string{"succeeded": "✓ ", "failed": "✕ ", "lost": "? ", "cancelled": "– ", "retried": "↻ "}[b.State]
 	if b.Exclusive {
@@ -74,7 +75,13 @@ func barsOf(tasks []api.TaskStatus, host string) (bars []bar) {
 		for _, a := range attemptsOf(t) {
 			if a.Started != nil && (host == "" || a.Host == host) {
 				bars = append(bars, bar{
-					Task: t.ID, host: a.Host, Attempt: a.Number, State: a.State, Exclusive: t.Exclusivity != api.Shared, start: *a.Started, end: a.Ended,
+					Task:      t.ID,
+					host:      a.Host,
+					Attempt:   a.Number,
+					State:     a.State,
+					Exclusive: t.Exclusivity != api.Shared,
+					start:     *a.Started,
+					end:       a.Ended,
 				})
 			}
 		}
@@ -103,7 +110,7 @@ type row struct {
 
 func (r *row) Height() int { return len(r.free) * laneHeight }
 
-// rank orders rows that do not fit one part: trouble, then running work, then the rest.
+// rank orders rows that do not fit one page: failures, then running work, then the rest.
 func (r *row) rank() int {
 	rank := 2
 	for _, b := range r.Bars {
@@ -121,8 +128,13 @@ func (r *row) rank() int {
 func newTimeline(bars []bar, span time.Duration) (t timeline) {
 	now := time.Now()
 	if span == 0 && len(bars) > 0 {
-		needed := now.Sub(bars[max(0, len(bars)-fitted)].start)
-		span = duration(fits[slices.IndexFunc(fits, func(s string) bool { return duration(s) >= needed || s == fits[len(fits)-1] })])
+		needed := now.Sub(bars[max(0, len(bars)-fittedStarts)].start)
+		for _, fit := range fits {
+			span = duration(fit)
+			if span >= needed {
+				break
+			}
+		}
 	}
 	for i := range ticks {
 		t.Ticks = append(t.Ticks, mark{float64(i) / ticks, "−" + api.Duration(span/ticks*time.Duration(ticks-i)).String()})
@@ -147,24 +159,26 @@ func newRow(host string, bars []bar) *row {
 	r := &row{Host: host}
 	excess := len(bars) - maxBars
 	for _, b := range bars {
-		// A bar may cover the widening of the one before it, so that tasks run in turn share a lane.
+		// A bar may overlap what minWidth added to the one before it, so that consecutive tasks share a lane.
 		lane := slices.IndexFunc(r.free, func(end float64) bool { return end <= b.Left+minWidth*3/4 })
 		if r.Hidden < excess && b.end != nil || lane < 0 && len(r.free) == maxLanes {
 			r.Hidden++
 			continue
 		}
 		if lane < 0 {
-			lane, r.free = len(r.free), append(r.free, 0)
+			lane = len(r.free)
+			r.free = append(r.free, 0)
 		}
-		b.Top, r.free[lane] = lane*laneHeight, b.Left+b.Width
+		b.Top = lane * laneHeight
+		r.free[lane] = b.Left + b.Width
 		r.Bars = append(r.Bars, b)
 	}
 	return r
 }
 
-// placed returns the newest tasks that match, and whether there may be more. Where there
-// are, it asks for each state, since a backlog would otherwise hide all that has run.
-func (p *pool) placed(filter client.TaskFilter) (tasks []api.TaskStatus, cut bool, _ error) {
+// recentTasks returns the newest tasks that match, and whether there may be more. If there are
+// too many, it asks for each state in turn, since pending tasks would otherwise hide all that have run.
+func (p *pool) recentTasks(filter client.TaskFilter) (tasks []api.TaskStatus, cut bool, _ error) {
 	newest, err := p.tasks(filter, maxTasks)
 	if err != nil || len(newest) < maxTasks {
 		return newest, false, err
@@ -177,9 +191,10 @@ func (p *pool) placed(filter client.TaskFilter) (tasks []api.TaskStatus, cut boo
 		}
 		cut = cut || len(some) == maxTasks
 		for _, t := range some {
-			// The readings are of different moments, so a task may be in two.
+			// The queries ran at different moments, so a task may be in two.
 			if !seen[t.ID] {
-				tasks, seen[t.ID] = append(tasks, t), true
+				tasks = append(tasks, t)
+				seen[t.ID] = true
 			}
 		}
 	}
@@ -187,7 +202,7 @@ func (p *pool) placed(filter client.TaskFilter) (tasks []api.TaskStatus, cut boo
 }
 
 type timelineView struct {
-	*visit
+	*request
 	Timeline timeline
 	Spans    []option
 	Hosts    int
@@ -196,19 +211,26 @@ type timelineView struct {
 	Pager    pager
 }
 
-func timelinePage(v *visit) (any, error) {
+func timelinePage(v *request) (any, error) {
 	span, options, err := v.choose("span", "fit", spans)
 	if err != nil {
 		return nil, err
 	}
-	tasks, cut, err := v.placed(v.taskFilter())
+	tasks, cut, err := v.recentTasks(v.taskFilter())
 	if err != nil {
 		return nil, err
 	}
-	page := &timelineView{visit: v, Spans: options, Cut: cut, Limit: maxTasks, Timeline: newTimeline(barsOf(tasks, v.Get("host")), duration(span))}
-	if page.Hosts = len(page.Timeline.Rows); page.Hosts > hostsPerPart {
+	page := &timelineView{
+		request:  v,
+		Spans:    options,
+		Cut:      cut,
+		Limit:    maxTasks,
+		Timeline: newTimeline(barsOf(tasks, v.Get("host")), duration(span)),
+	}
+	page.Hosts = len(page.Timeline.Rows)
+	if page.Hosts > hostsPerPage {
 		slices.SortStableFunc(page.Timeline.Rows, func(a, b *row) int { return a.rank() - b.rank() })
 	}
-	page.Timeline.Rows, page.Pager, err = paginate(v, page.Timeline.Rows, hostsPerPart)
+	page.Timeline.Rows, page.Pager, err = paginate(v, page.Timeline.Rows, hostsPerPage)
 	return page, err
 }

@@ -36,7 +36,7 @@ func poolAccount(id string) *jwt.AccountClaims {
 		MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit,
 	}
 	for _, role := range []bus.Role{bus.HostRole, bus.SubmitterRole} {
-		sends, receives := reach(role, "*", "*")
+		sends, receives := subjectsOf(role, "*", "*")
 		for kind, subjects := range map[jwt.ExportType][]string{jwt.Service: sends, jwt.Stream: receives} {
 			for _, subject := range subjects {
 				// A bucket's name holds the pool's, and a wildcard is a whole token.
@@ -50,8 +50,8 @@ func poolAccount(id string) *jwt.AccountClaims {
 	return account
 }
 
-// reach is all that a host or a client may send to a pool and receive from it.
-func reach(role bus.Role, name string, pool bus.Pool) (sends, receives []string) {
+// subjectsOf lists all that a host or a client may send to a pool and receive from it.
+func subjectsOf(role bus.Role, name string, pool bus.Pool) (sends, receives []string) {
 	if role == bus.HostRole {
 		return []string{pool.Heartbeat(name), pool.Report(name), pool.Chunk(name, "*")}, []string{pool.Orders(name), pool.Output(name)}
 	}
@@ -62,14 +62,15 @@ func reach(role bus.Role, name string, pool bus.Pool) (sends, receives []string)
 	return sends, []string{pool.Event("*", "*"), pool.Activity("*")}
 }
 
-// confine returns a holder's account, and permissions that say the same. They add
+// restrictedAccount returns a holder's account, and permissions that say the same. They add
 // no protection, but turn silence into an error.
-func (s *Setup) confine(id string, g bus.Grant) (*jwt.AccountClaims, jwt.Permissions) {
+func (s *Setup) restrictedAccount(id string, g bus.Grant) (*jwt.AccountClaims, jwt.Permissions) {
 	account := jwt.NewAccountClaims(id)
-	account.Name, account.Limits.LeafNodeConn = string(g.Role)+" "+g.Name, 0
+	account.Name = string(g.Role) + " " + g.Name
+	account.Limits.LeafNodeConn = 0
 	permissions := jwt.Permissions{Sub: jwt.Permission{Allow: []string{"_INBOX.>"}}}
 	for _, pool := range g.Pools {
-		sends, receives := reach(g.Role, g.Name, bus.Pool(pool))
+		sends, receives := subjectsOf(g.Role, g.Name, bus.Pool(pool))
 		for _, subject := range sends {
 			account.Imports.Add(&jwt.Import{Account: s.poolAccount, Subject: jwt.Subject(subject), Type: jwt.Service})
 			permissions.Pub.Allow = append(permissions.Pub.Allow, subject)
@@ -90,22 +91,24 @@ func (s *Setup) confine(id string, g bus.Grant) (*jwt.AccountClaims, jwt.Permiss
 func (s *Setup) credentials(account nkeys.KeyPair, g bus.Grant, permissions jwt.Permissions) (file []byte, token string, err error) {
 	key := newKey(nkeys.CreateUser)
 	user := jwt.NewUserClaims(public(key))
-	user.Name, user.Permissions = g.Name, permissions
+	user.Name = g.Name
+	user.Permissions = permissions
 	if g.Role != "" {
 		g.Servers = s.urls()
 		user.Tags = naming.Tags{Role: string(g.Role), Pools: g.Pools, Servers: g.Servers, Administrators: g.Administrators}.List()
 	}
-	if token, err = user.Encode(account); err != nil {
+	token, err = user.Encode(account)
+	if err != nil {
 		return nil, "", err
 	}
 	file, err = jwt.FormatUserConfig(token, seed(key))
 	return slices.Concat(file, []byte("\n"), s.ca), token, err
 }
 
-// record signs an account and appends it to the list of accounts, and to those of
+// saveAccount signs an account and appends it to the list of accounts, and to those of
 // the servers whose directories are still here. A list is the body of a map in
 // nats-server's configuration, where a later line replaces an earlier one.
-func (s *Setup) record(account *jwt.AccountClaims) (string, error) {
+func (s *Setup) saveAccount(account *jwt.AccountClaims) (string, error) {
 	token, err := account.Encode(s.operator)
 	if err != nil {
 		return "", fmt.Errorf("sign the account of %s: %w", account.Name, err)
@@ -128,11 +131,13 @@ func readAccounts(path string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	accounts, number := map[string]string{}, 0
+	accounts := map[string]string{}
+	number := 0
 	for line := range strings.Lines(string(data)) {
 		number++
 		id, token, _ := strings.Cut(line, ":")
-		if token = strings.Trim(token, " \"\r\n"); !nkeys.IsValidPublicAccountKey(id) || strings.Count(token, ".") != 2 {
+		token = strings.Trim(token, " \"\r\n")
+		if !nkeys.IsValidPublicAccountKey(id) || strings.Count(token, ".") != 2 {
 			return nil, fmt.Errorf("%s:%d: the line is not an account's key and JWT", path, number)
 		}
 		accounts[id] = token

@@ -22,8 +22,8 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// folder keeps apart the names that may coincide. A submitter and a reader are
-// both clients, and would own the same tasks if they shared a name.
+// folder is the directory for a holder's files, in which names are unique. Submitters and readers
+// share one, because both are clients and would own the same tasks if they shared a name.
 func (h Holder) folder() string {
 	if h.Role == bus.SubmitterRole || h.Role == bus.ReaderRole {
 		return "clients"
@@ -51,8 +51,9 @@ func (s *Setup) Credentials(h Holder) string {
 	return filepath.Join(s.dir, h.folder(), url.PathEscape(h.Name)+".creds")
 }
 
-// receipt holds a holder's JWT, which is no secret, for when the credentials have been given away.
-func (s *Setup) receipt(h Holder) string {
+// issuedJWTPath is the set-up's copy of a holder's JWT, which is no secret. Revoke needs it
+// after the credentials file has been given away.
+func (s *Setup) issuedJWTPath(h Holder) string {
 	return filepath.Join(s.dir, "authority", h.folder(), url.PathEscape(h.Name)+".jwt")
 }
 
@@ -67,12 +68,14 @@ func (s *Setup) Add(holders []Holder, pools []string) (accounts []string, err er
 		return nil, errBusy
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	faults, seen := []error{checkPools(pools)}, map[string]bool{}
+	faults := []error{checkPools(pools)}
+	seen := map[string]bool{}
 	for _, h := range holders {
-		if faults = append(faults, s.admits(h)); seen[s.receipt(h)] {
+		faults = append(faults, s.checkNew(h))
+		if seen[s.issuedJWTPath(h)] {
 			faults = append(faults, fmt.Errorf("%s is named twice", h.Name))
 		}
-		seen[s.receipt(h)] = true
+		seen[s.issuedJWTPath(h)] = true
 	}
 	if err := errors.Join(faults...); err != nil {
 		return nil, err
@@ -91,14 +94,14 @@ func (s *Setup) Add(holders []Holder, pools []string) (accounts []string, err er
 
 var errBusy = errors.New("another command is changing the set-up; try again when it has ended")
 
-func (s *Setup) admits(h Holder) error {
+func (s *Setup) checkNew(h Holder) error {
 	if err := h.validate(); err != nil {
 		return err
 	}
 	if h.Role == bus.ReaderRole && slices.Contains(s.Administrators, h.Name) {
 		return fmt.Errorf("%s is an administrator, and so cannot be a reader", h.Name)
 	}
-	for _, path := range []string{s.receipt(h), s.Credentials(h)} {
+	for _, path := range []string{s.issuedJWTPath(h), s.Credentials(h)} {
 		if _, err := os.Lstat(path); err == nil {
 			return fmt.Errorf("%s has credentials already: revoke them first", h.Name)
 		} else if !errors.Is(err, fs.ErrNotExist) {
@@ -109,16 +112,18 @@ func (s *Setup) admits(h Holder) error {
 }
 
 func (s *Setup) add(h Holder, pools []string) (account string, err error) {
-	grant, signer := bus.Grant{Role: h.Role, Name: h.Name, Pools: pools}, s.pool
+	grant := bus.Grant{Role: h.Role, Name: h.Name, Pools: pools}
+	signer := s.pool
 	var permissions jwt.Permissions
 	if h.Role == bus.WorkerRole {
 		grant.Administrators = s.Administrators
 	} else {
-		// The account's key signs one user and is forgotten.
+		// The account's key signs one user and is not stored.
 		signer = newKey(nkeys.CreateAccount)
 		var claims *jwt.AccountClaims
-		claims, permissions = s.confine(public(signer), grant)
-		if account, err = s.record(claims); err != nil {
+		claims, permissions = s.restrictedAccount(public(signer), grant)
+		account, err = s.saveAccount(claims)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -126,8 +131,8 @@ func (s *Setup) add(h Holder, pools []string) (account string, err error) {
 	if err != nil {
 		return "", err
 	}
-	// In this order, credentials never exist that cannot be revoked.
-	if err := create(s.receipt(h), []byte(token)); err != nil {
+	// The JWT is saved first, so that credentials which exist can always be revoked.
+	if err := create(s.issuedJWTPath(h), []byte(token)); err != nil {
 		return "", err
 	}
 	return account, create(s.Credentials(h), file)
@@ -147,29 +152,30 @@ func (s *Setup) Revoke(ctx context.Context, holders []Holder) (accounts []string
 	}
 	changed := map[string]*jwt.AccountClaims{}
 	for _, h := range holders {
-		user, err := s.issued(h)
+		user, err := s.issuedClaims(h)
 		if err != nil {
 			return nil, err
 		}
 		if changed[user.Issuer] == nil {
-			if changed[user.Issuer], err = jwt.DecodeAccountClaims(known[user.Issuer]); err != nil {
+			changed[user.Issuer], err = jwt.DecodeAccountClaims(known[user.Issuer])
+			if err != nil {
 				return nil, fmt.Errorf("read the account of %s: %w", h.Name, err)
 			}
 		}
 		changed[user.Issuer].RevokeAt(user.Subject, time.Unix(user.IssuedAt, 0))
 	}
 	for _, account := range changed {
-		if err := outdate(ctx, account); err != nil {
+		if err := awaitNextSecond(ctx, account); err != nil {
 			return nil, err
 		}
-		token, err := s.record(account)
+		token, err := s.saveAccount(account)
 		if err != nil {
 			return nil, err
 		}
 		accounts = append(accounts, token)
 	}
 	for _, h := range holders {
-		for _, path := range []string{s.Credentials(h), s.receipt(h)} {
+		for _, path := range []string{s.Credentials(h), s.issuedJWTPath(h)} {
 			if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
 			}
@@ -178,11 +184,11 @@ func (s *Setup) Revoke(ctx context.Context, holders []Holder) (accounts []string
 	return accounts, nil
 }
 
-func (s *Setup) issued(h Holder) (*jwt.UserClaims, error) {
+func (s *Setup) issuedClaims(h Holder) (*jwt.UserClaims, error) {
 	if err := h.validate(); err != nil {
 		return nil, err
 	}
-	token, err := textfile.Read(s.receipt(h))
+	token, err := textfile.Read(s.issuedJWTPath(h))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the %s %s has no credentials", h.Role, h.Name)
 	} else if err != nil {
@@ -190,7 +196,7 @@ func (s *Setup) issued(h Holder) (*jwt.UserClaims, error) {
 	}
 	user, err := jwt.DecodeUserClaims(strings.TrimSpace(string(token)))
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", s.receipt(h), err)
+		return nil, fmt.Errorf("read %s: %w", s.issuedJWTPath(h), err)
 	}
 	// Submitters and readers share a folder.
 	if role := bus.Role(naming.ReadTags(user.Tags).Role); role != h.Role {
@@ -199,12 +205,13 @@ func (s *Setup) issued(h Holder) (*jwt.UserClaims, error) {
 	return user, nil
 }
 
-// outdate waits for the second after an account was signed. Servers order an
+// awaitNextSecond waits for the second after an account was signed. Servers order an
 // account's versions by that second, and on a tie the old one could come back.
-func outdate(ctx context.Context, account *jwt.AccountClaims) error {
+func awaitNextSecond(ctx context.Context, account *jwt.AccountClaims) error {
 	wait := time.Until(time.Unix(account.IssuedAt+1, 0))
 	if wait > time.Minute {
-		return fmt.Errorf("the account of %s was signed %s ahead of this machine's clock: correct the clock", account.Name, wait.Round(time.Second))
+		return fmt.Errorf("the account of %s was signed %s ahead of this machine's clock: correct the clock",
+			account.Name, wait.Round(time.Second))
 	}
 	select {
 	case <-time.After(wait):

@@ -66,7 +66,8 @@ func issue(template *x509.Certificate, by *authority) (*authority, error) {
 		by = &authority{certificate: template, key: key}
 	}
 	// A day early, for machines whose clocks are behind.
-	template.NotBefore, template.NotAfter = time.Now().AddDate(0, 0, -1), time.Now().AddDate(certificateYears, 0, 0)
+	template.NotBefore = time.Now().AddDate(0, 0, -1)
+	template.NotAfter = time.Now().AddDate(certificateYears, 0, 0)
 	template.BasicConstraintsValid = true
 	der, err := x509.CreateCertificate(rand.Reader, template, by.certificate, key.Public(), by.key)
 	if err != nil {
@@ -76,12 +77,12 @@ func issue(template *x509.Certificate, by *authority) (*authority, error) {
 	return &authority{certificate, key, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})}, err
 }
 
-func newKey(generate func() (nkeys.KeyPair, error)) nkeys.KeyPair { return sure(generate()) }
-func public(key nkeys.KeyPair) string                             { return sure(key.PublicKey()) }
-func seed(key nkeys.KeyPair) []byte                               { return sure(key.Seed()) }
+func newKey(generate func() (nkeys.KeyPair, error)) nkeys.KeyPair { return must(generate()) }
+func public(key nkeys.KeyPair) string                             { return must(key.PublicKey()) }
+func seed(key nkeys.KeyPair) []byte                               { return must(key.Seed()) }
 
-// sure is for calls that fail only without randomness or on a key without a seed.
-func sure[T any](v T, err error) T {
+// must is for calls that fail only without randomness or on a key without a seed.
+func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
 	}

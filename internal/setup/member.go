@@ -30,7 +30,7 @@ const (
 	memberCreds    = "worker.creds"
 )
 
-// routeOffset leads from a server's port for clients to that for its peers, as from 4222 to 6222.
+// routeOffset is a server's port for its peers less its port for clients, as with 6222 and 4222.
 const routeOffset = 2000
 
 // Member is one server of a set-up.
@@ -53,8 +53,8 @@ type Member struct {
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0-9])?$`)
 
-// plot names the servers and gives them their addresses.
-func plot(servers []string) ([]Member, error) {
+// planMembers names the servers and gives them their addresses.
+func planMembers(servers []string) ([]Member, error) {
 	if len(servers) == 0 || len(servers) == 2 {
 		return nil, errors.New("name one server, or three or more: two cannot outvote a failure")
 	}
@@ -63,7 +63,8 @@ func plot(servers []string) ([]Member, error) {
 	for i, server := range servers {
 		host, portText, err := net.SplitHostPort(strings.TrimSpace(server))
 		if err != nil {
-			host, portText = strings.TrimSpace(server), "4222"
+			host = strings.TrimSpace(server)
+			portText = "4222"
 		}
 		ip := net.ParseIP(host)
 		port, err := strconv.Atoi(portText)
@@ -82,7 +83,8 @@ func plot(servers []string) ([]Member, error) {
 			if port+routeOffset > 65535 {
 				return nil, fmt.Errorf("server %q: its peers need port %d; choose a lower one", server, port+routeOffset)
 			}
-			m.ClusterListen, routes = join(bind, port+routeOffset), append(routes, join(host, port+routeOffset))
+			m.ClusterListen = join(bind, port+routeOffset)
+			routes = append(routes, join(host, port+routeOffset))
 		}
 		members = append(members, m)
 	}
@@ -94,7 +96,7 @@ func plot(servers []string) ([]Member, error) {
 
 func join(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
-// natsConfig says to nats-server what package embedded says to its own.
+// natsConfig gives a standalone nats-server the settings that package embedded uses.
 var natsConfig = template.Must(template.New("").Parse(`# Made by billet setup. Its paths are relative, so in this directory run:
 #   nats-server --config nats.conf
 server_name: {{.Name}}
@@ -132,7 +134,13 @@ func (m Member) write(dir string, ca *authority) error {
 	if err := cmp.Or(err, natsConfig.Execute(&config, m)); err != nil {
 		return err
 	}
-	for name, data := range map[string][]byte{memberCert: certificate, memberKey: key, caFile: ca.pem, memberConfig: config.Bytes(), memberAccounts: nil} {
+	for name, data := range map[string][]byte{
+		memberCert:     certificate,
+		memberKey:      key,
+		caFile:         ca.pem,
+		memberConfig:   config.Bytes(),
+		memberAccounts: nil,
+	} {
 		if err := create(filepath.Join(dir, name), data); err != nil {
 			return err
 		}
@@ -144,7 +152,8 @@ func (m Member) write(dir string, ca *authority) error {
 // server of that name, or the only one.
 func OpenMember(dir, name string) (*Member, error) {
 	if servers, _ := os.ReadDir(filepath.Join(dir, "servers")); len(servers) > 1 && name == "" {
-		return nil, fmt.Errorf("the set-up in %s has several servers: name one's directory, such as %s", dir, filepath.Join(dir, "servers", servers[0].Name()))
+		return nil, fmt.Errorf("the set-up in %s has several servers: name one's directory, such as %s",
+			dir, filepath.Join(dir, "servers", servers[0].Name()))
 	} else if len(servers) > 0 {
 		dir = filepath.Join(dir, "servers", cmp.Or(name, servers[0].Name()))
 	}
@@ -183,6 +192,8 @@ func (m *Member) TLS() (clients, peers *tls.Config, err error) {
 	}
 	clients = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
 	peers = clients.Clone()
-	peers.ClientAuth, peers.ClientCAs, peers.RootCAs = tls.RequireAndVerifyClientCert, authorities, authorities
+	peers.ClientAuth = tls.RequireAndVerifyClientCert
+	peers.ClientCAs = authorities
+	peers.RootCAs = authorities
 	return clients, peers, nil
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// pushLimit is how long a server has to confirm one account.
-const pushLimit = 3 * time.Second
+// pushTimeout is how long a server has to confirm one account.
+const pushTimeout = 3 * time.Second
 
 // Accounts returns the latest version of every account.
 func (s *Setup) Accounts() ([]string, error) {
@@ -41,7 +41,8 @@ func (s *Setup) Push(ctx context.Context, server string, accounts []string) (con
 	confirmed = len(s.members)
 	for _, account := range accounts {
 		// A server that has missed one is not waited for again.
-		if confirmed, err = push(ctx, nc, account, confirmed); err != nil {
+		confirmed, err = push(ctx, nc, account, confirmed)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -57,7 +58,7 @@ func push(ctx context.Context, nc *nats.Conn, account string, servers int) (conf
 	if err := nc.PublishRequest("$SYS.REQ.CLAIMS.UPDATE", replies.Subject, []byte(account)); err != nil {
 		return 0, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, pushLimit)
+	waiting, cancel := context.WithTimeout(ctx, pushTimeout)
 	defer cancel()
 	for ; confirmed < servers; confirmed++ {
 		reply, err := replies.NextMsgWithContext(waiting)

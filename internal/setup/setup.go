@@ -75,12 +75,12 @@ func Create(dir string, plan Plan, holders []Holder) (*Setup, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	// Of two that create at once, one stops here.
+	// If two commands create the same directory at once, one fails here.
 	if err := os.Mkdir(filepath.Join(dir, "authority"), 0o700); err != nil {
 		return nil, err
 	}
 	s := &Setup{Plan: plan, dir: dir, members: members}
-	if err := s.fill(holders); err != nil {
+	if err := s.generate(holders); err != nil {
 		for _, made := range []string{"authority", caFile, "servers", "workers", "hosts", "clients"} {
 			err = errors.Join(err, os.RemoveAll(s.path(made)))
 		}
@@ -90,7 +90,7 @@ func Create(dir string, plan Plan, holders []Holder) (*Setup, error) {
 }
 
 func (p Plan) validate() ([]Member, error) {
-	members, err := plot(p.Servers)
+	members, err := planMembers(p.Servers)
 	faults := []error{err, checkPools(p.Pools)}
 	if len(p.Administrators) == 0 {
 		faults = append(faults, errors.New("name at least one administrator"))
@@ -107,22 +107,29 @@ func checkPools(pools []string) error {
 		faults = append(faults, errors.New("name at least one pool"))
 	}
 	for i, pool := range pools {
-		if faults = append(faults, api.CheckPool(pool)); slices.Contains(pools[:i], pool) {
+		faults = append(faults, api.CheckPool(pool))
+		if slices.Contains(pools[:i], pool) {
 			faults = append(faults, fmt.Errorf("pool %s is named twice", pool))
 		}
 	}
 	return errors.Join(faults...)
 }
 
-func (s *Setup) fill(holders []Holder) error {
+func (s *Setup) generate(holders []Holder) error {
 	ca, err := newAuthority()
 	if err != nil {
 		return err
 	}
-	operator, pool, system := newKey(nkeys.CreateOperator), newKey(nkeys.CreateAccount), newKey(nkeys.CreateAccount)
-	s.operator, s.pool, s.poolAccount, s.ca = operator, pool, public(pool), ca.pem
+	operator := newKey(nkeys.CreateOperator)
+	pool := newKey(nkeys.CreateAccount)
+	system := newKey(nkeys.CreateAccount)
+	s.operator = operator
+	s.pool = pool
+	s.poolAccount = public(pool)
+	s.ca = ca.pem
 	claims := jwt.NewOperatorClaims(public(operator))
-	claims.Name, claims.SystemAccount = "billet", public(system)
+	claims.Name = "billet"
+	claims.SystemAccount = public(system)
 	trust, trustErr := claims.Encode(operator)
 	systemUser, _, userErr := s.credentials(system, bus.Grant{Name: "system"}, jwt.Permissions{})
 	if err := errors.Join(trustErr, userErr,
@@ -132,14 +139,16 @@ func (s *Setup) fill(holders []Holder) error {
 		return err
 	}
 	for _, m := range s.members {
-		m.Operator, m.SystemAccount, m.PoolAccount = trust, public(system), s.poolAccount
+		m.Operator = trust
+		m.SystemAccount = public(system)
+		m.PoolAccount = s.poolAccount
 		if err := m.write(s.memberDir(m), ca); err != nil {
 			return err
 		}
 		holders = append(holders, Holder{bus.WorkerRole, m.Name})
 	}
 	for _, account := range []*jwt.AccountClaims{systemAccount(public(system)), poolAccount(s.poolAccount)} {
-		if _, err := s.record(account); err != nil {
+		if _, err := s.saveAccount(account); err != nil {
 			return err
 		}
 	}
@@ -201,7 +210,7 @@ func (s *Setup) urls() []string {
 	return urls
 }
 
-// create writes a file that must be new, for its owner's eyes only.
+// create writes a file that must be new, and that only its owner can read.
 func create(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

@@ -24,11 +24,11 @@ func contents(t *testing.T, dir string) map[string]string {
 		if err != nil || path == dir {
 			return err
 		}
-		if sure(entry.Info()).Mode().Perm()&0o077 != 0 {
+		if must(entry.Info()).Mode().Perm()&0o077 != 0 {
 			t.Errorf("others have access to %s", path)
 		}
 		if !entry.IsDir() {
-			files[path] = string(sure(os.ReadFile(path)))
+			files[path] = string(must(os.ReadFile(path)))
 		}
 		return nil
 	}); err != nil {
@@ -40,7 +40,7 @@ func contents(t *testing.T, dir string) map[string]string {
 func TestNothingIsReplacedOrOpenToOthers(t *testing.T) {
 	dir := t.TempDir()
 	odd := Holder{bus.SubmitterRole, "../../o'brien@corp"}
-	s := sure(Create(dir, planFor("head"), []Holder{{bus.HostRole, "h1"}, odd}))
+	s := must(Create(dir, planFor("head"), []Holder{{bus.HostRole, "h1"}, odd}))
 	before := contents(t, dir)
 	if path := s.Credentials(odd); filepath.Dir(path) != filepath.Join(dir, "clients") || before[path] == "" {
 		t.Errorf("a name with slashes has led to %s", path)
@@ -53,7 +53,7 @@ func TestNothingIsReplacedOrOpenToOthers(t *testing.T) {
 		"n1 has credentials already": {bus.WorkerRole, "n1"}, "is an administrator": {bus.ReaderRole, "admin"},
 		"named twice": {bus.HostRole, "new"}, `contains "*"`: {bus.HostRole, "*"}, `contains ">"`: {bus.ReaderRole, ">"}, "unknown role": {"root", "x"},
 	} {
-		if _, err := sure(Open(dir)).Add([]Holder{{bus.HostRole, "new"}, h}, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := must(Open(dir)).Add([]Holder{{bus.HostRole, "new"}, h}, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("adding %v gave %v, want %q", h, err, want)
 		}
 	}
@@ -79,16 +79,16 @@ func TestABadPlanLeavesNothing(t *testing.T) {
 		if _, err := Create(dir, planFor(servers...), []Holder{{bus.HostRole, ""}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", servers, err, want)
 		}
-		if left := sure(os.ReadDir(dir)); len(left) > 0 {
+		if left := must(os.ReadDir(dir)); len(left) > 0 {
 			t.Errorf("%q left %v", servers, left)
 		}
 	}
 }
 
 func TestTheConfigurationOfAClustersServer(t *testing.T) {
-	s := sure(Create(t.TempDir(), planFor("head-1", "head-2:5000", "2001:db8::1"), nil))
+	s := must(Create(t.TempDir(), planFor("head-1", "head-2:5000", "2001:db8::1"), nil))
 	t.Chdir(s.ServerDirs()[1])
-	opts := sure(server.ProcessConfigFile("nats.conf"))
+	opts := must(server.ProcessConfigFile("nats.conf"))
 	defer opts.AccountResolver.Close()
 	if opts.Host != "0.0.0.0" || opts.Port != 5000 || !opts.SyncAlways || opts.MaxPayload != 8<<20 || opts.TLSConfig == nil || len(opts.TrustedOperators) != 1 {
 		t.Errorf("towards clients: %+v", opts)
@@ -102,7 +102,7 @@ func TestTheConfigurationOfAClustersServer(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedByName(t *testing.T) {
-	s := sure(Create(t.TempDir(), planFor("head"), nil))
+	s := must(Create(t.TempDir(), planFor("head"), nil))
 	if err := os.WriteFile(s.path(planFile), []byte(`{"version": 2, "servers": {}}`), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -18,11 +18,11 @@ import (
 
 const minToken = 16
 
-// guard keeps out requests without the token, and those that a page on another site
-// makes after pointing its own name at this address.
+// guard refuses requests without the token, and those with an unknown Host header. The
+// second check stops DNS rebinding, in which another site points its own name at this address.
 type guard struct {
 	names []string
-	// token is a digest, so that comparing tells nothing of the length. It is nil for none.
+	// token is a digest, so that the time of a comparison does not reveal its length. It is nil for none.
 	token []byte
 	// insecure shows the pages to other local users without a token.
 	insecure bool
@@ -64,22 +64,24 @@ func digest(token string) []byte {
 	return sum[:]
 }
 
-func (g guard) around(next http.Handler) http.HandlerFunc {
+func (g guard) wrap(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch name := hostname(r.Host); {
-		case !g.knows(name):
-			http.Error(w, fmt.Sprintf("this server does not answer to %q: if that is its name, add it with --http-host", name), http.StatusForbidden)
-		case !g.admits(r):
+		case !g.allowsHost(name):
+			http.Error(w, fmt.Sprintf("this server does not answer to %q: if that is its name, add it with --http-host", name),
+				http.StatusForbidden)
+		case !g.authorized(r):
 			w.Header().Set("WWW-Authenticate", `Basic realm="Billet: any user name, and the token as the password", charset="UTF-8"`)
-			http.Error(w, "give the token from --http-token-file, as a password with any user name or as a bearer token", http.StatusUnauthorized)
+			http.Error(w, "give the token from --http-token-file, as a password with any user name or as a bearer token",
+				http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	}
 }
 
-// aroundPages keeps other local users from the pages, unless a token decides who sees them.
-func (g guard) aroundPages(pages http.Handler) http.Handler {
+// wrapPages keeps other local users from the pages, unless a token decides who sees them.
+func (g guard) wrapPages(pages http.Handler) http.Handler {
 	if g.token != nil || g.insecure {
 		return pages
 	}
@@ -96,13 +98,13 @@ func (g guard) aroundPages(pages http.Handler) http.Handler {
 	})
 }
 
-// knows accepts any address, since only a name can be pointed elsewhere.
-func (g guard) knows(name string) bool {
+// allowsHost accepts any IP address, since only a name can be rebound.
+func (g guard) allowsHost(name string) bool {
 	_, err := netip.ParseAddr(name)
 	return err == nil || name != "" && slices.Contains(g.names, name)
 }
 
-func (g guard) admits(r *http.Request) bool {
+func (g guard) authorized(r *http.Request) bool {
 	if g.token == nil {
 		return true
 	}

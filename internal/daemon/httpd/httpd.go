@@ -31,7 +31,8 @@ type Config struct {
 // Flags registers the flags that fill c. Their help says what is served.
 func (c *Config) Flags(set *pflag.FlagSet, serves string) {
 	set.StringVar(&c.Address, "http", "", "`HOST:PORT` for "+serves)
-	set.StringVar(&c.TokenFile, "http-token-file", "", "`file` with the token that --http asks for; required beyond loopback, and for other users to see a dashboard")
+	set.StringVar(&c.TokenFile, "http-token-file", "",
+		"`file` with the token that --http asks for; required beyond loopback, and for other users to see a dashboard")
 	set.StringSliceVar(&c.Names, "http-host", nil, "another `name` that --http is reached by, such as a proxy's; repeat for more")
 }
 
@@ -50,7 +51,7 @@ type Server struct {
 	http     http.Server
 }
 
-// Check reports what Listen would refuse however often it were tried.
+// Check reports the faults that Listen would always refuse. A failed DNS lookup is not one.
 func (c Config) Check() error {
 	_, _, err := c.resolve()
 	if _, unknownName := errors.AsType[*net.DNSError](err); unknownName {
@@ -76,7 +77,8 @@ func (c Config) resolve() (*net.TCPAddr, guard, error) {
 		return nil, guard{}, fmt.Errorf("--http: %w", err)
 	}
 	if !address.IP.IsLoopback() && c.TokenFile == "" {
-		return nil, guard{}, fmt.Errorf("--http %s is not loopback, so it needs --http-token-file; make one, as the user that this program runs as, with: (umask 077; openssl rand -hex 32 > token)", c.Address)
+		return nil, guard{}, fmt.Errorf("--http %s is not loopback, so it needs --http-token-file; make one, as the user that this program runs as, with: (umask 077; openssl rand -hex 32 > token)",
+			c.Address)
 	}
 	g, err := newGuard(c, host)
 	return address, g, err
@@ -114,27 +116,29 @@ func (s *Server) Serve(routes Routes) {
 		return
 	}
 	s.guarded.Handle("GET /metrics", routes.Metrics)
-	// Probes come under any name and without a token, and learn nothing of the pool's work.
+	// Probes need neither a known Host header nor the token: they reveal nothing of the pool's work.
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(routes.Ready))
-	mux.Handle("/", s.guard.around(&s.guarded))
+	mux.Handle("/", s.guard.wrap(&s.guarded))
 	s.http.Handler = mux
-	go s.http.Serve(s.listener) //nolint:errcheck // It retries what can pass, and ends with Close.
+	go s.http.Serve(s.listener) //nolint:errcheck // It retries temporary errors, and ends with Close.
 }
 
 // AddPages gives every other path to pages. It may follow Serve, so that probes are
 // answered during a long start.
 func (s *Server) AddPages(pages http.Handler) {
 	if s != nil {
-		s.guarded.Handle("GET /", s.guard.aroundPages(pages))
+		s.guarded.Handle("GET /", s.guard.wrapPages(pages))
 	}
 }
 
 // Close drops the listener and every connection.
 func (s *Server) Close() {
 	if s != nil {
-		_, _ = s.http.Close(), s.listener.Close() // Either may have been closed.
+		// Either may have been closed already.
+		_ = s.http.Close()
+		_ = s.listener.Close()
 	}
 }
 

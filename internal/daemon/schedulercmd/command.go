@@ -34,7 +34,7 @@ type options struct {
 	http           httpd.Config
 	secureOnly     bool
 
-	// check finds these. An embedded server has a login only once it runs.
+	// check sets these. An embedded server has a login only once it runs.
 	log   zerolog.Logger
 	login bus.Login
 }
@@ -60,12 +60,15 @@ With --embedded the program is also the pool's NATS server, and keeps the pool i
 	flags.StringVar(&o.nats.Listen, "listen", "", "`HOST:PORT` of the embedded server (default "+embedded.DefaultListen+")")
 	flags.StringVar(&o.nats.DataDir, "data-dir", "", "`DIR` where the embedded server stores the pool")
 	flags.StringVar(&o.nats.Setup, "setup", "", "the embedded server's `DIR` from billet setup, for TLS, credentials and its cluster")
-	flags.BoolVar(&o.nats.Insecure, "insecure", false, "without --setup, let in every local user, not only this one and root, and allow addresses beyond loopback")
+	flags.BoolVar(&o.nats.Insecure, "insecure", false,
+		"without --setup, let in every local user, not only this one and root, and allow addresses beyond loopback")
 	flags.StringVar(&o.nats.Cluster.Name, "server-name", "", "`NAME` of the embedded server in its cluster, different for each member")
-	flags.StringVar(&o.nats.Cluster.Listen, "cluster-listen", "", "`HOST:PORT` where the embedded server meets its peers (default "+embedded.DefaultClusterListen+")")
+	flags.StringVar(&o.nats.Cluster.Listen, "cluster-listen", "",
+		"`HOST:PORT` where the embedded server meets its peers (default "+embedded.DefaultClusterListen+")")
 	flags.StringSliceVar(&o.nats.Cluster.Routes, "routes", nil, "`HOST:PORT,...` of the other members' --cluster-listen")
 	o.worker.register(cmd)
-	flags.StringSliceVar(&o.administrators, "administrator", nil, "`NAME` of a client who may change settings, drain, and act on anyone's tasks; repeat it for more")
+	flags.StringSliceVar(&o.administrators, "administrator", nil,
+		"`NAME` of a client who may change settings, drain, and act on anyone's tasks; repeat it for more")
 	o.http.Flags(flags, "the dashboard, /metrics, /healthz and /readyz")
 	o.access.Flags(flags)
 	flags.BoolVar(&o.secureOnly, "require-credentials", false, "refuse to start without --setup, or credentials for another server")
@@ -85,11 +88,13 @@ func (o *options) check() (err error) {
 func (o *options) checkCredentials() (err error) {
 	switch {
 	case !o.embed:
-		if o.login, err = o.access.Resolve(); err == nil && o.secureOnly && o.login.Anonymous {
+		o.login, err = o.access.Resolve()
+		if err == nil && o.secureOnly && o.login.Anonymous {
 			err = errors.New("--require-credentials: give --embedded and --setup, or a worker's credentials with --creds; billet setup makes both")
 		}
 	case o.nats.Setup != "":
-		if _, err = setup.OpenMember(o.nats.Setup, o.nats.Cluster.Name); err != nil {
+		_, err = setup.OpenMember(o.nats.Setup, o.nats.Cluster.Name)
+		if err != nil {
 			err = fmt.Errorf("--setup: %w", err)
 		}
 	case o.secureOnly:
@@ -144,8 +149,11 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 	}
 	defer site.Close()
 	cfg := &o.worker.cfg
-	cfg.ID, cfg.Log, cfg.Tracer = scheduler.NewID(), log, tracer
-	cfg.Meter, cfg.Health = meter, new(scheduler.Health)
+	cfg.ID = scheduler.NewID()
+	cfg.Log = log
+	cfg.Tracer = tracer
+	cfg.Meter = meter
+	cfg.Health = new(scheduler.Health)
 	// A server can take minutes to recover its store, and must not be taken for dead meanwhile.
 	site.Serve(httpd.Routes{Metrics: metrics, Ready: cfg.Health.Ready})
 	login, stop, err := o.server(log)
@@ -168,7 +176,8 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 	if err := daemon.Started(); err != nil {
 		return err
 	}
-	if cfg.Conn, err = login.Connect(bus.AsWorker(cfg.ID), daemon.LogUntrustedServer(cfg.Log)); err != nil {
+	cfg.Conn, err = login.Connect(bus.AsWorker(cfg.ID), daemon.LogUntrustedServer(cfg.Log))
+	if err != nil {
 		return err
 	}
 	defer cfg.Conn.Close()
@@ -181,7 +190,8 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 		site.AddPages(pages)
 		log.Info().Str("url", site.URL()).Msg("serving the dashboard and metrics")
 	}
-	if err = o.worker.run(ctx, o.embed); err != nil && cfg.Conn.IsClosed() {
+	err = o.worker.run(ctx, o.embed)
+	if err != nil && cfg.Conn.IsClosed() {
 		return cmp.Or(bus.Explain(cfg.Conn.LastError()), err)
 	}
 	return err
@@ -200,12 +210,14 @@ func (o *options) server(log zerolog.Logger) (login bus.Login, stop func(), err 
 	if err != nil {
 		return bus.Login{}, nil, err
 	}
-	if login, err = server.Login(); err != nil {
+	login, err = server.Login()
+	if err != nil {
 		server.Stop()
 		return bus.Login{}, nil, err
 	}
 	o.worker.cfg.Storage.DiskFull = server.DiskFull
-	level, how := zerolog.InfoLevel, "with TLS and credentials"
+	level := zerolog.InfoLevel
+	how := "with TLS and credentials"
 	if who := server.Warning(); who != "" {
 		how = "without authentication: " + who + "; see billet setup"
 		if o.nats.Insecure {

@@ -12,10 +12,12 @@ func registerStorage(cmd *cobra.Command, s *scheduler.Storage) {
 	flags := cmd.Flags()
 	flags.DurationVar(&s.EventsAge, "events-for", 0, "how long events are kept (default: as it is, at first 168h)")
 	flags.Var((*size)(&s.EventsBytes), "events-size", "how much of the events is kept (default: as it is, at first 1Gi)")
-	flags.Var((*size)(&s.InboxBytes), "inbox-size", "how much each inbox stream holds before it refuses more (default: as it is, at first 256Mi)")
+	flags.Var((*size)(&s.InboxBytes), "inbox-size",
+		"how much each inbox stream holds before it refuses more (default: as it is, at first 256Mi)")
 	flags.Var((*size)(&s.SnapshotAfter), "snapshot-after", "least growth of the ledger between snapshots (default 8Mi)")
 	flags.DurationVar(&s.SnapshotEvery, "snapshot-every", scheduler.DefaultSnapshotEvery, "longest time that a change waits for a snapshot")
-	flags.DurationVar(&s.EventsSync, "events-sync", scheduler.DefaultEventsSync, "how long the ledger keeps published events; must exceed a lone server's sync timer")
+	flags.DurationVar(&s.EventsSync, "events-sync", scheduler.DefaultEventsSync,
+		"how long the ledger keeps published events; must exceed a lone server's sync timer")
 }
 
 // size is a flag for a number of bytes, written as memory is.

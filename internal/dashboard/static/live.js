@@ -9,8 +9,8 @@ const retryMilliseconds = 2000;
 
 let source, retry, latest;
 let paused = false;
-// owed is set while a change is held back for the reader's sake.
-let owed = false;
+// deferred is set while a change is held back, because it would disturb a selection, the focus or scrolling.
+let deferred = false;
 // range is the selected text during an update, if there is any.
 let range;
 
@@ -22,7 +22,7 @@ const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (selected(old)) owed = true;
+    if (selected(old)) deferred = true;
     else old.data = fresh.data;
     return;
   }
@@ -33,7 +33,7 @@ function patch(old, fresh) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   // Output that is being read further up must not slide away.
-  if (old.matches(".log") && !atEnd(old) && keyOf(old.firstChild) !== keyOf(fresh.firstChild)) owed = true;
+  if (old.matches(".log") && !atEnd(old) && keyOf(old.firstChild) !== keyOf(fresh.firstChild)) deferred = true;
   else patchChildren(old, fresh);
 }
 
@@ -44,7 +44,7 @@ function patchChildren(parent, fresh) {
   const kept = new Set();
   for (const node of [...spare.values()].flat()) {
     if (inUse(node)) {
-      owed = true;
+      deferred = true;
       kept.add(node);
       node.classList?.add("gone");
     } else {
@@ -78,7 +78,7 @@ function show(html) {
   range = selection.isCollapsed ? undefined : selection.getRangeAt(0);
   const log = main.querySelector(".log");
   const following = !log || (atEnd(log) && !selected(log));
-  owed = false;
+  deferred = false;
   patchChildren(main, fresh.content);
   if (following) followOutput();
   dispatchEvent(new Event("updated"));
@@ -124,10 +124,10 @@ button.addEventListener("click", () => {
   connect();
 });
 document.addEventListener("visibilitychange", connect);
-// Leaving for another page breaks the stream, which is no trouble.
+// Leaving for another page breaks the stream, which is not an error.
 addEventListener("pagehide", () => source?.close());
 // The server sends nothing while the page is the same, so what was held back is tried again here.
-setInterval(() => owed && !paused && show(latest), 1000);
+setInterval(() => deferred && !paused && show(latest), 1000);
 
 localiseTimes(main);
 followOutput();

@@ -1,5 +1,5 @@
 // Package webtest runs live pools for the dashboard's tests, in the test's own process.
-// A test binary that starts agents must call runner.Main first.
+// A test binary that starts agents must call supervisor.Main first.
 package webtest
 
 import (
@@ -43,7 +43,8 @@ type Pool struct {
 
 // Start starts a pool. Unless cfg says otherwise, no host is ever lost.
 func Start(t testing.TB, server embedded.Config, cfg scheduler.Config) *Pool {
-	server.Listen, server.DataDir = "127.0.0.1:0", t.TempDir()
+	server.Listen = "127.0.0.1:0"
+	server.DataDir = t.TempDir()
 	if cfg.HostTimeout == 0 {
 		cfg.HostTimeout = time.Hour
 	}
@@ -75,7 +76,8 @@ func (p *Pool) StartServer() {
 // StartWorker returns once a worker answers.
 func (p *Pool) StartWorker() {
 	cfg := p.worker
-	cfg.ID, cfg.Pool = scheduler.NewID(), p.Name
+	cfg.ID = scheduler.NewID()
+	cfg.Pool = p.Name
 	p.StopWorker = p.serve(bus.AsWorker(cfg.ID), func(ctx context.Context, nc *nats.Conn) error {
 		cfg.Conn = nc
 		return scheduler.Run(ctx, cfg)
@@ -86,7 +88,14 @@ func (p *Pool) StartWorker() {
 // Agent adds a host that runs real processes, and returns once it is up.
 func (p *Pool) Agent(host api.Host) (stop func()) {
 	host.MemoryThreshold = 100
-	cfg := agent.Config{Pool: p.Name, Host: host, DataDir: p.T.TempDir(), StopTasks: true, NoCgroups: true, KillGrace: 100 * time.Millisecond}
+	cfg := agent.Config{
+		Pool:      p.Name,
+		Host:      host,
+		DataDir:   p.T.TempDir(),
+		StopTasks: true,
+		NoCgroups: true,
+		KillGrace: 100 * time.Millisecond,
+	}
 	if os.Geteuid() == 0 {
 		cfg.User = "root"
 	}
@@ -130,7 +139,8 @@ func (p *Pool) As(name string) *client.Client {
 
 // Dashboard serves a dashboard, of this pool unless cfg names others, and returns its URL.
 func (p *Pool) Dashboard(cfg dashboard.Config) string {
-	if cfg.Login = p.Login; cfg.Pools == nil {
+	cfg.Login = p.Login
+	if cfg.Pools == nil {
 		cfg.Pools = []string{p.Name}
 	}
 	dashboard := dashboard.New(cfg)
@@ -142,7 +152,8 @@ func (p *Pool) Dashboard(cfg dashboard.Config) string {
 
 // Listen is Dashboard behind the programs' own listener, which checks the token and the Host header.
 func (p *Pool) Listen(cfg httpd.Config, pools ...string) string {
-	if cfg.Address = "127.0.0.1:0"; pools == nil {
+	cfg.Address = "127.0.0.1:0"
+	if pools == nil {
 		pools = []string{p.Name}
 	}
 	site, err := httpd.Listen(cfg)

@@ -108,7 +108,8 @@ func (s *simulation) tick(h *simulated, now time.Time) error {
 	for i, end := range h.ends {
 		if !end.at.IsZero() && now.After(end.at) {
 			h.desk.Observe(end.report)
-			h.ends[i].at, due = time.Time{}, true
+			h.ends[i].at = time.Time{}
+			due = true
 		}
 	}
 	if now.After(h.beatAt) {
@@ -128,14 +129,18 @@ func (s *simulation) send(h *simulated) (err error) {
 		err = s.nc.Publish(s.pool.Heartbeat(h.id), codec.MustMarshal(beat))
 	}
 	if len(effects.Reports) > 0 {
-		err = errors.Join(err, s.nc.Publish(s.pool.Report(h.id), codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: effects.Reports})))
+		err = errors.Join(err, s.nc.Publish(s.pool.Report(h.id),
+			codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: effects.Reports})))
 	}
 	for _, attempt := range effects.Start {
 		h.desk.Observe(protocol.Report{Key: attempt.Key, Started: true})
 		if argv := attempt.Command; argv[0] == "exit" {
 			code, codeErr := strconv.Atoi(argv[1])
 			after, timeErr := time.ParseDuration(argv[2])
-			h.ends = append(h.ends, ending{time.Now().Add(after), protocol.Report{Key: attempt.Key, Started: true, Outcome: protocol.Exited, ExitCode: &code}})
+			h.ends = append(h.ends, ending{
+				time.Now().Add(after),
+				protocol.Report{Key: attempt.Key, Started: true, Outcome: protocol.Exited, ExitCode: &code},
+			})
 			err = errors.Join(err, codeErr, timeErr)
 		}
 	}

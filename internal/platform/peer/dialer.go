@@ -44,7 +44,8 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	local, remote := addrPort(conn.LocalAddr()).Addr(), addrPort(conn.RemoteAddr()).Addr()
+	local := addrPort(conn.LocalAddr()).Addr()
+	remote := addrPort(conn.RemoteAddr()).Addr()
 	if !remote.IsLoopback() && remote != local {
 		return conn, nil
 	}

@@ -33,7 +33,8 @@ func socketOwner(from, to netip.AddrPort) (User, error) {
 	order := binary.NativeEndian
 	matches := false
 	for first := true; len(table) >= 8; first = false {
-		length, kind := int(order.Uint32(table)), order.Uint32(table[4:])
+		length := int(order.Uint32(table))
+		kind := order.Uint32(table[4:])
 		if length < 8 || length > len(table) {
 			break
 		}

@@ -46,7 +46,8 @@ func TrustedUsers() string {
 
 // Owner returns the user who holds the remote end of the connection that has these addresses.
 func Owner(local, remote net.Addr) (User, error) {
-	here, there := addrPort(local), addrPort(remote)
+	here := addrPort(local)
+	there := addrPort(remote)
 	if !here.IsValid() || !there.IsValid() {
 		return 0, errNotOpen
 	}

@@ -8,11 +8,14 @@ import (
 )
 
 // Counted writes a number and a noun whose plural ends in s.
-func Counted(n int, noun string) string {
+func Counted(n int, noun string) string { return fmt.Sprintf("%d %s", n, Plural(n, noun)) }
+
+// Plural returns the form of a noun that follows the number n. The plural must end in s.
+func Plural(n int, noun string) string {
 	if n == 1 {
-		return "1 " + noun
+		return noun
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return noun + "s"
 }
 
 // Command shows an argument vector as a shell would take it.

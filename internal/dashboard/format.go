@@ -16,11 +16,11 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// words are the templates' functions.
-var words = template.FuncMap{
-	"amount": amount, "amounts": amounts, "clip": clip, "command": phrase.Command, "counted": counted, "number": number,
-	"percent": percent, "ranFor": ranFor, "visible": visible, "along": along,
-	"ago":   func(t time.Time) string { return roughly(time.Since(t)) + " ago" },
+// templateFuncs are the templates' functions.
+var templateFuncs = template.FuncMap{
+	"amount": amount, "amounts": amounts, "clip": clip, "command": phrase.Command, "counted": groupedCount, "number": number,
+	"percent": percent, "ranFor": ranFor, "visible": visible, "svgPercent": svgPercent,
+	"ago":   func(t time.Time) string { return roughDuration(time.Since(t)) + " ago" },
 	"minus": func(a, b int) int { return a - b },
 }
 
@@ -51,7 +51,8 @@ func visible(text string) string {
 
 func clip(most int, text string) string {
 	for at := range text {
-		if most--; most < 0 {
+		most--
+		if most < 0 {
 			return text[:at] + "…"
 		}
 	}
@@ -66,14 +67,10 @@ func number(n int) string {
 	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
 }
 
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return number(n) + " " + noun + "s"
-}
+// groupedCount is phrase.Counted with the digits grouped.
+func groupedCount(n int, noun string) string { return number(n) + " " + phrase.Plural(n, noun) }
 
-// percent never rounds a little to nothing, nor nearly all to all.
+// percent rounds to a whole number, but gives 0% and 100% only for exactly those.
 func percent(fraction float64) string {
 	whole := math.Round(100 * fraction)
 	if 0 < fraction && fraction < 1 {
@@ -82,11 +79,11 @@ func percent(fraction float64) string {
 	return strconv.FormatFloat(whole, 'f', 0, 64) + "%"
 }
 
-// along is a place or a length in a drawing. The policy forbids inline styles, so
+// svgPercent is a place or a length in a drawing. The policy forbids inline styles, so
 // bars are SVG, whose attributes take percentages.
-func along(fraction float64) string { return fmt.Sprintf("%.2f%%", 100*min(max(fraction, 0), 1)) }
+func svgPercent(fraction float64) string { return fmt.Sprintf("%.2f%%", 100*min(max(fraction, 0), 1)) }
 
-// amount writes a quantity for a glance.
+// amount writes a quantity briefly.
 func amount(resource string, q api.Quantity) string { return rounded(resource, float64(q)) }
 
 // rounded takes a float, since the sum of a large pool's capacities need not fit a Quantity.
@@ -94,13 +91,15 @@ func rounded(resource string, value float64) string {
 	unit := ""
 	switch resource {
 	case api.CPU, api.GPU:
-		if value /= float64(api.Core); value < 10 {
+		value /= float64(api.Core)
+		if value < 10 {
 			return strconv.FormatFloat(value, 'f', -1, 64)
 		}
 	case api.Memory:
 		for _, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi"} {
 			if value >= 1024 {
-				value, unit = value/1024, larger
+				value /= 1024
+				unit = larger
 			}
 		}
 	}
@@ -125,8 +124,8 @@ func resourceNames[N api.Quantity | float64](r map[string]N) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return r[name] == 0 })
 }
 
-// roughly writes a time in its largest unit.
-func roughly(d time.Duration) string {
+// roughDuration writes a time in its largest unit.
+func roughDuration(d time.Duration) string {
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", max(0, d/time.Second))

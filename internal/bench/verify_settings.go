@@ -19,7 +19,15 @@ type cluster struct {
 // clusterOf applies the groups that cover h, from the widest to the narrowest.
 func clusterOf(h *api.Host, s api.Settings) *cluster {
 	c := &cluster{thresholds: map[string]float64{}, overcommit: map[string]float64{}, capacity: api.Resources{}, used: api.Resources{}}
-	depth := func(g api.Group) int { return max(min(len(g.Pod), 1), 2*min(len(g.Cluster), 1)) }
+	depth := func(g api.Group) int {
+		switch {
+		case g.Cluster != "":
+			return 2
+		case g.Pod != "":
+			return 1
+		}
+		return 0
+	}
 	groups := append([]api.Group{{Thresholds: &s.Topology.Thresholds, Overcommit: &s.Overcommit}}, s.Groups...)
 	slices.SortStableFunc(groups, func(a, b api.Group) int { return depth(a) - depth(b) })
 	for _, g := range groups {
@@ -34,7 +42,8 @@ func clusterOf(h *api.Host, s api.Settings) *cluster {
 
 func override(ratios map[string]float64, with *api.Ratios) {
 	if with != nil {
-		ratios[api.CPU], ratios[api.Memory] = cmp.Or(with.CPU, ratios[api.CPU]), cmp.Or(with.Memory, ratios[api.Memory])
+		ratios[api.CPU] = cmp.Or(with.CPU, ratios[api.CPU])
+		ratios[api.Memory] = cmp.Or(with.Memory, ratios[api.Memory])
 	}
 }
 
@@ -43,7 +52,8 @@ func (c *cluster) join(h *api.Host) api.Resources {
 	effective := api.Resources{}
 	maps.Copy(effective, h.Capacity)
 	for name, ratio := range c.overcommit {
-		if effective[name] = api.Quantity(math.Round(float64(effective[name]) * ratio)); !h.Disabled {
+		effective[name] = api.Quantity(math.Round(float64(effective[name]) * ratio))
+		if !h.Disabled {
 			c.capacity[name] += effective[name]
 		}
 	}
@@ -62,7 +72,7 @@ func (c *cluster) admits(planner api.Planner, need api.Resources) bool {
 }
 
 // within reports whether a task's pins and its avoid allow the host.
-func (r *room) within(t *api.Task) bool {
+func (r *hostState) within(t *api.Task) bool {
 	pins := api.Group{Zone: t.Zone, Pod: t.Pod, Cluster: t.Cluster}
 	if t.Cluster != "" && byTopology(t.Planner) {
 		pins.Pod = ""
@@ -70,7 +80,8 @@ func (r *room) within(t *api.Task) bool {
 	zone, pod, cluster := r.Place()
 	a := t.Avoid
 	return pins.Matches(&r.Host) && (a == nil ||
-		!slices.Contains(a.Zones, zone) && !slices.Contains(a.Pods, pod) && !slices.Contains(a.Clusters, cluster) && !slices.Contains(a.Hosts, r.ID))
+		!slices.Contains(a.Zones, zone) && !slices.Contains(a.Pods, pod) && !slices.Contains(a.Clusters, cluster) &&
+			!slices.Contains(a.Hosts, r.ID))
 }
 
 func byTopology(p api.Planner) bool { return p != api.LeastTasks && p != api.Pack }

@@ -13,15 +13,15 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// These bound the readings. A page says so when it meets one of them.
+// These bound the queries. A page says so when it meets one of them.
 const (
 	maxTasks         = 1000
 	maxSearchedTasks = 10_000
 	maxReplicas      = 100_000
-	// The survey of all services' replicas takes those services that fit these two.
-	maxSurveyedServices = 100
-	maxSurveyedReplicas = 20_000
-	unlimited           = -1
+	// allReplicas takes those services that fit within these two.
+	maxReplicaServices = 100
+	maxAllReplicas     = 20_000
+	unlimited          = -1
 )
 
 func collect[T any](items iter.Seq2[T, error], limit int) (list []T, _ error) {
@@ -29,7 +29,8 @@ func collect[T any](items iter.Seq2[T, error], limit int) (list []T, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if list = append(list, item); len(list) == limit {
+		list = append(list, item)
+		if len(list) == limit {
 			break
 		}
 	}
@@ -97,23 +98,26 @@ func (p *pool) replicas(service string) ([]api.ReplicaStatus, error) {
 	})
 }
 
-// survey returns replicas by service. Services with moves in flight have the first claim on its bounds.
-func (p *pool) survey() (map[string][]api.ReplicaStatus, error) {
+// allReplicas returns replicas by service. If not all fit, services with moves in flight come first.
+func (p *pool) allReplicas() (map[string][]api.ReplicaStatus, error) {
 	services, err := p.services()
 	if err != nil {
 		return nil, err
 	}
 	return read(p, "survey", func(ctx context.Context, c *client.Client) (map[string][]api.ReplicaStatus, error) {
-		found, room := map[string][]api.ReplicaStatus{}, maxSurveyedReplicas
-		for _, s := range slices.SortedStableFunc(slices.Values(services), func(a, b api.ServiceStatus) int { return b.Moving - a.Moving }) {
-			if s.Placed > room || len(found) == maxSurveyedServices {
+		found := map[string][]api.ReplicaStatus{}
+		room := maxAllReplicas
+		for _, s := range slices.SortedStableFunc(slices.Values(services),
+			func(a, b api.ServiceStatus) int { return b.Moving - a.Moving }) {
+			if s.Placed > room || len(found) == maxReplicaServices {
 				continue
 			}
-			replicas, err := collect(c.Replicas(ctx, s.Name), maxSurveyedReplicas)
+			replicas, err := collect(c.Replicas(ctx, s.Name), maxAllReplicas)
 			if err != nil && !errors.Is(err, client.ErrNotFound) {
 				return nil, err
 			}
-			found[s.Name], room = replicas, room-len(replicas)
+			found[s.Name] = replicas
+			room -= len(replicas)
 		}
 		return found, nil
 	})

@@ -13,20 +13,20 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// maxQuery bounds the keys under which renderings and readings are kept.
+// maxQuery bounds the length of a query string, and so of the caches' keys.
 const maxQuery = 4096
 
-// visit is a page's address. Templates call its exported methods.
-type visit struct {
+// request is one page with its query string. Templates call its exported methods.
+type request struct {
 	*pool
 	Page  *page
 	query url.Values
 }
 
-// visit drops the spaces that pasting adds and the empty fields that forms send. An
+// request drops the spaces that pasting adds and the empty fields that forms send. An
 // empty zone or cluster stays, since it means the hosts that have none.
-func (p *pool) visit(page *page, given url.Values) *visit {
-	v := &visit{pool: p, Page: page, query: url.Values{}}
+func (p *pool) request(page *page, given url.Values) *request {
+	v := &request{pool: p, Page: page, query: url.Values{}}
 	for name := range given {
 		if value := strings.TrimSpace(given.Get(name)); value != "" || name == "zone" || name == "cluster" {
 			v.query.Set(name, value)
@@ -35,12 +35,12 @@ func (p *pool) visit(page *page, given url.Values) *visit {
 	return v
 }
 
-func (v *visit) Get(name string) string { return v.query.Get(name) }
-func (v *visit) Has(name string) bool   { return v.query.Has(name) }
-func (v *visit) PoolName() string       { return v.name }
+func (v *request) Get(name string) string { return v.query.Get(name) }
+func (v *request) Has(name string) bool   { return v.query.Has(name) }
+func (v *request) PoolName() string       { return v.name }
 
 // PoolFlag is what a suggested command needs to reach this pool.
-func (v *visit) PoolFlag() string {
+func (v *request) PoolFlag() string {
 	if v.name == api.DefaultPool {
 		return ""
 	}
@@ -48,12 +48,14 @@ func (v *visit) PoolFlag() string {
 }
 
 // Filtered reports whether the address narrows the page.
-func (v *visit) Filtered() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(v.query)), func(name string) bool { return name != "page" && name != "span" && name != "by" })
+func (v *request) Filtered() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(v.query)), func(name string) bool {
+		return name != "page" && name != "span" && name != "by"
+	})
 }
 
-// With links to the first part of this page, with some names and values changed.
-func (v *visit) With(pairs ...string) string {
+// With links to the first page of this list, with some names and values changed.
+func (v *request) With(pairs ...string) string {
 	query := v.Keep()
 	for pair := range slices.Chunk(pairs, 2) {
 		query.Set(pair[0], pair[1])
@@ -61,17 +63,17 @@ func (v *visit) With(pairs ...string) string {
 	return v.link(query)
 }
 
-// Without links to the first part of this page, less some names.
-func (v *visit) Without(names ...string) string { return v.link(v.Keep(names...)) }
+// Without links to the first page of this list, less some names.
+func (v *request) Without(names ...string) string { return v.link(v.Keep(names...)) }
 
 // Keep returns what a form must carry beside its own fields.
-func (v *visit) Keep(except ...string) url.Values {
+func (v *request) Keep(except ...string) url.Values {
 	query := maps.Clone(v.query)
 	maps.DeleteFunc(query, func(name string, _ []string) bool { return name == "page" || slices.Contains(except, name) })
 	return query
 }
 
-func (v *visit) link(query url.Values) string {
+func (v *request) link(query url.Values) string {
 	return strings.TrimSuffix("./"+v.Page.Path+"?"+query.Encode(), "?")
 }
 
@@ -84,7 +86,7 @@ type option struct {
 }
 
 // Pools links to this section in each pool, if there are several.
-func (v *visit) Pools() (options []option) {
+func (v *request) Pools() (options []option) {
 	if len(v.pools) == 1 {
 		return nil
 	}
@@ -100,11 +102,12 @@ func (v *visit) Pools() (options []option) {
 
 // choose returns which of some values a name has, or "", and links to each. The link
 // to none of them comes first, and is called none.
-func (v *visit) choose(name, none string, values []string) (chosen string, options []option, _ error) {
+func (v *request) choose(name, none string, values []string) (chosen string, options []option, _ error) {
 	options = []option{{Name: none, Link: v.Without(name), Chosen: !v.Has(name)}}
 	for _, value := range values {
 		match := strings.EqualFold(value, v.Get(name))
-		if options = append(options, option{Name: value, Link: v.With(name, value), Chosen: match}); match {
+		options = append(options, option{Name: value, Link: v.With(name, value), Chosen: match})
+		if match {
 			chosen = value
 		}
 	}
@@ -114,14 +117,14 @@ func (v *visit) choose(name, none string, values []string) (chosen string, optio
 	return chosen, options, nil
 }
 
-// pager leads through a list that is shown in parts.
+// pager links the pages of a long list.
 type pager struct {
 	Number, Of     int
 	Previous, Next string
 }
 
 // pager takes a number beyond the end as the last, since a live list may shrink.
-func (v *visit) pager(parts int) (pager, error) {
+func (v *request) pager(parts int) (pager, error) {
 	number, err := strconv.Atoi(cmp.Or(v.Get("page"), "1"))
 	if err != nil || number < 1 {
 		return pager{}, badAddress("page %q is not a number from 1 up.", v.Get("page"))
@@ -136,7 +139,7 @@ func (v *visit) pager(parts int) (pager, error) {
 	return p, nil
 }
 
-func paginate[T any](v *visit, all []T, size int) ([]T, pager, error) {
+func paginate[T any](v *request, all []T, size int) ([]T, pager, error) {
 	p, err := v.pager((len(all) + size - 1) / size)
 	if err != nil {
 		return nil, p, err
@@ -146,14 +149,14 @@ func paginate[T any](v *visit, all []T, size int) ([]T, pager, error) {
 
 func first[T any](all []T, n int) []T { return all[:min(n, len(all))] }
 
-// refusal is a page's answer to an address that shows nothing.
-type refusal struct {
+// pageError is shown in place of a page whose address is wrong or names nothing.
+type pageError struct {
 	status        int
 	Title, Detail string
 }
 
-func (r *refusal) Error() string { return r.Detail }
+func (r *pageError) Error() string { return r.Detail }
 
 func badAddress(format string, args ...any) error {
-	return &refusal{http.StatusBadRequest, "This address has a mistake", fmt.Sprintf(format, args...)}
+	return &pageError{http.StatusBadRequest, "This address has a mistake", fmt.Sprintf(format, args...)}
 }

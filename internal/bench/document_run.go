@@ -9,9 +9,9 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// stage is a pool with a document's settings and hosts, to which its tasks are to be submitted.
-type stage struct {
-	*rig
+// documentRun is a pool with a document's settings and hosts, to which its tasks are to be submitted.
+type documentRun struct {
+	*harness
 	settings api.Settings
 	hosts    []api.Host
 	tasks    []api.Task
@@ -22,31 +22,35 @@ type stage struct {
 	unstarted map[string]string
 }
 
-// newStage returns once every host is up and knows it. With starts, agents report each start.
-func newStage(ctx context.Context, doc api.Document, opts Options, starts bool) (s *stage, err error) {
-	s = &stage{settings: cmp.Or(doc.Settings, new(api.Settings)).WithDefaults(), hosts: doc.Hosts, unstarted: map[string]string{}}
-	if s.tasks, err = runnable(doc); err != nil {
+// newDocumentRun returns once every host is up and knows it. With starts, agents report each start.
+func newDocumentRun(ctx context.Context, doc api.Document, opts Options, starts bool) (s *documentRun, err error) {
+	s = &documentRun{settings: cmp.Or(doc.Settings, new(api.Settings)).WithDefaults(), hosts: doc.Hosts, unstarted: map[string]string{}}
+	s.tasks, err = runnable(doc)
+	if err != nil {
 		return nil, err
 	}
-	if s.rig, err = newRig(ctx, opts, tuning{}); err != nil {
+	s.harness, err = newHarness(ctx, opts, tuning{})
+	if err != nil {
 		return nil, err
 	}
 	if err := s.join(starts); err != nil {
 		defer s.close()
-		return nil, s.blame(err)
+		return nil, s.rootCause(err)
 	}
 	return s, nil
 }
 
-func (s *stage) join(starts bool) (err error) {
+func (s *documentRun) join(starts bool) (err error) {
 	if err := s.client.ApplySettings(s.ctx, s.settings); err != nil {
 		return fmt.Errorf("apply the settings: %w", err)
 	}
-	if s.events, err = s.subscribe(); err != nil {
+	s.events, err = s.subscribe()
+	if err != nil {
 		return err
 	}
-	s.sayf("simulating %d hosts", len(s.hosts))
-	if s.agents, err = s.simulate(s.hosts, conduct{starts: starts}); err != nil {
+	s.progressf("simulating %d hosts", len(s.hosts))
+	s.agents, err = s.simulate(s.hosts, behaviour{starts: starts})
+	if err != nil {
 		return err
 	}
 	up := 0
@@ -67,27 +71,29 @@ func (s *stage) join(starts bool) (err error) {
 }
 
 // follow reads events until each task is assigned or waits, and tells of each assignment.
-func (s *stage) follow(assigned func(*api.Event)) error {
+func (s *documentRun) follow(assigned func(*api.Event)) error {
 	undecided := make(map[string]bool, len(s.tasks))
 	for i := range s.tasks {
 		undecided[s.tasks[i].ID] = true
 	}
-	return s.blame(s.events.until(func(e *api.Event) bool {
+	return s.rootCause(s.events.until(func(e *api.Event) bool {
 		if e.Kind == api.EventAssigned {
 			assigned(e)
 		}
 		s.note(e)
-		if delete(undecided, e.Task); len(undecided)%32 == 0 {
-			s.tickf("%d of %d tasks are placed or wait", len(s.tasks)-len(undecided), len(s.tasks))
+		delete(undecided, e.Task)
+		if len(undecided)%32 == 0 {
+			s.throttledProgressf("%d of %d tasks are placed or wait", len(s.tasks)-len(undecided), len(s.tasks))
 		}
 		return len(undecided) == 0
 	}))
 }
 
-func (s *stage) note(e *api.Event) {
+func (s *documentRun) note(e *api.Event) {
 	switch e.Kind { //nolint:exhaustive // Nothing else may happen in this run.
 	case api.EventAssigned:
-		if s.assigned = append(s.assigned, e); s.agents.starts {
+		s.assigned = append(s.assigned, e)
+		if s.agents.starts {
 			s.unstarted[e.Task] = e.Host
 		}
 	case api.EventStarted:
@@ -102,20 +108,23 @@ func (s *stage) note(e *api.Event) {
 }
 
 // awaitStarts reads events until each assigned task has started, if agents report that.
-func (s *stage) awaitStarts() error {
+func (s *documentRun) awaitStarts() error {
 	if len(s.unstarted) == 0 {
 		return nil
 	}
-	if err := s.events.until(func(e *api.Event) bool { s.note(e); return len(s.unstarted) == 0 }); err != nil {
-		return fmt.Errorf("%d tasks have no started event: %w", len(s.unstarted), s.blame(err))
+	if err := s.events.until(func(e *api.Event) bool {
+		s.note(e)
+		return len(s.unstarted) == 0
+	}); err != nil {
+		return fmt.Errorf("%d tasks have no started event: %w", len(s.unstarted), s.rootCause(err))
 	}
 	return nil
 }
 
-func (s *stage) verify() error {
-	s.sayf("verifying")
+func (s *documentRun) verify() error {
+	s.progressf("verifying")
 	if err := errors.Join(s.awaitStarts(), s.agents.confirm(s.assigned), verify(s.settings, s.hosts, s.tasks, s.assigned)); err != nil {
-		return fmt.Errorf("the result is wrong: %w", s.blame(err))
+		return fmt.Errorf("the result is wrong: %w", s.rootCause(err))
 	}
 	return context.Cause(s.ctx)
 }

@@ -66,7 +66,8 @@ func TestATailIsBounded(t *testing.T) {
 	out.write(stdout, []byte(strings.Repeat("日", maxTailBytes)))
 	size := 0
 	for _, l := range out.snapshot().Lines {
-		if size += len(l.Text); strings.Trim(l.Text, "日") != "" {
+		size += len(l.Text)
+		if strings.Trim(l.Text, "日") != "" {
 			t.Fatalf("line %d was broken within a character", l.Number)
 		}
 	}

@@ -6,21 +6,21 @@ import (
 )
 
 const (
-	// maxEntries bounds a memo. The entry that was asked for longest ago makes room.
+	// maxEntries bounds a cache. The least recently used entry is evicted.
 	maxEntries = 256
 	// forgetAfter frees what nobody looks at.
 	forgetAfter = 30 * time.Second
 )
 
-// memo shares results, failures included, between viewers. It does nothing unasked.
-// The zero value is ready to use.
-type memo[T any] struct {
+// cache shares results, failures included, between viewers. It refreshes a result only
+// when it is asked for. The zero value is ready to use.
+type cache[T any] struct {
 	mu      sync.Mutex
 	entries map[string]*entry[T]
 }
 
 type entry[T any] struct {
-	// asked and expiry belong to the memo's lock.
+	// asked and expiry are guarded by the cache's mu.
 	asked  time.Time
 	expiry *time.Timer
 
@@ -32,7 +32,7 @@ type entry[T any] struct {
 }
 
 // get returns the result under a key, and first makes it if it is older than maxAge.
-func (m *memo[T]) get(key string, maxAge time.Duration, create func() (T, error)) (T, error) {
+func (m *cache[T]) get(key string, maxAge time.Duration, create func() (T, error)) (T, error) {
 	e := m.entry(key)
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -43,7 +43,7 @@ func (m *memo[T]) get(key string, maxAge time.Duration, create func() (T, error)
 	return e.value, e.err
 }
 
-func (m *memo[T]) entry(key string) *entry[T] {
+func (m *cache[T]) entry(key string) *entry[T] {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.entries[key]
@@ -64,7 +64,7 @@ func (m *memo[T]) entry(key string) *entry[T] {
 	return e
 }
 
-func (m *memo[T]) makeRoom() {
+func (m *cache[T]) makeRoom() {
 	if m.entries == nil {
 		m.entries = map[string]*entry[T]{}
 	}
@@ -75,7 +75,8 @@ func (m *memo[T]) makeRoom() {
 	var oldestKey string
 	for key, e := range m.entries {
 		if oldest == nil || e.asked.Before(oldest.asked) {
-			oldest, oldestKey = e, key
+			oldest = e
+			oldestKey = key
 		}
 	}
 	oldest.expiry.Stop()

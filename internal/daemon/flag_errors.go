@@ -17,7 +17,7 @@ func flagNames(flags *pflag.FlagSet) (names []string) {
 	return names
 }
 
-// nearestFlag returns the name that typed is, or is a slip for, in any letter case and with
+// nearestFlag returns the name that typed is, or is a misspelling of, in any letter case and with
 // underscores for dashes. It returns "" if none is close.
 func nearestFlag(typed string, names []string) string {
 	return spelling.Nearest(strings.ReplaceAll(strings.TrimLeft(typed, "-"), "_", "-"), names)

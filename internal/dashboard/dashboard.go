@@ -41,7 +41,7 @@ type Config struct {
 // Dashboard is the pages' http.Handler. It checks neither a token nor the Host header.
 type Dashboard struct {
 	cfg Config
-	// ctx ends with Close. Readings run under it, since one viewer's leaving must not fail the others'.
+	// ctx ends with Close. Queries run under it, since one viewer's leaving must not fail the others'.
 	ctx     context.Context
 	cancel  context.CancelFunc
 	mux     *http.ServeMux
@@ -60,7 +60,8 @@ func New(cfg Config) *Dashboard {
 		prefix := "/pools/" + name
 		if i == 0 {
 			d.mux.Handle("GET "+prefix+"/", http.StripPrefix(prefix, http.HandlerFunc(backToRoot)))
-			p.root, prefix = "./", ""
+			p.root = "./"
+			prefix = ""
 		}
 		d.pools = append(d.pools, p)
 		d.mux.Handle("GET "+prefix+"/", http.StripPrefix(prefix, p.routes()))
@@ -105,7 +106,7 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (d *Dashboard) Close() {
 	d.cancel()
 	for _, p := range d.pools {
-		p.hangUp()
+		p.disconnect()
 		p.outputs.close()
 	}
 	d.followers.Wait()
@@ -117,7 +118,7 @@ func (p *pool) serve(w http.ResponseWriter, r *http.Request, page *page) {
 		http.Error(w, "the address is longer than any that the dashboard makes", http.StatusRequestURITooLong)
 		return
 	}
-	v := p.visit(page, r.URL.Query())
+	v := p.request(page, r.URL.Query())
 	if r.Header.Get("Accept") == "text/event-stream" {
 		p.stream(w, r, v)
 		return

@@ -10,7 +10,7 @@ import (
 
 func TestAMemoMakesOneValueForAllAndThenForgetsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var m memo[int]
+		var m cache[int]
 		made := 0
 		get := func() int {
 			n, _ := m.get("key", time.Second, func() (int, error) { made++; return made, nil })

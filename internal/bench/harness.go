@@ -54,9 +54,9 @@ type Options struct {
 // asks for that, since a benchmark loads them heavily.
 func (o Options) Remote() bool { return o.Access.Server != "" || o.Access.Context != "" }
 
-// rig is a pool whose schedulers run as `scheduler --embedded` does, or as
+// harness is a pool whose schedulers run as `scheduler --embedded` does, or as
 // `scheduler --server` does. Everything in it talks to the servers over TCP.
-type rig struct {
+type harness struct {
 	ctx    context.Context
 	fail   context.CancelCauseFunc
 	opts   Options
@@ -68,26 +68,27 @@ type rig struct {
 	login   bus.Login
 	client  *client.Client
 	running sync.WaitGroup
-	// undo runs in reverse before the children stop.
-	undo []func()
-	// ticked is when progress was last shown, in Unix nanoseconds.
-	ticked atomic.Int64
+	// cleanups runs in reverse before the children stop.
+	cleanups []func()
+	// lastProgress is when progress was last shown, in Unix nanoseconds.
+	lastProgress atomic.Int64
 
-	mu    sync.Mutex
-	nodes []*node
+	mu        sync.Mutex
+	processes []*process
 }
 
-// newRig returns once the pool has a writing worker.
-func newRig(ctx context.Context, opts Options, tune tuning) (_ *rig, err error) {
-	r := &rig{opts: opts, tuning: tune, pool: api.DefaultPool}
+// newHarness returns once the pool has a writing worker.
+func newHarness(ctx context.Context, opts Options, tune tuning) (_ *harness, err error) {
+	r := &harness{opts: opts, tuning: tune, pool: api.DefaultPool}
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	defer func() {
 		if err != nil {
-			err = r.blame(err)
+			err = r.rootCause(err)
 			r.close()
 		}
 	}()
-	if r.dir, err = os.MkdirTemp(opts.Dir, "billet-bench-"); err != nil {
+	r.dir, err = os.MkdirTemp(opts.Dir, "billet-bench-")
+	if err != nil {
 		return nil, err
 	}
 	if opts.Profiles != "" {
@@ -96,17 +97,18 @@ func newRig(ctx context.Context, opts Options, tune tuning) (_ *rig, err error) 
 		}
 	}
 	if opts.Remote() {
-		err = r.borrowServers()
+		err = r.useRemoteServers()
 	} else {
 		err = r.startServers(max(1, opts.Replicas))
 	}
 	if err != nil {
 		return nil, err
 	}
-	if r.client, err = client.Connect(r.ctx, client.Config{Access: r.access, Pool: string(r.pool), Name: clientName}); err != nil {
+	r.client, err = client.Connect(r.ctx, client.Config{Access: r.access, Pool: string(r.pool), Name: clientName})
+	if err != nil {
 		return nil, err
 	}
-	r.undo = append(r.undo, r.client.Close)
+	r.cleanups = append(r.cleanups, r.client.Close)
 	for _, n := range r.children() {
 		if _, err := n.await(following); err != nil {
 			return nil, err
@@ -114,20 +116,21 @@ func newRig(ctx context.Context, opts Options, tune tuning) (_ *rig, err error) 
 	}
 	// On a busy machine the worker may take longer to start than a client waits.
 	for began := time.Now(); ; {
-		if err = r.client.Ping(r.ctx); !errors.Is(err, client.ErrNoWorker) || time.Since(began) > quietLimit {
+		err = r.client.Ping(r.ctx)
+		if !errors.Is(err, client.ErrNoWorker) || time.Since(began) > idleTimeout {
 			return r, err
 		}
 	}
 }
 
-func (r *rig) startServers(count int) (err error) {
-	r.sayf("starting %d of NATS and a worker", count)
+func (r *harness) startServers(count int) (err error) {
+	r.progressf("starting %d of NATS and a worker", count)
 	routes, err := freeAddresses(count)
 	if err != nil {
 		return err
 	}
 	for i, route := range routes {
-		b := brief{DataDir: filepath.Join(r.dir, "nats-"+strconv.Itoa(i))}
+		b := childConfig{DataDir: filepath.Join(r.dir, "nats-"+strconv.Itoa(i))}
 		if count > 1 {
 			b.Cluster = embedded.Cluster{Name: "n" + strconv.Itoa(i), Listen: route, Routes: routes}
 		}
@@ -143,7 +146,8 @@ func (r *rig) startServers(count int) (err error) {
 		urls = append(urls, n.address)
 	}
 	r.access = bus.Access{Server: strings.Join(urls, ","), Alone: true}
-	if r.login, err = r.access.Resolve(); err == nil && r.tuning.Apart {
+	r.login, err = r.access.Resolve()
+	if err == nil && r.tuning.SeparateWorkers {
 		_, err = r.startWorker()
 	}
 	return err
@@ -162,30 +166,31 @@ func freeAddresses(count int) (addresses []string, err error) {
 	return addresses, nil
 }
 
-func (r *rig) borrowServers() (err error) {
+func (r *harness) useRemoteServers() (err error) {
 	r.access = r.opts.Access
-	if r.login, err = r.access.Resolve(); err != nil {
+	r.login, err = r.access.Resolve()
+	if err != nil {
 		return err
 	}
 	if len(r.login.Grant.Pools) > 0 {
 		return errors.New("credentials from billet setup are for one role and given pools, and a benchmark is the worker, " +
 			"the hosts and the client of a new pool: use a login that may do all that")
 	}
-	// A worker would wait for a server to appear.
+	// Check the connection here, because a worker would wait for ever for a missing server.
 	nc, err := r.login.Connect(bus.AsClient(clientName))
 	if err != nil {
 		return err
 	}
 	nc.Close()
 	r.pool = bus.Pool("bench-" + strings.ToLower(rand.Text()[:10]))
-	r.sayf("starting a worker for the scratch pool %s on %s", r.pool, transport.Redacted(r.login.Server))
+	r.progressf("starting a worker for the scratch pool %s on %s", r.pool, transport.Redacted(r.login.Server))
 	_, err = r.startWorker()
 	return err
 }
 
 // removePool deletes the scratch pool's streams and buckets, all of which have its name in theirs.
-func (r *rig) removePool() error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), stopLimit)
+func (r *harness) removePool() error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), stopTimeout)
 	defer cancel()
 	nc, err := r.login.Connect(bus.AsClient(clientName))
 	if err != nil {
@@ -209,10 +214,10 @@ func (r *rig) removePool() error {
 	return errors.Join(err, names.Err())
 }
 
-func (r *rig) connect(id bus.Identity) (*nats.Conn, error) {
+func (r *harness) connect(id bus.Identity) (*nats.Conn, error) {
 	nc, err := r.login.Connect(id)
 	if err == nil {
-		r.undo = append(r.undo, nc.Close)
+		r.cleanups = append(r.cleanups, nc.Close)
 	}
 	return nc, err
 }
@@ -226,7 +231,7 @@ type Cost struct {
 }
 
 // measure begins a timed part, and the processor profiles afresh. Call the result at its end.
-func (r *rig) measure() func() Cost {
+func (r *harness) measure() func() Cost {
 	if r.opts.Profiles != "" {
 		r.failIf(r.profileLoad())
 	}
@@ -244,55 +249,56 @@ func (r *rig) measure() func() Cost {
 	}
 }
 
-func (r *rig) profileLoad() error {
+func (r *harness) profileLoad() error {
 	pprof.StopCPUProfile()
 	file, err := os.Create(filepath.Join(r.opts.Profiles, "load.cpu.pprof"))
 	if err != nil {
 		return fmt.Errorf("write a profile: %w", err)
 	}
-	r.undo = append(r.undo, func() {
+	r.cleanups = append(r.cleanups, func() {
 		pprof.StopCPUProfile()
 		_ = file.Close() // Its writes were not buffered.
 	})
 	return pprof.StartCPUProfile(file)
 }
 
-func (r *rig) sayf(format string, args ...any) {
-	if r.ticked.Store(time.Now().UnixNano()); r.opts.Progress != nil {
+func (r *harness) progressf(format string, args ...any) {
+	r.lastProgress.Store(time.Now().UnixNano())
+	if r.opts.Progress != nil {
 		r.opts.Progress(format, args...)
 	}
 }
 
-// tickf is sayf, unless something was said in the last two seconds.
-func (r *rig) tickf(format string, args ...any) {
-	if time.Now().UnixNano()-r.ticked.Load() > int64(2*time.Second) {
-		r.sayf(format, args...)
+// throttledProgressf is progressf, unless there was a message in the last two seconds.
+func (r *harness) throttledProgressf(format string, args ...any) {
+	if time.Now().UnixNano()-r.lastProgress.Load() > int64(2*time.Second) {
+		r.progressf(format, args...)
 	}
 }
 
-func (r *rig) failIf(err error) {
+func (r *harness) failIf(err error) {
 	if err != nil {
 		r.fail(err)
 	}
 }
 
-// blame returns what ended the run in place of err, which can only have followed from it.
-func (r *rig) blame(err error) error {
+// rootCause returns the error that ended the run, if there is one, since err is then only a consequence.
+func (r *harness) rootCause(err error) error {
 	if cause := context.Cause(r.ctx); cause != nil {
 		return cause
 	}
 	return err
 }
 
-func (r *rig) close() {
+func (r *harness) close() {
 	r.fail(nil)
 	r.running.Wait()
-	for _, undo := range slices.Backward(r.undo) {
-		undo()
+	for _, cleanups := range slices.Backward(r.cleanups) {
+		cleanups()
 	}
 	var stopping sync.WaitGroup
 	for _, n := range r.children() {
-		// Nothing but profiles is wanted of a child any more, and a lone member is slow to stop.
+		// A clean stop is only needed for profiles, and the last member of a cluster is slow to stop.
 		if r.opts.Profiles == "" {
 			n.kill()
 		}
@@ -301,7 +307,7 @@ func (r *rig) close() {
 	stopping.Wait()
 	if r.pool != api.DefaultPool {
 		if err := r.removePool(); err != nil {
-			r.sayf("cannot remove the streams of the scratch pool %s: %v", r.pool, err)
+			r.progressf("cannot remove the streams of the scratch pool %s: %v", r.pool, err)
 		}
 	}
 	_ = os.RemoveAll(r.dir) // It is temporary.
