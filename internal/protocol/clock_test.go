@@ -17,7 +17,8 @@ func TestNoTimeOfDayPassesBetweenAgentsAndWorkers(t *testing.T) {
 		if seen[of] {
 			return
 		}
-		switch seen[of] = true; of.Kind() {
+		seen[of] = true
+		switch of.Kind() {
 		case reflect.Pointer, reflect.Slice, reflect.Map:
 			look(path, of.Elem())
 		case reflect.Struct:

@@ -56,7 +56,8 @@ func (s *session) commit(ctx context.Context, commit *core.Commit) error {
 func (s *session) explainFull(err error) error {
 	switch {
 	case transport.StoreFull(err):
-		return fmt.Errorf("the NATS server is at its storage limit: raise max_file_store or the account's limit, or lower --events-size (%w)", err)
+		return fmt.Errorf("the NATS server is at its storage limit: "+
+			"raise max_file_store or the account's limit, or lower --events-size (%w)", err)
 	case transport.InboxFull(err):
 		return fmt.Errorf("the ledger is at its limit: raise max_bytes of stream %s (%w)", s.pool.StreamName(bus.Ledger), err)
 	}

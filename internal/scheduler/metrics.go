@@ -27,7 +27,8 @@ func newMeters(ctx context.Context, meter metric.Meter, pool string) (*meters, e
 	stepBuckets := metric.WithExplicitBucketBoundaries(.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10)
 	var errs [4]error
 	m.events, errs[0] = meter.Int64Counter("billet.events", metric.WithDescription("Events that this worker has committed."))
-	m.dropped, errs[1] = meter.Int64Counter("billet.activity.dropped", metric.WithDescription("Activity records that were not published."))
+	m.dropped, errs[1] = meter.Int64Counter("billet.activity.dropped",
+		metric.WithDescription("Activity records that were not published."))
 	m.decide, errs[2] = meter.Float64Histogram("billet.decide.duration", metric.WithUnit("s"), stepBuckets,
 		metric.WithDescription("Time to decide the changes of one commit."))
 	m.commit, errs[3] = meter.Float64Histogram("billet.commit.duration", metric.WithUnit("s"), stepBuckets,

@@ -21,7 +21,10 @@ func (w *writer) solve(ctx context.Context) error {
 			cause := trace.WithAttributes(attribute.String("billet.cause", job.Cause))
 			_, span := w.Tracer.Start(tracectx.With(ctx, job.Trace), "solve", cause)
 			result, err := job.Solve(ctx)
-			span.SetAttributes(attribute.Int("billet.moves", len(result.Moves)), attribute.Int("billet.unplaced", len(result.Unplaced)))
+			span.SetAttributes(
+				attribute.Int("billet.moves", len(result.Moves)),
+				attribute.Int("billet.unplaced", len(result.Unplaced)),
+			)
 			span.End()
 			if err != nil && ctx.Err() == nil {
 				w.Log.Error().Err(err).Msg("cannot rebalance; replicas stay where they are")

@@ -56,7 +56,8 @@ func (s Storage) validate() error {
 		faults = append(faults, fmt.Errorf("inbox size %d: use 1Mi or more", s.InboxBytes))
 	}
 	if s.SnapshotAfter < 0 || s.SnapshotEvery < 0 || s.EventsSync < 0 {
-		faults = append(faults, errors.New("the size and the time between snapshots, and the time for syncing events, must be positive"))
+		faults = append(faults, errors.New("the size and the time between snapshots, "+
+			"and the time for syncing events, must be positive"))
 	}
 	return errors.Join(faults...)
 }

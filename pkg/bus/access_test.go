@@ -135,7 +135,9 @@ func TestWaysOfLoggingIn(t *testing.T) {
 		"TLS first":         {server: verifying(true), right: early, bare: bus.Access{TLSFirst: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c.server.Host, c.server.Port, c.server.NoSigs, c.server.TLSTimeout, c.server.AuthTimeout = "127.0.0.1", server.RANDOM_PORT, true, 60, 60
+			c.server.Host, c.server.Port = "127.0.0.1", server.RANDOM_PORT
+			c.server.NoSigs = true
+			c.server.TLSTimeout, c.server.AuthTimeout = 60, 60
 			ns := must(server.NewServer(c.server))
 			ns.Start()
 			defer ns.Shutdown()

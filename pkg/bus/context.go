@@ -93,7 +93,8 @@ func readContext(dir, name, home string) (Access, error) {
 	}
 	a := Access{Server: c.URL, User: c.User, Password: c.Password, Token: c.Token, TLSFirst: c.TLSFirst}
 	if c.NSC+c.Proxy+c.JWT != "" {
-		return a, errors.New("its nsc, socks_proxy and user_jwt settings are not supported; name a credentials file and a server instead")
+		return a, errors.New("its nsc, socks_proxy and user_jwt settings are not supported; " +
+			"name a credentials file and a server instead")
 	}
 	expand := func(path string) string {
 		if rest, found := strings.CutPrefix(path, "~/"); found {

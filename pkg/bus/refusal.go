@@ -14,7 +14,7 @@ import (
 )
 
 // Explain returns err with its remedy if it is a refusal that trying again cannot
-// mend, and otherwise nil.
+// fix, and otherwise nil.
 func Explain(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	alert, _ := errors.AsType[*net.OpError](err)

@@ -87,7 +87,8 @@ func serveWorker(url string, cfg scheduler.Config) (stop func() error) {
 }
 
 func serveAgent(url string, cfg agent.Config) (stop func() error) {
-	cfg.Host, cfg.StopTasks = api.Host{ID: "h1", Capacity: api.Resources{api.CPU: 4 * api.Core, api.GPU: 0}, MemoryThreshold: 100}, true
+	cfg.StopTasks = true
+	cfg.Host = api.Host{ID: "h1", Capacity: api.Resources{api.CPU: 4 * api.Core, api.GPU: 0}, MemoryThreshold: 100}
 	return serve(url, bus.AsHost(cfg.Host.ID), func(ctx context.Context, nc *nats.Conn) error {
 		cfg.Conn = nc
 		return agent.Run(ctx, cfg)

@@ -22,7 +22,8 @@ func TestHeldReadsTheClockRatherThanATimer(t *testing.T) {
 	if lease.Held() || lease.Context().Err() == nil {
 		t.Error("the lease outlasts its lapse")
 	}
-	if m.enforce(lasting); lease.Held() {
+	m.enforce(lasting)
+	if lease.Held() {
 		t.Error("the lease came back")
 	}
 }

@@ -54,7 +54,7 @@ func (r *outputReader) renew(ctx context.Context) {
 		return
 	}
 	for attempt := int(r.follower.attempt.Load()); attempt <= status.Attempt; attempt++ {
-		// If the hold lapses for want of this, the copy finds out.
+		// If this fails and the hold lapses, the copy finds out.
 		r.tellHost(ctx, attempt, protocol.OutputReader{Follower: r.follower.name, Renew: true})
 	}
 }

@@ -16,7 +16,8 @@ import (
 func (p *pool) deploy(c *client.Client, script string) {
 	p.Helper()
 	receipt, err := c.Submit(p.ctx, api.Document{Services: []api.Service{{Name: "web", Command: []string{"sh", "-c", script}, Ready: []string{"true"}}}})
-	if p.check(err); len(receipt.Services) != 1 || receipt.Services[0] != "web" || len(receipt.IDs) > 0 {
+	p.check(err)
+	if len(receipt.Services) != 1 || receipt.Services[0] != "web" || len(receipt.IDs) > 0 {
 		p.Fatalf("the receipt is %+v", receipt)
 	}
 }
@@ -60,7 +61,8 @@ func TestServicesComeInPages(t *testing.T) {
 	_, err := c.Submit(p.ctx, api.Document{Services: services})
 	p.check(err)
 	for s, err := range c.Services(p.ctx) {
-		if p.check(err); len(services) == 0 || s.Name != services[0].Name {
+		p.check(err)
+		if len(services) == 0 || s.Name != services[0].Name {
 			t.Fatalf("got %s, with %d to come", s.Name, len(services))
 		}
 		services = services[1:]

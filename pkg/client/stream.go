@@ -40,7 +40,9 @@ func (c *Client) Activity(ctx context.Context, from Position) iter.Seq2[activity
 type streamOp = protocol.Op[*protocol.StreamRequest, protocol.StreamReply]
 
 // follow yields a stream's items. complete gives each what its message carries outside the body.
-func follow[T any](ctx context.Context, c *Client, op streamOp, from Position, complete func(*T, protocol.Message)) iter.Seq2[T, error] {
+func follow[T any](
+	ctx context.Context, c *Client, op streamOp, from Position, complete func(*T, protocol.Message),
+) iter.Seq2[T, error] {
 	start := uint64(from)
 	if from == Now {
 		reply, err := call(ctx, c, op, &protocol.StreamRequest{}, untilTimeout)

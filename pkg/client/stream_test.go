@@ -17,7 +17,8 @@ func take[T any](p *pool, items iter.Seq2[T, error], n int) []T {
 	var list []T
 	for item, err := range items {
 		p.check(err)
-		if list = append(list, item); len(list) == n {
+		list = append(list, item)
+		if len(list) == n {
 			break
 		}
 	}

@@ -100,7 +100,8 @@ func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) 
 	case err == nil:
 		return receipt, nil
 	case errors.Is(err, ErrUnconfirmed):
-		return receipt, fmt.Errorf("the document may or may not have been stored, and submitting it again under the same ids is safe: %w", err)
+		return receipt, fmt.Errorf("the document may or may not have been stored, "+
+			"and submitting it again under the same ids is safe: %w", err)
 	case errors.Is(err, ErrStored):
 		return receipt, fmt.Errorf("the document is stored and will run once a worker accepts it, so do not submit it again: %w", err)
 	case isRejection(err):

@@ -13,7 +13,8 @@ func TestTheReportTimeoutGrowsWithTheQueueAndShrinksAgain(t *testing.T) {
 	send := func(took time.Duration) {
 		wait := p.Sending(now)
 		waits = append(waits, wait/time.Second)
-		if now = now.Add(min(took, wait)); took < wait {
+		now = now.Add(min(took, wait))
+		if took < wait {
 			p.Acknowledged(now)
 		}
 	}

@@ -33,7 +33,8 @@ func FuzzAssembler(f *testing.F) {
 			return string(data), whole
 		}
 		for _, n := range order {
-			if n %= 10; n < 9 {
+			n %= 10
+			if n < 9 {
 				send(int(n/3), int(n%3))
 			} else if data, whole := a.Add(part(stray, "?")); whole && string(data) != "?" {
 				t.Fatalf("the header %q released %q", stray, data)

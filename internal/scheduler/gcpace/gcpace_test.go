@@ -20,8 +20,11 @@ func TestThePaceFollowsTheHeap(t *testing.T) {
 	Start()
 	held := make([]byte, 100<<20)
 	giveUp := time.Now().Add(time.Minute)
-	for pace := []metrics.Sample{{Name: "/gc/gogc:percent"}}; ; runtime.GC() {
-		if metrics.Read(pace); pace[0].Value.Uint64() == 100 {
+	pace := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+	for {
+		runtime.GC()
+		metrics.Read(pace)
+		if pace[0].Value.Uint64() == 100 {
 			break
 		}
 		if time.Now().After(giveUp) {

@@ -43,7 +43,8 @@ func (s *Store) Weaknesses() []string {
 		}
 	}
 	if len(underReplicated) > 0 && !s.clustered() {
-		found = append(found, fmt.Sprintf("pool %s is stored on one server: it stops with that server, and is lost with its disk", s.pool))
+		found = append(found, fmt.Sprintf("pool %s is stored on one server: "+
+			"it stops with that server, and is lost with its disk", s.pool))
 	} else {
 		say(underReplicated, "fewer than 3 servers hold %s: one server's failure can stop the pool, and with one replica lose it; "+
 			"raise them with --replicas 3")

@@ -60,10 +60,10 @@ func measureHosts(b *testing.B, hosts int, secure bool) {
 	measure("µs-to-start/host", hosts, func() { server, err = Start(cfg) })
 	check(err)
 	defer server.Stop()
-	patient := []nats.Option{nats.Timeout(time.Minute), nats.PingInterval(time.Hour)}
+	longTimeouts := []nats.Option{nats.Timeout(time.Minute), nats.PingInterval(time.Hour)}
 	login, err := server.Login()
 	check(err)
-	worker, err := login.Connect(bus.AsWorker("w"), patient...)
+	worker, err := login.Connect(bus.AsWorker("w"), longTimeouts...)
 	check(err)
 	defer worker.Close()
 	js, err := jetstream.New(worker, jetstream.WithDefaultTimeout(time.Minute))
@@ -80,7 +80,7 @@ func measureHosts(b *testing.B, hosts int, secure bool) {
 			}
 			login, err := access.Resolve()
 			check(err)
-			conns[i], err = login.Connect(bus.AsHost(h.Name), patient...)
+			conns[i], err = login.Connect(bus.AsHost(h.Name), longTimeouts...)
 			check(err)
 			b.Cleanup(conns[i].Close)
 			_, ordersErr := conns[i].Subscribe(pool.Orders(h.Name), func(*nats.Msg) {})
