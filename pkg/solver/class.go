@@ -3,70 +3,76 @@ package solver
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strings"
 
-	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // class is a set of active hosts that some services may use.
 type class struct {
+	// index is its place in model.classes.
 	index int
-	has   []bool
-	// hosts lists them all, and open those that take replicas.
+	// has is by host. hosts lists them all, and open those that take replicas.
+	has         []bool
 	hosts, open []int32
 	// shapes are capacities, one of which is at least that of each host.
 	shapes [][]int64
 }
 
+// maxShapes bounds the work for each partition where no two hosts are alike.
+const maxShapes = 16
+
 // domains numbers the fault domains of one kind.
 type domains struct {
+	// of is by host, and hosts by domain.
 	of    []int32
 	hosts [][]int32
 }
 
-// maxShapes bounds the work for each partition where no two hosts are alike.
-const maxShapes = 16
+// scope is the hosts and the fault domains that a service spreads over.
+type scope struct {
+	class   *class
+	domains *domains
+}
+
+func (s *service) scope() scope { return scope{s.class, s.domains} }
 
 // classify finds the hosts and fault domains of each service. Most services share them.
 func (m *model) classify() {
-	type use struct {
-		class   *class
-		domains *domains
-	}
-	byDemand, byHosts := map[string]*class{}, map[string]*class{}
-	spreads, reaches := map[api.Spread]*domains{}, map[use]int{}
+	byRequirements := map[string]*class{}
+	byMembers := map[string]*class{}
+	bySpread := map[api.Spread]*domains{}
+	usable := map[scope]int{}
 	for i := range m.services {
 		s := &m.services[i]
-		needs := m.needs(s)
+		needs := m.neededDims(s)
 		key := fmt.Sprintf("%q %v", s.Tags, needs)
 		for _, label := range slices.Sorted(maps.Keys(s.Require)) {
 			key += fmt.Sprintf(" %q %q", label, s.Require[label].String())
 		}
-		if s.class = byDemand[key]; s.class == nil || len(m.opt.Filters) > 0 {
-			s.class = m.findClass(s, needs, byHosts)
-			byDemand[key] = s.class
+		// The caller's filters may look at anything in a service, so with those the key is not enough.
+		if byRequirements[key] == nil || len(m.opt.Filters) > 0 {
+			byRequirements[key] = m.findClass(s, needs, byMembers)
 		}
-		if s.domains = spreads[s.Spread]; s.domains == nil {
-			s.domains = m.findDomains(s.Spread)
-			spreads[s.Spread] = s.domains
+		s.class = byRequirements[key]
+
+		if bySpread[s.Spread] == nil {
+			bySpread[s.Spread] = m.findDomains(s.Spread)
 		}
-		u := use{s.class, s.domains}
-		if _, known := reaches[u]; !known {
-			reaches[u] = s.domains.among(s.class.hosts, nil, len(m.hosts))
+		s.domains = bySpread[s.Spread]
+
+		if _, known := usable[s.scope()]; !known {
+			usable[s.scope()] = s.domains.count(s.class.hosts, nil, len(m.hosts))
 		}
-		s.reach = reaches[u]
+		s.usableDomains = usable[s.scope()]
 	}
-	for p := range m.parts {
-		m.parts[p].least = m.serviceOf(int32(p)).class.least(m.size(int32(p)))
+	for p := range m.partCount() {
+		m.parts[p].minLoad = m.serviceOf(p).class.minLoad(m.size(p))
 	}
 }
 
-// needs lists the dimensions that every replica of a service asks for.
-func (m *model) needs(s *service) []int {
-	var needs []int
+// neededDims lists the dimensions that every replica of a service asks for.
+func (m *model) neededDims(s *service) (needs []int) {
 	for d := range m.dims {
 		all := true
 		for n := range int32(s.PartitionCount()) {
@@ -79,49 +85,57 @@ func (m *model) needs(s *service) []int {
 	return needs
 }
 
+// findClass returns the class of the hosts that suit a service. known has the classes so far, by their members.
 func (m *model) findClass(s *service, needs []int, known map[string]*class) *class {
 	members := make([]byte, len(m.hosts))
-	for h := range m.hosts {
-		lacks := slices.ContainsFunc(needs, func(d int) bool { return m.empty[h*m.width+d].per == 0 })
-		members[h] = byte(count(m.hosts[h].active && !lacks && m.mismatches(s, int32(h), func(cause) bool { return false })))
+	for h := range m.hostCount() {
+		lacks := slices.ContainsFunc(needs, func(d int) bool { return m.fixedRow(h)[d].capacity == 0 })
+		if m.hosts[h].active && !lacks && m.checkHost(s, h, func(cause) bool { return false }) {
+			members[h] = 1
+		}
 	}
 	if c := known[string(members)]; c != nil {
 		return c
 	}
 	c := &class{index: len(m.classes), has: make([]bool, len(m.hosts))}
-	for h, member := range members {
-		if member == 0 {
+	for h := range m.hostCount() {
+		if members[h] == 0 {
 			continue
 		}
-		c.has[h], c.hosts = true, append(c.hosts, int32(h))
+		c.has[h] = true
+		c.hosts = append(c.hosts, h)
 		if m.hosts[h].open {
-			c.open = append(c.open, int32(h))
+			c.open = append(c.open, h)
 		}
 		shape := make([]int64, len(m.dims))
-		for d, name := range m.dims {
-			shape[d] = int64(m.hosts[h].Capacity[name])
+		for d := range shape {
+			shape[d] = m.fixedRow(h)[d].capacity
 		}
 		c.addShape(shape)
 	}
-	known[string(members)], m.classes = c, append(m.classes, c)
+	known[string(members)] = c
+	m.classes = append(m.classes, c)
 	return c
 }
 
+// addShape widens the last shape once there are maxShapes.
 func (c *class) addShape(shape []int64) {
-	switch {
-	case slices.ContainsFunc(c.shapes, func(known []int64) bool { return slices.Equal(known, shape) }):
-	case len(c.shapes) < maxShapes:
+	if slices.ContainsFunc(c.shapes, func(known []int64) bool { return slices.Equal(known, shape) }) {
+		return
+	}
+	if len(c.shapes) < maxShapes {
 		c.shapes = append(c.shapes, shape)
-	default:
-		for d, last := range c.shapes[maxShapes-1] {
-			c.shapes[maxShapes-1][d] = max(last, shape[d])
-		}
+		return
+	}
+	last := c.shapes[maxShapes-1]
+	for d := range last {
+		last[d] = max(last[d], shape[d])
 	}
 }
 
-// least returns a bound on the load that one replica puts on any of the hosts.
-func (c *class) least(size []int64) float64 {
-	least := math.Inf(1)
+// minLoad returns a lower bound on the load that one replica puts on any of the hosts.
+func (c *class) minLoad(size []int64) float64 {
+	least := inf()
 	for _, shape := range c.shapes {
 		load := 0.0
 		for d, capacity := range shape {
@@ -135,21 +149,27 @@ func (c *class) least(size []int64) float64 {
 }
 
 func (m *model) findDomains(spread api.Spread) *domains {
-	ds, index := &domains{of: make([]int32, len(m.hosts))}, map[string]int32{}
-	for h := range m.hosts {
+	ds := &domains{of: make([]int32, len(m.hosts))}
+	byName := map[string]int32{}
+	for h := range m.hostCount() {
 		name := spread.Domain(&m.hosts[h].Host.Host)
-		d, known := index[name]
+		domain, known := byName[name]
 		if !known {
-			d = int32(len(ds.hosts))
-			index[name], ds.hosts = d, append(ds.hosts, nil)
+			domain = int32(len(ds.hosts))
+			byName[name] = domain
+			ds.hosts = append(ds.hosts, nil)
 		}
-		ds.of[h], ds.hosts[d] = d, append(ds.hosts[d], int32(h))
+		ds.of[h] = domain
+		ds.hosts[domain] = append(ds.hosts[domain], h)
 	}
 	return ds
 }
 
-// among counts, up to most, the domains of the hosts that are not skipped.
-func (ds *domains) among(hosts []int32, skip []bool, most int) int {
+// same reports whether two hosts are in one domain.
+func (ds *domains) same(a, b int32) bool { return ds.of[a] == ds.of[b] }
+
+// count counts, up to most, the domains of the hosts that are not skipped.
+func (ds *domains) count(hosts []int32, skip []bool, most int) int {
 	seen := map[int32]bool{}
 	for _, h := range hosts {
 		if len(seen) >= most {
@@ -160,77 +180,4 @@ func (ds *domains) among(hosts []int32, skip []bool, most int) int {
 		}
 	}
 	return len(seen)
-}
-
-// cause is one refusal of one host. Only the caller's own rules give a detail.
-type cause struct {
-	code            activity.Code
-	subject, detail string
-}
-
-// mismatches passes refuse each way in which a host does not suit a service, and
-// returns false as soon as refuse does.
-func (m *model) mismatches(s *service, h int32, refuse func(cause) bool) bool {
-	spec := &m.hosts[h].Host.Host
-	for _, tag := range s.Tags {
-		if !slices.Contains(spec.Tags, tag) && !refuse(cause{code: activity.MissingTag, subject: tag}) {
-			return false
-		}
-	}
-	var labels []string
-	for label, requirement := range s.Require {
-		if value, present := spec.Labels[label]; !requirement.Matches(value, present) {
-			labels = append(labels, label)
-		}
-	}
-	slices.Sort(labels)
-	for _, label := range labels {
-		if !refuse(cause{code: activity.LabelMismatch, subject: label}) {
-			return false
-		}
-	}
-	for _, filter := range m.opt.Filters {
-		if r := filter(s.Service, spec); r != (Refusal{}) && !refuse(cause{code: r.Code, detail: r.Detail}) {
-			return false
-		}
-	}
-	return true
-}
-
-// phrases complete "3 hosts …". A %s stands for the subject.
-var phrases = map[activity.Code]string{
-	activity.HostLost:        "lost",
-	activity.HostDisabled:    "disabled",
-	activity.HostPaused:      "paused",
-	activity.HostQuarantined: "quarantined",
-	activity.HostDraining:    "draining",
-	activity.HostReserved:    "reserved for a task",
-	activity.ServesOnly:      "for other services only",
-	activity.NoCommand:       "in need of a command",
-	activity.TaskLimit:       "at the task limit",
-	activity.MemoryOverload:  "over the memory threshold",
-	activity.HeldByTask:      "held by an exclusive task",
-	activity.HeldByContext:   "held by a context",
-	activity.Busy:            "short of free %s",
-	activity.TooSmall:        "too small in %s",
-	activity.MissingTag:      "without tag %s",
-	activity.LabelMismatch:   "with label %s not as required",
-	activity.SameHost:        "holding the partition already",
-	activity.SameDomain:      "in a %s that has the partition",
-	activity.ServiceLimit:    "at the service's limit",
-	activity.Barred:          "barred",
-}
-
-func (c cause) phrase() string {
-	if phrase, known := phrases[c.code]; known {
-		return strings.Replace(phrase, "%s", c.subject, 1)
-	}
-	return "refused as " + string(c.code)
-}
-
-func (c cause) on(host string) string {
-	if c.detail != "" {
-		return host + ": " + c.detail
-	}
-	return host + " is " + c.phrase()
 }

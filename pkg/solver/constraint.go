@@ -45,49 +45,51 @@ type Candidate struct {
 	Partition int
 	Host      *api.Host
 
-	books *books
+	usage *usage
 	at    int32
 }
 
 // Used returns how much of a resource the host's tasks and replicas take.
 func (c Candidate) Used(resource string) api.Quantity {
-	if d, found := slices.BinarySearch(c.books.dims, resource); found {
-		return api.Quantity(c.books.row(c.at)[d].used)
+	if d, found := slices.BinarySearch(c.usage.dims, resource); found {
+		return api.Quantity(c.usage.row(c.at)[d].used)
 	}
-	return c.books.hosts[c.at].Fixed[resource]
+	return c.usage.hosts[c.at].Fixed[resource]
 }
 
 // Replicas counts the host's replicas.
-func (c Candidate) Replicas() int { return int(c.books.replicas(c.at)) }
+func (c Candidate) Replicas() int { return int(c.usage.replicas(c.at)) }
 
 // ReplicasOf counts the host's replicas of one service.
 func (c Candidate) ReplicasOf(service string) int {
-	if i, found := c.books.serviceIndex[service]; found {
-		return int(c.books.perService[i].get(c.at))
+	if i, found := c.usage.serviceIndex[service]; found {
+		return int(c.usage.perService[i].get(c.at))
 	}
 	return 0
 }
 
-func (b *books) candidate(p, h int32) Candidate {
-	return Candidate{Service: b.serviceOf(p).Service, Partition: b.number(p), Host: &b.hosts[h].Host.Host, books: b, at: h}
+func (u *usage) candidate(p, h int32) Candidate {
+	return Candidate{Service: u.serviceOf(p).Service, Partition: u.number(p), Host: &u.hosts[h].Host.Host, usage: u, at: h}
 }
 
-// objection returns the first refusal of the caller's constraints.
-func (b *books) objection(p, h int32) Refusal {
-	for _, constraint := range b.opt.Constraints {
-		if r := constraint(b.candidate(p, h)); r != (Refusal{}) {
+// checkConstraints returns the first refusal of the caller's constraints.
+func (u *usage) checkConstraints(p, h int32) Refusal {
+	for _, constraint := range u.opt.Constraints {
+		if r := constraint(u.candidate(p, h)); r != (Refusal{}) {
 			return r
 		}
 	}
 	return Refusal{}
 }
 
-// dislike returns the weighted cost of the caller's preferences.
-func (b *books) dislike(p, role, h int32) float64 {
+func (u *usage) constraintsAllow(p, h int32) bool { return u.checkConstraints(p, h) == Refusal{} }
+
+// callerCost returns the weighted cost of the caller's preferences.
+func (u *usage) callerCost(p, role, h int32) float64 {
 	sum := 0.0
-	for _, preference := range b.opt.Preferences {
+	for _, preference := range u.opt.Preferences {
 		// The comparison also leaves out NaN.
-		if cost := preference.Cost(b.candidate(p, h), b.roleName(p, role)); cost > 0 {
+		if cost := preference.Cost(u.candidate(p, h), u.roleName(p, role)); cost > 0 {
 			sum += mul(preference.Weight, min(cost, 1))
 		}
 	}

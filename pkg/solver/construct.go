@@ -2,76 +2,92 @@ package solver
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
 
-// Up to fewHosts are all weighed for each replica. Of more, a sample is.
 const (
+	// Up to fewHosts are all scored for each replica. Of more, sampleHosts are.
 	fewHosts    = 48
 	sampleHosts = 20
-	handHosts   = 128
-	// newHosts join the hand before each sample.
-	newHosts = 2
-	// largeReplica is a share of the host that suits it best.
+	// Samples are drawn from a window of windowHosts, of which newHosts are replaced before each.
+	windowHosts = 128
+	newHosts    = 2
+	// largeReplica is the minLoad above which a replica is scored on the whole window.
 	largeReplica = 0.06
 )
 
-// sight is what the constructive pass knows of a class.
-type sight struct {
-	// hand holds the hosts that samples come from. It changes slowly, so that in a
-	// large pool they are still in the processor's cache.
-	hand    []int32
-	samples int
-	// most is the most that any host had free. Nothing leaves a host during the pass.
-	most []int64
+// sampler is what construct keeps for each class.
+type sampler struct {
+	// window changes slowly, so that in a large pool its hosts are still in the processor's cache.
+	window []int32
+	// mostFree, once set, is the most that any host had free. Nothing leaves a host during construct.
+	mostFree []int64
 }
 
-func (s *state) sample(c *class, seen *sight, n int) []int32 {
-	for len(seen.hand) < handHosts {
-		seen.hand = append(seen.hand, s.rng.pick(c.open))
-	}
-	if seen.samples++; seen.samples%(fetchAhead/newHosts) == 0 {
-		s.fetchNewHosts(c, n)
+func (sm *sampler) sample(rng *random, c *class, n int) []int32 {
+	for len(sm.window) < windowHosts {
+		sm.window = append(sm.window, rng.pick(c.open))
 	}
 	for range newHosts {
-		seen.hand[s.rng.below(handHosts)] = s.rng.pick(c.open)
+		at := rng.below(windowHosts)
+		sm.window[at] = rng.pick(c.open)
 	}
 	for i := range n {
-		j := i + s.rng.below(handHosts-i)
-		seen.hand[i], seen.hand[j] = seen.hand[j], seen.hand[i]
+		j := i + rng.below(windowHosts-i)
+		sm.window[i], sm.window[j] = sm.window[j], sm.window[i]
 	}
-	return seen.hand[:n]
+	return sm.window[:n]
 }
 
-// rank orders the slots of all partitions by how much they are needed: by role,
+// construct gives each empty slot the best host that takes it, if any does.
+func (s *state) construct() {
+	samplers := make([]sampler, len(s.classes))
+	for i, r := range s.missing() {
+		if i%1024 == 0 && s.ctx.Err() != nil {
+			return
+		}
+		if h := s.bestHost(r, &samplers[s.classOf(r).index]); h != none {
+			s.assign(r, h)
+		}
+	}
+}
+
+// rank orders the slots of all partitions, the most needed first: by role,
 // except that a partition's first replica comes before any other's second.
 func (s *state) rank(r int32) int {
 	sl := &s.slots[r]
-	return int(sl.role) + count(r > s.parts[sl.part].firstSlot)
+	if r == s.parts[sl.part].firstSlot {
+		return int(sl.role)
+	}
+	return int(sl.role) + 1
 }
 
-// missing lists the empty slots in the order in which they are filled: higher roles,
+// missing lists the empty slots in the order in which they are filled: by rank,
 // then those with few hosts to choose from, then the largest.
 func (s *state) missing() []int32 {
 	type entry struct {
-		group  int
-		weight float64
-		slot   int32
+		// group is twice the rank, plus one if the slot may use most hosts.
+		group int
+		size  float64
+		slot  int32
 	}
-	entries := make([]entry, 0, s.empties())
+	entries := make([]entry, 0, s.emptySlots())
 	for r := range int32(len(s.slots)) {
-		if p := s.slots[r].part; s.slots[r].host == none {
-			roomy := 2*len(s.serviceOf(p).class.hosts) > len(s.hosts)
-			entries = append(entries, entry{2*s.rank(r) + count(roomy), s.parts[p].weight, r})
+		if s.slots[r].host != none {
+			continue
 		}
+		e := entry{group: 2 * s.rank(r), size: s.parts[s.slots[r].part].relativeSize, slot: r}
+		if 2*len(s.classOf(r).hosts) > len(s.hosts) {
+			e.group++
+		}
+		entries = append(entries, e)
 	}
 	slices.SortFunc(entries, func(a, b entry) int {
 		switch {
 		case a.group != b.group:
 			return a.group - b.group
-		case a.weight != b.weight:
-			return cmp.Compare(b.weight, a.weight)
+		case a.size != b.size:
+			return cmp.Compare(b.size, a.size)
 		}
 		return int(a.slot - b.slot)
 	})
@@ -82,87 +98,76 @@ func (s *state) missing() []int32 {
 	return slots
 }
 
-// construct gives each empty slot the best host that takes it, if any does.
-func (s *state) construct() {
-	sights := make([]sight, len(s.classes))
-	missing := s.missing()
-	for i, r := range missing {
-		if i%1024 == 0 && s.ctx.Err() != nil {
+// bestHost tries the partition's homes, failing that a sample of hosts, and failing that all of them.
+func (s *state) bestHost(r int32, sm *sampler) int32 {
+	p := s.slots[r].part
+	class := s.classOf(r)
+	best, lowest := none, inf()
+	try := func(h int32) {
+		if !s.hasRoom(p, h) {
 			return
 		}
-		if i%fetchAhead == 0 {
-			s.fetchSlots(missing[i:min(i+fetchAhead, len(missing))])
-		}
-		if h := s.bestHost(r, &sights[s.serviceOf(s.slots[r].part).class.index]); h != none {
-			s.put(r, h)
-		}
-	}
-}
-
-func (s *state) bestHost(r int32, seen *sight) int32 {
-	p := s.slots[r].part
-	class := s.serviceOf(p).class
-	best, lowest := none, math.Inf(1)
-	try := func(h int32) {
-		if s.hasRoom(p, h) {
-			if cost := s.placeCost(r, h, lowest); cost < lowest && s.allows(r, h) && s.objection(p, h) == (Refusal{}) {
-				best, lowest = h, cost
-			}
+		if cost := s.placeCost(r, h, lowest); cost < lowest && s.allows(r, h) && s.constraintsAllow(p, h) {
+			best, lowest = h, cost
 		}
 	}
 	for _, home := range s.homes[p] {
 		try(home.host)
 	}
-	if best != none || s.hopeless(p) {
+	if best != none || s.cannotGrow(p) {
 		return best
 	}
-	for d, free := range seen.most {
+	for d, free := range sm.mostFree {
 		if s.size(p)[d] > free {
 			return none
 		}
 	}
-	// A large replica is hard to move later, so it gets a wider choice.
-	wanted, few := sampleHosts, fewHosts
-	if s.parts[p].least > largeReplica {
-		wanted, few = handHosts, handHosts
+
+	sampleSize, sampleAbove := sampleHosts, fewHosts
+	if s.parts[p].minLoad > largeReplica {
+		// A large replica is hard to move later, so it gets a wider choice.
+		sampleSize, sampleAbove = windowHosts, windowHosts
 	}
-	if len(class.open) > few && len(s.opt.Preferences) == 0 {
+	if len(class.open) > sampleAbove && len(s.opt.Preferences) == 0 {
 		if s.baseline != nil {
 			for _, old := range s.baseline[p] {
 				try(old.host)
 			}
 		}
-		sample := s.sample(class, seen, wanted)
-		s.fetchCounts(p, sample)
-		for _, h := range sample {
+		for _, h := range sm.sample(&s.rng, class, sampleSize) {
 			try(h)
 		}
 		// A host that joins a large pool may be far emptier than any in a sample.
-		for i := 0; i < sampleHosts/4 && len(s.homes[p]) > 0; i++ {
-			try(s.coldHost(class))
+		if len(s.homes[p]) > 0 {
+			for range sampleHosts / 4 {
+				try(s.pickEmptyHost(class))
+			}
 		}
 		if best != none {
 			return best
 		}
 	}
+
 	for _, h := range class.open {
 		try(h)
 	}
 	if best == none {
-		seen.most = s.mostFree(class)
+		sm.mostFree = s.mostFree(class)
 	}
 	return best
 }
 
-// hopeless reports whether a partition could have no more replicas even in an empty pool.
-func (s *state) hopeless(p int32) bool {
+// cannotGrow reports whether a partition could have no more replicas even in an empty pool.
+func (s *state) cannotGrow(p int32) bool {
 	svc := s.serviceOf(p)
-	slots, _ := s.siblings(p)
+	slots, _ := s.slotsOf(p)
 	placed := 0
 	for _, sl := range slots {
-		placed += count(sl.host != none && svc.class.has[sl.host])
+		if sl.host != none && svc.class.has[sl.host] {
+			placed++
+		}
 	}
-	return placed >= svc.reach || s.parts[p].least > 1 || len(svc.class.open) == 0
+	return placed >= svc.usableDomains || s.parts[p].minLoad > 1 || len(svc.class.open) == 0
 }
 
 func (s *state) mostFree(c *class) []int64 {
@@ -175,42 +180,52 @@ func (s *state) mostFree(c *class) []int64 {
 	return most
 }
 
-// placeCost scores a host for an empty slot. Unlike the search's cost it tells
-// hosts apart below their level too, so that they all fill at the same pace. It may
-// stop early at a cost above enough.
-func (s *state) placeCost(r, h int32, enough float64) float64 {
-	sl, aim, w := &s.slots[r], &s.aims[h], &s.weights
-	part, row, size := &s.parts[sl.part], s.row(h), s.size(sl.part)
-	fill, topFill, strain, topStrain := 0.0, 0.0, 0.0, 0.0
-	if part.weight > 0 && aim.level > 0 {
-		for d, typical := range s.typical {
-			c, portion := &row[d], float64(size[d])/typical
+// placeCost scores a host for an empty slot. Unlike the search's cost it tells hosts apart below
+// their level too, so that they all fill at the same pace. It may stop early at a cost above cutoff.
+func (s *state) placeCost(r, h int32, cutoff float64) float64 {
+	sl := &s.slots[r]
+	part := &s.parts[sl.part]
+	t := &s.targets[h]
+	w := &s.weights
+
+	// fill is the square of the load afterwards, against the level, weighted by the replica's size in each dimension.
+	var fill, topFill, excess, topExcess float64
+	if part.relativeSize > 0 && t.level > 0 {
+		row, size := s.row(h), s.size(sl.part)
+		for d, mean := range s.meanCapacity {
+			c := &row[d]
+			portion := float64(size[d]) / mean
 			load, top := c.share(c.used+size[d]), c.share(c.top+size[d])
 			fill += mul(portion, mul(load, load))
 			topFill += mul(portion, mul(top, top))
 			if size[d] > 0 {
-				strain, topStrain = max(strain, mul(load-aim.level, aim.scale)), max(topStrain, mul(top-aim.topLevel, aim.topScale))
+				excess = max(excess, t.excess(load))
+				topExcess = max(topExcess, t.topExcess(top))
 			}
 		}
-		fill /= part.weight * aim.level * aim.level
+		fill /= part.relativeSize * t.level * t.level
 	}
-	cost := mul(w.Utilisation, fill+mul(0.01, penalty(strain)))
-	if sl.top && topFill > 0 && aim.topLevel > 0 {
-		cost += mul(0.1*w.TopUtilisation, topFill/(part.weight*aim.topLevel*aim.topLevel)+mul(0.01, penalty(topStrain)))
+	cost := mul(w.Utilisation, fill+mul(0.01, penalty(excess)))
+	if sl.top && topFill > 0 && t.topLevel > 0 {
+		topFill /= part.relativeSize * t.topLevel * t.topLevel
+		cost += mul(0.1*w.TopUtilisation, topFill+mul(0.01, penalty(topExcess)))
 	}
-	sc := &s.counts.services[part.service]
-	if sc.light {
+
+	// For a light service counts decide and load breaks ties. For others it is the other way round.
+	if sc := s.countsOf(sl.part); sc.light {
 		cost = mul(cost, 1e-3) + s.lightCost(sc, h, sl.top)
-	} else if cost < enough || s.pulled() {
-		crowd := mul(w.ServiceCount, float64(sc.all.get(h))/sc.all.mean) + mul(w.HostCount, float64(s.replicas(h))/s.counts.perHost)
-		cost += 0.02 * crowd / s.hosts[h].bulk
+	} else if cost < cutoff || s.hasPreferences() {
+		ofService := float64(sc.all.get(h)) / sc.all.mean
+		ofAll := float64(s.replicas(h)) / s.counts.perHost
+		cost += 0.02 * (mul(w.ServiceCount, ofService) + mul(w.HostCount, ofAll)) / s.hosts[h].relativeSize
 	}
-	if s.pulled() {
+
+	if s.hasPreferences() {
 		// A host that the baseline names need not keep pace, since the rest of its load is yet to come.
-		if s.baseline != nil && w.Baseline > 0 && strain <= 1 && seatOn(s.baseline[sl.part], h) >= 0 {
+		if s.baseline != nil && w.Baseline > 0 && excess <= 1 && indexOfHost(s.baseline[sl.part], h) >= 0 {
 			cost = 0
 		}
-		cost += s.pull(sl, h)
+		cost += s.preferenceCost(sl, h)
 	}
 	return cost
 }
@@ -219,7 +234,8 @@ func (s *state) lightCost(sc *serviceCounts, h int32, top bool) float64 {
 	c, w := &s.counts, &s.weights
 	own, all := float64(sc.all.get(h)), float64(c.light.get(h))
 	if top {
-		own, all = own+float64(sc.tops.get(h)), all+float64(c.lightTops.get(h))
+		own += float64(sc.tops.get(h))
+		all += float64(c.lightTops.get(h))
 	}
 	return mul(w.ServiceCount, own/sc.all.mean) + mul(w.HostCount, all/c.light.mean)
 }

@@ -5,14 +5,19 @@ import "math"
 // counter counts by host. There are two for each service, so it is kept small, and in
 // proportion to the replicas: a byte for each host or, for a small service in a large
 // pool, a hash table of the hosts that it is on. A map has what does not fit a byte.
+//
+// With a map in place of the table, BenchmarkFresh and BenchmarkScaleOut at 600,000 replicas
+// take about 10% more processor time, and allocate 16% and 30% more bytes.
 type counter struct {
 	bytes []uint8
 	// table is probed linearly. An entry is a host's number plus one, above a byte of count.
 	table []uint32
 	rest  map[int32]int32
 	// dense says which of the two is made once anything is counted, and size how long it is then.
-	dense      bool
-	size, used int32
+	dense bool
+	size  int32
+	// used counts the entries of the table that are taken.
+	used int32
 }
 
 // tableHosts is the most hosts that an entry can tell apart.
@@ -20,6 +25,7 @@ const tableHosts = 1<<24 - 1
 
 // newCounter expects up to most hosts to have a count at once.
 func newCounter(hosts, most int) counter {
+	// Bytes are quicker, so they are used wherever they are not much larger.
 	if hosts <= max(16*most, min(256*most, 2048)) || hosts > tableHosts {
 		return counter{dense: true, size: int32(hosts)}
 	}
@@ -42,18 +48,15 @@ func (c *counter) lookUp(h int32) int32 {
 	return c.rest[h]
 }
 
-// start is where the probe for a host begins.
-func (c *counter) start(h int32) int {
-	return int(uint64(uint32(h)*0x9e3779b1) * uint64(len(c.table)) >> 32)
-}
-
 // entry returns a host's entry, or the vacant one that it would get.
 func (c *counter) entry(h int32) *uint32 {
-	for i := c.start(h); ; {
+	i := int(uint64(uint32(h)*0x9e3779b1) * uint64(len(c.table)) >> 32) // Fibonacci hashing.
+	for {
 		if e := &c.table[i]; *e == 0 || *e>>8 == uint32(h+1) {
 			return e
 		}
-		if i++; i == len(c.table) {
+		i++
+		if i == len(c.table) {
 			i = 0
 		}
 	}
@@ -61,7 +64,8 @@ func (c *counter) entry(h int32) *uint32 {
 
 func (c *counter) add(h, n int32) {
 	n += c.get(h)
-	if small := uint8(min(n, math.MaxUint8)); c.dense {
+	small := uint8(min(n, math.MaxUint8))
+	if c.dense {
 		if c.bytes == nil {
 			c.bytes = make([]uint8, c.size)
 		}
@@ -71,7 +75,9 @@ func (c *counter) add(h, n int32) {
 			c.rehash()
 		}
 		e := c.entry(h)
-		c.used += int32(count(*e == 0))
+		if *e == 0 {
+			c.used++
+		}
 		*e = uint32(h+1)<<8 | uint32(small)
 	}
 	if n >= math.MaxUint8 {
@@ -87,7 +93,9 @@ func (c *counter) rehash() {
 	old := c.table
 	c.used = 0
 	for _, e := range old {
-		c.used += int32(count(uint8(e) != 0))
+		if uint8(e) != 0 {
+			c.used++
+		}
 	}
 	c.table = make([]uint32, max(c.size, 2*c.used+4))
 	for _, e := range old {

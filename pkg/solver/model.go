@@ -10,97 +10,114 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// none stands for no host, partition or slot.
+// none stands for no host, role or slot.
 const none int32 = -1
 
 // model is a Problem with numbers for names. Hosts, services and dimensions are
 // sorted by name, so the order of the input plays no part.
 type model struct {
-	ctx     context.Context
-	opt     Options
-	weights Weights // with the preferences multiplied in
-	// dims are the resources that replicas ask for. A vector has an entry for each,
-	// and a last one that counts tasks and replicas.
+	ctx context.Context
+	opt Options
+	// weights has Rebalance.Evenness and LessMovement multiplied in.
+	weights Weights
+	// unit is what a weight of 1 costs in the search, for Stay, Baseline and preferences.
+	unit float64
+
+	// dims are the resources that replicas ask for. A vector has width entries: one for each
+	// dimension, and a last one that counts tasks and replicas.
 	dims  []string
 	width int
 
-	hosts        []host
-	empty        []cell    // by host and dimension, with only the fixed load
-	typical      []float64 // the mean capacity, by dimension
-	hostIndex    map[string]int32
+	hosts     []host
+	hostIndex map[string]int32
+	// fixed is a vector for each host, with only the load of its tasks.
+	fixed        []cell
+	meanCapacity []float64
+	classes      []*class
+
 	services     []service
 	serviceIndex map[string]int32
-	classes      []*class
-	parts        []partition
-	sizes        []int64 // by partition and dimension
-	barred       map[int32][]int32
-	slotCount    int
 	// anyLight and anyLimit tell whether some service is light, and whether one has MaxPerHost.
 	anyLight, anyLimit bool
 
-	// unit is what a weight of 1 is worth in the search, for Stay, Baseline and preferences.
-	unit float64
-
-	baseline layout // nil if there is none
-	// oddRoles names the roles that are held and that the service lacks. Role -1 is the first.
-	oddRoles []string
-	// lost is a host, not in the pool, that held a replica of the partition.
+	parts []partition
+	// sizes is a vector for each partition.
+	sizes     []int64
+	slotCount int
+	// barred lists, by partition, the hosts that it may not use.
+	barred map[int32][]int32
+	// lost names, by partition, a host that held a replica and is not in the pool.
 	lost map[int32]string
+
+	// baseline is nil if there is none.
+	baseline layout
+	// unknownRoles names the roles that are held and that their service lacks. Role -1 is the first.
+	unknownRoles []string
 }
 
 type host struct {
 	*Host
 	// An active host takes part in the balance, and an open one also takes replicas.
 	active, open bool
-	// away means that its replicas stay as they are.
-	away bool
-	// bulk is its size as a multiple of the mean.
-	bulk float64
+	// frozen means that it is offline and not disabled, so its replicas stay as they are.
+	frozen bool
+	// relativeSize is its capacity as a multiple of the mean.
+	relativeSize float64
 }
 
 type service struct {
 	*api.Service
 	roles []api.Role
-	// roleOf gives the role of each of a partition's slots. The first tops of them lead.
-	roleOf    []int32
+	// slotRoles gives the role of each of a partition's slots. The first tops of them have the top role.
+	slotRoles []int32
 	tops      int
 	firstPart int32
 	class     *class
 	domains   *domains
-	// reach counts the fault domains that it may use.
-	reach int
+	// usableDomains counts the fault domains that it may use.
+	usableDomains int
 	// light services are too small to show in the load, and are balanced by count.
 	light bool
 }
 
+// copies returns the number of replicas of each partition.
+func (s *service) copies() int { return len(s.slotRoles) }
+
 type partition struct {
 	service, firstSlot int32
-	// weight is a replica's size against the mean host, summed over the dimensions.
-	weight float64
-	// least is the load of a replica alone on the host that suits it best.
-	least float64
+	// relativeSize is a replica's share of the mean host, summed over the dimensions.
+	relativeSize float64
+	// minLoad is the load of a replica alone on the host that suits it best.
+	minLoad float64
 }
 
 func newModel(ctx context.Context, p Problem, o Options) *model {
 	m := &model{
-		ctx: ctx, opt: o, weights: weigh(o), hostIndex: map[string]int32{}, serviceIndex: map[string]int32{},
-		barred: map[int32][]int32{}, lost: map[int32]string{}, dims: dimensions(p.Services),
+		ctx:          ctx,
+		opt:          o,
+		weights:      effectiveWeights(o),
+		dims:         dimensions(p.Services),
+		hostIndex:    map[string]int32{},
+		serviceIndex: map[string]int32{},
+		barred:       map[int32][]int32{},
+		lost:         map[int32]string{},
 	}
 	m.width = len(m.dims) + 1
 	m.addHosts(p.Hosts)
+	m.setRelativeSizes()
 	m.addServices(p.Services)
 	m.classify()
 	m.markLight()
 	// Where hosts hold very many replicas each move gains little, and has to cost little.
 	m.unit = weightUnit * min(1, usualReplicas*float64(max(1, len(m.hosts)))/float64(max(1, m.slotCount)))
 	if len(p.Baseline) > 0 {
-		m.baseline, _ = m.read(p.Baseline)
-		clear(m.lost)
+		m.baseline, _ = m.readLayout(p.Baseline)
+		clear(m.lost) // A host that only the baseline names has lost no replica.
 	}
 	return m
 }
 
-func weigh(o Options) Weights {
+func effectiveWeights(o Options) Weights {
 	w := DefaultWeights()
 	if o.Weights != nil {
 		w = *o.Weights
@@ -138,36 +155,47 @@ func (m *model) addHosts(hosts []Host) {
 	for i := range hosts {
 		h := &hosts[i]
 		active := !h.Disabled && !h.Offline
-		m.hosts = append(m.hosts, host{Host: h, active: active, open: active && h.Closed == "", away: h.Offline && !h.Disabled})
+		m.hosts = append(m.hosts, host{
+			Host:   h,
+			active: active,
+			open:   active && h.Closed == "",
+			frozen: h.Offline && !h.Disabled,
+		})
 	}
 	slices.SortFunc(m.hosts, func(a, b host) int { return cmp.Compare(a.ID, b.ID) })
-	m.typical = make([]float64, len(m.dims))
-	offering := make([]float64, len(m.dims))
-	m.empty = make([]cell, 0, len(hosts)*m.width)
+	m.fixed = make([]cell, 0, len(hosts)*m.width)
 	for i, h := range m.hosts {
 		m.hostIndex[h.ID] = int32(i)
-		for d, name := range m.dims {
-			capacity := int64(h.Capacity[name])
-			m.empty = append(m.empty, newCell(capacity, int64(h.Fixed[name])))
-			if h.active && capacity > 0 {
-				m.typical[d] += float64(capacity)
-				offering[d]++
-			}
+		for _, name := range m.dims {
+			m.fixed = append(m.fixed, newCell(int64(h.Capacity[name]), int64(h.Fixed[name])))
 		}
-		m.empty = append(m.empty, newCell(int64(cmp.Or(h.MaxTasks, math.MaxInt32)), int64(h.FixedTasks)))
+		m.fixed = append(m.fixed, newCell(int64(cmp.Or(h.MaxTasks, math.MaxInt32)), int64(h.FixedTasks)))
 	}
+}
+
+// setRelativeSizes compares each host with the mean of the active hosts that have a resource.
+func (m *model) setRelativeSizes() {
+	m.meanCapacity = make([]float64, len(m.dims))
 	for d := range m.dims {
-		m.typical[d] = max(1, m.typical[d]/max(1, offering[d]))
-	}
-	for i := range m.hosts {
-		sum, n := 0.0, 0.0
-		for d, name := range m.dims {
-			if capacity := m.hosts[i].Capacity[name]; capacity > 0 {
-				m.empty[i*m.width+d].bulk = float64(capacity) / m.typical[d]
-				sum, n = sum+m.empty[i*m.width+d].bulk, n+1
+		var sum, hosts float64
+		for h := range m.hostCount() {
+			if capacity := m.fixedRow(h)[d].capacity; m.hosts[h].active && capacity > 0 {
+				sum += float64(capacity)
+				hosts++
 			}
 		}
-		m.hosts[i].bulk = cmp.Or(sum/max(1, n), 1)
+		m.meanCapacity[d] = max(1, sum/max(1, hosts))
+	}
+	for h := range m.hostCount() {
+		var sum, dims float64
+		for d, mean := range m.meanCapacity {
+			if c := &m.fixedRow(h)[d]; c.capacity > 0 {
+				c.relativeSize = float64(c.capacity) / mean
+				sum += c.relativeSize
+				dims++
+			}
+		}
+		m.hosts[h].relativeSize = cmp.Or(sum/max(1, dims), 1)
 	}
 }
 
@@ -178,13 +206,15 @@ func (m *model) addServices(services []api.Service) {
 		total += services[i].PartitionCount()
 	}
 	slices.SortFunc(m.services, func(a, b service) int { return cmp.Compare(a.Name, b.Name) })
-	m.parts, m.sizes = make([]partition, 0, total), make([]int64, 0, total*m.width)
+	m.parts = make([]partition, 0, total)
+	m.sizes = make([]int64, 0, total*m.width)
 	for i := range m.services {
 		s := &m.services[i]
-		m.serviceIndex[s.Name], s.firstPart = int32(i), int32(len(m.parts))
+		m.serviceIndex[s.Name] = int32(i)
 		m.anyLimit = m.anyLimit || s.MaxPerHost > 0
-		for r, role := range s.roles {
-			s.roleOf = append(s.roleOf, slices.Repeat([]int32{int32(r)}, role.Count)...)
+		s.firstPart = int32(len(m.parts))
+		for number, role := range s.roles {
+			s.slotRoles = append(s.slotRoles, slices.Repeat([]int32{int32(number)}, role.Count)...)
 		}
 		if len(s.Roles) > 0 {
 			s.tops = s.Roles[0].Count
@@ -196,7 +226,8 @@ func (m *model) addServices(services []api.Service) {
 }
 
 func (m *model) addPartition(service int32, n int) {
-	s, p := &m.services[service], int32(len(m.parts))
+	s := &m.services[service]
+	p := int32(len(m.parts))
 	part := partition{service: service, firstSlot: int32(m.slotCount)}
 	own := s.PartitionResources[n]
 	for d, name := range m.dims {
@@ -205,10 +236,11 @@ func (m *model) addPartition(service int32, n int) {
 			q = s.Resources[name]
 		}
 		m.sizes = append(m.sizes, int64(q))
-		part.weight += float64(q) / m.typical[d]
+		part.relativeSize += float64(q) / m.meanCapacity[d]
 	}
-	m.sizes, m.parts = append(m.sizes, 1), append(m.parts, part)
-	m.slotCount += len(s.roleOf)
+	m.sizes = append(m.sizes, 1)
+	m.parts = append(m.parts, part)
+	m.slotCount += s.copies()
 	for _, id := range s.Barred[n] {
 		if h, found := m.hostIndex[id]; found && !slices.Contains(m.barred[p], h) {
 			m.barred[p] = append(m.barred[p], h)
@@ -219,39 +251,57 @@ func (m *model) addPartition(service int32, n int) {
 // lightShare is the size, against the pool's mean replica, up to which a service's replicas are light.
 const lightShare = 0.05
 
+// markLight also makes every service light if the weights put counts above load.
 func (m *model) markLight() {
-	sums, all := make([]float64, len(m.services)), 0.0
+	sums := make([]float64, len(m.services))
+	var all float64
 	for _, part := range m.parts {
-		sums[part.service] += part.weight
-		all += part.weight
+		sums[part.service] += part.relativeSize
+		all += part.relativeSize
 	}
-	counting := m.weights.HostCount + m.weights.ServiceCount
+	countWeight := m.weights.HostCount + m.weights.ServiceCount
 	for i := range m.services {
 		s := &m.services[i]
 		small := sums[i]/float64(s.PartitionCount()) <= lightShare*all/float64(len(m.parts))
-		s.light = counting > 0 && (small || counting > m.weights.Utilisation)
+		s.light = countWeight > 0 && (small || countWeight > m.weights.Utilisation)
 		m.anyLight = m.anyLight || s.light
 	}
 }
+
+func (m *model) hostCount() int32 { return int32(len(m.hosts)) }
+
+func (m *model) partCount() int32 { return int32(len(m.parts)) }
+
+func (m *model) activeHosts() (n int) {
+	for _, h := range m.hosts {
+		if h.active {
+			n++
+		}
+	}
+	return n
+}
+
+func (m *model) fixedRow(h int32) []cell { return m.fixed[int(h)*m.width:][:m.width] }
 
 func (m *model) serviceOf(p int32) *service { return &m.services[m.parts[p].service] }
 
 // number returns a partition's number within its service.
 func (m *model) number(p int32) int { return int(p - m.serviceOf(p).firstPart) }
 
+// size returns the vector of one of a partition's replicas.
 func (m *model) size(p int32) []int64 { return m.sizes[int(p)*m.width:][:m.width] }
 
-// leads reports whether role is the top role of a service that has one.
-func (m *model) leads(p, role int32) bool { return role == 0 && m.serviceOf(p).tops > 0 }
+// isTop reports whether role is the top role of a service that has one.
+func (m *model) isTop(p, role int32) bool { return role == 0 && m.serviceOf(p).tops > 0 }
 
 func (m *model) roleName(p, role int32) string {
 	if role < 0 {
-		return m.oddRoles[-1-role]
+		return m.unknownRoles[-1-role]
 	}
 	return m.serviceOf(p).roles[role].Name
 }
 
-// tolerance is in units of the default.
+// tolerance returns the excess that sets off a rebalance.
 func (m *model) tolerance() float64 {
 	if m.opt.Tolerance == nil {
 		return 1

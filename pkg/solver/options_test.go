@@ -93,7 +93,7 @@ func apart(c solver.Candidate) solver.Refusal {
 
 func TestACallersConstraintHoldsAtEveryStep(t *testing.T) {
 	for seed := range 60 * *effort {
-		p, o := mess(seed)
+		p, o := randomProblem(seed)
 		o.Constraints, o.KeepStranded = []solver.Constraint{apart}, false
 		t, w := seeded{t, seed}, newPool(p, o, p.Current)
 		mixed := func(host string) bool { return w.counts[host]["s0"] > 0 && w.counts[host]["s1"] > 0 }

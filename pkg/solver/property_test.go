@@ -12,8 +12,8 @@ import (
 	"github.com/billet-sched/billet/pkg/solver"
 )
 
-// mess returns a small problem that uses every rule, with a current placement that heeds none.
-func mess(seed int) (solver.Problem, solver.Options) {
+// randomProblem returns a small problem that uses every rule, with a current placement that heeds none.
+func randomProblem(seed int) (solver.Problem, solver.Options) {
 	rng := rand.New(rand.NewPCG(uint64(seed), 1))
 	one := func(in int) bool { return rng.IntN(in) == 0 }
 	var p solver.Problem
@@ -38,7 +38,7 @@ func mess(seed int) (solver.Problem, solver.Options) {
 		p.Hosts = append(p.Hosts, h)
 	}
 	for i := range 1 + rng.IntN(3) {
-		s := messyService(rng, fmt.Sprint("s", i), hosts)
+		s := randomService(rng, fmt.Sprint("s", i), hosts)
 		p.Services = append(p.Services, s)
 		if one(4) {
 			continue
@@ -76,7 +76,7 @@ func mess(seed int) (solver.Problem, solver.Options) {
 	return p, o
 }
 
-func messyService(rng *rand.Rand, name string, hosts int) api.Service {
+func randomService(rng *rand.Rand, name string, hosts int) api.Service {
 	one := func(in int) bool { return rng.IntN(in) == 0 }
 	s := api.Service{
 		Name: name, Partitions: 1 + rng.IntN(6), Resources: api.Resources{"cpu": api.Quantity(rng.IntN(5))},
@@ -124,7 +124,7 @@ func (s seeded) Fatalf(format string, args ...any) {
 
 func TestNoPlanAndNoStepBreaksAHardConstraint(t *testing.T) {
 	for seed := range 150 * *effort {
-		p, o := mess(seed)
+		p, o := randomProblem(seed)
 		if seed%5 == 0 {
 			o.MaxMoves = new(seed / 5 % 3)
 		}
@@ -134,7 +134,7 @@ func TestNoPlanAndNoStepBreaksAHardConstraint(t *testing.T) {
 
 func TestAResultIsLeftAlone(t *testing.T) {
 	for seed := range 100 * *effort {
-		p, o := mess(seed)
+		p, o := randomProblem(seed)
 		o.Strategy = api.Search
 		t := seeded{t, seed}
 		if second := solve(t, again(p, solve(t, p, o)), o); len(second.Moves) > 0 {
@@ -145,7 +145,7 @@ func TestAResultIsLeftAlone(t *testing.T) {
 
 func TestTheOrderOfTheInputPlaysNoPart(t *testing.T) {
 	for seed := range 60 * *effort {
-		p, o := mess(seed)
+		p, o := randomProblem(seed)
 		t := seeded{t, seed}
 		first := solve(t, p, o)
 		slices.Reverse(p.Hosts)
@@ -160,7 +160,7 @@ func TestTheOrderOfTheInputPlaysNoPart(t *testing.T) {
 
 func TestKeepStrandedNeverCostsAPartitionAReplica(t *testing.T) {
 	for seed := range 100 * *effort {
-		p, o := mess(seed)
+		p, o := randomProblem(seed)
 		o.KeepStranded = true
 		t := seeded{t, seed}
 		w := newPool(p, o, p.Current)

@@ -9,59 +9,76 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-func (m *model) report(r run, strays []api.Replica) Result {
-	result := Result{Placements: make([]api.Replica, 0, m.slotCount), Moves: r.moves}
-	if len(strays) > 0 || r.moves == nil {
-		result.Moves = make([]api.Move, 0, len(strays)+len(r.moves))
-		for _, stray := range strays {
-			result.Moves = append(result.Moves, api.Move{
-				Service: stray.Service, Partition: stray.Partition, Role: stray.Role, From: stray.Host, Reason: "the partition no longer exists",
-			})
-		}
-		result.Moves = append(result.Moves, r.moves...)
-	}
-	for p := range int32(len(m.parts)) {
-		for _, s := range r.end[p] {
-			result.Placements = append(result.Placements, api.Replica{
-				Service: m.serviceOf(p).Name, Partition: m.number(p), Role: m.roleName(p, s.role), Host: m.hosts[s.host].ID,
-			})
-		}
-	}
-	end := m.newState(r.end)
-	end.survey()
-	end.counts.findFewest(end)
+// report turns an outcome into a Result. The orphans are dropped first.
+func (m *model) report(out outcome, orphans []api.Replica) Result {
+	result := Result{Placements: m.replicasOf(out.end), Moves: withOrphans(out.moves, orphans)}
+
+	end := m.newState(out.end)
+	end.setTargets()
+	end.findFewest()
 	all, top := end.imbalances(m.tolerance())
-	books := m.booksOf(r.end)
-	result.Before, result.After = m.booksOf(r.start).measure(end.floors), books.measure(end.floors)
-	remark := end.remark(result.After, all, top, r.limited)
-	result.Unplaced = end.shortfalls(books)
+	endUsage := m.usageOf(out.end)
+	result.Before = m.usageOf(out.start).measure(end.floors)
+	result.After = endUsage.measure(end.floors)
+	evenness := end.describeBalance(result.After, all, top, out.limited)
+	result.Unplaced = end.shortfalls(endUsage)
 	result.After.Missing = len(result.Unplaced)
-	start := m.newState(r.start)
+
+	start := m.newState(out.start)
 	start.evict(true)
-	result.Before.Missing = start.empties()
-	result.Summary = strings.TrimSpace(describe(result) + " " + remark)
+	result.Before.Missing = start.emptySlots()
+	result.Summary = strings.TrimSpace(describe(result) + " " + evenness)
 	return result
 }
 
-func (b *books) measure(f floors) api.Balance {
+func (m *model) replicasOf(l layout) []api.Replica {
+	replicas := make([]api.Replica, 0, m.slotCount)
+	for p := range m.partCount() {
+		for _, a := range l[p] {
+			replicas = append(replicas, api.Replica{
+				Service: m.serviceOf(p).Name, Partition: m.number(p), Role: m.roleName(p, a.role), Host: m.hosts[a.host].ID,
+			})
+		}
+	}
+	return replicas
+}
+
+// withOrphans never returns nil.
+func withOrphans(moves []api.Move, orphans []api.Replica) []api.Move {
+	if len(orphans) == 0 && moves != nil {
+		return moves
+	}
+	all := make([]api.Move, 0, len(orphans)+len(moves))
+	for _, r := range orphans {
+		all = append(all, api.Move{
+			Service: r.Service, Partition: r.Partition, Role: r.Role, From: r.Host, Reason: "the partition no longer exists",
+		})
+	}
+	return append(all, moves...)
+}
+
+func (u *usage) measure(f floors) api.Balance {
 	balance := api.Balance{Floor: f.all, TopFloor: f.top}
 	var loads []float64
-	sum := 0.0
-	for h := range int32(len(b.hosts)) {
-		if !b.hosts[h].active {
+	var sum float64
+	for h := range u.hostCount() {
+		if !u.hosts[h].active {
 			continue
 		}
-		load, top := b.load(h)
+		load, top := u.load(h)
 		if load > balance.Peak {
-			balance.Peak, balance.PeakHost = load, b.hosts[h].ID
+			balance.Peak, balance.PeakHost = load, u.hosts[h].ID
 		}
-		balance.TopPeak, loads, sum = max(balance.TopPeak, top), append(loads, load), sum+load
+		balance.TopPeak = max(balance.TopPeak, top)
+		loads = append(loads, load)
+		sum += load
 	}
+	var variance float64
 	for _, load := range loads {
 		off := load - sum/float64(len(loads))
-		balance.Deviation += mul(off, off) / float64(len(loads))
+		variance += mul(off, off) / float64(len(loads))
 	}
-	balance.Deviation = math.Sqrt(balance.Deviation)
+	balance.Deviation = math.Sqrt(variance)
 	// The last digits are only rounding, and could put a floor above its peak.
 	for _, share := range []*float64{&balance.Peak, &balance.Floor, &balance.TopPeak, &balance.TopFloor, &balance.Deviation} {
 		*share = math.Round(*share*1e6) / 1e6
@@ -84,20 +101,20 @@ func describe(r Result) string {
 			moves++
 		}
 	}
-	var deeds []string
-	for _, deed := range []struct {
+	var actions []string
+	for _, action := range []struct {
 		verb, noun string
 		n          int
 	}{{"adds", "replica", adds}, {"moves", "replica", moves}, {"drops", "replica", drops}, {"changes", "role", roles}} {
-		if deed.n > 0 {
-			deeds = append(deeds, deed.verb+" "+phrase.Counted(deed.n, deed.noun))
+		if action.n > 0 {
+			actions = append(actions, action.verb+" "+phrase.Counted(action.n, action.noun))
 		}
 	}
 	text := "Nothing moves."
-	if last := len(deeds) - 1; last > 0 {
-		text = "The plan " + strings.Join(deeds[:last], ", ") + " and " + deeds[last] + "."
+	if last := len(actions) - 1; last > 0 {
+		text = "The plan " + strings.Join(actions[:last], ", ") + " and " + actions[last] + "."
 	} else if last == 0 {
-		text = "The plan " + deeds[0] + "."
+		text = "The plan " + actions[0] + "."
 	}
 	if n := len(r.Unplaced); n > 0 {
 		text += " There is no valid place for " + phrase.Counted(n, "replica") + "."
@@ -105,11 +122,12 @@ func describe(r Result) string {
 	return text
 }
 
-// remark says how even the pool is, and why it is no more so.
-func (s *state) remark(b api.Balance, all, top imbalance, limited bool) string {
+// describeBalance says how even the pool is, and why it is no more so.
+func (s *state) describeBalance(b api.Balance, all, top imbalance, limited bool) string {
 	var text []string
 	if b.PeakHost != "" {
-		text = append(text, fmt.Sprintf("The fullest host, %s, is at %s, and the floor is %s%s.", b.PeakHost, percent(b.Peak), percent(b.Floor), s.peakCause(b)))
+		text = append(text, fmt.Sprintf("The fullest host, %s, is at %s, and the floor is %s%s.",
+			b.PeakHost, percent(b.Peak), percent(b.Floor), s.peakCause(b)))
 	}
 	switch {
 	case all.sum()+top.sum() == 0:
@@ -128,19 +146,25 @@ func (s *state) remark(b api.Balance, all, top imbalance, limited bool) string {
 // peakCause names what holds the fullest host above the others, if one thing does.
 func (s *state) peakCause(b api.Balance) string {
 	h := s.hostIndex[b.PeakHost]
-	aim := s.aims[h]
-	above := func(load float64) bool { return load > aim.level && (aim.scale == 0 || (load-aim.level)*aim.scale > 1) }
+	t := s.targets[h]
+	wellAbove := func(load float64) bool { return load > t.level && (t.scale == 0 || t.excess(load) > 1) }
 	largest := none
-	for _, r := range s.on[h] {
-		if p := s.slots[r].part; largest == none || s.parts[p].least > s.parts[largest].least {
+	for _, r := range s.slotsOn[h] {
+		if p := s.slots[r].part; largest == none || s.parts[p].minLoad > s.parts[largest].minLoad {
 			largest = p
 		}
 	}
-	switch fixed := s.fixedLoad(h); {
-	case largest != none && above(s.parts[largest].least) && s.parts[largest].least > fixed:
-		return fmt.Sprintf(": a replica of %s/%d alone takes at least %s of any host", s.serviceOf(largest).Name, s.number(largest), percent(s.parts[largest].least))
-	case above(fixed):
+	fixed := s.fixedLoad(h)
+	if largest != none {
+		if load := s.parts[largest].minLoad; wellAbove(load) && load > fixed {
+			return fmt.Sprintf(": a replica of %s/%d alone takes at least %s of any host",
+				s.serviceOf(largest).Name, s.number(largest), percent(load))
+		}
+	}
+	if wellAbove(fixed) {
 		return fmt.Sprintf(": its tasks alone take %s, and tasks do not move", percent(fixed))
 	}
 	return ""
 }
+
+func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

@@ -2,284 +2,312 @@ package solver
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
 
-// effort says how widely one look at a host samples, and how many looks in a row
-// may find nothing before the host is left alone.
-type effort struct{ partners, moves, swaps, patience int }
+// effort says how much of a host's neighbourhood one try samples: so many partner hosts,
+// and with each so many moves and swaps.
+type effort struct {
+	partners, moves, swaps int
+	// maxFailures is how many tries may find nothing before the host is left alone.
+	maxFailures int
+	// onlyClearGains skips replicas whose leaving cannot repay a move, and chains of handovers.
+	onlyClearGains bool
+}
 
-var (
-	// quick and dogged are for changes that cost nothing, where any gain will do.
-	quick  = effort{partners: 2, moves: 8, swaps: 32, patience: 40}
-	dogged = effort{partners: 4, moves: 4, swaps: 48, patience: 40}
-	// choosy is for changes that cost a move, where only the best will.
-	choosy = effort{partners: 8, moves: 24, swaps: 48, patience: 1}
-	// thorough is for the last of those.
-	thorough = effort{partners: 10, moves: 96, swaps: 256, patience: 4}
-)
+// freeEffort is for changes that need no move, where any gain will do.
+func freeEffort() effort { return effort{partners: 2, moves: 8, swaps: 32, maxFailures: 40} }
 
-// pass is one descent: changes to the hosts that are above a goal, until none is or nothing helps.
-type pass struct {
-	terms
+// mixEffort is for improveMix, which needs swaps above all.
+func mixEffort() effort { return effort{partners: 4, moves: 4, swaps: 48, maxFailures: 40} }
+
+// paidEffort is for changes that cost a move, where only the best of many will do.
+func paidEffort() effort {
+	return effort{partners: 8, moves: 24, swaps: 48, maxFailures: 1, onlyClearGains: true}
+}
+
+// fullEffort is for the last of those, and for overflow.
+func fullEffort() effort { return effort{partners: 10, moves: 96, swaps: 256, maxFailures: 4} }
+
+// descent is one run of hill climbing: changes to the hosts that are above a goal, until none is or nothing helps.
+type descent struct {
+	rules
 	effort
-	// goal and topGoal are the strains that need no change. A host that overflows always does.
+	// goal and topGoal are the excesses that need no change. A host that overflows always needs one.
 	goal, topGoal float64
 }
 
-var never = math.Inf(1)
-
-// strain returns how far a host is above its aims, by load or by count.
-func (s *state) strain(h int32) (all, top float64) {
+// excess returns how far a host is above its targets, by load or by count.
+func (s *state) excess(h int32) (all, top float64) {
 	load, topLoad := s.load(h)
-	aim := &s.aims[h]
-	all, top = mul(load-aim.level, aim.scale), mul(topLoad-aim.topLevel, aim.topScale)
-	s.countStrains(h, func(strain float64, ofTops bool) {
-		if ofTops {
-			top = max(top, strain)
-		} else {
-			all = max(all, strain)
-		}
+	all = s.targets[h].excess(load)
+	top = s.targets[h].topExcess(topLoad)
+	s.countExcesses(h, func(ofAll, ofTops float64) {
+		all = max(all, ofAll)
+		top = max(top, ofTops)
 	})
 	return all, top
 }
 
-// descend runs a pass, and reports whether it left every host within the goals.
-func (s *state) descend(p pass) bool {
+// triesPerTurn keeps one host from taking all the good partners.
+const triesPerTurn = 4
+
+// descend reports whether it left every host within the goals.
+func (s *state) descend(d descent) (reached bool) {
 	failures := make([]int, len(s.hosts))
-	// In a small pool a few looks see all that there is.
-	p.patience = min(p.patience, 2+len(s.slots)/4)
-	for {
-		// Each sweep finds the hosts that changes to others have pushed above the goal.
-		tried, reached := false, true
-		for h := range int32(len(s.hosts)) {
-			if !s.hosts[h].active || len(s.on[h]) == 0 {
+	// In a small pool a few tries see all that there is.
+	maxFailures := min(d.maxFailures, 2+len(s.slots)/4)
+	// Each sweep finds the hosts that changes to others have pushed above the goal.
+	for tried := true; tried; s.steps -= len(s.hosts) {
+		tried = false
+		reached = true
+		for h := range s.hostCount() {
+			if !s.hosts[h].active || len(s.slotsOn[h]) == 0 {
 				continue
 			}
-			// A host gets a few looks at a time, so that none takes all the good partners.
-			for range 4 {
-				all, top := s.strain(h)
-				hot, topHot := all > p.goal || s.overflow(h) > 0, top > p.topGoal
-				if !hot && !topHot {
+			for range triesPerTurn {
+				all, top := s.excess(h)
+				over := all > d.goal || s.overflow(h) > 0
+				topOver := top > d.topGoal
+				if !over && !topOver {
 					break
 				}
-				if reached = false; failures[h] >= p.patience {
+				reached = false
+				if failures[h] >= maxFailures {
 					break
 				}
-				if s.spent() {
+				if s.outOfSteps() {
 					return false
 				}
-				if tried = true; s.improve(h, &p, hot, topHot) {
+				tried = true
+				if s.improve(h, &d, over, topOver) {
 					failures[h] = max(0, failures[h]-2)
 				} else {
 					failures[h]++
 				}
 			}
 		}
-		if s.steps -= len(s.hosts); !tried {
-			return reached
-		}
 	}
+	return reached
 }
 
-// improve makes the best change that one look at a host finds, if there is one.
-func (s *state) improve(h int32, p *pass, hot, topHot bool) bool {
-	best, t := noChange, p.terms
+// improve makes the best change that one try at a host finds, and reports whether there was one.
+func (s *state) improve(h int32, d *descent, over, topOver bool) bool {
 	s.steps--
-	if topHot {
-		s.lookAtHandovers(h, &t, &best)
+	best := noChange()
+	rs := d.rules
+	if topOver {
+		s.sampleHandovers(h, &rs, &best)
 	}
-	if !hot {
-		if best.r != none {
+	if !over {
+		if best.found() {
 			s.apply(best)
 			return true
 		}
 		// Top roles alone are not worth moving a replica from its home.
-		t.price = never
+		rs.movePrice = inf()
 	}
-	s.lookAtMoves(h, &t, p.effort, &best)
-	if best.r == none {
-		return topHot && p.effort != choosy && s.relay(h, &t)
+	s.sampleMoves(h, &rs, d.effort, &best)
+	if best.found() {
+		s.apply(best)
+		return true
 	}
-	s.apply(best)
-	return true
+	return topOver && !d.onlyClearGains && s.chainHandovers(h, &rs)
 }
 
-// maxLook is how many of a host's replicas one look covers.
-const maxLook = 256
+// maxSlotsPerTry is how many of a host's replicas one try covers.
+const maxSlotsPerTry = 256
 
-// some returns a run of a host's slots, which is all of them unless there are very many.
-func (s *state) some(h int32) []int32 {
-	list := s.on[h]
-	if len(list) <= maxLook {
+// someSlots returns a run of a host's slots, which is all of them unless there are very many.
+func (s *state) someSlots(h int32) []int32 {
+	list := s.slotsOn[h]
+	if len(list) <= maxSlotsPerTry {
 		return list
 	}
-	return list[min(len(list)-maxLook, max(0, s.rng.below(len(list)+maxLook)-maxLook)):][:maxLook]
+	// The start is drawn from a wider range and clamped, so that the ends are covered as often as the middle.
+	start := s.rng.below(len(list)+maxSlotsPerTry) - maxSlotsPerTry
+	start = min(max(0, start), len(list)-maxSlotsPerTry)
+	return list[start:][:maxSlotsPerTry]
 }
 
-func (s *state) lookAtHandovers(h int32, t *terms, best *change) {
-	for _, r := range s.some(h) {
-		if s.slots[r].top {
-			slots, first := s.siblings(s.slots[r].part)
-			for i := range slots {
-				if !slots[i].top {
-					s.weighHandover(r, first+int32(i), t, best)
-				}
+func (s *state) sampleHandovers(h int32, rs *rules, best *change) {
+	for _, r := range s.someSlots(h) {
+		if !s.slots[r].top {
+			continue
+		}
+		slots, first := s.slotsOf(s.slots[r].part)
+		for i := range slots {
+			if !slots[i].top {
+				s.evaluateHandover(r, first+int32(i), rs, best)
 			}
 		}
 	}
 }
 
-// relay hands a top role to a host that gains nothing by it, and that hands another on.
-func (s *state) relay(h int32, t *terms) bool {
-	for range 6 {
-		r := s.rng.pick(s.on[h])
-		for tries := 8; !s.slots[r].top && tries > 0; tries-- {
-			r = s.rng.pick(s.on[h])
+// chainHandovers is an ejection chain of two: it hands a top role to a host at no gain,
+// if that host can hand another on for more.
+func (s *state) chainHandovers(h int32, rs *rules) bool {
+	const chains, redraws = 6, 8
+	for range chains {
+		r := s.rng.pick(s.slotsOn[h])
+		for i := 0; i < redraws && !s.slots[r].top; i++ {
+			r = s.rng.pick(s.slotsOn[h])
 		}
-		slots, at := s.siblings(s.slots[r].part)
-		first := change{r: none, cost: never}
-		if s.slots[r].top {
-			s.weighHandover(r, at+int32(s.rng.below(len(slots))), t, &first)
+		if !s.slots[r].top {
+			continue
 		}
-		if first.r == none {
+		slots, firstSlot := s.slotsOf(s.slots[r].part)
+		first := change{slot: none, cost: inf()}
+		s.evaluateHandover(r, firstSlot+int32(s.rng.below(len(slots))), rs, &first)
+		if !first.found() {
 			continue
 		}
 		s.apply(first)
-		second := change{r: none, cost: -first.cost - noise}
-		if s.lookAtHandovers(first.to, t, &second); second.r != none {
+		second := change{slot: none, cost: -first.cost - minGain}
+		s.sampleHandovers(first.to, rs, &second)
+		if second.found() {
 			s.apply(second)
 			return true
 		}
-		s.apply(change{r: first.r, q: first.q, to: h, steps: -first.steps})
+		undo := change{slot: first.slot, other: first.other, to: h, budget: -first.budget}
+		s.apply(undo)
 	}
 	return false
 }
 
-// movable appends the slots on a host that may leave it.
-func (s *state) movable(list []int32, h int32, t *terms) []int32 {
-	s.steps -= min(len(s.on[h]), maxLook) / 8
-	for _, r := range s.some(h) {
-		// A partition with a home to spare can use it for nothing.
-		if sl := &s.slots[r]; !sl.pinned && (!sl.home || t.price < never || len(s.homes[sl.part]) > len(s.serviceOf(sl.part).roleOf)) {
+// appendMovable appends the slots on a host that may leave it.
+func (s *state) appendMovable(list []int32, h int32, rs *rules) []int32 {
+	s.steps -= min(len(s.slotsOn[h]), maxSlotsPerTry) / 8
+	movesAllowed := rs.movePrice < inf()
+	for _, r := range s.someSlots(h) {
+		if sl := &s.slots[r]; !sl.pinned && (!sl.home || movesAllowed || s.hasSpareHome(sl.part)) {
 			list = append(list, r)
 		}
 	}
 	return list
 }
 
-func (s *state) lookAtMoves(h int32, t *terms, e effort, best *change) {
-	if s.ours = s.movable(s.ours[:0], h, t); e == choosy && !s.anyLight && !s.pulled() {
+// hasSpareHome reports whether a partition began with more replicas than it needs. Choosing among those is free.
+func (s *state) hasSpareHome(p int32) bool { return len(s.homes[p]) > s.serviceOf(p).copies() }
+
+// sampleMoves evaluates moves from a host to some partners, and swaps with them.
+func (s *state) sampleMoves(h int32, rs *rules, e effort, best *change) {
+	s.ours = s.appendMovable(s.ours[:0], h, rs)
+	if e.onlyClearGains && !s.anyLight && !s.hasPreferences() {
 		s.steps -= len(s.ours)
-		s.ours = slices.DeleteFunc(s.ours, func(r int32) bool { return !s.worthPrice(r, t) })
+		s.ours = slices.DeleteFunc(s.ours, func(r int32) bool { return !s.couldRepayMove(r, rs) })
 	}
 	if len(s.ours) == 0 {
 		return
 	}
 	for i := range min(e.partners, len(s.hosts)) {
-		g := int32(i)
+		partner := int32(i)
 		if len(s.hosts) > e.partners {
-			g = s.partner(s.rng.pick(s.ours))
+			partner = s.pickPartner(s.rng.pick(s.ours))
 		}
-		if g == none || g == h || !s.hosts[g].active {
+		if partner == none || partner == h || !s.hosts[partner].active {
 			continue
 		}
-		for j := range min(e.moves, len(s.ours)) {
-			if len(s.ours) > e.moves {
-				j = s.rng.below(len(s.ours))
-			}
-			s.weighMove(s.ours[j], none, g, t, best)
+		for j := range s.rng.upTo(e.moves, len(s.ours)) {
+			s.evaluateMove(s.ours[j], none, partner, rs, best)
 		}
-		s.theirs = s.movable(s.theirs[:0], g, t)
-		pairs := len(s.ours) * len(s.theirs)
-		for j := range min(e.swaps, pairs) {
-			if pairs > e.swaps {
-				j = s.rng.below(pairs)
-			}
-			s.weighMove(s.ours[j/len(s.theirs)], s.theirs[j%len(s.theirs)], g, t, best)
+		s.theirs = s.appendMovable(s.theirs[:0], partner, rs)
+		for pair := range s.rng.upTo(e.swaps, len(s.ours)*len(s.theirs)) {
+			s.evaluateMove(s.ours[pair/len(s.theirs)], s.theirs[pair%len(s.theirs)], partner, rs, best)
 		}
 	}
 }
 
-// worthPrice reports whether a host would gain the price of a move if a slot just vanished.
-func (s *state) worthPrice(r int32, t *terms) bool {
+// couldRepayMove reports whether a host would gain the price of a move if a slot just vanished.
+func (s *state) couldRepayMove(r int32, rs *rules) bool {
 	sl := &s.slots[r]
 	cost, overflow, _ := s.loadChange(sl.host, s.nothing, s.size(sl.part))
 	if sl.top {
 		cost += s.topChange(sl.host, s.nothing, s.size(sl.part))
 	}
-	return overflow < 0 || -cost > t.price
+	return overflow < 0 || -cost > rs.movePrice
 }
 
-// partner picks a host that slot r might go to.
-func (s *state) partner(r int32) int32 {
+// pickPartner picks a host that slot r might go to.
+func (s *state) pickPartner(r int32) int32 {
 	p := s.slots[r].part
-	svc := s.serviceOf(p)
+	class := s.classOf(r)
 	switch {
-	case len(s.homes[p]) > len(svc.roleOf):
+	case s.hasSpareHome(p):
 		return s.homes[p][s.rng.below(len(s.homes[p]))].host
-	case len(svc.class.open) == 0:
+	case len(class.open) == 0:
 		return none
 	case s.rng.below(2) == 0:
-		return s.coldHost(svc.class)
+		return s.pickEmptyHost(class)
 	}
-	return s.rng.pick(svc.class.open)
+	return s.rng.pick(class.open)
 }
 
-// coldHost picks one of the emptiest hosts if it can, and otherwise any of the class.
-func (s *state) coldHost(c *class) int32 {
-	if s.coldAt--; s.coldAt < 0 {
-		s.findCold()
+// pickEmptyHost picks one of the emptiest hosts if it can, and otherwise any of the class.
+func (s *state) pickEmptyHost(c *class) int32 {
+	s.emptiestLeft--
+	if s.emptiestLeft < 0 {
+		s.findEmptiest()
 	}
 	// The lower of two picks favours the very emptiest.
-	if h := s.cold[min(s.rng.below(len(s.cold)), s.rng.below(len(s.cold)))]; c.has[h] {
+	n := len(s.emptiest)
+	if h := s.emptiest[min(s.rng.below(n), s.rng.below(n))]; c.has[h] {
 		return h
 	}
 	return s.rng.pick(c.open)
 }
 
-func (s *state) findCold() {
-	fullness := make([]float64, len(s.hosts))
-	s.cold, s.coldAt = s.cold[:0], len(s.hosts)
-	for h := range int32(len(s.hosts)) {
+// findEmptiest lists the fifth of the open hosts that is furthest below its targets.
+func (s *state) findEmptiest() {
+	excess := make([]float64, len(s.hosts))
+	open := s.emptiest[:0]
+	for h := range s.hostCount() {
 		if !s.hosts[h].open {
 			continue
 		}
 		load, _ := s.load(h)
-		fullness[h] = mul(load-s.aims[h].level, s.aims[h].scale)
-		if s.anyLight {
-			fullness[h] += (float64(s.counts.light.get(h)) - s.counts.light.fair(h)) / (countStrain * s.counts.light.mean)
+		excess[h] = s.targets[h].excess(load)
+		if light := &s.counts.light; s.anyLight {
+			excess[h] += (float64(light.get(h)) - light.fair(h)) / (unitCountExcess * light.mean)
 		}
-		s.cold = append(s.cold, h)
+		open = append(open, h)
 	}
-	slices.SortFunc(s.cold, func(a, b int32) int { return cmp.Or(cmp.Compare(fullness[a], fullness[b]), int(a-b)) })
-	s.cold = s.cold[:1+len(s.cold)/5]
+	slices.SortFunc(open, func(a, b int32) int { return cmp.Or(cmp.Compare(excess[a], excess[b]), int(a-b)) })
+	s.emptiest = open[:1+len(open)/5]
+	s.emptiestLeft = len(s.hosts)
 }
 
-// tidy takes back the moves and handovers that turn out not to be worth their price.
-func (s *state) tidy(t terms) {
+// revertUnprofitable takes back the moves and handovers that turn out not to be worth their price.
+func (s *state) revertUnprofitable(rs rules) {
 	for again := true; again; {
 		again = false
 		for r := range int32(len(s.slots)) {
-			sl := &s.slots[r]
-			if sl.host == none || sl.pinned || sl.home && (!sl.top || s.led(sl.part, sl.host)) {
-				continue
-			}
-			best := noChange
-			slots, first := s.siblings(sl.part)
-			for _, home := range s.homes[sl.part] {
-				switch i := slices.IndexFunc(slots, func(o slot) bool { return o.host == home.host }); {
-				case i < 0 && !sl.home:
-					s.weighMove(r, none, home.host, &t, &best)
-				case i >= 0 && sl.top && home.role == 0:
-					s.weighHandover(r, first+int32(i), &t, &best)
-				}
-			}
-			if best.r != none {
+			if best := s.bestRevert(r, &rs); best.found() {
 				s.apply(best)
-				again = !s.spent()
+				again = !s.outOfSteps()
 			}
 		}
 	}
+}
+
+// bestRevert tries a slot on each of its partition's homes.
+func (s *state) bestRevert(r int32, rs *rules) change {
+	best := noChange()
+	sl := &s.slots[r]
+	if sl.host == none || sl.pinned {
+		return best
+	}
+	if asAtStart := sl.home && (!sl.top || s.wasTop(sl.part, sl.host)); asAtStart {
+		return best
+	}
+	slots, first := s.slotsOf(sl.part)
+	for _, home := range s.homes[sl.part] {
+		switch i := slices.IndexFunc(slots, func(other slot) bool { return other.host == home.host }); {
+		case i < 0 && !sl.home:
+			s.evaluateMove(r, none, home.host, rs, &best)
+		case i >= 0 && sl.top && home.role == 0:
+			s.evaluateHandover(r, first+int32(i), rs, &best)
+		}
+	}
+	return best
 }

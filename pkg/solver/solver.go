@@ -1,6 +1,8 @@
 // Package solver decides where many replicas go: it keeps the partitions of
 // services spread and balanced over hosts, and says why. It is pure. Equal input
 // gives equal results, and work is bounded by a count of steps.
+//
+// The file rounds.go describes the algorithm.
 package solver
 
 import (
@@ -56,7 +58,7 @@ type Options struct {
 	Preferences []Preference
 	// Weights is nil for DefaultWeights.
 	Weights *Weights
-	// MaxSteps limits the changes that each round of the search weighs. Zero means a
+	// MaxSteps limits the changes that each round of the search evaluates. Zero means a
 	// number in proportion to the replicas. The constructive pass always runs to its end.
 	MaxSteps int
 }
@@ -84,10 +86,10 @@ func Solve(ctx context.Context, p Problem, o Options) (Result, error) {
 		return Result{}, err
 	}
 	m := newModel(ctx, p, o)
-	start, strays := m.read(p.Current)
-	r := m.solve(start)
+	start, orphans := m.readLayout(p.Current)
+	out := m.solve(start)
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
 	}
-	return m.report(r, strays), nil
+	return m.report(out, orphans), nil
 }

@@ -34,14 +34,16 @@ func validate(p Problem, o Options) error {
 		seen[h.ID] = true
 	}
 	clear(seen)
-	replicas, demand := 0, map[string]float64{}
+	replicas := 0
+	demand := map[string]float64{}
 	for i := range p.Services {
 		s := &p.Services[i]
 		err := validateService(s)
 		if seen[s.Name] {
 			err = errors.New("it is listed twice")
 		}
-		if seen[s.Name] = true; err != nil {
+		seen[s.Name] = true
+		if err != nil {
 			faults = append(faults, fmt.Errorf("service %q: %w", s.Name, err))
 			continue
 		}
@@ -94,7 +96,11 @@ func validateService(s *api.Service) error {
 	}
 	seen := map[string]bool{}
 	for i, role := range s.AllRoles() {
-		if least := count(i == 0); role.Count < least || role.Count > maxReplicas {
+		least := 0
+		if i == 0 {
+			least = 1
+		}
+		if role.Count < least || role.Count > maxReplicas {
 			return fmt.Errorf("the count of role %q must be from %d to %d", role.Name, least, maxReplicas)
 		}
 		if seen[role.Name] {
