@@ -25,7 +25,7 @@ type Query struct {
 	Window    api.Duration `json:"window,omitempty"`
 	// Limit keeps so many of the newest records. Nil keeps all.
 	Limit *int `json:"limit,omitempty"`
-	// GroupByReason folds a request's attempts on hosts by state and code.
+	// GroupByReason groups a request's attempts on hosts by state and code.
 	GroupByReason bool `json:"group_by_reason,omitempty"`
 }
 
@@ -89,35 +89,43 @@ func (q Query) Run(records []*Record) ([]View, error) {
 	return views, nil
 }
 
+// filter returns copies of the records, with only the attempts that match.
 func (q Query) filter(records []*Record) []Record {
-	type look struct {
+	kept := make([]Record, len(records))
+	for i, r := range records {
+		kept[i] = *r
+	}
+	if len(q.Priorities)+len(q.Requests) == 0 {
+		return kept
+	}
+	wanted := map[string]bool{}
+	for _, id := range q.Requests {
+		wanted[id] = true
+	}
+	// waitedFor has the causes of the requests that match.
+	type cause struct {
 		pass  uint64
 		queue string
 		code  Code
 	}
-	selects, wanted := len(q.Priorities)+len(q.Requests) > 0, map[string]bool{}
-	for _, id := range q.Requests {
-		wanted[id] = true
-	}
-	kept, waits := make([]Record, len(records)), map[look]bool{}
+	waitedFor := map[cause]bool{}
 	for i, r := range records {
-		if kept[i] = *r; !selects {
-			continue
-		}
 		kept[i].Attempts = nil
 		for _, a := range r.Attempts {
-			if a.RequestID == "" || q.narrow(&a, wanted) {
-				kept[i].Attempts = append(kept[i].Attempts, a)
-				at := look{r.Pass, r.Queue, a.Code}
-				waits[at] = waits[at] || a.RequestID != ""
+			if a.RequestID != "" && !q.narrow(&a, wanted) {
+				continue
+			}
+			kept[i].Attempts = append(kept[i].Attempts, a)
+			if a.RequestID != "" {
+				waitedFor[cause{r.Pass, r.Queue, a.Code}] = true
 			}
 		}
 	}
-	if !selects {
-		return kept
-	}
+	// An attempt that names no request stays only if one of those requests has its cause.
 	for i, r := range kept {
-		kept[i].Attempts = slices.DeleteFunc(r.Attempts, func(a Attempt) bool { return a.RequestID == "" && !waits[look{r.Pass, r.Queue, a.Code}] })
+		kept[i].Attempts = slices.DeleteFunc(r.Attempts, func(a Attempt) bool {
+			return a.RequestID == "" && !waitedFor[cause{r.Pass, r.Queue, a.Code}]
+		})
 	}
 	return slices.DeleteFunc(kept, func(r Record) bool { return len(r.Attempts) == 0 })
 }
@@ -139,13 +147,15 @@ func (a *Attempt) keep(stays func(id string) bool) bool {
 	return len(ids) > 0
 }
 
+// summarise merges the records of a window, and keeps the latest attempt for each request and host.
 func summarise(records []Record, window time.Duration) Record {
 	type key struct {
 		priority    int
 		id, host    string
 		queueReason Code
 	}
-	sum, seen := records[len(records)-1], map[key]bool{}
+	seen := map[key]bool{}
+	sum := records[len(records)-1]
 	sum.Host, sum.Task, sum.Attempts = "", "", nil
 	for _, r := range slices.Backward(records) {
 		if sum.Time.Sub(r.Time) > window {
@@ -170,21 +180,24 @@ func summarise(records []Record, window time.Duration) Record {
 	return sum
 }
 
+// present groups a record's attempts by request.
 func (q Query) present(r Record) View {
-	view, places := View{Record: r, Requests: []Request{}}, map[string]int{}
+	indexOf := map[string]int{}
+	view := View{Record: r, Requests: []Request{}}
 	view.Attempts = []Attempt{}
 	for _, a := range r.Attempts {
 		if a.RequestID == "" {
 			view.Attempts = append(view.Attempts, a)
 			continue
 		}
-		if _, known := places[a.RequestID]; !known {
-			places[a.RequestID] = len(view.Requests)
+		if _, known := indexOf[a.RequestID]; !known {
+			indexOf[a.RequestID] = len(view.Requests)
 			view.Requests = append(view.Requests, Request{ID: a.RequestID, Priority: a.RequestPriority, Attempts: []Attempt{}})
 		}
-		request := &view.Requests[places[a.RequestID]]
-		if request.State = a.State; q.GroupByReason && a.Host != "" {
-			request.fold(a)
+		request := &view.Requests[indexOf[a.RequestID]]
+		request.State = a.State
+		if q.GroupByReason && a.Host != "" {
+			request.addToGroup(a)
 		} else {
 			request.Attempts = append(request.Attempts, a)
 		}
@@ -199,10 +212,12 @@ func (q Query) present(r Record) View {
 	return view
 }
 
-func (r *Request) fold(a Attempt) {
+func (r *Request) addToGroup(a Attempt) {
 	i := slices.IndexFunc(r.Groups, func(g Group) bool { return g.State == a.State && g.Code == a.Code })
 	if i < 0 {
-		i, r.Groups = len(r.Groups), append(r.Groups, Group{State: a.State, Code: a.Code, Detail: a.Diagnostic})
+		i = len(r.Groups)
+		r.Groups = append(r.Groups, Group{State: a.State, Code: a.Code, Detail: a.Diagnostic})
 	}
-	r.Groups[i].Count, r.Groups[i].Hosts = r.Groups[i].Count+1, append(r.Groups[i].Hosts, a.Host)
+	r.Groups[i].Count++
+	r.Groups[i].Hosts = append(r.Groups[i].Hosts, a.Host)
 }

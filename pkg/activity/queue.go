@@ -38,16 +38,19 @@ type Usage struct {
 func ByQueue(records []*Record) map[string]Tallies {
 	sums := map[string]Tallies{"": NewTallies()}
 	for _, r := range records {
-		for path := r.Queue; ; path = path[:max(0, strings.LastIndex(path, "/"))] {
+		for path := r.Queue; ; path = parentQueue(path) {
 			sum, known := sums[path]
 			if !known {
 				sum = NewTallies()
 			}
 			sum.Add(r.Tallies)
-			if sums[path] = sum; path == "" {
+			sums[path] = sum
+			if path == "" {
 				break
 			}
 		}
 	}
 	return sums
 }
+
+func parentQueue(path string) string { return path[:max(0, strings.LastIndex(path, "/"))] }

@@ -94,7 +94,7 @@ const (
 // Why a task waits, whatever any host offers.
 const (
 	NoHosts Code = "no-hosts"
-	// Mustering is the wait of a new writer for its hosts.
+	// Mustering is the wait of a new writer for its hosts to resync.
 	Mustering  Code = "mustering"
 	Dependency Code = "dependency"
 	// QueueMax and OwnerLimit pass as tasks end. BeyondLimit means that the request alone is over one of them.
@@ -131,8 +131,9 @@ const (
 // Lasting reports whether the cause stays however many tasks end.
 func (c Code) Lasting() bool {
 	switch c { //nolint:exhaustive // Every other cause passes.
-	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall, WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts, BeyondLimit,
-		BeyondThreshold, ZoneAvoided, PodAvoided, ClusterAvoided, HostAvoided, ZoneDisabled, PodDisabled, ClusterDisabled,
+	case HostDisabled, HostDraining, ServesOnly, Barred, NoCommand, TooSmall,
+		WrongZone, WrongPod, WrongCluster, MissingTag, LabelMismatch, NoHosts, BeyondLimit, BeyondThreshold,
+		ZoneAvoided, PodAvoided, ClusterAvoided, HostAvoided, ZoneDisabled, PodDisabled, ClusterDisabled,
 		UnknownZone, UnknownPod, UnknownCluster, MissingFeature:
 		return true
 	}
@@ -142,7 +143,7 @@ func (c Code) Lasting() bool {
 // MaxNamedHosts is how many hosts a Reason names.
 const MaxNamedHosts = 10
 
-// Reason is one cause, folded over the hosts that it applies to.
+// Reason is one cause, summed up over the hosts that it applies to.
 type Reason struct {
 	Code Code `json:"code"`
 	// Subject is the resource, label or tag in question, if there is one.

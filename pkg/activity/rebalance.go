@@ -9,7 +9,7 @@ type Shortfall struct {
 	Role      string `json:"role"`
 	// Stays is the host where it is left, against a rule, for want of another.
 	Stays string `json:"stays,omitempty"`
-	// Summary is the cause in words. Reasons folds the refusals of every host, and
+	// Summary is the cause in words. Reasons sums up the refusals of every host, and
 	// names any dimension in which the whole pool is short.
 	Summary string   `json:"summary"`
 	Reasons []Reason `json:"reasons"`

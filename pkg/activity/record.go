@@ -35,7 +35,7 @@ const (
 	ReReserved State = "RE_RESERVED"
 )
 
-// Attempt is one step of a look at a context. It is unrelated to the numbered
+// Attempt is one step in the scheduling of a context. It is unrelated to the numbered
 // attempts of a task.
 type Attempt struct {
 	Level      Level  `json:"level"`
@@ -48,7 +48,7 @@ type Attempt struct {
 	RequestID       string `json:"request_id,omitempty"`
 	RequestPriority *int   `json:"request_priority,omitempty"`
 	Host            string `json:"host,omitempty"`
-	// Reasons folds the refusals of every host, for a request that waits.
+	// Reasons sums up the refusals of every host, for a request that waits.
 	Reasons  []Reason    `json:"reasons,omitempty"`
 	Excluded []Exclusion `json:"excluded,omitempty"`
 	// Alike lists further requests that wait for the same reasons.
@@ -56,7 +56,7 @@ type Attempt struct {
 	TraceID string   `json:"trace_id,omitempty"`
 }
 
-// Record explains one look at one context, in one queue, in one pass.
+// Record explains how one context was scheduled, in one queue, in one pass.
 type Record struct {
 	// Seq is the record's sequence in the activity stream. The client sets it.
 	Seq uint64 `json:"seq,omitempty"`
@@ -101,15 +101,18 @@ func (r *Record) Add(a Attempt) {
 		a.RequestID, a.RequestPriority, a.Alike = "", nil, nil
 	}
 	r.Attempts = append(r.Attempts, a)
-	if r.State = a.State; a.State == Rejected {
+	r.State = a.State
+	if a.State == Rejected {
 		r.State = Skipped
 	}
 }
 
-// Close sets the record's state, task, diagnostic and time from how the look
-// ended. Only closed records are published.
+// Close sets the record's state, task, diagnostic and time from its deciding
+// attempt. Only closed records are published.
 func (r *Record) Close(now time.Time) {
-	r.Time, r.State, r.Host = now, Skipped, r.onlyHost()
+	r.Time = now
+	r.State = Skipped
+	r.Host = r.onlyHost()
 	if len(r.Attempts) == 0 {
 		return
 	}

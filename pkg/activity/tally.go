@@ -26,7 +26,7 @@ func (t *Tally) add(resources api.Resources, entries ...Entry) {
 	t.Entries = append(t.Entries, entries...)
 	t.Count = len(t.Entries)
 	for name, q := range resources {
-		t.Resources[name] += min(q, math.MaxInt64-t.Resources[name])
+		t.Resources[name] += min(q, math.MaxInt64-t.Resources[name]) // The sum saturates.
 	}
 }
 

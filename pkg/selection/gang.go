@@ -16,6 +16,7 @@ func (p *Pool) PlaceGang(name string, members []api.Task, owner string) ([]Place
 	if err := p.checkGang(name, members); err != nil {
 		return nil, err
 	}
+	// order lists the members' ranks in the order in which they are placed.
 	order := make([]int, len(members))
 	for rank := range members {
 		p.index.Observe(&members[rank])

@@ -53,7 +53,7 @@ func (p *Pool) Place(task api.Task, owner string) (Placement, error) {
 	if choice, ok := p.index.Select(demand); ok {
 		return p.take(demand, choice), nil
 	}
-	key := question{demand.Work(), demand.Shape()}
+	key := diagnosisKey{demand.Work(), demand.Shape()}
 	diagnosis, known := p.diagnoses[key]
 	if !known {
 		diagnosis = p.index.Diagnose(demand)
@@ -89,15 +89,20 @@ func (p *Pool) demand(task api.Task, owner string) *placement.Demand {
 	return p.index.Demand(task, placement.History{Owner: owner})
 }
 
+// take records a choice.
 func (p *Pool) take(demand *placement.Demand, choice placement.Choice) Placement {
 	demand.GPUs = choice.GPUs
 	p.index.Take(choice.Host, demand.Claim)
 	p.placed[demand.Task] = choice.Host
-	if p.placements++; p.placements%p.renewEvery == 0 {
+	p.placements++
+	if p.placements%p.renewEvery == 0 {
 		clear(p.diagnoses)
 	}
 	return Placement{
-		Task: demand.Task, Host: choice.Host.ID(), GPUs: append([]int{}, choice.GPUs...), Reason: choice.Why.String(),
+		Task:     demand.Task,
+		Host:     choice.Host.ID(),
+		GPUs:     append([]int{}, choice.GPUs...),
+		Reason:   choice.Why.String(),
 		Excluded: choice.Why.Excluded(),
 	}
 }

@@ -21,13 +21,13 @@ type Pool struct {
 	index *placement.Index
 	// placed has each task's host.
 	placed map[string]*fleet.Host
-	// A diagnosis looks at every host, so it serves its shape until renewEvery placements have been made.
-	diagnoses              map[question]placement.Diagnosis
+	// A diagnosis looks at every host, so it is cached until renewEvery placements have been made.
+	diagnoses              map[diagnosisKey]placement.Diagnosis
 	placements, renewEvery int
 }
 
-// question is equal for two tasks that the same hosts refuse for the same causes.
-type question struct {
+// diagnosisKey is equal for two tasks that the same hosts refuse for the same causes.
+type diagnosisKey struct {
 	work  fleet.Work
 	shape string
 }
@@ -38,8 +38,10 @@ func NewPool(hosts []api.Host, settings api.Settings) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{
-		index: placement.NewIndex(), placed: map[string]*fleet.Host{},
-		diagnoses: map[question]placement.Diagnosis{}, renewEvery: 1 + len(hosts)/8,
+		index:      placement.NewIndex(),
+		placed:     map[string]*fleet.Host{},
+		diagnoses:  map[diagnosisKey]placement.Diagnosis{},
+		renewEvery: 1 + len(hosts)/8,
 	}
 	p.index.Configure(settings)
 	for _, spec := range hosts {

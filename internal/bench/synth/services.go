@@ -17,7 +17,7 @@ var shapes = [][3]api.Quantity{
 	{48, 128, 2000}, {32, 128, 3000}, {32, 192, 2000}, {16, 64, 1000},
 }
 
-// Cluster makes a pool with log-normal partition sizes, and services with different appetites.
+// Cluster makes a pool with log-normal partition sizes, and services with different mixes of resources.
 type Cluster struct {
 	solver.Problem
 	// Rand is the source of all its choices.
@@ -42,7 +42,8 @@ func (c *Cluster) AddHosts(n int) {
 		if i%c.zones > 0 && c.Rand.IntN(10) > 0 {
 			capacity = c.Hosts[i-i%c.zones].Capacity
 		}
-		c.Hosts = append(c.Hosts, solver.Host{Host: api.Host{ID: fmt.Sprintf("h%05d", i), Zone: fmt.Sprint("z", i%c.zones), Capacity: capacity}})
+		spec := api.Host{ID: fmt.Sprintf("h%05d", i), Zone: fmt.Sprint("z", i%c.zones), Capacity: capacity}
+		c.Hosts = append(c.Hosts, solver.Host{Host: spec})
 	}
 }
 
@@ -58,31 +59,35 @@ func (c *Cluster) AddServices(replicas, perService int, shares ...float64) {
 		s := api.Service{Name: fmt.Sprintf("s%04d", len(c.Services)+len(added)), Roles: roles, Spread: api.SpreadZone}
 		s.Partitions = 1 + min(replicas, int(float64(perService)*c.logNormal(0.6)))/s.ReplicaCount()
 		replicas -= s.Partitions * s.ReplicaCount()
-		bulk, sigma := c.logNormal(0.4), []float64{0, 0.4, 0.6, 0.8}[c.Rand.IntN(4)]
-		appetite := [3]float64{bulk * c.logNormal(0.5), bulk * c.logNormal(0.5), bulk * c.logNormal(0.5)}
+		scale := c.logNormal(0.4)
+		sigma := oneOf(c.Rand, 0, 0.4, 0.6, 0.8)
+		mix := [3]float64{scale * c.logNormal(0.5), scale * c.logNormal(0.5), scale * c.logNormal(0.5)}
 		own := make([][3]float64, s.Partitions)
 		for n := range own {
 			factor := c.logNormal(sigma)
 			for d := range own[n] {
-				own[n][d] = min(12, appetite[d]*factor*c.logNormal(sigma/4))
+				own[n][d] = min(12, mix[d]*factor*c.logNormal(sigma/4))
 				total[d] += own[n][d] * float64(s.ReplicaCount())
 			}
 		}
-		added, sizes = append(added, s), append(sizes, own)
+		added = append(added, s)
+		sizes = append(sizes, own)
 	}
+	// The sizes so far are relative. These factors make them add up to the shares.
+	var factors [3]float64
 	for d, name := range dimensions {
 		capacity := 0.0
 		for _, h := range c.Hosts {
 			capacity += float64(h.Capacity[name])
 		}
-		total[d] = shares[d] * capacity / total[d]
+		factors[d] = shares[d] * capacity / total[d]
 	}
 	for i, s := range added {
 		s.PartitionResources = map[int]api.Resources{}
 		for n, size := range sizes[i] {
 			s.PartitionResources[n] = api.Resources{}
 			for d, name := range dimensions {
-				s.PartitionResources[n][name] = api.Quantity(1 + size[d]*total[d])
+				s.PartitionResources[n][name] = api.Quantity(1 + size[d]*factors[d])
 			}
 		}
 		c.Services = append(c.Services, s)

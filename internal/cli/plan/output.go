@@ -17,8 +17,11 @@ type Output struct {
 func (p Plan) Output() Output {
 	out := Output{Placements: appendEach([]any{}, p.Placements), Unplaced: appendEach([]any{}, p.Unplaced), Moves: []api.Move{}}
 	if r := p.Services; r != nil {
-		out.Placements, out.Unplaced = appendEach(out.Placements, r.Placements), appendEach(out.Unplaced, r.Unplaced)
-		out.Moves, out.Before, out.After, out.Summary = r.Moves, &r.Before, &r.After, r.Summary
+		out.Placements = appendEach(out.Placements, r.Placements)
+		out.Unplaced = appendEach(out.Unplaced, r.Unplaced)
+		out.Moves = r.Moves
+		out.Before, out.After = &r.Before, &r.After
+		out.Summary = r.Summary
 	}
 	return out
 }

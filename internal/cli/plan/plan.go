@@ -72,36 +72,56 @@ func Make(ctx context.Context, doc api.Document, o Options) (Plan, error) {
 
 // placeTasks offers tasks one at a time, in order, and a gang whole at its first member.
 // Nothing ends, so priority, queues and `after` play no part.
-func (p *Plan) placeTasks(pool *selection.Pool, tasks []task, owner string) (err error) {
+func (p *Plan) placeTasks(pool *selection.Pool, tasks []task, owner string) error {
 	gangs := map[string][]api.Task{}
 	for _, t := range tasks {
 		if t.Gang != "" {
 			gangs[t.Gang] = append(gangs[t.Gang], t.Task)
 		}
 	}
-	for i := 0; i < len(tasks) && err == nil; i++ {
-		if t := &tasks[i]; t.Gang == "" {
-			placed, refusal := pool.Place(t.Task, owner)
-			err = p.note([]api.Task{t.Task}, t.group, []selection.Placement{placed}, refusal)
+	for i := range tasks {
+		t := &tasks[i]
+		var err error
+		if t.Gang == "" {
+			err = p.placeTask(pool, t, owner)
 		} else if members := gangs[t.Gang]; members[0].ID == t.ID {
-			placed, refusal := pool.PlaceGang(t.Gang, members, owner)
-			err = p.note(members, "gang "+t.Gang, placed, refusal)
+			err = p.placeGang(pool, t.Gang, members, owner)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// note adds the outcome for some tasks. That they do not fit is no error.
-func (p *Plan) note(tasks []api.Task, group string, placed []selection.Placement, err error) error {
-	if err == nil {
-		p.Placements = append(p.Placements, placed...)
+func (p *Plan) placeTask(pool *selection.Pool, t *task, owner string) error {
+	placed, err := pool.Place(t.Task, owner)
+	if err != nil {
+		return p.addUnplaced([]api.Task{t.Task}, t.group, err)
 	}
-	why, refused := errors.AsType[*selection.NoFitError](err)
-	if !refused {
+	p.Placements = append(p.Placements, placed)
+	return nil
+}
+
+func (p *Plan) placeGang(pool *selection.Pool, name string, members []api.Task, owner string) error {
+	placed, err := pool.PlaceGang(name, members, owner)
+	if err != nil {
+		return p.addUnplaced(members, "gang "+name, err)
+	}
+	p.Placements = append(p.Placements, placed...)
+	return nil
+}
+
+// addUnplaced records that some tasks do not fit, if that is what err says. Any other error it returns.
+func (p *Plan) addUnplaced(tasks []api.Task, group string, err error) error {
+	why, ok := errors.AsType[*selection.NoFitError](err)
+	if !ok {
 		return err
 	}
 	for i := range tasks {
-		p.Unplaced = append(p.Unplaced, Unplaced{Task: tasks[i].ID, Group: group, Summary: why.Summary, Reasons: why.Reasons, Excluded: why.Excluded})
+		p.Unplaced = append(p.Unplaced, Unplaced{
+			Task: tasks[i].ID, Group: group, Summary: why.Summary, Reasons: why.Reasons, Excluded: why.Excluded,
+		})
 	}
 	return nil
 }

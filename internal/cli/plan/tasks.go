@@ -35,14 +35,17 @@ func expand(entries []api.Task) ([]task, error) {
 	tasks := make([]task, 0, len(entries))
 	for i, entry := range entries {
 		if entry.ID == "" {
-			for entry.ID = fmt.Sprintf("task-%d", i+1); taken[entry.ID] || clash(&entry, taken) != ""; {
+			entry.ID = fmt.Sprintf("task-%d", i+1)
+			for taken[entry.ID] || takenMemberID(&entry, taken) != "" {
 				entry.ID += "+"
 			}
-		} else if id := clash(&entry, taken); id != "" {
+		} else if id := takenMemberID(&entry, taken); id != "" {
 			return nil, fmt.Errorf("tasks[%d].id: one of the array's tasks would be %q, which is taken: choose another id", i, id)
 		}
 		t := task{Task: entry}
-		if t.Context, t.Count = cmp.Or(t.Context, defaultContext), 0; entry.Count == 0 {
+		t.Context = cmp.Or(t.Context, defaultContext)
+		t.Count = 0
+		if entry.Count == 0 {
 			tasks = append(tasks, t)
 			continue
 		}
@@ -55,8 +58,8 @@ func expand(entries []api.Task) ([]task, error) {
 	return tasks, nil
 }
 
-// clash returns an id of an array's tasks that is taken, if there is one.
-func clash(array *api.Task, taken map[string]bool) string {
+// takenMemberID returns an id of an array's tasks that is taken, if there is one.
+func takenMemberID(array *api.Task, taken map[string]bool) string {
 	for index := range array.Count {
 		if id := api.MemberID(array.ID, index); taken[id] {
 			return id
