@@ -10,9 +10,9 @@ import (
 	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
-// releasedKeys has the keys of each query's request, beside "v" and "after", and of its reply.
-// Released clients and workers rely on them, so a row may gain keys and never lose one.
-var releasedKeys = map[string][2]string{
+// wireKeys has the keys of each query's request, beside "v" and "after", and of its reply.
+// Clients and workers of other versions rely on them, so a row may gain keys and never lose one.
+var wireKeys = map[string][2]string{
 	"ping":      {"", ""},
 	"outcome":   {"of", "rejections"},
 	"status":    {"task wait", "tasks"},
@@ -34,7 +34,7 @@ var releasedKeys = map[string][2]string{
 	"activity":  {"from wait", "messages next"},
 }
 
-func TestQueriesKeepTheirReleasedKeys(t *testing.T) {
+func TestQueriesKeepTheirKeys(t *testing.T) {
 	check := func(message reflect.Type, keys string) {
 		t.Helper()
 		v := reflect.New(message)
@@ -49,7 +49,7 @@ func TestQueriesKeepTheirReleasedKeys(t *testing.T) {
 			}
 		}
 	}
-	for name, keys := range releasedKeys {
+	for name, keys := range wireKeys {
 		at := slices.IndexFunc(Operations(), func(op Operation) bool { return op.Name() == name })
 		if at < 0 {
 			t.Fatalf("the table has no query %q", name)
