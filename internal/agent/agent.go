@@ -35,10 +35,10 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// measureEvery spares a burst of orders from reading the memory use for each.
+// measureEvery limits how often memory and disk are measured during a burst of orders.
 const measureEvery = 250 * time.Millisecond
 
-// agent is the shell around a reconciler. One goroutine runs its loop and owns the
+// agent does the I/O for a reconciler, which only decides. One goroutine runs its loop and owns the
 // fields, apart from those that are safe for concurrent use.
 type agent struct {
 	Config
@@ -130,22 +130,28 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer func() { err = errors.Join(err, a.supervisor.Close()) }()
 	a.dir = a.supervisor.Dir()
 
-	a.keepDevices(stored.State, known)
-	for _, warning := range a.machine.Warnings {
-		a.Log.Warn().Msg(warning)
-	}
-	a.newCleaner(stored.State)
-	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
 	sameBoot := boot != "" && boot == stored.Owner.Boot
-	a.adopt(stored.State, known, sameBoot)
-	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
-		Str("data_dir", a.DataDir).Int("adopted", a.reconciler.Running()+a.reconciler.Replicas.Running()).Msg("agent started")
+	a.restore(stored, known, sameBoot)
 	if a.OnStart != nil {
 		if err := a.OnStart(); err != nil {
 			return err
 		}
 	}
 	return a.serve(ctx)
+}
+
+// restore takes up the work of the last agent, from its journal and from what the supervisor knows.
+func (a *agent) restore(stored journal.Contents, known []supervisor.Status, sameBoot bool) {
+	a.keepDevices(stored.State, known)
+	for _, warning := range a.machine.Warnings {
+		a.Log.Warn().Msg(warning)
+	}
+	a.setUpCleaner(stored.State)
+	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
+	a.adopt(stored.State, known, sameBoot)
+	adopted := a.reconciler.Running() + a.reconciler.Replicas.Running()
+	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
+		Str("data_dir", a.DataDir).Int("adopted", adopted).Msg("agent started")
 }
 
 // serve runs the loop and the goroutines beside it.

@@ -42,9 +42,9 @@ func (a *agent) awaitRoom(tries int) (again bool) {
 	return time.Duration(tries)*journalPause < journalWait
 }
 
-// newCleaner makes the cleaner, and pins the directories of all that the journal holds. An attempt stays
+// setUpCleaner makes the cleaner, and pins the directories of all that the journal holds. An attempt stays
 // there until the pool has confirmed its end.
-func (a *agent) newCleaner(stored reconcile.State) {
+func (a *agent) setUpCleaner(stored reconcile.State) {
 	a.cleaner = workdir.NewCleaner(a.dir, a.supervisor, *a.Retention, func(err error) {
 		a.Log.Warn().Err(err).Msg("cannot remove an old directory")
 	})

@@ -51,7 +51,7 @@ type Log struct {
 	// watched means that onGrowth is due at the next write.
 	watched bool
 	resumed bool
-	// err is the first failure that cost output.
+	// err is the first failure that lost output.
 	err error
 
 	// ceiling, unless zero, stands in for the limit while the disk is short.
@@ -84,8 +84,8 @@ func (o *Log) position() Offsets {
 	return Offsets{o.streams[stdoutStream].next, o.streams[stderrStream].next}
 }
 
-// write waits for followers that lag. It never fails: a disk that stays full costs
-// output, which readers see as dropped.
+// write waits for followers that lag. It never fails: on a disk that stays full
+// the output is lost, and readers see it as dropped.
 func (o *Log) write(stream int, data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -123,7 +123,7 @@ func (o *Log) markSegmentSize() int64 {
 	return o.markLimit() / segmentsPerLimit / markSize * markSize
 }
 
-// mark records a change of stream. A mark that cannot be stored costs no output, only its order.
+// mark records a change of stream. If the mark cannot be stored, only the order is lost.
 func (o *Log) mark(stream int) {
 	if stream == o.current {
 		return
@@ -219,7 +219,7 @@ func (o *Log) Progress() (printed Offsets, stalled bool) {
 	return o.position(), o.stalled > 0
 }
 
-// Close returns the first error that cost output, in words for the task's owner.
+// Close closes the files. It returns the first error that lost output, in words for the task's owner.
 func (o *Log) Close() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -106,8 +106,9 @@ func Read(dir string, from, printed Offsets, limit int) (Page, error) {
 	}
 }
 
-// readOnce looks at the ends, the marks and the data in that order. The writer stores a mark
-// after the data before it, so then no mark is missing before the ends, and no data before a mark.
+// readOnce reads the streams' ends, then the marks, then the data, and lists the files anew for each.
+// The writer stores data and marks in the order of writing. So this sees every mark
+// that comes before those ends, and all the data that comes before those marks.
 func readOnce(dir string, from, printed Offsets, limit int) (out Page, err error) {
 	files, err := listSegments(dir)
 	if err != nil {

@@ -62,29 +62,29 @@ func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
 	a.stalled = stalled
 	sockets := proc.SocketsOf(pids)
 	for _, pid := range pids {
-		w := proc.Sample(pid)
-		w.Sockets = sockets[pid]
+		p := proc.Sample(pid)
+		p.Sockets = sockets[pid]
 		// One with no parent ended while the sample was taken.
-		if w.Parent != 0 {
-			a.processes[pid] = w
+		if p.Parent != 0 {
+			a.processes[pid] = p
 		}
 	}
-	for pid, w := range a.processes {
-		if w.Sockets.Listening {
+	for pid, p := range a.processes {
+		if p.Sockets.Listening {
 			a.markTree(pid, a.servers)
 		}
-		if w.Sockets.Listening || w.Birth < sidecarBirth {
+		if p.Sockets.Listening || p.Birth < sidecarBirth {
 			a.markTree(pid, a.sidecars)
 		}
-		if slices.Contains(monitorPrograms, w.Name) {
+		if slices.Contains(monitorPrograms, p.Name) {
 			a.markPipeline(pid, a.monitors)
 		}
-		w.Timer = a.timerOf(w)
-		if w.Timer == proc.Sleeping && w.Name == "sleep" && command.InWatchdog(w.Info) {
-			a.markTree(w.Parent, a.sidecars)
-			w.Timer = proc.NoTimer
+		p.Timer = a.timerOf(p)
+		if p.Timer == proc.Sleeping && p.Name == "sleep" && command.InWatchdog(p.Info) {
+			a.markTree(p.Parent, a.sidecars)
+			p.Timer = proc.NoTimer
 		}
-		a.processes[pid] = w
+		a.processes[pid] = p
 	}
 	for pid := range a.monitors {
 		a.markTree(pid, a.sidecars)
@@ -93,26 +93,26 @@ func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
 }
 
 // timerOf returns a process's timer, unless no work will follow when that fires.
-func (a activity) timerOf(w proc.Activity) proc.Timer {
-	_, awaited := a.processes[w.Parent]
+func (a activity) timerOf(p proc.Activity) proc.Timer {
+	_, awaited := a.processes[p.Parent]
 	switch {
-	case w.Name == "sleep" && awaited:
+	case p.Name == "sleep" && awaited:
 		return proc.Sleeping
-	case w.Name == "sleep", w.Name == "tail":
+	case p.Name == "sleep", p.Name == "tail":
 		// A sleep that nothing waits for only exits, and tail only looks at its file again.
 		return proc.NoTimer
-	case w.Timer == proc.TimedWait && w.Input != "" && w.Unread == 0:
+	case p.Timer == proc.TimedWait && p.Input != "" && p.Unread == 0:
 		// A filter waits for input. The timer is its language's runtime's.
 		return proc.NoTimer
 	}
-	return w.Timer
+	return p.Timer
 }
 
 // markPipeline adds a process to a set, with those that follow it in a pipeline.
 func (a activity) markPipeline(pid int, set map[int]bool) {
 	set[pid] = true
-	for reader, w := range a.processes {
-		if w.Input != "" && w.Input == a.processes[pid].Output && !set[reader] {
+	for reader, p := range a.processes {
+		if p.Input != "" && p.Input == a.processes[pid].Output && !set[reader] {
 			a.markPipeline(reader, set)
 		}
 	}
@@ -121,8 +121,8 @@ func (a activity) markPipeline(pid int, set map[int]bool) {
 // markTree adds a process and its descendants to a set.
 func (a activity) markTree(pid int, set map[int]bool) {
 	set[pid] = true
-	for child, w := range a.processes {
-		if w.Parent == pid && !set[child] {
+	for child, p := range a.processes {
+		if p.Parent == pid && !set[child] {
 			a.markTree(child, set)
 		}
 	}
@@ -130,8 +130,8 @@ func (a activity) markTree(pid int, set map[int]bool) {
 
 // asleep reports whether any of the processes is sleeping.
 func (a activity) asleep() bool {
-	for _, w := range a.processes {
-		if w.Timer == proc.Sleeping {
+	for _, p := range a.processes {
+		if p.Timer == proc.Sleeping {
 			return true
 		}
 	}

@@ -20,29 +20,28 @@ import (
 //     if any other process was doing anything at all.
 
 const (
-	// maxBackgroundIdle bounds the time after which quiet background processes are idle, which is otherwise the kill grace.
-	maxBackgroundIdle = 10 * time.Second
-	// sidecarTime is how long a process must have run beside the main one to be its sidecar.
-	// A script that forgets to wait for its work exits much sooner after starting it.
-	sidecarTime = 500 * time.Millisecond
+	// Background processes are idle once they have been quiet for the kill grace, or for maxIdleTime if that is less.
+	maxIdleTime = 10 * time.Second
 	// idleSamples is how many samples are taken in that time, and limitSamples in the whole wait.
 	idleSamples  = 5
 	limitSamples = 3 * idleSamples
+	// sidecarTime is how long a process must have run beside the main one to be its sidecar.
+	// A script that forgets to wait for its work exits much sooner after starting it.
+	sidecarTime = 500 * time.Millisecond
 )
 
 // backgroundEnd says how a wait for background processes ended.
 type backgroundEnd int
 
 const (
-	backgroundGone backgroundEnd = iota
-	backgroundIdle
-	backgroundServers
-	backgroundLight
-	backgroundBusy
-	backgroundTimedOut
-	// backgroundStopped means that the attempt was told to stop.
-	backgroundStopped
-	backgroundKilled
+	backgroundGone     backgroundEnd = iota // They have all exited.
+	backgroundIdle                          // They have done nothing for a while.
+	backgroundServers                       // They are all idle servers.
+	backgroundLight                         // At the limit, only sidecars were active, and lightly.
+	backgroundBusy                          // At the limit, they were still at work.
+	backgroundTimedOut                      // The attempt's timeout came.
+	backgroundStopped                       // The attempt was told to stop.
+	backgroundKilled                        // The attempt was killed.
 )
 
 // backgroundWait is the state of the wait for one task's background processes.
@@ -64,7 +63,7 @@ type backgroundWait struct {
 // If they had to be stopped, it says so in p.result.
 func (p *instance) finishBackground(timeout <-chan struct{}) driver.Cause {
 	began := time.Now()
-	w := backgroundWait{instance: p, timeout: timeout, interval: min(p.KillGrace, maxBackgroundIdle) / idleSamples}
+	w := backgroundWait{instance: p, timeout: timeout, interval: min(p.KillGrace, maxIdleTime) / idleSamples}
 	if lead := began.Sub(p.started) - sidecarTime; lead > 0 {
 		w.sidecarBirth = p.birth + uint64(lead/proc.BirthUnit)
 	}
@@ -139,7 +138,7 @@ func (w *backgroundWait) await() backgroundEnd {
 		select {
 		case <-time.After(min(pause, time.Until(due))):
 		case <-w.instance.stop:
-			// Quiet background processes may use the grace to prove idle, so that finished work is not run again.
+			// Go on sampling during the grace. If they prove idle, the task keeps its result and is not run again.
 			if w.stopAsked.IsZero() {
 				w.stopAsked = time.Now()
 			}
@@ -171,10 +170,12 @@ func (w *backgroundWait) decide(atLimit bool) (_ backgroundEnd, over bool) {
 	now := w.latest()
 	oldest := w.samples[0]
 	stopping := !w.stopAsked.IsZero()
+	// A server that sleeps may have work to do afterwards.
+	longEnough := len(w.samples) > idleSamples && !now.asleep()
 	switch {
 	case w.quiet >= idleSamples:
 		return backgroundIdle, true
-	case (stopping || len(w.samples) > idleSamples && !now.asleep()) && now.idleServersSince(oldest):
+	case (stopping || longEnough) && now.idleServersSince(oldest):
 		return backgroundServers, true
 	case stopping && (w.quiet == 0 || atLimit):
 		return backgroundStopped, true

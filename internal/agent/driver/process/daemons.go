@@ -15,8 +15,8 @@ const noteDaemon = "a daemon that the command started still holds its stdout or 
 // minDaemonWait is for processes that hold the pipes only while they die or load a program.
 const minDaemonWait = time.Second
 
-// awaitDaemons returns once no process holds the task's pipes, or the wait that began at the main process's exit is over.
-// It stops no process, so the task keeps its result.
+// awaitDaemons returns once no process holds the task's pipes, or the wait that began at the main
+// process's exit is over. It stops no process, so the task keeps its result.
 func (w *backgroundWait) awaitDaemons(began time.Time) {
 	p := w.instance
 	if !p.pipes.HasWriters() {
@@ -49,7 +49,7 @@ func (w *backgroundWait) awaitDaemons(began time.Time) {
 		}
 	}
 	p.result.Background = driver.JoinReasons(p.result.Background, noteDaemon)
-	// Followers end with the task, and could not be told later.
+	// Followers stop reading when the task ends, so mark the output now if the daemon is still printing.
 	if time.Since(lastPrinted) < idleSamples*w.interval {
 		p.Output.MarkLate()
 	}

@@ -1,5 +1,5 @@
-// Package oom owns the dealings with the kernel's out-of-memory killer: which attempt it
-// should kill first, and which attempt it has killed a process of.
+// Package oom ranks attempts for the kernel's out-of-memory killer, and finds out
+// which attempt a killed process belonged to.
 package oom
 
 import (
@@ -69,7 +69,7 @@ func Rank(pid int, group *cgroup.Group, adj int) (stop func()) {
 	}
 	adj = cmp.Or(adj, maxScoreAdj)
 	if group != nil && group.MemoryLimit() > 0 {
-		// It cannot exceed its request, so it need not go before the host's other programs.
+		// It cannot exceed its request, so it need not be killed before the host's other programs.
 		adj = min(adj, max(inherited+limitedMargin, 0))
 	}
 	writeScoreAdj(pid, adj)
@@ -83,7 +83,7 @@ func Rank(pid int, group *cgroup.Group, adj int) (stop func()) {
 			}
 		}
 	}
-	// Without a group, the search reads all of /proc, which a short task is spared.
+	// Without a group, the search reads all of /proc, so it is put off and a short task never pays for it.
 	if group != nil {
 		rankChildren()
 	}

@@ -39,7 +39,7 @@ const (
 	vanished
 )
 
-// Watcher attributes those kills to attempts. It is safe for concurrent use.
+// Watcher attributes out-of-memory kills to attempts. It is safe for concurrent use.
 type Watcher struct {
 	mu sync.Mutex
 	// home is the supervisor's cgroup, and kills its count at the last poll.

@@ -2,9 +2,9 @@ package proc
 
 // On macOS, only output, new processes and the sleep command show activity, and open files are not seen.
 
-func Sample(pid int) (w Activity) {
-	w.Info, _ = Inspect(pid)
-	return w
+func Sample(pid int) (a Activity) {
+	a.Info, _ = Inspect(pid)
+	return a
 }
 
 func CommandLine(int) (args []string, dir string) { return nil, "" }

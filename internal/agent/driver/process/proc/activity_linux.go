@@ -11,27 +11,27 @@ import (
 )
 
 // Sample returns what it can see, which is nothing for a process that has just ended.
-func Sample(pid int) (w Activity) {
+func Sample(pid int) (a Activity) {
 	dir := Dir(pid)
-	w.Info, _ = Inspect(pid)
+	a.Info, _ = Inspect(pid)
 	// The kernel changes the size of an idle process too.
-	w.Resident = 0
-	w.Read, w.Written = Transferred(pid)
-	w.Timer = inspectTimer(pid)
-	w.Input = pipeAt(dir + "/fd/0")
-	w.Output = pipeAt(dir + "/fd/1")
-	if w.Input == "" {
-		return w
+	a.Resident = 0
+	a.Read, a.Written = Transferred(pid)
+	a.Timer = inspectTimer(pid)
+	a.Input = pipeAt(dir + "/fd/0")
+	a.Output = pipeAt(dir + "/fd/1")
+	if a.Input == "" {
+		return a
 	}
 	fd, err := unix.Open(dir+"/fd/0", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return w
+		return a
 	}
 	defer unix.Close(fd)
 	// TIOCINQ is FIONREAD.
 	waiting, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
-	w.Unread = int(waiting)
-	return w
+	a.Unread = int(waiting)
+	return a
 }
 
 // CommandLine returns a process's arguments, and a path to its working directory.
