@@ -55,6 +55,7 @@ func NewGuard(dir Layout) *Guard {
 // Run kills any task that keeps the disk full. It never returns.
 func (g *Guard) Run() {
 	var nextSample time.Time
+	var pace samplePace
 	for wasFull := false; ; time.Sleep(guardEvery) {
 		began := time.Now()
 		full := !g.measure().Has(diskspace.FullMargin())
@@ -64,14 +65,25 @@ func (g *Guard) Run() {
 			g.blaming.Lock()
 			g.blame()
 			g.blaming.Unlock()
-			// Blaming takes at most a fifth of the time, and sampling a fiftieth.
+			// Blaming takes at most a fifth of the time.
 			time.Sleep(4 * time.Since(began))
 		case began.After(nextSample):
 			g.sample()
-			nextSample = began.Add(50 * time.Since(began))
+			nextSample = began.Add(pace.next(time.Since(began)))
 		}
 		wasFull = full
 	}
+}
+
+// samplePace keeps sampling to about a fiftieth of the time.
+type samplePace struct{ last time.Duration }
+
+// next returns the time to the next sample. It goes by the faster of the last two, since on a busy
+// host one may be slow only for want of a core, and a task could fill the disk unseen in a long pause.
+func (p *samplePace) next(took time.Duration) time.Duration {
+	cost := min(took, p.last)
+	p.last = took
+	return 50 * cost
 }
 
 // Watch adds a running task until Finish. writes says what it is writing to, and kill must not block.
