@@ -98,12 +98,13 @@ func (a *app) activity(ctx context.Context, c *client.Client, name string, q act
 
 func printView(out *output.Stream, v activity.View) {
 	head := fmt.Sprintf("%s %s pass=%d", v.Time.Local().Format(time.DateOnly+" "+clockLayout), v.State, v.Pass)
-	out.Linef("%s", strings.Join(append([]string{head}, keyValues([][2]string{
+	counts := keyValues([][2]string{
 		{"queue", v.Queue},
 		{"allocated", nonZeroText(v.Allocations.Count)},
 		{"reserved", nonZeroText(v.Reservations.Count)},
 		{"renewed", nonZeroText(v.Renewals)},
-	})...), " "))
+	})
+	out.Linef("%s", strings.Join(append([]string{head}, counts...), " "))
 	for _, step := range v.Attempts {
 		printAttempt(out, "  ", step)
 	}

@@ -90,8 +90,10 @@ func printPlannedTasks(out *output.Stream, p plan.Plan) {
 	for rest := p.Unplaced; len(rest) > 0; {
 		// Only the first task of an array or a gang is explained.
 		task := rest[0]
+		rest = rest[1:]
 		similar := 0
-		for rest = rest[1:]; task.Group != "" && len(rest) > 0 && rest[0].Group == task.Group; rest = rest[1:] {
+		for task.Group != "" && len(rest) > 0 && rest[0].Group == task.Group {
+			rest = rest[1:]
 			similar++
 		}
 		out.Linef("%s does not fit: %s", task.Task, task.Summary)

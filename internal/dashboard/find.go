@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
 )
 
 // find leads from the search box to the page that suits a name best.
@@ -32,7 +33,7 @@ func (p *pool) destination(text string) string {
 		return "host?id="
 	}
 	lower := strings.ToLower(text)
-	tasks, _ := p.tasks(anyTask, maxTasks)
+	tasks, _ := p.tasks(client.TaskFilter{}, maxTasks)
 	hosts, _ := p.hosts()
 	if !slices.ContainsFunc(tasks, func(t api.TaskStatus) bool { return contains(t.ID, lower) }) &&
 		slices.ContainsFunc(hosts, func(h api.HostStatus) bool { return matchesSearch(&h, lower) }) {

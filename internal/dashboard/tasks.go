@@ -11,18 +11,10 @@ import (
 
 const tasksPerPage = 100
 
-var (
-	anyTask    client.TaskFilter
-	taskStates = []string{
-		string(api.Pending),
-		string(api.Assigned),
-		string(api.Running),
-		string(api.Succeeded),
-		string(api.Failed),
-		string(api.Cancelled),
-		string(api.Lost),
-	}
-)
+var taskStates = []string{
+	string(api.Pending), string(api.Assigned), string(api.Running),
+	string(api.Succeeded), string(api.Failed), string(api.Cancelled), string(api.Lost),
+}
 
 func (v *request) taskFilter() client.TaskFilter {
 	return client.TaskFilter{
@@ -67,7 +59,7 @@ func taskList(v *request) (any, error) {
 		page.Limit = limit
 	}
 	if v.Has("q") {
-		tasks, err = v.search(tasks, filter == anyTask)
+		tasks, err = v.search(tasks, filter == (client.TaskFilter{}))
 		if err != nil {
 			return nil, err
 		}

@@ -111,7 +111,7 @@ func structBehaviour(fs *fields, example string) behaviour {
 	}
 }
 
-// listBehaviour is for a list of structs, whose order matters.
+// listBehaviour is for a slice of structs, whose order matters.
 func listBehaviour(t reflect.Type, o options) behaviour {
 	// The items are described on first use, because a Queue has a list of Queues.
 	item := sync.OnceValue(func() *fields { return fieldsOf(t.Elem()) })

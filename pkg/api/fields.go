@@ -29,7 +29,7 @@ type (
 	readFunc  func(d *decoder, t tree, into reflect.Value)
 	equalFunc func(a, b reflect.Value) bool
 	// sizeFunc takes the address of a value. Every field of every task is measured, and
-	// reflect.Value would add a quarter to the time that validation takes.
+	// reflect.Value would add a fifth to the time that validation takes.
 	sizeFunc func(p unsafe.Pointer) int
 )
 

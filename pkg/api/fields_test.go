@@ -119,7 +119,10 @@ func TestEveryTaskFieldIsValidated(t *testing.T) {
 
 func TestSizesCountEachTextAndNumber(t *testing.T) {
 	task := fullDocument().Tasks[1]
-	if got, want := taskFields.sizes(unsafe.Pointer(&task)), [...]int{descriptionBudget: 173, processBudget: 56}; got != want {
-		t.Errorf("a task takes %v bytes, want %v", got, want)
+	got := taskFields.sizes(unsafe.Pointer(&task))
+	// An empty text counts one byte, so each new text field would add to both.
+	got[descriptionBudget] -= taskFields.sizes(unsafe.Pointer(new(Task)))[descriptionBudget]
+	if want := [...]int{descriptionBudget: 167, processBudget: 56}; got != want {
+		t.Errorf("a task takes %v bytes more than an empty one, want %v", got, want)
 	}
 }

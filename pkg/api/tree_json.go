@@ -20,7 +20,7 @@ type jsonReader struct {
 
 func (r *jsonReader) reset(data []byte) {
 	r.input = *bytes.NewBuffer(data)
-	// The decoder and the validator refuse these themselves, with the field's path.
+	// Later steps refuse these themselves, and can name the field.
 	r.Reset(&r.input, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
 

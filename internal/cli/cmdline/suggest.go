@@ -28,7 +28,8 @@ func (s Suggester) Add(cmd *cobra.Command) {
 	}
 	// Cobra checks the arguments only of a command that can run.
 	if !cmd.Runnable() {
-		cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		cmd.Args = cobra.NoArgs
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	}
 	check := cmd.Args
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
