@@ -47,11 +47,11 @@ type agents struct {
 
 type agent struct {
 	outbox
-	id     string
-	index  int
-	desk   *reconcile.Desk
-	parts  transport.Assembler
-	joined bool
+	id         string
+	index      int
+	reconciler *reconcile.Desk
+	parts      transport.Assembler
+	joined     bool
 }
 
 func (r *harness) simulate(hosts []api.Host, c behaviour) (*agents, error) {
@@ -73,7 +73,7 @@ func (r *harness) simulate(hosts []api.Host, c behaviour) (*agents, error) {
 	}
 	bySubject := map[string]*agent{}
 	for i, host := range hosts {
-		a := &agent{id: host.ID, index: i, desk: reconcile.New(host, "simulated", reconcile.State{})}
+		a := &agent{id: host.ID, index: i, reconciler: reconcile.New(host, "simulated", reconcile.State{})}
 		sim.list = append(sim.list, a)
 		bySubject[r.pool.Orders(a.id)] = a
 		if _, err := nc.ChanSubscribe(r.pool.Orders(a.id), incoming); err != nil {
@@ -116,7 +116,7 @@ func (sim *agents) run(incoming <-chan *nats.Msg, bySubject map[string]*agent) (
 }
 
 func (sim *agents) beat(a *agent) error {
-	return sim.nc.PublishRequest(sim.harness.pool.Heartbeat(a.id), sim.inbox+"beat", codec.MustMarshal(a.desk.Heartbeat()))
+	return sim.nc.PublishRequest(sim.harness.pool.Heartbeat(a.id), sim.inbox+"beat", codec.MustMarshal(a.reconciler.Heartbeat()))
 }
 
 func (sim *agents) take(a *agent, msg *nats.Msg) error {
@@ -128,8 +128,8 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 	if err := codec.Unmarshal(data, &order); err != nil {
 		return err
 	}
-	joins := a.desk.Order(order) == reconcile.Taken && order.Full && !a.joined
-	effects := a.desk.Effects()
+	joins := a.reconciler.Order(order) == reconcile.Taken && order.Full && !a.joined
+	effects := a.reconciler.Effects()
 	if err := sim.note(a, effects, joins); err != nil {
 		return err
 	}
@@ -143,9 +143,9 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 				seen.Outcome = protocol.Exited
 				seen.ExitCode = new(int)
 			}
-			a.desk.Observe(seen)
+			a.reconciler.Observe(seen)
 		}
-		effects.Reports = append(effects.Reports, a.desk.Effects().Reports...)
+		effects.Reports = append(effects.Reports, a.reconciler.Effects().Reports...)
 	}
 	if err := sim.report(a, effects.Reports); err != nil || !effects.Beat {
 		return err

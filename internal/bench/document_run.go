@@ -70,7 +70,7 @@ func (s *documentRun) join(starts bool) (err error) {
 	})
 }
 
-// follow reads events until each task is assigned or waits, and tells of each assignment.
+// follow reads events until each task is assigned or waits, and calls assigned for each assignment.
 func (s *documentRun) follow(assigned func(*api.Event)) error {
 	undecided := make(map[string]bool, len(s.tasks))
 	for i := range s.tasks {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-func TestAMemoMakesOneValueForAllAndThenForgetsIt(t *testing.T) {
+func TestACacheMakesOneValueForAllAndThenForgetsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var m cache[int]
 		made := 0
@@ -43,7 +43,7 @@ func TestAMemoMakesOneValueForAllAndThenForgetsIt(t *testing.T) {
 	})
 }
 
-func TestReadingsAreSpacedByWhatTheyCostTogether(t *testing.T) {
+func TestQueriesAreSpacedByWhatTheyCostTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b budget
 		expect := func(when string, want time.Duration) {

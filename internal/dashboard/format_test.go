@@ -11,7 +11,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-func TestWords(t *testing.T) {
+func TestTemplateFuncs(t *testing.T) {
 	for _, c := range [][2]string{
 		{visible("a\x1b[2J\r\x00\xff\u202eb\tc\n"), `a\x1b[2J\r\x00\xff\u202eb` + "\tc\n"},
 		{visible("naïve 日本 👩\u200d🔬 \ufffd"), "naïve 日本 👩\u200d🔬 \ufffd"},

@@ -13,7 +13,7 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-func TestALivePageTellsOfAnOutageAndRecovers(t *testing.T) {
+func TestALivePageReportsAnOutageAndRecovers(t *testing.T) {
 	s := newSite(t)
 	page := s.watch("task?id=soon")
 	page.until("page", "No such task")
@@ -33,7 +33,7 @@ func TestALivePageTellsOfAnOutageAndRecovers(t *testing.T) {
 	late.expect("tasks", 200, "soon")
 }
 
-func TestViewersShareOneReadingAndNoneIsMadeWithoutThem(t *testing.T) {
+func TestViewersShareOneQueryAndNoneIsMadeWithoutThem(t *testing.T) {
 	s := newSite(t)
 	s.Simulate(machine("h1", 2))
 	nc, err := s.Login.Connect(bus.AsClient("spy"))

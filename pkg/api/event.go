@@ -42,7 +42,7 @@ const (
 	EventHostQuarantined EventKind = "host-quarantined"
 	EventHostReleased    EventKind = "host-released"
 	// EventPoolRewound says that the store has lost its latest writes. The events that
-	// follow may tell again of what those had told.
+	// follow may repeat what those writes had reported.
 	EventPoolRewound EventKind = "pool-rewound"
 )
 

@@ -61,7 +61,7 @@ func TestLimitsOnFilesAndMessages(t *testing.T) {
 	}
 }
 
-func TestAMessageFullOfFaultsStillHasEachDocumentJudged(t *testing.T) {
+func TestAMessageFullOfFaultsStillHasEachDocumentValidated(t *testing.T) {
 	bad := Document{Tasks: make([]Task, 60)}
 	message := append(slices.Repeat([]Document{bad}, 20), Document{Tasks: []Task{{Command: []string{"true"}}}})
 	read, err := ReadMessage(codec.MustMarshal(message), MessagePack)

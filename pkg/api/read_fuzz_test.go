@@ -104,6 +104,9 @@ func FuzzReadMessage(f *testing.F) {
 		if !json.Valid(data) {
 			t.Fatal("encoding/json refuses this")
 		}
+		if n := countJSON(data, maxValues); n != len(b.nodes) {
+			t.Fatalf("counted %d values of %d", n, len(b.nodes))
+		}
 		var want string
 		if utf8.Valid(data) && json.Unmarshal(data, &want) == nil && b.nodes[0].text != want {
 			t.Fatalf("read %q, where encoding/json reads %q", b.nodes[0].text, want)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -38,8 +37,10 @@ func (r *jsonReader) next() (int, error) {
 
 // parseJSON adds the one JSON value in data to b.
 func parseJSON(b *builder, data []byte) error {
-	if len(data) > cap(b.nodes) {
-		b.nodes = slices.Grow(b.nodes, min(estimateValues(data), b.limit))
+	if len(data) > maxPooledValues {
+		if err := b.expect(countJSON(data, b.limit)); err != nil {
+			return err
+		}
 	}
 	r := &b.json
 	r.reset(data)
@@ -67,11 +68,26 @@ func parseJSON(b *builder, data []byte) error {
 	return nil
 }
 
-// estimateValues may be too high, but not too low: each value after the first follows a separator.
-func estimateValues(data []byte) int {
+// countJSON counts the keys and values in valid JSON, until there are more than limit. It lets
+// a large input be refused before any of it is held, at a small part of the cost of its tokens
+// (see "too many values" in BenchmarkRefusal).
+func countJSON(data []byte, limit int) int {
 	n := 1
-	for _, separator := range [...]string{",", ":", "[", "{"} {
-		n += bytes.Count(data, []byte(separator))
+	for i := 0; i < len(data) && n <= limit; i++ {
+		switch data[i] {
+		case '"':
+			for i++; i < len(data) && data[i] != '"'; i++ {
+				if data[i] == '\\' {
+					i++
+				}
+			}
+		case ',', ':':
+			n++
+		case '[', '{':
+			if rest := bytes.TrimLeft(data[i+1:], " \t\r\n"); len(rest) > 0 && rest[0] != ']' && rest[0] != '}' {
+				n++
+			}
+		}
 	}
 	return n
 }

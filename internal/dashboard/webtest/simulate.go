@@ -31,11 +31,11 @@ type simulation struct {
 }
 
 type simulated struct {
-	id     string
-	desk   *reconcile.Desk
-	parts  transport.Assembler
-	beatAt time.Time
-	ends   []ending
+	id         string
+	reconciler *reconcile.Desk
+	parts      transport.Assembler
+	beatAt     time.Time
+	ends       []ending
 }
 
 type ending struct {
@@ -61,7 +61,7 @@ func (p *Pool) Simulate(hosts ...api.Host) (silence func()) {
 func (s *simulation) run(ctx context.Context, hosts []api.Host) error {
 	orders := make(chan *nats.Msg, 1<<16)
 	for _, host := range hosts {
-		h := &simulated{id: host.ID, desk: reconcile.New(host, "simulated", reconcile.State{})}
+		h := &simulated{id: host.ID, reconciler: reconcile.New(host, "simulated", reconcile.State{})}
 		s.hosts[s.pool.Orders(h.id)] = h
 		if _, err := s.nc.ChanSubscribe(s.pool.Orders(h.id), orders); err != nil {
 			return err
@@ -99,7 +99,7 @@ func (s *simulation) take(h *simulated, msg *nats.Msg) error {
 	if err := codec.Unmarshal(data, &order); err != nil {
 		return err
 	}
-	h.desk.Order(order)
+	h.reconciler.Order(order)
 	return s.send(h)
 }
 
@@ -107,24 +107,24 @@ func (s *simulation) tick(h *simulated, now time.Time) error {
 	due := false
 	for i, end := range h.ends {
 		if !end.at.IsZero() && now.After(end.at) {
-			h.desk.Observe(end.report)
+			h.reconciler.Observe(end.report)
 			h.ends[i].at = time.Time{}
 			due = true
 		}
 	}
 	if now.After(h.beatAt) {
-		h.desk.Tick()
+		h.reconciler.Tick()
 	} else if !due {
 		return nil
 	}
 	return s.send(h)
 }
 
-// send carries out the desk's effects, and those that follow from them.
+// send carries out the reconciler's effects, and those that follow from them.
 func (s *simulation) send(h *simulated) (err error) {
-	effects := h.desk.Effects()
+	effects := h.reconciler.Effects()
 	if effects.Beat {
-		beat := h.desk.Heartbeat()
+		beat := h.reconciler.Heartbeat()
 		h.beatAt = time.Now().Add(beat.Interval)
 		err = s.nc.Publish(s.pool.Heartbeat(h.id), codec.MustMarshal(beat))
 	}
@@ -133,7 +133,7 @@ func (s *simulation) send(h *simulated) (err error) {
 			codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: effects.Reports})))
 	}
 	for _, attempt := range effects.Start {
-		h.desk.Observe(protocol.Report{Key: attempt.Key, Started: true})
+		h.reconciler.Observe(protocol.Report{Key: attempt.Key, Started: true})
 		if argv := attempt.Command; argv[0] == "exit" {
 			code, codeErr := strconv.Atoi(argv[1])
 			after, timeErr := time.ParseDuration(argv[2])
@@ -145,7 +145,7 @@ func (s *simulation) send(h *simulated) (err error) {
 		}
 	}
 	for _, key := range effects.Stop {
-		h.desk.Observe(protocol.Report{Key: key, Started: true, Outcome: protocol.Stopped})
+		h.reconciler.Observe(protocol.Report{Key: key, Started: true, Outcome: protocol.Stopped})
 	}
 	if err != nil || len(effects.Start)+len(effects.Stop) == 0 {
 		return err
