@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -136,5 +137,40 @@ func TestASearchSaysThatItMetItsBound(t *testing.T) {
 	}
 	if advice, sure := x.GangAdvice(members); sure || !strings.Contains(advice, "met its bound") {
 		t.Errorf("the advice is %q", advice)
+	}
+}
+
+func TestSelectGangSearchesOnlyWhereThePlannerCanMiss(t *testing.T) {
+	x := indexOf(likeHosts(2, 8*api.Core)...)
+	mixed := gangOf(x, slices.Concat(asking(2, 4*api.Core), asking(2, 3*api.Core), asking(1, 2*api.Core)))
+	if got := x.SelectGang(Gang{Members: mixed}); len(got.Choices) != len(mixed) || got.Choices[0].Why.Code != activity.Gang {
+		t.Errorf("a gang that only a search can place gave %+v", got)
+	}
+	got, why := x.SelectGangOrDiagnose(Gang{Name: "g", Members: gangOf(x, asking(3, 5*api.Core))})
+	if got.Choices != nil || got.Steps != 0 {
+		t.Errorf("like members that do not fit gave %+v", got)
+	}
+	if !strings.HasPrefix(why.Summary, "gang g starts whole, and 2 of its 3 members fit. Counting that room as taken, for m2, ") {
+		t.Errorf("the refusal is %q", why.Summary)
+	}
+	for _, h := range x.Hosts() {
+		if h.Tasks() > 0 {
+			t.Errorf("%s is left with %d tasks", h.ID(), h.Tasks())
+		}
+	}
+}
+
+func TestTheSearchUsesAReservedHostOnlyIfItMay(t *testing.T) {
+	x := indexOf(likeHosts(1, 8*api.Core)...)
+	h := x.Hosts()[0]
+	h.ReservedFor = "leader"
+	x.Update(h)
+	g := Gang{Members: gangOf(x, asking(2, api.Core)), AlwaysSearch: true}
+	if got := x.SelectGang(g); got.Choices != nil {
+		t.Errorf("without permission the gang got %+v", got)
+	}
+	g.MayUseReserved = func(*fleet.Host, *Demand) activity.Code { return activity.Reservation }
+	if got := x.SelectGang(g); len(got.Choices) != 2 || got.Choices[1].Why.Code != activity.Reservation {
+		t.Errorf("with permission the gang got %+v", got)
 	}
 }

@@ -52,7 +52,7 @@ func (x *Index) leastTasks(d *Demand) *fleet.Host {
 	} else {
 		room := d.leastRoom(d.needsEmpty())
 		x.open.Expect(&room)
-		best = x.openHosts().First(&room, l.class, fits)
+		best = x.openHosts().Best(&room, l.class, fits, nil)
 		if own := x.held[d.Context]; own != nil && d.Exclusivity != api.Exclusive {
 			room[fleet.EmptyAxis] = 0
 			best = own.Best(&room, l.class, fits, best)

@@ -11,15 +11,6 @@ func (t *Tree[T]) Best(least *Point, class int, accept func(T) bool, incumbent *
 	return s.found.node
 }
 
-// First is Best without an incumbent, for an accept that is costly and mostly agrees. It tries the winner
-// by size and class alone first, which spares a call for each node that leads along the way.
-func (t *Tree[T]) First(least *Point, class int, accept func(T) bool) *Node[T] {
-	if n := t.Best(least, class, nil, nil); n == nil || accept(n.Item) {
-		return n
-	}
-	return t.Best(least, class, accept, nil)
-}
-
 type search[T any] struct {
 	least *Point
 	class int

@@ -15,7 +15,8 @@ func (n TaskCount) plus(m TaskCount) TaskCount {
 
 // OwnerCounts has a TaskCount for each owner on a host or in a group. The zero value is empty.
 //
-// Most hosts have few owners, which are kept inline.
+// Most hosts have few owners, which are kept inline. With the map alone, user-dispersing takes about
+// 15% longer on 10,000 hosts (BenchmarkTopologyPlaceAndRelease).
 type OwnerCounts struct {
 	inline [3]struct {
 		owner string

@@ -193,7 +193,7 @@ func (s *scan) bestHostIn(c *Group) (best *Member, penalty int) {
 		}
 	default:
 		for i := range c.hostTrees {
-			if n := c.hostTrees[i].First(&s.Room, s.Class, s.fits); n != nil {
+			if n := c.hostTrees[i].Best(&s.Room, s.Class, s.fits, nil); n != nil {
 				consider(n.Item)
 			}
 		}

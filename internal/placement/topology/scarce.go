@@ -17,7 +17,8 @@ import (
 //   - Each cluster remembers a witness, a roomy host with scarce tags. If the task fits the witness,
 //     the cluster's penalty is at least that host's, and the cluster needs no search.
 //   - Each zone indexes its clusters by the room of their witnesses, so that a scan can jump
-//     to the first cluster that its witness does not rule out.
+//     to the first cluster that its witness does not rule out. Without that, first-fit takes five times as
+//     long on 10,000 hosts with GPUs in every cluster (BenchmarkTopologyPlaceAndRelease).
 
 // scarceSet has a bit for each of the settings' scarce tags.
 type scarceSet uint
