@@ -31,11 +31,13 @@ const releasedCommit = "f1571c2db7590e56db45e5e786f2d503f522a5e6"
 // Main runs a suite's tests, and then removes the programs that they have built.
 func Main(m *testing.M) {
 	defer os.RemoveAll(BinDir())
-	if !RaceDetector() {
-		// The tests mostly wait, so more run at once than there are cores. -parallel overrides this.
-		if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
-			panic(err)
-		}
+	// The tests mostly wait, so more run at once than there are cores. -parallel overrides this.
+	testsPerCore := 4
+	if raceDetector() {
+		testsPerCore = 2
+	}
+	if err := flag.Set("test.parallel", strconv.Itoa(testsPerCore*runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
 	}
 	m.Run()
 }
@@ -54,8 +56,8 @@ var binDir = sync.OnceValue(func() string {
 	return dir
 })
 
-// RaceDetector reports whether the tests, and so Billet's programs, are built with -race.
-func RaceDetector() bool {
+// raceDetector reports whether the tests, and so Billet's programs, are built with -race.
+func raceDetector() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
@@ -78,7 +80,7 @@ func DependOnSources() error {
 var buildPrograms = sync.OnceValue(func() error {
 	return errors.Join(
 		DependOnSources(),
-		goBuild(Checkout, BinDir(), "-race="+strconv.FormatBool(RaceDetector()), "./cmd/...", "./examples/shardkv"),
+		goBuild(Checkout, BinDir(), "-race="+strconv.FormatBool(raceDetector()), "./cmd/...", "./examples/shardkv"),
 		goBuild(Checkout, BinDir(), "github.com/nats-io/nats-server/v2"),
 	)
 })
