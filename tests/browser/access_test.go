@@ -19,6 +19,7 @@ import (
 	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
@@ -32,9 +33,7 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 		Pools:          []string{api.DefaultPool},
 		Administrators: []string{"admin"},
 	}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.NoError(t, err)
 	b.Pool = webtest.Start(t, embedded.Config{Setup: secure}, scheduler.Config{Administrators: []string{"admin"}})
 	b.Check(os.WriteFile(tokenFile, []byte(token+"\n"), 0o600))
 	b.Agent(api.Host{ID: "h1", Capacity: size(2, 4, 0)})
@@ -43,8 +42,8 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 
 	b.url = b.Listen(httpd.Config{})
 	b.open("task?id=private", "went to h1", "it shows no output")
-	b.holds(`!document.documentElement.outerHTML.includes("swordfish")`)
-	b.look("withheld")
+	b.checkTrue(`!document.documentElement.outerHTML.includes("swordfish")`)
+	b.checkPage("withheld")
 
 	guarded := b.Listen(httpd.Config{TokenFile: tokenFile, Names: []string{"billet.test"}})
 	at := func(name string) string { return strings.Replace(guarded, "127.0.0.1", name, 1) }
@@ -53,18 +52,18 @@ func TestASecuredPoolAsksForItsTokenAndKnowsItsNames(t *testing.T) {
 	if refused.Status != http.StatusForbidden {
 		t.Errorf("under a name that is not its own, the status is %d", refused.Status)
 	}
-	b.shows("add it with --http-host")
+	b.awaitText("add it with --http-host")
 
 	b.url = at("billet.test")
 	if asked := b.logIn(b.url+"task?id=private", "a-wrong-token-of-some-length", token); asked != 2 {
 		t.Errorf("the browser asked for a password %d times, want once more after the wrong one", asked)
 	}
-	b.arrive("task?id=private", "swordfish")
+	b.awaitPage("task?id=private", "swordfish")
 	// The browser remembers the token for other pages and for their updates.
-	b.watch()
+	b.failOnPageErrors()
 	b.open("tasks", "private")
 	b.Submit(api.Task{ID: "later", Command: forever})
-	b.shows("later")
+	b.awaitText("later")
 }
 
 // logIn opens an address, answers the browser's prompts with some passwords in turn, and counts the prompts.

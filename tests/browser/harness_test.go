@@ -65,7 +65,7 @@ func newTab(t *testing.T, cfg scheduler.Config, pools ...string) tab {
 	b := newWindow(t)
 	b.Pool = webtest.Start(t, embedded.Config{}, cfg)
 	b.url = b.Listen(httpd.Config{}, pools...)
-	b.watch()
+	b.failOnPageErrors()
 	return b
 }
 
@@ -81,11 +81,11 @@ func newWindow(t *testing.T) tab {
 	return tab{ctx: ctx}
 }
 
-// watch makes a request to another origin, or anything in the console, fail the test.
-func (b tab) watch() {
+// failOnPageErrors makes a request to another origin, or anything in the console, fail the test.
+func (b tab) failOnPageErrors() {
 	t := b.T
 	b.resize(1280, 800)
-	b.prefer("light")
+	b.setColorScheme("light")
 	ctx, stop := context.WithCancel(b.ctx)
 	var listeners sync.WaitGroup
 	t.Cleanup(func() {
@@ -121,7 +121,7 @@ func (b tab) do(actions ...chromedp.Action[chromedp.Void]) {
 
 func (b tab) resize(width, height int64) { b.do(chromedp.EmulateViewport(width, height)) }
 
-func (b tab) prefer(scheme string) {
+func (b tab) setColorScheme(scheme string) {
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
@@ -132,20 +132,20 @@ func (b tab) prefer(scheme string) {
 func (b tab) open(path string, texts ...string) {
 	b.T.Helper()
 	b.do(chromedp.Navigate(b.url + path))
-	b.arrive(path, texts...)
+	b.awaitPage(path, texts...)
 }
 
-// arrive is open for a page that the browser is already on its way to.
-func (b tab) arrive(path string, texts ...string) {
+// awaitPage is open for a page that the browser is already on its way to.
+func (b tab) awaitPage(path string, texts ...string) {
 	b.T.Helper()
-	b.until(`location.href == %s && live.dataset.state == "live"`, b.url+path)
-	b.shows(texts...)
+	b.awaitTrue(`location.href == %s && live.dataset.state == "live"`, b.url+path)
+	b.awaitText(texts...)
 }
 
-func (b tab) shows(texts ...string) {
+func (b tab) awaitText(texts ...string) {
 	b.T.Helper()
 	for _, text := range texts {
-		b.until(`document.body.innerText.replace(/\s+/g, " ").includes(%s)`, text)
+		b.awaitTrue(`document.body.innerText.replace(/\s+/g, " ").includes(%s)`, text)
 	}
 }
 
@@ -180,8 +180,8 @@ func value[T any](b tab, format string, values ...any) T {
 	return result
 }
 
-// holds fails the test unless an expression is true now.
-func (b tab) holds(format string, values ...any) {
+// checkTrue fails the test unless an expression is true now.
+func (b tab) checkTrue(format string, values ...any) {
 	b.T.Helper()
 	expression := script(format, values)
 	met, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+expression+")"))
@@ -191,8 +191,8 @@ func (b tab) holds(format string, values ...any) {
 	}
 }
 
-// until takes an error as false, since the page may be changing for another.
-func (b tab) until(format string, values ...any) {
+// awaitTrue takes an error as false, since the page may be changing for another.
+func (b tab) awaitTrue(format string, values ...any) {
 	b.T.Helper()
 	expression := script(format, values)
 	met := false
@@ -207,13 +207,13 @@ func (b tab) until(format string, values ...any) {
 	})
 }
 
-// look checks what every page must hold, and saves its pictures if they are wanted.
-func (b tab) look(name string) {
+// checkPage checks what every page must hold, and saves its pictures if they are wanted.
+func (b tab) checkPage(name string) {
 	b.T.Helper()
-	b.holds(`document.documentElement.scrollWidth <= innerWidth`)
-	b.holds(`document.querySelectorAll("h1").length == 1`)
-	b.holds(`[...document.querySelectorAll("a, button, input:not([type=hidden])")].every(e => e.textContent.trim() || e.ariaLabel)`)
-	b.holds(`document.querySelectorAll("*").length < 6000`)
+	b.checkTrue(`document.documentElement.scrollWidth <= innerWidth`)
+	b.checkTrue(`document.querySelectorAll("h1").length == 1`)
+	b.checkTrue(`[...document.querySelectorAll("a, button, input:not([type=hidden])")].every(e => e.textContent.trim() || e.ariaLabel)`)
+	b.checkTrue(`document.querySelectorAll("*").length < 6000`)
 	dir := os.Getenv("BILLET_SCREENSHOTS")
 	if dir == "" {
 		return
@@ -223,7 +223,7 @@ func (b tab) look(name string) {
 	b.resize(window[0], window[2])
 	defer b.resize(window[0], window[1])
 	for _, scheme := range []string{"dark", "light"} {
-		b.prefer(scheme)
+		b.setColorScheme(scheme)
 		picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
 		b.Check(err)
 		b.Check(os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), picture, 0o644))

@@ -31,7 +31,7 @@ const stopwatch = `{
 	};
 }`
 
-// logCosts gives the figures in docs/dashboard.md.
+// logCosts gives the figures in docs/performance.md.
 func (b tab) logCosts(name string) {
 	b.T.Helper()
 	b.T.Logf("%-8s %s", name, value[string](b, `(n => [
@@ -44,7 +44,7 @@ func (b tab) logCosts(name string) {
 // This runs alone, since filling its pool would starve the others.
 func TestTenThousandHosts(t *testing.T) {
 	b := newTab(t, scheduler.Config{ReserveAfter: 500 * time.Millisecond})
-	b.divide()
+	b.setUpQueues()
 	var hosts []api.Host
 	var tasks []api.Task
 	for i := range 40 {
@@ -95,17 +95,17 @@ func TestTenThousandHosts(t *testing.T) {
 		b.logCosts(s.name)
 	}
 	b.open("timeline?span=30m")
-	b.until(`document.querySelector(".attempt").ariaLabel.startsWith("broken")`)
+	b.awaitTrue(`document.querySelector(".attempt").ariaLabel.startsWith("broken")`)
 
 	b.open("")
 	b.Check(b.Client.Drain(t.Context(), "c40-250", client.DrainOptions{}))
 	drained := time.Now()
-	b.until(`/1 drain/.test(document.querySelector(".block[data-key=c40]").textContent)`)
+	b.awaitTrue(`/1 drain/.test(document.querySelector(".block[data-key=c40]").textContent)`)
 	t.Logf("the map showed a drain after %s", time.Since(drained).Round(time.Millisecond))
 	b.logCosts("changed")
 
 	b.do(chromedp.Click(chromedp.CSS(".block[data-key=c03]")))
-	b.arrive("?cluster=c03&zone=ap-south", "250 hosts")
-	b.holds(`document.querySelectorAll("a.tile").length == 250 && document.querySelectorAll("a.tile.held").length == 12`)
-	b.look("large-cluster")
+	b.awaitPage("?cluster=c03&zone=ap-south", "250 hosts")
+	b.checkTrue(`document.querySelectorAll("a.tile").length == 250 && document.querySelectorAll("a.tile.held").length == 12`)
+	b.checkPage("large-cluster")
 }

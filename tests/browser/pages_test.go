@@ -21,7 +21,7 @@ func (b tab) tour(scene string, stops []stop) {
 	b.T.Helper()
 	for _, s := range stops {
 		b.open(s.path, s.texts...)
-		b.look(scene + "-" + s.name)
+		b.checkPage(scene + "-" + s.name)
 	}
 }
 
@@ -35,9 +35,9 @@ func TestEveryPageEmptyAndBusy(t *testing.T) {
 		{"services", "services", []string{"No services yet"}},
 		{"map", "", []string{"No host has joined yet"}},
 	})
-	b.work()
+	b.fillPool()
 	// The map has not been loaded again.
-	b.shows("eu-north", "held by bench-sort", "held by context nightly", "reserved for finetune", "draining")
+	b.awaitText("eu-north", "held by bench-sort", "held by context nightly", "reserved for finetune", "draining")
 	b.tour("busy", []stop{
 		{"host", "host?id=gpu-1", []string{"reserved for task finetune", "name=gpu-1", "pretrain."}},
 		{"draining", "host?id=build-7", []string{"This host is draining", "ci-4144"}},
@@ -53,8 +53,8 @@ func TestEveryPageEmptyAndBusy(t *testing.T) {
 		{"timeline", "timeline", []string{"build-1", "bench-sort"}},
 		{"map", "", []string{"hosts up 20 of 21"}},
 	})
-	b.holds(`document.querySelector(".card[data-key=bench-3]").matches(".l0") && document.querySelector(".card[data-key=bench-1]").matches(".l5.held")`)
-	b.holds(`[...document.querySelectorAll(".card .meters small")].filter(e => e.textContent == "memory" && e.scrollWidth <= e.clientWidth).length == 21`)
+	b.checkTrue(`document.querySelector(".card[data-key=bench-3]").matches(".l0") && document.querySelector(".card[data-key=bench-1]").matches(".l5.held")`)
+	b.checkTrue(`[...document.querySelectorAll(".card .meters small")].filter(e => e.textContent == "memory" && e.scrollWidth <= e.clientWidth).length == 21`)
 	b.resize(390, 800)
 	b.tour("phone", []stop{{"map", "", nil}, {"task", "task?id=finetune", nil}, {"queues", "queues", nil}})
 }
@@ -86,8 +86,8 @@ func TestUsersTextStaysText(t *testing.T) {
 	b.Await(id, api.Running)
 	plain := func(name string) {
 		t.Helper()
-		b.holds(`!window.ran && !document.querySelector("main img, main script, main u")`)
-		b.look("hostile-" + name)
+		b.checkTrue(`!window.ran && !document.querySelector("main img, main script, main u")`)
+		b.checkPage("hostile-" + name)
 	}
 	for _, s := range []stop{
 		{"map", "", []string{place, markup}},
@@ -99,9 +99,9 @@ func TestUsersTextStaysText(t *testing.T) {
 		plain(s.name)
 	}
 	b.do(chromedp.Click(chromedp.CSS("tbody a")))
-	b.until(`new URL(location).searchParams.get("id") == %s`, id)
-	b.until(`document.querySelector(".log").textContent == %s`, markup+"\n"+`\x1b[2J\xff\u202eend`+"\n\nevent: page\ndata: <b>\n")
+	b.awaitTrue(`new URL(location).searchParams.get("id") == %s`, id)
+	b.awaitTrue(`document.querySelector(".log").textContent == %s`, markup+"\n"+`\x1b[2J\xff\u202eend`+"\n\nevent: page\ndata: <b>\n")
 	plain("task")
 	b.open("tasks?q="+url.QueryEscape(markup), id)
-	b.holds(`document.querySelector("main [name=q]").value == %s`, markup)
+	b.checkTrue(`document.querySelector("main [name=q]").value == %s`, markup)
 }

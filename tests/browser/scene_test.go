@@ -29,13 +29,13 @@ func on(hosts ...string) api.Selector { return api.Selector{"name": {In: hosts}}
 
 func (b tab) submit(owner string, doc api.Document) {
 	b.T.Helper()
-	// On a crowded machine, placing a large document can outlast the client's patience.
+	// On a crowded machine, placing a large document can outlast the client's timeout.
 	if _, err := b.As(owner).Submit(b.T.Context(), doc); !errors.Is(err, client.ErrStored) {
 		b.Check(err)
 	}
 }
 
-func (b tab) divide() {
+func (b tab) setUpQueues() {
 	b.Check(b.Client.ApplySettings(b.T.Context(), api.Settings{Queues: []api.Queue{
 		{
 			Name:    "research",
@@ -47,18 +47,17 @@ func (b tab) divide() {
 	}}))
 }
 
-// store starts real agents, and the service db on them. The last joins late and its
+// startStorageService starts real agents, and the service db on them. The last joins late and its
 // replicas never get ready, so moves to it stay in flight.
-func (b tab) store(zone string) {
+func (b tab) startStorageService(zone string) {
 	hosts := rack(zone, "storage", "store", 4, size(8, 32, 0))
 	for _, h := range hosts[:3] {
 		b.Agent(h)
 	}
 	where := on("store-1", "store-2", "store-3", "store-4")
 	b.submit("ops", api.Document{Services: []api.Service{{
-		Name: "db", Partitions: 4, Roles: []api.Role{
-			{Name: "leader", Count: 1}, {Name: "follower", Count: 2},
-		}, Resources: size(1, 4, 0), Require: where,
+		Name: "db", Partitions: 4, Roles: []api.Role{{Name: "leader", Count: 1}, {Name: "follower", Count: 2}},
+		Resources: size(1, 4, 0), Require: where,
 		Command: forever, Ready: []string{"sh", "-c", `test $BILLET_HOST != store-4`}, OnRoleChange: []string{"true"},
 	}}})
 	_, err := b.Client.WaitService(b.T.Context(), "db", nil)
@@ -71,9 +70,9 @@ test $BILLET_ATTEMPT = 1 && echo "lock timeout on events" >&2 && exit 3
 echo "warning: 12 rows have no owner" >&2; echo "building indexes"; exec sleep 600`}})
 }
 
-// work fills a small pool with a bit of everything.
-func (b tab) work() {
-	b.divide()
+// fillPool fills a small pool with a bit of everything.
+func (b tab) fillPool() {
+	b.setUpQueues()
 	var hosts []api.Host
 	hosts = append(hosts, rack("eu-north", "gpu", "gpu", 4, size(64, 512, 8))...)
 	hosts = append(hosts, rack("eu-north", "bench", "bench", 3, size(16, 64, 0))...)
@@ -144,7 +143,7 @@ func (b tab) work() {
 		},
 		{ID: "too-big", Queue: "research/speech", Resources: size(4, 2048, 0), Command: []string{"python", "index.py"}},
 	}})
-	b.store("us-west")
+	b.startStorageService("us-west")
 	b.Await("ci-4144", api.Running)
 	b.Check(b.Client.Drain(b.T.Context(), "build-7", client.DrainOptions{}))
 }

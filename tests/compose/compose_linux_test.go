@@ -20,7 +20,7 @@ func TestOnDocker(t *testing.T) {
 	for _, tool := range []string{"unshare", "ip", "tar", "busybox", "containerd", "dockerd", "docker", "docker-compose"} {
 		need.Tool(t, tool)
 	}
-	expect.NoError(t, harness.DependOnSources())
+	expect.NoError(t, need.Sources())
 	for _, name := range []string{"compose.yaml", "Dockerfile", ".dockerignore"} {
 		harness.ReadFile(t, filepath.Join(harness.Checkout, name))
 	}

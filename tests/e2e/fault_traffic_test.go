@@ -98,11 +98,13 @@ func (tr *traffic) send(nc *submitter, task api.Task) bool {
 	if err == nil {
 		_, err = transport.Acknowledgement(reply)
 	}
-	nc.failures++
 	if err == nil {
 		nc.failures = 0
-	} else if nc.failures%12 == 0 && nc.IsConnected() {
-		_ = nc.ForceReconnect() // It fails only on a closed connection.
+	} else {
+		nc.failures++
+		if nc.failures%12 == 0 && nc.IsConnected() {
+			_ = nc.ForceReconnect() // It fails only on a closed connection.
+		}
 	}
 	tr.mu.Lock()
 	defer tr.mu.Unlock()

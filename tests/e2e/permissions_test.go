@@ -80,8 +80,9 @@ func TestPermissions(t *testing.T) {
 // own lists each confined user's own subjects.
 func (pt *permissionTest) own() map[string]*nats.Conn {
 	return map[string]*nats.Conn{
-		pool.Submit("bob"): pt.bob, pool.Control("bob"): pt.bob, pool.Query("bob", "ping"): pt.bob, pool.Query("reader", "ping"): pt.reader,
-		pool.Heartbeat("h2"): pt.h2, pool.Report("h2"): pt.h2, pool.Chunk("h2", "x"): pt.h2,
+		pool.Submit("bob"): pt.bob, pool.Control("bob"): pt.bob, pool.Query("bob", "ping"): pt.bob,
+		pool.Query("reader", "ping"): pt.reader,
+		pool.Heartbeat("h2"):         pt.h2, pool.Report("h2"): pt.h2, pool.Chunk("h2", "x"): pt.h2,
 	}
 }
 
@@ -96,21 +97,19 @@ func checkDenied(t *testing.T, nc *nats.Conn, verb, subject string) {
 
 func (pt *permissionTest) actAsAnother(t *testing.T) {
 	order := codec.MustMarshal(protocol.Order{Version: protocol.Version, Host: "h1", Stop: []string{pt.attempt}})
+	unwritable := append([]string{
+		"$JS.API.STREAM.DELETE.billet_default_ledger", "$SYS.REQ.CLAIMS.UPDATE", "$O.any.M.x", "_INBOX.worker.w.x",
+	}, guarded...)
+	unreadable := []string{
+		"billet.default.ledger", pool.Orders("h1"), pool.Output("h1"), pool.Chunk("h1", "*"),
+		pool.Submit("ann"), pool.Query("ann", "*"),
+	}
 	for _, nc := range []*nats.Conn{pt.bob, pt.h2, pt.reader} {
-		for _, subject := range append([]string{
-			"$JS.API.STREAM.DELETE.billet_default_ledger", "$SYS.REQ.CLAIMS.UPDATE", "$O.any.M.x", "_INBOX.worker.w.x",
-		}, guarded...) {
+		for _, subject := range unwritable {
 			expect.NoError(t, errors.Join(nc.Publish(subject, []byte(forged)), nc.Publish(subject, order)))
 			checkDenied(t, nc, "Publish", subject)
 		}
-		for _, subject := range []string{
-			"billet.default.ledger",
-			pool.Orders("h1"),
-			pool.Output("h1"),
-			pool.Chunk("h1", "*"),
-			pool.Submit("ann"),
-			pool.Query("ann", "*"),
-		} {
+		for _, subject := range unreadable {
 			_, err := nc.SubscribeSync(subject)
 			expect.NoError(t, err)
 			checkDenied(t, nc, "Subscription", subject)
@@ -162,7 +161,7 @@ func (pt *permissionTest) sendHeaders(t *testing.T) {
 		{"KV-Operation": {"DEL"}},
 		{"Nats-Subject": {pool.Control("admin")}, "Nats-Sequence": {"1"}, "Nats-Stream": {"billet_default_ledger"}},
 		{"Nats-Request-Info": {`{"acc":"billet","reply":"billet.default.ledger"}`}},
-		// A client library takes an empty message with a status for the server's own word.
+		// A client library takes an empty message with a status for one from the server.
 		{"Status": {"409"}, "Description": {"Consumer Deleted"}},
 		{"Status": {"404"}},
 		{"Status": {"100"}, "Nats-Consumer-Stalled": {"billet.default.ledger"}},
@@ -195,7 +194,7 @@ func (pt *permissionTest) sendHeaders(t *testing.T) {
 }
 
 // takeMessageID claims the ids that one would guess for ann's next task, which
-// checkPoolWorks submits. The watcher sees to it that ann and h1 use none such.
+// checkPoolWorks submits. The watcher checks that ann and h1 use no id so short.
 func (pt *permissionTest) takeMessageID(t *testing.T) {
 	for _, id := range []string{"next", "ann", "ann-next", "ann.next", "h1", pt.attempt, "1", "2"} {
 		header := nats.Header{nats.MsgIdHdr: {id}}
@@ -278,18 +277,11 @@ func (pt *permissionTest) readSecrets(t *testing.T) {
 	}
 	var all []byte
 	query := codec.MustMarshal(map[string]any{"v": protocol.Version, "task": "victim", "context": "anns", "host": "h1", "from": 1})
-	for _, op := range []protocol.Operation{
-		protocol.OpStatus,
-		protocol.OpTasks,
-		protocol.OpHosts,
-		protocol.OpWhy,
-		protocol.OpContext,
-		protocol.OpDrain,
-		protocol.OpQueues,
-		protocol.OpOutput,
-		protocol.OpEvents,
-		protocol.OpActivity,
-	} {
+	operations := []protocol.Operation{
+		protocol.OpStatus, protocol.OpTasks, protocol.OpHosts, protocol.OpWhy, protocol.OpContext,
+		protocol.OpDrain, protocol.OpQueues, protocol.OpOutput, protocol.OpEvents, protocol.OpActivity,
+	}
+	for _, op := range operations {
 		reply, err := pt.bob.Request(pool.Query("bob", op.Name()), query, expect.Timeout)
 		expect.NoError(t, err)
 		all = append(all, reply.Data...)
@@ -326,14 +318,10 @@ func (pt *permissionTest) checkServiceIsProtected(t *testing.T) {
 			t.Errorf("bob tried to %s ann's service, and got %v", what, err)
 		}
 	}
-	for _, op := range []protocol.Operation{
-		protocol.OpServices,
-		protocol.OpReplicas,
-		protocol.OpWhy,
-		protocol.OpRebalance,
-		protocol.OpEvents,
-		protocol.OpActivity,
-	} {
+	operations := []protocol.Operation{
+		protocol.OpServices, protocol.OpReplicas, protocol.OpWhy, protocol.OpRebalance, protocol.OpEvents, protocol.OpActivity,
+	}
+	for _, op := range operations {
 		query := codec.MustMarshal(map[string]any{"v": protocol.Version, "service": "db", "from": 1})
 		reply, err := pt.bob.Request(pool.Query("bob", op.Name()), query, expect.Timeout)
 		expect.NoError(t, err)

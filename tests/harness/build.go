@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,26 +61,12 @@ func raceDetector() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// DependOnSources keeps go test from reusing a result after the programs have changed.
-// go test knows nothing of what a test builds, but it tracks the directories that a test reads.
-func DependOnSources() error {
-	for _, name := range []string{"cmd", "internal", "pkg", "deploy", "examples", "go.mod"} {
-		err := filepath.WalkDir(filepath.Join(Checkout, name), func(_ string, _ fs.DirEntry, err error) error {
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // buildPrograms builds Billet, the shardkv example and nats-server, once for all tests.
 var buildPrograms = sync.OnceValue(func() error {
 	return errors.Join(
-		DependOnSources(),
-		goBuild(Checkout, BinDir(), "-race="+strconv.FormatBool(raceDetector()), "./cmd/...", "./examples/shardkv"),
-		goBuild(Checkout, BinDir(), "github.com/nats-io/nats-server/v2"),
+		need.Sources(),
+		goBuild(Checkout, BinDir(), raceDetector(), "./cmd/...", "./examples/shardkv"),
+		goBuild(Checkout, BinDir(), false, "github.com/nats-io/nats-server/v2"),
 	)
 })
 
@@ -90,7 +75,7 @@ func BuildReleased(t testing.TB) {
 	t.Helper()
 	need.Tool(t, "git")
 	need.Tool(t, "tar")
-	if run("git", "cat-file", "-e", releasedCommit+"^{commit}") != nil {
+	if run(exec.Command("git", "cat-file", "-e", releasedCommit+"^{commit}")) != nil {
 		need.Lacks(t, "a clone whose history has commit "+releasedCommit)
 	}
 	expect.NoError(t, buildReleased())
@@ -103,25 +88,31 @@ var buildReleased = sync.OnceValue(func() error {
 	}
 	defer os.RemoveAll(source)
 	archive := filepath.Join(source, "source.tar")
-	if err := run("git", "-C", Checkout, "archive", "--output", archive, releasedCommit); err != nil {
+	if err := run(exec.Command("git", "-C", Checkout, "archive", "--output", archive, releasedCommit)); err != nil {
 		return err
 	}
-	if err := run("tar", "-C", source, "-xf", archive); err != nil {
+	if err := run(exec.Command("tar", "-C", source, "-xf", archive)); err != nil {
 		return err
 	}
-	return goBuild(source, filepath.Join(BinDir(), Released), "./cmd/...")
+	return goBuild(source, filepath.Join(BinDir(), Released), false, "./cmd/...")
 })
 
 // goBuild leaves out debug tables, which makes linking much faster and keeps stack traces.
-func goBuild(moduleDir, outputDir string, args ...string) error {
-	build := []string{"-C", moduleDir, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", outputDir + "/"}
-	return run("go", append(build, args...)...)
+func goBuild(moduleDir, outputDir string, race bool, packages ...string) error {
+	args := []string{"build", "-race=" + strconv.FormatBool(race), "-buildvcs=false", "-ldflags=-s -w", "-o", outputDir + "/"}
+	cmd := exec.Command("go", append(args, packages...)...)
+	cmd.Dir = moduleDir
+	if raceDetector() && !race {
+		// Only the detector needs cgo. CI has these programs' dependencies compiled without it.
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	}
+	return run(cmd)
 }
 
-func run(program string, args ...string) error {
-	out, err := exec.Command(program, args...).CombinedOutput()
+func run(cmd *exec.Cmd) error {
+	out, err := cmd.CombinedOutput()
 	if err != nil {
-		return fmt.Errorf("%s %q: %w\n%s", program, args, err, out)
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 
 // checkout returns the absolute path of the repository's root.
 func checkout(t *testing.T) string {
-	expect.NoError(t, harness.DependOnSources())
+	expect.NoError(t, need.Sources())
 	root, err := filepath.Abs(harness.Checkout)
 	expect.NoError(t, err)
 	return root

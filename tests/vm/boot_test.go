@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/tests/expect"
-	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -107,9 +106,9 @@ func TestUnderSystemd(t *testing.T) {
 
 // writeInitramfs puts an archive with Billet after the base. The kernel unpacks one over the other.
 func writeInitramfs(t *testing.T, path, base string) {
-	checkout, err := filepath.Abs(harness.Checkout)
+	checkout, err := filepath.Abs("../..")
 	expect.NoError(t, err)
-	expect.NoError(t, harness.DependOnSources())
+	expect.NoError(t, need.Sources())
 	root := t.TempDir()
 	put := func(name string, content []byte, mode os.FileMode) {
 		expect.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
