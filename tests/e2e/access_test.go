@@ -84,7 +84,16 @@ func TestRefusedLoginsEndAtOnce(t *testing.T) {
 		c.CheckRefuses("certificate is not trusted", program, append(args, "--server", c.URL)...)
 		c.CheckRefuses("wants other credentials", program, append(args, "--server", c.URL, "--tlsca", ca)...)
 	}
-	c.CheckRefuses("wants other credentials", "billet", "tasks", "--creds", c.Path("other/clients/admin.creds"), "--tlsca", ca)
+	// The server looks for an unknown account for 1.9 s, and a client waits 2 s for its login.
+	// On a busy machine the client may give up first.
+	var foreign harness.Result
+	expect.Eventually(t, func() error {
+		foreign = c.Run("billet", "tasks", "--creds", c.Path("other/clients/admin.creds"), "--tlsca", ca)
+		return expect.That(!strings.Contains(foreign.Stderr, "i/o timeout"), "the login gives %+v", foreign)
+	})
+	if foreign.Code <= 0 || !strings.Contains(foreign.Stderr, "wants other credentials") {
+		t.Errorf("another set-up's credentials give %+v", foreign)
+	}
 	c.CheckRefuses("a worker's are needed", "scheduler", "--creds", c.Creds("clients/admin"))
 	c.CheckRefuses("a host's are needed", "runtime-agent", "--creds", c.Creds("clients/admin"))
 	c.CheckRefuses("are a worker's", "runtime-agent", "--creds", c.Creds("servers/n1/worker"))

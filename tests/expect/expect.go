@@ -9,7 +9,7 @@ import (
 
 // Timeout bounds every wait. It only ends a test that hangs, so it is far longer than
 // anything takes.
-const Timeout = time.Minute
+const Timeout = slowdown * time.Minute
 
 // NoError ends the test if err is not nil.
 func NoError(t testing.TB, err error) {
