@@ -27,6 +27,11 @@ var crowding = flag.Bool("crowding", false, "run TestCrowding at full size, as a
 func TestCrowding(t *testing.T) {
 	size := 20_000
 	gangs := 10
+	if harness.RaceDetector() {
+		// Under the detector, a larger request can keep the worker busy for longer than a client waits.
+		size = 4000
+		gangs = 2
+	}
 	if *crowding {
 		size = 1_000_000
 		gangs = 1000

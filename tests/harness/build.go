@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 	defer os.RemoveAll(BinDir())
 	// The tests mostly wait, so more run at once than there are cores. -parallel overrides this.
 	testsPerCore := 4
-	if raceDetector() {
+	if RaceDetector() {
 		testsPerCore = 2
 	}
 	if err := flag.Set("test.parallel", strconv.Itoa(testsPerCore*runtime.GOMAXPROCS(0))); err != nil {
@@ -55,8 +55,8 @@ var binDir = sync.OnceValue(func() string {
 	return dir
 })
 
-// raceDetector reports whether the tests, and so Billet's programs, are built with -race.
-func raceDetector() bool {
+// RaceDetector reports whether the tests, and so Billet's programs, are built with -race.
+func RaceDetector() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
@@ -65,7 +65,7 @@ func raceDetector() bool {
 var buildPrograms = sync.OnceValue(func() error {
 	return errors.Join(
 		need.Sources(),
-		goBuild(Checkout, BinDir(), raceDetector(), "./cmd/...", "./examples/shardkv"),
+		goBuild(Checkout, BinDir(), RaceDetector(), "./cmd/...", "./examples/shardkv"),
 		goBuild(Checkout, BinDir(), false, "github.com/nats-io/nats-server/v2"),
 	)
 })
@@ -102,7 +102,7 @@ func goBuild(moduleDir, outputDir string, race bool, packages ...string) error {
 	args := []string{"build", "-race=" + strconv.FormatBool(race), "-buildvcs=false", "-ldflags=-s -w", "-o", outputDir + "/"}
 	cmd := exec.Command("go", append(args, packages...)...)
 	cmd.Dir = moduleDir
-	if raceDetector() && !race {
+	if RaceDetector() && !race {
 		// Only the detector needs cgo. CI has these programs' dependencies compiled without it.
 		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
 	}
