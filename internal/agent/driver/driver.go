@@ -48,26 +48,31 @@ type Attempt struct {
 
 // Driver runs attempts. It is safe for concurrent use.
 type Driver interface {
-	// Prepare sets up what an attempt needs, such as its cgroup, and runs nothing.
+	// Prepare sets up what an attempt needs, such as its cgroup, and runs nothing. The attempt has no
+	// record yet, so after a crash the driver must find by itself what Prepare left.
+	//
+	// Prepare and Start must be quick: they take one of a few launch slots, and no signal interrupts them.
 	Prepare(Attempt) (Instance, error)
 	// Recover kills what remains of an attempt whose supervisor has died since the machine
 	// started, and returns once that is gone. pid is the one from Start, or zero.
+	// It is not called for an attempt from before a reboot.
 	Recover(pid int, h Handle)
 	// Close frees what the driver has set up. No instance may be open.
 	Close()
 }
 
 // Instance is one prepared attempt. One goroutine calls Start, then Wait if that
-// succeeded, and Close in any case. Others may call Signal and Writes at any time.
+// succeeded, and Close in any case. Others may call Signal at any time, even after
+// Close, and Writes once Start has succeeded.
 type Instance interface {
 	// Handle returns what Recover would need now. It changes with Start and Wait.
 	Handle() Handle
 	// Start begins the attempt, and returns the id on the host of its main process, for users
 	// and hooks. A *CommandError is the attempt's own fault, and any other error is the host's.
 	Start() (pid int, err error)
-	// Signal asks the attempt to end, and does not wait.
+	// Signal asks the attempt to end. It must not block, and one that comes before Wait must be kept for it.
 	Signal(Signal)
-	// Writes describes what a started attempt is writing to. It is empty once Wait has returned.
+	// Writes describes what the attempt is writing to. It is empty once Wait has returned.
 	Writes() workdir.Writes
 	// Wait returns once nothing of the attempt runs. It enforces the timeout.
 	Wait() Result

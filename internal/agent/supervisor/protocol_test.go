@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,5 +51,25 @@ func TestStartHasTheReleasedFields(t *testing.T) {
 	var received Spec
 	if err := codec.UnmarshalStrict(codec.MustMarshal(want), &received); err != nil || !reflect.DeepEqual(received, spec) {
 		t.Errorf("received %+v: %v", received, err)
+	}
+}
+
+// The codec silently leaves out a field of ExecSpec whose name a Spec has already.
+func TestEveryFieldOfExecSpecCrossesTheSocket(t *testing.T) {
+	nameOf := func(field reflect.StructField) string {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		return name
+	}
+	taken := map[string]bool{}
+	for _, outer := range []reflect.Type{reflect.TypeFor[Spec](), reflect.TypeFor[driver.Spec]()} {
+		for field := range outer.Fields() {
+			taken[nameOf(field)] = true
+		}
+	}
+	for field := range reflect.TypeFor[protocol.ExecSpec]().Fields() {
+		// The agent merges this one into driver.Spec's own.
+		if field.Name != "Env" && taken[nameOf(field)] {
+			t.Errorf("ExecSpec.%s would not reach the driver, as its name %q is taken", field.Name, nameOf(field))
+		}
 	}
 }

@@ -18,7 +18,8 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
 
-// Driver implements driver.Driver. A program may have only one, since it waits for all the program's children.
+// Driver implements driver.Driver. It waits for all the program's children, so a program
+// may have only one, and cannot also wait for a child through os/exec.
 type Driver struct {
 	reaper  *reaper
 	cgroups *cgroups
