@@ -161,21 +161,21 @@ func TestOverloadAndEffectiveCapacity(t *testing.T) {
 
 func TestFullOrderReconciles(t *testing.T) {
 	s := begin(t, testHost)
-	s.next(protocol.Order{Start: shared("ended", "kept", "started", "stray")})
-	for _, key := range []string{"kept", "started", "stray"} {
+	s.next(protocol.Order{Start: shared("ended", "kept", "started", "orphan")})
+	for _, key := range []string{"kept", "started", "orphan"} {
 		s.Observe(protocol.Report{Key: key, Started: true})
 	}
 	s.exit("ended")
-	s.expect("start ended, start kept, start started, start stray, kept started, started started, stray started, ended exited")
+	s.expect("start ended, start kept, start started, start orphan, kept started, started started, orphan started, ended exited")
 
 	s.next(protocol.Order{Full: true, Start: shared("started", "new"), Keep: []string{"ended", "kept", "gone"}, Stop: []string{"unborn"}})
-	s.expect("start new, stop stray, beat, ended exited, started started, unborn stopped, gone lost")
+	s.expect("start new, stop orphan, beat, ended exited, started started, unborn stopped, gone lost")
 	s.restart()
-	s.expect("stop stray, beat")
+	s.expect("stop orphan, beat")
 	if got := s.Running(); got != 4 {
-		t.Errorf("%d running, want 4 with the stray", got)
+		t.Errorf("%d running, want 4 with the orphan", got)
 	}
-	s.exit("stray")
+	s.exit("orphan")
 	s.expect("beat")
 	s.next(protocol.Order{Start: shared("gone", "unborn", "ended")})
 	s.expect("")

@@ -31,7 +31,7 @@ func (s *story) expectReplicas(want string) {
 	}
 }
 
-func TestReplicasAndTasksShareOneAccount(t *testing.T) {
+func TestReplicasAndTasksShareTheHostsCapacity(t *testing.T) {
 	s := begin(t, testHost)
 	s.next(protocol.Order{Replicas: []protocol.Replica{sized("a", 3), sized("b", 2)}})
 	s.expectReplicas("a starting, b declined")

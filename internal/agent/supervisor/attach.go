@@ -44,44 +44,45 @@ func attach(dir workdir.Layout) (*connection, error) {
 		if err != nil {
 			return nil, err
 		}
-		l := &connection{}
+		c := &connection{}
 		if lock != nil {
 			spawns++
-			l.reaped, err = spawnSupervisor(dir, lock)
+			c.reaped, err = spawnSupervisor(dir, lock)
 			if diskspace.IsFull(err) {
 				dir.FreeReserve()
-				l.reaped, err = spawnSupervisor(dir, lock)
+				c.reaped, err = spawnSupervisor(dir, lock)
 			}
 			_ = lock.Close()
 			if err != nil {
 				return nil, fmt.Errorf("start the supervisor: %w", err)
 			}
 		}
-		switch err := l.connect(dir.Private(), deadline); {
-		case err == nil && l.hello.Version == protocolVersion:
-			return l, nil
+		err = c.connect(dir.Private(), deadline)
+		switch {
+		case err == nil && c.hello.Version == protocolVersion:
+			return c, nil
 		case err == nil:
-			_ = l.conn.Close()
+			_ = c.conn.Close()
 			return nil, fmt.Errorf("the supervisor (pid %d) speaks protocol %d and this program %d; it exits when its tasks have ended",
-				l.hello.PID, l.hello.Version, protocolVersion)
+				c.hello.PID, c.hello.Version, protocolVersion)
 		case spawns == maxSpawns || time.Now().After(deadline):
 			return nil, fmt.Errorf("reach the supervisor, whose log is %s: %w", dir.SupervisorLog(), err)
 		}
 	}
 }
 
-func (l *connection) connect(socketDir string, deadline time.Time) (err error) {
-	l.conn, err = dial(socketDir)
+func (c *connection) connect(socketDir string, deadline time.Time) (err error) {
+	c.conn, err = dial(socketDir)
 	if err != nil {
 		return err
 	}
-	l.in = bufio.NewReader(l.conn)
-	_ = l.conn.SetReadDeadline(deadline)
-	if err := codec.ReadFrame(l.in, new(bytes.Buffer), &l.hello); err != nil {
-		_ = l.conn.Close()
+	c.in = bufio.NewReader(c.conn)
+	_ = c.conn.SetReadDeadline(deadline)
+	if err := codec.ReadFrame(c.in, new(bytes.Buffer), &c.hello); err != nil {
+		_ = c.conn.Close()
 		return err
 	}
-	return l.conn.SetReadDeadline(time.Time{})
+	return c.conn.SetReadDeadline(time.Time{})
 }
 
 // tryLock returns nil if another process holds the lock.
@@ -139,21 +140,24 @@ func spawnSupervisor(dir workdir.Layout, lock *os.File) (reaped chan struct{}, e
 }
 
 // awaitExit waits for a supervisor that has been left with nothing to do.
-func (l *connection) awaitExit(dir workdir.Layout) error {
-	for giveUp := time.After(attachTimeout); ; {
+func (c *connection) awaitExit(dir workdir.Layout) error {
+	giveUp := time.After(attachTimeout)
+	for {
 		select {
-		case <-l.reaped:
+		case <-c.reaped:
 			return nil
 		case <-giveUp:
-			return fmt.Errorf("the supervisor (pid %d) did not exit", l.hello.PID)
+			return fmt.Errorf("the supervisor (pid %d) did not exit", c.hello.PID)
 		case <-time.After(retryPause):
 		}
-		if l.reaped != nil {
+		if c.reaped != nil {
 			continue
 		}
-		if lock, err := tryLock(dir.Lock()); err != nil {
+		lock, err := tryLock(dir.Lock())
+		if err != nil {
 			return err
-		} else if lock != nil {
+		}
+		if lock != nil {
 			return lock.Close()
 		}
 	}

@@ -49,7 +49,7 @@ func TestCleanerRemovesTheOldestFirst(t *testing.T) {
 		"tasks/a tasks/b tasks/c replicas/r":              {PartitionAge: time.Hour},
 	} {
 		f := open(t, t.TempDir())
-		for hours, name := range []string{"tasks/" + ".removing-" + rand.Text(), "tasks/a", "replicas/r", "tasks/c", "tasks/b", "services/s/0"} {
+		for hours, name := range []string{"tasks/.removing-" + rand.Text(), "tasks/a", "replicas/r", "tasks/c", "tasks/b", "services/s/0"} {
 			f.leave(name, time.Duration(hours)*time.Hour)
 		}
 		c := f.cleaner(keep)
@@ -114,7 +114,7 @@ func TestCleanerLeavesWhatNoSupervisorMade(t *testing.T) {
 	f := open(t, t.TempDir())
 	plant(t, f.dir, "tasks/.removing-later/x", "tasks/notes/thesis.txt", "tasks/trial/result", "tasks/w/work/x", "replicas/db/data", "services/web/0/data")
 	f.OpenLog("log", 0)
-	f.start(f.lasting("replica", "true", ""))
+	f.start(f.replica("replica", "true", ""))
 	f.ended("replica")
 	f.CloseLog("log")
 	c := f.cleaner(workdir.Retention{Age: time.Nanosecond, PartitionAge: time.Nanosecond})

@@ -20,9 +20,9 @@ type readers struct {
 
 func newReaders() readers { return readers{make(chan struct{})} }
 
-func (a *readers) wakeReaders() {
-	close(a.changed)
-	a.changed = make(chan struct{})
+func (r *readers) wakeReaders() {
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
 // changes returns a channel that closes at the next change of a live attempt or an open log.

@@ -33,12 +33,13 @@ func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
 		t.Errorf("the output is %q", stdout)
 	}
 
-	f.wantEnd("chatty", Exited, 0, "still holds its stdout or stderr")
+	const note = "a daemon that the command started still holds its stdout or stderr, and what it prints from now on is not kept"
+	f.wantEnd("chatty", Exited, 0, note)
 	if cut("chatty") == "" {
 		t.Error("the output of a daemon that was still printing passes for whole")
 	}
 
-	f.wantEnd("silent", Exited, 0, "still holds its stdout or stderr")
+	f.wantEnd("silent", Exited, 0, note)
 	if cut("silent") != "" {
 		t.Error("output is missing though none was printed")
 	}

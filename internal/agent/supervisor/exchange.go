@@ -53,23 +53,23 @@ func (c *Client) exchangeAll(s supervisors) {
 
 // exchange carries commands and events until the supervisor hangs up, and calls hungUp then. A
 // supervisor does that by dying, or once it has read the last command that was put before ctx ended.
-func (c *Client) exchange(ctx context.Context, hungUp func(), l *connection, commands *queue[command]) {
-	defer l.conn.Close()
-	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetDeadline(time.Now().Add(attachTimeout)) })
+func (c *Client) exchange(ctx context.Context, hungUp func(), peer *connection, commands *queue[command]) {
+	defer peer.conn.Close()
+	stop := context.AfterFunc(ctx, func() { _ = peer.conn.SetDeadline(time.Now().Add(attachTimeout)) })
 	defer stop()
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		defer hungUp()
 		for {
 			var events []event
-			if codec.ReadFrame(l.in, new(bytes.Buffer), &events) != nil {
+			if codec.ReadFrame(peer.in, new(bytes.Buffer), &events) != nil {
 				return
 			}
 			c.receive(events)
 		}
 	})
-	commands.forward(l.conn, ctx.Done())
-	_ = l.conn.CloseWrite()
+	commands.forward(peer.conn, ctx.Done())
+	_ = peer.conn.CloseWrite()
 	reader.Wait()
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/billet-sched/billet/internal/platform/uptime"
 )
 
-func (f *fixture) lasting(key, text, term string) Spec {
+func (f *fixture) replica(key, text, term string) Spec {
 	spec := script(key, text)
 	spec.Dir, spec.Log, spec.Tag = f.dir.Partition("s", 0), "log", Tag{Term: term, Note: []byte(key)}
 	return spec
@@ -20,7 +20,7 @@ func TestDeadlineKillsOnlyWhatIsStillBound(t *testing.T) {
 	f := open(t, t.TempDir())
 	f.SetDeadline(Deadline{Term: "one", At: uptime.Now() + time.Hour})
 	for _, key := range []string{"bound", "freed", "stopping"} {
-		spec := f.lasting(key, `trap "" TERM; echo $$ > `+key+"; exec sleep 600", "one")
+		spec := f.replica(key, `trap "" TERM; echo $$ > `+key+"; exec sleep 600", "one")
 		spec.KillGrace = time.Hour
 		f.start(spec)
 		pidIn(t, spec.Dir, key)
@@ -28,7 +28,7 @@ func TestDeadlineKillsOnlyWhatIsStillBound(t *testing.T) {
 	f.Stop("stopping")
 	f.Retag("freed", Tag{Note: []byte("new note")})
 	f.SetDeadline(Deadline{Term: "two", At: uptime.Now() + time.Hour})
-	f.start(f.lasting("late", "sleep 600", "one"))
+	f.start(f.replica("late", "sleep 600", "one"))
 	f.wantEnd("late", Stopped, -1, "before it started")
 
 	// A later term can bring an earlier one's deadline forward, and never puts it off.
@@ -54,7 +54,7 @@ func TestSharedLogIsCappedAcrossAttemptsAndSupervisors(t *testing.T) {
 		f.OpenLog("log", limit)
 		for run := range runs {
 			key := string(rune('a'+supervisor)) + string(rune('a'+run))
-			f.start(f.lasting(key, "printf '"+line+"'", ""))
+			f.start(f.replica(key, "printf '"+line+"'", ""))
 			f.ended(key)
 			f.Forget(key)
 		}

@@ -31,7 +31,7 @@ func storeFixture(t *testing.T, to string) {
 	f.start(capped)
 	f.start(script("ended", "echo out; echo err >&2; exit 3"))
 	f.start(confined("running", "echo so far; exec sleep 600", cgroup.Limits{}))
-	f.start(f.lasting("replica", "echo data > kept; echo served", ""))
+	f.start(f.replica("replica", "echo data > kept; echo served", ""))
 	f.ended("forgotten")
 	f.Forget("forgotten")
 	f.ended("ended")
@@ -93,7 +93,7 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 
 func TestNewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
 	t.Parallel()
-	for text, want := range map[string]string{fmt.Sprintln("billet data directory, format " + "99"): "format 99", "something else": "does not name a format"} {
+	for text, want := range map[string]string{"billet data directory, format 99\n": "format 99", "something else": "does not name a format"} {
 		dir := copyFixture(t, formatVersion)
 		must(t, os.WriteFile(filepath.Join(dir, "format"), []byte(text), 0o600))
 		before := contents(t, dir)

@@ -70,14 +70,14 @@ func attachRetired(dir workdir.Layout) (*connection, error) {
 		if lock != nil {
 			return nil, errors.Join(os.RemoveAll(dir.Retired()), lock.Close())
 		}
-		l := &connection{}
-		if l.connect(dir.Retired(), deadline) != nil {
+		c := &connection{}
+		if c.connect(dir.Retired(), deadline) != nil {
 			continue
 		}
-		if slices.ContainsFunc(l.hello.Attempts, func(s Status) bool { return !s.Over() }) {
-			return l, nil
+		if slices.ContainsFunc(c.hello.Attempts, func(s Status) bool { return !s.Over() }) {
+			return c, nil
 		}
-		_ = l.conn.Close()
+		_ = c.conn.Close()
 	}
 	return nil, fmt.Errorf("the supervisor that holds %s neither answers nor exits", dir.RetiredLock())
 }

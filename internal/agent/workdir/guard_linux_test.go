@@ -49,7 +49,7 @@ func TestGuardBlamesGrowthAndNotSize(t *testing.T) {
 				t.Errorf("the task with the large file was blamed: %s", reason)
 			}
 			if reason := g.Finish("b"); (reason != "") != (name == "another task") {
-				t.Errorf("the other task's verdict is %q", reason)
+				t.Errorf("the other task's reason is %q", reason)
 			}
 		})
 	}

@@ -113,18 +113,18 @@ func (t *Tree) addV1(home, name string) string {
 	if slices.Contains(t.dirs, dir) {
 		return dir
 	}
-	exit, err := os.OpenFile(filepath.Join(home, "tasks"), os.O_WRONLY, 0)
-	if err == nil {
-		if err = mkdir(dir); err != nil {
-			_ = exit.Close()
-		}
-	}
+	tasks, err := os.OpenFile(filepath.Join(home, "tasks"), os.O_WRONLY, 0)
 	if err != nil {
 		t.noteFailure(err)
 		return ""
 	}
+	if err := mkdir(dir); err != nil {
+		_ = tasks.Close()
+		t.noteFailure(err)
+		return ""
+	}
 	t.dirs = append(t.dirs, dir)
-	t.homeTasks = append(t.homeTasks, exit)
+	t.homeTasks = append(t.homeTasks, tasks)
 	return dir
 }
 
@@ -301,16 +301,16 @@ func (t *Tree) keep(g *Group) bool {
 
 // setWeight gives one core the kernel's default weight, within the kernel's range.
 func (t *Tree) setWeight(dir string, milliCPU int64) error {
-	file := "cpu.shares"
-	unit := int64(1024)
-	least := int64(2)
-	most := int64(1 << 18)
-	if t.v2 {
-		file = "cpu.weight"
-		unit = 100
-		least = 1
-		most = 10000
+	type weightScale struct {
+		file                 string
+		perCore, least, most int64
 	}
-	weight := min(milliCPU, most*core) * unit / core
-	return write(dir, file, strconv.FormatInt(min(max(weight, least), most), 10))
+	scale := weightScale{file: "cpu.shares", perCore: 1024, least: 2, most: 1 << 18}
+	if t.v2 {
+		scale = weightScale{file: "cpu.weight", perCore: 100, least: 1, most: 10000}
+	}
+	// The first bound keeps the product from overflowing.
+	weight := min(milliCPU, scale.most*core) * scale.perCore / core
+	weight = min(max(weight, scale.least), scale.most)
+	return write(dir, scale.file, strconv.FormatInt(weight, 10))
 }

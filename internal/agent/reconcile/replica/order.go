@@ -11,14 +11,15 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 )
 
-// A counted repeat here would cost every program a millisecond at its start.
+// plainText leaves the length to plainName.
+// Compiling a counted repeat would cost every program a millisecond at its start.
 var plainText = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // plainName admits what is safe as the name of a directory.
 func plainName(name string) bool { return len(name) <= 255 && plainText.MatchString(name) }
 
 // Order takes the replicas of an order that the host has accepted. check returns
-// the host's refusals to a new claim.
+// the host's reasons for refusing a new claim.
 func (rc *Reconciler) Order(o protocol.Order, check func(fleet.Claim) []string) {
 	if o.Term != rc.ordered {
 		rc.Withdraw()

@@ -48,7 +48,7 @@ func (p *pool) commit(term string) {
 	p.full()
 }
 
-func (p *pool) changeRole() {
+func (p *pool) change() {
 	o, partition := protocol.Order{Term: p.term}, p.rng.IntN(3)
 	i := slices.IndexFunc(p.replicas, func(spec protocol.Replica) bool { return spec.Partition == partition })
 	switch roll := p.rng.IntN(12); {
@@ -83,7 +83,7 @@ func (w *world) disturb(p *pool) {
 	live := w.live("", "")
 	switch roll := rng.IntN(100); {
 	case roll < 10:
-		p.changeRole()
+		p.change()
 	case roll == 10:
 		p.commit("from a heartbeat that was read again")
 	case roll < 17:

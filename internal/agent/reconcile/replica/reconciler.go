@@ -48,10 +48,11 @@ type Reconciler struct {
 	runs      uint64
 	halted    bool
 
+	now Time
 	// wake is when Step should be called next, or zero.
-	now, wake Time
-	changed   map[string]bool
-	effects   Effects
+	wake    Time
+	changed map[string]bool
+	effects Effects
 }
 
 type slot struct {

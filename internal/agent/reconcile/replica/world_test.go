@@ -29,10 +29,10 @@ type world struct {
 	granted  map[string]Role
 	reports  map[string]protocol.ReplicaReport
 	promised map[string]uint64
-	// spent holds the top roles that a report has given up.
-	spent map[grant]bool
-	led   map[string]Role
-	slots map[string]slot
+	// givenUp holds the top roles that a report has given up.
+	givenUp map[grant]bool
+	led     map[string]Role
+	slots   map[string]slot
 
 	tickets  []heartbeat
 	lastTerm string
@@ -68,7 +68,7 @@ func newWorld(t *testing.T, inCalls bool) *world {
 	w := &world{
 		t: t, inCalls: inCalls, time: time.Hour, beat: time.Second, disk: map[string]Record{},
 		added: map[string]Role{}, granted: map[string]Role{}, reports: map[string]protocol.ReplicaReport{}, promised: map[string]uint64{},
-		spent: map[grant]bool{}, led: map[string]Role{}, slots: map[string]slot{}, lapses: map[string]Time{}, acked: map[string]bool{},
+		givenUp: map[grant]bool{}, led: map[string]Role{}, slots: map[string]slot{}, lapses: map[string]Time{}, acked: map[string]bool{},
 	}
 	w.boot()
 	return w
@@ -168,7 +168,7 @@ func (w *world) finish(p *process, ok bool) {
 	case p.Kind == Change:
 		w.takeEffect(p)
 	}
-	p.end = (&End{OK: ok, Stopped: p.stopped})
+	p.end = &End{OK: ok, Stopped: p.stopped}
 	if !ok {
 		p.end.Reason = "broke"
 	}
@@ -185,7 +185,7 @@ func (w *world) observe() {
 }
 
 func (w *world) acting(key string, role Role) {
-	if role.Epoch != 0 && role.Epoch < w.promised[key] || w.spent[grant{key, role}] {
+	if role.Epoch != 0 && role.Epoch < w.promised[key] || w.givenUp[grant{key, role}] {
 		w.t.Fatalf("%s acts in %+v after reporting %+v", key, role, w.reports[key])
 	}
 	if role.Top() {
@@ -283,7 +283,7 @@ func (w *world) hear(r protocol.ReplicaReport) {
 	}
 	w.reports[r.Key], w.promised[r.Key] = r, max(w.promised[r.Key], r.Epoch)
 	if r.Epoch == 0 && w.led[r.Key].Top() && len(w.live(r.Key, Change)) == 0 && !w.promoted(r.Key) {
-		w.spent[grant{r.Key, w.led[r.Key]}] = true
+		w.givenUp[grant{r.Key, w.led[r.Key]}] = true
 	}
 	if added && r.Epoch == 0 && role.Top() && !w.promoted(r.Key) {
 		w.t.Fatalf("%s reports its role withheld, and has %+v", r.Key, role)

@@ -12,7 +12,8 @@ import (
 var (
 	// watchdogGroup matches a group of commands that sleeps and then kills, and otherwise at most sleeps or prints.
 	watchdogGroup = func() *regexp.Regexp {
-		const arguments, then = `(?:[^;&|(){}\n\x60]|>&|\$\{\w+\}|\$\(date[^()]*\))*`, `(?:;|&&|\|\||\n)\s*`
+		const arguments = `(?:[^;&|(){}\n\x60]|>&|\$\{\w+\}|\$\(date[^()]*\))*`
+		const then = `(?:;|&&|\|\||\n)\s*`
 		const harmless = `(?:` + then + `(?:sleep|echo|printf|p?kill|true|exit)\b` + arguments + `)*`
 		return regexp.MustCompile(`[({]\s*sleep ` + arguments + harmless + then + `p?kill ` + arguments + harmless + `[;\s]*[)}]`)
 	}()

@@ -16,8 +16,9 @@ import (
 
 const (
 	// The pause between two polls is pollPauseFactor times as long as a poll takes, within these bounds.
-	minPollPause, maxPollPause = 25 * time.Millisecond, 200 * time.Millisecond
-	pollPauseFactor            = 100
+	minPollPause    = 25 * time.Millisecond
+	maxPollPause    = 200 * time.Millisecond
+	pollPauseFactor = 100
 	// signalDelay covers the moment between the kernel's count of a kill and its signal.
 	signalDelay = 5 * time.Millisecond
 	// minVictimSize keeps a small process that merely ended from being taken for the victim.
@@ -192,8 +193,8 @@ func (w *Watcher) follow(info proc.Info, owner *watchedAttempt) {
 		}
 		w.processes[info.PID] = p
 	}
-	// One that is dying has no size any more.
 	p.owner = owner
+	// One that is dying has no size any more.
 	p.size = max(p.size, info.Resident)
 	if owner != nil {
 		owner.largest = max(owner.largest, p.size)

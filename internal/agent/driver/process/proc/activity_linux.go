@@ -107,8 +107,17 @@ func SocketsOf(pids []int) map[int]Sockets {
 
 // socketTable has the host's sockets, named as a descriptor's link names them. See proc_net(5).
 func socketTable() map[string]Sockets {
-	const state, queues, tcpInode, tcpListening = 3, 4, 9, "0A"
-	const flags, unixInode, unixListening = 3, 6, "00010000"
+	const (
+		// Columns of the TCP tables, and the state of a listener.
+		state        = 3
+		queues       = 4
+		tcpInode     = 9
+		tcpListening = "0A"
+		// Columns of the Unix table, and the flags of a listener.
+		flags         = 3
+		unixInode     = 6
+		unixListening = "00010000"
+	)
 	table := map[string]Sockets{}
 	for _, row := range slices.Concat(netRows("tcp", tcpInode), netRows("tcp6", tcpInode)) {
 		var unsent, unread int64

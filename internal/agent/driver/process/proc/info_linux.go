@@ -35,7 +35,19 @@ func Inspect(pid int) (Info, bool) {
 
 func parseStat(pid int, stat []byte) (Info, bool) {
 	// These are the numbers of fields in proc_pid_stat(5).
-	const state, parent, group, session, cminflt, utime, stime, cutime, cstime, start, rss = 3, 4, 5, 6, 11, 14, 15, 16, 17, 22, 24
+	const (
+		state   = 3
+		parent  = 4
+		group   = 5
+		session = 6
+		cminflt = 11
+		utime   = 14
+		stime   = 15
+		cutime  = 16
+		cstime  = 17
+		start   = 22
+		rss     = 24
+	)
 	// The name before them may hold spaces and parentheses.
 	nameStart := bytes.IndexByte(stat, '(') + 1
 	nameEnd := bytes.LastIndexByte(stat, ')')

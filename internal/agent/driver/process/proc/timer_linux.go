@@ -38,7 +38,11 @@ func timerOfCall(call string) Timer {
 		return NoTimer
 	}
 	// Newer architectures have only the successors of these calls.
-	const poll, selectCall, epollWait = 7, 23, 232
+	const (
+		poll       = 7
+		selectCall = 23
+		epollWait  = 232
+	)
 	amd64 := runtime.GOARCH == "amd64"
 
 	// A time limit is a pointer that may be nil, or milliseconds that may be negative.
