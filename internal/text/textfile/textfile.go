@@ -9,24 +9,41 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Decode returns text as UTF-8 without a byte-order mark. UTF-16 needs its mark.
-func Decode(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
+// The result may share memory with data.
+func Decode(data []byte) (text []byte, err error) {
+	text = data
+	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
+		text, err = fromUTF16(data)
+		if err != nil {
+			return nil, err
+		}
 	}
+	// Some tools add a mark to text that already has one.
+	text = bytes.TrimLeft(text, "\ufeff")
 	if len(text) >= 2 && text[0] < utf8.RuneSelf && (text[0] == 0 || text[1] == 0) {
 		return nil, errors.New("the text has zero bytes, like UTF-32 or UTF-16 without a byte-order mark: save it as UTF-8")
 	}
-	// The decoder replaces an incomplete last character.
-	if replaced := []byte("\ufffd"); bytes.HasSuffix(text, replaced) && !bytes.HasSuffix(data, replaced) {
+	return text, nil
+}
+
+func fromUTF16(data []byte) ([]byte, error) {
+	// A shell, or a tool such as echo, may have added a line end of one byte.
+	if len(data)%2 == 1 {
+		data = bytes.TrimSuffix(data, []byte("\n"))
+	}
+	text, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
+	if err != nil {
+		return nil, err
+	}
+	// The library writes U+FFFD for what it cannot decode, which would silently change a command.
+	given := bytes.Count(data, []byte("\xfd\xff")) + bytes.Count(data, []byte("\xff\xfd"))
+	if bytes.Count(text, []byte("\ufffd")) > given {
 		return nil, errors.New("the text starts as UTF-16, but is cut short or mixed with another encoding: save it as UTF-8")
 	}
-	// Some tools add a mark to text that already has one.
-	return bytes.TrimLeft(text, "\ufeff"), nil
+	return text, nil
 }
 
 // Read returns a file as UTF-8, without a byte-order mark, blank lines or white space
