@@ -216,7 +216,10 @@ func (d *decoder) requirement(t tree, clauses *fields) Requirement {
 }
 
 // validTraceparent returns "" for a malformed W3C traceparent, and cuts off what versions
-// after 00 may add. OpenTelemetry has a parser, but this package must not depend on it.
+// after 00 may add.
+//
+// OpenTelemetry's parser, propagation.TraceContext, takes other inputs than documents always
+// have: it drops version 00 with an unknown flag, such as -09, and keeps one that ends in a dash.
 func validTraceparent(text string) string {
 	const length = len("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01")
 	if len(text) > length && text[length] == '-' && text[:2] != "00" {

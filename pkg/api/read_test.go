@@ -169,3 +169,19 @@ func BenchmarkReadMessage(b *testing.B) {
 		run(JSON, mustJSON(b, doc))
 	}
 }
+
+func TestWhichTraceparentsAreKept(t *testing.T) {
+	const ids = "-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-"
+	for given, want := range map[string]string{
+		"00" + ids + "09":                  "00" + ids + "09",
+		"01" + ids + "01-more":             "01" + ids + "01",
+		"00" + ids + "01-":                 "",
+		"ff" + ids + "01":                  "",
+		"00" + ids + "0g":                  "",
+		"00" + strings.ToUpper(ids) + "01": "",
+	} {
+		if got := validTraceparent(given); got != want {
+			t.Errorf("%q is kept as %q, want %q", given, got, want)
+		}
+	}
+}

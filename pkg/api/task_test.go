@@ -33,3 +33,11 @@ func TestEqualIgnoresDefaultsAndOrder(t *testing.T) {
 		t.Error("no cpu equals the default core")
 	}
 }
+
+func TestAnExplicitZeroWaitDiffersFromTheDefault(t *testing.T) {
+	for _, task := range []Task{{RetryDelay: new(Duration(0))}, {LostAfter: new(Duration(0))}} {
+		if task.Equal(Task{}) || (Task{}).Equal(task) {
+			t.Errorf("%+v equals a task without it", task)
+		}
+	}
+}
