@@ -54,7 +54,8 @@ func (a *app) checkUserFlag() error {
 		return nil //nolint:nilerr // The server may want the flag.
 	}
 	nc.Close()
-	return errors.New("--user is a login for NATS, and this server needs none: a task runs as its agent's user or --task-user, and --client names its owner; for a token, use --token")
+	return errors.New("--user is a login for NATS, and this server needs none: " +
+		"a task runs as its agent's user or --task-user, and --client names its owner; for a token, use --token")
 }
 
 // connected runs do with a client, and then flushes its traces.

@@ -63,7 +63,8 @@ Only you and root can use the pool and its dashboard.`,
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
 	set.StringSliceVar(&f.tags, "tag", nil, "a `tag` for the host; repeat for more")
-	f.http.Flags(set, "the dashboard, /metrics, /healthz and /readyz (default "+devHTTP+", a free port with --listen, or none for a FILE without services)")
+	f.http.Flags(set, "the dashboard, /metrics, /healthz and /readyz "+
+		"(default "+devHTTP+", a free port with --listen, or none for a FILE without services)")
 	return cmd
 }
 

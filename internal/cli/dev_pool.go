@@ -152,7 +152,10 @@ type component struct {
 }
 
 // startComponent runs a component in the background, and calls ended when it returns for any reason.
-func (a *app) startComponent(ctx context.Context, name string, id bus.Identity, ended func(), run func(context.Context, *nats.Conn, trace.Tracer) error) *component {
+func (a *app) startComponent(
+	ctx context.Context, name string, id bus.Identity, ended func(),
+	run func(context.Context, *nats.Conn, trace.Tracer) error,
+) *component {
 	// A component is outside the command's trace, and keeps running when the command is interrupted.
 	ctx, cancel := context.WithCancel(trace.ContextWithSpanContext(context.WithoutCancel(ctx), trace.SpanContext{}))
 	p := &component{cancel: cancel, ended: make(chan error, 1)}

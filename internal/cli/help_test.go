@@ -88,19 +88,22 @@ func TestTheManualHasEveryCommandAndExitCode(t *testing.T) {
 // A word that a list lacks would be refused as a filter.
 func TestFlagsTakeEveryWordOfTheAPI(t *testing.T) {
 	files, _ := filepath.Glob("../../pkg/api/*.go")
-	var nameSource []byte
+	var source []byte
 	for _, file := range files {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
 		}
-		nameSource = append(nameSource, data...)
+		source = append(source, data...)
 	}
 	for name, listed := range map[string][]string{
-		"TaskState": cmdline.Strings(taskStates), "HostState": cmdline.Strings(hostStates), "Exclusivity": cmdline.Strings(exclusivities), "EventKind": cmdline.Strings(eventKinds),
+		"TaskState":   cmdline.Strings(taskStates),
+		"HostState":   cmdline.Strings(hostStates),
+		"Exclusivity": cmdline.Strings(exclusivities),
+		"EventKind":   cmdline.Strings(eventKinds),
 	} {
 		var declared []string
-		for _, match := range regexp.MustCompile(`\w +`+name+` = "(.*)"`).FindAllSubmatch(nameSource, -1) {
+		for _, match := range regexp.MustCompile(`\w +`+name+` = "(.*)"`).FindAllSubmatch(source, -1) {
 			declared = append(declared, string(match[1]))
 		}
 		slices.Sort(declared)

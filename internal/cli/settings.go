@@ -53,8 +53,8 @@ func (a *app) applySettings(ctx context.Context, path string) error {
 		if len(settings.Groups) > 0 {
 			a.checkGroups(ctx, c, settings.Groups)
 		}
-		if name := cmp.Or(a.client, client.LoginName()); len(settings.Administrators) > 0 &&
-			!slices.Contains(settings.Administrators, name) {
+		name := cmp.Or(a.client, client.LoginName())
+		if len(settings.Administrators) > 0 && !slices.Contains(settings.Administrators, name) {
 			a.notef("%s is not among the administrators, and so cannot change the settings again", name)
 		}
 		return a.settings(ctx, c)

@@ -87,19 +87,18 @@ func (a *app) listCredentials(s *setup.Setup, made []setup.Holder) error {
 			continue
 		}
 		listed[h] = true
-		if !a.json() {
-			line := fmt.Sprintf("  %-9s  %s", h.Role, s.Credentials(h))
-			if h.Role == bus.SubmitterRole && slices.Contains(s.Administrators, h.Name) {
-				line += "  (an administrator)"
+		if a.json() {
+			item := map[string]string{"role": string(h.Role), "name": h.Name, "creds": s.Credentials(h)}
+			if err := a.stdout.JSONLine(item); err != nil {
+				return err
 			}
-			a.stdout.Linef("%s", line)
-		} else if err := a.stdout.JSONLine(map[string]string{
-			"role":  string(h.Role),
-			"name":  h.Name,
-			"creds": s.Credentials(h),
-		}); err != nil {
-			return err
+			continue
 		}
+		line := fmt.Sprintf("  %-9s  %s", h.Role, s.Credentials(h))
+		if h.Role == bus.SubmitterRole && slices.Contains(s.Administrators, h.Name) {
+			line += "  (an administrator)"
+		}
+		a.stdout.Linef("%s", line)
 	}
 	return nil
 }

@@ -149,8 +149,9 @@ func (m *mapView) narrow(all []api.HostStatus) (hosts []*host) {
 	by := m.Get("by")
 	within := func(level, name string) bool { return !m.Has(level) || m.Get(level) == name }
 	for i := range all {
-		if h := &all[i]; within("zone", h.Zone) && within("cluster", h.Cluster) && matchesSearch(h, text) &&
-			(by == "" || offered(h)[by] > 0) {
+		h := &all[i]
+		inPlace := within("zone", h.Zone) && within("cluster", h.Cluster)
+		if inPlace && matchesSearch(h, text) && (by == "" || offered(h)[by] > 0) {
 			hosts = append(hosts, newHost(h, by))
 		}
 	}
@@ -162,8 +163,8 @@ func (m *mapView) sum(hosts []*host) {
 	m.Up = countShown(hosts, string(api.HostUp))
 	m.Meters = first(meters(hosts), maxMeters)
 	for _, h := range hosts {
-		m.Tasks = m.Tasks + h.Tasks
-		m.Replicas = m.Replicas + h.Replicas
+		m.Tasks += h.Tasks
+		m.Replicas += h.Replicas
 	}
 	m.Resources = []option{{Name: "fullest", Link: m.Without("by"), Chosen: !m.Has("by")}}
 	for _, r := range m.Meters {

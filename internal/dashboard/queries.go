@@ -104,11 +104,11 @@ func (p *pool) allReplicas() (map[string][]api.ReplicaStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	return read(p, "survey", func(ctx context.Context, c *client.Client) (map[string][]api.ReplicaStatus, error) {
+	return read(p, "all replicas", func(ctx context.Context, c *client.Client) (map[string][]api.ReplicaStatus, error) {
 		found := map[string][]api.ReplicaStatus{}
 		room := maxAllReplicas
-		for _, s := range slices.SortedStableFunc(slices.Values(services),
-			func(a, b api.ServiceStatus) int { return b.Moving - a.Moving }) {
+		movingFirst := func(a, b api.ServiceStatus) int { return b.Moving - a.Moving }
+		for _, s := range slices.SortedStableFunc(slices.Values(services), movingFirst) {
 			if s.Placed > room || len(found) == maxReplicaServices {
 				continue
 			}

@@ -58,7 +58,7 @@ var assetVersion = func() string {
 	return fmt.Sprintf("%.4x", sum.Sum(nil))
 }()
 
-// rendering is the part of a page that changes. It has either Main or Trouble.
+// rendering is the part of a page that changes. It has either Main or Error.
 type rendering struct {
 	status int
 	Main   template.HTML

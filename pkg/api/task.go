@@ -206,6 +206,6 @@ const (
 	UserDispersing Planner = "user-dispersing"
 	// UserConcentrated is FirstFit, but prefers pods with many of the owner's tasks.
 	UserConcentrated Planner = "user-concentrated"
-	// Pack chooses the host where the task strands the least for the work likely to come.
+	// Pack chooses the host where the task leaves the least room that likely work cannot use.
 	Pack Planner = "pack"
 )

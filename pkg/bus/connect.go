@@ -15,7 +15,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
-// Identity is who a connection speaks for.
+// Identity is who a connection acts as.
 type Identity struct {
 	role, name string
 }

@@ -41,7 +41,8 @@ func EventStyle(kind api.EventKind) Style {
 	switch kind {
 	case api.EventSucceeded:
 		return green
-	case api.EventFailed, api.EventLost, api.EventRejected, api.EventHostLost, api.EventHostQuarantined, api.EventReplicaFailing, api.EventPoolRewound:
+	case api.EventFailed, api.EventLost, api.EventRejected,
+		api.EventHostLost, api.EventHostQuarantined, api.EventReplicaFailing, api.EventPoolRewound:
 		return Red
 	case api.EventRetrying, api.EventPreempting:
 		return yellow

@@ -77,8 +77,8 @@ func (c Config) resolve() (*net.TCPAddr, guard, error) {
 		return nil, guard{}, fmt.Errorf("--http: %w", err)
 	}
 	if !address.IP.IsLoopback() && c.TokenFile == "" {
-		return nil, guard{}, fmt.Errorf("--http %s is not loopback, so it needs --http-token-file; make one, as the user that this program runs as, with: (umask 077; openssl rand -hex 32 > token)",
-			c.Address)
+		return nil, guard{}, fmt.Errorf("--http %s is not loopback, so it needs --http-token-file; "+
+			"make one, as the user that this program runs as, with: (umask 077; openssl rand -hex 32 > token)", c.Address)
 	}
 	g, err := newGuard(c, host)
 	return address, g, err

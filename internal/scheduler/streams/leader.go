@@ -35,7 +35,7 @@ const (
 	codeLoneServer  jetstream.ErrorCode = 10074
 )
 
-// errNoLeader means that no server could speak for a stream, as during an election
+// errNoLeader means that no server could answer for a stream, as during an election
 // or on the smaller side of a split.
 var errNoLeader = errors.New("the stream has no leader that a majority of its replicas follow")
 
