@@ -45,7 +45,8 @@ func TestAWorkerAnswersMalformedQueries(t *testing.T) {
 				key = "after"
 			}
 			for _, value := range []any{nil, -1, "99999999999", []any{nil}, map[string]any{}} {
-				send(op, codec.MustMarshal(map[string]any{"v": protocol.Version, "task": "a", "context": "a", key: value}))
+				body := codec.MustMarshal(map[string]any{"v": protocol.Version, "task": "a", "context": "a", key: value})
+				_ = send(op, body) // Any answer will do, since some of these are valid.
 			}
 		}
 	}
