@@ -19,14 +19,21 @@ const (
 // sampler is what construct keeps for each class.
 type sampler struct {
 	// window changes slowly, so that in a large pool its hosts are still in the processor's cache.
-	window []int32
+	window  []int32
+	samples int
 	// mostFree, once set, is the most that any host had free. Nothing leaves a host during construct.
 	mostFree []int64
 }
 
-func (sm *sampler) sample(rng *random, c *class, n int) []int32 {
+// sample returns n random hosts of a class. The result is valid until the next call.
+func (s *state) sample(sm *sampler, c *class, n int) []int32 {
+	rng := &s.rng
 	for len(sm.window) < windowHosts {
 		sm.window = append(sm.window, rng.pick(c.open))
+	}
+	sm.samples++
+	if sm.samples%(prefetchBatch/newHosts) == 0 {
+		s.prefetchNewHosts(c, n)
 	}
 	for range newHosts {
 		at := rng.below(windowHosts)
@@ -42,9 +49,13 @@ func (sm *sampler) sample(rng *random, c *class, n int) []int32 {
 // construct gives each empty slot the best host that takes it, if any does.
 func (s *state) construct() {
 	samplers := make([]sampler, len(s.classes))
-	for i, r := range s.missing() {
+	missing := s.missing()
+	for i, r := range missing {
 		if i%1024 == 0 && s.ctx.Err() != nil {
 			return
+		}
+		if i%prefetchBatch == 0 {
+			s.prefetchSlots(missing[i:min(i+prefetchBatch, len(missing))])
 		}
 		if h := s.bestHost(r, &samplers[s.classOf(r).index]); h != none {
 			s.assign(r, h)
@@ -134,7 +145,9 @@ func (s *state) bestHost(r int32, sm *sampler) int32 {
 				try(old.host)
 			}
 		}
-		for _, h := range sm.sample(&s.rng, class, sampleSize) {
+		sample := s.sample(sm, class, sampleSize)
+		s.prefetchCounts(p, sample)
+		for _, h := range sample {
 			try(h)
 		}
 		// A host that joins a large pool may be far emptier than any in a sample.

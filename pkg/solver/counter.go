@@ -48,9 +48,14 @@ func (c *counter) lookUp(h int32) int32 {
 	return c.rest[h]
 }
 
+// firstProbe is Fibonacci hashing.
+func (c *counter) firstProbe(h int32) int {
+	return int(uint64(uint32(h)*0x9e3779b1) * uint64(len(c.table)) >> 32)
+}
+
 // entry returns a host's entry, or the vacant one that it would get.
 func (c *counter) entry(h int32) *uint32 {
-	i := int(uint64(uint32(h)*0x9e3779b1) * uint64(len(c.table)) >> 32) // Fibonacci hashing.
+	i := c.firstProbe(h)
 	for {
 		if e := &c.table[i]; *e == 0 || *e>>8 == uint32(h+1) {
 			return e

@@ -19,8 +19,10 @@ func inf() float64 { return math.Inf(1) }
 // nothing but the placement that it starts from. Another generator would change the plans.
 type random uint64
 
+func (r *random) skip(draws int) { *r += random(draws) * 0x9e3779b97f4a7c15 }
+
 func (r *random) below(n int) int {
-	*r += 0x9e3779b97f4a7c15
+	r.skip(1)
 	high, _ := bits.Mul64(mix(uint64(*r)), uint64(n))
 	return int(high)
 }

@@ -2,6 +2,7 @@ package solver
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -96,23 +97,47 @@ func (m *model) newSequencer(from, to layout, reasons map[int32]string) *sequenc
 		q.startLoads[h], _ = q.load(h)
 		q.startCounts[h] = q.replicas(h)
 	}
+	most := 0
 	for p := range m.partCount() {
 		if !slices.Equal(from[p], to[p]) {
 			q.changed = append(q.changed, p)
-			q.planTransfers(p, from[p], to[p])
+			most += max(len(from[p]), len(to[p]))
 		}
 	}
-	q.moves = slices.Grow(q.moves, len(q.transfers))
-	slices.SortStableFunc(q.transfers, func(a, b *transfer) int {
-		return cmp.Or(cmp.Compare(a.urgency, b.urgency), compareRoles(a.finalRole, b.finalRole))
-	})
+	// A fresh pool changes every partition, so their lists share one allocation.
+	replicas := make([]replica, most)
+	transfers := make([]transfer, 0, most)
+	for _, p := range q.changed {
+		n := max(len(from[p]), len(to[p]))
+		q.held[p] = replicas[:len(from[p]):n]
+		replicas = replicas[n:]
+		transfers = q.planTransfers(transfers, p, from[p], to[p])
+	}
+	q.transfers = inOrder(transfers)
+	q.moves = slices.Grow(q.moves, len(transfers))
 	return q
 }
 
-// planTransfers pairs the replicas that leave a partition with those that arrive. It also takes the
-// steps that need no room: it drops what has no successor, and makes the urgent changes of role.
-func (q *sequencer) planTransfers(p int32, from, to []assignment) {
-	held := make([]replica, len(from), max(len(from), len(to)))
+// inOrder sorts transfers by urgency and then by role, and otherwise keeps their order.
+// There are few such kinds, so it sorts them into buckets.
+func inOrder(transfers []transfer) []*transfer {
+	byKind := map[uint64][]*transfer{}
+	for i := range transfers {
+		t := &transfers[i]
+		kind := uint64(t.urgency)<<32 | uint64(uint32(t.finalRole))
+		byKind[kind] = append(byKind[kind], t)
+	}
+	sorted := make([]*transfer, 0, len(transfers))
+	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+		sorted = append(sorted, byKind[kind]...)
+	}
+	return sorted
+}
+
+// planTransfers pairs the replicas that leave a partition with those that arrive, and appends the transfers.
+// It also takes the steps that need no room: it drops what has no successor, and makes the urgent changes of role.
+func (q *sequencer) planTransfers(transfers []transfer, p int32, from, to []assignment) []transfer {
+	held := q.held[p]
 	for i, old := range from {
 		held[i] = replica{assignment: old, finalRole: old.role, leaving: true}
 	}
@@ -125,7 +150,6 @@ func (q *sequencer) planTransfers(p int32, from, to []assignment) {
 			arrivals = append(arrivals, next)
 		}
 	}
-	q.held[p] = held
 
 	paired := make([]bool, len(held))
 	pairWhere := func(match func(old, next assignment) bool) {
@@ -134,7 +158,7 @@ func (q *sequencer) planTransfers(p int32, from, to []assignment) {
 				if old.leaving && !paired[i] && !q.hosts[old.host].frozen && match(old.assignment, next) {
 					paired[i] = true
 					held[i].finalRole = next.role
-					q.addTransfer(p, old.host, next)
+					transfers = append(transfers, q.newTransfer(p, old.host, next))
 					return true
 				}
 			}
@@ -146,7 +170,7 @@ func (q *sequencer) planTransfers(p int32, from, to []assignment) {
 	pairWhere(func(old, next assignment) bool { return old.role == next.role })
 	pairWhere(func(_, _ assignment) bool { return true })
 	for _, next := range arrivals {
-		q.addTransfer(p, none, next)
+		transfers = append(transfers, q.newTransfer(p, none, next))
 	}
 	for i, old := range slices.Backward(slices.Clone(held)) {
 		if old.leaving && !paired[i] {
@@ -154,12 +178,13 @@ func (q *sequencer) planTransfers(p int32, from, to []assignment) {
 		}
 	}
 	q.fixUrgentRoles(p)
+	return transfers
 }
 
-func (q *sequencer) addTransfer(p, from int32, to assignment) {
-	t := &transfer{part: p, from: from, to: to.host, finalRole: to.role}
+func (q *sequencer) newTransfer(p, from int32, to assignment) transfer {
+	t := transfer{part: p, from: from, to: to.host, finalRole: to.role}
 	t.urgency, t.reason = q.whyTransferred(p, from, to.host)
-	q.transfers = append(q.transfers, t)
+	return t
 }
 
 // heldOn returns the index in held of a partition's replica on a host.
@@ -327,11 +352,12 @@ func (q *sequencer) freesAnother(t *transfer) bool {
 // finish hands over the roles that are still to change.
 func (q *sequencer) finish(to layout) sequence {
 	end := slices.Clone(q.start)
+	empty := q.newLayout()
 	for _, p := range q.changed {
 		q.giveFinalRoles(p, "")
-		end[p] = make([]assignment, len(q.held[p]))
-		for i, c := range q.held[p] {
-			end[p][i] = c.assignment
+		end[p] = empty[p]
+		for _, c := range q.held[p] {
+			end[p] = append(end[p], c.assignment)
 		}
 		sortAssignments(end[p])
 	}

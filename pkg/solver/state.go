@@ -57,6 +57,8 @@ type state struct {
 	// nothing is a vector of zeros. ours and theirs are buffers for sampleMoves.
 	nothing      []int64
 	ours, theirs []int32
+	// prefetched is never read. See prefetch.go.
+	prefetched int64
 }
 
 // The default limit on the steps of a round.
