@@ -8,6 +8,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -144,7 +145,7 @@ func (w *world) readInbox(messages []core.Control) (successes []*attemptRecord) 
 	return successes
 }
 
-func (w *world) followHost(c *core.Change, now time.Time) {
+func (w *world) followHost(c *change.Record, now time.Time) {
 	if w.hosts[c.Host] == nil {
 		w.hosts[c.Host] = &hostRecord{lost: true}
 	}
@@ -175,7 +176,7 @@ func (w *world) forfeit(h *hostRecord) {
 	}
 }
 
-func (w *world) followTask(c *core.Change, now time.Time, replaced map[*hostRecord]bool) {
+func (w *world) followTask(c *change.Record, now time.Time, replaced map[*hostRecord]bool) {
 	a := w.latest[c.Task]
 	switch kind := api.EventKind(c.Kind); {
 	case kind == "accepted" && len(c.Spec.Command) > 0:
@@ -210,7 +211,7 @@ func (w *world) followTask(c *core.Change, now time.Time, replaced map[*hostReco
 	}
 }
 
-func (w *world) followAssignment(c *core.Change, now time.Time) {
+func (w *world) followAssignment(c *change.Record, now time.Time) {
 	j := w.accepted[request(c.Task)]
 	before := cmp.Or(w.latest[c.Task], new(attemptRecord))
 	before.counts = false

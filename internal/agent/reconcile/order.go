@@ -9,6 +9,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/platform/mutation"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -123,7 +124,7 @@ func (d *Desk) classify(o protocol.Order) Verdict {
 		return Refused
 	case o.Call || o.Audit != nil:
 		return Asked
-	case o.Stamp.Compare(d.stamp) < 0 && (!o.Overrules || !follows):
+	case o.Stamp.Compare(d.stamp) < 0 && (!o.Overrules || !follows) && !mutation.On(mutation.ObeyStaleOrders):
 		return Stale
 	case o.Stamp.Writer != d.stamp.Writer && !follows:
 		return Gap

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/ledger"
 )
 
@@ -27,7 +27,7 @@ func TestGoldenLedgersHaveEveryReleasedKindOfChange(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	found := map[core.Kind]bool{}
+	found := map[change.Kind]bool{}
 	for _, dir := range dirs {
 		var reader ledger.Reader
 		for i, record := range frames(readGolden(t, filepath.Join(dir.Name(), "ledger"))) {
@@ -38,16 +38,16 @@ func TestGoldenLedgersHaveEveryReleasedKindOfChange(t *testing.T) {
 			if commit == nil {
 				continue
 			}
-			for _, change := range commit.Changes {
-				found[change.Kind] = true
+			for _, record := range commit.Changes {
+				found[record.Kind] = true
 			}
 		}
 	}
 	for _, kind := range releasedKinds {
-		if !found[core.Kind(kind)] {
+		if !found[change.Kind(kind)] {
 			t.Errorf("no golden ledger has a change of kind %s", kind)
 		}
-		delete(found, core.Kind(kind))
+		delete(found, change.Kind(kind))
 	}
 	for kind := range found {
 		t.Errorf("a golden ledger has a change of kind %s, which releasedKinds lacks", kind)

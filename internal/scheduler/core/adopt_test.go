@@ -45,11 +45,11 @@ func (w *world) testify(host string, attempts ...protocol.Holding) {
 func TestAMadeUpStampChangesNothing(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))
-	before := w.writer.stamp.Incarnation
+	before := w.writer.replicated.Stamp().Incarnation
 	w.beats["h"].Stamp, w.beats["h"].Resync = protocol.Stamp{Incarnation: 1 << 62}, true
 	w.beat("h")
-	if last := w.orders[len(w.orders)-1]; w.writer.mustering || w.writer.stamp.Incarnation != before || !last.Full || !last.Overrules {
-		t.Errorf("the pool is at %+v, and has ordered %+v", w.writer.stamp, last)
+	if last := w.orders[len(w.orders)-1]; w.writer.resyncing() || w.writer.replicated.Stamp().Incarnation != before || !last.Full || !last.Overrules {
+		t.Errorf("the pool is at %+v, and has ordered %+v", w.writer.replicated.Stamp(), last)
 	}
 }
 
@@ -85,13 +85,13 @@ func TestAdoptionKeepsTheAttemptThatFollowedAFreeStop(t *testing.T) {
 	w.join(oneCore("h"))
 	w.submit("ann", api.Task{ID: "t", Command: []string{"work"}, Preemptible: true})
 	kept, first := len(w.ledger), w.held("t", protocol.Report{Started: true, Outcome: protocol.Stopped})
-	w.step(func(s *State) { s.halt(s.tasks["t"], "preempted", displacing) })
+	w.step(func(s *State) { s.writer.lifecycle.Displace(s.replicated.Tasks.Get("t"), "preempted") })
 	w.control(w.reportOf("t", 1, first.Report))
 	second := w.held("t", protocol.Report{Started: true})
 
 	w.rollBack(kept)
 	w.testify("h", first, second)
-	if status, _ := w.writer.Task("t"); status.State != api.Running || status.Attempt != 2 || w.writer.tasks["t"].last().key != second.Key {
+	if status, _ := w.writer.Task("t"); status.State != api.Running || status.Attempt != 2 || w.writer.replicated.Tasks.Get("t").Last().Key != second.Key {
 		t.Errorf("the task is %+v", status)
 	}
 }
@@ -137,12 +137,12 @@ func TestOneOwnersFailingInputsSidelineNoHost(t *testing.T) {
 			Resources: api.Resources{api.CPU: api.Quantity(1+failing) * api.Core}})
 		w.control(w.reportOf(input, 1, protocol.Report{Outcome: protocol.Exited, ExitCode: &failing}))
 	}
-	if state := w.writer.hosts["big"].State(); state != api.HostUp {
+	if state := w.writer.replicated.Hosts.Get("big").State(); state != api.HostUp {
 		t.Errorf("the host is %s", state)
 	}
 }
 
-func TestProbesThatQueuedUpDoNotEndTheRollCall(t *testing.T) {
+func TestProbesThatQueuedUpDoNotEndTheResync(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))
 	w.rollBack(len(w.ledger))
@@ -153,7 +153,7 @@ func TestProbesThatQueuedUpDoNotEndTheRollCall(t *testing.T) {
 			s.Probed(began.Add(time.Duration(i) * ProbeInterval))
 		}
 	})
-	if !w.writer.mustering || len(w.orders) != 1 || !w.orders[0].Call {
-		t.Errorf("mustering: %t, after the orders %+v", w.writer.mustering, w.orders)
+	if !w.writer.resyncing() || len(w.orders) != 1 || !w.orders[0].Call {
+		t.Errorf("resyncing: %t, after the orders %+v", w.writer.resyncing(), w.orders)
 	}
 }

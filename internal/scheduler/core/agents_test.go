@@ -102,8 +102,8 @@ func (w *world) act(id string) bool {
 
 // answer has an agent send the heartbeat that the writer has called for, if it has.
 func (w *world) answer(id string) bool {
-	called := !w.silent[id] && len(w.writer.pinged[w.writer.hosts[id]]) > 0 && w.writer.hosts[id].echo != w.beats[id].Stamp &&
-		w.writer.hosts[id].instance == w.beats[id].Instance
+	called := !w.silent[id] && w.writer.writer.replicas.AwaitsEcho(w.writer.replicated.Hosts.Get(id)) && w.writer.writer.step.Agent(w.writer.replicated.Hosts.Get(id)).Echo != w.beats[id].Stamp &&
+		w.writer.replicated.Hosts.Get(id).Instance() == w.beats[id].Instance
 	if called {
 		w.beat(id)
 	}
@@ -119,7 +119,7 @@ func (w *world) crash(id string) {
 
 // wipe starts a host's agent afresh, in another data directory.
 func (w *world) wipe(id, instance string) {
-	w.beats[id] = &protocol.Heartbeat{Host: w.beats[id].Host, Instance: instance, Resync: true, Interval: w.writer.beatInterval(), Term: instance}
+	w.beats[id] = &protocol.Heartbeat{Host: w.beats[id].Host, Instance: instance, Resync: true, Interval: w.writer.cfg.BeatInterval(), Term: instance}
 	delete(w.agents, id)
 }
 

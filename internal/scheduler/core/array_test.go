@@ -12,6 +12,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
+	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -40,7 +43,7 @@ func (w *world) catchUp() {
 func (w *world) boundSteps() {
 	seen := len(w.events)
 	w.afterStep = func() {
-		if n := len(w.events) - seen; n > 2*stepChanges {
+		if n := len(w.events) - seen; n > 2*step.MaxChanges {
 			w.fatalf("a step has %d events", n)
 		}
 		seen = len(w.events)
@@ -72,12 +75,12 @@ func TestAHugeArrayCostsNothingForEachTask(t *testing.T) {
 	w.fromSnapshots = true
 	w.takeOver()
 	w.catchUp()
-	if created := len(w.writer.tasks); created > 2*arrayWindow {
+	if created := w.writer.replicated.Tasks.Len(); created > 2*task.ArrayWindow {
 		t.Errorf("%d tasks were created", created)
 	}
 	ends := map[string]int{}
 	for _, e := range w.events {
-		ends[e.Task] += oneIf(api.TaskState(e.Kind).Final())
+		ends[e.Task] += asInt(api.TaskState(e.Kind).Final())
 	}
 	for index := range count {
 		if id := api.MemberID("huge", index); ends[id] != 1 {
@@ -134,17 +137,17 @@ func TestArraysAgreeWithTheirEvents(t *testing.T) {
 			if entry.Count > 0 && rapid.Bool().Draw(t, "member") {
 				id = api.MemberID(id, pick(t, "index", 0, entry.Count/2, max(0, entry.Count-2), entry.Count-1))
 			}
-			if w.writer.named(id) == nil {
+			if w.writer.replicated.Tasks.Named(id) == nil {
 				t.Skip()
 			}
 			return id
 		}
 		finish := func(t *rapid.T) {
-			active := w.writer.hosts["h"].sortedTasks()
+			active := w.writer.activeOn("h")
 			if len(active) == 0 {
 				t.Skip()
 			}
-			id, code := pick(t, "task", ids(active)...), pick(t, "code", 0, 0, 1)
+			id, code := pick(t, "task", task.IDs(active)...), pick(t, "code", 0, 0, 1)
 			both(func(w *world) { w.exit(code, id) })
 		}
 		t.Repeat(map[string]func(*rapid.T){
@@ -228,15 +231,15 @@ func checkAgainstEvents(t *rapid.T, w *world, entries []api.Task) {
 			t.Fatalf("%s has no explanation", entry.ID)
 		}
 		blocked := len(entry.After) > 0 && s.TaskState(entry.After[0]) != "" && !s.TaskState(entry.After[0]).Final()
-		if first := s.named(entry.ID); ended[""] > 0 && blocked != (first.blockers > 0) {
-			t.Fatalf("%s has %d blockers", entry.ID, first.blockers)
+		if first := s.replicated.Tasks.Named(entry.ID); ended[""] > 0 && blocked != first.AwaitsOthers() {
+			t.Fatalf("%s awaits others: %t", entry.ID, !blocked)
 		}
-		if a := s.arrays[entry.ID]; a != nil && a.rest.state == api.Pending && a.uncreated() > 0 && a.fresh == 0 {
+		if a := s.replicated.Tasks.Array(entry.ID); a != nil && a.Remainder().State() == api.Pending && a.Uncreated() > 0 && !slices.ContainsFunc(a.Members(), func(m *task.Task) bool { return m.Pending() && m.Attempts() == 0 }) {
 			t.Fatalf("%s has tasks to run, and none waits", entry.ID)
 		}
 	}
-	if open != s.openTasks {
-		t.Fatalf("%d tasks are open, and the pool counts %d", open, s.openTasks)
+	if open != s.replicated.Tasks.OpenCount() {
+		t.Fatalf("%d tasks are open, and the pool counts %d", open, s.replicated.Tasks.OpenCount())
 	}
 	for _, newest := range []bool{false, true} {
 		listed := listInPages(s, protocol.TaskFilter{Newest: newest}, 97)
@@ -302,7 +305,7 @@ func TestNothingStartsWhileItsCancellationIsUnderWay(t *testing.T) {
 	w.join(hostOf("h", 1))
 	w.submit("bob", api.Task{ID: "other"})
 	tasks := []api.Task{{ID: "cleanup", Context: "x", After: []string{"last"}, AfterFailure: true, Resources: api.Resources{api.CPU: 0}}}
-	tasks = append(tasks, slices.Repeat([]api.Task{{Context: "x"}}, 3*stepChanges)...)
+	tasks = append(tasks, slices.Repeat([]api.Task{{Context: "x"}}, 3*step.MaxChanges)...)
 	w.submit("ann", append(tasks, api.Task{ID: "last", Context: "x"})...)
 	w.send("ann", protocol.Request{CancelContext: "x"})
 	w.exit(0, "other")
@@ -329,12 +332,12 @@ func TestManyGangsThatWaitForATaskAreCreatedOnlyIfItSucceeds(t *testing.T) {
 		w.exit(code, "first")
 		w.takeOver()
 		w.catchUp()
-		all := len(w.writer.tasks) == 10_001
-		if state := w.writer.TaskState("g9.999"); state != want || all != (code == 0) || len(w.writer.partial) > 0 {
-			t.Errorf("after exit code %d, the last member is %s, and %d tasks are created", code, state, len(w.writer.tasks))
+		all := w.writer.replicated.Tasks.Len() == 10_001
+		if state := w.writer.TaskState("g9.999"); state != want || all != (code == 0) || w.writer.replicated.Tasks.HasUncreatedGangs() {
+			t.Errorf("after exit code %d, the last member is %s, and %d tasks are created", code, state, w.writer.replicated.Tasks.Len())
 		}
 		w.skip(2 * testConfig.KeepFor)
-		if open := len(listInPages(w.restored(w.writer), protocol.TaskFilter{}, 1000)); open != 10_000*oneIf(code == 0) {
+		if open := len(listInPages(w.restored(w.writer), protocol.TaskFilter{}, 1000)); open != 10_000*asInt(code == 0) {
 			t.Errorf("after exit code %d, %d tasks are kept for ever", code, open)
 		}
 	}
@@ -344,14 +347,14 @@ func TestManyGangsThatWaitForATaskAreCreatedOnlyIfItSucceeds(t *testing.T) {
 // or it would later decide what one that loaded such a snapshot cannot follow.
 func TestChangesOfFormat1MakeEveryMemberAndKeepNoEmptyContext(t *testing.T) {
 	s := New(testConfig)
-	err := s.Replay(&Commit{Number: 1, FirstEvent: 1, Changes: []Change{
-		{Kind: accepted, Task: "bad", Context: "nightly", Spec: &api.Task{Context: "nightly"}},
-		{Kind: cancelled, Task: "bad"},
-		{Kind: forgotten, Count: 1},
-		{Kind: accepted, Task: "many", Context: "x", Spec: &api.Task{Count: 1000}},
-		{Kind: accepted, Task: "ring", Gang: "ring", Context: "x", Spec: &api.Task{Count: 10, Gang: "ring"}},
+	err := s.Replay(&Commit{Number: 1, FirstEvent: 1, Changes: []change.Record{
+		{Kind: "accepted", Task: "bad", Context: "nightly", Spec: &api.Task{Context: "nightly"}},
+		{Kind: "cancelled", Task: "bad"},
+		{Kind: "forgotten", Count: 1},
+		{Kind: "accepted", Task: "many", Context: "x", Spec: &api.Task{Count: 1000}},
+		{Kind: "accepted", Task: "ring", Gang: "ring", Context: "x", Spec: &api.Task{Count: 10, Gang: "ring"}},
 	}})
-	if err != nil || len(s.tasks) != 1010 || s.KnowsContext("nightly") || s.Behind() {
-		t.Fatalf("%d tasks are created, and the emptied context is kept: %t; %v", len(s.tasks), s.KnowsContext("nightly"), err)
+	if err != nil || s.replicated.Tasks.Len() != 1010 || s.KnowsContext("nightly") || s.Behind() {
+		t.Fatalf("%d tasks are created, and the emptied context is kept: %t; %v", s.replicated.Tasks.Len(), s.KnowsContext("nightly"), err)
 	}
 }

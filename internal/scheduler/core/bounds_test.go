@@ -15,7 +15,7 @@ import (
 func TestPoolRefusesMoreTasksThanItCanHold(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.submit("ann", api.Task{Count: DefaultMaxTasks / 2}, api.Task{Count: DefaultMaxTasks/2 + 1})
-	if len(w.writer.tasks) > 0 || !strings.Contains(w.events[0].Reason, "would pass its limit") {
+	if w.writer.replicated.Tasks.Len() > 0 || !strings.Contains(w.events[0].Reason, "would pass its limit") {
 		t.Fatalf("%+v", w.events[0])
 	}
 }
@@ -28,8 +28,8 @@ func TestCancellingALongChainNeedsNoDeepStack(t *testing.T) {
 	w.submit("ann", chain...)
 	defer debug.SetMaxStack(debug.SetMaxStack(1 << 20))
 	w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{"t0", "t0"}}})
-	if len(w.writer.ended) != len(chain) {
-		t.Fatalf("%d have ended", len(w.writer.ended))
+	if len(w.writer.replicated.Tasks.Ended()) != len(chain) {
+		t.Fatalf("%d have ended", len(w.writer.replicated.Tasks.Ended()))
 	}
 }
 
@@ -45,7 +45,12 @@ func TestAFullPoolStillTakesAnotherOwnersFewTasks(t *testing.T) {
 
 func TestAnOwnersBytesAreLimited(t *testing.T) {
 	env := map[string]string{"A": strings.Repeat("a", 120_000), "B": strings.Repeat("b", 120_000)}
+	const maxOwnerBytes, freeBytes = 128 << 20, 256
 	s, now, seq := New(testConfig), time.Unix(1_800_000_000, 0), uint64(0)
+	if err := s.Replay(s.Takeover(now, Streams{}, "")); err != nil {
+		t.Fatal(err)
+	}
+	s.Resume(Streams{})
 	step := func(feed func()) []api.Event {
 		s.Begin(now)
 		feed()
@@ -82,15 +87,16 @@ func TestAnOwnersEndedTasksMakeWayForNewOnes(t *testing.T) {
 	w.submit("bob", api.Task{ID: "bobs", Env: large})
 	w.send("ann", protocol.Request{Cancel: []string{"large", "array", "small"}})
 	w.send("bob", protocol.Request{Cancel: []string{"bobs"}})
-	w.writer.adjustOwner("ann", 0, maxOwnerBytes-250_000)
+	w.writer.cfg.MaxOwnerBytes = 2 << 20
+	w.submit("ann", api.Task{ID: "waiting", Env: map[string]string{"A": strings.Repeat("a", 2<<20-250_000)}})
 	w.submit("ann", api.Task{ID: "next", Env: large})
 	if w.writer.TaskState("next") != "" {
 		t.Fatal("results were dropped within a minute of their end")
 	}
-	w.skip(keepAtLeast)
+	w.skip(time.Minute)
 	w.submit("ann", api.Task{ID: "next", Env: large})
 	for _, s := range []*State{w.writer, w.follower, w.restored(w.writer)} {
-		if kept := listInPages(s, protocol.TaskFilter{}, 10); !slices.Equal(kept, []string{"small", "bobs", "next"}) {
+		if kept := listInPages(s, protocol.TaskFilter{}, 10); !slices.Equal(kept, []string{"small", "bobs", "waiting", "next"}) {
 			t.Fatalf("the pool keeps %v", kept)
 		}
 	}
@@ -103,7 +109,7 @@ func TestASlowStepLosesNoHost(t *testing.T) {
 	// The step is fed all that arrives while it runs.
 	w.step(func(s *State) {
 		for elapsed := time.Duration(0); elapsed < 3*testConfig.HostTimeout; elapsed += ProbeInterval {
-			if elapsed%s.beatInterval() == 0 {
+			if elapsed%s.cfg.BeatInterval() == 0 {
 				s.Heartbeat(w.nextBeat("h"))
 			}
 			s.Probed(w.now.Add(elapsed))
@@ -151,7 +157,7 @@ func TestAnOwnersServicesAreLimitedToo(t *testing.T) {
 	}
 	w := newWorld(t.Fatalf)
 	w.submitDocument("ann", api.Document{Services: services})
-	if len(w.writer.services) > 0 || !strings.Contains(w.events[0].Reason, "128 MiB for one owner") {
+	if w.writer.replicated.Services.Len() > 0 || !strings.Contains(w.events[0].Reason, "128 MiB for one owner") {
 		t.Fatalf("%+v", w.events[0])
 	}
 }

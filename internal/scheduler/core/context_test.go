@@ -49,9 +49,9 @@ func TestAContextsVerdictOutlastsItsTasks(t *testing.T) {
 	// In a busy pool, all its tasks can be forgotten within a minute.
 	run("worse", 1)
 	w.writer.cfg.KeepTasks = 0
-	w.skip(2 * keepAtLeast)
-	if len(w.writer.tasks) > 0 {
-		t.Fatalf("%d tasks are kept", len(w.writer.tasks))
+	w.skip(2 * time.Minute)
+	if w.writer.replicated.Tasks.Len() > 0 {
+		t.Fatalf("%d tasks are kept", w.writer.replicated.Tasks.Len())
 	}
 	expect(api.Failed, 1)
 	run("last", 0)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/writer/pass"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -44,16 +45,16 @@ func TestWaitingGangsCostOtherWorkFewTries(t *testing.T) {
 	}{
 		"alike":            {func(int, *api.Task) {}, 1},
 		"a context each":   {func(i int, task *api.Task) { task.Context = fmt.Sprint("c", i) }, 1},
-		"no two ask alike": {unlikeOthers, failuresPerPass},
+		"no two ask alike": {unlikeOthers, pass.FailuresPerPass},
 	} {
 		w := waitingPairs(t, pairs, c.change)
-		before := w.writer.gangs.allFailures
+		before := w.writer.writer.scheduler.GangStats().Failures
 		for i := range short {
 			id := fmt.Sprint("short", i)
 			w.submit("bob", api.Task{ID: id})
 			w.succeed(id)
 		}
-		if tries := w.writer.gangs.allFailures - before; tries == 0 || tries > short*c.perStep {
+		if tries := w.writer.writer.scheduler.GangStats().Failures - before; tries == 0 || tries > short*c.perStep {
 			t.Errorf("%s: %d short tasks caused %d tries of gangs", name, short, tries)
 		}
 		w.succeed("long")
@@ -71,12 +72,12 @@ func TestTicksReachAGangBehindManyThatDoNotFit(t *testing.T) {
 	if why, _ := w.writer.Why("late.0"); !strings.Contains(why.Summary, "is tried again") {
 		t.Errorf("while it waits for its turn: %s", why.Summary)
 	}
-	seen := w.writer.gangs.allFailures
+	seen := w.writer.writer.scheduler.GangStats().Failures
 	w.afterStep = func() {
-		if tries := w.writer.gangs.allFailures - seen; tries > failuresPerTick+failuresPerPass {
+		if tries := w.writer.writer.scheduler.GangStats().Failures - seen; tries > pass.FailuresPerTick+pass.FailuresPerPass {
 			t.Fatalf("one step tried %d gangs", tries)
 		}
-		seen = w.writer.gangs.allFailures
+		seen = w.writer.writer.scheduler.GangStats().Failures
 	}
 	w.pass(4*time.Second, false)
 	if state := w.writer.TaskState("late.0"); state != api.Assigned {
@@ -89,9 +90,9 @@ func TestTicksReachAGangBehindManyThatDoNotFit(t *testing.T) {
 	if seen != before {
 		t.Errorf("an unchanged pool tried %d gangs", seen-before)
 	}
-	w.control(Control{Sender: "ann", Request: protocol.Request{CancelContext: w.writer.named("g0").context}})
+	w.control(Control{Sender: "ann", Request: protocol.Request{CancelContext: w.writer.replicated.Tasks.Named("g0").Context()}})
 	w.catchUp()
-	if p := &w.writer.gangs; p.count+len(p.classes)+len(p.byContext)+p.tried.Len()+p.untried.Len() > 0 {
+	if p := w.writer.writer.scheduler.GangStats(); p.Kept > 0 {
 		t.Errorf("cancelled gangs have left %+v", p)
 	}
 }

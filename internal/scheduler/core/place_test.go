@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/internal/scheduler/core/writer/pass"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -14,7 +15,7 @@ func TestALargePassGoesInSlicesAndInOrder(t *testing.T) {
 	w.join(api.Host{ID: "a", Capacity: cores(1), MaxTasks: count})
 	seen := len(w.events)
 	w.afterStep = func() {
-		if n := len(w.events) - seen; n > 3*passChanges {
+		if n := len(w.events) - seen; n > 3*pass.MaxChanges {
 			t.Fatalf("a step has %d events", n)
 		}
 		seen = len(w.events)

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -16,6 +15,8 @@ import (
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -24,12 +25,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
 	}
-	code := m.Run()
-	if !reflect.ValueOf(untroubled).IsZero() {
-		fmt.Printf("a task has written to the trouble that all share: %+v\n", untroubled)
-		code = 1
-	}
-	os.Exit(code)
+	os.Exit(m.Run())
 }
 
 func pick[T any](t *rapid.T, label string, values ...T) T {
@@ -89,8 +85,8 @@ func TestInvariants(t *testing.T) {
 			}
 			return pick(t, "host", w.hostOrder...)
 		}
-		someTask := func(want func(*task) bool) string {
-			candidates := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !want(w.writer.tasks[id]) })
+		someTask := func(want func(*task.Task) bool) string {
+			candidates := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !want(w.writer.replicated.Tasks.Get(id)) })
 			if len(candidates) == 0 {
 				t.Skip()
 			}
@@ -107,7 +103,7 @@ func TestInvariants(t *testing.T) {
 		report := func(t *rapid.T) {
 			var messages []Control
 			for range rapid.IntRange(1, 3).Draw(t, "reports") {
-				id := someTask(func(t *task) bool { return t.active() || len(t.attempts) > 0 && t.serial%4 == 0 })
+				id := someTask(func(t *task.Task) bool { return t.Active() || t.Attempts() > 0 && t.Serial()%4 == 0 })
 				r := protocol.Report{Outcome: pick(t, "outcome", "", protocol.Exited, protocol.Exited, protocol.Exited, protocol.Stopped, protocol.TimedOut, protocol.Lost, protocol.Declined)}
 				r.Started, r.ExitCode = r.Outcome != protocol.Declined, new(pick(t, "exit", 0, 0, 1))
 				messages = append(messages, w.reportOf(id, 0, r))
@@ -118,7 +114,7 @@ func TestInvariants(t *testing.T) {
 			"join":   func(t *rapid.T) { h := drawHost(t); both(func(w *world) { w.join(h) }) },
 			"submit": submit, "submit more": submit, "report": report, "report more": report,
 			"cancel": func(*rapid.T) {
-				id := someTask(func(*task) bool { return true })
+				id := someTask(func(*task.Task) bool { return true })
 				both(func(w *world) { w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{id}}}) })
 			},
 			"measure": func(t *rapid.T) {
@@ -150,21 +146,22 @@ func TestInvariants(t *testing.T) {
 
 // checkHosts adds up the active tasks afresh: nothing is overbooked or shared against its will.
 func checkHosts(t *rapid.T, s *State) {
-	for id, h := range s.hosts {
+	for _, h := range s.replicated.Hosts.All() {
+		id := h.ID()
 		used, devices := api.Resources{}, map[int]api.Quantity{}
-		for _, task := range h.active {
-			for name, q := range task.spec.Request() {
+		for task := range s.replicated.Tasks.Active(h) {
+			for name, q := range task.Spec().Request() {
 				used[name] += q
 			}
-			for _, device := range task.last().gpus {
-				if devices[device] += min(task.spec.Resources[api.GPU], api.Device); devices[device] > api.Device || device >= h.Devices() {
+			for _, device := range task.Last().GPUs {
+				if devices[device] += min(task.Spec().Resources[api.GPU], api.Device); devices[device] > api.Device || device >= h.Devices() {
 					t.Fatalf("device %d of %s is overbooked", device, id)
 				}
 			}
-			for _, other := range h.active {
-				if other != task && (task.spec.Exclusivity == api.Exclusive ||
-					task.spec.Exclusivity == api.ContextExclusive && other.context != task.context) {
-					t.Fatalf("%s shares %s with %s", task.id, id, other.id)
+			for other := range s.replicated.Tasks.Active(h) {
+				if other != task && (task.Spec().Exclusivity == api.Exclusive ||
+					task.Spec().Exclusivity == api.ContextExclusive && other.Context() != task.Context()) {
+					t.Fatalf("%s shares %s with %s", task.ID(), id, other.ID())
 				}
 			}
 		}
@@ -173,8 +170,8 @@ func checkHosts(t *rapid.T, s *State) {
 				t.Fatalf("%s has %d of %s, its tasks use %d, its account says %d", id, q, name, used[name], h.Used().Of(name))
 			}
 		}
-		if limit := h.Spec().MaxTasks; limit > 0 && len(h.active) > limit || !h.Lost && len(h.givenUp) > 0 {
-			t.Fatalf("%s has %d tasks", id, len(h.active))
+		if limit := h.Spec().MaxTasks; limit > 0 && s.replicated.Tasks.ActiveCount(h) > limit || !h.Lost && len(s.replicated.Tasks.GivenUp(h)) > 0 {
+			t.Fatalf("%s has %d tasks", id, s.replicated.Tasks.ActiveCount(h))
 		}
 	}
 }
@@ -182,17 +179,17 @@ func checkHosts(t *rapid.T, s *State) {
 // checkTasks demands that no task is lost, and that none waits without need.
 func checkTasks(t *rapid.T, w *world, ids []string) {
 	s := w.writer
-	if len(s.tasks) != len(ids) {
-		t.Fatalf("%d tasks from %d submitted", len(s.tasks), len(ids))
+	if s.replicated.Tasks.Len() != len(ids) {
+		t.Fatalf("%d tasks from %d submitted", s.replicated.Tasks.Len(), len(ids))
 	}
-	for _, task := range s.tasks {
-		blocked := slices.ContainsFunc(task.spec.After, func(id string) bool { return !s.tasks[id].state.Final() })
-		if task.active() && (blocked || task.last().host.active[task.last().key] != task) {
-			t.Fatalf("%s is active too early, or on no host", task.id)
+	for task := range s.replicated.Tasks.All() {
+		blocked := slices.ContainsFunc(task.Spec().After, func(id string) bool { return !s.replicated.Tasks.Get(id).State().Final() })
+		if task.Active() && (blocked || s.replicated.Tasks.ActiveAttempt(task.Host(), task.Key()) != task) {
+			t.Fatalf("%s is active too early, or on no host", task.ID())
 		}
-		for _, h := range s.hosts {
-			if task.state == api.Pending && !blocked && !task.delayed() && placement.Fits(h.Host, s.demand(task)) {
-				t.Fatalf("%s waits although it fits %s", task.id, h.ID())
+		for _, h := range s.replicated.Hosts.All() {
+			if task.State() == api.Pending && !blocked && !task.Delayed() && placement.Fits(h.Host, s.replicated.Tasks.Demand(task)) {
+				t.Fatalf("%s waits although it fits %s", task.ID(), h.ID())
 			}
 		}
 	}
@@ -204,15 +201,15 @@ func checkFollower(t *rapid.T, w *world) {
 			all = append(all, status)
 		}
 		for status := range s.Hosts("") {
-			all = append(all, status, s.hosts[status.ID].number)
+			all = append(all, status, s.replicated.Hosts.Get(status.ID).OrderNumber())
 		}
-		for _, v := range s.sortedServices() {
-			for _, list := range s.Replicas(v.spec.Name, 0) {
+		for _, v := range s.replicated.Services.All() {
+			for _, list := range s.Replicas(v.Spec().Name, 0) {
 				all = append(all, list)
 			}
-			all = append(all, v.outdated, v.updating, len(s.copies))
+			all = append(all, v.Outdated(), v.Updating(), len(s.replicated.Services.Moving()))
 		}
-		return append(all, s.cursor, s.stamp, s.nextEvent)
+		return append(all, s.Cursor(), s.replicated.Stamp(), s.NextEvent())
 	}
 	if a, b := view(w.writer), view(w.follower); !slices.Equal(codec.MustMarshal(a), codec.MustMarshal(b)) {
 		t.Fatalf("the follower differs from the writer:\n%s", cmp.Diff(a, b))
@@ -242,15 +239,15 @@ func checkEvents(t *rapid.T, w *world) {
 			t.Fatalf("%s: %s follows %s", e.Task, e.Kind, before)
 		}
 		if e.Kind == api.EventStarted {
-			if starts[e.Task]++; starts[e.Task] > 1+w.writer.tasks[e.Task].spec.Retries {
+			if starts[e.Task]++; starts[e.Task] > 1+w.writer.replicated.Tasks.Get(e.Task).Spec().Retries {
 				t.Fatalf("%s started %d times", e.Task, starts[e.Task])
 			}
 		}
 	}
 	// An array's members have events once they are created, or cancelled with its rest.
-	for task := range w.writer.allTasks() {
-		if last[task.id] == "" {
-			t.Fatalf("%s has no event", task.id)
+	for task := range w.writer.replicated.Tasks.All() {
+		if last[task.ID()] == "" {
+			t.Fatalf("%s has no event", task.ID())
 		}
 	}
 	for id := range last {
@@ -277,7 +274,7 @@ func TestPassesGoByPriorityThenArrival(t *testing.T) {
 		for range 8 {
 			var ends []Control
 			for _, task := range tasks {
-				if w.writer.tasks[task.ID].active() && rapid.Bool().Draw(t, "ends") {
+				if w.writer.replicated.Tasks.Get(task.ID).Active() && rapid.Bool().Draw(t, "ends") {
 					ends = append(ends, w.reportOf(task.ID, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
 				}
 			}
@@ -294,16 +291,20 @@ func TestPassesGoByPriorityThenArrival(t *testing.T) {
 				t.Fatal(err)
 			}
 			for _, c := range commit.Changes {
-				if c.Kind == assigned {
+				decoded, err := c.Decode()
+				if err != nil {
+					t.Fatal(err)
+				}
+				if _, assigned := decoded.(*change.Assigned); assigned {
 					first := slices.IndexFunc(tasks, func(task api.Task) bool {
-						_, fits := naive.index.Select(naive.demand(naive.tasks[task.ID]))
+						_, fits := naive.replicated.Hosts.Index().Select(naive.replicated.Tasks.Demand(naive.replicated.Tasks.Get(task.ID)))
 						return fits && naive.TaskState(task.ID) == api.Pending
 					})
 					if tasks[first].ID != c.Task {
 						t.Fatalf("%s was placed before %s", c.Task, tasks[first].ID)
 					}
 				}
-				if err := naive.apply(&c); err != nil {
+				if err := naive.replicated.Apply(decoded, &c); err != nil {
 					t.Fatal(err)
 				}
 			}

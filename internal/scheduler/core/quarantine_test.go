@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
 // runOnThree runs tasks on the hosts a, b and c, of one core each. An attempt for which fails
 // is true fails at once, and any other succeeds after so many seconds.
-func runOnThree(t *testing.T, tasks []api.Task, seconds int, fails func(host string, t *task) bool) (w *world, failures int) {
+func runOnThree(t *testing.T, tasks []api.Task, seconds int, fails func(host string, t *task.Task) bool) (w *world, failures int) {
 	w = newWorld(t.Fatalf)
 	for _, id := range []string{"a", "b", "c"} {
 		w.join(api.Host{ID: id, Capacity: cores(1)})
@@ -27,15 +28,15 @@ func runOnThree(t *testing.T, tasks []api.Task, seconds int, fails func(host str
 		}
 		var reports []Control
 		for _, id := range w.hostOrder {
-			for _, task := range w.writer.hosts[id].sortedTasks() {
+			for _, task := range w.writer.activeOn(id) {
 				switch {
 				case fails(id, task):
 					failures++
-					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Started: true, Outcome: protocol.Exited, ExitCode: new(1)}))
-				case task.state == api.Assigned:
-					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Started: true}))
-				case w.now.Sub(task.started) >= time.Duration(seconds)*time.Second:
-					reports = append(reports, w.reportOf(task.id, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
+					reports = append(reports, w.reportOf(task.ID(), 0, protocol.Report{Started: true, Outcome: protocol.Exited, ExitCode: new(1)}))
+				case task.State() == api.Assigned:
+					reports = append(reports, w.reportOf(task.ID(), 0, protocol.Report{Started: true}))
+				case w.now.Sub(task.Started()) >= time.Duration(seconds)*time.Second:
+					reports = append(reports, w.reportOf(task.ID(), 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
 				}
 			}
 		}
@@ -77,7 +78,7 @@ func TestBadInputsQuarantineNoHost(t *testing.T) {
 		"every other":      {arrayOf(60), func(n uint64) bool { return n%2 == 0 }},
 		"files, not index": {files, func(n uint64) bool { return n > 2 }},
 	} {
-		w, _ := runOnThree(t, c.tasks, 11, func(_ string, t *task) bool { return c.bad(t.serial) })
+		w, _ := runOnThree(t, c.tasks, 11, func(_ string, t *task.Task) bool { return c.bad(t.Serial()) })
 		if hosts := w.quarantined(); hosts != nil {
 			t.Errorf("%s: %v were quarantined", name, hosts)
 		}
@@ -87,7 +88,7 @@ func TestBadInputsQuarantineNoHost(t *testing.T) {
 func TestABrokenHostSwallowsNoArray(t *testing.T) {
 	t.Parallel()
 	for _, seconds := range []int{0, 3, 60} {
-		w, failures := runOnThree(t, arrayOf(60), seconds, func(host string, _ *task) bool { return host == "c" })
+		w, failures := runOnThree(t, arrayOf(60), seconds, func(host string, _ *task.Task) bool { return host == "c" })
 		if hosts := w.quarantined(); !slices.Equal(hosts, []string{"c"}) || failures > 18 {
 			t.Errorf("with tasks of %d s, %v were quarantined and %d tasks failed", seconds, hosts, failures)
 		}
@@ -96,7 +97,7 @@ func TestABrokenHostSwallowsNoArray(t *testing.T) {
 
 func TestABrokenHostIsFoundAmongBadInputs(t *testing.T) {
 	t.Parallel()
-	w, failures := runOnThree(t, arrayOf(200), 1, func(host string, t *task) bool { return host == "c" || t.serial%10 == 0 })
+	w, failures := runOnThree(t, arrayOf(200), 1, func(host string, t *task.Task) bool { return host == "c" || t.Serial()%10 == 0 })
 	if hosts := w.quarantined(); !slices.Equal(hosts, []string{"c"}) || failures > 20+20 {
 		t.Errorf("%v were quarantined, and %d tasks failed", hosts, failures)
 	}
@@ -104,11 +105,11 @@ func TestABrokenHostIsFoundAmongBadInputs(t *testing.T) {
 
 func TestReleaseClearsAHostsStrikes(t *testing.T) {
 	t.Parallel()
-	w, _ := runOnThree(t, arrayOf(60), 0, func(host string, _ *task) bool { return host == "c" })
-	w.step(func(s *State) { s.releaseQuarantine(s.hosts["c"], "root", "") })
+	w, _ := runOnThree(t, arrayOf(60), 0, func(host string, _ *task.Task) bool { return host == "c" })
+	w.step(func(s *State) { s.writer.quarantine.Release(s.replicated.Hosts.Get("c"), "root", "") })
 	for _, s := range []*State{w.writer, w.follower} {
-		if h := s.hosts["c"]; h.State() != api.HostUp || h.strikes != 0 {
-			t.Errorf("the host is %s, with %d strikes", h.State(), h.strikes)
+		if h := s.replicated.Hosts.Get("c"); h.State() != api.HostUp || h.Strikes() != 0 {
+			t.Errorf("the host is %s, with %d strikes", h.State(), h.Strikes())
 		}
 	}
 	if last := w.events[len(w.events)-1]; last.Kind != api.EventHostReleased {

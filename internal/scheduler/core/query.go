@@ -1,198 +1,199 @@
 package core
 
 import (
-	"cmp"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// TaskState returns the state of a task or an array, or "" if the pool has none by that id.
-func (s *State) TaskState(id string) api.TaskState {
-	if t := s.find(id); t != nil {
-		return t.state
-	}
-	if a := s.arrays[id]; a != nil {
-		return a.state()
-	}
-	return ""
+// The queries in this first part read only the replicated state.
+
+// Cursor returns how far the inbox has been decided.
+func (s *State) Cursor() protocol.Cursor { return s.replicated.Cursor() }
+
+// Pass returns the number of the last commit.
+func (s *State) Pass() uint64 { return s.replicated.Stamp().Ledger }
+
+// NextEvent returns the sequence that the next public event will have.
+func (s *State) NextEvent() uint64 { return s.replicated.NextEvent() }
+
+// Encoding returns the format of the public streams.
+func (s *State) Encoding() api.Encoding { return s.replicated.Encoding() }
+
+// Size counts the tasks and replicas that the pool keeps.
+func (s *State) Size() int { return s.replicated.Tasks.Len() + s.replicated.Services.ReplicaCount() }
+
+// Settings returns the pool's settings.
+func (s *State) Settings() api.Settings { return *s.replicated.Settings() }
+
+// MayTouch reports whether a client may change an owner's work, or read its output.
+func (s *State) MayTouch(client, owner string) bool {
+	return s.cfg.MayTouch(s.replicated.Settings(), client, owner)
 }
+
+// Deciding reports whether a request has been read, and is still being carried out.
+func (s *State) Deciding(message protocol.Cursor) bool {
+	return s.replicated.Tasks.Cancelling(message.Control)
+}
+
+// Rejections says why the parts of a decided message were refused, if any were.
+// known is false if the message is so old that its rejections may have been dropped.
+func (s *State) Rejections(message protocol.Cursor) (list []protocol.Rejection, known bool) {
+	return s.replicated.Rejections(message)
+}
+
+// TaskState returns the state of a task or an array, or "" if the pool has none by that id.
+func (s *State) TaskState(id string) api.TaskState { return s.replicated.Tasks.StateOf(id) }
 
 // Task returns the status of a task or an array.
 func (s *State) Task(id string) (api.TaskStatus, bool) {
-	if t := s.find(id); t != nil {
-		return s.status(t), true
-	}
-	if a := s.arrays[id]; a != nil {
-		return a.status(), true
-	}
-	return api.TaskStatus{}, false
+	return s.replicated.Tasks.Status(id, s.cfg.HostTimeout)
 }
 
-// arrivalsFrom returns the place of the first entry with a serial or a higher one.
-func (s *State) arrivalsFrom(serial uint64) int {
-	at, _ := slices.BinarySearchFunc(s.arrivals, serial, func(t *task, serial uint64) int { return cmp.Compare(t.serial, serial) })
-	return at
-}
-
-// Tasks yields the tasks that follow a position in the filter's order, each with its
-// own. Zero is before the first.
+// Tasks yields the tasks that follow a position in the filter's order, each with its own. Zero is before the first.
 func (s *State) Tasks(after uint64, filter protocol.TaskFilter) iter.Seq2[uint64, api.TaskStatus] {
-	// first is the serial to begin with, which may lie within an array.
-	first, step := after+1, int32(1)
-	if filter.Newest {
-		first, step = cmp.Or(after, s.serial+1)-1, -1
-	}
-	entries := slices.All(s.arrivals[max(0, s.arrivalsFrom(first)-1):])
-	if filter.Newest {
-		entries = slices.Backward(s.arrivals[:s.arrivalsFrom(first+1)])
-	}
-	return func(yield func(uint64, api.TaskStatus) bool) {
-		for _, t := range entries {
-			if t.forgotten || t.lastSerial() < first && !filter.Newest || !t.entryMatches(&filter) {
-				continue
-			}
-			if !s.yieldEntry(t, first, step, &filter, yield) {
-				return
-			}
-		}
-	}
-}
-
-// lastSerial returns the last serial that an entry of arrivals takes up.
-func (t *task) lastSerial() uint64 { return t.serial + uint64(max(1, t.spec.Count)) - 1 }
-
-func (s *State) yieldEntry(entry *task, first uint64, step int32, filter *protocol.TaskFilter, yield func(uint64, api.TaskStatus) bool) bool {
-	a := entry.array
-	switch {
-	case a == nil:
-		return !entry.matches(filter) || yield(entry.serial, s.status(entry))
-	case filter.Folded && filter.Host == "" && filter.State == "":
-		if step > 0 {
-			return yield(entry.lastSerial(), a.status())
-		}
-		return yield(entry.serial, a.status())
-	}
-	withRest := !a.restForgotten && entry.matches(filter)
-	index := int32(min(max(first, entry.serial), entry.lastSerial()) - entry.serial)
-	for t := a.seek(index, step, withRest); t != nil; t = a.seek(t.index+step, step, withRest) {
-		if t.matches(filter) && !yield(t.serial, s.status(t)) {
-			return false
-		}
-	}
-	return true
-}
-
-// matches tests what can differ between the members of an array, and entryMatches the rest.
-func (t *task) matches(f *protocol.TaskFilter) bool {
-	return (f.State == "" || t.state == f.State) && (f.Host == "" || len(t.attempts) > 0 && t.last().host.ID() == f.Host)
-}
-
-func (t *task) entryMatches(f *protocol.TaskFilter) bool {
-	return (f.Context == "" || t.context == f.Context) && (f.Owner == "" || t.owner == f.Owner) &&
-		(f.Array == "" || t.array != nil && t.array.id == f.Array) &&
-		(f.Queue == "" || t.queue.path == f.Queue || strings.HasPrefix(t.queue.path, f.Queue+"/"))
-}
-
-// Hosts yields the hosts whose ids sort after the given one.
-func (s *State) Hosts(after string) iter.Seq[api.HostStatus] {
-	return func(yield func(api.HostStatus) bool) {
-		hosts := s.index.Hosts()
-		from, found := slices.BinarySearchFunc(hosts, after, func(h *fleet.Host, id string) int { return cmp.Compare(h.ID(), id) })
-		if found {
-			from++
-		}
-		for _, h := range hosts[from:] {
-			status := h.Status()
-			if until := s.hosts[h.ID()].sparedUntil; !until.IsZero() {
-				status.Reason = "it fell silent with most other hosts, so its work is kept until " + until.UTC().Format(time.RFC3339) + ", or until it is drained"
-			}
-			if !yield(status) {
-				return
-			}
-		}
-	}
-}
-
-// Whereabouts is where an attempt's output is.
-type Whereabouts struct {
-	Host, Key, Owner string
-	Ended            bool
-	// Ran is false for an attempt that was not reported started.
-	Ran bool
+	return s.replicated.Tasks.List(after, filter, s.cfg.HostTimeout)
 }
 
 // Attempt locates one of a task's attempts, counting from 1. Zero is the latest.
 func (s *State) Attempt(id string, number int) (Whereabouts, bool) {
-	t := s.tasks[id]
-	if t == nil {
-		return Whereabouts{}, false
-	}
-	if number = cmp.Or(number, len(t.attempts)); number < 1 || number > len(t.attempts) {
-		return Whereabouts{}, false
-	}
-	a := &t.attempts[number-1]
-	ran := !t.started.IsZero()
-	if number < len(t.attempts) || t.state == api.Pending {
-		ran = a.end == nil || !a.end.started.IsZero()
-	}
-	return Whereabouts{Host: a.host.ID(), Key: a.key, Owner: t.owner, Ended: number < len(t.attempts) || !t.active(), Ran: ran}, true
+	return s.replicated.Tasks.Locate(id, number)
 }
 
-func (s *State) status(t *task) api.TaskStatus {
-	status := t.status()
-	if t.reservation != nil {
-		status.Reserved, status.ExpectedStart = t.reservation.ID(), optional(s.expectedStart(t))
+// KnowsContext reports whether the pool has a context by that name.
+func (s *State) KnowsContext(name string) bool { return s.replicated.Tasks.Context(name) != nil }
+
+// ContextOpen reports whether a context has tasks that have not ended.
+func (s *State) ContextOpen(name string) bool { return s.replicated.Tasks.ContextOpen(name) }
+
+// Context returns a context's status, and reports false if the pool has none by that name.
+func (s *State) Context(name string) (api.ContextStatus, bool) {
+	if c := s.replicated.Tasks.Context(name); c != nil {
+		return c.Status(), true
 	}
-	if t.delayed() {
-		status.ExpectedStart = optional(t.retryAt)
-	}
-	if t.unreachable() {
-		status.Unreachable = true
-		status.Reason = "unreachable: " + s.unreachableDetail(t)
-	}
-	return status
+	return api.ContextStatus{}, false
 }
 
-func (t *task) status() api.TaskStatus {
-	began, ended := measured(t.started, t.ended, t.runTime)
-	status := api.TaskStatus{
-		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.command,
-		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.resources, Priority: t.spec.Priority,
-		Queue: t.queue.path, Gang: t.spec.Gang,
-		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.reason,
-		Submitted: t.submitted.UTC(), Started: optional(began), Ended: optional(ended), TraceID: traceID(t.trace),
+// Hosts yields the hosts whose ids sort after the given one.
+func (s *State) Hosts(after string) iter.Seq[api.HostStatus] {
+	return s.replicated.Hosts.Statuses(after)
+}
+
+// Replicas yields a service's replicas from a partition on, a partition at a time.
+func (s *State) Replicas(service string, from int) iter.Seq2[int, []api.ReplicaStatus] {
+	return s.replicated.Services.ReplicaStatuses(service, from)
+}
+
+// Replica locates a replica's output.
+func (s *State) Replica(id string) (Whereabouts, bool) {
+	if r := s.replicated.Services.Replica(id); r != nil {
+		return Whereabouts{Host: r.Host().ID(), Key: r.Key(), Owner: r.Service().Owner()}, true
 	}
-	if len(t.attempts) > 0 {
-		status.Host, status.GPUs = t.last().host.ID(), t.last().gpus
+	return Whereabouts{}, false
+}
+
+// The rest also draws on what the writer knows.
+
+// asWriter returns the writer or, on a follower, one that has seen nothing and is dropped after the query.
+func (s *State) asWriter() *writer {
+	if s.writer != nil {
+		return s.writer
 	}
-	for i := max(0, len(t.attempts)-maxRetried); i < len(t.attempts); i++ {
-		if a := &t.attempts[i]; a.end != nil {
-			status.Retried = append(status.Retried, api.Attempt{
-				Number: i + 1, Host: a.host.ID(), Started: optional(a.end.started), Ended: a.end.ended.UTC(), ExitCode: a.end.exitCode, Reason: a.end.reason,
-			})
+	return newWriter(s.replicated, &s.cfg)
+}
+
+// Why explains a task or else a service, and reports false if the pool has neither by that name.
+func (s *State) Why(id string) (activity.Explanation, bool) {
+	if a := s.replicated.Tasks.Array(id); a != nil {
+		return s.asWriter().explainer.WhyArray(a), true
+	}
+	if t := s.replicated.Tasks.Find(id); t != nil {
+		return s.asWriter().explainer.Why(t), true
+	}
+	if v := s.replicated.Services.Get(id); v != nil {
+		return s.asWriter().replicas.Why(v), true
+	}
+	return activity.Explanation{}, false
+}
+
+// ReviewContext returns records of why a context's most urgent tasks wait now.
+func (s *State) ReviewContext(now time.Time, context string) []*activity.Record {
+	return s.asWriter().explainer.ReviewContext(now, context)
+}
+
+// Queues returns every queue's status, parents first and siblings by name.
+func (s *State) Queues() []activity.QueueStatus { return s.asWriter().explainer.QueueStatuses() }
+
+// Drain says how far a host has emptied, and reports false if the pool has none by that id.
+func (s *State) Drain(id string) (api.DrainStatus, bool) {
+	if h := s.replicated.Hosts.Get(id); h != nil {
+		return s.asWriter().liveness.DrainStatus(h), true
+	}
+	return api.DrainStatus{}, false
+}
+
+// Services yields the services whose names sort after the given one.
+func (s *State) Services(after string) iter.Seq[api.ServiceStatus] {
+	return func(yield func(api.ServiceStatus) bool) {
+		controller := s.asWriter().replicas
+		for _, v := range s.replicated.Services.All() {
+			if v.Name() > after && !yield(controller.Status(v)) {
+				return
+			}
 		}
 	}
-	if t.array != nil {
-		status.Array = t.array.id
-	}
-	if t.warning.by != nil {
-		status.Reason = "to be preempted for " + t.warning.by.id
-	}
-	if t.active() && t.stopping != "" {
-		status.Reason = "stopping: " + t.stopping
-	}
-	return status
 }
 
-func optional(t time.Time) *time.Time {
-	if t.IsZero() {
-		return nil
+// Service returns a service's status.
+func (s *State) Service(name string) (api.ServiceStatus, bool) {
+	if v := s.replicated.Services.Get(name); v != nil {
+		return s.asWriter().replicas.Status(v), true
 	}
-	return new(t.UTC())
+	return api.ServiceStatus{}, false
+}
+
+// Rebalance returns the latest plan and its progress.
+func (s *State) Rebalance() (activity.Rebalance, error) { return s.asWriter().replicas.Progress() }
+
+// Preview returns the job that a rebalance would be now. It changes nothing.
+func (s *State) Preview() *Job { return s.asWriter().replicas.Preview() }
+
+// Census is a pool in numbers.
+type Census struct {
+	// Pending includes the tasks that wait for others. Active is the assigned and the running.
+	Pending, Active int
+	// LongestWait is that of the tasks that are first in their classes.
+	LongestWait time.Duration
+	Hosts       map[api.HostState]int
+	// Capacity and Used are those of the hosts that are not lost.
+	Capacity, Used api.Resources
+	Queues         []activity.QueueStatus
+	Services       []api.ServiceStatus
+}
+
+// Census takes time in proportion to the hosts, classes and replicas, not to the tasks.
+func (s *State) Census(now time.Time) Census {
+	c := Census{Hosts: map[api.HostState]int{}, Queues: s.Queues(), Services: slices.Collect(s.Services(""))}
+	tasks := s.replicated.Tasks
+	var capacity, used fleet.Amounts
+	for _, h := range s.replicated.Hosts.All() {
+		c.Active += tasks.ActiveCount(h)
+		c.Hosts[h.Status().State]++
+		if !h.Lost {
+			capacity = capacity.Plus(h.Capacity())
+			used = used.Plus(h.Used())
+		}
+	}
+	c.Pending = tasks.OpenCount() - c.Active
+	c.Capacity = capacity.Resources()
+	c.Used = used.Resources()
+	for class := range tasks.Classes() {
+		c.LongestWait = max(c.LongestWait, now.Sub(class.First().PendingSince()))
+	}
+	return c
 }

@@ -40,6 +40,7 @@ func TestTasksAreFilteredAndPagedInEitherOrder(t *testing.T) {
 }
 
 func TestAStatusTellsOfTheLatestRetriedAttempts(t *testing.T) {
+	const maxRetried = 20
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))
 	const failures = maxRetried + 2

@@ -28,7 +28,7 @@ func BenchmarkService(b *testing.B) {
 					w.control(Control{Sender: "ann", Request: protocol.Request{Drain: &protocol.Drain{Host: fmt.Sprint("h", n)}}})
 				}
 				w.quiesce()
-				if status, _ := w.writer.Service("db"); !status.Settled || w.writer.hosts["h0"].Tasks() > 0 {
+				if status, _ := w.writer.Service("db"); !status.Settled || w.writer.replicated.Hosts.Get("h0").Tasks() > 0 {
 					b.Fatalf("%+v", status)
 				}
 			}

@@ -3,6 +3,7 @@ package core
 import (
 	"pgregory.net/rapid"
 
+	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -26,21 +27,21 @@ func (m *dataModel) check(t *rapid.T) {
 	w, givenUp := m.w, map[string]bool{}
 	for _, e := range w.events[m.events:] {
 		if e.Kind == api.EventPartitionResumed && e.Client != "" {
-			givenUp[w.writer.partition(e.Service, *e.Partition).name()] = true
+			givenUp[w.writer.replicated.Services.Partition(e.Service, *e.Partition).Name()] = true
 		}
 	}
 	m.events = len(w.events)
 	earlier := m.holders
 	m.holders = map[string]map[dataDirectory]bool{}
-	for _, v := range w.writer.sortedServices() {
-		for _, p := range v.wanted() {
-			switch holders := earlier[p.name()]; {
-			case v.spec.TotalLossPolicy() != api.WaitForCopy:
-			case holders != nil && !givenUp[p.name()]:
-				m.holders[p.name()] = holders
+	for _, v := range w.writer.replicated.Services.All() {
+		for _, p := range v.Wanted() {
+			switch holders := earlier[p.Name()]; {
+			case v.Spec().TotalLossPolicy() != api.WaitForCopy:
+			case holders != nil && !givenUp[p.Name()]:
+				m.holders[p.Name()] = holders
 				m.checkPartition(t, p)
 				m.flow(p)
-			case p.any((*replica).inSync):
+			case p.Any((*service.Replica).InSync):
 				m.begin(p)
 				m.flow(p)
 			}
@@ -49,43 +50,47 @@ func (m *dataModel) check(t *rapid.T) {
 }
 
 // begin takes the pool's word for where the first data is.
-func (m *dataModel) begin(p *partition) {
-	m.holders[p.name()] = map[dataDirectory]bool{}
-	for _, r := range p.replicas {
-		if r.inSync() {
-			m.holders[p.name()][dataDirectory{r.host.ID(), r.instance}] = true
+func (m *dataModel) begin(p *service.Partition) {
+	m.holders[p.Name()] = map[dataDirectory]bool{}
+	for _, r := range p.Replicas() {
+		if r.InSync() {
+			m.holders[p.Name()][dataDirectory{r.Host().ID(), r.Directory()}] = true
 		}
 	}
 }
 
-func (m *dataModel) checkPartition(t *rapid.T, p *partition) {
-	holders := m.holders[p.name()]
-	if !p.any(func(r *replica) bool { return !r.stopping && holders[dataDirectory{r.host.ID(), r.instance}] }) {
-		t.Fatalf("%s has dropped the last replica with its data", p.name())
+func (m *dataModel) checkPartition(t *rapid.T, p *service.Partition) {
+	holders := m.holders[p.Name()]
+	if !p.Any(func(r *service.Replica) bool {
+		return !r.Stopping() && holders[dataDirectory{r.Host().ID(), r.Directory()}]
+	}) {
+		t.Fatalf("%s has dropped the last replica with its data", p.Name())
 	}
-	for _, r := range p.replicas {
-		if r.top && !holders[dataDirectory{r.host.ID(), r.host.instance}] {
-			t.Fatalf("%s is led on %s, which lacks its data", p.name(), r.host.ID())
+	for _, r := range p.Replicas() {
+		if r.Top() && !holders[dataDirectory{r.Host().ID(), r.Host().Instance()}] {
+			t.Fatalf("%s is led on %s, which lacks its data", p.Name(), r.Host().ID())
 		}
-		if r.top && p.outOfReach() {
-			t.Fatalf("%s waits, and is led on %s", p.name(), r.host.ID())
+		if r.Top() && p.OutOfReach() {
+			t.Fatalf("%s waits, and is led on %s", p.Name(), r.Host().ID())
 		}
 	}
 }
 
-func (m *dataModel) flow(p *partition) {
-	w, holders := m.w, m.holders[p.name()]
-	directory := func(r *replica) dataDirectory { return dataDirectory{r.host.ID(), w.beats[r.host.ID()].Instance} }
-	gives := func(r *replica) bool {
-		return (r.top || p.service.tops() == 0) && !w.silent[r.host.ID()] && holders[directory(r)]
+func (m *dataModel) flow(p *service.Partition) {
+	w, holders := m.w, m.holders[p.Name()]
+	directory := func(r *service.Replica) dataDirectory {
+		return dataDirectory{r.Host().ID(), w.beats[r.Host().ID()].Instance}
 	}
-	if !p.any(gives) {
+	gives := func(r *service.Replica) bool {
+		return (r.Top() || p.Service().Tops() == 0) && !w.silent[r.Host().ID()] && holders[directory(r)]
+	}
+	if !p.Any(gives) {
 		return
 	}
-	for _, r := range p.replicas {
+	for _, r := range p.Replicas() {
 		// What a replica has reported of itself is true of the directory that the pool knows.
-		if r.ready() {
-			holders[dataDirectory{r.host.ID(), r.host.instance}] = true
+		if r.Ready() {
+			holders[dataDirectory{r.Host().ID(), r.Host().Instance()}] = true
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -140,11 +141,11 @@ func heal(w *world) {
 		w.control(Control{Sender: "ann", Request: protocol.Request{Drain: &protocol.Drain{Host: h.ID, Undo: true}}})
 	}
 	for range 12 {
-		for _, t := range w.writer.arrivals {
-			if t.active() {
-				w.control(w.reportOf(t.id, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
-			} else if !t.state.Final() {
-				w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{t.id}}})
+		for _, t := range w.writer.replicated.Tasks.Entries() {
+			if t.Active() {
+				w.control(w.reportOf(t.ID(), 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
+			} else if !t.State().Final() {
+				w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{t.ID()}}})
 			}
 		}
 		w.pass(3*time.Second, false)
@@ -166,20 +167,21 @@ func checkReplicas(t *rapid.T, w *world) {
 		}
 	}
 	moving := 0
-	for id, h := range w.writer.hosts {
-		used, moves := api.Quantity(len(h.active))*api.Core, 0
-		for _, r := range h.replicas {
-			used += r.partition.service.spec.Resources[api.CPU]
-			moves += oneIf(r.predecessor != nil && r.copies || r.successor != nil && r.successor.copies)
-			moving += oneIf(r.predecessor != nil && r.copies)
-			for _, other := range r.partition.replicas {
-				spread := r.partition.service.spec.Spread
-				if other != r && (other.host == h || r.stays() && other.stays() && spread.Domain(other.host.Spec()) == spread.Domain(h.Spec())) {
-					t.Fatalf("%s is on %s and %s", r.partition.name(), id, other.host.ID())
+	for _, h := range w.writer.replicated.Hosts.All() {
+		id := h.ID()
+		used, moves := api.Quantity(w.writer.replicated.Tasks.ActiveCount(h))*api.Core, 0
+		for r := range w.writer.replicated.Services.On(h) {
+			used += r.Partition().Service().Spec().Resources[api.CPU]
+			moves += asInt(r.Predecessor() != nil && r.Throttled() || r.Successor() != nil && r.Successor().Throttled())
+			moving += asInt(r.Predecessor() != nil && r.Throttled())
+			for _, other := range r.Partition().Replicas() {
+				spread := r.Partition().Service().Spec().Spread
+				if other != r && (other.Host() == h || r.Stays() && other.Stays() && spread.Domain(other.Host().Spec()) == spread.Domain(h.Spec())) {
+					t.Fatalf("%s is on %s and %s", r.Partition().Name(), id, other.Host().ID())
 				}
 			}
 		}
-		if used != h.Used().CPU || used > h.Capacity().CPU || h.Hold().Task != "" && len(h.replicas) > 0 || moves > 1 {
+		if used != h.Used().CPU || used > h.Capacity().CPU || h.Hold().Task != "" && h.Replicas() > 0 || moves > 1 {
 			t.Fatalf("%s uses %d, its account says %d of %d, with hold %v and %d moves", id, used, h.Used().CPU, h.Capacity().CPU, h.Hold(), moves)
 		}
 	}
@@ -189,11 +191,11 @@ func checkReplicas(t *rapid.T, w *world) {
 }
 
 func checkRoles(t *rapid.T, s *State) {
-	for _, v := range s.services {
-		for _, p := range v.wanted() {
-			for _, role := range v.spec.AllRoles() {
-				if n := p.count(func(r *replica) bool { return r.role == role.Name }); n != role.Count {
-					t.Fatalf("%s has %d in role %s", p.name(), n, role.Name)
+	for _, v := range s.replicated.Services.All() {
+		for _, p := range v.Wanted() {
+			for _, role := range v.Spec().AllRoles() {
+				if n := p.Count(func(r *service.Replica) bool { return r.Role() == role.Name }); n != role.Count {
+					t.Fatalf("%s has %d in role %s", p.Name(), n, role.Name)
 				}
 			}
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/queue"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -54,12 +56,12 @@ func TestSharingInvariants(t *testing.T) {
 			both(func(w *world) { w.submit(client, tasks...); w.submit(client, tasks...) })
 		}
 		report := func(t *rapid.T) {
-			active := slices.DeleteFunc(slices.Collect(w.writer.allTasks()), func(t *task) bool { return !t.active() })
+			active := slices.DeleteFunc(slices.Collect(w.writer.replicated.Tasks.All()), func(t *task.Task) bool { return !t.Active() })
 			if len(active) == 0 {
 				t.Skip()
 			}
 			r := protocol.Report{Outcome: pick(t, "outcome", protocol.Exited, protocol.Exited, protocol.Stopped, protocol.Declined), ExitCode: new(pick(t, "exit", 0, 0, 1))}
-			m := w.reportOf(active[rapid.IntRange(0, len(active)-1).Draw(t, "task")].id, 0, r)
+			m := w.reportOf(active[rapid.IntRange(0, len(active)-1).Draw(t, "task")].ID(), 0, r)
 			both(func(w *world) { w.control(m) })
 		}
 		t.Repeat(map[string]func(*rapid.T){
@@ -94,15 +96,15 @@ func TestSharingInvariants(t *testing.T) {
 		if !slices.EqualFunc(w.ledger, twin.ledger, slices.Equal) {
 			t.Fatal("equal input gave different ledgers")
 		}
-		for _, task := range slices.Collect(w.writer.allTasks()) {
-			w.control(Control{Sender: task.owner, Request: protocol.Request{CancelContext: task.context}})
+		for _, task := range slices.Collect(w.writer.replicated.Tasks.All()) {
+			w.control(Control{Sender: task.Owner(), Request: protocol.Request{CancelContext: task.Context()}})
 		}
-		for _, task := range slices.Collect(w.writer.allTasks()) {
-			if task.active() {
-				w.control(w.reportOf(task.id, 0, protocol.Report{Outcome: protocol.Stopped}))
+		for _, task := range slices.Collect(w.writer.replicated.Tasks.All()) {
+			if task.Active() {
+				w.control(w.reportOf(task.ID(), 0, protocol.Report{Outcome: protocol.Stopped}))
 			}
 		}
-		if s := w.writer; s.ContextOpen("x") || s.ContextOpen("y") || len(s.lines)+len(s.reservedHosts)+len(s.warned) > 0 {
+		if s := w.writer; s.ContextOpen("x") || s.ContextOpen("y") || s.replicated.Tasks.ClassCount()+len(s.replicated.Tasks.Reservations())+len(s.replicated.Tasks.Warned()) > 0 {
 			t.Fatal("cancelling both contexts left something behind")
 		}
 	})
@@ -111,37 +113,38 @@ func TestSharingInvariants(t *testing.T) {
 // checkQueues adds each queue's use up afresh, and demands that no task waits without need.
 func checkQueues(t *rapid.T, w *world) {
 	s := w.writer
-	used, byOwner := map[*queue]fleet.Amounts{}, map[string]api.Quantity{}
+	used, byOwner := map[*queue.Queue]fleet.Amounts{}, map[string]api.Quantity{}
 	// An attempt that is reclaimed has been running all along, so no limit can refuse it.
-	reclaimed, excused := map[string]int{}, map[*queue]api.Quantity{}
+	reclaimed, excused := map[string]int{}, map[*queue.Queue]api.Quantity{}
 	for _, e := range w.events {
 		if e.Kind == api.EventReclaimed {
 			reclaimed[e.Task] = e.Attempt
 		}
 	}
-	for task := range s.allTasks() {
-		if need := fleet.AmountsOf(task.spec.Request()); task.active() || task.reservation != nil {
-			excuse := need.CPU * api.Quantity(oneIf(task.active() && reclaimed[task.id] == len(task.attempts)))
-			for q := task.queue; q.parent != nil; q = q.parent {
+	for task := range s.replicated.Tasks.All() {
+		if need := fleet.AmountsOf(task.Spec().Request()); task.Active() || task.Reservation() != nil {
+			excuse := need.CPU * api.Quantity(asInt(task.Active() && reclaimed[task.ID()] == task.Attempts()))
+			for q := task.Queue(); q.Parent() != nil; q = q.Parent() {
 				used[q], excused[q] = used[q].Plus(need), excused[q]+excuse
 			}
-			byOwner[task.queue.path+" "+task.owner] += need.CPU - excuse
+			byOwner[task.Queue().Path()+" "+task.Owner()] += need.CPU - excuse
 		}
-		if task.warning.by != nil && !task.spec.Preemptible {
-			t.Fatalf("%s is a victim", task.id)
+		if task.Preemptor() != nil && !task.Spec().Preemptible {
+			t.Fatalf("%s is a victim", task.ID())
 		}
-		if l := task.line; l != nil && !s.mustering && l.gang == nil && task == l.first() && l.queue.hasTurn() && l.limit().Code == "" {
-			demand := s.demand(task)
-			for _, h := range s.hosts {
+		if l := task.Class(); l != nil && !s.resyncing() && l.Gang() == nil && task == l.First() && !s.writer.scheduler.Stalled(l.Queue()) && s.writer.scheduler.Limit(l).Code == "" {
+			demand := s.replicated.Tasks.Demand(task)
+			for _, h := range s.replicated.Hosts.All() {
 				if placement.Fits(h.Host, demand) {
-					t.Fatalf("%s waits although it fits %s", task.id, h.ID())
+					t.Fatalf("%s waits although it fits %s", task.ID(), h.ID())
 				}
 			}
 		}
 	}
-	for path, q := range s.queues {
-		if most, limited := q.spec.Max[api.CPU]; !used[q].Equal(q.used) || limited && q.used.CPU-excused[q] > most {
-			t.Fatalf("queue %s counts %v, and its tasks use %v", path, q.used, used[q])
+	for _, q := range s.replicated.Queues.All()[1:] {
+		path := q.Path()
+		if most, limited := q.Spec().Max[api.CPU]; !used[q].Equal(q.Used()) || limited && q.Used().CPU-excused[q] > most {
+			t.Fatalf("queue %s counts %v, and its tasks use %v", path, q.Used(), used[q])
 		}
 	}
 	if max(byOwner["a/x ann"], byOwner["a/x bob"]) > 4*api.Core {
@@ -151,37 +154,32 @@ func checkQueues(t *rapid.T, w *world) {
 
 // checkParkedGangs demands that no gang fits that has been tried in the pool as it is.
 func checkParkedGangs(t *rapid.T, s *State) {
-	parked := 0
-	for _, l := range s.lines {
-		if l.gang == nil || !l.blocked() {
-			continue
-		}
-		parked++
-		if party := l.party(); s.hopeless(l.gang.class) && s.arrange(party, s.demands(party)).Choices != nil {
-			t.Fatalf("the gang of %s waits although it fits", l.first().id)
-		}
-	}
-	if parked > s.gangs.count {
-		t.Fatalf("%d gangs are parked, and %d are counted", parked, s.gangs.count)
+	if err := s.writer.scheduler.CheckParked(); err != nil {
+		t.Fatal(err)
 	}
 }
 
 // checkGangs demands that no member runs on while another waits or has failed.
 func checkGangs(t *rapid.T, s *State) {
-	for task := range s.allTasks() {
-		if task.done() && !task.gang.mayRestart(nil) {
-			t.Fatalf("%s is done, and waits for a restart that cannot come", task.id)
+	for task := range s.replicated.Tasks.All() {
+		if task.Done() && !slices.ContainsFunc(task.Gang().Members(), mayRestart) {
+			t.Fatalf("%s is done, and waits for a restart that cannot come", task.ID())
 		}
-		if task.gang != nil && task.active() && task.stopping == "" {
-			for _, other := range task.gang.members {
+		if task.Gang() != nil && task.Active() && task.StopReason() == "" {
+			for _, other := range task.Gang().Members() {
 				// One that has succeeded could not start again with the rest.
-				if other.state == api.Succeeded && task.spent < task.spec.Retries {
-					t.Fatalf("%s has succeeded, and %s may still be retried", other.id, task.id)
+				if other.State() == api.Succeeded && task.RetriesUsed() < task.Spec().Retries {
+					t.Fatalf("%s has succeeded, and %s may still be retried", other.ID(), task.ID())
 				}
-				if !other.active() && !other.done() && other.state != api.Succeeded {
-					t.Fatalf("%s runs while %s is %s", task.id, other.id, other.state)
+				if !other.Active() && !other.Done() && other.State() != api.Succeeded {
+					t.Fatalf("%s runs while %s is %s", task.ID(), other.ID(), other.State())
 				}
 			}
 		}
 	}
+}
+
+// mayRestart reports whether a task waits, or would be retried if it failed.
+func mayRestart(t *task.Task) bool {
+	return t.Pending() || t.Active() && !t.Cancelling() && (t.Displaced() || t.HasRetries())
 }

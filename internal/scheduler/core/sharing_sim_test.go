@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -43,8 +44,8 @@ func (s *sim) add(task api.Task, length time.Duration) string {
 }
 
 func (s *sim) waiting(queue string) (n int) {
-	for _, l := range s.writer.lines {
-		n += len(l.tasks) * oneIf(l.queue.path == queue)
+	for l := range s.writer.replicated.Tasks.Classes() {
+		n += l.Len() * asInt(l.Queue().Path() == queue)
 	}
 	return n
 }
@@ -53,11 +54,11 @@ func (s *sim) second() {
 	s.now = s.now.Add(time.Second)
 	var ends []Control
 	for _, id := range s.hostOrder {
-		for _, t := range s.writer.hosts[id].sortedTasks() {
-			if t.stopping != "" {
-				ends = append(ends, s.reportOf(t.id, 0, protocol.Report{Outcome: protocol.Stopped}))
-			} else if s.now.Sub(t.last().since) >= s.lengths[t.request()] {
-				ends = append(ends, s.reportOf(t.id, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
+		for _, t := range s.writer.activeOn(id) {
+			if t.StopReason() != "" {
+				ends = append(ends, s.reportOf(t.ID(), 0, protocol.Report{Outcome: protocol.Stopped}))
+			} else if s.now.Sub(t.Last().Since) >= s.lengths[t.RequestID()] {
+				ends = append(ends, s.reportOf(t.ID(), 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
 			}
 		}
 	}
@@ -109,27 +110,27 @@ func TestBackfillNeverDelaysAReservation(t *testing.T) {
 			task.Timeout = api.Duration(length)
 			return s.add(task, length)
 		}
-		var big *task
+		var big *task.Task
 		var promised time.Time
-		for n := 0; big == nil || big.state == api.Pending; n++ {
+		for n := 0; big == nil || big.State() == api.Pending; n++ {
 			for s.waiting(api.DefaultQueue) < 20 {
-				timed(api.Task{Priority: 1 - 2*oneIf(big != nil)}, []time.Duration{s.seconds(3, 20), s.seconds(100, 400)}[s.rng.IntN(2)])
+				timed(api.Task{Priority: 1 - 2*asInt(big != nil)}, []time.Duration{s.seconds(3, 20), s.seconds(100, 400)}[s.rng.IntN(2)])
 			}
 			if n == 30 {
-				big = s.writer.tasks[timed(api.Task{Resources: cores(8), Priority: 2}, time.Minute)]
+				big = s.writer.replicated.Tasks.Get(timed(api.Task{Resources: cores(8), Priority: 2}, time.Minute))
 			}
-			if s.second(); big != nil && big.reservation != nil && promised.IsZero() {
-				promised = s.writer.expectedStart(big)
+			if s.second(); big != nil && big.Reservation() != nil && promised.IsZero() {
+				promised = s.writer.replicated.Tasks.ExpectedStart(big)
 			}
 			if n > 1000 {
 				t.Fatalf("seed %d: it never started", seed)
 			}
 		}
-		if late := big.last().since.Sub(promised); promised.IsZero() || late > 1100*time.Millisecond {
+		if late := big.Last().Since.Sub(promised); promised.IsZero() || late > 1100*time.Millisecond {
 			t.Errorf("seed %d: it started %s after the estimate", seed, late)
 		}
-		for _, task := range slices.Collect(s.writer.allTasks()) {
-			backfilled += oneIf(len(task.attempts) > 0 && task.last().why.Code == activity.Backfilled)
+		for _, task := range slices.Collect(s.writer.replicated.Tasks.All()) {
+			backfilled += asInt(task.Attempts() > 0 && task.Last().Why.Code == activity.Backfilled)
 		}
 	}
 	if backfilled < 8 {
@@ -148,14 +149,14 @@ func TestSaturatedQueuesConvergeToTheirShares(t *testing.T) {
 		var got [4]float64
 		for n := range settling + measured {
 			// The smallest queue comes first, and borrows the whole pool.
-			for i, leaf := range leaves[:1+3*oneIf(n > 10)] {
+			for i, leaf := range leaves[:1+3*asInt(n > 10)] {
 				for s.waiting(leaf) < 15 {
 					s.add(api.Task{Queue: leaf, Resources: cores(api.Quantity(1 + s.rng.IntN(2))), Count: 5}, s.seconds(5, 20+10*i))
 				}
 			}
 			s.second()
 			for i, leaf := range leaves {
-				got[i] += float64(oneIf(n >= settling)) * float64(s.writer.queues[leaf].used.CPU)
+				got[i] += float64(asInt(n >= settling)) * float64(s.writer.replicated.Queues.Get(leaf).Used().CPU)
 			}
 		}
 		for i, leaf := range leaves {
@@ -185,7 +186,7 @@ func BenchmarkFreedSlot(b *testing.B) {
 			// Arrivals make up for what is placed, outside the time that is measured.
 			refill := func() {
 				var tasks []api.Task
-				for pending := count - len(s.ended) - hosts*4; pending+len(tasks) < waiting; {
+				for pending := count - len(s.replicated.Tasks.Ended()) - hosts*4; pending+len(tasks) < waiting; {
 					shape := rng.IntN(shapes)
 					tasks = append(tasks, api.Task{
 						ID: fmt.Sprint("t", count+len(tasks)), Context: "c", Queue: fmt.Sprint("q", shape%queues),
@@ -194,15 +195,15 @@ func BenchmarkFreedSlot(b *testing.B) {
 				}
 				count += len(tasks)
 				s.Begin(w.now)
-				s.Submit(Submission{Seq: s.cursor.Submissions + 1, Client: "ann", Documents: []api.Decoded{{Document: api.Document{Tasks: tasks}}}})
+				s.Submit(Submission{Seq: s.Cursor().Submissions + 1, Client: "ann", Documents: []api.Decoded{{Document: api.Document{Tasks: tasks}}}})
 				s.Finish()
 			}
 			refill()
 			for n := 0; b.Loop(); n++ {
-				h := s.hosts[w.hostOrder[n%hosts]]
+				h := s.replicated.Hosts.Get(w.hostOrder[n%hosts])
 				s.Begin(w.now)
-				s.Control(Control{Seq: s.cursor.Control + 1, Sender: h.ID(), Reports: []protocol.Report{
-					{Key: h.sortedTasks()[0].last().key, Outcome: protocol.Exited, ExitCode: new(0)},
+				s.Control(Control{Seq: s.Cursor().Control + 1, Sender: h.ID(), Reports: []protocol.Report{
+					{Key: s.activeOn(h.ID())[0].Last().Key, Outcome: protocol.Exited, ExitCode: new(0)},
 				}})
 				if effects := s.Finish(); len(effects.Orders[0].Start) != 1 {
 					b.Fatal("the slot was not filled")

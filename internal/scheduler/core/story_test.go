@@ -227,9 +227,10 @@ func (s *story) printRecords() {
 // printOrders prints the orders since it was last called, with tasks in place of keys.
 func (s *story) printOrders() {
 	names := map[string]string{}
-	for _, t := range s.writer.tasks {
-		for _, a := range t.attempts {
-			names[a.key] = t.id
+	for t := range s.writer.replicated.Tasks.All() {
+		for n := range t.Attempts() {
+			where, _ := s.writer.Attempt(t.ID(), n+1)
+			names[where.Key] = t.ID()
 		}
 	}
 	for _, o := range s.orders {

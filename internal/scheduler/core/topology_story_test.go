@@ -75,7 +75,7 @@ func (s *story) printOrder(owner, input string) {
 		task.Avoid = cmp.Or(task.Avoid, new(api.Avoid))
 		var hosts []string
 		for {
-			choice, ok := s.writer.index.Select(s.writer.index.Demand(task, placement.History{Owner: owner}))
+			choice, ok := s.writer.replicated.Hosts.Index().Select(s.writer.replicated.Hosts.Index().Demand(task, placement.History{Owner: owner}))
 			if !ok {
 				break
 			}

@@ -7,6 +7,8 @@ import (
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -78,7 +80,7 @@ func (w *world) takeOver() {
 	for _, stored := range w.ledger {
 		w.replay(w.follower, stored)
 	}
-	for w.writer.mustering {
+	for w.writer.resyncing() {
 		w.step(func(s *State) {
 			for _, id := range w.hostOrder {
 				if !w.silent[id] {
@@ -87,7 +89,7 @@ func (w *world) takeOver() {
 			}
 			s.Probed(w.now)
 		})
-		if w.writer.mustering {
+		if w.writer.resyncing() {
 			w.now = w.now.Add(ProbeInterval)
 		}
 	}
@@ -108,7 +110,7 @@ func (w *world) restored(s *State) *State {
 	if err != nil {
 		w.fatalf("%v", err)
 	}
-	if cursor, next, err := Check(bytes.NewReader(stored)); err != nil || cursor != s.cursor || next != s.nextEvent {
+	if cursor, next, err := snapshot.Check(bytes.NewReader(stored)); err != nil || cursor != s.Cursor() || next != s.NextEvent() {
 		w.fatalf("the snapshot checks as %v and event %d: %v", cursor, next, err)
 	}
 	return restored
@@ -144,7 +146,7 @@ func (w *world) step(feed func(*State)) {
 // nextBeat begins a new term if the host's lease has lapsed.
 func (w *world) nextBeat(id string) *protocol.Heartbeat {
 	beat := w.beats[id]
-	if w.now.Sub(w.lastBeat[id]) >= protocol.LeaseBeats*beat.Interval && len(w.writer.services) > 0 {
+	if w.now.Sub(w.lastBeat[id]) >= protocol.LeaseBeats*beat.Interval && w.writer.replicated.Services.Len() > 0 {
 		beat.Term = w.now.String()
 	}
 	w.lastBeat[id] = w.now
@@ -154,7 +156,7 @@ func (w *world) nextBeat(id string) *protocol.Heartbeat {
 func (w *world) join(host api.Host) {
 	if w.beats[host.ID] == nil {
 		w.hostOrder = append(w.hostOrder, host.ID)
-		w.beats[host.ID] = &protocol.Heartbeat{Instance: "first", Resync: true, Interval: w.writer.beatInterval()}
+		w.beats[host.ID] = &protocol.Heartbeat{Instance: "first", Resync: true, Interval: w.writer.cfg.BeatInterval()}
 	}
 	w.beats[host.ID].Host = host
 	w.beat(host.ID)
@@ -216,4 +218,18 @@ func (w *world) pass(d time.Duration, blind bool) {
 			s.Tick()
 		})
 	}
+}
+
+func (s *State) resyncing() bool { return s.writer.resync.Resyncing() }
+
+func (s *State) activeOn(id string) []*task.Task {
+	return s.replicated.Tasks.ActiveInOrder(s.replicated.Hosts.Get(id))
+}
+
+// asInt is 1 for true, for adding up the things that hold.
+func asInt(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
 }

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/billet-sched/billet/internal/platform/mutation"
 	"github.com/billet-sched/billet/internal/protocol/codec"
-	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
+	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
 )
 
 // Version is the format of records and of the commits in them.
@@ -19,7 +21,7 @@ const Version = 2
 var ErrUnreadable = errors.New("the ledger cannot be read")
 
 // ErrNewer marks a record, a snapshot or a backup in a format that this release does not know.
-var ErrNewer = core.ErrNewer
+var ErrNewer = snapshot.ErrNewer
 
 // Newer is the refusal of a format by name.
 func Newer(format string, found, known int) error {
@@ -74,7 +76,7 @@ type Reader struct {
 }
 
 // Read takes the next record. It returns nil until a commit is whole.
-func (r *Reader) Read(seq uint64, data []byte) (*core.Commit, error) {
+func (r *Reader) Read(seq uint64, data []byte) (*change.Commit, error) {
 	if r.Seeking {
 		r.Head.Seq = seq - 1
 	}
@@ -86,7 +88,7 @@ func (r *Reader) Read(seq uint64, data []byte) (*core.Commit, error) {
 	return commit, nil
 }
 
-func (r *Reader) read(seq uint64, data []byte) (*core.Commit, error) {
+func (r *Reader) read(seq uint64, data []byte) (*change.Commit, error) {
 	if seq != r.Head.Seq+1 {
 		return nil, fmt.Errorf("it is missing, and the next is %d; restore the store from a backup", seq)
 	}
@@ -122,7 +124,7 @@ func (r *Reader) read(seq uint64, data []byte) (*core.Commit, error) {
 	if rec.More {
 		return nil, nil
 	}
-	body, commit := r.body, new(core.Commit)
+	body, commit := r.body, new(change.Commit)
 	r.body, r.parts, r.Head.Decided = nil, 0, rec.Decided
 	return commit, codec.Unmarshal(body, commit)
 }
@@ -144,7 +146,7 @@ type Write struct {
 
 // NewWrite splits a commit into records of about partSize bytes at most. writer
 // must be unique to one worker's time as the writer.
-func NewWrite(head Head, writer string, commit *core.Commit, partSize int) *Write {
+func NewWrite(head Head, writer string, commit *change.Commit, partSize int) *Write {
 	w := &Write{Head: head}
 	parent, body := head.ID, codec.MustMarshal(commit)
 	for part := 0; len(body) > 0; part++ {
@@ -175,7 +177,8 @@ func (w *Write) Stored() {
 // Found takes the record that is stored after Head.Seq, or nil if there is none.
 // If it is this writer's, an earlier publish had landed after all.
 func (w *Write) Found(data []byte) error {
-	if !(Head{ID: w.ids[0]}).Is(data) {
+	own := Head{ID: w.ids[0]}
+	if !own.Is(data) && !mutation.On(mutation.IgnoreLedgerFence) {
 		return ErrDeposed
 	}
 	w.Stored()

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/protocol/codec"
-	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
 )
 
 // stream stands in for JetStream: record n is at index n-1.
@@ -14,7 +14,7 @@ type stream [][]byte
 
 // write stores up to limit records of a commit.
 func (s *stream) write(head Head, writer string, number uint64, limit int) Head {
-	commit := &core.Commit{Number: number, Changes: []core.Change{{Reason: strings.Repeat("x", 200)}}}
+	commit := &change.Commit{Number: number, Changes: []change.Record{{Reason: strings.Repeat("x", 200)}}}
 	w := NewWrite(head, writer, commit, 100)
 	for ; !w.Done() && limit > 0; limit-- {
 		*s = append(*s, w.Record())
@@ -55,7 +55,7 @@ func TestALargeCommitTakesEffectWithItsLastRecord(t *testing.T) {
 }
 
 func TestReadingBackTellsOwnRecordFromARivals(t *testing.T) {
-	commit := &core.Commit{Number: 1}
+	commit := &change.Commit{Number: 1}
 	ours, theirs := NewWrite(Head{}, "a", commit, 1000), NewWrite(Head{}, "b", commit, 1000)
 	for name, found := range map[string][]byte{"a rival's": theirs.Record(), "none": nil} {
 		if err := ours.Found(found); !errors.Is(err, ErrDeposed) {

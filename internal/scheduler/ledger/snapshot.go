@@ -12,6 +12,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
 )
 
 // SnapshotVersion is the format of a snapshot's label and compression. The state
@@ -55,12 +56,12 @@ func ParseLabel(text []byte) (Label, error) {
 
 // EncodeSnapshot returns the label's line and then the state in gzip, and the size of
 // the state before compression.
-func EncodeSnapshot(label Label, snapshot *core.Snapshot) (data []byte, plain int64, err error) {
+func EncodeSnapshot(label Label, state *snapshot.Snapshot) (data []byte, plain int64, err error) {
 	out := bytes.NewBufferString(label.String() + "\n")
 	packer, _ := gzip.NewWriterLevel(out, gzip.BestSpeed) // The level is valid.
 	counted := &counter{Writer: packer}
 	buffered := bufio.NewWriterSize(counted, 64<<10)
-	err = errors.Join(snapshot.Encode(buffered), buffered.Flush(), packer.Close())
+	err = errors.Join(state.Encode(buffered), buffered.Flush(), packer.Close())
 	return out.Bytes(), counted.n, err
 }
 
@@ -83,7 +84,7 @@ func CheckSnapshot(data []byte) (Label, error) {
 	if err != nil {
 		return label, err
 	}
-	cursor, nextEvent, err := core.Check(unpacker)
+	cursor, nextEvent, err := snapshot.Check(unpacker)
 	if err != nil {
 		return label, err
 	}

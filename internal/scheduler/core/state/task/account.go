@@ -1,0 +1,91 @@
+package task
+
+import (
+	"reflect"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// freeBytes of each entry do not count against its owner, since the limit on tasks covers them.
+const freeBytes = 256
+
+// Account is what one owner's tasks hold.
+type Account struct {
+	// Open counts those that have not ended. Bytes includes the ended ones that are kept.
+	Open, Bytes int
+}
+
+// Account returns an owner's account.
+func (x *Table) Account(owner string) Account { return x.accounts[owner] }
+
+// OpenCount counts the tasks that have not ended, created or not.
+func (x *Table) OpenCount() int { return x.open }
+
+func (s *Store) adjustAccount(owner string, by Account) {
+	a := s.accounts[owner]
+	a.Open += by.Open
+	a.Bytes += by.Bytes
+	s.open += by.Open
+	if a == (Account{}) {
+		delete(s.accounts, owner)
+	} else {
+		s.accounts[owner] = a
+	}
+}
+
+// Bytes returns what the task's entry counts for in its owner's account. An array counts once.
+func (t *Task) Bytes() int { return max(0, t.textBytes+ownBytes(t.command, t.env)-freeBytes) }
+
+// BytesOf is Bytes for a spec that has not been accepted.
+func BytesOf(spec *api.Task) int {
+	shared := withoutOwnFields(*spec)
+	return max(0, specBytes(&shared)+ownBytes(spec.Command, spec.Env)-freeBytes)
+}
+
+// textHeader is counted for each text in a list, so that many short ones are not free.
+const textHeader = 16
+
+func ownBytes(command []string, env map[string]string) int {
+	n := textHeader * len(command)
+	for _, word := range command {
+		n += len(word)
+	}
+	for name, value := range env {
+		n += len(name) + len(value)
+	}
+	return n
+}
+
+// specBytes counts the text in a spec's lists and maps, whichever fields api.Task declares.
+func specBytes(spec *api.Task) int { return collectionBytes(reflect.ValueOf(spec), false) }
+
+// collectionBytes counts a text only within a collection. A field that is a single name has a bound of its own.
+func collectionBytes(v reflect.Value, within bool) (n int) {
+	switch v.Kind() {
+	case reflect.String:
+		if within {
+			return v.Len()
+		}
+	case reflect.Pointer:
+		if !v.IsNil() {
+			return collectionBytes(v.Elem(), within)
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			n += collectionBytes(v.Field(i), false)
+		}
+	case reflect.Slice:
+		for i := range v.Len() {
+			n += textHeader + collectionBytes(v.Index(i), true)
+		}
+	case reflect.Map:
+		if v.Len() == 0 || v.Type() == reflect.TypeFor[api.Resources]() {
+			return 0
+		}
+		for entries := v.MapRange(); entries.Next(); {
+			n += collectionBytes(entries.Key(), true) + collectionBytes(entries.Value(), true)
+		}
+	default:
+	}
+	return n
+}

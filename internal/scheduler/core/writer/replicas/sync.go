@@ -1,0 +1,253 @@
+package replicas
+
+import (
+	"time"
+
+	"github.com/billet-sched/billet/internal/platform/mutation"
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
+	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
+)
+
+// This file gathers the evidence that moves a replica into or out of sync.
+
+// checkLag is enough time for three checks to fail, which takes up to 23 s. It stands in
+// for a check that a host cannot be asked to repeat.
+const checkLag = 30 * time.Second
+
+// syncReview is about a replica that is ready and not in sync, or in sync and not ready.
+// It starts again when the replica's state or its source changes.
+type syncReview struct {
+	source *service.Replica
+	began  time.Time
+	// ping is the commit whose order the source's host must echo, or zero. That the host
+	// is not lost says only that it was alive within the host timeout.
+	ping uint64
+	// recheck is the AsOf that the review has asked for, or zero.
+	recheck uint64
+}
+
+// ping is a partition's wait for a host to echo a commit.
+type ping struct {
+	partition *service.Partition
+	commit    uint64
+}
+
+// ReplicaStateChanged starts a replica's review again.
+func (c *Controller) ReplicaStateChanged(r *service.Replica) { c.ofReplica(r).review = syncReview{} }
+
+// impaired reports whether a replica is failing, or has long been starting.
+func (c *Controller) impaired(r *service.Replica) bool {
+	return r.Failing() || r.Starting() && c.Now().Sub(r.Since()) >= c.moveTimeout()
+}
+
+// indispensable reports whether no other replica is known to hold what this one does.
+func (c *Controller) indispensable(r *service.Replica) bool {
+	standsIn := func(other *service.Replica) bool {
+		return other != r && other.Available() && !c.impaired(other) && (other.LedLast() || !r.LedLast())
+	}
+	return r.Service().WaitsForCopy() && r.InSync() && !r.Partition().Any(standsIn)
+}
+
+// outlived reports whether a host was still heard after a lost one had missed a heartbeat.
+// A writer knows nothing of heartbeats from before its takeover, so it counts from then at the earliest.
+func (c *Controller) outlived(alive, lost *host.Host) bool {
+	interval := c.Config.TimeoutOf(lost) / step.BeatsPerTimeout
+	return c.Agent(alive).Heard.Sub(later(c.Agent(lost).Heard, c.tookOver)) > interval+interval/2
+}
+
+// hasMissedWrites reports whether a copy's host is lost, and a leader has served since.
+func (c *Controller) hasMissedWrites(r *service.Replica) bool {
+	if !r.Host().Lost || !r.InSync() || !r.Service().WaitsForCopy() {
+		return false
+	}
+	source := r.Partition().Source()
+	return source != nil && c.outlived(source.Host(), r.Host())
+}
+
+// trackSync moves replicas into and out of sync.
+func (c *Controller) trackSync(p *service.Partition) {
+	if !p.Service().WaitsForCopy() {
+		return
+	}
+	if !p.HasData() {
+		if first := p.Find(func(r *service.Replica) bool { return r.Serves() && r.Host().CanLead() }); first != nil {
+			c.setData(first, change.DataLatest)
+		}
+	}
+	source := p.Source()
+	for _, r := range p.Members() {
+		switch {
+		case source == nil || r == source:
+			c.ofReplica(r).review = syncReview{}
+		case r.InSync() && r.Relocated():
+			c.setData(r, change.DataNone)
+			c.markDirty(p)
+		case c.hasMissedWrites(r):
+			c.setData(r, change.DataOld)
+		case r.InSync() != r.Ready():
+			c.reviewSync(r, source)
+		}
+	}
+}
+
+func (c *Controller) noted(r *service.Replica) *change.ReplicaNoted {
+	return &change.ReplicaNoted{ReplicaReport: change.ReplicaReport{ReplicaRef: c.ref(r, ""), Report: r.Report()}}
+}
+
+func (c *Controller) setData(r *service.Replica, data change.Data) {
+	noted := c.noted(r)
+	noted.Data = data
+	c.Decide(noted)
+	c.ofReplica(r).review = syncReview{}
+}
+
+func rechecks(h *host.Host) bool { return h.Has(protocol.FeatureRecheck) }
+
+// predatesReturn reports whether readiness of that date is from before the replica's host came back.
+func predatesReturn(r *service.Replica, asOf uint64) bool {
+	return asOf < r.Returned() && rechecks(r.Host()) && !mutation.On(mutation.TrustOutdatedReports)
+}
+
+// noteReadiness takes the date of a report of being ready, and reports whether the report counts. An
+// agent follows an outdated one with another. A program does not, since it has no check to repeat.
+func (c *Controller) noteReadiness(r *service.Replica, asOf uint64) bool {
+	if predatesReturn(r, asOf) && !r.Host().IsProgram() {
+		return false
+	}
+	notes := c.ofReplica(r)
+	if predatesReturn(r, notes.asOf) && !predatesReturn(r, asOf) {
+		notes.review = syncReview{}
+	}
+	if notes.asOf != asOf && notes.recheck != 0 {
+		c.markDirty(r.Partition())
+	}
+	notes.asOf = asOf
+	return true
+}
+
+// reviewSync puts a ready replica in sync, or takes another out of it, once the evidence is in.
+func (c *Controller) reviewSync(r, source *service.Replica) {
+	review := &c.ofReplica(r).review
+	if review.source != source {
+		*review = syncReview{source: source, began: c.Now()}
+	}
+	if r.Ready() {
+		c.reviewReady(r, review)
+	} else {
+		c.reviewUnready(r, review)
+	}
+}
+
+func (c *Controller) reviewReady(r *service.Replica, review *syncReview) {
+	if caughtUp := review.began.Add(checkLag); !showsCatchUp(r) && c.Now().Before(caughtUp) {
+		c.markDirtyAt(r.Partition(), caughtUp)
+		return
+	}
+	if !mutation.On(mutation.SkipLeaderPing) && !c.sourceAnswered(review) {
+		return
+	}
+	if !predatesReturn(r, c.ofReplica(r).asOf) {
+		c.setData(r, change.DataLatest)
+	} else if review.recheck == 0 {
+		review.recheck = r.Returned()
+		c.orderRecheck(r, review.recheck)
+	}
+}
+
+// reviewUnready allows for a copy that fails its check only because its leader hangs. A
+// check that the leader passes afterwards rules that out, and so does checkLag.
+func (c *Controller) reviewUnready(r *service.Replica, review *syncReview) {
+	source := review.source
+	leaderMayHang := r.Failing() && !r.Interrupted() && len(source.Spec().Ready) > 0
+	if leaderMayHang && review.recheck == 0 && rechecks(source.Host()) {
+		c.sendNumberedOrder(source)
+		review.recheck = source.Host().OrderNumber()
+		c.orderRecheck(source, review.recheck)
+	}
+	switch {
+	case review.recheck != 0 && c.ofReplica(source).asOf >= review.recheck:
+		c.setData(r, change.DataOld)
+	case leaderMayHang && c.Now().Sub(r.Since()) < checkLag:
+		c.markDirtyAt(r.Partition(), r.Since().Add(checkLag))
+	case c.sourceAnswered(review):
+		c.setData(r, change.DataOld)
+	}
+}
+
+// sourceAnswered reports whether the source's host has answered a review's ping, which the first call sends.
+func (c *Controller) sourceAnswered(review *syncReview) bool {
+	if review.ping == 0 {
+		review.ping = c.sendPing(review.source)
+	}
+	return c.echoed(review.source.Host(), review.ping)
+}
+
+// showsCatchUp reports whether a replica's readiness can show that it has caught up. After its host
+// was lost, that takes a check or a program's Add, and a host that repeats it.
+func showsCatchUp(r *service.Replica) bool {
+	return r.Returned() == 0 || rechecks(r.Host()) && (r.Host().IsProgram() || len(r.Spec().Ready) > 0)
+}
+
+// orderRecheck asks a replica's host for readiness that dates from the given order or a later one.
+func (c *Controller) orderRecheck(r *service.Replica, orderNumber uint64) {
+	c.ofReplica(r).recheck = orderNumber
+	c.sendNumberedOrder(r)
+	c.OrderReplica(r)
+}
+
+// recheckToOrder returns an order's Recheck. A program may lose a replica's data by
+// dropping it, so it is asked only while the replica is behind a source.
+func (c *Controller) recheckToOrder(r *service.Replica) uint64 {
+	if r.Host().IsProgram() && (r.InSync() || r.Partition().Source() == nil) {
+		return 0
+	}
+	return c.ofReplica(r).recheck
+}
+
+// sendNumberedOrder has this commit give a replica's host an order with a new number.
+func (c *Controller) sendNumberedOrder(r *service.Replica) {
+	if r.Host().OrderedIn() != c.Position().Commit() {
+		noted := c.noted(r)
+		noted.Ping = true
+		c.Decide(noted)
+	}
+	c.Order(r.Host())
+}
+
+// sendPing sends the source's host an order, and then asks it for a heartbeat. It returns the commit to echo.
+func (c *Controller) sendPing(source *service.Replica) uint64 {
+	h, commit := source.Host(), c.Position().Commit()
+	earlier := c.pinged[h]
+	if len(earlier) == 0 || earlier[len(earlier)-1].commit != commit {
+		c.sendNumberedOrder(source)
+		c.Notify(h.ID(), h.Instance(), protocol.Order{Call: true})
+	}
+	c.pinged[h] = append(earlier, ping{source.Partition(), commit})
+	return commit
+}
+
+// AwaitsEcho reports whether a host has been pinged, and has yet to answer.
+func (c *Controller) AwaitsEcho(h *host.Host) bool { return len(c.pinged[h]) > 0 }
+
+func (c *Controller) echoed(h *host.Host, commit uint64) bool {
+	echo := c.Agent(h).Echo
+	return echo.Writer == c.Stamp().Writer && echo.Ledger >= commit
+}
+
+// collectPings has the partitions reconciled whose pings have been answered, or never will be.
+func (c *Controller) collectPings() {
+	for h, pings := range c.pinged {
+		for len(pings) > 0 && (h.Lost || c.echoed(h, pings[0].commit)) {
+			c.markDirty(pings[0].partition)
+			pings = pings[1:]
+		}
+		if len(pings) == 0 {
+			delete(c.pinged, h)
+		} else {
+			c.pinged[h] = pings
+		}
+	}
+}
