@@ -8,8 +8,10 @@ import (
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
 	"github.com/billet-sched/billet/pkg/api"
 )
+
 
 const benchHosts, benchSlots, benchTasks = 1000, 50, 100_000
 
@@ -82,6 +84,14 @@ func BenchmarkSnapshot(b *testing.B) {
 	b.Run("copy", func(b *testing.B) {
 		for b.Loop() {
 			s.Snapshot()
+		}
+		perTask(b)
+	})
+	b.Run("check", func(b *testing.B) {
+		for b.Loop() {
+			if _, _, err := snapshot.Check(bytes.NewReader(stored)); err != nil {
+				b.Fatal(err)
+			}
 		}
 		perTask(b)
 	})

@@ -2,11 +2,14 @@ package core
 
 import (
 	"bytes"
+	"reflect"
 	"testing"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
 	"github.com/billet-sched/billet/pkg/api"
 )
+
 
 func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 	w := newWorld(t.Fatalf)
@@ -32,5 +35,19 @@ func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 		if _, restored := Restore(testConfig, &stored); checked == nil || restored == nil {
 			t.Errorf("without a %s, Check says %v and Restore says %v", name, checked, restored)
 		}
+	}
+}
+
+// The writer tries a reservation again, and may keep it for longer, without deciding any change.
+func TestAWritersSnapshotOfAReservationIsAFollowers(t *testing.T) {
+	w := newWorld(t.Fatalf)
+	w.join(api.Host{ID: "h", Capacity: cores(2)})
+	w.submit("ann", api.Task{ID: "small", Count: 2}, api.Task{ID: "large", Resources: cores(2)})
+	w.pass(2*testConfig.ReserveAfter, false)
+	w.control(w.reportOf("small.0", 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
+	w.pass(6*testConfig.ReserveAfter, false)
+	written, replayed := w.writer.Snapshot().Pool.Reservations, w.follower.Snapshot().Pool.Reservations
+	if len(written) != 1 || !reflect.DeepEqual(written, replayed) {
+		t.Errorf("the writer stores %+v, and the follower %+v", written, replayed)
 	}
 }
