@@ -59,8 +59,7 @@ func Connect(server string, id Identity, opts ...nats.Option) (*nats.Conn, error
 	}
 	local := new(peer.Dialer)
 	opts = slices.Concat(defaults, opts, []nats.Option{checkLocalServers(local, id)})
-	// The first try is made without the library's retries, which would hide a refusal.
-	nc, err := nats.Connect(server, opts...)
+	nc, err := connectOnce(server, opts)
 	owner, isLocal := local.ServerOwner()
 	refusal := Explain(err)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -84,16 +85,15 @@ func TestRefusedLoginsEndAtOnce(t *testing.T) {
 		c.CheckRefuses("certificate is not trusted", program, append(args, "--server", c.URL)...)
 		c.CheckRefuses("wants other credentials", program, append(args, "--server", c.URL, "--tlsca", ca)...)
 	}
-	// The server looks for an unknown account for 1.9 s, and a client waits 2 s for its login.
-	// On a busy machine the client may give up first.
-	var foreign harness.Result
+	foreign := c.Path("other/clients/admin.creds")
+	c.CheckRefuses("wants other credentials", "billet", "tasks", "--creds", foreign, "--tlsca", ca)
+	// The server looks for an unknown account for longer than this client waits for a login.
+	login, err := bus.Access{Creds: foreign, CA: ca, Alone: true}.Resolve()
+	expect.NoError(t, err)
 	expect.Eventually(t, func() error {
-		foreign = c.Run("billet", "tasks", "--creds", c.Path("other/clients/admin.creds"), "--tlsca", ca)
-		return expect.That(!strings.Contains(foreign.Stderr, "i/o timeout"), "the login gives %+v", foreign)
+		_, err := login.Connect(bus.AsClient("admin"), nats.Timeout(time.Second))
+		return expect.That(errors.Is(err, nats.ErrAuthorization), "an impatient client is told: %v", err)
 	})
-	if foreign.Code <= 0 || !strings.Contains(foreign.Stderr, "wants other credentials") {
-		t.Errorf("another set-up's credentials give %+v", foreign)
-	}
 	c.CheckRefuses("a worker's are needed", "scheduler", "--creds", c.Creds("clients/admin"))
 	c.CheckRefuses("a host's are needed", "runtime-agent", "--creds", c.Creds("clients/admin"))
 	c.CheckRefuses("are a worker's", "runtime-agent", "--creds", c.Creds("servers/n1/worker"))

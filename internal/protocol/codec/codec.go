@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
 // tag lets one struct tag name a field in both JSON and MessagePack.
@@ -25,7 +26,7 @@ var encoders = sync.Pool{New: func() any {
 	return e
 }}
 
-// Marshal encodes v, which must not be nil, as MessagePack.
+// Marshal encodes v as MessagePack.
 func Marshal(v any) (encoded []byte, err error) {
 	err = Lend(v, func(data []byte) error {
 		encoded = data
@@ -40,6 +41,9 @@ func Marshal(v any) (encoded []byte, err error) {
 
 // Lend is Marshal without the copy, for large messages: the encoding is valid only while use runs.
 func Lend(v any, use func(data []byte) error) error {
+	if v == nil {
+		return use([]byte{msgpcode.Nil})
+	}
 	e := encoders.Get().(*encoder)
 	e.buffer.Reset()
 	if err := writerOf(reflect.TypeOf(v))(e, reflect.ValueOf(v)); err != nil {

@@ -88,3 +88,10 @@ func FuzzUnmarshal(f *testing.F) {
 		}
 	})
 }
+
+func TestNilIsEncodedAsTheLibraryDoes(t *testing.T) {
+	want, _ := msgpack.Marshal(nil)
+	if got, err := Marshal(nil); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("got %x, %v; want %x", got, err, want)
+	}
+}
