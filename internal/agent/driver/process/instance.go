@@ -80,7 +80,7 @@ func (p *instance) Start() (int, error) {
 	}
 
 	p.pipes = pipes
-	p.stopRanking = oom.Rank(p.pid, p.cgroup, p.OOMScoreAdj)
+	p.stopRanking = oom.Rank(p.pid, p.cgroup, p.OOMScoreAdj, p.processesToRank)
 	p.driver.oomKills.Watch(p.pid, p.cgroup)
 	if info, ok := proc.Inspect(p.pid); ok {
 		p.birth = info.Birth

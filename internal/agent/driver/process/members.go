@@ -1,7 +1,6 @@
 package process
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -56,33 +55,72 @@ func (p *instance) detachedInSession() (pids []int) {
 	if len(p.identity) == 0 {
 		return nil
 	}
-	supervisor := os.Getpid()
-	groups := map[int][]int{}
-	for _, pid := range proc.All() {
-		if session, err := unix.Getsid(pid); err != nil || session != supervisor {
-			continue
-		}
-		group, err := syscall.Getpgid(pid)
-		if err != nil || group == p.pid || group == supervisor || p.driver.reaper.awaits(group) {
-			continue
-		}
-		if info, ok := proc.Inspect(pid); ok && info.Alive() {
-			groups[group] = append(groups[group], pid)
-		}
-	}
-	for _, group := range groups {
+	for _, group := range p.unownedGroups() {
 		if slices.ContainsFunc(group, p.hasIdentity) {
-			pids = append(pids, group...)
+			pids = append(pids, idsOf(group)...)
 		}
 	}
 	return pids
 }
 
-func (p *instance) hasIdentity(pid int) bool {
-	env, err := proc.Environment(pid)
+// unownedGroups describes the live processes of the supervisor's session by process group.
+// It leaves out the supervisor's own group, and the main group of each attempt.
+func (p *instance) unownedGroups() map[int][]proc.Info {
+	ownSession, _ := unix.Getsid(0)
+	ownGroup := syscall.Getpgrp()
+	groups := map[int][]proc.Info{}
+	for _, pid := range proc.All() {
+		if session, err := unix.Getsid(pid); err != nil || session != ownSession {
+			continue
+		}
+		group, err := syscall.Getpgid(pid)
+		if err != nil || group == p.pid || group == ownGroup || p.driver.reaper.awaits(group) {
+			continue
+		}
+		if info, ok := proc.Inspect(pid); ok && info.Alive() {
+			groups[group] = append(groups[group], info)
+		}
+	}
+	return groups
+}
+
+// processesToRank lists the processes for oom.Rank. Without a cgroup it follows parents as well as the
+// environment, since a replica has no identity, and one process left unranked gets other attempts killed in its place.
+func (p *instance) processesToRank() []int {
+	if p.cgroup != nil {
+		return p.cgroup.Processes()
+	}
+	pids := idsOf(proc.Members(p.pid))
+	belongs := func(member proc.Info) bool {
+		return slices.Contains(pids, member.Parent) || len(p.identity) > 0 && p.hasIdentity(member)
+	}
+	groups := p.unownedGroups()
+	// Each group that is added may hold the parent of another.
+	for added := true; added; {
+		added = false
+		for id, group := range groups {
+			if slices.ContainsFunc(group, belongs) {
+				pids = append(pids, idsOf(group)...)
+				delete(groups, id)
+				added = true
+			}
+		}
+	}
+	return pids
+}
+
+func idsOf(processes []proc.Info) (pids []int) {
+	for _, info := range processes {
+		pids = append(pids, info.PID)
+	}
+	return pids
+}
+
+func (p *instance) hasIdentity(member proc.Info) bool {
+	env, err := proc.Environment(member.PID)
 	for pause := time.Millisecond; err == nil && len(env) == 0 && pause < execTimeout; pause *= 2 {
 		time.Sleep(pause)
-		env, err = proc.Environment(pid)
+		env, err = proc.Environment(member.PID)
 	}
 	variables := strings.Split(string(env), "\x00")
 	for _, wanted := range p.identity {

@@ -56,13 +56,13 @@ func writeScoreAdj(pid, adj int) {
 	_ = syscall.Close(fd)
 }
 
-// Rank sets the oom_score_adj of an attempt that has just started. The caller must
-// call stop before it releases the group, which may be nil.
+// Rank sets the oom_score_adj of an attempt that has just started, whose processes the function
+// lists. The caller must call stop before it releases the group, which may be nil.
 //
 // Go cannot set the value between fork and exec, so the first process may already have
 // children with the supervisor's value. They are looked for at once, and again a little
 // later, for any that was being forked at that moment.
-func Rank(pid int, group *cgroup.Group, adj int) (stop func()) {
+func Rank(pid int, group *cgroup.Group, adj int, processes func() []int) (stop func()) {
 	inherited, ok := ownScoreAdj()
 	if !ok {
 		return func() {}
@@ -74,7 +74,7 @@ func Rank(pid int, group *cgroup.Group, adj int) (stop func()) {
 	}
 	writeScoreAdj(pid, adj)
 	rankChildren := func() {
-		for _, child := range processesOf(pid, group) {
+		for _, child := range processes() {
 			if child == pid {
 				continue
 			}
@@ -97,15 +97,4 @@ func Rank(pid int, group *cgroup.Group, adj int) (stop func()) {
 			<-done
 		}
 	})
-}
-
-// processesOf lists an attempt's cgroup or, if it has none, its process group.
-func processesOf(pid int, group *cgroup.Group) (pids []int) {
-	if group != nil {
-		return group.Processes()
-	}
-	for _, member := range proc.Members(pid) {
-		pids = append(pids, member.PID)
-	}
-	return pids
 }
