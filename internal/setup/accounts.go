@@ -22,6 +22,9 @@ import (
 // the server publishes for the caller. There, a reply can reach only what the
 // account imports. Only the operator's key can sign an account, so the exports can
 // be open and never change.
+//
+// A sender's account confines the subject in its Nats-Trace-Dest header too. The streams
+// refuse the headers that would remove or schedule messages.
 
 func systemAccount(id string) *jwt.AccountClaims {
 	account := jwt.NewAccountClaims(id)

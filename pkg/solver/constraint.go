@@ -12,14 +12,18 @@ type Weights struct {
 	// Utilisation evens the hosts' loads, and TopUtilisation the part that is in top roles.
 	Utilisation, TopUtilisation float64
 	// HostCount evens the number of replicas on a host, and ServiceCount that of each service's.
+	// In the search strategy they only break ties, unless they outweigh Utilisation, or a
+	// service's replicas are so small that it is balanced by count.
 	HostCount, ServiceCount float64
 	// Stay keeps a replica where it is.
 	Stay float64
-	// Baseline draws a replica to its place in Problem.Baseline.
+	// Baseline draws a replica to its place in Problem.Baseline. Like a Preference,
+	// it moves a running replica only where it outweighs Stay.
 	Baseline float64
 }
 
-// DefaultWeights returns the weights of Apache Helix's WAGED.
+// DefaultWeights returns the weights of Apache Helix's WAGED: Utilisation 6,
+// TopUtilisation 3, Stay 2, HostCount and ServiceCount 1, and Baseline 0.5.
 func DefaultWeights() Weights {
 	return Weights{Utilisation: 6, TopUtilisation: 3, HostCount: 1, ServiceCount: 1, Stay: 2, Baseline: 0.5}
 }

@@ -13,6 +13,8 @@ import (
 // With a baseline, those that agree with it are kept, as in WAGED's partial stage.
 // Without one all are, unless the pool is out of balance. That stands in for the
 // change of configuration on which WAGED places everything again.
+//
+// Unlike WAGED, it gives a partial answer. Unlike search, it may move more when given its own result.
 func (s *state) greedy(budget int, voluntary bool) {
 	s.findFewest()
 	atStart, _ := s.imbalances(s.tolerance())

@@ -58,8 +58,8 @@ type Options struct {
 	Preferences []Preference
 	// Weights is nil for DefaultWeights.
 	Weights *Weights
-	// MaxSteps limits the changes that each round of the search evaluates. Zero means a
-	// number in proportion to the replicas. The constructive pass always runs to its end.
+	// MaxSteps limits the changes that each of the search's rounds, at most 16, evaluates. Zero means
+	// 12 million, and 300 more for each replica. The constructive pass always runs to its end.
 	MaxSteps int
 }
 

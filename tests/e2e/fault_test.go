@@ -27,6 +27,9 @@ const (
 // TestFaults takes three kinds of round in turn, under a steady load: one fault on a healthy cluster, timed
 // until scheduling resumes; a storm of overlapping faults; and an outage of two servers.
 // The seed fixes the faults and the tasks, though not what the processes are doing.
+//
+// Three servers, two workers and five agents run, and each connection between them passes through a
+// proxy that can cut it. Snapshots are frequent, so that the ledger is trimmed during the faults.
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	count := *faultCount

@@ -30,6 +30,7 @@ func Late(dir string) string {
 }
 
 // discardLate reads a pipe to its end, so that its writer does not die of SIGPIPE.
+// That protection ends when the supervisor exits.
 func (o *Log) discardLate(pipe *os.File) {
 	defer pipe.Close()
 	buf := make([]byte, bufferSize)

@@ -12,6 +12,7 @@ import (
 
 // Pipes copies a task's two streams into its output log. One goroutine reads both, in the order
 // in which they were written to, which is the order in which an edge-triggered epoll reports them.
+// It cannot see how writes alternated between two of its reads, so those are grouped by stream.
 type Pipes struct {
 	epoll *os.File
 	log   *Log

@@ -31,6 +31,7 @@ type sample struct {
 }
 
 // Add counts a task, which must not change afterwards.
+// Every accepted task is added once, whichever planner it names and whether or not it is placed.
 func (m *Mix) Add(t *api.Task) {
 	m.seen++
 	if len(m.samples) < MixSize {

@@ -116,6 +116,8 @@ func (p *Planner) Rollback(c Checkpoint) {
 }
 
 // refresh brings the rows and the forecast up to date.
+// The forecast's renewals count from this Planner's first decision, so a worker that
+// takes over has the same mix but may choose differently from the one before it.
 func (p *Planner) refresh() {
 	for _, h := range p.stale {
 		p.writeRow(h)

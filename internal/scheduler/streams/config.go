@@ -16,6 +16,8 @@ func streamConfig(p bus.Pool, s bus.Stream) jetstream.StreamConfig {
 	cfg := jetstream.StreamConfig{Name: p.StreamName(s), Storage: jetstream.FileStorage, DenyDelete: true}
 	switch s {
 	case bus.Submissions:
+		// Clients write here, and hosts too in Control. Neither stream may allow rollups, TTLs, batches,
+		// schedules or counters: with those headers, one sender could remove or forge another's messages.
 		cfg.Subjects = []string{p.Submit("*")}
 		cfg.MaxBytes = initialInboxBytes
 		cfg.Discard = jetstream.DiscardNew

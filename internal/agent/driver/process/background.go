@@ -18,6 +18,10 @@ import (
 //   - Any activity extends the wait, up to a limit. Waiting on a timer counts as activity.
 //   - At the limit they are stopped. The task then fails if a sidecar was doing heavy work, or
 //     if any other process was doing anything at all.
+//   - Servers that write nothing and do no heavy work count as idle. They keep the task's result even
+//     at a timeout or a stop, so that finished work is not run again.
+//
+// A sidecar that sleeps or works slowly past the limit cannot be told from one that will never end.
 
 const (
 	// Background processes are idle once they have been quiet for the kill grace, or for maxIdleTime if that is less.

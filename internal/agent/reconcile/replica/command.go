@@ -142,6 +142,7 @@ func (rc *Reconciler) restart(r *replica) {
 	}
 }
 
+// changeRole starts the hook. It does not wait for a check that began in the old role, whose result still counts.
 func (rc *Reconciler) changeRole(r *replica) {
 	want := rc.wanted(r)
 	if want.Top() && r.main.Fence == "" {
