@@ -65,7 +65,8 @@ func generate() (map[string][]byte, error) {
 		if err := enc.Encode(s); err != nil {
 			return nil, err
 		}
-		files[name] = out.Bytes()
+		// The library writes a later draft's keyword. Editors know draft 7 best.
+		files[name] = bytes.ReplaceAll(out.Bytes(), []byte("$defs"), []byte("definitions"))
 	}
 	return files, nil
 }

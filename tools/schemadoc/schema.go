@@ -20,7 +20,7 @@ type schema struct {
 	Items       *schema
 	AllOf       []*schema
 	Ref         string             `json:"$ref"`
-	Definitions map[string]*schema `json:"$defs"`
+	Definitions map[string]*schema `json:"definitions"`
 }
 
 func readSchema(file string) (*schema, error) {
