@@ -127,6 +127,7 @@ func anotherTenantFillsTheServer(t *testing.T) {
 	p.checkError(err, "storage limit")
 	p.check(p.js.DeleteStream(p.ctx, "tenant"))
 	p.eventually("a worker answers", func() bool { return p.client.Ping(p.ctx) == nil })
+	p.eventually("the pool takes work again", func() bool { return p.publish(0) == nil })
 	p.checkTasks()
 }
 

@@ -291,7 +291,7 @@ func TestPassesGoByPriorityThenArrival(t *testing.T) {
 				t.Fatal(err)
 			}
 			for _, c := range commit.Changes {
-				decoded, err := c.Decode()
+				decoded, err := new(change.Codec).Decode(&c)
 				if err != nil {
 					t.Fatal(err)
 				}

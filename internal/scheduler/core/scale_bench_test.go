@@ -12,7 +12,6 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-
 const benchHosts, benchSlots, benchTasks = 1000, 50, 100_000
 
 // busyPool returns a state in which half the tasks run and half wait, and its ledger.

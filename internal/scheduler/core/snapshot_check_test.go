@@ -10,7 +10,6 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-
 func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))

@@ -92,17 +92,14 @@ func (r *Reader) read(seq uint64, data []byte) (*change.Commit, error) {
 	if seq != r.Head.Seq+1 {
 		return nil, fmt.Errorf("it is missing, and the next is %d; restore the store from a backup", seq)
 	}
-	// The version is read alone, since a newer format may give other fields other types.
-	var format struct {
-		Version int `json:"v"`
-	}
-	if err := codec.Unmarshal(data, &format); err != nil {
+	version, err := versionOf(data)
+	if err != nil {
 		return nil, err
 	}
-	if format.Version > Version {
-		return nil, Newer("ledger", format.Version, Version)
+	if version > Version {
+		return nil, Newer("ledger", version, Version)
 	}
-	if format.Version < 1 {
+	if version < 1 {
 		return nil, errors.New("it has no format version")
 	}
 	var rec record
@@ -110,23 +107,34 @@ func (r *Reader) read(seq uint64, data []byte) (*change.Commit, error) {
 		return nil, err
 	}
 	if r.Seeking {
-		if r.Head.ID, r.Seeking = rec.Parent, rec.Part != 0; r.Seeking {
+		r.Head.ID = rec.Parent
+		if rec.Part != 0 {
 			return nil, nil
 		}
+		r.Seeking = false
 	}
 	if rec.Part == 0 {
-		r.body, r.parts = nil, 0
+		r.dropParts()
 	}
 	if rec.Parent != r.Head.ID || rec.Part != r.parts {
 		return nil, fmt.Errorf("it follows %q as part %d, but the record before it is %q", rec.Parent, rec.Part, r.Head.ID)
 	}
-	r.Head.ID, r.body, r.parts = rec.ID, append(r.body, rec.Body...), r.parts+1
+	r.Head.ID = rec.ID
+	r.body = append(r.body, rec.Body...)
+	r.parts++
 	if rec.More {
 		return nil, nil
 	}
-	body, commit := r.body, new(change.Commit)
-	r.body, r.parts, r.Head.Decided = nil, 0, rec.Decided
-	return commit, codec.Unmarshal(body, commit)
+	r.Head.Decided = rec.Decided
+	commit := new(change.Commit)
+	err = codec.Unmarshal(r.body, commit)
+	r.dropParts()
+	return commit, err
+}
+
+func (r *Reader) dropParts() {
+	r.body = nil
+	r.parts = 0
 }
 
 // ErrDeposed means that the ledger holds another writer's record, or none, where
@@ -156,8 +164,10 @@ func NewWrite(head Head, writer string, commit *change.Commit, partSize int) *Wr
 		if !rec.More {
 			rec.Decided = head.Decided
 		}
-		w.ids, w.records = append(w.ids, id), append(w.records, codec.MustMarshal(rec))
-		parent, body = id, body[size:]
+		w.ids = append(w.ids, id)
+		w.records = append(w.records, codec.MustMarshal(rec))
+		parent = id
+		body = body[size:]
 	}
 	return w
 }
@@ -170,8 +180,10 @@ func (w *Write) Record() []byte { return w.records[0] }
 
 // Stored moves on to the next record.
 func (w *Write) Stored() {
-	w.Head.Seq, w.Head.ID = w.Head.Seq+1, w.ids[0]
-	w.ids, w.records = w.ids[1:], w.records[1:]
+	w.Head.Seq++
+	w.Head.ID = w.ids[0]
+	w.ids = w.ids[1:]
+	w.records = w.records[1:]
 }
 
 // Found takes the record that is stored after Head.Seq, or nil if there is none.

@@ -36,26 +36,43 @@ func newTable(rows ...*kind) table {
 	return t
 }
 
+// Codec converts between changes and records. It uses its memory again, since a pool
+// takes several changes for every task. The zero value is ready.
+type Codec struct {
+	binder binder
+	// decoded has the last change of each kind.
+	decoded map[*kind]Change
+}
+
 // Encode fills an empty record with a change.
-func (r *Record) Encode(c Change) {
+func (x *Codec) Encode(c Change, into *Record) {
 	k := kinds.byType[reflect.TypeOf(c)]
 	if k == nil {
 		panic(fmt.Sprintf("%T has no row in the table of kinds", c))
 	}
-	r.Kind = k.name
-	c.bind(&binder{Record: r})
+	into.Kind = k.name
+	x.binder = binder{Record: into}
+	c.bind(&x.binder)
+	x.binder.Record = nil
 }
 
-// Decode returns the change that a record holds.
-func (r *Record) Decode() (Change, error) {
+// Decode returns the change that a record holds. It is valid until the next call.
+func (x *Codec) Decode(r *Record) (Change, error) {
 	k := kinds.byName[r.Kind]
 	if k == nil {
 		return nil, fmt.Errorf("unknown change %q: a newer Billet wrote this ledger", r.Kind)
 	}
-	c := k.new()
-	b := binder{Record: r, decoding: true}
-	c.bind(&b)
-	if b.incomplete {
+	if x.decoded == nil {
+		x.decoded = map[*kind]Change{}
+	}
+	c := x.decoded[k]
+	if c == nil {
+		c = k.new()
+		x.decoded[k] = c
+	}
+	x.binder = binder{Record: r, decoding: true}
+	c.bind(&x.binder)
+	if x.binder.incomplete {
 		return nil, fmt.Errorf("%s, task %q, host %q: it lacks a part", r.Kind, r.Task, r.Host)
 	}
 	return c, nil
@@ -90,7 +107,9 @@ func linkTime(b *binder, field *time.Time, stored **time.Time) {
 	switch {
 	case b.decoding && *stored != nil:
 		*field = **stored
-	case !b.decoding && !field.IsZero():
+	case b.decoding:
+		*field = time.Time{}
+	case !field.IsZero():
 		*stored = new(*field)
 	}
 }

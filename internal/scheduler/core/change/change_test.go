@@ -47,8 +47,9 @@ func TestEveryFieldOfEveryKindIsStored(t *testing.T) {
 			ended.State = api.TaskState(name)
 		}
 		var r Record
-		r.Encode(c)
-		decoded, err := r.Decode()
+		var x Codec
+		x.Encode(c, &r)
+		decoded, err := x.Decode(&r)
 		if err != nil || r.Kind != name || !reflect.DeepEqual(c, decoded) {
 			t.Errorf("%s: %+v is stored as %s, and comes back as %+v: %v", name, c, r.Kind, decoded, err)
 		}
@@ -57,7 +58,7 @@ func TestEveryFieldOfEveryKindIsStored(t *testing.T) {
 
 func TestARecordThatCannotBeDecodedSaysWhy(t *testing.T) {
 	for kind, want := range map[Kind]string{"teleported": "a newer Billet", "accepted": "lacks a part", "replica-ready": "lacks a part"} {
-		if _, err := (&Record{Kind: kind}).Decode(); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := new(Codec).Decode(&Record{Kind: kind}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", kind, err, want)
 		}
 	}

@@ -124,8 +124,9 @@ func (s *State) Replay(c *change.Commit) error {
 	s.at.NextEvent = c.FirstEvent
 	s.cursor = c.Cursor
 	s.encoding = c.Encoding
+	var records change.Codec
 	for i := range c.Changes {
-		decoded, err := c.Changes[i].Decode()
+		decoded, err := records.Decode(&c.Changes[i])
 		if err == nil {
 			err = s.Apply(decoded, &c.Changes[i])
 		}

@@ -37,14 +37,12 @@ func (s *Store) adjustAccount(owner string, by Account) {
 func (t *Task) Bytes() int { return max(0, t.textBytes+ownBytes(t.command, t.env)-freeBytes) }
 
 // BytesOf is Bytes for a spec that has not been accepted.
-func BytesOf(spec *api.Task) int {
-	shared := withoutOwnFields(*spec)
-	return max(0, specBytes(&shared)+ownBytes(spec.Command, spec.Env)-freeBytes)
-}
+func BytesOf(spec *api.Task) int { return max(0, specBytes(spec)-freeBytes) }
 
 // textHeader is counted for each text in a list, so that many short ones are not free.
 const textHeader = 16
 
+// ownBytes is specBytes for the fields that each task keeps for itself.
 func ownBytes(command []string, env map[string]string) int {
 	n := textHeader * len(command)
 	for _, word := range command {

@@ -98,13 +98,8 @@ func (s *Store) accept(c *change.Accepted) bool {
 		serial: s.serial + 1, fingerprint: c.Fingerprint, queue: s.queues.Get(c.Queue), state: api.Pending,
 	}
 	s.serial += uint64(size)
-	if first := s.Named(c.Gang); first != nil {
-		t.gang = first.gang
-	} else if c.Gang != "" {
-		t.gang = new(Gang)
-	}
-	if t.gang != nil {
-		t.gang.open += size
+	if c.Gang != "" {
+		s.joinGang(t, c.Gang, size)
 	}
 	s.enterContext(c.Context, c.ResetsContext)
 	if c.Spec.Count > 0 {

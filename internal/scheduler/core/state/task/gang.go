@@ -43,6 +43,16 @@ func (g *Gang) waiting() []*Task {
 // HasUncreatedGangs reports whether any gang has members to create.
 func (x *Table) HasUncreatedGangs() bool { return x.uncreatedGangs > 0 }
 
+// joinGang puts an entry of so many tasks in the gang of the entry with an id, which may be its own.
+func (s *Store) joinGang(t *Task, firstID string, size int) {
+	if first := s.Named(firstID); first != nil && first.gang != nil {
+		t.gang = first.gang
+	} else {
+		t.gang = new(Gang)
+	}
+	t.gang.open += size
+}
+
 // deferToGang notes an array whose members are to be created with the rest of their gang.
 func (s *Store) deferToGang(a *Array) {
 	g := a.remainder.gang

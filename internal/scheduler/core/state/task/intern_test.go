@@ -26,7 +26,7 @@ func TestEveryFieldOfASpecTellsSpecsApartOrStaysWithTheTask(t *testing.T) {
 		default:
 			v.SetInt(1)
 		}
-		if own := slices.Contains([]string{"ID", "Command", "Env"}, field.Name); sameSpec(&api.Task{}, &other) != own {
+		if own := slices.Contains([]string{"ID", "Command", "Env"}, field.Name); new(internTable).sameSpec(&api.Task{}, &other) != own {
 			t.Errorf("sameSpec is wrong about %s", field.Name)
 		}
 	}

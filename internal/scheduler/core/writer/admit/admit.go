@@ -76,6 +76,8 @@ type document struct {
 	name string
 	// ids has those that the document gives its entries, and memberLike the arrays whose members some of them look like.
 	ids, memberLike map[string]bool
+	// newTasks and newBytes are what the entries that the pool lacks would add to it. The check counts them.
+	newTasks, newBytes int
 }
 
 func (g *Gate) newDocument(m Submission, index int) *document {

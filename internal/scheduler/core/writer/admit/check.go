@@ -57,6 +57,8 @@ func (g *Gate) checkTasks(d *document, f *faults) {
 		switch {
 		case known == nil:
 			g.checkNewTask(d, i, f)
+			d.newTasks += max(1, spec.Count)
+			d.newBytes += task.BytesOf(spec)
 		case known.Owner() != d.client:
 			f.inTask(i, "id", protocol.CodeConflict, "%q is taken by a task of %s: choose another id", spec.ID, known.Owner())
 		case !resubmits(spec, known):

@@ -24,13 +24,7 @@ func (g *Gate) maxOwnerBytes() int { return cmp.Or(g.Config.MaxOwnerBytes, defau
 // makeRoom checks that the pool can hold a document's new tasks. The owner's own
 // ended ones make way first, except those that the document names.
 func (g *Gate) makeRoom(d *document) error {
-	tasks, size := 0, 0
-	for i := range d.Tasks {
-		if spec := &d.Tasks[i]; g.Tasks.Named(spec.ID) == nil {
-			tasks += max(1, spec.Count)
-			size += task.BytesOf(spec)
-		}
-	}
+	tasks, size := d.newTasks, d.newBytes
 	open, limit := g.Tasks.OpenCount(), cmp.Or(g.Config.MaxTasks, DefaultMaxTasks)
 	if tasks > 0 && open+tasks > limit && g.Tasks.Account(d.client).Open+tasks > limit/smallShare {
 		return step.Refuse(protocol.CodeLimit,

@@ -88,10 +88,13 @@ func (x *Explainer) TaskForgotten(t *task.Task) {
 
 // AnnounceWaits gives each task that this step left waiting its `queued` event.
 func (x *Explainer) AnnounceWaits() {
-	announced := map[*task.Task]bool{}
-	for _, t := range x.Waiting() {
+	var announced map[*task.Task]bool
+	for _, t := range slices.Compact(x.Waiting()) {
 		if !t.Pending() || announced[t] {
 			continue
+		}
+		if announced == nil {
+			announced = make(map[*task.Task]bool, len(x.Waiting()))
 		}
 		announced[t] = true
 		c := &change.Queued{TaskRef: t.Ref(), Reason: "no host can take it now"}

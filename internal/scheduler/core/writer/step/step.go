@@ -27,6 +27,7 @@ type Step struct {
 	Records Recorder
 
 	state *state.State
+	codec change.Codec
 	// dirty means that there is something to commit, even without changes.
 	dirty      bool
 	firstEvent uint64
@@ -52,9 +53,10 @@ func (s *Step) Begin(now time.Time) {
 // Decide records a change and applies it.
 func (s *Step) Decide(c change.Change) {
 	s.dirty = true
-	s.changes = append(s.changes, change.Record{})
+	// What lies beyond the length is still zero, so a record of some 500 bytes need not be cleared again.
+	s.changes = slices.Grow(s.changes, 1)[:len(s.changes)+1]
 	stored := &s.changes[len(s.changes)-1]
-	stored.Encode(c)
+	s.codec.Encode(c, stored)
 	if err := s.state.Apply(c, stored); err != nil {
 		panic(fmt.Errorf("the core decided a change that it cannot apply: %w", err))
 	}
