@@ -15,36 +15,42 @@ import (
 
 // trace records a step once it is committed, so that no span shows a decision
 // that did not stand. Each trace that the commit touches gets one `commit` span,
-// each event of a replica one named after it, and each assignment a `place` span, which its order hands on to the agent.
+// each event of a replica one named after it, and each assignment a `place` span,
+// which its order hands on to the agent.
 func (w *writer) trace(ctx context.Context, effects core.Effects, events []api.Event, began, decided time.Time) {
 	if _, off := w.Tracer.(noop.Tracer); off {
 		return
 	}
+	if effects.Commit == nil {
+		return
+	}
 	committed := time.Now()
-	seen := map[string]bool{"": true}
-	for i := range events {
-		if parent := events[i].Traceparent; !seen[parent] {
-			seen[parent] = true
-			_, span := w.Tracer.Start(tracectx.With(ctx, parent), "commit", trace.WithTimestamp(decided), trace.WithAttributes(
-				attribute.Int64("billet.commit", int64(effects.Commit.Number)), attribute.Int("billet.changes", len(effects.Commit.Changes))))
-			span.End(trace.WithTimestamp(committed))
-		}
-	}
-	for i := range events {
-		if e := &events[i]; e.Partition != nil && e.Traceparent != "" {
-			_, span := w.Tracer.Start(tracectx.With(ctx, e.Traceparent), string(e.Kind), trace.WithTimestamp(began), trace.WithAttributes(
-				attribute.String("billet.service", e.Service), attribute.Int("billet.partition", *e.Partition), attribute.String("billet.host", e.Host),
-				attribute.String("billet.role", e.Role), attribute.String("billet.from", e.From), attribute.String("billet.reason", e.Reason)))
-			span.End(trace.WithTimestamp(decided))
-		}
-	}
+	traced := map[string]bool{}
+	// placed has the traceparent of each task's `place` span.
 	placed := map[string]string{}
+	record := func(e *api.Event, name string, from, to time.Time, attributes ...attribute.KeyValue) context.Context {
+		ctx, span := w.Tracer.Start(tracectx.With(ctx, e.Traceparent), name, trace.WithTimestamp(from), trace.WithAttributes(attributes...))
+		span.End(trace.WithTimestamp(to))
+		return ctx
+	}
 	for i := range events {
-		if e := &events[i]; e.Kind == api.EventAssigned && e.Traceparent != "" {
-			spanCtx, span := w.Tracer.Start(tracectx.With(ctx, e.Traceparent), "place", trace.WithTimestamp(began), trace.WithAttributes(
+		e := &events[i]
+		if e.Traceparent == "" {
+			continue
+		}
+		if !traced[e.Traceparent] {
+			traced[e.Traceparent] = true
+			record(e, "commit", decided, committed,
+				attribute.Int64("billet.commit", int64(effects.Commit.Number)), attribute.Int("billet.changes", len(effects.Commit.Changes)))
+		}
+		switch {
+		case e.Partition != nil:
+			record(e, string(e.Kind), began, decided,
+				attribute.String("billet.service", e.Service), attribute.Int("billet.partition", *e.Partition), attribute.String("billet.host", e.Host),
+				attribute.String("billet.role", e.Role), attribute.String("billet.from", e.From), attribute.String("billet.reason", e.Reason))
+		case e.Kind == api.EventAssigned:
+			placed[e.Task] = tracectx.Of(record(e, "place", began, decided,
 				attribute.String("billet.task", e.Task), attribute.String("billet.host", e.Host), attribute.Int("billet.attempt", e.Attempt)))
-			span.End(trace.WithTimestamp(decided))
-			placed[e.Task] = tracectx.Of(spanCtx)
 		}
 	}
 	for _, order := range effects.Orders {

@@ -14,7 +14,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// agent is a machine and the shell around its desk. One that serves is a program that has joined.
+// agent is a machine and the shell around its reconciler. One that serves is a program that has joined.
 type agent struct {
 	*world
 	node
@@ -24,8 +24,8 @@ type agent struct {
 	// processes outlast the agent, and not a reboot.
 	processes map[string]*process
 
-	desk     *reconcile.Desk
-	lastTick time.Duration
+	reconciler *reconcile.Desk
+	lastTick   time.Duration
 	// reports are not yet acknowledged. One message of them is in flight at a time.
 	reports []core.Control
 	wake    time.Duration
@@ -52,7 +52,8 @@ func (a *agent) crash(reboot bool, span time.Duration) {
 	if a.down {
 		return
 	}
-	if a.down, a.leads = true, nil; reboot {
+	a.down, a.leads = true, nil
+	if reboot {
 		a.processes = map[string]*process{}
 	}
 	a.after(span, a.boot)
@@ -89,14 +90,14 @@ func (a *agent) boot() {
 	if a.serves() {
 		a.instance, a.journal = fmt.Sprint("life-", a.life), reconcile.State{}
 	}
-	a.desk = reconcile.New(a.host, a.instance, a.journal)
-	a.desk.Replicas.Begin(a.now, replica.Config{Seed: fmt.Sprint(a.name, "-", a.life), Calls: a.serves()})
+	a.reconciler = reconcile.New(a.host, a.instance, a.journal)
+	a.reconciler.Replicas.Begin(a.now, replica.Config{Seed: fmt.Sprint(a.name, "-", a.life), Calls: a.serves()})
 	for _, key := range slices.Sorted(maps.Keys(a.processes)) {
-		a.desk.Observe(a.processes[key].report)
+		a.reconciler.Observe(a.processes[key].report)
 	}
 	for _, key := range slices.Sorted(maps.Keys(a.journal.Entries)) {
 		if a.processes[key] == nil {
-			a.desk.Missing(key, false)
+			a.reconciler.Missing(key, false)
 		}
 	}
 	a.pulse()
@@ -104,11 +105,11 @@ func (a *agent) boot() {
 
 func (a *agent) pulse() {
 	a.after(250*ms, a.own(&a.node, a.pulse))
-	if beat := a.desk.Heartbeat(); a.now-a.lastTick >= beat.Interval {
+	if beat := a.reconciler.Heartbeat(); a.now-a.lastTick >= beat.Interval {
 		a.lastTick = a.now
-		a.desk.Tick()
+		a.reconciler.Tick()
 	} else if beat.Resync {
-		a.desk.Resync()
+		a.reconciler.Resync()
 	}
 	a.act()
 }
@@ -118,19 +119,19 @@ func (a *agent) receive(data []byte) {
 	if err := codec.Unmarshal(data, &order); err != nil {
 		a.failf("%v", err)
 	}
-	verdict := a.desk.Order(order)
+	verdict := a.reconciler.Order(order)
 	a.logf("%s: %s order %d %v full=%v start=%d audit=%v", a.name, verdict, order.Number, order.Stamp, order.Full, len(order.Start), order.Audit != nil)
 	a.seen[string(verdict)+" order"]++
 	a.act()
 }
 
-// act carries out the desk's effects.
+// act carries out the reconciler's effects.
 func (a *agent) act() {
-	if wake := a.desk.Replicas.Step(a.now); wake != 0 && (a.wake <= a.now || wake < a.wake) {
+	if wake := a.reconciler.Replicas.Step(a.now); wake != 0 && (a.wake <= a.now || wake < a.wake) {
 		a.wake = wake
 		a.after(wake-a.now, a.own(&a.node, a.act))
 	}
-	effects := a.desk.Effects()
+	effects := a.reconciler.Effects()
 	if effects.Store != nil {
 		a.journal.Apply(*effects.Store)
 		for _, key := range effects.Store.Drop {
@@ -161,7 +162,8 @@ func (a *agent) act() {
 		a.beat()
 	}
 	if len(effects.Reports)+len(effects.ReplicaReports) > 0 {
-		if a.reports = append(a.reports, core.Control{Sender: a.name, Reports: effects.Reports, Replicas: effects.ReplicaReports}); len(a.reports) == 1 {
+		a.reports = append(a.reports, core.Control{Sender: a.name, Reports: effects.Reports, Replicas: effects.ReplicaReports})
+		if len(a.reports) == 1 {
 			a.report()
 		}
 	}
@@ -191,14 +193,14 @@ func (a *agent) end(p *process, outcome protocol.Outcome, code int) {
 }
 
 func (a *agent) observe(p *process) {
-	a.own(&a.node, func() { a.desk.Observe(p.report); a.act() })()
+	a.own(&a.node, func() { a.reconciler.Observe(p.report); a.act() })()
 }
 
 func (a *agent) beat() {
 	a.replicate()
-	heartbeat := a.desk.Heartbeat()
-	ticket := a.desk.Replicas.Sending(a.now, heartbeat.Interval)
-	acknowledged := a.own(&a.node, func() { a.desk.Replicas.Acknowledged(a.now, ticket); a.act() })
+	heartbeat := a.reconciler.Heartbeat()
+	ticket := a.reconciler.Replicas.Sending(a.now, heartbeat.Interval)
+	acknowledged := a.own(&a.node, func() { a.reconciler.Replicas.Acknowledged(a.now, ticket); a.act() })
 	a.send(&a.node, func() {
 		a.appendBeat(beat{heartbeat: &heartbeat})
 		if a.holdsReplicas() {
@@ -212,7 +214,8 @@ func (a *agent) report() {
 	m, done := a.reports[0], false
 	acknowledged := a.own(&a.node, func() {
 		if !done {
-			if done, a.reports = true, a.reports[1:]; len(a.reports) > 0 {
+			done, a.reports = true, a.reports[1:]
+			if len(a.reports) > 0 {
 				a.report()
 			}
 		}

@@ -16,7 +16,7 @@ import (
 // which results count, the pause before a retry, and what a cancellation rules out.
 // Times are those of the commits, since the promises assume that workers' clocks agree.
 
-// history is what the onlooker gathers from the ledger. It begins afresh after a rollback.
+// history is what the observer gathers from the ledger. It begins afresh after a rollback.
 type history struct {
 	cursor protocol.Cursor
 	hosts  map[string]*hostRecord
@@ -65,7 +65,7 @@ func request(task string) string {
 	return id
 }
 
-// followCommit takes a commit that the onlooker's pool has just replayed.
+// followCommit takes a commit that the observer's pool has just replayed.
 func (w *world) followCommit(commit *core.Commit) {
 	// A rollback of the inbox can leave it shorter than the ledger says.
 	decided := w.store.control[:min(int(commit.Cursor.Control), len(w.store.control))]

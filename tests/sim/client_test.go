@@ -105,7 +105,8 @@ func (w *world) operate() {
 
 // configure is sent until the pool has it, since a rollback may take it away.
 func (w *world) configure() {
-	if w.after(time.Second, w.configure); len(w.pool.Settings().Queues) == 0 {
+	w.after(time.Second, w.configure)
+	if len(w.pool.Settings().Queues) == 0 {
 		w.appendControl(core.Control{Sender: "ann", Request: protocol.Request{Settings: &api.Settings{
 			Queues: []api.Queue{{Name: "default"}, {Name: "other"}}, Preemption: api.Preemption{Enabled: true, Grace: new(api.Duration(0))},
 		}}})

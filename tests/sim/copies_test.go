@@ -58,7 +58,7 @@ func (a *agent) replicate() {
 	}
 }
 
-// checkCopies takes the events of a commit that the onlooker's pool has just replayed.
+// checkCopies takes the events of a commit that the observer's pool has just replayed.
 func (w *world) checkCopies(events []api.Event) {
 	if w.rolledBack || w.service == nil {
 		return

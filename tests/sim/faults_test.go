@@ -91,7 +91,7 @@ func (w *world) restartStore() {
 		}
 	}
 	for _, a := range w.agents {
-		w.after(w.upTo(400*ms), w.own(&a.node, func() { a.desk.Resync(); a.act() }))
+		w.after(w.upTo(400*ms), w.own(&a.node, func() { a.reconciler.Resync(); a.act() }))
 	}
 }
 

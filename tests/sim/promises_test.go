@@ -17,7 +17,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// promises is what an onlooker who sees everything keeps, to check each step against.
+// promises is what an observer who sees everything keeps, to check each step against.
 type promises struct {
 	// pool follows the stored ledger. commits has the events of each record that ends one.
 	pool    *core.State
@@ -58,7 +58,8 @@ func (w *world) audit(from int) {
 	}
 	for i := from; i < len(w.store.ledger); i++ {
 		commit, err := w.reader.Read(uint64(i+1), w.store.ledger[i])
-		if w.commits = append(w.commits, nil); err == nil && commit != nil {
+		w.commits = append(w.commits, nil)
+		if err == nil && commit != nil {
 			w.commits[i] = commit.Events()
 			err = w.pool.Replay(commit)
 		}
@@ -76,7 +77,7 @@ func (w *world) audit(from int) {
 	}
 }
 
-// checkCommit demands that the ledger books nothing twice, apart from what it adopts.
+// checkCommit demands that the ledger gives out no capacity twice, apart from what it adopts.
 func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 	for _, e := range events {
 		w.seen[string(e.Kind)]++
@@ -94,12 +95,12 @@ func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 			w.seen["adopted"]++
 		case !checked[c.Host]:
 			checked[c.Host] = true
-			w.checkBooks(c.Host)
+			w.checkCapacity(c.Host)
 		}
 	}
 }
 
-func (w *world) checkBooks(host string) {
+func (w *world) checkCapacity(host string) {
 	var active []protocol.Attempt
 	for _, t := range w.pool.Tasks(0, protocol.TaskFilter{Host: host}) {
 		if (t.State == api.Assigned || t.State == api.Running) && t.ExitCode == nil {
@@ -116,11 +117,13 @@ func (w *world) checkBooks(host string) {
 func (w *world) checkFit(where string, host api.Host, attempts []protocol.Attempt) {
 	cpu, devices := api.Quantity(0), map[int]api.Quantity{}
 	for i, a := range attempts {
-		if cpu += a.Resources[api.CPU]; cpu > host.Capacity[api.CPU] {
+		cpu += a.Resources[api.CPU]
+		if cpu > host.Capacity[api.CPU] {
 			w.failf("%s has given out the cpu of %s twice, to %s", where, host.ID, a.Task)
 		}
 		for _, device := range a.GPUs {
-			if devices[device] += min(a.Resources[api.GPU], api.Device); devices[device] > api.Device {
+			devices[device] += min(a.Resources[api.GPU], api.Device)
+			if devices[device] > api.Device {
 				w.failf("%s has given out device %d of %s twice, to %s", where, device, host.ID, a.Task)
 			}
 		}
@@ -259,7 +262,8 @@ func (w *world) checkEvents() {
 			continue
 		}
 		before := last[e.Task]
-		if last[e.Task] = e.Kind; api.TaskState(before).Final() || e.Kind == before && (e.Kind == api.EventAssigned || e.Kind == api.EventStarted) {
+		last[e.Task] = e.Kind
+		if api.TaskState(before).Final() || e.Kind == before && (e.Kind == api.EventAssigned || e.Kind == api.EventStarted) {
 			w.failf("the events tell of %s twice: %s follows %s", e.Task, e.Kind, before)
 		}
 	}

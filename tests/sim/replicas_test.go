@@ -44,7 +44,7 @@ func (a *agent) serves() bool { return len(a.host.Serves) > 0 }
 
 func (a *agent) holdsReplicas() bool { return a.serves() || len(a.host.Tags) > 0 }
 
-// call carries out what the keeper asks. A command has no hooks, so it is restarted for each role.
+// call carries out what the reconciler asks. A command has no hooks, so it is restarted for each role.
 func (a *agent) call(action replica.Action) {
 	run := action.Run
 	ends := func(within time.Duration, end replica.End) {
@@ -77,7 +77,7 @@ func (a *agent) call(action replica.Action) {
 			return
 		}
 		a.after(a.upTo(20*ms), a.own(&a.node, func() {
-			a.desk.Replicas.Started(a.now, run.ID, 1)
+			a.reconciler.Replicas.Started(a.now, run.ID, 1)
 			a.act()
 		}))
 		if a.now < stormFor && a.chance(0.15) {
@@ -110,14 +110,14 @@ func (a *agent) endRun(run replica.Run, end replica.End) {
 	if !a.serves() && run.Kind == replica.Main {
 		delete(a.leads, run.Key)
 	}
-	a.desk.Replicas.Ended(a.now, run.ID, end)
+	a.reconciler.Replicas.Ended(a.now, run.ID, end)
 	a.act()
 }
 
 // leading reports whether a run's top role is still in force. A paused program checks its lease
 // before it acts, and a command is taken to be fenced as promptly.
 func (a *agent) leading(action replica.Action) bool {
-	lease := a.desk.Replicas.Lease()
+	lease := a.reconciler.Replicas.Lease()
 	return lease.Term == action.Run.Role.Term && a.now < lease.Lapse
 }
 

@@ -75,7 +75,8 @@ func (k *worker) tick() {
 	if k.writing {
 		// A writer that has been paused goes on before it next looks at its lease.
 		k.ticks = true
-		if k.step(); !k.cut() {
+		k.step()
+		if !k.cut() {
 			k.appendBeat(beat{writer: k.term, sent: k.clock()})
 		}
 	}
@@ -87,7 +88,8 @@ func (k *worker) tick() {
 	case k.writing && !held && k.chance(0.3):
 		k.boot()
 	case !k.writing && k.write == nil:
-		if k.follow(); held {
+		k.follow()
+		if held {
 			k.takeOver()
 		}
 	}
@@ -127,7 +129,8 @@ func (k *worker) takeOver() {
 
 // step takes some of what has gathered.
 func (k *worker) step() {
-	if k.woken = false; k.write != nil || !k.writing {
+	k.woken = false
+	if k.write != nil || !k.writing {
 		return
 	}
 	s := k.state

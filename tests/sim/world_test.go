@@ -73,7 +73,8 @@ func newWorld(seed uint64) *world {
 	for i := range 3 + w.IntN(3) {
 		w.join(api.Host{ID: fmt.Sprint("h", i), Capacity: api.Resources{api.CPU: api.Quantity(2+i%3) * api.Core, api.GPU: api.Quantity(i%3) * api.Device}})
 	}
-	if w.preempts = w.chance(0.3); w.preempts {
+	w.preempts = w.chance(0.3)
+	if w.preempts {
 		w.after(0, w.configure)
 	}
 	if w.chance(0.5) {
@@ -159,7 +160,8 @@ func (w *world) failf(format string, args ...any) { panic(breach(fmt.Sprintf(for
 func (w *world) run() (broken string) {
 	defer func() {
 		if fault := recover(); fault != nil {
-			if broken = fmt.Sprintf("at %s: %v", w.now, fault); !is[breach](fault) {
+			broken = fmt.Sprintf("at %s: %v", w.now, fault)
+			if !is[breach](fault) {
 				broken += "\n" + string(debug.Stack())
 			}
 		}

@@ -73,7 +73,7 @@ func writeFile(path string, write func(io.Writer) error) (Contents, error) {
 		return Contents{}, err
 	}
 	checked, err := check(file)
-	if err = errors.Join(err, file.Sync()); err != nil {
+	if err := errors.Join(err, file.Sync()); err != nil {
 		return Contents{}, err
 	}
 	if err := os.Rename(file.Name(), path); err != nil {
@@ -100,7 +100,8 @@ func (c *copier) run(ctx context.Context) error {
 	if err := c.out.add(entry{Stream: bus.Snapshots, First: 1}); err != nil {
 		return err
 	}
-	if at.State = nil; at.Data != nil {
+	at.State = nil // Only the label and the bytes are needed, and the state is large.
+	if at.Data != nil {
 		if err := c.out.add(entry{Data: at.Data}); err != nil {
 			return err
 		}
@@ -147,7 +148,8 @@ func (c *copier) ledger(ctx context.Context, at *ledger.Label) error {
 		}
 		commit, err := reader.Read(msg.Seq, msg.Data)
 		if err == nil && commit != nil {
-			at.Cursor, at.NextEvent = commit.Cursor, commit.FirstEvent+uint64(len(commit.Events()))
+			at.Cursor = commit.Cursor
+			at.NextEvent = commit.FirstEvent + uint64(len(commit.Events()))
 		}
 		return err
 	})
@@ -175,8 +177,8 @@ func (c *copier) extent(ctx context.Context, stream bus.Stream) (streams.Extent,
 	return c.store.Extent(ctx, stream)
 }
 
-// copy writes one section, and shows each message to see if that is not nil.
-func (c *copier) copy(ctx context.Context, stream bus.Stream, first, last uint64, see func(streams.Stored) error) error {
+// copy writes one section, and passes each message to inspect, unless that is nil.
+func (c *copier) copy(ctx context.Context, stream bus.Stream, first, last uint64, inspect func(streams.Stored) error) error {
 	if first > last {
 		return c.out.add(entry{Stream: stream, First: first})
 	}
@@ -191,22 +193,26 @@ func (c *copier) copy(ctx context.Context, stream bus.Stream, first, last uint64
 		if err != nil {
 			return errors.Join(context.Cause(ctx), err)
 		}
-		if !opened && stream == bus.Events && msg.Seq <= last { // Retention is always at work.
+		if !opened && stream == bus.Events && msg.Seq <= last { // The oldest events may have aged out meanwhile.
 			next = msg.Seq
 		}
 		if msg.Seq != next {
 			return gone
 		}
 		if !opened {
-			opened, err = true, c.out.add(entry{Stream: stream, First: next})
+			opened = true
+			err = c.out.add(entry{Stream: stream, First: next})
 		}
-		if err == nil && see != nil {
-			err = see(msg)
+		if err == nil && inspect != nil {
+			err = inspect(msg)
 		}
 		if err == nil {
-			err = c.out.add(entry{Subject: streams.Relative(c.pool, msg.Subject), Time: streams.FirstStored(msg).UnixNano(), Header: msg.Header, Data: msg.Data})
+			err = c.out.add(entry{
+				Subject: streams.Relative(c.pool, msg.Subject), Time: streams.FirstStored(msg).UnixNano(), Header: msg.Header, Data: msg.Data,
+			})
 		}
-		if next++; err != nil || next > last {
+		next++
+		if err != nil || next > last {
 			return err
 		}
 		silence.Reset(callLimit)

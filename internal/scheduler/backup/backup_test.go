@@ -131,7 +131,8 @@ func badFileWritesNothing(t *testing.T) {
 	for at := 30; at < len(data)-10; at += len(data) / 20 {
 		damaged := bytes.Clone(data)
 		// A reference to an earlier run of bytes may come to point at an equal one.
-		if damaged[at] ^= 4; !bytes.Equal(unpacked(damaged), unpacked(data)) && !errors.Is(p.restore(damaged), backup.ErrDamaged) {
+		damaged[at] ^= 4
+		if !bytes.Equal(unpacked(damaged), unpacked(data)) && !errors.Is(p.restore(damaged), backup.ErrDamaged) {
 			t.Errorf("a flipped bit in byte %d was not found", at)
 		}
 	}

@@ -111,12 +111,14 @@ func decode(from io.Reader) iter.Seq2[item, error] {
 		for opened, next := 0, uint64(0); ; {
 			var it item
 			err := codec.ReadFrame(plain, new(bytes.Buffer), &it.entry)
-			switch it.opens = it.Stream != ""; {
+			it.opens = it.Stream != ""
+			switch {
 			case errors.Is(err, io.EOF) && opened == len(sections):
 				return
 			case err != nil:
 			case it.opens && opened < len(sections) && it.Stream == sections[opened] && it.First > 0 && it.First < 1<<62:
-				opened, next = opened+1, it.First
+				opened++
+				next = it.First
 			case it.opens || opened == 0:
 				err = errors.New("its streams are out of order")
 			}
@@ -124,7 +126,9 @@ func decode(from io.Reader) iter.Seq2[item, error] {
 				yield(item{}, fmt.Errorf("%w: %w", ErrDamaged, err))
 				return
 			}
-			if it.stream, it.seq = sections[opened-1], next; !it.opens {
+			it.stream = sections[opened-1]
+			it.seq = next
+			if !it.opens {
 				next++
 			}
 			if !yield(it, nil) {

@@ -49,7 +49,8 @@ func fullInbox(t *testing.T) {
 	for p.publish(large) == nil {
 	}
 	_, err := p.client.Submit(p.ctx, p.task(large))
-	if p.checkError(err, "nothing was submitted", "inbox of pool default is full"); !errors.Is(err, client.ErrFull) {
+	p.checkError(err, "nothing was submitted", "inbox of pool default is full")
+	if !errors.Is(err, client.ErrFull) {
 		t.Errorf("%v is not ErrFull", err)
 	}
 	if _, err := p.js.Publish(p.ctx, name.Report("h1"), nil); err != nil {
@@ -117,7 +118,8 @@ func anotherTenantFillsTheServer(t *testing.T) {
 	p.check(p.stream(bus.Snapshots).Purge(p.ctx)) // The pool has no reserve, as before an upgrade.
 	p.fillServer(64 << 20)
 	_, err := p.client.Submit(p.ctx, p.task(0))
-	if p.checkError(err, "nothing was submitted", "storage limit"); !errors.Is(err, client.ErrFull) {
+	p.checkError(err, "nothing was submitted", "storage limit")
+	if !errors.Is(err, client.ErrFull) {
 		t.Errorf("%v is not ErrFull", err)
 	}
 	// This worker cannot even take over, and says why.
@@ -149,7 +151,8 @@ func fullDisk(t *testing.T) {
 		t.Fatalf("filling the disk: %v", err)
 	}
 	_, err := p.client.Submit(p.ctx, p.task(large))
-	if p.checkError(err, "disk is full"); !errors.Is(err, client.ErrFull) {
+	p.checkError(err, "disk is full")
+	if !errors.Is(err, client.ErrFull) {
 		t.Errorf("%v is not ErrFull", err)
 	}
 	p.checkError(p.client.Ping(p.ctx), "disk is full")

@@ -116,7 +116,8 @@ func (p *pool) connect(url string) *pool {
 	var cancel context.CancelFunc
 	p.ctx, cancel = context.WithTimeout(p.Context(), 2*time.Minute)
 	p.Cleanup(func() {
-		if cancel(); p.Failed() {
+		cancel()
+		if p.Failed() {
 			text := p.log.String()
 			p.Log(text[max(0, len(text)-4000):])
 		}
@@ -228,7 +229,8 @@ func (p *pool) publishTasks(count, size int) error {
 	}
 	msg, err := bus.NewMessage(name.Submit("ann"), doc, api.MessagePack, "")
 	p.check(err)
-	if _, err = p.js.PublishMsg(p.ctx, msg); err != nil {
+	_, err = p.js.PublishMsg(p.ctx, msg)
+	if err != nil {
 		p.accepted = p.accepted[:before]
 	}
 	return err

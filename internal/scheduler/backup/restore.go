@@ -62,7 +62,8 @@ func fill(ctx context.Context, to *streams.Restorer, file io.Reader, label ledge
 		default:
 			err = to.Add(ctx, stream, window)
 		}
-		window, size = window[:0], 0
+		window = window[:0]
+		size = 0
 		return err
 	}
 	for it, err := range decode(file) {
@@ -72,7 +73,8 @@ func fill(ctx context.Context, to *streams.Restorer, file io.Reader, label ledge
 		if err != nil {
 			return err
 		}
-		if stream = it.stream; !it.opens {
+		stream = it.stream
+		if !it.opens {
 			window = append(window, streams.Stored{Seq: it.seq, Time: time.Unix(0, it.Time), Subject: it.Subject, Header: it.Header, Data: it.Data})
 			size += len(it.Data)
 		}
@@ -137,10 +139,11 @@ func (c *checker) take(it item) (err error) {
 		return nil
 	case it.stream == bus.Snapshots && it.seq == 1:
 		c.label, c.state, err = ledger.DecodeSnapshot(core.Config{}, it.Data)
-		c.reader.Head, c.Time = c.label.Head, c.label.Time
+		c.reader.Head = c.label.Head
+		c.Time = c.label.Time
 		return err
 	}
-	// A restore publishes with a worker's rights, so the file does not get to aim it.
+	// A restore publishes with a worker's rights, so the file may name only the stream's own subjects.
 	kind, _, _ := strings.Cut(it.Subject, ".")
 	if !slices.Contains(subjects[it.stream], kind) || strings.ContainsAny(it.Subject, " \t\r\n") {
 		return fmt.Errorf("message %d has the subject %q", it.seq, it.Subject)
@@ -151,7 +154,8 @@ func (c *checker) take(it item) (err error) {
 	case it.stream == bus.Events:
 		c.Events++
 	case it.stream != bus.Ledger:
-		c.Undecided, c.inboxBytes = c.Undecided+1, c.inboxBytes+int64(size+len(it.Subject)+storedOverhead)
+		c.Undecided++
+		c.inboxBytes += int64(size + len(it.Subject) + storedOverhead)
 	case it.seq == c.label.Head.Seq:
 		c.anchored = c.label.Head.Is(it.Data)
 	case it.seq > c.label.Head.Seq:

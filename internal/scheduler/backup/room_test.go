@@ -100,7 +100,8 @@ func TestTheWriterRestoresAReleasedReserve(t *testing.T) {
 	p.check(err)
 	p.check(p.store().ReleaseReserve(p.ctx))
 	_, err = p.client.Submit(p.ctx, p.task(0))
-	if p.checkError(err, "nothing was submitted", "storage limit"); !errors.Is(err, client.ErrFull) {
+	p.checkError(err, "nothing was submitted", "storage limit")
+	if !errors.Is(err, client.ErrFull) {
 		t.Errorf("%v is not ErrFull", err)
 	}
 	p.prepare(scheduler.Storage{})

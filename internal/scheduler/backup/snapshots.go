@@ -26,21 +26,23 @@ var (
 func Anchor(ctx context.Context, store *streams.Store, of streams.Snapshot) (ledger.Label, error) {
 	label, err := ledger.ParseLabel([]byte(of.Label))
 	if err != nil {
-		return label, judge(of, err)
+		return label, unusable(of, err)
 	}
 	var record []byte
 	if label.Head.Seq > 0 {
-		if record, err = store.LedgerRecord(ctx, label.Head.Seq); err != nil {
+		record, err = store.LedgerRecord(ctx, label.Head.Seq)
+		if err != nil {
 			return label, err
 		}
 	}
 	if !label.Head.Is(record) {
-		return label, judge(of, fmt.Errorf("the ledger does not hold record %q, at which it was taken", label.Head.ID))
+		return label, unusable(of, fmt.Errorf("the ledger does not hold record %q, at which it was taken", label.Head.ID))
 	}
 	return label, nil
 }
 
-func judge(of streams.Snapshot, fault error) error {
+// unusable wraps a snapshot's fault. One of a newer format must stop the reader, rather than be passed over.
+func unusable(of streams.Snapshot, fault error) error {
 	if errors.Is(fault, ledger.ErrNewer) {
 		return fmt.Errorf("%w: snapshot %s: %w", ledger.ErrUnreadable, of.Name, fault)
 	}
@@ -60,13 +62,13 @@ func Open(ctx context.Context, store *streams.Store, cfg core.Config, of streams
 	return open(ctx, store, of, func(data []byte) (ledger.Label, *core.State, error) { return ledger.DecodeSnapshot(cfg, data) })
 }
 
-// maxRehearsed is the largest snapshot that Verify loads, since that takes as much memory again as the pool.
-const maxRehearsed = 2 << 20
+// maxRestored is the largest snapshot that Verify loads, since that takes as much memory again as the pool.
+const maxRestored = 2 << 20
 
 // Verify is Open for a snapshot whose state is not needed. A large one is decoded and checked a part at a time.
 func Verify(ctx context.Context, store *streams.Store, of streams.Snapshot) (ledger.Label, error) {
 	loaded, err := open(ctx, store, of, func(data []byte) (ledger.Label, *core.State, error) {
-		if len(data) <= maxRehearsed {
+		if len(data) <= maxRestored {
 			return ledger.DecodeSnapshot(core.Config{}, data)
 		}
 		label, err := ledger.CheckSnapshot(data)
@@ -81,7 +83,8 @@ func open(ctx context.Context, store *streams.Store, of streams.Snapshot, decode
 		return Loaded{}, err
 	}
 	var loaded Loaded
-	if loaded.Data, err = store.ReadSnapshot(ctx, of); err == nil {
+	loaded.Data, err = store.ReadSnapshot(ctx, of)
+	if err == nil {
 		loaded.Label, loaded.State, err = decode(loaded.Data)
 	} else if !errors.Is(err, streams.ErrIncomplete) {
 		return Loaded{}, err
@@ -90,7 +93,7 @@ func open(ctx context.Context, store *streams.Store, of streams.Snapshot, decode
 		err = errors.New("it is listed under another label")
 	}
 	if err != nil {
-		return Loaded{}, judge(of, err)
+		return Loaded{}, unusable(of, err)
 	}
 	return loaded, nil
 }

@@ -61,7 +61,8 @@ func ledgerWaitsForEvents(t *testing.T) {
 		p.submit(1, 0)
 		p.eventually("the inbox is trimmed", func() bool { return p.state(bus.Submissions).Msgs == 0 })
 	}
-	if stop(); p.state(bus.Ledger).FirstSeq != 1 {
+	stop()
+	if p.state(bus.Ledger).FirstSeq != 1 {
 		t.Error("the ledger was trimmed before the server can have synced its events")
 	}
 }
@@ -240,7 +241,8 @@ func (p *pool) checkEvents(first int) {
 		if event.Seq != uint64(n+1) || event.Task != p.accepted[n] {
 			p.Fatalf("event %d is %+v", n+1, event)
 		}
-		if n++; n == len(p.accepted) {
+		n++
+		if n == len(p.accepted) {
 			return
 		}
 	}

@@ -29,7 +29,8 @@ func (w *world) rollBack(records int) {
 func (w *world) held(task string, report protocol.Report) (h protocol.Holding) {
 	for _, order := range w.orders {
 		for _, a := range order.Start {
-			if report.Key = a.Key; a.Task == task {
+			report.Key = a.Key
+			if a.Task == task {
 				h = protocol.Holding{Report: report, Task: task, Number: a.Number, Print: a.Print, Seal: a.Seal, Owner: a.Owner, Context: a.Context, Stamp: order.Stamp}
 			}
 		}

@@ -53,7 +53,8 @@ func (w *world) act(id string) bool {
 	}
 	for _, o := range a.inbox {
 		known := a.replicas
-		if a.term = o.Term; o.Full {
+		a.term = o.Term
+		if o.Full {
 			a.replicas = map[string]*fakeReplica{}
 		}
 		for _, r := range o.Replicas {

@@ -68,7 +68,8 @@ func TestAnOwnersBytesAreLimited(t *testing.T) {
 	}
 	n := 0
 	for refusal("ann", fmt.Sprint("t", n)) == "" {
-		if n++; n > 1000 {
+		n++
+		if n > 1000 {
 			t.Fatal("there is no limit")
 		}
 	}

@@ -154,7 +154,8 @@ func checkHosts(t *rapid.T, s *State) {
 				used[name] += q
 			}
 			for _, device := range task.Last().GPUs {
-				if devices[device] += min(task.Spec().Resources[api.GPU], api.Device); devices[device] > api.Device || device >= h.Devices() {
+				devices[device] += min(task.Spec().Resources[api.GPU], api.Device)
+				if devices[device] > api.Device || device >= h.Devices() {
 					t.Fatalf("device %d of %s is overbooked", device, id)
 				}
 			}
@@ -239,12 +240,13 @@ func checkEvents(t *rapid.T, w *world) {
 			t.Fatalf("%s: %s follows %s", e.Task, e.Kind, before)
 		}
 		if e.Kind == api.EventStarted {
-			if starts[e.Task]++; starts[e.Task] > 1+w.writer.replicated.Tasks.Get(e.Task).Spec().Retries {
+			starts[e.Task]++
+			if starts[e.Task] > 1+w.writer.replicated.Tasks.Get(e.Task).Spec().Retries {
 				t.Fatalf("%s started %d times", e.Task, starts[e.Task])
 			}
 		}
 	}
-	// An array's members have events once they are created, or cancelled with its rest.
+	// An array's members have events once they are created, or cancelled with its remainder.
 	for task := range w.writer.replicated.Tasks.All() {
 		if last[task.ID()] == "" {
 			t.Fatalf("%s has no event", task.ID())

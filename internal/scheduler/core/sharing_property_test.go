@@ -49,7 +49,8 @@ func TestSharingInvariants(t *testing.T) {
 			task.Timeout, task.Gang = api.Duration(pick(t, "timeout", 0, 20*time.Second, time.Hour)), pick(t, "gang", "", "", "g")
 			task.Preemptible = task.Gang == ""
 			tasks, client := []api.Task{task}, pick(t, "client", "ann", "bob")
-			if ids = append(ids, task.ID); task.Gang != "" && rapid.Bool().Draw(t, "mixed") {
+			ids = append(ids, task.ID)
+			if task.Gang != "" && rapid.Bool().Draw(t, "mixed") {
 				task.ID, task.Resources = task.ID+"b", cores(1)
 				tasks = append(tasks, task)
 			}

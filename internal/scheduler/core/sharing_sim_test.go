@@ -89,7 +89,8 @@ func TestLargeWorkStartsInBoundedTime(t *testing.T) {
 				if n == 50 {
 					id, since = s.add(big, time.Minute), s.now
 				}
-				if s.second(); id != "" && s.now.Sub(since) > testConfig.ReserveAfter+(longest+5)*time.Second {
+				s.second()
+				if id != "" && s.now.Sub(since) > testConfig.ReserveAfter+(longest+5)*time.Second {
 					why, _ := s.writer.Why(id)
 					t.Fatalf("%s, seed %d: %s", name, seed, why.Summary)
 				}
@@ -119,7 +120,8 @@ func TestBackfillNeverDelaysAReservation(t *testing.T) {
 			if n == 30 {
 				big = s.writer.replicated.Tasks.Get(timed(api.Task{Resources: cores(8), Priority: 2}, time.Minute))
 			}
-			if s.second(); big != nil && big.Reservation() != nil && promised.IsZero() {
+			s.second()
+			if big != nil && big.Reservation() != nil && promised.IsZero() {
 				promised = s.writer.replicated.Tasks.ExpectedStart(big)
 			}
 			if n > 1000 {
@@ -161,7 +163,8 @@ func TestSaturatedQueuesConvergeToTheirShares(t *testing.T) {
 		}
 		for i, leaf := range leaves {
 			share := 100 * got[i] / (got[0] + got[1] + got[2] + got[3])
-			if t.Logf("seed %d: %s has %.2f%%", seed, leaf, share); math.Abs(share-want[i]) > 2 {
+			t.Logf("seed %d: %s has %.2f%%", seed, leaf, share)
+			if math.Abs(share-want[i]) > 2 {
 				t.Errorf("want %v%%", want[i])
 			}
 		}

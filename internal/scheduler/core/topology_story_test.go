@@ -22,7 +22,8 @@ func (s *story) setUp(input string) {
 			continue
 		}
 		host, used := s.readHost(strings.Fields(line))
-		if s.join(api.Host{ID: host.ID, Zone: host.ID, Capacity: host.Capacity}); used != nil {
+		s.join(api.Host{ID: host.ID, Zone: host.ID, Capacity: host.Capacity})
+		if used != nil {
 			fillers = append(fillers, api.Task{ID: "on-" + host.ID, Zone: host.ID, Resources: used})
 		}
 		hosts = append(hosts, host)

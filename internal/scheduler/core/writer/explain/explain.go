@@ -89,7 +89,7 @@ func (x *Explainer) TaskForgotten(t *task.Task) {
 // AnnounceWaits gives each task that this step left waiting its `queued` event.
 func (x *Explainer) AnnounceWaits() {
 	var announced map[*task.Task]bool
-	for _, t := range slices.Compact(x.Waiting()) {
+	for _, t := range x.Waiting() {
 		if !t.Pending() || announced[t] {
 			continue
 		}
