@@ -135,7 +135,10 @@ func (p *Partition) Name() string { return p.service.Name() + "/" + strconv.Itoa
 
 // Compare orders partitions by service and number.
 func (p *Partition) Compare(q *Partition) int {
-	return cmp.Or(cmp.Compare(p.service.Name(), q.service.Name()), cmp.Compare(p.number, q.number))
+	if p.service == q.service {
+		return p.number - q.number
+	}
+	return cmp.Or(cmp.Compare(p.service.Name(), q.service.Name()), p.number-q.number)
 }
 
 // Wanted reports whether the partition should have replicas.

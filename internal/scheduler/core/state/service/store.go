@@ -57,8 +57,8 @@ func (s *Store) Apply(c change.OfService) bool {
 	case *change.ReplicaAdded:
 		return s.add(v, c)
 	case ofReplica:
-		r := s.onHosts[s.hosts.Get(c.Replica().Host)][c.Replica().Key]
-		return r != nil && s.applyTo(r, c)
+		r := s.replicas[c.Replica().Key]
+		return r != nil && r.host.ID() == c.Replica().Host && s.applyTo(r, c)
 	}
 	return false
 }
@@ -151,7 +151,7 @@ func (s *Store) setWaiting(ref change.PartitionRef, waiting bool) bool {
 
 func (s *Store) add(v *Service, c *change.ReplicaAdded) bool {
 	h := s.hosts.Get(c.Host)
-	if h == nil || s.onHosts[h][c.Key] != nil || v == nil || c.Partition < 0 || c.Partition >= len(v.partitions) {
+	if h == nil || s.replicas[c.Key] != nil || v == nil || c.Partition < 0 || c.Partition >= len(v.partitions) {
 		return false
 	}
 	p := v.partitions[c.Partition]

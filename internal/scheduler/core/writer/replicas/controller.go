@@ -31,6 +31,8 @@ type Controller struct {
 	// targets has the role that the plan has for a replica. targeted lists the partitions that have any, and some that had.
 	targets  map[*service.Replica]string
 	targeted []*service.Partition
+	// failedTurns has the replicas that have used up a turn as leader since they were last ready. The highest is the latest.
+	failedTurns map[*service.Replica]int
 	// failedMoves has the time at which each was given up.
 	failedMoves map[failedMove]time.Time
 	// due is the rebalance that has been called for, and solving the one in hand.
@@ -59,8 +61,6 @@ type replicaNotes struct {
 	review        syncReview
 	// promoted is when this writer last raised it to the top role.
 	promoted time.Time
-	// failedTurn is zero unless it has used up a turn as leader since it was last ready. The highest is the latest.
-	failedTurn int
 }
 
 // New returns a controller with nothing under way.
@@ -69,7 +69,7 @@ func New(s *step.Step) *Controller {
 		Step: s, tookOver: s.Now(),
 		services: map[*service.Service]*serviceNotes{}, replicas: map[*service.Replica]*replicaNotes{},
 		pinged: map[*host.Host][]ping{}, timers: map[*service.Partition]time.Time{},
-		targets: map[*service.Replica]string{}, failedMoves: map[failedMove]time.Time{},
+		targets: map[*service.Replica]string{}, failedTurns: map[*service.Replica]int{}, failedMoves: map[failedMove]time.Time{},
 	}
 }
 
@@ -217,6 +217,7 @@ func (c *Controller) drop(r *service.Replica, reason string, declined bool) {
 	c.Decide(dropped)
 	delete(c.replicas, r)
 	delete(c.targets, r)
+	delete(c.failedTurns, r)
 	c.markDirty(r.Partition())
 	if r.Host().Lost {
 		c.OrderAll(r.Host())

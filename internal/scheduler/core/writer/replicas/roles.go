@@ -82,7 +82,7 @@ func (c *Controller) ranked(p *service.Partition) []*service.Replica {
 	for _, r := range members {
 		candidates = append(candidates, candidate{
 			Replica: r, electable: electable(r), available: !hasData || r.Available(), reachable: r.Host().CanLead(),
-			healthy: c.healthy(r), hasOldData: r.Data() == change.DataOld, failedTurn: c.ofReplica(r).failedTurn,
+			healthy: c.healthy(r), hasOldData: r.Data() == change.DataOld, failedTurn: c.failedTurns[r],
 			replaced: r.Replaced(), leadsOrReady: r.Top() || r.Ready(), uninterrupted: !hasData || r.Top() || !r.Interrupted(),
 			unwanted: c.unwantedAsLeader(r), tops: c.Services.TopsOn(r.Host()),
 			role: slices.IndexFunc(p.Service().Spec().Roles, func(role api.Role) bool { return role.Name == r.Role() }),
@@ -215,11 +215,10 @@ func (c *Controller) handingOver(r *service.Replica) bool {
 func (c *Controller) endFailedTurns(p *service.Partition) {
 	latest := 0
 	for _, r := range p.Replicas() {
-		notes := c.ofReplica(r)
 		if r.Ready() {
-			notes.failedTurn = 0
+			delete(c.failedTurns, r)
 		}
-		latest = max(latest, notes.failedTurn)
+		latest = max(latest, c.failedTurns[r])
 	}
 	if !p.HasData() || !p.Any(func(r *service.Replica) bool { return !r.Top() && r.Available() }) {
 		return
@@ -231,7 +230,7 @@ func (c *Controller) endFailedTurns(p *service.Partition) {
 		if end := c.turnEnd(r); c.Now().Before(end) {
 			c.markDirtyAt(p, end)
 		} else {
-			c.ofReplica(r).failedTurn = latest + 1
+			c.failedTurns[r] = latest + 1
 		}
 	}
 }

@@ -36,7 +36,13 @@ type ping struct {
 }
 
 // ReplicaStateChanged starts a replica's review again.
-func (c *Controller) ReplicaStateChanged(r *service.Replica) { c.ofReplica(r).review = syncReview{} }
+func (c *Controller) ReplicaStateChanged(r *service.Replica) { c.dropReview(r) }
+
+func (c *Controller) dropReview(r *service.Replica) {
+	if notes := c.replicas[r]; notes != nil {
+		notes.review = syncReview{}
+	}
+}
 
 // impaired reports whether a replica is failing, or has long been starting.
 func (c *Controller) impaired(r *service.Replica) bool {
@@ -81,7 +87,7 @@ func (c *Controller) trackSync(p *service.Partition) {
 	for _, r := range p.Members() {
 		switch {
 		case source == nil || r == source:
-			c.ofReplica(r).review = syncReview{}
+			c.dropReview(r)
 		case r.InSync() && r.Relocated():
 			c.setData(r, change.DataNone)
 			c.markDirty(p)
@@ -101,7 +107,7 @@ func (c *Controller) setData(r *service.Replica, data change.Data) {
 	noted := c.noted(r)
 	noted.Data = data
 	c.Decide(noted)
-	c.ofReplica(r).review = syncReview{}
+	c.dropReview(r)
 }
 
 func rechecks(h *host.Host) bool { return h.Has(protocol.FeatureRecheck) }
@@ -201,10 +207,11 @@ func (c *Controller) orderRecheck(r *service.Replica, orderNumber uint64) {
 // recheckToOrder returns an order's Recheck. A program may lose a replica's data by
 // dropping it, so it is asked only while the replica is behind a source.
 func (c *Controller) recheckToOrder(r *service.Replica) uint64 {
-	if r.Host().IsProgram() && (r.InSync() || r.Partition().Source() == nil) {
+	notes := c.replicas[r]
+	if notes == nil || r.Host().IsProgram() && (r.InSync() || r.Partition().Source() == nil) {
 		return 0
 	}
-	return c.ofReplica(r).recheck
+	return notes.recheck
 }
 
 // sendNumberedOrder has this commit give a replica's host an order with a new number.
