@@ -44,7 +44,7 @@ type agent struct {
 	Config
 	pool       bus.Pool
 	machine    *machine.Machine
-	reconciler *reconcile.Desk
+	reconciler *reconcile.Reconciler
 	journal    *journal.Journal
 	dir        workdir.Layout
 	supervisor *supervisor.Client
@@ -163,13 +163,13 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	defer stopBackground()
 
 	a.link, err = link.Open(link.Config{
-		Conn:    a.Conn,
-		Pool:    a.pool,
-		Host:    a.Host.ID,
-		Desk:    a.reconciler,
-		Log:     slog.New(zerolog.NewSlogHandler(a.Log)),
-		Measure: func() { a.measure(background) },
-		Enforce: a.setDeadline,
+		Conn:       a.Conn,
+		Pool:       a.pool,
+		Host:       a.Host.ID,
+		Reconciler: a.reconciler,
+		Log:        slog.New(zerolog.NewSlogHandler(a.Log)),
+		Measure:    func() { a.measure(background) },
+		Enforce:    a.setDeadline,
 	})
 	if err != nil {
 		return err
@@ -208,7 +208,7 @@ func (a *agent) loop(ctx context.Context, done func() bool) error {
 		}
 		// Whatever arrived during the last sync shares the next one.
 		a.observe(a.supervisor.Updates())
-		a.link.Gather()
+		a.link.ReceiveWaiting()
 	}
 }
 
@@ -283,12 +283,12 @@ func (a *agent) leave(ctx context.Context, journalOK bool) (err error) {
 	}
 	a.observe(a.supervisor.Updates())
 	if journalOK && err == nil {
-		a.reconciler.Settle()
+		a.reconciler.Flush()
 		err = a.act(ctx)
 	}
 
 	a.endSpans()
-	a.link.Farewell()
+	a.link.Flush()
 	if tasks, replicas := a.reconciler.Running(), a.reconciler.Replicas.Running(); tasks+replicas > 0 {
 		a.Log.Warn().Int("tasks", tasks).Int("replicas", replicas).
 			Int("supervisor_pid", a.supervisor.SupervisorPID()).Str("data_dir", a.DataDir).

@@ -236,7 +236,7 @@ func (r *rig) order(o protocol.Order) {
 	r.number++
 	o.Version, o.Host, o.Instance, o.Number = protocol.Version, hostID, r.instance, r.number
 	o.Term = r.term
-	o.Stamp = protocol.Stamp{Incarnation: 1, Ledger: r.number}
+	o.Token = protocol.FencingToken{Incarnation: 1, Ledger: r.number}
 	r.must(transport.PublishParts(r.worker, pool.Orders(hostID), codec.MustMarshal(o)))
 }
 

@@ -48,7 +48,7 @@ func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status)
 }
 
 func (a *agent) setDeadline(lease replica.Lease) {
-	a.supervisor.SetDeadline(supervisor.Deadline{Term: lease.Term, At: lease.Fence})
+	a.supervisor.SetDeadline(supervisor.Deadline{Term: lease.Term, At: lease.KillAt})
 }
 
 // actOnReplicas reports false if a run has ended at once, which calls for another decision.
@@ -73,7 +73,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 				}
 				a.observeRun(supervisor.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
 			}
-		case replica.Amend:
+		case replica.Update:
 			a.supervisor.Retag(run.ID, tagOf(run))
 			if run.Up {
 				a.endSpan(run.ID, "")

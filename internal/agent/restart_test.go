@@ -59,7 +59,7 @@ func TestAttemptStoredButNotFound(t *testing.T) {
 			r := newRig(t)
 			j, _, err := journal.Open(r.cfg.DataDir, journal.Owner{Pool: api.DefaultPool, Host: hostID, Boot: boot})
 			r.must(err)
-			r.must(j.Append(reconcile.Change{Put: []reconcile.Entry{{Holding: protocol.Holding{Report: protocol.Report{Key: "a"}}}}}))
+			r.must(j.Append(reconcile.Change{Put: []reconcile.Entry{{InventoryEntry: protocol.InventoryEntry{Report: protocol.Report{Key: "a"}}}}}))
 			r.must(j.Close())
 			r.startAgent()
 			r.resync(protocol.Order{Start: []protocol.Attempt{script("a", "true")}})

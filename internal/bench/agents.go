@@ -49,7 +49,7 @@ type agent struct {
 	outbox
 	id         string
 	index      int
-	reconciler *reconcile.Desk
+	reconciler *reconcile.Reconciler
 	parts      transport.Assembler
 	joined     bool
 }
@@ -147,7 +147,7 @@ func (sim *agents) take(a *agent, msg *nats.Msg) error {
 		}
 		effects.Reports = append(effects.Reports, a.reconciler.Effects().Reports...)
 	}
-	if err := sim.report(a, effects.Reports); err != nil || !effects.Beat {
+	if err := sim.report(a, effects.Reports); err != nil || !effects.Heartbeat {
 		return err
 	}
 	return sim.beat(a)

@@ -21,9 +21,9 @@ const maxReports = 1000
 type outbox struct {
 	reports []protocol.Report
 	// sent of the reports are in the request, which is made again when it is due.
-	sent     int
-	due      time.Time
-	patience link.Patience
+	sent    int
+	due     time.Time
+	timeout link.ReportTimeout
 	// requests tells a late acknowledgement from the one that is awaited.
 	requests int
 	reply    string
@@ -36,7 +36,7 @@ func (sim *agents) report(a *agent, reports []protocol.Report) error {
 	}
 	a.requests++
 	a.sent = min(len(a.reports), maxReports)
-	a.due = time.Now().Add(a.patience.Sending(time.Now()))
+	a.due = time.Now().Add(a.timeout.Sending(time.Now()))
 	a.reply = sim.inbox + strconv.Itoa(a.index) + "." + strconv.Itoa(a.requests)
 	return sim.nc.PublishRequest(sim.harness.pool.Report(a.id), a.reply,
 		codec.MustMarshal(protocol.Reports{Version: protocol.Version, Reports: a.reports[:a.sent]}))
@@ -53,7 +53,7 @@ func (sim *agents) acknowledged(reply *nats.Msg) error {
 		return nil //nolint:nilerr // It is sent again.
 	}
 	a := sim.list[i]
-	a.patience.Acknowledged(time.Now())
+	a.timeout.Acknowledged(time.Now())
 	a.reports = a.reports[a.sent:]
 	a.sent = 0
 	a.reply = ""

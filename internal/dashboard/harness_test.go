@@ -90,7 +90,7 @@ type live struct {
 }
 
 func (s site) watch(path string) live {
-	ctx, cancel := context.WithTimeout(s.T.Context(), webtest.Patience)
+	ctx, cancel := context.WithTimeout(s.T.Context(), webtest.Timeout)
 	s.T.Cleanup(cancel)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+path, nil)
 	s.Check(err)

@@ -56,7 +56,7 @@ func drainState(h *fleet.Host) string {
 func advice(nearest distance, restorable *fleet.Host, d *Demand) string {
 	h := nearest.host
 	switch {
-	case nearest.lasting == 0 && h.Aside != "":
+	case nearest.lasting == 0 && h.Quarantine != "":
 		return fmt.Sprintf(`Waiting can help: %s is nearest. It is quarantined, which "billet drain %[1]s --undo" ends at once.`, h.ID())
 	case nearest.lasting == 0:
 		return "Waiting can help: " + h.ID() + " is nearest."
@@ -66,8 +66,8 @@ func advice(nearest distance, restorable *fleet.Host, d *Demand) string {
 	return "Waiting will not help: change the task, or add a host that suits it."
 }
 
-// Overrule replaces a diagnosis's word that waiting helps with a sentence that says otherwise.
-func (d *Diagnosis) Overrule(advice string) {
+// SetWaitingFutile replaces a diagnosis's word that waiting helps with a sentence that says otherwise.
+func (d *Diagnosis) SetWaitingFutile(advice string) {
 	causes, _, _ := strings.Cut(d.Summary, " Waiting can help")
 	d.Summary, d.WaitingHelps = causes+" "+advice, false
 }

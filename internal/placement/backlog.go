@@ -22,10 +22,10 @@ type Backlog[T any] struct {
 	buckets     map[bucketKey]*bucket[T]
 	byAttribute map[constraint.Attribute]map[*bucket[T]]struct{}
 	// A host that a context holds searches only that context's demands.
-	byContext map[string]*rangetree.Tree[*Ticket[T]]
+	byContext map[string]*rangetree.Tree[*BacklogEntry[T]]
 	// underThresholds has the demands that thresholds apply to. Its points are
 	// (-cpu, -memory, cpu, memory), so that a search can bound a request from both sides.
-	underThresholds rangetree.Tree[*Ticket[T]]
+	underThresholds rangetree.Tree[*BacklogEntry[T]]
 }
 
 type bucketKey struct {
@@ -38,19 +38,19 @@ type bucket[T any] struct {
 	bucketKey
 	where  *constraint.Constraint
 	rarest constraint.Clause
-	tree   rangetree.Tree[*Ticket[T]]
+	tree   rangetree.Tree[*BacklogEntry[T]]
 }
 
-// Ticket is a demand's entry in a Backlog.
-type Ticket[T any] struct {
+// BacklogEntry is a demand's entry in a Backlog.
+type BacklogEntry[T any] struct {
 	item                T
 	demand              *Demand
-	inBucket, inContext rangetree.Node[*Ticket[T]]
+	inBucket, inContext rangetree.Node[*BacklogEntry[T]]
 	// inThresholds is nil if no threshold applies.
-	inThresholds *rangetree.Node[*Ticket[T]]
+	inThresholds *rangetree.Node[*BacklogEntry[T]]
 }
 
-type backlogNode[T any] = rangetree.Node[*Ticket[T]]
+type backlogNode[T any] = rangetree.Node[*BacklogEntry[T]]
 
 // NewBacklog returns an empty backlog for the hosts of an index.
 func NewBacklog[T any](index *Index) *Backlog[T] {
@@ -58,13 +58,13 @@ func NewBacklog[T any](index *Index) *Backlog[T] {
 		index:       index,
 		buckets:     map[bucketKey]*bucket[T]{},
 		byAttribute: map[constraint.Attribute]map[*bucket[T]]struct{}{},
-		byContext:   map[string]*rangetree.Tree[*Ticket[T]]{},
+		byContext:   map[string]*rangetree.Tree[*BacklogEntry[T]]{},
 	}
 }
 
 // Add enters a demand. Higher priority goes first, then lower arrival, which must be unique.
-func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *Ticket[T] {
-	t := &Ticket[T]{item: item, demand: d}
+func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *BacklogEntry[T] {
+	t := &BacklogEntry[T]{item: item, demand: d}
 	rank := rangetree.Rank{Major: -int64(priority), Minor: int64(arrival)}
 	t.inBucket = backlogNode[T]{Item: t, Rank: rank, Point: negated(d.leastRoom(d.needsEmpty()))}
 	b.bucketFor(d).tree.Insert(&t.inBucket)
@@ -92,7 +92,7 @@ func (b *Backlog[T]) bucketFor(d *Demand) *bucket[T] {
 }
 
 // Remove takes a demand out.
-func (b *Backlog[T]) Remove(t *Ticket[T]) {
+func (b *Backlog[T]) Remove(t *BacklogEntry[T]) {
 	removeFrom(b.byContext, t.demand.Context, &t.inContext)
 	if t.inThresholds != nil {
 		b.underThresholds.Remove(t.inThresholds)
@@ -121,12 +121,12 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 		best = b.newlyWithinThreshold(cluster)
 	}
 	if gap > 0 {
-		backfills := func(t *Ticket[T]) bool {
+		backfills := func(t *BacklogEntry[T]) bool {
 			return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.ignoringReservations())
 		}
 		best = b.search(h, backlogQuery[T]{accept: backfills, needsTimeout: true, cluster: cluster}, best)
 	} else if h.TakesWork() {
-		fits := func(t *Ticket[T]) bool { return Fits(h, t.demand) }
+		fits := func(t *BacklogEntry[T]) bool { return Fits(h, t.demand) }
 		best = b.search(h, backlogQuery[T]{accept: fits, cluster: cluster}, best)
 	}
 	if best == nil {
@@ -138,7 +138,7 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 // Above returns the item of the most urgent demand above a priority that only a reservation keeps off h.
 func (b *Backlog[T]) Above(h *fleet.Host, priority int) (item T, found bool) {
 	toBeat := &backlogNode[T]{Rank: rangetree.Rank{Major: -int64(priority), Minor: math.MinInt64}}
-	fits := func(t *Ticket[T]) bool { return Fits(h, t.demand.ignoringReservations()) }
+	fits := func(t *BacklogEntry[T]) bool { return Fits(h, t.demand.ignoringReservations()) }
 	best := b.search(h, backlogQuery[T]{accept: fits}, toBeat)
 	if best == toBeat {
 		return item, false
@@ -148,7 +148,7 @@ func (b *Backlog[T]) Above(h *fleet.Host, priority int) (item T, found bool) {
 
 // backlogQuery says which demands a search wants. Only accept decides: the rest lets the search skip what accept would refuse.
 type backlogQuery[T any] struct {
-	accept       func(*Ticket[T]) bool
+	accept       func(*BacklogEntry[T]) bool
 	needsTimeout bool
 	// cluster, unless nil, is the host's.
 	cluster *topology.Group
@@ -188,7 +188,7 @@ func (b *Backlog[T]) search(h *fleet.Host, q backlogQuery[T], best *backlogNode[
 // are within its headroom now and were not at some time since it was last Offered.
 func (b *Backlog[T]) newlyWithinThreshold(cluster *topology.Group) (best *backlogNode[T]) {
 	headroom, lowWater := asIntegers(cluster.Headroom()), asIntegers(cluster.LowWater())
-	fits := func(t *Ticket[T]) bool {
+	fits := func(t *BacklogEntry[T]) bool {
 		r := b.index.topologyRequest(t.demand)
 		return b.index.topology.HasHostFor(cluster, &r)
 	}

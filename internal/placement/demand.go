@@ -97,8 +97,8 @@ func (d *Demand) ignoringReservations() *Demand {
 	return &changed
 }
 
-// Unpacked returns d with least-tasks in place of pack, whose every choice affects its next.
-func (d *Demand) Unpacked() *Demand {
+// WithoutPack returns d with least-tasks in place of pack, whose every choice affects its next.
+func (d *Demand) WithoutPack() *Demand {
 	changed := *d
 	if changed.planner == api.Pack {
 		changed.planner = api.LeastTasks

@@ -208,7 +208,7 @@ func foundInstead(r refusal, h *fleet.Host) []string {
 	case activity.MissingTag:
 		return spec.Tags
 	case activity.HostPaused:
-		return []string{h.Short}
+		return []string{h.ShortOf}
 	case activity.HeldByTask:
 		return []string{h.Hold().Task}
 	case activity.HeldByContext:

@@ -108,7 +108,7 @@ func detailOnHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.HostAvoided:
 		return "the task avoids the host"
 	case activity.FailedHere:
-		if slices.Contains(h.Shunned, d.Work()) {
+		if slices.Contains(h.AvoidedBy, d.Work()) {
 			return "the last tasks of its context on this host all failed at once, so the host gets one only now and then"
 		}
 		return "an earlier attempt failed here, so the task waits a while for another host"
@@ -121,12 +121,12 @@ func detailOnHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.MissingFeature:
 		return "needs feature " + r.subject + ", which the host's agent lacks: upgrade the agent"
 	case activity.HostPaused:
-		if h.Short != "" {
-			return "the host is paused: it is short of " + h.Short
+		if h.ShortOf != "" {
+			return "the host is paused: it is short of " + h.ShortOf
 		}
 		return "the host is paused: its agent has shut down or has just declined a task"
 	case activity.HostQuarantined:
-		return "the host is quarantined: " + h.Aside
+		return "the host is quarantined: " + h.Quarantine
 	case activity.HostReserved:
 		return "the host is being emptied for task " + h.ReservedFor
 	case activity.TaskLimit:

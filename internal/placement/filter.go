@@ -67,11 +67,11 @@ func check(failed bool, code activity.Code, subject string, refuse func(refusal)
 func filterAvailable(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(h.Lost, activity.HostLost, "", refuse) &&
 		check(h.Spec().Disabled, activity.HostDisabled, "", refuse) &&
-		check(h.Off != "" && !d.entersDisabled, h.Off, "", refuse) &&
+		check(h.DisabledBy != "" && !d.entersDisabled, h.DisabledBy, "", refuse) &&
 		check(h.Draining, activity.HostDraining, "", refuse) &&
 		check(len(h.Spec().Serves) > 0 && !d.Replica, activity.ServesOnly, "", refuse) &&
 		check(h.Paused && !h.Lost, activity.HostPaused, "", refuse) &&
-		check(h.Aside != "" && !h.Lost, activity.HostQuarantined, "", refuse) &&
+		check(h.Quarantine != "" && !h.Lost, activity.HostQuarantined, "", refuse) &&
 		check(h.ReservedFor != "" && h.ReservedFor != d.Task && !d.entersReserved, activity.HostReserved, "", refuse)
 }
 
@@ -134,7 +134,7 @@ func filterConstraint(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool 
 
 func filterAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	_, avoided := slices.BinarySearch(d.avoided, h.ID())
-	failed := slices.Contains(d.failed, h.ID()) || slices.Contains(h.Shunned, d.Work())
+	failed := slices.Contains(d.failed, h.ID()) || slices.Contains(h.AvoidedBy, d.Work())
 	return check(avoided, activity.HostAvoided, "", refuse) && check(failed, activity.FailedHere, "", refuse)
 }
 

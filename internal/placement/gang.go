@@ -99,7 +99,7 @@ func (x *Index) selectEach(g Gang, onFailure func(*Demand)) (choices []Choice) {
 	if choose == nil {
 		choose = func(_ int, d *Demand) (Choice, bool) { return x.Select(d) }
 	}
-	x.Rehearse(func(take func(*Demand, Choice)) {
+	x.dryRun(func(take func(*Demand, Choice)) {
 		for i, d := range g.Members {
 			choice, ok := choose(i, d)
 			if !ok {

@@ -39,7 +39,7 @@ func fitsSomehow(x *Index, members []*Demand) (fits bool) {
 			}
 		}
 		for _, devices := range options {
-			x.Rehearse(func(take func(*Demand, Choice)) {
+			x.dryRun(func(take func(*Demand, Choice)) {
 				take(d, Choice{Host: h, GPUs: devices})
 				fits = fits || fitsSomehow(x, members[1:])
 			})
@@ -80,7 +80,7 @@ func TestArrangeAgreesWithTryingEverything(t *testing.T) {
 		if want := fitsSomehow(x, members); got.GaveUp || (got.Choices != nil) != want {
 			t.Fatalf("seed %d: the search gave %+v, and trying everything %t", seed, got, want)
 		}
-		x.Rehearse(func(take func(*Demand, Choice)) {
+		x.dryRun(func(take func(*Demand, Choice)) {
 			for i, choice := range got.Choices {
 				onDevices := *members[i]
 				onDevices.GPUs = choice.GPUs

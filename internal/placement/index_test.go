@@ -38,7 +38,7 @@ func TestIndexesAgreeWithAScan(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	index := NewIndex()
 	backlog := NewBacklog[int](index)
-	waiting := map[int]*Ticket[int]{}
+	waiting := map[int]*BacklogEntry[int]{}
 	var hosts []*fleet.Host
 	for i := range 16_000 {
 		if i%80 == 0 {

@@ -2,8 +2,8 @@ package placement
 
 import "github.com/billet-sched/billet/pkg/api"
 
-// Memory is the planners' state that the hosts do not show. It is stored in snapshots.
-type Memory struct {
+// Snapshot is the planners' state that the hosts do not show. It is stored in snapshots.
+type Snapshot struct {
 	// Turns has, for the hosts in order of id, the number of the last of Placements there.
 	Placements int64   `json:"placements"`
 	Turns      []int64 `json:"turns,omitempty"`
@@ -12,9 +12,9 @@ type Memory struct {
 	Mix  []api.Task `json:"mix,omitempty"`
 }
 
-// Memory returns what Recall needs.
-func (x *Index) Memory() Memory {
-	m := Memory{Placements: x.placements}
+// Snapshot returns what Recall needs.
+func (x *Index) Snapshot() Snapshot {
+	m := Snapshot{Placements: x.placements}
 	m.Mix, m.Seen = x.mix.Snapshot()
 	for _, h := range x.Hosts() {
 		m.Turns = append(m.Turns, x.entries[h].lastPlaced)
@@ -22,8 +22,8 @@ func (x *Index) Memory() Memory {
 	return m
 }
 
-// Recall has an index of the same hosts choose as the one that gave m would.
-func (x *Index) Recall(m Memory) {
+// Restore has an index of the same hosts choose as the one that gave m would.
+func (x *Index) Restore(m Snapshot) {
 	x.placements = m.Placements
 	x.mix.Restore(m.Mix, m.Seen)
 	x.packer = nil

@@ -34,8 +34,8 @@ func fitsOnceEmptied(h *fleet.Host, d *Demand) bool {
 	})
 }
 
-// Fulfil is Select on one host, for a task or a gang's member that the host is reserved for.
-func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
+// OfferReserved is Select on one host, for a task or a gang's member that the host is reserved for.
+func OfferReserved(h *fleet.Host, d *Demand) (Choice, bool) {
 	entitled := *d
 	entitled.Task = h.ReservedFor
 	return Offer(h, &entitled, activity.Reservation)
@@ -45,7 +45,7 @@ func Fulfil(h *fleet.Host, d *Demand) (Choice, bool) {
 func OfferUnder(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 	switch why { //nolint:exhaustive // The rest give no right.
 	case activity.Reservation:
-		return Fulfil(h, d)
+		return OfferReserved(h, d)
 	case activity.Backfilled, activity.Outranked:
 		d = d.ignoringReservations()
 	}
@@ -60,15 +60,15 @@ func Offer(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 	return choiceOf(h, d, Why{Code: why}), true
 }
 
-// Allowance holds the tasks of one reservation together to the clusters' thresholds, as
+// ThresholdBudget holds the tasks of one reservation together to the clusters' thresholds, as
 // they will be once the reserved hosts have emptied. The zero value is ready to use.
-type Allowance struct {
+type ThresholdBudget struct {
 	spent   map[*topology.Group]topology.CPUMemory
 	emptied map[*fleet.Host]bool
 }
 
 // Take counts d in on h, unless that would pass a threshold.
-func (a *Allowance) Take(h *fleet.Host, d *Demand) bool {
+func (a *ThresholdBudget) Take(h *fleet.Host, d *Demand) bool {
 	if !d.thresholds {
 		return true
 	}

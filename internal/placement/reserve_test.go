@@ -14,8 +14,8 @@ func TestADryRunWithoutPackChangesNoLaterChoice(t *testing.T) {
 		x := indexOf(w.hosts...)
 		for _, task := range w.tasks {
 			if task.Planner = api.Pack; dryRun {
-				x.Rehearse(func(take func(*Demand, Choice)) {
-					d := x.Demand(task, History{Owner: "ann"}).Unpacked()
+				x.dryRun(func(take func(*Demand, Choice)) {
+					d := x.Demand(task, History{Owner: "ann"}).WithoutPack()
 					if choice, ok := x.Select(d); ok {
 						take(d, choice)
 					}

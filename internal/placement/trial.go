@@ -2,23 +2,23 @@ package placement
 
 import "github.com/billet-sched/billet/internal/placement/fleet"
 
-// Sketch is a copy of a host on which to try what would fit once some work had gone.
+// TrialHost is a copy of a host on which to try what would fit once some work had gone.
 // Reservations, thresholds and a pause play no part in it.
-type Sketch struct{ host *fleet.Host }
+type TrialHost struct{ host *fleet.Host }
 
-// NewSketch copies a host.
-func NewSketch(h *fleet.Host) Sketch {
-	s := Sketch{h.Clone()}
+// NewTrialHost copies a host.
+func NewTrialHost(h *fleet.Host) TrialHost {
+	s := TrialHost{h.Clone()}
 	s.host.ReservedFor = ""
 	s.host.Paused = false
 	return s
 }
 
 // Remove takes a task or a replica off the host.
-func (s Sketch) Remove(claim string) { s.host.Release(claim) }
+func (s TrialHost) Remove(claim string) { s.host.Release(claim) }
 
 // FitsWithout reports whether d would fit if some tasks were gone. It leaves the copy as it is.
-func (s Sketch) FitsWithout(d *Demand, tasks []string) bool {
+func (s TrialHost) FitsWithout(d *Demand, tasks []string) bool {
 	defer s.host.SetHold(s.host.Hold())
 	for _, task := range tasks {
 		defer s.host.Take(s.host.Claim(task))
@@ -28,7 +28,7 @@ func (s Sketch) FitsWithout(d *Demand, tasks []string) bool {
 }
 
 // Add places d if it fits.
-func (s Sketch) Add(d *Demand) bool {
+func (s TrialHost) Add(d *Demand) bool {
 	choice, ok := Offer(s.host, d.withoutThresholds(), "")
 	if ok {
 		s.host.Take(d.claimOn(choice.GPUs))
@@ -37,7 +37,7 @@ func (s Sketch) Add(d *Demand) bool {
 }
 
 // Fits reports whether the demands fit together. It leaves the copy as it is.
-func (s Sketch) Fits(demands ...*Demand) bool {
+func (s TrialHost) Fits(demands ...*Demand) bool {
 	if len(demands) == 0 {
 		return true
 	}

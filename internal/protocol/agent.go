@@ -8,9 +8,9 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Stamp is an order's fencing token: its place in the pool's history. An agent
+// FencingToken is an order's fencing token: its place in the pool's history. An agent
 // ignores an order whose token is older than the last that it took.
-type Stamp struct {
+type FencingToken struct {
 	// Incarnation rises whenever the ledger starts afresh or goes back in time.
 	Incarnation uint64 `json:"inc"`
 	// Ledger is the number of the last commit that the order reflects.
@@ -18,12 +18,12 @@ type Stamp struct {
 	// Writer names one worker's time as the writer. Unlike the two numbers above, it does
 	// not repeat when the store goes back in time.
 	Writer uint64 `json:"writer,omitempty"`
-	// Seal is a MAC under the pool's secret, by which the pool recognises a token that it issued.
-	Seal uint64 `json:"seal,omitempty"`
+	// MAC is a MAC under the pool's secret, by which the pool recognises a token that it issued.
+	MAC uint64 `json:"seal,omitempty"`
 }
 
-// Compare orders stamps from older to newer.
-func (s Stamp) Compare(t Stamp) int {
+// Compare orders tokens from older to newer.
+func (s FencingToken) Compare(t FencingToken) int {
 	return cmp.Or(cmp.Compare(s.Incarnation, t.Incarnation), cmp.Compare(s.Ledger, t.Ledger))
 }
 
@@ -38,9 +38,9 @@ type Heartbeat struct {
 	// Instance is a random id of the agent's data directory. It tells a restarted
 	// agent, which remembers what it started, from a new one under the same name.
 	Instance string `json:"instance"`
-	// Stamp and Number echo the last order taken.
-	Stamp  Stamp  `json:"stamp"`
-	Number uint64 `json:"number"`
+	// Token and Number echo the last order taken.
+	Token  FencingToken `json:"stamp"`
+	Number uint64       `json:"number"`
 	// Resync asks for a full order. It is set from the agent's start, or from a
 	// gap, until one arrives.
 	Resync bool `json:"resync,omitempty"`
@@ -55,10 +55,10 @@ type Heartbeat struct {
 	// Leaving marks the heartbeats of an agent that is shutting down. The worker
 	// hands its top roles on, and needs it to stay until it has confirmed that.
 	Leaving bool `json:"leaving,omitempty"`
-	// Short, unless empty, names what the host has run short of, such as disk space.
+	// ShortOf, unless empty, names what the host has run short of, such as disk space.
 	// The host takes no new work meanwhile, and its status shows the text.
-	Short string `json:"short,omitempty"`
-	// Inventory is set only in answer to an order's Audit.
+	ShortOf string `json:"short,omitempty"`
+	// Inventory is set only in answer to an order's WantInventory.
 	Inventory *Inventory `json:"inventory,omitempty"`
 }
 
@@ -67,24 +67,24 @@ const DefaultInterval = 3 * time.Second
 
 // Order tells an agent what to run.
 //
-// The agent ignores an order for another host or instance, and one whose stamp
+// The agent ignores an order for another host or instance, and one whose token
 // is older than the last it took. An order from another writer than the last is
-// a gap unless it Follows the agent's stamp. The agent takes any other full order.
+// a gap unless it Follows the agent's token. The agent takes any other full order.
 // It takes a partial one only if the incarnation is the same and Number is one more
 // than the last; a lower number is a repeat, and anything else a gap.
 //
-// The stamp, the number and the attempts to start must be on disk before any of
+// The token, the number and the attempts to start must be on disk before any of
 // them starts.
 type Order struct {
-	Version  int    `json:"v"`
-	Host     string `json:"host"`
-	Instance string `json:"instance"`
-	Stamp    Stamp  `json:"stamp"`
-	Number   uint64 `json:"number"`
-	// Follows is the agent's stamp as the writer last saw it, unless that is empty or the writer's own.
+	Version  int          `json:"v"`
+	Host     string       `json:"host"`
+	Instance string       `json:"instance"`
+	Token    FencingToken `json:"stamp"`
+	Number   uint64       `json:"number"`
+	// Follows is the agent's token as the writer last saw it, unless that is empty or the writer's own.
 	// It ensures that no agent obeys a new writer before that has seen which orders the agent took.
-	Follows *Stamp `json:"follows,omitempty"`
-	// Overrules means that Follows is another pool's stamp, and does not outrank this order.
+	Follows *FencingToken `json:"follows,omitempty"`
+	// Overrules means that Follows is another pool's token, and does not outrank this order.
 	Overrules bool `json:"overrules,omitempty"`
 	// Full means that Start, Keep and Stop together list every attempt that the
 	// pool believes active here. Any other is a stray: the agent stops it, and
@@ -112,14 +112,14 @@ type Order struct {
 	Drop     []string  `json:"drop,omitempty"`
 	// Term is the last that the pool has committed for this host. Every order has it.
 	Term string `json:"term,omitempty"`
-	// A message with one of the next three fields has no stamp, and says nothing else.
+	// A message with one of the next three fields has no token, and says nothing else.
 	//
 	// Refusal is why the pool does not accept this instance. The agent logs it, and goes on sending heartbeats.
 	Refusal string `json:"refusal,omitempty"`
-	// Call asks for a heartbeat now.
-	Call bool `json:"call,omitempty"`
-	// Audit asks for a heartbeat with an Inventory.
-	Audit *Audit `json:"audit,omitempty"`
+	// WantHeartbeat asks for a heartbeat now.
+	WantHeartbeat bool `json:"call,omitempty"`
+	// WantInventory asks for a heartbeat with an Inventory.
+	WantInventory *InventoryRequest `json:"audit,omitempty"`
 }
 
 // Attempt is one try of a task.
@@ -129,12 +129,12 @@ type Attempt struct {
 	Task    string `json:"task"`
 	Number  int    `json:"number"`
 	Context string `json:"context"`
-	// The agent stores Owner, Print and Seal, to return them in an Inventory.
+	// The agent stores Owner, Fingerprint and MAC, to return them in an Inventory.
 	Owner string `json:"owner,omitempty"`
-	// Print is the task's fingerprint, which tells apart tasks that have had the same id.
-	Print uint64 `json:"print,omitempty"`
-	// Seal is a MAC under the pool's secret, by which the pool recognises an attempt that it ordered.
-	Seal        uint64          `json:"seal,omitempty"`
+	// Fingerprint is the task's fingerprint, which tells apart tasks that have had the same id.
+	Fingerprint uint64 `json:"print,omitempty"`
+	// MAC is a MAC under the pool's secret, by which the pool recognises an attempt that it ordered.
+	MAC         uint64          `json:"seal,omitempty"`
 	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
 	Resources   api.Resources   `json:"resources"`
 	GPUs        []int           `json:"gpus,omitempty"`

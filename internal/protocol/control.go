@@ -7,9 +7,9 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Request asks for one change to the pool. A client sends it on its control subject, and
+// ControlRequest asks for one change to the pool. A client sends it on its control subject, and
 // waits for JetStream's acknowledgement. Each kind is harmless to repeat.
-type Request struct {
+type ControlRequest struct {
 	Version int `json:"v"`
 	// Cancel lists tasks. One unknown id refuses the whole request.
 	Cancel []string   `json:"cancel,omitempty"`
@@ -25,7 +25,7 @@ type Request struct {
 }
 
 // Validate checks that a request asks for exactly one thing.
-func (r *Request) Validate() error {
+func (r *ControlRequest) Validate() error {
 	kinds := 0
 	for _, given := range []bool{
 		len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "",

@@ -16,7 +16,7 @@ import (
 var messageTypes = func() []reflect.Type {
 	types := []reflect.Type{
 		reflect.TypeFor[Heartbeat](), reflect.TypeFor[Order](), reflect.TypeFor[Reports](), reflect.TypeFor[OutputRequest](),
-		reflect.TypeFor[Output](), reflect.TypeFor[Request](), reflect.TypeFor[FailureReply](), reflect.TypeFor[api.Event](),
+		reflect.TypeFor[Output](), reflect.TypeFor[ControlRequest](), reflect.TypeFor[FailureReply](), reflect.TypeFor[api.Event](),
 	}
 	for _, op := range Operations() {
 		request, reply := op.Types()

@@ -95,7 +95,7 @@ func (h *heartbeatWatcher) watch(ctx context.Context) error {
 	defer watchdog.Stop()
 	// An older entry would bring back a host that is gone.
 	recent := h.HostTimeout / 4
-	for beat, err := range h.store.Beats(watching, recent) {
+	for beat, err := range h.store.Heartbeats(watching, recent) {
 		if err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (h *heartbeatWatcher) watch(ctx context.Context) error {
 }
 
 // decode returns nil unless the entry is a valid heartbeat or one of this term's probes.
-func (h *heartbeatWatcher) decode(beat streams.Beat) (feed func(*core.State)) {
+func (h *heartbeatWatcher) decode(beat streams.HeartbeatEntry) (feed func(*core.State)) {
 	if beat.Host == "" {
 		offset, thisTerm := strings.CutPrefix(string(beat.Data), h.term+" ")
 		ns, err := strconv.ParseInt(strings.TrimSpace(offset), 10, 64)
@@ -130,7 +130,7 @@ func (h *heartbeatWatcher) decode(beat streams.Beat) (feed func(*core.State)) {
 	return func(s *core.State) { s.Heartbeat(heartbeat) }
 }
 
-func decodeHeartbeat(beat streams.Beat) (*protocol.Heartbeat, error) {
+func decodeHeartbeat(beat streams.HeartbeatEntry) (*protocol.Heartbeat, error) {
 	h := new(protocol.Heartbeat)
 	if err := protocol.Decode(beat.Data, h, &h.Version); err != nil {
 		return nil, err

@@ -126,7 +126,7 @@ func decodeControl(ctx context.Context, msg streams.Stored) input {
 
 // checkKnownFields refuses a request with a field from a later release, which would otherwise be ignored.
 func checkKnownFields(request []byte) error {
-	if err := codec.UnmarshalStrict(request, new(protocol.Request)); err != nil {
+	if err := codec.UnmarshalStrict(request, new(protocol.ControlRequest)); err != nil {
 		return fmt.Errorf("this worker does not know that request, so upgrade the schedulers first: %w", err)
 	}
 	return nil

@@ -37,7 +37,7 @@ func (w *durabilityWarner) checkSync(ctx context.Context) {
 	const remedy = "a power cut can lose acknowledged submissions unless every server has `sync_interval: always`"
 	asking, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lazy, err := streams.LazyServers(asking, w.conn)
+	lazy, err := streams.UnsyncedServers(asking, w.conn)
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:

@@ -19,7 +19,7 @@ import (
 // control sends a request, and returns once a worker has decided on it. The noun names the
 // request in errors, and unsent says that it had no effect. A rejection is a *RejectedError,
 // which also matches ErrNotFound if the pool lacks what the request names.
-func (c *Client) control(ctx context.Context, request protocol.Request, noun, unsent string) error {
+func (c *Client) control(ctx context.Context, request protocol.ControlRequest, noun, unsent string) error {
 	// Requests have a stream of their own, so this one could overtake the
 	// submission that it is about. An answer shows that the worker is past that.
 	if err := c.Ping(ctx); err != nil {
@@ -54,7 +54,7 @@ func (c *Client) control(ctx context.Context, request protocol.Request, noun, un
 }
 
 // change sends a request that may set off a rebalance, whose trace begins with its span.
-func (c *Client) change(ctx context.Context, spanName string, request protocol.Request) error {
+func (c *Client) change(ctx context.Context, spanName string, request protocol.ControlRequest) error {
 	ctx, span := c.tracer.Start(ctx, spanName, trace.WithSpanKind(trace.SpanKindProducer),
 		trace.WithAttributes(attribute.String("billet.pool", string(c.pool))))
 	defer span.End()

@@ -89,7 +89,7 @@ func (c *Client) explainFull(subject string, err error) error {
 	case transport.StoreFull(err):
 		return errorOf("the NATS server is at its storage limit: "+
 			"try again later, or raise max_file_store or the account's limit", ErrFull, err)
-	case transport.InboxShut(err) && subject == c.pool.Submit(c.name):
+	case transport.InboxClosed(err) && subject == c.pool.Submit(c.name):
 		return errorOf("the NATS server is at its storage limit, or the message is over its stream's max_msg_size: "+
 			"try again later, or raise max_file_store or the account's limit", ErrFull, err)
 	}

@@ -122,7 +122,7 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	}
 	m.reconciler.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text(), Calls: true})
 	m.link, err = link.Open(link.Config{
-		Conn: conn, Pool: bus.Pool(cfg.Pool), Host: cfg.Host.ID, Desk: m.reconciler, Log: cfg.Logger, Enforce: m.enforce,
+		Conn: conn, Pool: bus.Pool(cfg.Pool), Host: cfg.Host.ID, Reconciler: m.reconciler, Log: cfg.Logger, Enforce: m.enforce,
 	})
 	if err != nil {
 		return err

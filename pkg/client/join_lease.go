@@ -62,7 +62,7 @@ func (t *term) end() {
 
 // enforce extends the present term, or ends it and begins another.
 func (m *member) enforce(lease replica.Lease) {
-	left := lease.Lapse - uptime.Now()
+	left := lease.Expiry - uptime.Now()
 	if m.term == nil || m.term.name != lease.Term {
 		m.term.end()
 		m.term = &term{name: lease.Term}
@@ -71,5 +71,5 @@ func (m *member) enforce(lease replica.Lease) {
 	} else {
 		m.term.timer.Reset(left)
 	}
-	m.term.lapse.Store(int64(lease.Lapse))
+	m.term.lapse.Store(int64(lease.Expiry))
 }

@@ -10,7 +10,7 @@ import (
 
 func TestHeldReadsTheClockRatherThanATimer(t *testing.T) {
 	m := &member{base: t.Context()}
-	lasting := replica.Lease{Term: "t", Lapse: uptime.Now() + time.Hour}
+	lasting := replica.Lease{Term: "t", Expiry: uptime.Now() + time.Hour}
 	m.enforce(lasting)
 	defer m.term.end()
 	lease := m.term.grant()

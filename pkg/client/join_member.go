@@ -27,7 +27,7 @@ type member struct {
 	log        *slog.Logger
 	tracer     trace.Tracer
 	base       context.Context
-	reconciler *reconcile.Desk
+	reconciler *reconcile.Reconciler
 	link       *link.Link
 	term       *term
 	// cancels is by call, and leases by replica.
@@ -66,7 +66,7 @@ func (m *member) loop(ctx context.Context, done func() bool) error {
 		}
 		m.returned = nil
 		m.mu.Unlock()
-		m.link.Gather()
+		m.link.ReceiveWaiting()
 	}
 }
 
@@ -82,7 +82,7 @@ func (m *member) act(action replica.Action) {
 	case replica.Revoke:
 		m.leases[run.Key].cancel()
 		delete(m.leases, run.Key)
-	case replica.Amend, replica.Claim:
+	case replica.Update, replica.Claim:
 	}
 }
 
@@ -139,7 +139,7 @@ func (m *member) leave(limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	err = errors.Join(err, m.loop(ctx, func() bool { return replicas.Running() == 0 }))
-	m.link.Farewell()
+	m.link.Flush()
 	if n := replicas.Running(); n > 0 {
 		return errors.Join(err, fmt.Errorf("left the pool, but after %s the handler had not dropped %d of its replicas", limit, n))
 	}

@@ -45,7 +45,7 @@ func (c *Client) CancelContext(ctx context.Context, name string) error {
 		// A worker would read this as a request to cancel nothing, and accept it.
 		return errorOf("nothing was cancelled: the context's name is empty", ErrNotFound)
 	}
-	return c.control(ctx, protocol.Request{CancelContext: name}, "cancellation", "nothing was cancelled")
+	return c.control(ctx, protocol.ControlRequest{CancelContext: name}, "cancellation", "nothing was cancelled")
 
 }
 

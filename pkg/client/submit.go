@@ -122,5 +122,5 @@ func (c *Client) Cancel(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	return c.control(ctx, protocol.Request{Cancel: ids}, "cancellation", "nothing was cancelled")
+	return c.control(ctx, protocol.ControlRequest{Cancel: ids}, "cancellation", "nothing was cancelled")
 }

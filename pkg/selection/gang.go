@@ -50,7 +50,7 @@ func (p *Pool) chooseGang(name string, members []*placement.Demand) ([]placement
 	}
 	if diagnosis.WaitingHelps {
 		if advice, _ := p.index.GangAdvice(members); advice != "" {
-			diagnosis.Overrule(advice)
+			diagnosis.SetWaitingFutile(advice)
 		}
 	}
 	return nil, new(NoFitError(diagnosis))

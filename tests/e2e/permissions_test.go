@@ -214,7 +214,7 @@ func (pt *permissionTest) speakForAnother(t *testing.T) {
 	})
 	pt.store(t, pt.h2, pool.Report("h2"), nil, ended)
 	pt.store(t, pt.bob, pool.Control("bob"), nil, ended)
-	pt.store(t, pt.h2, pool.Report("h2"), nil, codec.MustMarshal(protocol.Request{
+	pt.store(t, pt.h2, pool.Report("h2"), nil, codec.MustMarshal(protocol.ControlRequest{
 		Version: protocol.Version,
 		Cancel:  []string{"victim"},
 	}))

@@ -24,7 +24,7 @@ type agent struct {
 	// processes outlast the agent, and not a reboot.
 	processes map[string]*process
 
-	reconciler *reconcile.Desk
+	reconciler *reconcile.Reconciler
 	lastTick   time.Duration
 	// reports are not yet acknowledged. One message of them is in flight at a time.
 	reports []core.Control
@@ -120,7 +120,7 @@ func (a *agent) receive(data []byte) {
 		a.failf("%v", err)
 	}
 	verdict := a.reconciler.Order(order)
-	a.logf("%s: %s order %d %v full=%v start=%d audit=%v", a.name, verdict, order.Number, order.Stamp, order.Full, len(order.Start), order.Audit != nil)
+	a.logf("%s: %s order %d %v full=%v start=%d audit=%v", a.name, verdict, order.Number, order.Token, order.Full, len(order.Start), order.WantInventory != nil)
 	a.seen[string(verdict)+" order"]++
 	a.act()
 }
@@ -158,7 +158,7 @@ func (a *agent) act() {
 	for _, action := range effects.Actions {
 		a.call(action)
 	}
-	if effects.Beat {
+	if effects.Heartbeat {
 		a.beat()
 	}
 	if len(effects.Reports)+len(effects.ReplicaReports) > 0 {

@@ -68,26 +68,28 @@ func (w *world) submit() {
 	j := &job{Task: w.drawTask()}
 	w.jobs[j.Command[0]] = j
 	w.deliver(j, api.Document{Tasks: []api.Task{j.Task}})
-	cancel := protocol.Request{Cancel: []string{j.ID}}
+	cancel := protocol.ControlRequest{Cancel: []string{j.ID}}
 	switch {
 	case j.Count >= largeArray:
 		w.after(w.upTo(20*time.Second), func() { w.cancelForGood(j) })
 	case j.ID != "" && w.chance(0.1):
 		w.after(w.upTo(8*time.Second), func() { w.request(cancel) })
 	case w.chance(0.02):
-		w.after(w.upTo(8*time.Second), func() { w.request(protocol.Request{CancelContext: j.Context}) })
+		w.after(w.upTo(8*time.Second), func() { w.request(protocol.ControlRequest{CancelContext: j.Context}) })
 	}
 }
 
-func (w *world) request(r protocol.Request) { w.appendControl(core.Control{Sender: "ann", Request: r}) }
+func (w *world) request(r protocol.ControlRequest) {
+	w.appendControl(core.Control{Sender: "ann", Request: r})
+}
 
 // cancelForGood cancels a job whenever the pool has it open, since a rollback may undo a cancellation.
 func (w *world) cancelForGood(j *job) {
 	w.after(2*time.Second, func() { w.cancelForGood(j) })
 	if state := w.pool.TaskState(j.ID); state != "" && !state.Final() {
-		w.request(protocol.Request{Cancel: []string{j.ID}})
+		w.request(protocol.ControlRequest{Cancel: []string{j.ID}})
 		// A second request is likely to find the step full.
-		w.after(w.upTo(20*ms), func() { w.request(protocol.Request{CancelContext: j.Context}) })
+		w.after(w.upTo(20*ms), func() { w.request(protocol.ControlRequest{CancelContext: j.Context}) })
 	}
 }
 
@@ -95,11 +97,11 @@ func (w *world) cancelForGood(j *job) {
 func (w *world) operate() {
 	for _, a := range w.agents {
 		if h := w.hosts[a.name]; h != nil && h.draining {
-			w.request(protocol.Request{Drain: &protocol.Drain{Host: a.name, Undo: true}})
+			w.request(protocol.ControlRequest{Drain: &protocol.Drain{Host: a.name, Undo: true}})
 		}
 	}
 	if status, _ := w.pool.Service(serviceName); status.Waiting > 0 && (w.wiped || w.rolledBack) && w.now > stormFor+30*time.Second {
-		w.request(protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: serviceName}})
+		w.request(protocol.ControlRequest{AcceptLoss: &protocol.AcceptLoss{Service: serviceName}})
 	}
 }
 
@@ -107,7 +109,7 @@ func (w *world) operate() {
 func (w *world) configure() {
 	w.after(time.Second, w.configure)
 	if len(w.pool.Settings().Queues) == 0 {
-		w.appendControl(core.Control{Sender: "ann", Request: protocol.Request{Settings: &api.Settings{
+		w.appendControl(core.Control{Sender: "ann", Request: protocol.ControlRequest{Settings: &api.Settings{
 			Queues: []api.Queue{{Name: "default"}, {Name: "other"}}, Preemption: api.Preemption{Enabled: true, Grace: new(api.Duration(0))},
 		}}})
 	}

@@ -55,10 +55,10 @@ func (w *world) fault() {
 	case "wipe host":
 		a.wipe(span)
 	case "drain host":
-		w.request(protocol.Request{Drain: &protocol.Drain{Host: a.name, Within: pick(w, nil, new(w.upTo(4*time.Second)))}})
-		w.after(2*span, func() { w.request(protocol.Request{Drain: &protocol.Drain{Host: a.name, Undo: true}}) })
+		w.request(protocol.ControlRequest{Drain: &protocol.Drain{Host: a.name, Within: pick(w, nil, new(w.upTo(4*time.Second)))}})
+		w.after(2*span, func() { w.request(protocol.ControlRequest{Drain: &protocol.Drain{Host: a.name, Undo: true}}) })
 	case "accept loss":
-		w.request(protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: serviceName}})
+		w.request(protocol.ControlRequest{AcceptLoss: &protocol.AcceptLoss{Service: serviceName}})
 	case "cut all":
 		for _, a := range w.agents {
 			a.cutUntil = w.now + 2*span

@@ -51,7 +51,7 @@ func (a *agent) call(action replica.Action) {
 		a.after(a.upTo(within), a.own(&a.node, func() { a.endRun(run, end) }))
 	}
 	switch action.Op {
-	case replica.Amend, replica.Release, replica.Claim:
+	case replica.Update, replica.Release, replica.Claim:
 	case replica.Revoke:
 		delete(a.leads, run.Key)
 	case replica.Stop, replica.Kill:
@@ -118,7 +118,7 @@ func (a *agent) endRun(run replica.Run, end replica.End) {
 // before it acts, and a command is taken to be fenced as promptly.
 func (a *agent) leading(action replica.Action) bool {
 	lease := a.reconciler.Replicas.Lease()
-	return lease.Term == action.Run.Role.Term && a.now < lease.Lapse
+	return lease.Term == action.Run.Role.Term && a.now < lease.Expiry
 }
 
 // losePartition has every host of one partition vanish, one after the other.

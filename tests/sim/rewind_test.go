@@ -43,8 +43,8 @@ func TestADroppedAttemptDoesNotStartAgainAfterARollback(t *testing.T) {
 	d := reconcile.New(api.Host{ID: "h", Capacity: api.Resources{api.CPU: api.Core}}, "first", reconcile.State{})
 	starts := 0
 	order := func(number uint64, attempts ...protocol.Attempt) {
-		stamp := protocol.Stamp{Incarnation: 1, Ledger: number}
-		o := protocol.Order{Version: protocol.Version, Host: "h", Instance: "first", Stamp: stamp, Number: number, Full: true, Start: attempts}
+		token := protocol.FencingToken{Incarnation: 1, Ledger: number}
+		o := protocol.Order{Version: protocol.Version, Host: "h", Instance: "first", Token: token, Number: number, Full: true, Start: attempts}
 		if verdict := d.Order(o); verdict != reconcile.Taken {
 			t.Fatalf("order %d is %s", number, verdict)
 		}

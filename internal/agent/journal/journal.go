@@ -157,7 +157,7 @@ func (j *Journal) compact() error {
 		Instance: j.contents.Instance,
 		Owner:    &j.contents.Owner,
 		Change: reconcile.Change{
-			Stamp:       state.Stamp,
+			Token:       state.Token,
 			Number:      state.Number,
 			Past:        state.Past,
 			Put:         slices.Collect(maps.Values(state.Entries)),

@@ -18,7 +18,7 @@ import (
 var owner = Owner{Pool: "default", Host: "h", Boot: "first"}
 
 func put(number uint64, key string) reconcile.Change {
-	return reconcile.Change{Stamp: protocol.Stamp{Incarnation: 1, Ledger: number}, Number: number, Put: []reconcile.Entry{{Stopping: true, Holding: protocol.Holding{
+	return reconcile.Change{Token: protocol.FencingToken{Incarnation: 1, Ledger: number}, Number: number, Put: []reconcile.Entry{{Stopping: true, InventoryEntry: protocol.InventoryEntry{
 		Report: protocol.Report{Key: key, Started: true, Outcome: protocol.Exited, ExitCode: new(0)},
 		Task:   "t", Resources: api.Resources{api.CPU: 500}, GPUs: []int{1},
 	}}}}
@@ -138,7 +138,7 @@ func BenchmarkAppend(b *testing.B) {
 	b.ReportAllocs()
 	for n := uint64(1); b.Loop(); n++ {
 		change := put(n, strconv.FormatUint(n, 10))
-		change.Drop, change.Past = []string{strconv.FormatUint(n-1, 10)}, []protocol.Holding{change.Put[0].Holding}
+		change.Drop, change.Past = []string{strconv.FormatUint(n-1, 10)}, []protocol.InventoryEntry{change.Put[0].InventoryEntry}
 		if err := j.Append(change); err != nil {
 			b.Fatal(err)
 		}

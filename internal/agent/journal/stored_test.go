@@ -15,21 +15,21 @@ import (
 
 // format1 is what testdata/format-1 holds. The file is never rewritten: a new format gets a new one.
 func format1() reconcile.State {
-	stamp := protocol.Stamp{Incarnation: 1_800_000_000_000, Ledger: 42, Writer: 1_800_000_000_000_000_001}
+	token := protocol.FencingToken{Incarnation: 1_800_000_000_000, Ledger: 42, Writer: 1_800_000_000_000_000_001}
 	return reconcile.State{
-		Stamp: stamp, Number: 7,
+		Token: token, Number: 7,
 		Entries: map[string]reconcile.Entry{
-			"w-10": {Stopping: true, Orphan: true, Holding: protocol.Holding{
-				Report: protocol.Report{Key: "w-10", Started: true}, Task: "train", Number: 2, Print: 99, Stamp: stamp, Owner: "ann", Context: "nightly",
+			"w-10": {Stopping: true, Orphan: true, InventoryEntry: protocol.InventoryEntry{
+				Report: protocol.Report{Key: "w-10", Started: true}, Task: "train", Number: 2, Fingerprint: 99, Token: token, Owner: "ann", Context: "nightly",
 				Exclusivity: api.ContextExclusive, Resources: api.Resources{api.CPU: 500, api.GPU: 2000}, GPUs: []int{0, 3},
 			}},
-			"w-11": {Holding: protocol.Holding{Report: protocol.Report{Key: "w-11", Outcome: protocol.Exited, ExitCode: new(3), Reason: "déjà vu"}, Task: "lint", Number: 1}},
+			"w-11": {InventoryEntry: protocol.InventoryEntry{Report: protocol.Report{Key: "w-11", Outcome: protocol.Exited, ExitCode: new(3), Reason: "déjà vu"}, Task: "lint", Number: 1}},
 		},
 		Replicas: map[string]replica.Record{
 			"w-5": {Key: "w-5", Service: "db", Partition: 3, Resources: api.Resources{api.Memory: 1 << 30}, GPUs: []int{1}, Restarts: 2, Failure: "exited"},
 			"w-6": {Key: "w-6", Service: "db", Declined: "no room"},
 		},
-		Past: []protocol.Holding{{Report: protocol.Report{Key: "w-2", Started: true, Outcome: protocol.Exited, ExitCode: new(0)}, Task: "build", Number: 1, Print: 5, Stamp: stamp}},
+		Past: []protocol.InventoryEntry{{Report: protocol.Report{Key: "w-2", Started: true, Outcome: protocol.Exited, ExitCode: new(0)}, Task: "build", Number: 1, Fingerprint: 5, Token: token}},
 	}
 }
 

@@ -56,7 +56,7 @@ const leafSuffix = "-leaf"
 
 type ack struct {
 	at     replica.Time
-	ticket replica.Ticket
+	ticket replica.HeartbeatID
 }
 
 // acknowledged runs beside the loop, so that a busy loop does not make an acknowledgement late.
@@ -78,21 +78,21 @@ func (l *Link) acknowledged(reply *nats.Msg) {
 
 func (l *Link) applyAck(a ack) {
 	l.failover.Answered()
-	l.Desk.Replicas.Acknowledged(a.at, a.ticket)
+	l.Reconciler.Replicas.Acknowledged(a.at, a.ticket)
 }
 
 // Beat sends a heartbeat and sets the timer for the next.
 func (l *Link) Beat() {
 	l.Measure()
-	beat := l.Desk.Heartbeat()
+	beat := l.Reconciler.Heartbeat()
 	beat.Leaving = l.leaving
 	// Each heartbeat counts as unanswered until it is acknowledged. So the host changes
 	// servers at the fourth in a row without that, which is one before it would be lost.
 	if l.failover.Unanswered(l.Conn, max(minFailoverTimeout, 5*beat.Interval/2)) {
 		l.Log.Info("no heartbeat is acknowledged; trying another server")
 	}
-	ticket := l.Desk.Replicas.Sending(uptime.Now(), beat.Interval)
-	l.Enforce(l.Desk.Replicas.Lease())
+	ticket := l.Reconciler.Replicas.Sending(uptime.Now(), beat.Interval)
+	l.Enforce(l.Reconciler.Replicas.Lease())
 	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
 	data := codec.MustMarshal(beat)
 	err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, data)
@@ -124,12 +124,12 @@ func (l *Link) untilNextBeat(interval time.Duration, resync bool) time.Duration 
 
 // onTimer has the reconciler ask for a heartbeat, and warns if the pool cannot be reached.
 func (l *Link) onTimer() {
-	beat := l.Desk.Heartbeat()
+	beat := l.Reconciler.Heartbeat()
 	if beat.Resync && time.Since(l.lastTick) < beat.Interval {
-		l.Desk.Resync()
+		l.Reconciler.Resync()
 	} else {
 		l.lastTick = time.Now()
-		l.Desk.Tick()
+		l.Reconciler.Tick()
 	}
 
 	switch {
@@ -147,7 +147,7 @@ func (l *Link) onTimer() {
 // connectionChanged treats a break as a gap, since orders sent during it are gone.
 func (l *Link) connectionChanged() {
 	l.resyncSince = time.Time{}
-	l.Desk.Resync()
+	l.Reconciler.Resync()
 	if l.Conn.IsConnected() {
 		l.reporter.retryNow()
 	}

@@ -27,24 +27,24 @@ func (l *Link) Leave() {
 func (l *Link) HandOver(loop Loop) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handoverTimeout)
 	defer cancel()
-	replicas := l.Desk.Replicas
+	replicas := l.Reconciler.Replicas
 	return loop(ctx, func() bool {
-		handedOver := !replicas.Entrusted() && !replicas.Leading()
+		handedOver := !replicas.OrderedToLead() && !replicas.Leading()
 		return handedOver || !l.Conn.IsConnected()
 	})
 }
 
 // Resign withdraws the top roles that are left, and gives that up to grace.
 func (l *Link) Resign(grace time.Duration, loop Loop) error {
-	l.Desk.Replicas.Resign(uptime.Now(), grace)
+	l.Reconciler.Replicas.Resign(uptime.Now(), grace)
 	// The extra time is for seeing the end of what the fence kills.
 	ctx, cancel := context.WithTimeout(context.Background(), grace+flushTimeout)
 	defer cancel()
-	return loop(ctx, func() bool { return !l.Desk.Replicas.Leading() })
+	return loop(ctx, func() bool { return !l.Reconciler.Replicas.Leading() })
 }
 
-// Farewell delivers the reports if it can do so soon, and then a last heartbeat.
-func (l *Link) Farewell() {
+// Flush delivers the reports if it can do so soon, and then a last heartbeat.
+func (l *Link) Flush() {
 	if l.Conn.IsConnected() {
 		l.reporter.drain()
 		l.Beat()

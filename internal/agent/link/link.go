@@ -33,11 +33,11 @@ const settleDelay = 10 * time.Millisecond
 // Config sets up a Link.
 type Config struct {
 	// Conn comes from bus.Connect as bus.AsHost(Host).
-	Conn *nats.Conn
-	Pool bus.Pool
-	Host string
-	Desk *reconcile.Desk
-	Log  *slog.Logger
+	Conn       *nats.Conn
+	Pool       bus.Pool
+	Host       string
+	Reconciler *reconcile.Reconciler
+	Log        *slog.Logger
 	// Measure, if set, is called before a heartbeat and before new work is checked.
 	Measure func()
 	// Enforce is given the lease before anything is done that relies on it.
@@ -121,10 +121,10 @@ func (l *Link) Decide() reconcile.Effects {
 	for range len(l.acks) {
 		l.applyAck(<-l.acks)
 	}
-	l.wake = l.Desk.Replicas.Step(uptime.Now())
-	l.Enforce(l.Desk.Replicas.Lease())
-	effects := l.Desk.Effects()
-	if !l.Desk.Owing() {
+	l.wake = l.Reconciler.Replicas.Step(uptime.Now())
+	l.Enforce(l.Reconciler.Replicas.Lease())
+	effects := l.Reconciler.Effects()
+	if !l.Reconciler.HasUnstored() {
 		l.settle = nil
 	} else if l.settle == nil {
 		l.settle = time.After(settleDelay)
@@ -134,7 +134,7 @@ func (l *Link) Decide() reconcile.Effects {
 
 // Send sends the heartbeat and the reports among some effects.
 func (l *Link) Send(effects reconcile.Effects) {
-	if effects.Beat {
+	if effects.Heartbeat {
 		l.Beat()
 	}
 	l.reporter.add(effects.Reports, effects.ReplicaReports)
@@ -153,7 +153,7 @@ func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	case <-failed:
 	case <-wake:
 	case <-l.settle:
-		l.Desk.Settle()
+		l.Reconciler.Flush()
 	case <-l.connection:
 		l.connectionChanged()
 	case <-l.timer.C:
@@ -165,8 +165,8 @@ func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	}
 }
 
-// Gather takes the orders that are waiting, so that they share one decision.
-func (l *Link) Gather() {
+// ReceiveWaiting takes the orders that are waiting, so that they share one decision.
+func (l *Link) ReceiveWaiting() {
 	for range len(l.orders) {
 		l.receive(<-l.orders)
 	}
@@ -185,5 +185,5 @@ func (l *Link) receive(msg *nats.Msg) {
 	if len(order.Start)+len(order.Replicas) > 0 {
 		l.Measure()
 	}
-	l.noteOrder(order, l.Desk.Order(order))
+	l.noteOrder(order, l.Reconciler.Order(order))
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestTheReportTimeoutGrowsWithTheQueueAndShrinksAgain(t *testing.T) {
-	var p Patience
+	var p ReportTimeout
 	var waits []time.Duration
 	now := time.Unix(1, 0)
 	send := func(took time.Duration) {

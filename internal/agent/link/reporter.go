@@ -33,7 +33,7 @@ type reporter struct {
 	wake    chan struct{}
 	retry   chan struct{}
 	// Only run uses timeout.
-	timeout Patience
+	timeout ReportTimeout
 
 	mu sync.Mutex
 	// latest has one report for each key in queue, which bounds both by the

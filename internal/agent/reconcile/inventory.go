@@ -15,7 +15,7 @@ const (
 	maxListedReason = 200
 )
 
-func appendHistory(past []protocol.Holding, more ...protocol.Holding) []protocol.Holding {
+func appendHistory(past []protocol.InventoryEntry, more ...protocol.InventoryEntry) []protocol.InventoryEntry {
 	past = append(past, more...)
 	return past[max(0, len(past)-maxHistory):]
 }
@@ -26,53 +26,53 @@ func shortened(r protocol.Report) protocol.Report {
 }
 
 // archive adds a dropped entry to the history, unless it never ran.
-func (d *Desk) archive(e *entry) {
+func (rc *Reconciler) archive(e *entry) {
 	if e.Task != "" && e.Outcome != protocol.Declined {
-		h := e.Holding
+		h := e.InventoryEntry
 		h.Report = shortened(e.Report)
 		h.Exclusivity = ""
 		h.Resources = nil
 		h.GPUs = nil
-		d.history = appendHistory(d.history, h)
-		d.newHistory = append(d.newHistory, h)
+		rc.history = appendHistory(rc.history, h)
+		rc.newHistory = append(rc.newHistory, h)
 	}
 }
 
 // reportFromHistory reports again how a dropped attempt ended, if it is remembered. A pool
 // whose store was rolled back can order the start of an attempt that has already run.
-func (d *Desk) reportFromHistory(key string) bool {
-	i := slices.IndexFunc(d.history, func(h protocol.Holding) bool { return h.Key == key })
+func (rc *Reconciler) reportFromHistory(key string) bool {
+	i := slices.IndexFunc(rc.history, func(h protocol.InventoryEntry) bool { return h.Key == key })
 	if i >= 0 {
-		d.end(d.addBare(key), d.history[i].Report)
+		rc.end(rc.addBare(key), rc.history[i].Report)
 	}
 	return i >= 0
 }
 
 // beginAudit has the next heartbeat carry a page of the inventory. The pool may since have
 // given this host's top roles to others while the lease still runs, so they are withdrawn.
-func (d *Desk) beginAudit(a *protocol.Audit) {
-	d.Resync()
-	d.Replicas.Withdraw()
-	d.auditRequest = a
+func (rc *Reconciler) beginAudit(a *protocol.InventoryRequest) {
+	rc.Resync()
+	rc.Replicas.Withdraw()
+	rc.auditRequest = a
 }
 
-func (d *Desk) inventory() *protocol.Inventory {
-	if d.auditRequest == nil {
+func (rc *Reconciler) inventory() *protocol.Inventory {
+	if rc.auditRequest == nil {
 		return nil
 	}
-	all := slices.Clone(d.history)
-	for _, e := range d.entries {
-		h := e.Holding
+	all := slices.Clone(rc.history)
+	for _, e := range rc.entries {
+		h := e.InventoryEntry
 		h.Report = shortened(e.Report)
 		all = append(all, h)
 	}
-	all = slices.DeleteFunc(all, func(h protocol.Holding) bool { return h.Key <= d.auditRequest.After || h.Task == "" })
-	slices.SortStableFunc(all, func(a, b protocol.Holding) int { return cmp.Compare(a.Key, b.Key) })
+	all = slices.DeleteFunc(all, func(h protocol.InventoryEntry) bool { return h.Key <= rc.auditRequest.After || h.Task == "" })
+	slices.SortStableFunc(all, func(a, b protocol.InventoryEntry) int { return cmp.Compare(a.Key, b.Key) })
 	return &protocol.Inventory{
-		After:     d.auditRequest.After,
-		Attempts:  all[:min(len(all), protocol.InventoryPage)],
-		More:      len(all) > protocol.InventoryPage,
-		Forgetful: len(d.history) == maxHistory,
-		Leading:   d.Replicas.Leading(),
+		After:      rc.auditRequest.After,
+		Attempts:   all[:min(len(all), protocol.InventoryPage)],
+		More:       len(all) > protocol.InventoryPage,
+		Incomplete: len(rc.history) == maxHistory,
+		Leading:    rc.Replicas.Leading(),
 	}
 }

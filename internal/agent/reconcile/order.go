@@ -36,114 +36,114 @@ const (
 )
 
 // Order takes an order, if the rules of protocol.Order allow.
-func (d *Desk) Order(o protocol.Order) Verdict {
-	verdict := d.classify(o)
+func (rc *Reconciler) Order(o protocol.Order) Verdict {
+	verdict := rc.classify(o)
 	switch {
-	case verdict == Gap && !d.resync:
-		d.Resync()
+	case verdict == Gap && !rc.resync:
+		rc.Resync()
 	case verdict == Refused:
 		// Its heartbeats are still acknowledged, but the pool no longer counts them.
 		// If the refusal is an old one, a full order gives the roles back.
-		d.Replicas.Withdraw()
-		d.resync = true
-	case verdict == Asked && o.Audit != nil:
-		d.beginAudit(o.Audit)
+		rc.Replicas.Withdraw()
+		rc.resync = true
+	case verdict == Asked && o.WantInventory != nil:
+		rc.beginAudit(o.WantInventory)
 	case verdict == Asked:
-		d.effects.Beat = true
+		rc.effects.Heartbeat = true
 	}
 	if verdict != Taken {
 		return verdict
 	}
 	confirmsOnly := len(o.Forget) > 0 && len(o.Start)+len(o.Keep)+len(o.Stop)+len(o.Replicas)+len(o.Drop) == 0
-	d.flushNow = d.flushNow || !confirmsOnly || o.Full || o.Stamp.Writer != d.stamp.Writer
-	d.stamp = o.Stamp
-	d.number = o.Number
-	d.orderTaken = true
-	d.auditRequest = nil
+	rc.flushNow = rc.flushNow || !confirmsOnly || o.Full || o.Token.Writer != rc.token.Writer
+	rc.token = o.Token
+	rc.number = o.Number
+	rc.orderTaken = true
+	rc.auditRequest = nil
 	if len(o.Start)+len(o.Replicas) > 0 {
-		d.setCapacity(o.Capacity)
+		rc.setCapacity(o.Capacity)
 	}
 	if o.Full {
-		d.reconcile(o)
+		rc.reconcile(o)
 	}
-	d.apply(o)
+	rc.apply(o)
 	return Taken
 }
 
 // setCapacity takes the capacity that the pool placed the work against. Without one, that is the host's own.
-func (d *Desk) setCapacity(ordered api.Resources) {
-	effective := d.host
+func (rc *Reconciler) setCapacity(ordered api.Resources) {
+	effective := rc.host
 	if len(ordered) > 0 {
 		effective.Capacity = ordered
 	}
-	if !maps.Equal(effective.Capacity, d.capacity.Spec().Capacity) {
-		d.capacity.Describe(effective)
+	if !maps.Equal(effective.Capacity, rc.capacity.Spec().Capacity) {
+		rc.capacity.Describe(effective)
 	}
 }
 
 // apply carries out the lists of an order that has been taken.
-func (d *Desk) apply(o protocol.Order) {
+func (rc *Reconciler) apply(o protocol.Order) {
 	// Stops and keeps come first, so that a key also listed in Start never starts.
 	for _, key := range o.Stop {
-		if e := d.entries[key]; e != nil {
-			d.stop(e)
+		if e := rc.entries[key]; e != nil {
+			rc.stop(e)
 		} else {
-			d.endUnstarted(key, protocol.Stopped, reasonNeverStarted)
+			rc.endUnstarted(key, protocol.Stopped, reasonNeverStarted)
 		}
 	}
 	for _, key := range o.Keep {
-		if d.entries[key] == nil {
-			d.endUnstarted(key, protocol.Lost, "its host has no record of it")
+		if rc.entries[key] == nil {
+			rc.endUnstarted(key, protocol.Lost, "its host has no record of it")
 		}
 	}
-	d.Replicas.Order(o, d.check)
+	rc.Replicas.Order(o, rc.check)
 	for _, a := range o.Start {
-		if d.entries[a.Key] != nil {
+		if rc.entries[a.Key] != nil {
 			continue
 		}
-		if o.Full && d.reportFromHistory(a.Key) {
+		if o.Full && rc.reportFromHistory(a.Key) {
 			continue
 		}
-		d.admit(a)
+		rc.admit(a)
 	}
 	for _, key := range o.Forget {
-		if e := d.entries[key]; e != nil {
-			d.disown(e)
+		if e := rc.entries[key]; e != nil {
+			rc.disown(e)
 		}
 	}
 }
 
-func (d *Desk) classify(o protocol.Order) Verdict {
-	follows := *cmp.Or(o.Follows, &protocol.Stamp{}) == d.stamp
+func (rc *Reconciler) classify(o protocol.Order) Verdict {
+	follows := *cmp.Or(o.Follows, &protocol.FencingToken{}) == rc.token
 	switch {
-	case o.Host != d.host.ID || o.Instance != d.instance:
+	case o.Host != rc.host.ID || o.Instance != rc.instance:
 		return Foreign
 	case o.Version > protocol.Version:
 		return TooNew
 	case o.Refusal != "":
 		return Refused
-	case o.Call || o.Audit != nil:
+	case o.WantHeartbeat || o.WantInventory != nil:
 		return Asked
-	case o.Stamp.Compare(d.stamp) < 0 && (!o.Overrules || !follows) && !mutation.On(mutation.ObeyStaleOrders):
+	case o.Token.Compare(rc.token) < 0 && (!o.Overrules || !follows) && !mutation.On(mutation.ObeyStaleOrders):
 		return Stale
-	case o.Stamp.Writer != d.stamp.Writer && !follows:
+	case o.Token.Writer != rc.token.Writer && !follows:
 		return Gap
 	case o.Full:
 		return Taken
-	case o.Stamp.Incarnation != d.stamp.Incarnation || o.Number > d.number+1:
+	case o.Token.Incarnation != rc.token.Incarnation || o.Number > rc.number+1:
 		return Gap
-	case o.Number <= d.number:
+	case o.Number <= rc.number:
 		return Repeat
 	}
 	return Taken
 }
 
 // reconcile compares the entries with a full order, which lists all that should be here.
-func (d *Desk) reconcile(o protocol.Order) {
-	d.resync = false
-	d.effects.Beat = true
+func (rc *Reconciler) reconcile(o protocol.Order) {
+	rc.resync = false
+	rc.effects.Heartbeat = true
 	if o.Interval > 0 {
-		d.interval = o.Interval
+		rc.interval = o.Interval
 	}
 	// listed has the order's attempts, with true for those that the pool has not yet seen start.
 	listed := map[string]bool{}
@@ -153,57 +153,57 @@ func (d *Desk) reconcile(o protocol.Order) {
 	for _, a := range o.Start {
 		listed[a.Key] = true
 	}
-	for _, e := range d.sorted() {
+	for _, e := range rc.sorted() {
 		awaited, ok := listed[e.Key]
 		if !ok {
-			d.disown(e)
+			rc.disown(e)
 			continue
 		}
 		if e.Orphan {
 			// A pool whose store was rolled back wants it after all. The stop goes on, and is reported.
 			e.Orphan = false
-			d.changed[e.Key] = true
+			rc.changed[e.Key] = true
 		}
 		if e.Ended() || awaited && e.Started {
-			d.report(e)
+			rc.report(e)
 		}
 	}
 }
 
 // endUnstarted ends an attempt without starting it. The entry keeps it from starting later.
-func (d *Desk) endUnstarted(key string, outcome protocol.Outcome, reason string) {
-	d.end(d.addBare(key), protocol.Report{Outcome: outcome, Reason: reason})
+func (rc *Reconciler) endUnstarted(key string, outcome protocol.Outcome, reason string) {
+	rc.end(rc.addBare(key), protocol.Report{Outcome: outcome, Reason: reason})
 }
 
-func (d *Desk) admit(a protocol.Attempt) {
-	e := Entry{Holding: protocol.Holding{
+func (rc *Reconciler) admit(a protocol.Attempt) {
+	e := Entry{InventoryEntry: protocol.InventoryEntry{
 		Report:      protocol.Report{Key: a.Key},
 		Task:        a.Task,
 		Number:      a.Number,
-		Print:       a.Print,
-		Seal:        a.Seal,
-		Stamp:       d.stamp,
+		Fingerprint: a.Fingerprint,
+		MAC:         a.MAC,
+		Token:       rc.token,
 		Owner:       a.Owner,
 		Context:     a.Context,
 		Exclusivity: cmp.Or(a.Exclusivity, api.Shared),
 		Resources:   a.Resources,
 		GPUs:        a.GPUs,
 	}}
-	if refusals := d.check(e.claim()); len(refusals) > 0 {
-		d.endUnstarted(a.Key, protocol.Declined, strings.Join(refusals, "; "))
+	if refusals := rc.check(e.claim()); len(refusals) > 0 {
+		rc.endUnstarted(a.Key, protocol.Declined, strings.Join(refusals, "; "))
 		return
 	}
-	d.capacity.Take(d.add(e).claim())
-	d.effects.Start = append(d.effects.Start, a)
+	rc.capacity.Take(rc.add(e).claim())
+	rc.effects.Start = append(rc.effects.Start, a)
 }
 
 // check repeats the worker's check against what really runs here.
-func (d *Desk) check(claim fleet.Claim) (refusals []string) {
-	if d.shortage != "" {
-		return []string{"the host is short of " + d.shortage}
+func (rc *Reconciler) check(claim fleet.Claim) (refusals []string) {
+	if rc.shortage != "" {
+		return []string{"the host is short of " + rc.shortage}
 	}
 	for _, device := range claim.GPUs {
-		if device < 0 || device >= d.capacity.Devices() {
+		if device < 0 || device >= rc.capacity.Devices() {
 			return []string{fmt.Sprintf("the host has no GPU %d", device)}
 		}
 	}
@@ -214,10 +214,10 @@ func (d *Desk) check(claim fleet.Claim) (refusals []string) {
 	inOtherContext := func(other *entry) bool {
 		return !other.Ended() && (other.Context != claim.Context || other.Owner != claim.Owner)
 	}
-	if claim.Exclusivity == api.ContextExclusive && d.capacity.Replicas() == 0 && !d.any(inOtherContext) {
+	if claim.Exclusivity == api.ContextExclusive && rc.capacity.Replicas() == 0 && !rc.any(inOtherContext) {
 		demand.Exclusivity = api.Shared
 	}
-	for _, blocker := range placement.Refusals(d.capacity, demand) {
+	for _, blocker := range placement.Refusals(rc.capacity, demand) {
 		refusals = append(refusals, blocker.Detail)
 	}
 	return refusals

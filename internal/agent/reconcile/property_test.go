@@ -15,11 +15,11 @@ import (
 // world is a reconciler between a careless worker, which places without checking, and
 // a network that loses, repeats and reorders. A failure prints its seed.
 type world struct {
-	reconciler *Desk
+	reconciler *Reconciler
 	disk       State
 
 	// The worker's side.
-	stamp   protocol.Stamp
+	token   protocol.FencingToken
 	number  uint64
 	placed  int
 	active  map[string]protocol.Attempt
@@ -39,7 +39,7 @@ type world struct {
 
 func (w *world) send(o protocol.Order) protocol.Order {
 	w.number++
-	o.Host, o.Instance, o.Stamp, o.Number = "h", "i", w.stamp, w.number
+	o.Host, o.Instance, o.Token, o.Number = "h", "i", w.token, w.number
 	w.orders = append(w.orders, o)
 	return o
 }
@@ -61,7 +61,7 @@ func (w *world) sendFull() protocol.Order {
 
 func (w *world) hear(r protocol.Report) {
 	_, active := w.active[r.Key]
-	w.stamp.Ledger++
+	w.token.Ledger++
 	if r.Outcome == "" {
 		w.seen[r.Key] = true
 		return
@@ -77,8 +77,8 @@ func (w *world) hear(r protocol.Report) {
 func (w *world) act(t *rapid.T, crash bool) {
 	effects := w.reconciler.Effects()
 	if effects.Store != nil {
-		if effects.Store.Stamp.Compare(w.disk.Stamp) < 0 {
-			t.Fatalf("the stamp went back from %v to %v", w.disk.Stamp, effects.Store.Stamp)
+		if effects.Store.Token.Compare(w.disk.Token) < 0 {
+			t.Fatalf("the stamp went back from %v to %v", w.disk.Token, effects.Store.Token)
 		}
 		w.disk.Apply(*effects.Store)
 	}
@@ -165,18 +165,18 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			a := attempt(fmt.Sprint("k", w.placed), pick(t, []string{"x", "y"}), pick(t, []api.Exclusivity{api.Exclusive, api.ContextExclusive, api.Shared}))
 			a.Resources[api.CPU] = api.Quantity(rapid.IntRange(1, 3).Draw(t, "cores")) * api.Core
 			w.active[a.Key] = a
-			w.stamp.Ledger++
+			w.token.Ledger++
 			deliverPerhaps(t, w.send(protocol.Order{Start: []protocol.Attempt{a}}))
 		},
 		"cancel": func(t *rapid.T) {
 			key := pick(t, sortedKeys(w.active))
 			w.stopped[key] = true
-			w.stamp.Ledger++
+			w.token.Ledger++
 			deliverPerhaps(t, w.send(protocol.Order{Stop: []string{key}}))
 		},
 		"give up on an attempt": func(t *rapid.T) {
 			delete(w.active, pick(t, sortedKeys(w.active)))
-			w.stamp.Ledger++
+			w.token.Ledger++
 		},
 		"resend all":     func(t *rapid.T) { deliverPerhaps(t, w.sendFull()) },
 		"deliver order":  func(t *rapid.T) { w.reconciler.Order(pick(t, w.orders)) },
@@ -202,7 +202,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 func TestNothingStartsTwiceAndAllDrains(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
-			reconciler: New(testHost, "i", State{}), stamp: protocol.Stamp{Incarnation: 1},
+			reconciler: New(testHost, "i", State{}), token: protocol.FencingToken{Incarnation: 1},
 			active: map[string]protocol.Attempt{}, seen: map[string]bool{}, stopped: map[string]bool{}, final: map[string]protocol.Outcome{},
 			ran: map[string]bool{}, running: map[string]protocol.Attempt{}, results: map[string]protocol.Report{},
 		}
@@ -225,7 +225,7 @@ func TestNothingStartsTwiceAndAllDrains(t *testing.T) {
 		for _, o := range w.orders {
 			w.reconciler.Order(o)
 		}
-		w.reconciler.Settle()
+		w.reconciler.Flush()
 		w.act(t, false)
 		if len(w.active)+len(w.disk.Entries)+len(w.results)+w.reconciler.Running() > 0 {
 			t.Fatalf("left over: active %v, stored %v, results %v", w.active, w.disk.Entries, w.results)

@@ -21,8 +21,8 @@ const (
 	maxDeclined = 64
 )
 
-// Desk reconciles one host's attempts with the pool's orders. It is not safe for concurrent use.
-type Desk struct {
+// Reconciler reconciles one host's attempts with the pool's orders. It is not safe for concurrent use.
+type Reconciler struct {
 	// Replicas takes its orders from the reconciler, and hands it its effects. The rest
 	// of its input, from Begin on, is the caller's to give.
 	Replicas *replica.Reconciler
@@ -31,24 +31,24 @@ type Desk struct {
 	instance string
 	// capacity holds a claim for each entry that has not ended, and the replicas' claims.
 	capacity *fleet.Host
-	// stamp and number are those of the last order taken.
-	stamp  protocol.Stamp
+	// token and number are those of the last order taken.
+	token  protocol.FencingToken
 	number uint64
 	// resync means that heartbeats ask for a full order.
 	resync   bool
 	interval time.Duration
 	entries  map[string]*entry
 	// history has the latest attempts that were dropped, oldest first.
-	history []protocol.Holding
+	history []protocol.InventoryEntry
 	// shortage names what the host lacks to take new work, if anything.
 	shortage string
 	// auditRequest names the page of the inventory that the next heartbeat carries.
-	auditRequest *protocol.Audit
+	auditRequest *protocol.InventoryRequest
 
 	// orderTaken, changed and newHistory say what the next Change must hold.
 	orderTaken bool
 	changed    map[string]bool
-	newHistory []protocol.Holding
+	newHistory []protocol.InventoryEntry
 	// flushNow keeps the next Change from being deferred.
 	flushNow bool
 	effects  Effects
@@ -62,32 +62,32 @@ type entry struct {
 
 // New returns the reconciler of an agent that has just started. For each of stored's
 // entries that has not ended, the caller must then call Observe or Missing.
-func New(host api.Host, instance string, stored State) *Desk {
-	d := &Desk{
+func New(host api.Host, instance string, stored State) *Reconciler {
+	rc := &Reconciler{
 		host:     host,
 		instance: instance,
 		capacity: fleet.NewHost(host),
-		stamp:    stored.Stamp,
+		token:    stored.Token,
 		number:   stored.Number,
 		interval: protocol.DefaultInterval,
 		entries:  map[string]*entry{},
 		changed:  map[string]bool{},
 		history:  slices.Clone(stored.Past),
 	}
-	d.Replicas = replica.New(d.capacity, stored.Replicas)
+	rc.Replicas = replica.New(rc.capacity, stored.Replicas)
 	for _, key := range slices.Sorted(maps.Keys(stored.Entries)) {
 		e := &entry{Entry: stored.Entries[key]}
-		d.entries[key] = e
+		rc.entries[key] = e
 		if e.Ended() {
 			continue
 		}
-		d.capacity.Take(e.claim())
+		rc.capacity.Take(e.claim())
 		if e.Stopping {
-			d.effects.Stop = append(d.effects.Stop, key)
+			rc.effects.Stop = append(rc.effects.Stop, key)
 		}
 	}
-	d.Resync()
-	return d
+	rc.Resync()
+	return rc
 }
 
 // Effects returns the work that has built up since the last call.
@@ -95,41 +95,41 @@ func New(host api.Host, instance string, stored State) *Desk {
 // To save syncs, storing a process's exit, or the pool's confirmation of it, is deferred until the
 // next Change. Meanwhile the supervisor keeps the result and the stored entry bars a second start,
 // so a crash is no worse than one just before the exit.
-func (d *Desk) Effects() Effects {
-	effects := d.effects
-	replicas := d.Replicas.Effects()
+func (rc *Reconciler) Effects() Effects {
+	effects := rc.effects
+	replicas := rc.Replicas.Effects()
 	effects.Actions = replicas.Actions
 	effects.ReplicaReports = replicas.Reports
-	effects.Beat = effects.Beat || replicas.Beat
+	effects.Heartbeat = effects.Heartbeat || replicas.Heartbeat
 
 	replicasChanged := len(replicas.Put)+len(replicas.Drop) > 0
-	if d.Owing() && !d.flushNow && !replicasChanged && !effects.needStore() {
+	if rc.HasUnstored() && !rc.flushNow && !replicasChanged && !effects.needStore() {
 		// A result may be released only once it is stored.
-		d.effects = Effects{Release: effects.Release}
+		rc.effects = Effects{Release: effects.Release}
 		effects.Release = nil
 		return effects
 	}
-	if d.Owing() || replicasChanged {
-		effects.Store = d.pendingChange(replicas)
+	if rc.HasUnstored() || replicasChanged {
+		effects.Store = rc.pendingChange(replicas)
 	}
-	d.effects = Effects{}
-	d.orderTaken = false
-	d.newHistory = nil
-	d.flushNow = false
-	clear(d.changed)
+	rc.effects = Effects{}
+	rc.orderTaken = false
+	rc.newHistory = nil
+	rc.flushNow = false
+	clear(rc.changed)
 	return effects
 }
 
-func (d *Desk) pendingChange(replicas replica.Effects) *Change {
+func (rc *Reconciler) pendingChange(replicas replica.Effects) *Change {
 	change := &Change{
-		Stamp:        d.stamp,
-		Number:       d.number,
-		Past:         d.newHistory,
+		Token:        rc.token,
+		Number:       rc.number,
+		Past:         rc.newHistory,
 		PutReplicas:  replicas.Put,
 		DropReplicas: replicas.Drop,
 	}
-	for _, key := range slices.Sorted(maps.Keys(d.changed)) {
-		if e := d.entries[key]; e != nil {
+	for _, key := range slices.Sorted(maps.Keys(rc.changed)) {
+		if e := rc.entries[key]; e != nil {
 			change.Put = append(change.Put, e.Entry)
 		} else {
 			change.Drop = append(change.Drop, key)
@@ -138,103 +138,103 @@ func (d *Desk) pendingChange(replicas replica.Effects) *Change {
 	return change
 }
 
-// Owing reports whether there are changes that have not been stored yet.
-func (d *Desk) Owing() bool { return d.orderTaken || len(d.changed) > 0 }
+// HasUnstored reports whether there are changes that have not been stored yet.
+func (rc *Reconciler) HasUnstored() bool { return rc.orderTaken || len(rc.changed) > 0 }
 
-// Settle makes the next Effects store everything that was deferred. So does any heartbeat.
-func (d *Desk) Settle() { d.flushNow = true }
+// Flush makes the next Effects store everything that was deferred. So does any heartbeat.
+func (rc *Reconciler) Flush() { rc.flushNow = true }
 
 // Heartbeat returns the heartbeat to send now.
-func (d *Desk) Heartbeat() protocol.Heartbeat {
+func (rc *Reconciler) Heartbeat() protocol.Heartbeat {
 	return protocol.Heartbeat{
 		Version:   protocol.Version,
-		Host:      d.host,
-		Instance:  d.instance,
-		Stamp:     d.stamp,
-		Number:    d.number,
-		Resync:    d.resync,
-		Term:      d.Replicas.Lease().Term,
-		Running:   d.Running() + d.Replicas.Orphans(),
-		Memory:    d.capacity.Measured,
-		Interval:  d.interval,
-		Inventory: d.inventory(),
-		Short:     d.shortage,
+		Host:      rc.host,
+		Instance:  rc.instance,
+		Token:     rc.token,
+		Number:    rc.number,
+		Resync:    rc.resync,
+		Term:      rc.Replicas.Lease().Term,
+		Running:   rc.Running() + rc.Replicas.Orphans(),
+		Memory:    rc.capacity.Measured,
+		Interval:  rc.interval,
+		Inventory: rc.inventory(),
+		ShortOf:   rc.shortage,
 	}
 }
 
 // Running counts the attempts that have not ended, orphans included.
-func (d *Desk) Running() int { return d.capacity.Tasks() - d.capacity.Replicas() }
+func (rc *Reconciler) Running() int { return rc.capacity.Tasks() - rc.capacity.Replicas() }
 
 // Measure sets the memory use that checks and heartbeats go by. Nil is unknown.
-func (d *Desk) Measure(use *fleet.MemoryUse) { d.capacity.Measured = use }
+func (rc *Reconciler) Measure(use *fleet.MemoryUse) { rc.capacity.Measured = use }
 
 // SetShortage names what the host has run short of, or clears that with "". New work is declined during a shortage.
-func (d *Desk) SetShortage(what string) {
-	if what != d.shortage {
-		d.shortage = what
-		d.effects.Beat = true
+func (rc *Reconciler) SetShortage(what string) {
+	if what != rc.shortage {
+		rc.shortage = what
+		rc.effects.Heartbeat = true
 	}
 }
 
 // Resync asks for a full order, because some orders may have been missed.
-func (d *Desk) Resync() {
-	d.resync = true
-	d.effects.Beat = true
-	d.auditRequest = nil
+func (rc *Reconciler) Resync() {
+	rc.resync = true
+	rc.effects.Heartbeat = true
+	rc.auditRequest = nil
 }
 
 // Tick marks one heartbeat interval. It asks for a heartbeat, and repeats the
 // final reports that have waited too long.
-func (d *Desk) Tick() {
-	d.effects.Beat = true
-	d.auditRequest = nil
-	d.resync = d.resync || d.Replicas.Declined() > maxDeclined
-	for _, e := range d.sorted() {
+func (rc *Reconciler) Tick() {
+	rc.effects.Heartbeat = true
+	rc.auditRequest = nil
+	rc.resync = rc.resync || rc.Replicas.Declined() > maxDeclined
+	for _, e := range rc.sorted() {
 		if !e.Ended() {
 			continue
 		}
 		e.ticks++
 		if e.ticks >= repeatTicks {
-			d.report(e)
+			rc.report(e)
 		}
 	}
 }
 
 // Observe takes the state of an attempt's process. Repeats are harmless.
-func (d *Desk) Observe(r protocol.Report) {
-	e := d.entries[r.Key]
+func (rc *Reconciler) Observe(r protocol.Report) {
+	e := rc.entries[r.Key]
 	switch {
 	case r.Outcome != "":
-		d.effects.Release = append(d.effects.Release, r.Key)
+		rc.effects.Release = append(rc.effects.Release, r.Key)
 		if e != nil && !e.Ended() {
-			d.end(e, r)
+			rc.end(e, r)
 		}
 	case e == nil:
 		// The stored state was lost, so nothing is known of this but that it runs.
-		e = d.add(Entry{Holding: protocol.Holding{Report: r}})
-		d.capacity.Take(e.claim())
-		d.disown(e)
+		e = rc.add(Entry{InventoryEntry: protocol.InventoryEntry{Report: r}})
+		rc.capacity.Take(e.claim())
+		rc.disown(e)
 	case r.Started && !e.Started && !e.Ended():
 		// This alone is not worth storing: a restarted agent observes it again.
 		e.Started = true
-		d.report(e)
+		rc.report(e)
 	}
 }
 
 // Missing ends a stored attempt of which no process or result can be found. If
 // it is certain never to have run, the pool may place it again for free.
-func (d *Desk) Missing(key string, neverRan bool) {
-	switch e := d.entries[key]; {
+func (rc *Reconciler) Missing(key string, neverRan bool) {
+	switch e := rc.entries[key]; {
 	case e == nil || e.Ended():
 	case !neverRan:
-		d.end(e, protocol.Report{
+		rc.end(e, protocol.Report{
 			Outcome: protocol.Lost,
 			Reason:  "the host restarted or lost its files, and has no record of the result",
 		})
 	case e.Stopping:
-		d.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
+		rc.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
 	default:
-		d.end(e, protocol.Report{
+		rc.end(e, protocol.Report{
 			Outcome: protocol.Declined,
 			Reason:  "the agent restarted before it could start the task",
 		})
@@ -243,69 +243,69 @@ func (d *Desk) Missing(key string, neverRan bool) {
 
 const reasonNeverStarted = "stopped before it started"
 
-func (d *Desk) add(stored Entry) *entry {
+func (rc *Reconciler) add(stored Entry) *entry {
 	e := &entry{Entry: stored}
-	d.entries[e.Key] = e
-	d.changed[e.Key] = true
+	rc.entries[e.Key] = e
+	rc.changed[e.Key] = true
 	return e
 }
 
-func (d *Desk) drop(e *entry) {
-	d.archive(e)
-	delete(d.entries, e.Key)
-	d.changed[e.Key] = true
+func (rc *Reconciler) drop(e *entry) {
+	rc.archive(e)
+	delete(rc.entries, e.Key)
+	rc.changed[e.Key] = true
 }
 
-func (d *Desk) end(e *entry, r protocol.Report) {
+func (rc *Reconciler) end(e *entry, r protocol.Report) {
 	r.Key = e.Key
 	r.Started = r.Started || e.Started
 	e.Report = r
-	d.changed[e.Key] = true
-	d.capacity.Release(e.claimName())
+	rc.changed[e.Key] = true
+	rc.capacity.Release(e.claimName())
 	if e.Orphan {
-		d.drop(e)
-		d.effects.Beat = d.effects.Beat || !d.any(func(e *entry) bool { return e.Orphan })
+		rc.drop(e)
+		rc.effects.Heartbeat = rc.effects.Heartbeat || !rc.any(func(e *entry) bool { return e.Orphan })
 		return
 	}
 	// The heartbeat shows the worker the state of the host that caused a decline.
-	d.effects.Beat = d.effects.Beat || r.Outcome == protocol.Declined
-	d.report(e)
+	rc.effects.Heartbeat = rc.effects.Heartbeat || r.Outcome == protocol.Declined
+	rc.report(e)
 }
 
-func (d *Desk) report(e *entry) {
+func (rc *Reconciler) report(e *entry) {
 	e.ticks = 0
 	if !e.Orphan {
-		d.effects.Reports = append(d.effects.Reports, e.Report)
+		rc.effects.Reports = append(rc.effects.Reports, e.Report)
 	}
 }
 
-func (d *Desk) stop(e *entry) {
+func (rc *Reconciler) stop(e *entry) {
 	if !e.Ended() && !e.Stopping {
 		e.Stopping = true
-		d.changed[e.Key] = true
-		d.effects.Stop = append(d.effects.Stop, e.Key)
+		rc.changed[e.Key] = true
+		rc.effects.Stop = append(rc.effects.Stop, e.Key)
 	}
 }
 
 // disown lets go of an attempt that the pool has no more use for. One that still
 // runs is stopped as an orphan, and keeps its claim until it has ended.
-func (d *Desk) disown(e *entry) {
+func (rc *Reconciler) disown(e *entry) {
 	if e.Ended() {
-		d.drop(e)
+		rc.drop(e)
 		return
 	}
 	e.Orphan = true
-	d.changed[e.Key] = true
-	d.stop(e)
+	rc.changed[e.Key] = true
+	rc.stop(e)
 }
 
 // addBare adds an entry of which only the key is known.
-func (d *Desk) addBare(key string) *entry {
-	return d.add(Entry{Holding: protocol.Holding{Report: protocol.Report{Key: key}}})
+func (rc *Reconciler) addBare(key string) *entry {
+	return rc.add(Entry{InventoryEntry: protocol.InventoryEntry{Report: protocol.Report{Key: key}}})
 }
 
-func (d *Desk) any(match func(*entry) bool) bool {
-	for _, e := range d.entries {
+func (rc *Reconciler) any(match func(*entry) bool) bool {
+	for _, e := range rc.entries {
 		if match(e) {
 			return true
 		}
@@ -313,10 +313,10 @@ func (d *Desk) any(match func(*entry) bool) bool {
 	return false
 }
 
-func (d *Desk) sorted() []*entry {
-	entries := make([]*entry, 0, len(d.entries))
-	for _, key := range slices.Sorted(maps.Keys(d.entries)) {
-		entries = append(entries, d.entries[key])
+func (rc *Reconciler) sorted() []*entry {
+	entries := make([]*entry, 0, len(rc.entries))
+	for _, key := range slices.Sorted(maps.Keys(rc.entries)) {
+		entries = append(entries, rc.entries[key])
 	}
 	return entries
 }

@@ -25,13 +25,13 @@ func shared(keys ...string) (attempts []protocol.Attempt) {
 
 // story drives a reconciler that has taken an empty full order, number 1 at ledger 1.
 type story struct {
-	*Desk
+	*Reconciler
 	t      *testing.T
 	stored State
 }
 
 func begin(t *testing.T, host api.Host) *story {
-	s := &story{Desk: New(host, "i", State{}), t: t}
+	s := &story{Reconciler: New(host, "i", State{}), t: t}
 	s.next(protocol.Order{Full: true})
 	s.expect("beat")
 	return s
@@ -41,7 +41,7 @@ func begin(t *testing.T, host api.Host) *story {
 func (s *story) next(o protocol.Order) {
 	s.t.Helper()
 	o.Host, o.Instance, o.Number = "h", "i", s.number+1
-	o.Stamp = protocol.Stamp{Incarnation: 1, Ledger: s.stamp.Ledger + 1}
+	o.Token = protocol.FencingToken{Incarnation: 1, Ledger: s.token.Ledger + 1}
 	if verdict := s.Order(o); verdict != Taken {
 		s.t.Fatalf("order was %s", verdict)
 	}
@@ -51,7 +51,7 @@ func (s *story) exit(key string) {
 	s.Observe(protocol.Report{Key: key, Started: true, Outcome: protocol.Exited})
 }
 
-func (s *story) restart() { s.Desk = New(testHost, "i", s.stored) }
+func (s *story) restart() { s.Reconciler = New(testHost, "i", s.stored) }
 
 // expect compares the effects, put in words.
 func (s *story) expect(want string) {
@@ -67,7 +67,7 @@ func (s *story) expect(want string) {
 	for _, key := range effects.Stop {
 		got = append(got, "stop "+key)
 	}
-	if effects.Beat {
+	if effects.Heartbeat {
 		got = append(got, "beat")
 	}
 	for _, r := range effects.Reports {
@@ -90,17 +90,17 @@ func TestWhichOrdersAreTaken(t *testing.T) {
 		"another host's":             {func(o *protocol.Order) { o.Host = "other" }, Foreign},
 		"another instance's":         {func(o *protocol.Order) { o.Instance = "other" }, Foreign},
 		"a newer format":             {func(o *protocol.Order) { o.Version = protocol.Version + 1 }, TooNew},
-		"a refusal":                  {func(o *protocol.Order) { o.Refusal, o.Stamp = "taken", protocol.Stamp{} }, Refused},
-		"a deposed writer's":         {func(o *protocol.Order) { o.Full, o.Stamp.Ledger = true, 0 }, Stale},
-		"an earlier incarnation's":   {func(o *protocol.Order) { o.Full, o.Stamp = true, protocol.Stamp{Ledger: 99} }, Stale},
+		"a refusal":                  {func(o *protocol.Order) { o.Refusal, o.Token = "taken", protocol.FencingToken{} }, Refused},
+		"a deposed writer's":         {func(o *protocol.Order) { o.Full, o.Token.Ledger = true, 0 }, Stale},
+		"an earlier incarnation's":   {func(o *protocol.Order) { o.Full, o.Token = true, protocol.FencingToken{Ledger: 99} }, Stale},
 		"the last again":             {func(o *protocol.Order) { o.Number = 1 }, Repeat},
 		"one too far":                {func(o *protocol.Order) { o.Number = 3 }, Gap},
-		"partial, new incarnation":   {func(o *protocol.Order) { o.Stamp.Incarnation = 2 }, Gap},
+		"partial, new incarnation":   {func(o *protocol.Order) { o.Token.Incarnation = 2 }, Gap},
 		"full, whatever its number":  {func(o *protocol.Order) { o.Full, o.Number = true, 0 }, Taken},
-		"full, from an early ledger": {func(o *protocol.Order) { o.Full, o.Stamp = true, protocol.Stamp{Incarnation: 2} }, Taken},
+		"full, from an early ledger": {func(o *protocol.Order) { o.Full, o.Token = true, protocol.FencingToken{Incarnation: 2} }, Taken},
 	} {
 		s := begin(t, testHost)
-		o := protocol.Order{Host: "h", Instance: "i", Stamp: protocol.Stamp{Incarnation: 1, Ledger: 1}, Number: 2, Start: shared("a")}
+		o := protocol.Order{Host: "h", Instance: "i", Token: protocol.FencingToken{Incarnation: 1, Ledger: 1}, Number: 2, Start: shared("a")}
 		c.change(&o)
 		got, effects := s.Order(o), s.Effects()
 		if got != c.want || (len(effects.Start) > 0) != (got == Taken) || (effects.Store != nil) != (got == Taken) || s.Heartbeat().Resync != (got == Gap || got == Refused) {

@@ -10,8 +10,8 @@ import (
 
 // Entry is what a reconciler must remember about one attempt.
 type Entry struct {
-	protocol.Holding `json:"holding,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
-	Stopping         bool                      `json:"stopping,omitempty"`
+	protocol.InventoryEntry `json:"holding,noinline"` //nolint:staticcheck // The codec reads this tag as MessagePack's.
+	Stopping                bool                      `json:"stopping,omitempty"`
 	// Orphan means that the pool does not know of the attempt, and wants no report.
 	Orphan bool `json:"stray,omitempty"`
 }
@@ -32,22 +32,22 @@ func (e *Entry) claim() fleet.Claim {
 
 // State is what the journal keeps across restarts. The zero value is a new host's.
 type State struct {
-	// Stamp and Number are those of the last order taken.
-	Stamp    protocol.Stamp
+	// Token and Number are those of the last order taken.
+	Token    protocol.FencingToken
 	Number   uint64
 	Entries  map[string]Entry
 	Replicas map[string]replica.Record
 	// Past has the latest attempts that were dropped, oldest first.
-	Past []protocol.Holding
+	Past []protocol.InventoryEntry
 }
 
 // Change takes one State to the next. It must be stored whole or not at all.
 type Change struct {
-	Stamp  protocol.Stamp     `json:"stamp"`
-	Number uint64             `json:"number"`
-	Put    []Entry            `json:"put,omitempty"`
-	Drop   []string           `json:"drop,omitempty"`
-	Past   []protocol.Holding `json:"past,omitempty"`
+	Token  protocol.FencingToken     `json:"stamp"`
+	Number uint64                    `json:"number"`
+	Put    []Entry                   `json:"put,omitempty"`
+	Drop   []string                  `json:"drop,omitempty"`
+	Past   []protocol.InventoryEntry `json:"past,omitempty"`
 
 	PutReplicas  []replica.Record `json:"put_replicas,omitempty"`
 	DropReplicas []string         `json:"drop_replicas,omitempty"`
@@ -55,7 +55,7 @@ type Change struct {
 
 // Apply makes the change.
 func (s *State) Apply(c Change) {
-	s.Stamp = c.Stamp
+	s.Token = c.Token
 	s.Number = c.Number
 	s.Past = appendHistory(s.Past, c.Past...)
 	if s.Entries == nil {
@@ -88,8 +88,8 @@ type Effects struct {
 	Release []string
 	// Actions must come after the replicas' current Lease.
 	Actions []replica.Action
-	// Beat asks for a heartbeat now, ahead of the reports.
-	Beat           bool
+	// Heartbeat asks for a heartbeat now, ahead of the reports.
+	Heartbeat      bool
 	Reports        []protocol.Report
 	ReplicaReports []protocol.ReplicaReport
 }
@@ -97,6 +97,6 @@ type Effects struct {
 // needStore reports whether the effects must wait for a stored change. Only reports
 // of a start or an exit need not, since their entries are stored already.
 func (e Effects) needStore() bool {
-	return e.Beat || len(e.Start)+len(e.Stop)+len(e.Actions)+len(e.ReplicaReports) > 0 ||
+	return e.Heartbeat || len(e.Start)+len(e.Stop)+len(e.Actions)+len(e.ReplicaReports) > 0 ||
 		slices.ContainsFunc(e.Reports, func(r protocol.Report) bool { return r.Outcome != "" && r.Outcome != protocol.Exited })
 }

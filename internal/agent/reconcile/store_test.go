@@ -13,7 +13,7 @@ func TestAnExitAndItsConfirmationShareTheNextStore(t *testing.T) {
 		"a start":    func(s *story) { s.next(protocol.Order{Start: shared("b")}) },
 		"a burial":   func(s *story) { s.next(protocol.Order{Stop: []string{"unknown"}}) },
 		"a tick":     (*story).Tick,
-		"the caller": (*story).Settle,
+		"the caller": (*story).Flush,
 	} {
 		s := begin(t, testHost)
 		s.next(protocol.Order{Start: shared("a")})
@@ -22,11 +22,11 @@ func TestAnExitAndItsConfirmationShareTheNextStore(t *testing.T) {
 		exit := s.Effects()
 		s.next(protocol.Order{Forget: []string{"a"}})
 		confirmation := s.Effects()
-		if len(exit.Reports) != 1 || exit.Store != nil || confirmation.Store != nil || len(exit.Release)+len(confirmation.Release) > 0 || !s.Owing() {
+		if len(exit.Reports) != 1 || exit.Store != nil || confirmation.Store != nil || len(exit.Release)+len(confirmation.Release) > 0 || !s.HasUnstored() {
 			t.Fatalf("the exit gave %+v, and its confirmation %+v", exit, confirmation)
 		}
 		next(s)
-		if got := s.Effects(); got.Store == nil || !slices.Equal(got.Store.Drop, []string{"a"}) || !slices.Equal(got.Release, []string{"a"}) || s.Owing() {
+		if got := s.Effects(); got.Store == nil || !slices.Equal(got.Store.Drop, []string{"a"}) || !slices.Equal(got.Release, []string{"a"}) || s.HasUnstored() {
 			t.Errorf("after %s: %+v", name, got)
 		}
 	}

@@ -24,8 +24,8 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 )
 
-// Patience bounds each wait. It is only met by a test that fails.
-const Patience = 60 * time.Second
+// Timeout bounds each wait. It is only met by a test that fails.
+const Timeout = 60 * time.Second
 
 // Pool is NATS and a worker. Everything that it starts stops with the test.
 type Pool struct {
@@ -185,7 +185,7 @@ func (p *Pool) Await(id string, state api.TaskState) {
 // Eventually returns once something holds.
 func (p *Pool) Eventually(what string, holds func() bool) {
 	p.T.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			p.T.Fatalf("gave up waiting until %s", what)
 		}

@@ -32,7 +32,7 @@ type simulation struct {
 
 type simulated struct {
 	id         string
-	reconciler *reconcile.Desk
+	reconciler *reconcile.Reconciler
 	parts      transport.Assembler
 	beatAt     time.Time
 	ends       []ending
@@ -123,7 +123,7 @@ func (s *simulation) tick(h *simulated, now time.Time) error {
 // send carries out the reconciler's effects, and those that follow from them.
 func (s *simulation) send(h *simulated) (err error) {
 	effects := h.reconciler.Effects()
-	if effects.Beat {
+	if effects.Heartbeat {
 		beat := h.reconciler.Heartbeat()
 		h.beatAt = time.Now().Add(beat.Interval)
 		err = s.nc.Publish(s.pool.Heartbeat(h.id), codec.MustMarshal(beat))

@@ -15,19 +15,19 @@ import (
 type Host struct {
 	// Lost, Paused and Draining hosts take no new work.
 	Lost, Paused, Draining bool
-	// Short, unless empty, is what a paused host has run short of, such as disk space.
-	Short string
-	// Aside, unless empty, is why the host is quarantined.
-	Aside string
-	// Shunned lists the contexts that stay off the host, since their last tasks here all failed.
-	Shunned []Work
+	// ShortOf, unless empty, is what a paused host has run short of, such as disk space.
+	ShortOf string
+	// Quarantine, unless empty, is why the host is quarantined.
+	Quarantine string
+	// AvoidedBy lists the contexts that stay off the host, since their last tasks here all failed.
+	AvoidedBy []Work
 	// Measured is nil while memory use is unknown.
 	Measured *MemoryUse
 	// ReservedFor names the only task that may be placed here, and Reserved is what it asks for.
 	ReservedFor string
 	Reserved    Amounts
-	// Off is set while the host's zone, pod or cluster is disabled, and says which.
-	Off activity.Code
+	// DisabledBy is set while the host's zone, pod or cluster is disabled, and says which.
+	DisabledBy activity.Code
 
 	spec       *api.Host
 	capacity   Amounts

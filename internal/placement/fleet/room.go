@@ -33,7 +33,7 @@ func (h *Host) Room() rangetree.Point {
 		CPUAxis:    int64(max(0, h.capacity.CPU-h.used.CPU)),
 		MemoryAxis: int64(max(0, h.capacity.Memory-h.used.Memory)),
 	}
-	if h.Off == "" {
+	if h.DisabledBy == "" {
 		p[EnabledAxis] = 1
 	}
 	if h.Tasks() == 0 {

@@ -19,7 +19,7 @@ func (h *Host) State() api.HostState {
 		return api.HostDrained
 	case h.spec.Disabled:
 		return api.HostDisabled
-	case h.Aside != "":
+	case h.Quarantine != "":
 		return api.HostQuarantined
 	case h.Measured.Overloaded(h.MemoryThreshold()):
 		return api.HostOverloaded
@@ -74,9 +74,9 @@ func (h *Host) TaskLoad() api.Resources {
 // Closed returns why a host that is in service takes no further replica, or "".
 func (h *Host) Closed() activity.Code {
 	switch {
-	case h.Off != "":
-		return h.Off
-	case h.Paused || h.Aside != "":
+	case h.DisabledBy != "":
+		return h.DisabledBy
+	case h.Paused || h.Quarantine != "":
 		return activity.HostPaused
 	case h.hold.Task != "":
 		return activity.HeldByTask
@@ -104,12 +104,12 @@ func (h *Host) Status() api.HostStatus {
 		status.Effective = effective
 	}
 	if status.State == api.HostQuarantined {
-		status.Reason = h.Aside
+		status.Reason = h.Quarantine
 	}
-	if status.State == api.HostPaused && h.Short != "" {
-		status.Reason = "it is short of " + h.Short
+	if status.State == api.HostPaused && h.ShortOf != "" {
+		status.Reason = "it is short of " + h.ShortOf
 	}
-	if h.Off != "" && status.State == api.HostUp {
+	if h.DisabledBy != "" && status.State == api.HostUp {
 		status.State = api.HostDisabled
 	}
 	return status

@@ -19,9 +19,9 @@ type Policy struct {
 // Apply sets a host's overcommit, and whether it is in something disabled.
 func (p Policy) Apply(h *fleet.Host) {
 	h.Overcommit(p.overcommit)
-	h.Off = ""
+	h.DisabledBy = ""
 	if l := slices.Index(p.disabled[:], true); l >= 0 {
-		h.Off = disabledCode(fleet.Level(l))
+		h.DisabledBy = disabledCode(fleet.Level(l))
 	}
 }
 

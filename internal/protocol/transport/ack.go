@@ -42,9 +42,9 @@ func InboxFull(err error) bool {
 	return ok && e.ErrorCode == codeStoreFailed && e.Description == "maximum bytes exceeded"
 }
 
-// InboxShut reports whether a submission was refused because its stream takes no message
+// InboxClosed reports whether a submission was refused because its stream takes no message
 // of that size. The writer closes the stream in that way while it needs the store's last room.
-func InboxShut(err error) bool { return HasCode(err, codeTooLarge) }
+func InboxClosed(err error) bool { return HasCode(err, codeTooLarge) }
 
 // StoreFull reports whether a publish was refused because the server or the account is
 // at its storage limit.

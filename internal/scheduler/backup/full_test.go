@@ -88,7 +88,7 @@ func serverAtItsLimit(t *testing.T) {
 	for err == nil || transport.InboxFull(err) {
 		err = p.publish(large)
 	}
-	if !transport.StoreFull(err) && !transport.InboxShut(err) {
+	if !transport.StoreFull(err) && !transport.InboxClosed(err) {
 		t.Fatal(err)
 	}
 	p.eventually("the pool takes work again", func() bool { return p.publish(0) == nil })

@@ -26,19 +26,19 @@ func (w *world) rollBack(records int) {
 }
 
 // held is what a host remembers of the latest order to start a task.
-func (w *world) held(task string, report protocol.Report) (h protocol.Holding) {
+func (w *world) held(task string, report protocol.Report) (h protocol.InventoryEntry) {
 	for _, order := range w.orders {
 		for _, a := range order.Start {
 			report.Key = a.Key
 			if a.Task == task {
-				h = protocol.Holding{Report: report, Task: task, Number: a.Number, Print: a.Print, Seal: a.Seal, Owner: a.Owner, Context: a.Context, Stamp: order.Stamp}
+				h = protocol.InventoryEntry{Report: report, Task: task, Number: a.Number, Fingerprint: a.Fingerprint, MAC: a.MAC, Owner: a.Owner, Context: a.Context, Token: order.Token}
 			}
 		}
 	}
 	return h
 }
 
-func (w *world) testify(host string, attempts ...protocol.Holding) {
+func (w *world) testify(host string, attempts ...protocol.InventoryEntry) {
 	w.beats[host].Inventory = &protocol.Inventory{Attempts: attempts}
 	w.pass(testConfig.HostTimeout/4, false)
 }
@@ -46,11 +46,11 @@ func (w *world) testify(host string, attempts ...protocol.Holding) {
 func TestAMadeUpStampChangesNothing(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))
-	before := w.writer.replicated.Stamp().Incarnation
-	w.beats["h"].Stamp, w.beats["h"].Resync = protocol.Stamp{Incarnation: 1 << 62}, true
+	before := w.writer.replicated.Token().Incarnation
+	w.beats["h"].Token, w.beats["h"].Resync = protocol.FencingToken{Incarnation: 1 << 62}, true
 	w.beat("h")
-	if last := w.orders[len(w.orders)-1]; w.writer.resyncing() || w.writer.replicated.Stamp().Incarnation != before || !last.Full || !last.Overrules {
-		t.Errorf("the pool is at %+v, and has ordered %+v", w.writer.replicated.Stamp(), last)
+	if last := w.orders[len(w.orders)-1]; w.writer.resyncing() || w.writer.replicated.Token().Incarnation != before || !last.Full || !last.Overrules {
+		t.Errorf("the pool is at %+v, and has ordered %+v", w.writer.replicated.Token(), last)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestAHostTellsOnlyOfWhatItWasOrderedToRun(t *testing.T) {
 	w.submit("ann", api.Task{ID: "own", Command: []string{"true"}})
 	success := protocol.Report{Started: true, Outcome: protocol.Exited, ExitCode: new(0)}
 	own, stolen := w.held("own", success), w.held("deploy", success)
-	stolen.Stamp = own.Stamp
+	stolen.Token = own.Token
 	renumbered, forged := stolen, own
 	renumbered.Number, forged.Task, forged.Owner = 2, "forged", "bob"
 
@@ -102,7 +102,7 @@ func TestATaskThatWasCancelledInLostHistoryIsNotRetried(t *testing.T) {
 	w.join(oneCore("h"))
 	w.submit("ann", api.Task{ID: "t", Command: []string{"work"}, Retries: 1})
 	kept := len(w.ledger)
-	w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{"t"}}})
+	w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{"t"}}})
 
 	w.rollBack(kept)
 	w.testify("h", w.held("t", protocol.Report{Started: true, Outcome: protocol.Stopped}))
@@ -154,7 +154,7 @@ func TestProbesThatQueuedUpDoNotEndTheResync(t *testing.T) {
 			s.Probed(began.Add(time.Duration(i) * ProbeInterval))
 		}
 	})
-	if !w.writer.resyncing() || len(w.orders) != 1 || !w.orders[0].Call {
+	if !w.writer.resyncing() || len(w.orders) != 1 || !w.orders[0].WantHeartbeat {
 		t.Errorf("resyncing: %t, after the orders %+v", w.writer.resyncing(), w.orders)
 	}
 }

@@ -103,7 +103,7 @@ func (w *world) act(id string) bool {
 
 // answer has an agent send the heartbeat that the writer has called for, if it has.
 func (w *world) answer(id string) bool {
-	called := !w.silent[id] && w.writer.writer.replicas.AwaitsEcho(w.writer.replicated.Hosts.Get(id)) && w.writer.writer.step.Agent(w.writer.replicated.Hosts.Get(id)).Echo != w.beats[id].Stamp &&
+	called := !w.silent[id] && w.writer.writer.replicas.AwaitsEcho(w.writer.replicated.Hosts.Get(id)) && w.writer.writer.step.Agent(w.writer.replicated.Hosts.Get(id)).Echo != w.beats[id].Token &&
 		w.writer.replicated.Hosts.Get(id).Instance() == w.beats[id].Instance
 	if called {
 		w.beat(id)

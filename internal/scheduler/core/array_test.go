@@ -22,7 +22,7 @@ func hostOf(id string, n api.Quantity) api.Host {
 	return api.Host{ID: id, Capacity: api.Resources{api.CPU: n * api.Core}}
 }
 
-func (w *world) send(client string, r protocol.Request) {
+func (w *world) send(client string, r protocol.ControlRequest) {
 	w.control(Control{Sender: client, Request: r})
 }
 
@@ -67,7 +67,7 @@ func TestAHugeArrayCostsNothingForEachTask(t *testing.T) {
 	if waiting := w.writer.Queues()[0].Waiting.Tasks; waiting != count-3 {
 		t.Fatalf("the queue has %d tasks waiting", waiting)
 	}
-	w.send("ann", protocol.Request{Cancel: []string{"huge"}})
+	w.send("ann", protocol.ControlRequest{Cancel: []string{"huge"}})
 	w.exit(143, "huge.1", "huge.2")
 	if w.writer.TaskState("huge") != api.Cancelled || w.writer.TaskState("then") != api.Assigned {
 		t.Fatalf("the array is %s, and its dependent %s", w.writer.TaskState("huge"), w.writer.TaskState("then"))
@@ -105,7 +105,7 @@ func TestManyGangsAreCreatedAndCancelledInSlices(t *testing.T) {
 	}
 	w.step((*State).Continue)
 	w.step((*State).Continue)
-	w.send("ann", protocol.Request{CancelContext: "big"})
+	w.send("ann", protocol.ControlRequest{CancelContext: "big"})
 	cancellation := w.inbox
 	w.submit("ann", api.Task{ID: "later", Context: "big"})
 	w.fromSnapshots = true
@@ -168,11 +168,11 @@ func TestArraysAgreeWithTheirEvents(t *testing.T) {
 			"finish": finish, "finish more": finish,
 			"cancel": func(*rapid.T) {
 				id := someID()
-				both(func(w *world) { w.send("ann", protocol.Request{Cancel: []string{id}}) })
+				both(func(w *world) { w.send("ann", protocol.ControlRequest{Cancel: []string{id}}) })
 			},
 			"cancel context": func(t *rapid.T) {
 				name := pick(t, "context", "x", "y")
-				both(func(w *world) { w.send("ann", protocol.Request{CancelContext: name}) })
+				both(func(w *world) { w.send("ann", protocol.ControlRequest{CancelContext: name}) })
 			},
 			"wait": func(t *rapid.T) {
 				d := pick(t, "time", 2*time.Second, 40*time.Minute)
@@ -307,7 +307,7 @@ func TestNothingStartsWhileItsCancellationIsUnderWay(t *testing.T) {
 	tasks := []api.Task{{ID: "cleanup", Context: "x", After: []string{"last"}, AfterFailure: true, Resources: api.Resources{api.CPU: 0}}}
 	tasks = append(tasks, slices.Repeat([]api.Task{{Context: "x"}}, 3*step.MaxChanges)...)
 	w.submit("ann", append(tasks, api.Task{ID: "last", Context: "x"})...)
-	w.send("ann", protocol.Request{CancelContext: "x"})
+	w.send("ann", protocol.ControlRequest{CancelContext: "x"})
 	w.exit(0, "other")
 	w.catchUp()
 	if i := slices.IndexFunc(w.events, func(e api.Event) bool { return e.Kind == api.EventAssigned && e.Context == "x" }); i >= 0 || w.writer.ContextOpen("x") {

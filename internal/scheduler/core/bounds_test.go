@@ -27,7 +27,7 @@ func TestCancellingALongChainNeedsNoDeepStack(t *testing.T) {
 	}
 	w.submit("ann", chain...)
 	defer debug.SetMaxStack(debug.SetMaxStack(1 << 20))
-	w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{"t0", "t0"}}})
+	w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{"t0", "t0"}}})
 	if len(w.writer.replicated.Tasks.Ended()) != len(chain) {
 		t.Fatalf("%d have ended", len(w.writer.replicated.Tasks.Ended()))
 	}
@@ -86,8 +86,8 @@ func TestAnOwnersEndedTasksMakeWayForNewOnes(t *testing.T) {
 	large := map[string]string{"A": strings.Repeat("a", 100_000)}
 	w.submit("ann", api.Task{ID: "large", Env: large}, api.Task{ID: "array", Count: 300, Env: large}, api.Task{ID: "small"})
 	w.submit("bob", api.Task{ID: "bobs", Env: large})
-	w.send("ann", protocol.Request{Cancel: []string{"large", "array", "small"}})
-	w.send("bob", protocol.Request{Cancel: []string{"bobs"}})
+	w.send("ann", protocol.ControlRequest{Cancel: []string{"large", "array", "small"}})
+	w.send("bob", protocol.ControlRequest{Cancel: []string{"bobs"}})
 	w.writer.cfg.MaxOwnerBytes = 2 << 20
 	w.submit("ann", api.Task{ID: "waiting", Env: map[string]string{"A": strings.Repeat("a", 2<<20-250_000)}})
 	w.submit("ann", api.Task{ID: "next", Env: large})
@@ -124,7 +124,7 @@ func TestASlowStepLosesNoHost(t *testing.T) {
 func TestARequestForNothingOrForTwoThingsIsRejected(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.submit("ann", api.Task{ID: "t"})
-	for _, request := range []protocol.Request{{}, {Cancel: []string{"t"}, Rebalance: true}} {
+	for _, request := range []protocol.ControlRequest{{}, {Cancel: []string{"t"}, Rebalance: true}} {
 		w.send("ann", request)
 		if refusals, _ := w.writer.Rejections(protocol.Cursor{Control: w.inbox.Control}); len(refusals) != 1 || w.writer.TaskState("t") != api.Pending {
 			t.Errorf("%+v gave %v", request, refusals)
@@ -135,7 +135,7 @@ func TestARequestForNothingOrForTwoThingsIsRejected(t *testing.T) {
 func TestAHostThatIsShortTakesNoWork(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.join(oneCore("h"))
-	w.beats["h"].Short = "disk space"
+	w.beats["h"].ShortOf = "disk space"
 	w.beat("h")
 	w.submit("ann", api.Task{ID: "t"})
 	w.fromSnapshots = true
@@ -143,7 +143,7 @@ func TestAHostThatIsShortTakesNoWork(t *testing.T) {
 	if why, _ := w.writer.Why("t"); why.State != api.Pending || !strings.Contains(fmt.Sprint(why.Reasons), "disk space") {
 		t.Fatalf("%+v", why)
 	}
-	w.beats["h"].Short = ""
+	w.beats["h"].ShortOf = ""
 	w.beat("h")
 	if state := w.writer.TaskState("t"); state != api.Assigned {
 		t.Fatal(state)

@@ -90,7 +90,7 @@ func TestTicksReachAGangBehindManyThatDoNotFit(t *testing.T) {
 	if seen != before {
 		t.Errorf("an unchanged pool tried %d gangs", seen-before)
 	}
-	w.control(Control{Sender: "ann", Request: protocol.Request{CancelContext: w.writer.replicated.Tasks.Named("g0").Context()}})
+	w.control(Control{Sender: "ann", Request: protocol.ControlRequest{CancelContext: w.writer.replicated.Tasks.Named("g0").Context()}})
 	w.catchUp()
 	if p := w.writer.writer.scheduler.GangStats(); p.Kept > 0 {
 		t.Errorf("cancelled gangs have left %+v", p)
@@ -115,7 +115,7 @@ func TestGangsOfSeveralShapesComeAndGo(t *testing.T) {
 		w.submit("ann", tasks...)
 	}
 	for i := 0; i < gangs; i += 2 {
-		w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{member(i, 0)}}})
+		w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{member(i, 0)}}})
 	}
 	w.succeed("long")
 	for i := 1; i < gangs; i += 2 {

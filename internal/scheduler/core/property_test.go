@@ -115,7 +115,9 @@ func TestInvariants(t *testing.T) {
 			"submit": submit, "submit more": submit, "report": report, "report more": report,
 			"cancel": func(*rapid.T) {
 				id := someTask(func(*task.Task) bool { return true })
-				both(func(w *world) { w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{id}}}) })
+				both(func(w *world) {
+					w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{id}}})
+				})
 			},
 			"measure": func(t *rapid.T) {
 				id, used := someHost(), pick[int64](t, "used", 10, 95)
@@ -128,7 +130,9 @@ func TestInvariants(t *testing.T) {
 			},
 			"settings": func(t *rapid.T) {
 				settings := drawSettings(t)
-				both(func(w *world) { w.control(Control{Sender: "root", Request: protocol.Request{Settings: &settings}}) })
+				both(func(w *world) {
+					w.control(Control{Sender: "root", Request: protocol.ControlRequest{Settings: &settings}})
+				})
 			},
 			"takeover": func(*rapid.T) { both((*world).takeOver) },
 			"": func(t *rapid.T) {
@@ -210,7 +214,7 @@ func checkFollower(t *rapid.T, w *world) {
 			}
 			all = append(all, v.Outdated(), v.Updating(), len(s.replicated.Services.Moving()))
 		}
-		return append(all, s.Cursor(), s.replicated.Stamp(), s.NextEvent())
+		return append(all, s.Cursor(), s.replicated.Token(), s.NextEvent())
 	}
 	if a, b := view(w.writer), view(w.follower); !slices.Equal(codec.MustMarshal(a), codec.MustMarshal(b)) {
 		t.Fatalf("the follower differs from the writer:\n%s", cmp.Diff(a, b))

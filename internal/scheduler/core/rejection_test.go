@@ -10,7 +10,7 @@ import (
 func TestARejectionKeepsItsCode(t *testing.T) {
 	w := newWorld(t.Fatalf)
 	w.submit("ann", api.Task{ID: "mine", Command: []string{"work"}})
-	request := func(r protocol.Request) protocol.Cursor {
+	request := func(r protocol.ControlRequest) protocol.Cursor {
 		w.control(Control{Sender: "bob", Request: r})
 		return protocol.Cursor{Control: w.inbox.Control}
 	}
@@ -19,13 +19,13 @@ func TestARejectionKeepsItsCode(t *testing.T) {
 		return protocol.Cursor{Submissions: w.inbox.Submissions}
 	}
 	want := map[protocol.Cursor]protocol.Code{
-		request(protocol.Request{}):                         protocol.CodeInvalid,
-		request(protocol.Request{Cancel: []string{"none"}}): protocol.CodeNotFound,
-		request(protocol.Request{Cancel: []string{"mine"}}): protocol.CodeForbidden,
-		request(protocol.Request{Delete: "none"}):           protocol.CodeNotFound,
-		submit(api.Task{ID: "mine"}):                        protocol.CodeConflict,
-		submit(api.Task{Queue: "none"}):                     protocol.CodeNotFound,
-		submit(api.Task{Count: DefaultMaxTasks + 1}):        protocol.CodeLimit,
+		request(protocol.ControlRequest{}):                         protocol.CodeInvalid,
+		request(protocol.ControlRequest{Cancel: []string{"none"}}): protocol.CodeNotFound,
+		request(protocol.ControlRequest{Cancel: []string{"mine"}}): protocol.CodeForbidden,
+		request(protocol.ControlRequest{Delete: "none"}):           protocol.CodeNotFound,
+		submit(api.Task{ID: "mine"}):                               protocol.CodeConflict,
+		submit(api.Task{Queue: "none"}):                            protocol.CodeNotFound,
+		submit(api.Task{Count: DefaultMaxTasks + 1}):               protocol.CodeLimit,
 	}
 	for name, s := range map[string]*State{"writer": w.writer, "follower": w.follower, "snapshot": w.restored(w.writer)} {
 		for message, code := range want {

@@ -25,7 +25,7 @@ func BenchmarkService(b *testing.B) {
 				}}})
 				w.quiesce()
 				for n := range hosts / 100 {
-					w.control(Control{Sender: "ann", Request: protocol.Request{Drain: &protocol.Drain{Host: fmt.Sprint("h", n)}}})
+					w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Drain: &protocol.Drain{Host: fmt.Sprint("h", n)}}})
 				}
 				w.quiesce()
 				if status, _ := w.writer.Service("db"); !status.Settled || w.writer.replicated.Hosts.Get("h0").Tasks() > 0 {

@@ -36,7 +36,7 @@ func (w *world) serve(services ...api.Service) {
 	w.quiesce()
 }
 
-func (w *world) request(r protocol.Request) {
+func (w *world) request(r protocol.ControlRequest) {
 	w.control(Control{Sender: "ann", Request: r})
 	w.quiesce()
 }
@@ -60,7 +60,7 @@ func anyReplica(v *service.Service, match func(*service.Replica) bool) bool {
 
 func TestBrokenServiceHoldsUpNoDrain(t *testing.T) {
 	w := troubled(t, 40, led("bad", 12, "broken"), led("good", 6, "run"))
-	w.request(protocol.Request{Drain: &protocol.Drain{Host: "a"}})
+	w.request(protocol.ControlRequest{Drain: &protocol.Drain{Host: "a"}})
 	if left, _ := w.writer.Drain("a"); left.Replicas > 0 {
 		t.Fatalf("%+v", left)
 	}
@@ -70,14 +70,14 @@ func TestBrokenServiceHoldsUpNoDrain(t *testing.T) {
 func TestBrokenHostCanBeDrained(t *testing.T) {
 	w := troubled(t, 40, led("db", 12, "run"))
 	w.breakHosts("a")
-	w.request(protocol.Request{Rebalance: true})
-	w.request(protocol.Request{Drain: &protocol.Drain{Host: "a"}})
+	w.request(protocol.ControlRequest{Rebalance: true})
+	w.request(protocol.ControlRequest{Drain: &protocol.Drain{Host: "a"}})
 	w.wantSettled("db", true)
 }
 
 func TestStalledMovesHoldUpNoRecovery(t *testing.T) {
 	w := troubled(t, 40, led("db", 12, "run"))
-	w.request(protocol.Request{Settings: &api.Settings{Rebalance: api.Rebalance{MovesPerPool: 2}}})
+	w.request(protocol.ControlRequest{Settings: &api.Settings{Rebalance: api.Rebalance{MovesPerPool: 2}}})
 	w.agent("d").broken["*"] = true
 	w.join(api.Host{ID: "d", Capacity: api.Resources{api.CPU: 40 * api.Core}})
 	w.quiesce()
@@ -95,7 +95,7 @@ func TestStalledMovesHoldUpNoRecovery(t *testing.T) {
 func TestScalingDownKeepsWhatWorks(t *testing.T) {
 	w := troubled(t, 40, api.Service{Name: "web", Partitions: 3, Replicas: 3, Command: []string{"run"}})
 	w.breakHosts("a", "b")
-	w.request(protocol.Request{Scale: &api.Scale{Service: "web", Replicas: 2}})
+	w.request(protocol.ControlRequest{Scale: &api.Scale{Service: "web", Replicas: 2}})
 	if status, _ := w.writer.Service("web"); status.Placed != 6 || status.Ready != 3 {
 		t.Fatalf("%+v", status)
 	}
@@ -103,7 +103,7 @@ func TestScalingDownKeepsWhatWorks(t *testing.T) {
 
 func TestScalingToTheTopRoleAlone(t *testing.T) {
 	w := troubled(t, 40, led("db", 3, "run"))
-	w.request(protocol.Request{Scale: &api.Scale{Service: "db", Replicas: 1}})
+	w.request(protocol.ControlRequest{Scale: &api.Scale{Service: "db", Replicas: 1}})
 	w.wantSettled("db", true)
 }
 
@@ -149,7 +149,7 @@ func TestGrowthPastTheHostsIsNotSettled(t *testing.T) {
 	db.Resources = api.Resources{api.CPU: 3 * api.Core}
 	w.serve(db)
 	w.wantSettled("db", false)
-	w.request(protocol.Request{Scale: &api.Scale{Service: "db", Partitions: 1}})
+	w.request(protocol.ControlRequest{Scale: &api.Scale{Service: "db", Partitions: 1}})
 	w.wantSettled("db", true)
 }
 

@@ -50,11 +50,13 @@ func TestServiceInvariants(t *testing.T) {
 			data.check(t)
 		}
 		both := func(act func(*world)) { act(w); act(twin) }
-		request := func(r protocol.Request) { both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) }) }
+		request := func(r protocol.ControlRequest) {
+			both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) })
+		}
 		for n := range 3 {
 			both(func(w *world) { w.join(serviceHost(n)) })
 		}
-		request(protocol.Request{Settings: &api.Settings{Rebalance: api.Rebalance{MovesPerHost: 1, MovesPerPool: 3, MoveTimeout: api.Duration(25 * time.Second)}}})
+		request(protocol.ControlRequest{Settings: &api.Settings{Rebalance: api.Rebalance{MovesPerHost: 1, MovesPerPool: 3, MoveTimeout: api.Duration(25 * time.Second)}}})
 		someHost := func() string { return pick(t, "host", w.hostOrder...) }
 		tasks, wipes := 0, 0
 		act := func(*rapid.T) { id := someHost(); both(func(w *world) { w.act(id) }) }
@@ -66,7 +68,7 @@ func TestServiceInvariants(t *testing.T) {
 				h := serviceHost(rapid.IntRange(0, 5).Draw(t, "n"))
 				both(func(w *world) { w.join(h) })
 			},
-			"delete": func(t *rapid.T) { request(protocol.Request{Delete: pick(t, "name", "s0", "none", "none")}) },
+			"delete": func(t *rapid.T) { request(protocol.ControlRequest{Delete: pick(t, "name", "s0", "none", "none")}) },
 			"serve": func(t *rapid.T) {
 				v := drawService(t)
 				both(func(w *world) { w.submitDocument("ann", api.Document{Services: []api.Service{v}}) })
@@ -77,7 +79,7 @@ func TestServiceInvariants(t *testing.T) {
 				both(func(w *world) { w.submit("ann", task) })
 			},
 			"drain": func(t *rapid.T) {
-				request(protocol.Request{Drain: &protocol.Drain{Host: someHost(), Undo: rapid.Bool().Draw(t, "undo"), Within: pick(t, "within", nil, new(5*time.Second))}})
+				request(protocol.ControlRequest{Drain: &protocol.Drain{Host: someHost(), Undo: rapid.Bool().Draw(t, "undo"), Within: pick(t, "within", nil, new(5*time.Second))}})
 			},
 			"break": func(*rapid.T) {
 				id := someHost()
@@ -94,7 +96,7 @@ func TestServiceInvariants(t *testing.T) {
 				both(func(w *world) { w.wipe(id, fmt.Sprint("directory-", wipes)) })
 			},
 			"accept loss": func(t *rapid.T) {
-				request(protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: pick(t, "name", "s0", "s1", "s2")}})
+				request(protocol.ControlRequest{AcceptLoss: &protocol.AcceptLoss{Service: pick(t, "name", "s0", "s1", "s2")}})
 			},
 			"silence more": func(*rapid.T) {
 				ids := []string{someHost(), someHost()}
@@ -118,7 +120,7 @@ func TestServiceInvariants(t *testing.T) {
 		// Only a data directory that is gone for good leaves a partition waiting.
 		for range 2 * min(wipes, 1) {
 			for _, name := range []string{"s0", "s1", "s2"} {
-				w.control(Control{Sender: "ann", Request: protocol.Request{AcceptLoss: &protocol.AcceptLoss{Service: name}}})
+				w.control(Control{Sender: "ann", Request: protocol.ControlRequest{AcceptLoss: &protocol.AcceptLoss{Service: name}}})
 			}
 			heal(w)
 		}
@@ -138,14 +140,14 @@ func heal(w *world) {
 		w.silent[h.ID] = false
 		w.join(h)
 		w.beats[h.ID].Leaving, w.agent(h.ID).broken["*"], w.agent(h.ID).dirty = false, false, true
-		w.control(Control{Sender: "ann", Request: protocol.Request{Drain: &protocol.Drain{Host: h.ID, Undo: true}}})
+		w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Drain: &protocol.Drain{Host: h.ID, Undo: true}}})
 	}
 	for range 12 {
 		for _, t := range w.writer.replicated.Tasks.Entries() {
 			if t.Active() {
 				w.control(w.reportOf(t.ID(), 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(0)}))
 			} else if !t.State().Final() {
-				w.control(Control{Sender: "ann", Request: protocol.Request{Cancel: []string{t.ID()}}})
+				w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{t.ID()}}})
 			}
 		}
 		w.pass(3*time.Second, false)

@@ -14,20 +14,20 @@ import (
 func (s *story) doService(cmd string, names []string, args map[string]string, input string) bool {
 	number := func(name string) int { n, _ := strconv.Atoi(args[name]); return n }
 	client := cmp.Or(args["client"], "ann")
-	request := func(r protocol.Request) { s.control(Control{Sender: client, Request: r}) }
+	request := func(r protocol.ControlRequest) { s.control(Control{Sender: client, Request: r}) }
 	switch cmd {
 	case "serve":
 		s.submitDocument(client, s.read("services", input))
 	case "scale":
-		request(protocol.Request{Scale: &api.Scale{Service: names[0], Partitions: number("partitions"), Replicas: number("replicas")}})
+		request(protocol.ControlRequest{Scale: &api.Scale{Service: names[0], Partitions: number("partitions"), Replicas: number("replicas")}})
 	case "delete":
-		request(protocol.Request{Delete: names[0]})
+		request(protocol.ControlRequest{Delete: names[0]})
 	case "accept-loss":
 		loss := &protocol.AcceptLoss{Service: names[0]}
 		if args["partition"] != "" {
 			loss.Partitions = []int{number("partition")}
 		}
-		request(protocol.Request{AcceptLoss: loss})
+		request(protocol.ControlRequest{AcceptLoss: loss})
 	case "programs":
 		for _, id := range names {
 			s.join(api.Host{ID: id, Serves: []string{args["serve"]}, Features: []string{protocol.FeatureRecheck}})
@@ -43,19 +43,19 @@ func (s *story) doService(cmd string, names []string, args map[string]string, in
 	case "crash":
 		s.crash(names[0])
 	case "rebalance":
-		request(protocol.Request{Rebalance: true})
+		request(protocol.ControlRequest{Rebalance: true})
 	case "settings":
 		settings, err := api.ReadSettings("story", []byte(input))
 		if err != nil {
 			s.t.Fatal(err)
 		}
-		request(protocol.Request{Settings: &settings})
+		request(protocol.ControlRequest{Settings: &settings})
 	case "drain":
 		d := &protocol.Drain{Host: names[0], Undo: args["undo"] != ""}
 		if args["within"] != "" {
 			d.Within = new(time.Duration(number("within")) * time.Second)
 		}
-		request(protocol.Request{Drain: d})
+		request(protocol.ControlRequest{Drain: d})
 	case "slow", "quick":
 		for _, id := range names {
 			s.agent(id).slow = cmd == "slow"

@@ -36,8 +36,10 @@ func TestSharingInvariants(t *testing.T) {
 		twin.reviewBudget = 0
 		w.afterStep = func() { checkQueues(t, w); checkGangs(t, w.writer) }
 		both := func(act func(*world)) { act(w); act(twin) }
-		request := func(r protocol.Request) { both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) }) }
-		configure := func(t *rapid.T) { request(protocol.Request{Settings: new(drawQueues(t))}) }
+		request := func(r protocol.ControlRequest) {
+			both(func(w *world) { w.control(Control{Sender: "ann", Request: r}) })
+		}
+		configure := func(t *rapid.T) { request(protocol.ControlRequest{Settings: new(drawQueues(t))}) }
 		join := func(t *rapid.T) { h := drawHost(t); both(func(w *world) { w.join(h) }) }
 		configure(t)
 		join(t)
@@ -68,7 +70,7 @@ func TestSharingInvariants(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"join": join, "settings": configure, "submit": submit, "submit more": submit, "report": report, "report more": report,
 			"cancel": func(t *rapid.T) {
-				request(protocol.Request{Cancel: []string{fmt.Sprint("t", rapid.IntRange(0, 12).Draw(t, "id"))}})
+				request(protocol.ControlRequest{Cancel: []string{fmt.Sprint("t", rapid.IntRange(0, 12).Draw(t, "id"))}})
 			},
 			"silence": func(t *rapid.T) {
 				id := pick(t, "host", w.hostOrder...)
@@ -98,7 +100,7 @@ func TestSharingInvariants(t *testing.T) {
 			t.Fatal("equal input gave different ledgers")
 		}
 		for _, task := range slices.Collect(w.writer.replicated.Tasks.All()) {
-			w.control(Control{Sender: task.Owner(), Request: protocol.Request{CancelContext: task.Context()}})
+			w.control(Control{Sender: task.Owner(), Request: protocol.ControlRequest{CancelContext: task.Context()}})
 		}
 		for _, task := range slices.Collect(w.writer.replicated.Tasks.All()) {
 			if task.Active() {

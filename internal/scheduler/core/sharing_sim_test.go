@@ -27,7 +27,7 @@ func newSim(t *testing.T, seed uint64, hosts int, settings api.Settings) *sim {
 	for n := range hosts {
 		s.join(api.Host{ID: fmt.Sprint("h", n), Capacity: api.Resources{api.CPU: 8 * api.Core, api.Memory: 32 << 30}})
 	}
-	s.control(Control{Sender: "ann", Request: protocol.Request{Settings: &settings}})
+	s.control(Control{Sender: "ann", Request: protocol.ControlRequest{Settings: &settings}})
 	return s
 }
 
@@ -181,7 +181,7 @@ func BenchmarkFreedSlot(b *testing.B) {
 				settings.Queues = append(settings.Queues, api.Queue{Name: fmt.Sprint("q", n)})
 			}
 			w := newWorld(b.Fatalf)
-			w.control(Control{Sender: "ann", Request: protocol.Request{Settings: &settings}})
+			w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Settings: &settings}})
 			for n := range hosts {
 				w.join(api.Host{ID: fmt.Sprint("h", n), Capacity: api.Resources{api.CPU: 8 * api.Core, api.Memory: 64 << 30}})
 			}

@@ -35,7 +35,7 @@ func (s *story) doSharing(cmd string, names []string) bool {
 			s.printf("no such context\n")
 		}
 	case "cancel-context":
-		s.control(Control{Sender: "ann", Request: protocol.Request{CancelContext: names[0]}})
+		s.control(Control{Sender: "ann", Request: protocol.ControlRequest{CancelContext: names[0]}})
 	case "obey":
 		s.obey()
 	case "env":

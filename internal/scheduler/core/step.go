@@ -39,7 +39,7 @@ type Control struct {
 	Trace    string
 	Reports  []protocol.Report
 	Replicas []protocol.ReplicaReport
-	Request  protocol.Request
+	Request  protocol.ControlRequest
 	Err      error
 }
 
@@ -69,7 +69,7 @@ func (s *State) Control(m Control) {
 	}
 }
 
-func (w *writer) request(r *protocol.Request, client, trace string) error {
+func (w *writer) request(r *protocol.ControlRequest, client, trace string) error {
 	if err := r.Validate(); err != nil {
 		return err
 	}

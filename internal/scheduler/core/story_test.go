@@ -99,7 +99,7 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 		}
 		reports(r)
 	case "cancel":
-		s.control(Control{Sender: cmp.Or(args["client"], "ann"), Request: protocol.Request{Cancel: names}})
+		s.control(Control{Sender: cmp.Or(args["client"], "ann"), Request: protocol.ControlRequest{Cancel: names}})
 	case "measure":
 		s.measure(names[0], &fleet.MemoryUse{Used: int64(number("used")), Total: int64(number("total"))})
 	case "silence":

@@ -40,7 +40,7 @@ func (s *story) setUp(input string) {
 		s.t.Fatal(err)
 	}
 	read.Planner = cmp.Or(read.Planner, api.FirstFit)
-	s.control(Control{Sender: "root", Request: protocol.Request{Settings: &read}})
+	s.control(Control{Sender: "root", Request: protocol.ControlRequest{Settings: &read}})
 	s.records = nil
 }
 

@@ -128,14 +128,14 @@ func (w *world) step(feed func(*State)) {
 	}
 	for _, order := range effects.Orders {
 		beat := w.beats[order.Host]
-		if order.Instance != beat.Instance || order.Stamp == (protocol.Stamp{}) {
+		if order.Instance != beat.Instance || order.Token == (protocol.FencingToken{}) {
 			continue
 		}
 		if !order.Full && order.Number != beat.Number+1 {
 			w.fatalf("host %s got order %d after %d", order.Host, order.Number, beat.Number)
 		}
 		w.agent(order.Host).inbox = append(w.agent(order.Host).inbox, order)
-		beat.Stamp, beat.Number, beat.Resync = order.Stamp, order.Number, false
+		beat.Token, beat.Number, beat.Resync = order.Token, order.Number, false
 	}
 	w.orders = append(w.orders, effects.Orders...)
 	w.records = append(w.records, effects.Records...)

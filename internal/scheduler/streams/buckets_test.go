@@ -31,7 +31,7 @@ func TestAnOlderBucketGainsTheSubjectForLeafNodes(t *testing.T) {
 	must(must(jetstream.New(nc)).UpdateStream(t.Context(), cfg))
 	store := must(streams.Open(t.Context(), nc, pool, streams.Options{}))
 	must(transport.Acknowledgement(must(nc.RequestWithContext(t.Context(), pool.Chunk("db.example.org", naming.LeafHeartbeat), []byte("beat")))))
-	for beat, err := range store.Beats(t.Context(), time.Minute) {
+	for beat, err := range store.Heartbeats(t.Context(), time.Minute) {
 		if err != nil || beat.Host != "db.example.org" || string(beat.Data) != "beat" {
 			t.Errorf("got %+v, %v", beat, err)
 		}

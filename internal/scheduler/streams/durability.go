@@ -56,12 +56,12 @@ func (s *Store) Weaknesses() []string {
 	return found
 }
 
-// LazyServers names the servers that acknowledge a write before syncing it, among
+// UnsyncedServers names the servers that acknowledge a write before syncing it, among
 // those that answer promptly.
 //
 // NATS tells only its system account. For any other, this returns an error unless
 // the operator has exported the service $SYS.REQ.SERVER.PING.JSZ to it.
-func LazyServers(ctx context.Context, nc *nats.Conn) ([]string, error) {
+func UnsyncedServers(ctx context.Context, nc *nats.Conn) ([]string, error) {
 	sub, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
 		return nil, err

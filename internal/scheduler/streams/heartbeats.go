@@ -20,8 +20,8 @@ const (
 	heartbeatTTL = 5 * time.Minute
 )
 
-// Beat is a write to the heartbeat bucket: by a host, or by a worker's probe.
-type Beat struct {
+// HeartbeatEntry is a write to the heartbeat bucket: by a host, or by a worker's probe.
+type HeartbeatEntry struct {
 	Host, Worker string
 	Data         []byte
 }
@@ -36,20 +36,20 @@ func (s *Store) Probe(ctx context.Context, worker string, data []byte) error {
 	return err
 }
 
-// Beats yields the bucket's entries that are no older than recent, by the
+// Heartbeats yields the bucket's entries that are no older than recent, by the
 // server's clock, and then every later write. It ends with an error.
-func (s *Store) Beats(ctx context.Context, recent time.Duration) iter.Seq2[Beat, error] {
-	return func(yield func(Beat, error) bool) {
+func (s *Store) Heartbeats(ctx context.Context, recent time.Duration) iter.Seq2[HeartbeatEntry, error] {
+	return func(yield func(HeartbeatEntry, error) bool) {
 		bucket, err := fromLeader(ctx, s.js, heartbeatsConfig(s.pool).Name)
 		if err != nil {
-			yield(Beat{}, fmt.Errorf("look at the heartbeat bucket: %w", err))
+			yield(HeartbeatEntry{}, fmt.Errorf("look at the heartbeat bucket: %w", err))
 			return
 		}
 		since := bucket.CachedInfo().TimeStamp.Add(-recent)
 		prefix := naming.Key(s.pool, naming.Heartbeats, "")
 		start := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since}
 		for msg, err := range s.tail(ctx, bucket, start) {
-			beat := Beat{Data: msg.Data}
+			beat := HeartbeatEntry{Data: msg.Data}
 			key := strings.TrimPrefix(msg.Subject, prefix)
 			if host, ok := strings.CutPrefix(key, naming.HostKey); ok {
 				beat.Host = naming.Untoken(host)

@@ -128,7 +128,7 @@ func TestHeartbeatsAreKeysThatNoHeaderCanWipe(t *testing.T) {
 	if got := must(kv.Get(t.Context(), "host.db=example=org")).Value(); string(got) != "beat" {
 		t.Errorf("the bucket holds %q", got)
 	}
-	for beat, err := range store.Beats(t.Context(), time.Minute) {
+	for beat, err := range store.Heartbeats(t.Context(), time.Minute) {
 		if err != nil || beat.Host != "db.example.org" {
 			t.Errorf("got %+v, %v", beat, err)
 		}

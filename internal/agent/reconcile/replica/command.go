@@ -147,7 +147,7 @@ func (rc *Reconciler) changeRole(r *replica) {
 	want := rc.wanted(r)
 	if want.Top() && r.main.Fence == "" {
 		r.main.Fence = want.Term
-		rc.emit(Amend, r.main)
+		rc.emit(Update, r.main)
 	}
 	r.helper = rc.start(r, Change, want, changeTimeout)
 }
@@ -155,7 +155,7 @@ func (rc *Reconciler) changeRole(r *replica) {
 func (rc *Reconciler) stop(r *replica, how Op) {
 	rc.killHelpers(r)
 	r.main.Stopping = true
-	rc.emit(Amend, r.main)
+	rc.emit(Update, r.main)
 	rc.emit(how, r.main)
 }
 
@@ -187,7 +187,7 @@ func (rc *Reconciler) markReady(r *replica) {
 	rc.setFailure(r, "")
 	if !r.main.Up {
 		r.main.Up = true
-		rc.emit(Amend, r.main)
+		rc.emit(Update, r.main)
 	}
 }
 
@@ -216,7 +216,7 @@ func (rc *Reconciler) changeEnded(r *replica, role Role, end End) {
 		// A restart would fail in the same way. Fencing still kills a leader that is not demoted in time.
 		r.nextChange = rc.now + firstBackoff
 		r.main.Fence = r.main.Role.Term
-		rc.emit(Amend, r.main)
+		rc.emit(Update, r.main)
 		return
 	}
 	if !end.OK {
@@ -228,7 +228,7 @@ func (rc *Reconciler) changeEnded(r *replica, role Role, end End) {
 	r.main.Role = role
 	r.main.Fence = role.Term
 	r.lowered = !role.Top() && role.Epoch != 0
-	rc.emit(Amend, r.main)
+	rc.emit(Update, r.main)
 }
 
 func (rc *Reconciler) checkEnded(r *replica, end End) {
@@ -272,7 +272,7 @@ func (rc *Reconciler) mainEnded(r *replica, end End) {
 		rc.capacity.Release(r.claim().Task)
 		r.Declined = end.Reason
 		rc.changed[r.Key] = true
-		rc.effects.Beat = true
+		rc.effects.Heartbeat = true
 	case end.HostFault:
 		// It may have data here, so it stays, and waits for the host to recover.
 		r.note = end.Reason

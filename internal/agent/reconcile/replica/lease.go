@@ -10,15 +10,15 @@ import (
 // Lease is how long the current term lasts, as protocol.LeaseBeats describes.
 type Lease struct {
 	Term string
-	// Lapse is when top roles are withdrawn.
-	Lapse Time
-	// Fence is the fencing deadline, when the runs bound to Term are killed. Those bound to an
+	// Expiry is when top roles are withdrawn.
+	Expiry Time
+	// KillAt is the fencing deadline, when the runs bound to Term are killed. Those bound to an
 	// earlier term keep the deadline that they had, or take this one if it is sooner.
-	Fence Time
+	KillAt Time
 }
 
-// Ticket ties an acknowledgement to its heartbeat.
-type Ticket struct {
+// HeartbeatID ties an acknowledgement to its heartbeat.
+type HeartbeatID struct {
 	Series uint64
 	Sent   Time
 }
@@ -32,7 +32,7 @@ type lease struct {
 	series   uint64
 	interval time.Duration
 	sent     Time
-	// lapseInterval is the interval that Lapse was counted in.
+	// lapseInterval is the interval that Expiry was counted in.
 	lapseInterval time.Duration
 	// held is set by the term's first acknowledgement.
 	held bool
@@ -43,7 +43,7 @@ type lease struct {
 	resigned    bool
 }
 
-// after returns the Lapse and the Fence that follow from a heartbeat. The Fence
+// after returns the Expiry and the KillAt that follow from a heartbeat. The KillAt
 // is a little early, so that what is killed then is dead by protocol.FenceBeats.
 func (l *lease) after(sent Time) (lapse, fence Time) {
 	early := min(l.interval/10, time.Second)
@@ -53,7 +53,7 @@ func (l *lease) after(sent Time) (lapse, fence Time) {
 func (l *lease) beginTerm(now Time) {
 	l.series++
 	l.Term = l.seed + "-" + strconv.FormatUint(l.series, 10)
-	l.Lapse, l.Fence = l.after(now)
+	l.Expiry, l.KillAt = l.after(now)
 	l.lapseInterval = l.interval
 	l.held = false
 	l.broken = false
@@ -64,7 +64,7 @@ func (l *lease) beginTerm(now Time) {
 func (rc *Reconciler) Lease() Lease { return rc.lease.Lease }
 
 // Sending must be called before each heartbeat, with the interval that it states.
-func (rc *Reconciler) Sending(now Time, interval time.Duration) Ticket {
+func (rc *Reconciler) Sending(now Time, interval time.Duration) HeartbeatID {
 	l := &rc.lease
 	if interval != l.interval {
 		// The worker may judge by this heartbeat even if its acknowledgement is lost.
@@ -72,27 +72,27 @@ func (rc *Reconciler) Sending(now Time, interval time.Duration) Ticket {
 		l.interval = interval
 		l.lapseInterval = min(l.lapseInterval, interval)
 		lapse, fence := l.after(now)
-		l.Lapse = min(l.Lapse, lapse)
-		l.Fence = min(l.Fence, fence)
+		l.Expiry = min(l.Expiry, lapse)
+		l.KillAt = min(l.KillAt, fence)
 	}
 	l.sent = now
-	return Ticket{Series: l.series, Sent: now}
+	return HeartbeatID{Series: l.series, Sent: now}
 }
 
 // Acknowledged takes JetStream's acknowledgement of a heartbeat, and when it arrived.
-func (rc *Reconciler) Acknowledged(at Time, t Ticket) {
+func (rc *Reconciler) Acknowledged(at Time, t HeartbeatID) {
 	l := &rc.lease
 	lapse, fence := l.after(t.Sent)
 	switch {
 	case t.Series != l.series || at >= lapse:
-	case l.broken || at >= l.Lapse:
+	case l.broken || at >= l.Expiry:
 		l.broken = true
 		l.reconnected = true
 	default:
 		l.held = true
 		l.lapseInterval = l.interval
-		l.Lapse = max(l.Lapse, lapse)
-		l.Fence = max(l.Fence, fence)
+		l.Expiry = max(l.Expiry, lapse)
+		l.KillAt = max(l.KillAt, fence)
 	}
 }
 
@@ -104,21 +104,21 @@ func (rc *Reconciler) Resign(now Time, limit time.Duration) {
 	l := &rc.lease
 	l.broken = true
 	l.resigned = true
-	l.Lapse = min(l.Lapse, now)
-	l.Fence = min(l.Fence, now+limit)
+	l.Expiry = min(l.Expiry, now)
+	l.KillAt = min(l.KillAt, now+limit)
 }
 
 // stepLease renews a broken term only when there is a use for one, so that a host
 // which leads nothing goes through an outage with one change of term.
 func (rc *Reconciler) stepLease() {
 	l := &rc.lease
-	wanted := rc.Entrusted()
-	lapsed := !l.broken && rc.now >= l.Lapse
+	wanted := rc.OrderedToLead()
+	lapsed := !l.broken && rc.now >= l.Expiry
 	l.broken = l.broken || lapsed
 	renew := l.broken && !l.resigned && (wanted || l.reconnected)
 	if renew {
 		l.beginTerm(rc.now)
-		rc.effects.Beat = true
+		rc.effects.Heartbeat = true
 	}
 	if lapsed || renew {
 		rc.expireReadiness()
@@ -126,10 +126,10 @@ func (rc *Reconciler) stepLease() {
 	if l.broken || !wanted {
 		return
 	}
-	rc.due(l.Lapse)
+	rc.due(l.Expiry)
 	// Once an acknowledgement is overdue, heartbeats are repeated twice as fast.
-	if l.held && rc.due(max(l.sent+l.lapseInterval/2, l.Lapse-l.lapseInterval*3/2)) {
-		rc.effects.Beat = true
+	if l.held && rc.due(max(l.sent+l.lapseInterval/2, l.Expiry-l.lapseInterval*3/2)) {
+		rc.effects.Heartbeat = true
 		rc.due(rc.now + l.lapseInterval/2)
 	}
 }

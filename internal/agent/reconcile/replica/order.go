@@ -130,7 +130,7 @@ func (rc *Reconciler) admit(spec protocol.Replica, term string, check func(fleet
 	rc.changed[r.Key] = true
 	r.fresh = true
 	// The heartbeat shows the worker the state of the host that caused a decline.
-	rc.effects.Beat = rc.effects.Beat || r.Declined != ""
+	rc.effects.Heartbeat = rc.effects.Heartbeat || r.Declined != ""
 }
 
 func (rc *Reconciler) update(r *replica, spec protocol.Replica, term string) {
@@ -177,9 +177,9 @@ func (rc *Reconciler) remove(r *replica) {
 	rc.capacity.Release(r.claim().Task)
 	if !r.orphan {
 		rc.reportGone(r.Key)
-	} else if !rc.effects.Beat {
+	} else if !rc.effects.Heartbeat {
 		// A lost host takes work again once a heartbeat shows no orphans.
-		rc.effects.Beat = rc.Orphans() == 0
+		rc.effects.Heartbeat = rc.Orphans() == 0
 	}
 }
 

@@ -194,8 +194,8 @@ func (rc *Reconciler) Effects() Effects {
 // Leading reports whether any replica may be acting in a top role.
 func (rc *Reconciler) Leading() bool { return rc.any((*replica).mayLead) }
 
-// Entrusted reports whether any replica is ordered to a top role, acting in it or not.
-func (rc *Reconciler) Entrusted() bool { return rc.any((*replica).orderedTop) }
+// OrderedToLead reports whether any replica is ordered to a top role, acting in it or not.
+func (rc *Reconciler) OrderedToLead() bool { return rc.any((*replica).orderedTop) }
 
 // Running counts the replicas of which something runs.
 func (rc *Reconciler) Running() int { return rc.count(func(r *replica) bool { return !r.idle() }) }
@@ -222,7 +222,7 @@ func (rc *Reconciler) hasWantedRole(r *replica) bool {
 	if has := r.main.Role; has != want && want.Epoch == 0 && !has.Top() && has.Name == want.Name {
 		r.main.Role = want
 		r.role = want
-		rc.emit(Amend, r.main)
+		rc.emit(Update, r.main)
 	}
 	return r.main.Role == want
 }

@@ -146,7 +146,7 @@ func TestALostHeartbeatIsRepeatedBeforeTheLapse(t *testing.T) {
 	w := holding(t, false, leader())
 	w.beat = time.Hour
 	w.send()
-	lapse := w.Lease().Lapse
+	lapse := w.Lease().Expiry
 	for wake := w.step(); wake < lapse; wake = w.step() {
 		w.pass(wake - w.time)
 	}

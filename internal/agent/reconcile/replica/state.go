@@ -90,8 +90,8 @@ type Op string
 // The operations. Every Start must lead to one call of Ended.
 const (
 	Start Op = "start"
-	// Amend replaces the Run that is kept for a process, and so its Fence.
-	Amend Op = "amend"
+	// Update replaces the Run that is kept for a process, and so its Fence.
+	Update Op = "amend"
 	// Stop asks a run to end, and insists after a grace if it can.
 	Stop Op = "stop"
 	// Kill ends a process at once.
@@ -127,12 +127,12 @@ type End struct {
 
 // Effects is the work that a Reconciler asks for, in the order in which to do it.
 type Effects struct {
-	// Put and Drop must be durable, with the stamp of the last order, before the rest is done.
+	// Put and Drop must be durable, with the token of the last order, before the rest is done.
 	Put  []Record
 	Drop []string
 	// Actions must reach the runs after the current Lease, and in order.
 	Actions []Action
-	// Beat asks for a heartbeat now.
-	Beat    bool
-	Reports []protocol.ReplicaReport
+	// Heartbeat asks for a heartbeat now.
+	Heartbeat bool
+	Reports   []protocol.ReplicaReport
 }

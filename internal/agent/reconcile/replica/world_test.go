@@ -49,7 +49,7 @@ type grant struct {
 }
 
 type heartbeat struct {
-	Ticket
+	HeartbeatID
 	term     string
 	interval time.Duration
 }
@@ -111,7 +111,7 @@ func (w *world) acknowledge(i int) {
 	if w.time < w.lapses[h.term] {
 		w.lapses[h.term], w.acked[h.term] = max(w.lapses[h.term], h.Sent+protocol.LeaseBeats*h.interval), true
 	}
-	w.Acknowledged(w.time, h.Ticket)
+	w.Acknowledged(w.time, h.HeartbeatID)
 }
 
 func (w *world) leased(term string) bool {
@@ -120,8 +120,8 @@ func (w *world) leased(term string) bool {
 
 func (w *world) enforce() {
 	for _, p := range w.runs {
-		if lease := w.Lease(); p.Fence == lease.Term || lease.Fence < p.fence {
-			p.fence = lease.Fence
+		if lease := w.Lease(); p.Fence == lease.Term || lease.KillAt < p.fence {
+			p.fence = lease.KillAt
 		}
 	}
 }
@@ -206,7 +206,7 @@ func (w *world) step() (wake Time) {
 	for _, a := range effects.Actions {
 		w.carryOut(a)
 	}
-	if effects.Beat {
+	if effects.Heartbeat {
 		w.send()
 	}
 	for _, r := range effects.Reports {
@@ -221,7 +221,7 @@ func (w *world) carryOut(a Action) {
 	switch a.Op {
 	case Start:
 		w.checkStart(a.Run)
-		p := &process{Run: a.Run, fence: w.Lease().Fence}
+		p := &process{Run: a.Run, fence: w.Lease().KillAt}
 		if p.Kind == Main {
 			p.acts = p.Role
 		}
@@ -240,7 +240,7 @@ func (w *world) carryOut(a Action) {
 		if p := w.runs[i]; p.end == nil {
 			p.end = &End{Stopped: true}
 		}
-	case Amend:
+	case Update:
 		if w.inCalls {
 			return
 		}
@@ -248,7 +248,7 @@ func (w *world) carryOut(a Action) {
 		if p.Fence != a.Run.Fence {
 			p.fence = 0
 			if a.Run.Fence == w.Lease().Term {
-				p.fence = w.Lease().Fence
+				p.fence = w.Lease().KillAt
 			}
 		}
 		p.Run = a.Run

@@ -33,19 +33,19 @@ type Position struct {
 	// Now is the time of the step or commit in hand. On the writer it carries a
 	// monotonic reading, which is what liveness is judged by.
 	Now time.Time
-	// Stamp is the fencing token of the last whole commit.
-	Stamp     protocol.Stamp
+	// Token is the fencing token of the last whole commit.
+	Token     protocol.FencingToken
 	NextEvent uint64
 }
 
 // Commit returns the number of the commit in hand.
-func (p *Position) Commit() uint64 { return p.Stamp.Ledger + 1 }
+func (p *Position) Commit() uint64 { return p.Token.Ledger + 1 }
 
 // NextKey returns the key of an attempt or a replica that the next change makes.
 func (p *Position) NextKey() string { return p.KeyPrefix() + strconv.FormatUint(p.NextEvent, 10) }
 
 // KeyPrefix begins every key that the present writer makes.
-func (p *Position) KeyPrefix() string { return strconv.FormatUint(p.Stamp.Writer, 36) + "-" }
+func (p *Position) KeyPrefix() string { return strconv.FormatUint(p.Token.Writer, 36) + "-" }
 
 // eventRule says how a kind of change yields public events.
 type eventRule int

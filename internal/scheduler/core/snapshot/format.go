@@ -16,19 +16,19 @@ type Pool struct {
 	Version int `json:"v"`
 	Parts   int `json:"parts"`
 	// Tasks is how many are kept, to make room for them at once.
-	Tasks     int              `json:"tasks,omitempty"`
-	Time      Instant          `json:"time"`
-	Stamp     protocol.Stamp   `json:"stamp"`
-	Secret    string           `json:"secret"`
-	Writers   []protocol.Stamp `json:"writers,omitempty"`
-	EpochLift uint64           `json:"epoch_lift,omitempty"`
-	Cursor    protocol.Cursor  `json:"cursor"`
-	NextEvent uint64           `json:"event"`
-	Encoding  api.Encoding     `json:"enc"`
-	Settings  api.Settings     `json:"settings"`
-	Serial    uint64           `json:"serial"`
-	Planners  placement.Memory `json:"planners"`
-	Rejected  []Rejection      `json:"rejected,omitempty"`
+	Tasks     int                     `json:"tasks,omitempty"`
+	Time      Instant                 `json:"time"`
+	Token     protocol.FencingToken   `json:"stamp"`
+	Secret    string                  `json:"secret"`
+	Writers   []protocol.FencingToken `json:"writers,omitempty"`
+	EpochLift uint64                  `json:"epoch_lift,omitempty"`
+	Cursor    protocol.Cursor         `json:"cursor"`
+	NextEvent uint64                  `json:"event"`
+	Encoding  api.Encoding            `json:"enc"`
+	Settings  api.Settings            `json:"settings"`
+	Serial    uint64                  `json:"serial"`
+	Planners  placement.Snapshot      `json:"planners"`
+	Rejected  []Rejection             `json:"rejected,omitempty"`
 	// Dropped is the newest message in each stream whose rejection is no longer kept.
 	Dropped      protocol.Cursor `json:"dropped"`
 	Ended        []uint64        `json:"ended,omitempty"`

@@ -21,7 +21,7 @@ type history struct {
 	// secret keys the MACs. It is as old as the ledger, so only a writer of this pool can have made one.
 	secret string
 	// writers has the last fencing tokens of the earlier writers.
-	writers   []protocol.Stamp
+	writers   []protocol.FencingToken
 	epochLift uint64
 }
 
@@ -37,14 +37,14 @@ type Streams struct {
 // the pool's, and the secret is used only if the pool has none.
 func (v *View) Takeover(now time.Time, found Streams, encoding api.Encoding, secret string) *change.Commit {
 	c := &change.Commit{
-		Incarnation: v.at.Stamp.Incarnation, Number: v.at.Commit(), Time: now,
+		Incarnation: v.at.Token.Incarnation, Number: v.at.Commit(), Time: now,
 		FirstEvent: v.at.NextEvent, Encoding: cmp.Or(encoding, v.encoding),
 		// An inbox that was emptied numbers its messages afresh.
 		Cursor: v.cursor.Earliest(found.Inbox),
 		// The time serves as a name that no lost history has used.
 		Writer: uint64(now.UnixNano()),
 	}
-	if c.Writer == v.at.Stamp.Writer || c.Writer == 0 {
+	if c.Writer == v.at.Token.Writer || c.Writer == 0 {
 		c.Writer++
 	}
 	if v.secret == "" {
@@ -66,9 +66,9 @@ func incarnationAfter(last uint64, now time.Time) uint64 {
 func (s *State) changeWriter(c *change.Commit) {
 	s.secret = cmp.Or(s.secret, c.Secret)
 	if c.Number > 1 {
-		s.writers = append(s.writers[max(0, len(s.writers)+1-maxWriters):], s.at.Stamp)
+		s.writers = append(s.writers[max(0, len(s.writers)+1-maxWriters):], s.at.Token)
 	}
-	s.at.Stamp.Writer = c.Writer
+	s.at.Token.Writer = c.Writer
 	s.rejections.rewind(c.Cursor)
 }
 
@@ -79,34 +79,34 @@ func (v *View) EpochLift() uint64 { return v.epochLift }
 func (v *View) NextEpoch() uint64 { return v.epochLift + v.at.NextEvent }
 
 // FromLostHistory reports whether the pool gave out a fencing token that its ledger does not hold.
-func (v *View) FromLostHistory(stamp protocol.Stamp) bool {
-	return !v.holds(stamp) && !v.Foreign(stamp)
+func (v *View) FromLostHistory(token protocol.FencingToken) bool {
+	return !v.holds(token) && !v.Foreign(token)
 }
 
-func (v *View) holds(stamp protocol.Stamp) bool {
-	last := v.at.Stamp
-	if stamp.Writer != last.Writer {
-		i := slices.IndexFunc(v.writers, func(w protocol.Stamp) bool { return w.Writer == stamp.Writer })
+func (v *View) holds(token protocol.FencingToken) bool {
+	last := v.at.Token
+	if token.Writer != last.Writer {
+		i := slices.IndexFunc(v.writers, func(w protocol.FencingToken) bool { return w.Writer == token.Writer })
 		if i < 0 && len(v.writers) < maxWriters {
 			return false
 		}
 		last = v.writers[max(0, i)]
 	}
-	return stamp.Compare(last) <= 0
+	return token.Compare(last) <= 0
 }
 
 // Sign adds the MAC to a fencing token.
-func (v *View) Sign(stamp protocol.Stamp) protocol.Stamp {
-	stamp.Seal = v.mac(stamp.Incarnation, stamp.Ledger, stamp.Writer)
-	return stamp
+func (v *View) Sign(token protocol.FencingToken) protocol.FencingToken {
+	token.MAC = v.mac(token.Incarnation, token.Ledger, token.Writer)
+	return token
 }
 
 // Foreign reports whether a fencing token is another pool's, or made up.
-func (v *View) Foreign(stamp protocol.Stamp) bool { return stamp != v.Sign(stamp) }
+func (v *View) Foreign(token protocol.FencingToken) bool { return token != v.Sign(token) }
 
 // AttemptMAC binds an attempt to the host that was ordered to start it.
-func (v *View) AttemptMAC(h *host.Host, a *protocol.Holding) uint64 {
-	return v.mac(uint64(a.Number), a.Print, 0, h.ID(), a.Key, a.Task, a.Owner, a.Context)
+func (v *View) AttemptMAC(h *host.Host, a *protocol.InventoryEntry) uint64 {
+	return v.mac(uint64(a.Number), a.Fingerprint, 0, h.ID(), a.Key, a.Task, a.Owner, a.Context)
 }
 
 // mac hashes three numbers and some texts with the secret. Cutting the hash short keeps it from being extended.

@@ -12,7 +12,7 @@ import (
 // Snapshot copies the state. Call it between commits.
 func (v *View) Snapshot() *snapshot.Snapshot {
 	out := &snapshot.Snapshot{Pool: snapshot.Pool{
-		Version: snapshot.Version, Time: snapshot.At(v.committed), Stamp: v.at.Stamp, NextEvent: v.at.NextEvent,
+		Version: snapshot.Version, Time: snapshot.At(v.committed), Token: v.at.Token, NextEvent: v.at.NextEvent,
 		Secret: v.secret, Writers: slices.Clone(v.writers), EpochLift: v.epochLift,
 		Cursor: v.cursor, Encoding: v.encoding, Settings: v.settings,
 		Rejected: slices.Clone(v.rejections.list), Dropped: v.rejections.dropped,
@@ -46,7 +46,7 @@ func (s *State) load(from io.Reader) error {
 		return err
 	}
 	pool := &r.Pool
-	s.at = change.Position{Now: pool.Time.Time(), Stamp: pool.Stamp, NextEvent: pool.NextEvent}
+	s.at = change.Position{Now: pool.Time.Time(), Token: pool.Token, NextEvent: pool.NextEvent}
 	s.committed = s.at.Now
 	s.cursor = pool.Cursor
 	s.encoding = pool.Encoding

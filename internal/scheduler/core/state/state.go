@@ -96,8 +96,8 @@ func (v *View) Now() time.Time { return v.at.Now }
 // Position is where in the pool's history the next change takes effect.
 func (v *View) Position() *change.Position { return new(v.at) }
 
-// Stamp is the fencing token of the last commit.
-func (v *View) Stamp() protocol.Stamp { return v.at.Stamp }
+// Token is the fencing token of the last commit.
+func (v *View) Token() protocol.FencingToken { return v.at.Token }
 
 // NextEvent returns the sequence that the next public event will have.
 func (v *View) NextEvent() uint64 { return v.at.NextEvent }
@@ -114,13 +114,13 @@ func (v *View) Settings() *api.Settings { return &v.settings }
 // Replay applies a commit from the ledger. After an error the state is unusable.
 func (s *State) Replay(c *change.Commit) error {
 	if c.Number != s.at.Commit() {
-		return fmt.Errorf("commit %d follows commit %d", c.Number, s.at.Stamp.Ledger)
+		return fmt.Errorf("commit %d follows commit %d", c.Number, s.at.Token.Ledger)
 	}
 	if c.Writer != 0 {
 		s.changeWriter(c)
 	}
 	s.at.Now = c.Time
-	s.at.Stamp.Incarnation = c.Incarnation
+	s.at.Token.Incarnation = c.Incarnation
 	s.at.NextEvent = c.FirstEvent
 	s.cursor = c.Cursor
 	s.encoding = c.Encoding
@@ -189,11 +189,11 @@ func (s *State) SetCursor(cursor protocol.Cursor) { s.cursor = cursor }
 
 // NewIncarnation begins an incarnation after the present one and the given one.
 func (s *State) NewIncarnation(after uint64) {
-	s.at.Stamp.Incarnation = incarnationAfter(max(after, s.at.Stamp.Incarnation), s.at.Now)
+	s.at.Token.Incarnation = incarnationAfter(max(after, s.at.Token.Incarnation), s.at.Now)
 }
 
 // EndCommit counts the commit in hand as whole.
 func (s *State) EndCommit() {
-	s.at.Stamp.Ledger++
+	s.at.Token.Ledger++
 	s.committed = s.at.Now
 }

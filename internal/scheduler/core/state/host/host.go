@@ -105,7 +105,7 @@ func (h *Host) Drained() bool { return h.drained }
 func (h *Host) Losses() []time.Time { return h.losses }
 
 // Suspended reports whether new work is kept off the host, in quarantine or while evidence is gathered.
-func (h *Host) Suspended() bool { return h.Aside != "" }
+func (h *Host) Suspended() bool { return h.Quarantine != "" }
 
 // SuspendedUntil is when that ends.
 func (h *Host) SuspendedUntil() time.Time { return h.suspendedUntil }
@@ -120,5 +120,5 @@ func (h *Host) Strikes() int { return h.strikes }
 func (h *Host) Forgettable() bool { return h.Lost && h.attempts == 0 && h.Tasks() == 0 }
 
 func (h *Host) inService() bool {
-	return !h.Lost && !h.Draining && h.Off == "" && !h.Spec().Disabled && !h.IsProgram()
+	return !h.Lost && !h.Draining && h.DisabledBy == "" && !h.Spec().Disabled && !h.IsProgram()
 }

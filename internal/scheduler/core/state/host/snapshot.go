@@ -9,7 +9,7 @@ import (
 
 // Save adds the hosts to a snapshot.
 func (x *Table) Save(to *snapshot.Snapshot) {
-	to.Pool.Planners = x.index.Memory()
+	to.Pool.Planners = x.index.Snapshot()
 	for hosts := range slices.Chunk(x.sorted, snapshot.PartLength) {
 		var part snapshot.Part
 		for _, h := range hosts {
@@ -22,11 +22,11 @@ func (x *Table) Save(to *snapshot.Snapshot) {
 func (h *Host) image() snapshot.Host {
 	image := snapshot.Host{
 		Spec: h.Spec(), Instance: h.instance, Term: h.term, Number: h.orderNumber, OwnersSince: h.ownersSince,
-		Interval: h.interval, Memory: h.Measured, Paused: h.Paused, Short: h.Short, Left: h.left,
+		Interval: h.interval, Memory: h.Measured, Paused: h.Paused, Short: h.ShortOf, Left: h.left,
 		HeldByTask: h.Hold().Task, HeldBy: h.Hold().Context, Declined: snapshot.At(h.declinedAt),
 		Lost: h.Lost, LostAt: snapshot.At(h.lostAt), BrakeUntil: snapshot.At(h.brakeUntil),
 		Draining: h.Draining, Drained: h.drained, Deadline: snapshot.At(h.drainDeadline),
-		Aside: h.Aside, AsideUntil: snapshot.At(h.suspendedUntil), Announced: h.quarantined, Strikes: h.strikes,
+		Aside: h.Quarantine, AsideUntil: snapshot.At(h.suspendedUntil), Announced: h.quarantined, Strikes: h.strikes,
 	}
 	for _, at := range h.losses {
 		image.Losses = append(image.Losses, snapshot.At(at))
@@ -60,7 +60,7 @@ func (l *Loader) Finish(pool *snapshot.Pool) {
 	for h, hold := range l.holds {
 		h.SetHold(hold)
 	}
-	l.store.index.Recall(pool.Planners)
+	l.store.index.Restore(pool.Planners)
 }
 
 func (h *Host) restore(image *snapshot.Host) {
@@ -71,7 +71,7 @@ func (h *Host) restore(image *snapshot.Host) {
 	h.interval = image.Interval
 	h.Measured = image.Memory
 	h.Paused = image.Paused
-	h.Short = image.Short
+	h.ShortOf = image.Short
 	h.left = image.Left
 	h.declinedAt = image.Declined.Time()
 	h.Lost = image.Lost
@@ -80,7 +80,7 @@ func (h *Host) restore(image *snapshot.Host) {
 	h.Draining = image.Draining
 	h.drained = image.Drained
 	h.drainDeadline = image.Deadline.Time()
-	h.Aside = image.Aside
+	h.Quarantine = image.Aside
 	h.suspendedUntil = image.AsideUntil.Time()
 	h.quarantined = image.Announced
 	h.strikes = image.Strikes

@@ -124,7 +124,7 @@ func (s *Store) describe(h *Host, c *change.HostDescribed) {
 func (s *Store) setCondition(h *Host, c *change.HostCondition) {
 	h.Measured = c.Memory
 	h.Paused = c.Paused
-	h.Short = c.Short
+	h.ShortOf = c.Short
 	h.left = c.Left
 	h.interval = c.Interval
 	if h.State() != api.HostUp {
@@ -143,7 +143,7 @@ func (s *Store) lose(h *Host, c *change.HostLost) {
 	// What its last heartbeat said no longer holds.
 	h.Measured = nil
 	h.Paused = false
-	h.Short = ""
+	h.ShortOf = ""
 	h.left = false
 	s.dependents.Unreserve(h)
 	s.contactChanged(h)
@@ -166,11 +166,11 @@ func (s *Store) setDraining(h *Host, draining bool, deadline time.Time) {
 }
 
 func (s *Store) suspend(h *Host, to change.Suspension) {
-	h.Aside = ""
+	h.Quarantine = ""
 	h.suspendedUntil = to.Until
 	h.strikes = to.Strikes
 	if !to.Until.IsZero() {
-		h.Aside = to.Reason
+		h.Quarantine = to.Reason
 		s.dependents.Unreserve(h)
 	}
 	s.listIfSuspended(h)

@@ -62,7 +62,7 @@ func (x *Table) Version() uint64 { return x.version }
 // Shun keeps the tasks of some contexts off a host. That is the writer's own advice to the
 // placement filters: it is not stored, and no change's effect depends on it.
 func (x *Table) Shun(h *Host, work []fleet.Work) {
-	h.Shunned = work
+	h.AvoidedBy = work
 	if x.byID[h.ID()] == h {
 		x.reindex(h)
 	}

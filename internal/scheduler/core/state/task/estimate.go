@@ -44,7 +44,7 @@ func (x *Table) EstimateStart(h *host.Host, demands ...*placement.Demand) StartE
 		return cmp.Or(order.FalseFirst(a.spec.Timeout == 0, b.spec.Timeout == 0), a.deadline().Compare(b.deadline()))
 	})
 	estimate := StartEstimate{Ready: x.at.Now}
-	sketch := placement.NewSketch(h.Host)
+	sketch := placement.NewTrialHost(h.Host)
 	for _, t := range tasks {
 		if sketch.Fits(demands...) {
 			return estimate

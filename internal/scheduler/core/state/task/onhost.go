@@ -173,7 +173,7 @@ func (x *Table) waitFor(t *Task, hostTimeout time.Duration) time.Duration {
 		return 0
 	case t.spec.LostAfter != nil:
 		return time.Duration(*t.spec.LostAfter)
-	case !t.HasRetries() || !x.hosts.Index().Elsewhere(x.DemandAvoiding(t, nil)):
+	case !t.HasRetries() || !x.hosts.Index().FitsElsewhere(x.DemandAvoiding(t, nil)):
 		return longWait
 	case t.started.IsZero():
 		return hostTimeout

@@ -166,7 +166,7 @@ func (x *Explainer) diagnose(t *task.Task, ofHosts *placement.Diagnosis) (d plac
 		d.Summary = r.Detail + ". Apart from that, " + d.Summary
 		d.Reasons = slices.Concat([]activity.Reason{r}, d.Reasons)
 		if r.Code.Lasting() && d.WaitingHelps {
-			d.Overrule("Waiting will not help: ask for less, choose another queue, or have the limit raised.")
+			d.SetWaitingFutile("Waiting will not help: ask for less, choose another queue, or have the limit raised.")
 		}
 	}
 	return d

@@ -97,7 +97,7 @@ func (x *Explainer) Review(now time.Time, budget int) []*activity.Record {
 			v.rotate(r)
 		}
 	}
-	return v.records.Close(now, x.Stamp().Ledger)
+	return v.records.Close(now, x.Token().Ledger)
 }
 
 // ReviewContext returns records of why a context's most urgent tasks wait now.
@@ -116,7 +116,7 @@ func (x *Explainer) ReviewContext(now time.Time, context string) []*activity.Rec
 	for _, c := range classes[:min(len(classes), maxReviewed)] {
 		records.Blocked(c.Tasks()[:min(c.Len(), step.MaxAlike)], new(x.diagnose(c.First(), nil)))
 	}
-	return records.Close(now, x.Stamp().Ledger)
+	return records.Close(now, x.Token().Ledger)
 }
 
 // reviewer is one call of Review.
@@ -229,7 +229,7 @@ func (v *reviewer) specialContexts() map[string]bool {
 		if context := h.Hold().Context; context != "" {
 			special[context] = true
 		}
-		for _, work := range h.Shunned {
+		for _, work := range h.AvoidedBy {
 			special[work.Context] = true
 		}
 	}

@@ -64,7 +64,7 @@ func (m *Manager) hostsToAvoid(t *task.Task, outcome api.TaskState) []string {
 		latest := hosts[max(0, len(hosts)+1-maxAvoided):]
 		hosts = append(slices.Clone(latest), t.Host().ID())
 	}
-	for len(hosts) > 0 && !m.Index.Elsewhere(m.Tasks.DemandAvoiding(t, hosts)) {
+	for len(hosts) > 0 && !m.Index.FitsElsewhere(m.Tasks.DemandAvoiding(t, hosts)) {
 		hosts = hosts[1:]
 	}
 	return hosts

@@ -105,7 +105,7 @@ func (m *Monitor) Heartbeat(beat *protocol.Heartbeat) {
 	if !m.recovery.Accept(h, beat, newAgent) {
 		return
 	}
-	inStep := beat.Stamp.Incarnation == m.Stamp().Incarnation && beat.Number == h.OrderNumber()
+	inStep := beat.Token.Incarnation == m.Token().Incarnation && beat.Number == h.OrderNumber()
 	// A lost host must first stop whatever the pool no longer has on it.
 	clean := h.Lost && (newAgent || inStep) && beat.Running <= m.Tasks.ActiveCount(h)+len(m.Tasks.GivenUp(h))
 	m.lifecycle.ReclaimAll(h)
@@ -170,11 +170,11 @@ func (m *Monitor) MarkUp(h *host.Host) {
 // noteCondition commits a measurement only when it crosses the host's threshold.
 func (m *Monitor) noteCondition(h *host.Host, beat *protocol.Heartbeat) {
 	sinceDecline := m.Now().Sub(h.DeclinedAt())
-	short := step.Bounded(beat.Short)
+	short := step.Bounded(beat.ShortOf)
 	paused := beat.Leaving || short != "" || h.Paused && sinceDecline >= 0 && sinceDecline < declinePause
 	crossed := beat.Memory.Overloaded(h.MemoryThreshold()) != h.Measured.Overloaded(h.MemoryThreshold())
 	hadLeft := h.Left()
-	if crossed || paused != h.Paused || short != h.Short || beat.Leaving != hadLeft || beat.Interval != h.Interval() {
+	if crossed || paused != h.Paused || short != h.ShortOf || beat.Leaving != hadLeft || beat.Interval != h.Interval() {
 		m.Decide(&change.HostCondition{
 			HostRef: refTo(h, ""), Memory: beat.Memory, Paused: paused, Short: short, Left: beat.Leaving, Interval: beat.Interval,
 		})

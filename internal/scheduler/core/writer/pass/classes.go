@@ -22,7 +22,7 @@ type class struct {
 
 	// slot is a ready class's index in its leaf's heap, and ticket a blocked class's entry in the leaf's index.
 	slot   int
-	ticket *placement.Ticket[*class]
+	ticket *placement.BacklogEntry[*class]
 	// A held class is in the set heldIn, or has the entry heldForOwner among those that its owner's limit holds.
 	heldIn       classSet
 	heldForOwner *rangetree.Node[*class]

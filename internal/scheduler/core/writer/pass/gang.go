@@ -62,7 +62,7 @@ func (p *Scheduler) DiagnoseGang(t *task.Task) placement.Diagnosis {
 	}
 	request := p.gangRequest(unit)
 	for i, d := range request.Members {
-		request.Members[i] = d.Unpacked() // An explanation must make no difference to later decisions.
+		request.Members[i] = d.WithoutPack() // An explanation must make no difference to later decisions.
 	}
 	found, d := p.Index.SelectGangOrDiagnose(request)
 	switch {
@@ -81,7 +81,7 @@ func (p *Scheduler) DiagnoseGang(t *task.Task) placement.Diagnosis {
 func (p *Scheduler) overruleIfTooLarge(d *placement.Diagnosis, members []*task.Task) {
 	advice, sure := p.Index.GangAdvice(p.Tasks.DemandsAvoiding(members, nil))
 	if advice != "" && (sure || p.hostsToReserve(members, anyHost) == nil) {
-		d.Overrule(advice)
+		d.SetWaitingFutile(advice)
 	}
 }
 

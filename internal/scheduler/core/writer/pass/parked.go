@@ -75,7 +75,7 @@ type gangGroup struct {
 	gangs gangHeap
 	// demands has one for each shape of member. tickets are their entries in the leaf's index, ranked as rankedAs is.
 	demands  []*placement.Demand
-	tickets  []*placement.Ticket[*gangGroup]
+	tickets  []*placement.BacklogEntry[*gangGroup]
 	rankedAs *parked
 	// failedAt is the hosts' version at the last try, if tried is set. gaveUp means that its search met its bound.
 	failedAt                 uint64

@@ -264,7 +264,7 @@ func (p *Scheduler) choose(c *class, unit []*task.Task) ([]placement.Choice, *ga
 // chooseOne prefers the task's own reserved host, then the planner's choice, then a host that is reserved for another.
 func (p *Scheduler) chooseOne(t *task.Task, d *placement.Demand) (placement.Choice, bool) {
 	if r := t.Reservation(); r != nil {
-		if choice, ok := placement.Fulfil(r.Host().Host, d); ok {
+		if choice, ok := placement.OfferReserved(r.Host().Host, d); ok {
 			return choice, true
 		}
 	}

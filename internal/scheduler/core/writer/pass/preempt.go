@@ -87,8 +87,8 @@ func (p *Scheduler) dropShortReservations() {
 
 // afterPreemptions sketches a host with its victims gone and the tasks that preempt in
 // their place, and reports whether those all fit.
-func (p *Scheduler) afterPreemptions(h *host.Host) (placement.Sketch, bool) {
-	sketch, r := placement.NewSketch(h.Host), p.Tasks.ReservationOn(h)
+func (p *Scheduler) afterPreemptions(h *host.Host) (placement.TrialHost, bool) {
+	sketch, r := placement.NewTrialHost(h.Host), p.Tasks.ReservationOn(h)
 	if r == nil {
 		return sketch, true
 	}

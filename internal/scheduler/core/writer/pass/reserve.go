@@ -231,7 +231,7 @@ func (p *Scheduler) fulfil(r *task.Reservation) {
 			}
 			return
 		}
-		if choice, ok := placement.Fulfil(r.Host().Host, p.Tasks.Demand(t)); ok {
+		if choice, ok := placement.OfferReserved(r.Host().Host, p.Tasks.Demand(t)); ok {
 			c.served = p.Now()
 			p.assign(c, []*task.Task{t}, []placement.Choice{choice})
 		} else if renewed {

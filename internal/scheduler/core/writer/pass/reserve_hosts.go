@@ -49,8 +49,8 @@ func (p *Scheduler) firstFit(demands []*placement.Demand, allowed func(*host.Hos
 	var (
 		hosts, chosen []*host.Host
 		// sketches has each chosen host as it would be with only the demands that were put on it.
-		sketches  []placement.Sketch
-		allowance placement.Allowance
+		sketches  []placement.TrialHost
+		allowance placement.ThresholdBudget
 	)
 	taken := map[*host.Host]bool{}
 	free := func(h *host.Host) bool { return !taken[h] && allowed(h) }
@@ -74,7 +74,7 @@ func (p *Scheduler) firstFit(demands []*placement.Demand, allowed func(*host.Hos
 					candidates = candidates[1:]
 					taken[h] = true
 					chosen = append(chosen, h)
-					sketches = append(sketches, placement.NewSketch(h.Emptied()))
+					sketches = append(sketches, placement.NewTrialHost(h.Emptied()))
 				}
 				if sketches[at].Fits(d) && allowance.Take(chosen[at].Host, d) {
 					break

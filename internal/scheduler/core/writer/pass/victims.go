@@ -15,7 +15,7 @@ const maxTrials = 256
 // site is a host as it will be after this round's preemptions for one class.
 type site struct {
 	host   *host.Host
-	sketch placement.Sketch
+	sketch placement.TrialHost
 	// victims would make room for one more task, unless the site is exhausted.
 	victims   []*task.Task
 	exhausted bool

@@ -20,8 +20,8 @@ const maxInventory = 1 << 16
 
 // audit gathers the inventory of a host that has taken orders in lost history.
 type audit struct {
-	stamp    protocol.Stamp
-	attempts []protocol.Holding
+	token    protocol.FencingToken
+	attempts []protocol.InventoryEntry
 	// after is the page that is awaited.
 	after string
 	// forgetful means that the host no longer knows of some attempts that it ran.
@@ -32,19 +32,19 @@ type audit struct {
 // the agent takes no order, since none names that token.
 func (r *Resync) Audit(h *host.Host, beat *protocol.Heartbeat, arrived time.Time) {
 	notes, agent := r.notesOn(h), r.Agent(h)
-	if notes.audit == nil || notes.audit.stamp != beat.Stamp {
-		notes.audit = &audit{stamp: beat.Stamp}
+	if notes.audit == nil || notes.audit.token != beat.Token {
+		notes.audit = &audit{token: beat.Token}
 		agent.Ordered = time.Time{}
 	}
 	a := notes.audit
 	if page := beat.Inventory; page != nil && page.After == a.after && !page.Leading && !a.done {
 		for _, held := range page.Attempts {
-			if held.Seal == r.AttemptMAC(h, &held) {
+			if held.MAC == r.AttemptMAC(h, &held) {
 				a.attempts = append(a.attempts, held)
 			}
 		}
 		agent.Ordered = time.Time{}
-		a.forgetful = page.Forgetful
+		a.forgetful = page.Incomplete
 		a.done = !page.More || len(page.Attempts) == 0 || len(a.attempts) >= maxInventory
 		if !a.done {
 			a.after = page.Attempts[len(page.Attempts)-1].Key
@@ -55,7 +55,7 @@ func (r *Resync) Audit(h *host.Host, beat *protocol.Heartbeat, arrived time.Time
 	}
 	switch {
 	case !a.done:
-		r.ask(h, protocol.Order{Audit: &protocol.Audit{After: a.after}})
+		r.ask(h, protocol.Order{WantInventory: &protocol.InventoryRequest{After: a.after}})
 	case !r.active:
 		r.adopt([]*host.Host{h})
 	}
@@ -63,7 +63,7 @@ func (r *Resync) Audit(h *host.Host, beat *protocol.Heartbeat, arrived time.Time
 
 // heldAttempt is one attempt of a host's inventory.
 type heldAttempt struct {
-	*protocol.Holding
+	*protocol.InventoryEntry
 	host *host.Host
 }
 
@@ -87,8 +87,8 @@ func (r *Resync) adopt(hosts []*host.Host) {
 		attempts := r.notesOn(h).audit.attempts
 		for i := range attempts {
 			held := &attempts[i]
-			if r.Tasks.ActiveAttempt(h, held.Key) == nil && r.FromLostHistory(held.Stamp) && held.Outcome != protocol.Declined {
-				id := identity{held.Task, held.Print}
+			if r.Tasks.ActiveAttempt(h, held.Key) == nil && r.FromLostHistory(held.Token) && held.Outcome != protocol.Declined {
+				id := identity{held.Task, held.Fingerprint}
 				a.latest[id] = max(a.latest[id], held.Number)
 				unknown = append(unknown, heldAttempt{held, h})
 			}
@@ -97,12 +97,12 @@ func (r *Resync) adopt(hosts []*host.Host) {
 	for _, h := range hosts {
 		notes := r.notesOn(h)
 		a.settleKnown(h, notes.audit)
-		r.Agent(h).Echo = notes.audit.stamp
-		*notes = hostNotes{checked: true, audited: notes.audit.stamp}
+		r.Agent(h).Echo = notes.audit.token
+		*notes = hostNotes{checked: true, audited: notes.audit.token}
 		r.OrderAll(h)
 	}
 	// In the order in which they were started, so that a task's attempts and its dependents follow each other.
-	slices.SortStableFunc(unknown, func(a, b heldAttempt) int { return cmp.Or(a.Stamp.Compare(b.Stamp), a.Number-b.Number) })
+	slices.SortStableFunc(unknown, func(a, b heldAttempt) int { return cmp.Or(a.Token.Compare(b.Token), a.Number-b.Number) })
 	var members []*task.Task
 	for _, held := range unknown {
 		if t := a.taskOf(held); t != nil && a.adoptAttempt(t, held) && t.Gang() != nil {
@@ -159,7 +159,7 @@ func (a adoption) conclude(t *task.Task, r protocol.Report) {
 func (a adoption) taskOf(held heldAttempt) *task.Task {
 	id := held.Task
 	for ; a.Tasks.Named(id) != nil; id += "+" {
-		if t := a.Tasks.Find(id); t != nil && t.Fingerprint() == held.Print {
+		if t := a.Tasks.Find(id); t != nil && t.Fingerprint() == held.Fingerprint {
 			return a.lifecycle.Created(id)
 		}
 	}
@@ -168,7 +168,7 @@ func (a adoption) taskOf(held heldAttempt) *task.Task {
 		return nil
 	}
 	spec.ID = id
-	c := &change.Accepted{TaskRef: change.TaskRef{Task: id, Context: held.Context}, Owner: held.Owner, Spec: &spec, Fingerprint: held.Print}
+	c := &change.Accepted{TaskRef: change.TaskRef{Task: id, Context: held.Context}, Owner: held.Owner, Spec: &spec, Fingerprint: held.Fingerprint}
 	if q, err := a.admission.QueueFor("", held.Owner); err == nil {
 		c.Queue = q.Path()
 	} else {
@@ -207,7 +207,7 @@ func (a adoption) adoptAttempt(t *task.Task, held heldAttempt) bool {
 		// One that is about to start must never be ordered to.
 		a.Decide(&change.Started{TaskRef: t.Ref()})
 	}
-	if held.Number == a.latest[identity{held.Task, held.Print}] {
+	if held.Number == a.latest[identity{held.Task, held.Fingerprint}] {
 		a.conclude(t, held.Report)
 	}
 	return true

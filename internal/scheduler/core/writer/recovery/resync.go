@@ -67,7 +67,7 @@ type hostNotes struct {
 	checked bool
 	audit   *audit
 	// audited is the token from lost history whose work has been adopted.
-	audited protocol.Stamp
+	audited protocol.FencingToken
 }
 
 // New returns a resync that has not begun. markUp has a lost host take work again.
@@ -93,7 +93,7 @@ func (r *Resync) Start(found state.Streams) {
 	r.timeout = briefResync
 	r.backlog = found.Inbox.Submissions
 	switch {
-	case r.Stamp().Ledger == 1:
+	case r.Token().Ledger == 1:
 	case found.Followed:
 		r.least = time.Nanosecond
 	default:
@@ -136,7 +136,7 @@ func (r *Resync) CallHosts() {
 	}
 	for _, h := range r.Hosts.All() {
 		if !h.Lost && r.Unheard(h) {
-			r.ask(h, protocol.Order{Call: true})
+			r.ask(h, protocol.Order{WantHeartbeat: true})
 		}
 	}
 }
@@ -152,7 +152,7 @@ func (r *Resync) ask(h *host.Host, request protocol.Order) {
 // ShowsLostHistory reports whether a heartbeat has a fencing token from lost history that has not been adopted.
 // If so, the pool moves to an incarnation above it and waits for all hosts. h is nil for an unknown host.
 func (r *Resync) ShowsLostHistory(h *host.Host, beat *protocol.Heartbeat) bool {
-	if !r.FromLostHistory(beat.Stamp) || h != nil && r.notesOn(h).audited == beat.Stamp {
+	if !r.FromLostHistory(beat.Token) || h != nil && r.notesOn(h).audited == beat.Token {
 		return false
 	}
 	first := !r.rewound
@@ -166,8 +166,8 @@ func (r *Resync) ShowsLostHistory(h *host.Host, beat *protocol.Heartbeat) bool {
 				"the pool adopts what its hosts have run",
 		})
 	}
-	if first || beat.Stamp.Compare(r.Stamp()) > 0 {
-		r.NewIncarnation(beat.Stamp.Incarnation)
+	if first || beat.Token.Compare(r.Token()) > 0 {
+		r.NewIncarnation(beat.Token.Incarnation)
 	}
 	return true
 }
@@ -176,7 +176,7 @@ func (r *Resync) ShowsLostHistory(h *host.Host, beat *protocol.Heartbeat) bool {
 // that was overtaken by the heartbeat that began an audit.
 func (r *Resync) Accept(h *host.Host, beat *protocol.Heartbeat, newAgent bool) bool {
 	notes, agent := r.notesOn(h), r.Agent(h)
-	if notes.audit != nil && !newAgent && beat.Stamp.Compare(notes.audit.stamp) <= 0 {
+	if notes.audit != nil && !newAgent && beat.Token.Compare(notes.audit.token) <= 0 {
 		return false
 	}
 	if !notes.checked {
@@ -184,7 +184,7 @@ func (r *Resync) Accept(h *host.Host, beat *protocol.Heartbeat, newAgent bool) b
 	}
 	notes.checked = true
 	notes.audit = nil
-	agent.Echo = beat.Stamp
+	agent.Echo = beat.Token
 	return true
 }
 

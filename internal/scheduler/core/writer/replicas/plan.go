@@ -222,7 +222,7 @@ func (c *Controller) describeHost(h *host.Host) solver.Host {
 	case reservation != nil && !reservation.Preempts() && c.Tasks.EstimateFor(reservation).Replicas:
 		out.Closed = activity.HostReserved
 		out.Disabled = true
-	case h.Off == "" && h.Suspended() && h.Quarantined():
+	case h.DisabledBy == "" && h.Suspended() && h.Quarantined():
 		out.Closed = activity.HostQuarantined
 	default:
 		out.Closed = h.Closed()

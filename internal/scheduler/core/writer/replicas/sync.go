@@ -230,7 +230,7 @@ func (c *Controller) sendPing(source *service.Replica) uint64 {
 	earlier := c.pinged[h]
 	if len(earlier) == 0 || earlier[len(earlier)-1].commit != commit {
 		c.sendNumberedOrder(source)
-		c.Notify(h.ID(), h.Instance(), protocol.Order{Call: true})
+		c.Notify(h.ID(), h.Instance(), protocol.Order{WantHeartbeat: true})
 	}
 	c.pinged[h] = append(earlier, ping{source.Partition(), commit})
 	return commit
@@ -241,7 +241,7 @@ func (c *Controller) AwaitsEcho(h *host.Host) bool { return len(c.pinged[h]) > 0
 
 func (c *Controller) echoed(h *host.Host, commit uint64) bool {
 	echo := c.Agent(h).Echo
-	return echo.Writer == c.Stamp().Writer && echo.Ledger >= commit
+	return echo.Writer == c.Token().Writer && echo.Ledger >= commit
 }
 
 // collectPings has the partitions reconciled whose pings have been answered, or never will be.

@@ -21,7 +21,7 @@ const OrderTransit = 500 * time.Millisecond
 type Agent struct {
 	// Heard is when its last heartbeat arrived, and Echo the fencing token in that.
 	Heard time.Time
-	Echo  protocol.Stamp
+	Echo  protocol.FencingToken
 	// Ordered is when it was last sent an order or asked for something.
 	Ordered time.Time
 	// Withheld means that an order was held back, and that it needs a full one.
@@ -114,9 +114,9 @@ func (s *Step) WithholdOrders() {
 func (s *Step) TakeOrders(describe func(*service.Replica) protocol.Replica) []protocol.Order {
 	orders := make([]protocol.Order, 0, len(s.ordered)+len(s.notices))
 	if len(s.ordered) > 0 {
-		stamp := s.Sign(s.Stamp())
+		token := s.Sign(s.Token())
 		for _, h := range s.ordered {
-			orders = append(orders, s.takeOrder(h, stamp, describe))
+			orders = append(orders, s.takeOrder(h, token, describe))
 		}
 	}
 	// Notices go last, so that a heartbeat which one calls for echoes this step's order.
@@ -125,7 +125,7 @@ func (s *Step) TakeOrders(describe func(*service.Replica) protocol.Replica) []pr
 	return orders
 }
 
-func (s *Step) takeOrder(h *host.Host, stamp protocol.Stamp, describe func(*service.Replica) protocol.Replica) protocol.Order {
+func (s *Step) takeOrder(h *host.Host, token protocol.FencingToken, describe func(*service.Replica) protocol.Replica) protocol.Order {
 	a := s.Agent(h)
 	order, replicas := *a.pending, a.replicas
 	if order.Full {
@@ -139,13 +139,13 @@ func (s *Step) takeOrder(h *host.Host, stamp protocol.Stamp, describe func(*serv
 			order.Replicas = append(order.Replicas, describe(r))
 		}
 	}
-	order.Stamp = stamp
+	order.Token = token
 	order.Instance = h.Instance()
 	order.Number = h.OrderNumber()
 	order.Term = h.Term()
-	if a.Echo != (protocol.Stamp{}) && a.Echo.Writer != stamp.Writer {
+	if a.Echo != (protocol.FencingToken{}) && a.Echo.Writer != token.Writer {
 		order.Follows = new(a.Echo)
-		order.Overrules = a.Echo.Compare(stamp) > 0 && s.Foreign(a.Echo)
+		order.Overrules = a.Echo.Compare(token) > 0 && s.Foreign(a.Echo)
 	}
 	if len(order.Start)+len(order.Replicas) > 0 && h.Overcommitted() {
 		order.Capacity = h.Effective()
@@ -181,14 +181,14 @@ func (s *Step) fullOrder(h *host.Host) protocol.Order {
 func (s *Step) attemptOf(t *task.Task) protocol.Attempt {
 	spec := t.Submitted()
 	spec.Env = environment(t)
-	signed := protocol.Holding{
+	signed := protocol.InventoryEntry{
 		Report: protocol.Report{Key: t.Key()}, Task: t.ID(), Number: t.Attempts(),
-		Print: t.Fingerprint(), Owner: t.Owner(), Context: t.Context(),
+		Fingerprint: t.Fingerprint(), Owner: t.Owner(), Context: t.Context(),
 	}
 	return protocol.Attempt{
-		Key: t.Key(), Task: t.ID(), Number: t.Attempts(), Context: t.Context(), Owner: t.Owner(), Print: t.Fingerprint(),
+		Key: t.Key(), Task: t.ID(), Number: t.Attempts(), Context: t.Context(), Owner: t.Owner(), Fingerprint: t.Fingerprint(),
 		Exclusivity: spec.Exclusivity, Resources: t.Resources(), GPUs: t.Last().GPUs, ExecSpec: protocol.ExecSpecOf(&spec),
-		Traceparent: t.Trace(), Seal: s.AttemptMAC(t.Host(), &signed),
+		Traceparent: t.Trace(), MAC: s.AttemptMAC(t.Host(), &signed),
 	}
 }
 

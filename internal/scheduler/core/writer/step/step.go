@@ -99,7 +99,7 @@ func (s *Step) Commit() *change.Commit {
 	}
 	s.state.EndCommit()
 	commit := &change.Commit{
-		Incarnation: s.Stamp().Incarnation, Number: s.Stamp().Ledger, Time: s.Now(), Cursor: s.Cursor(),
+		Incarnation: s.Token().Incarnation, Number: s.Token().Ledger, Time: s.Now(), Cursor: s.Cursor(),
 		FirstEvent: s.firstEvent, Encoding: s.Encoding(), Changes: s.changes,
 	}
 	s.dirty = false
@@ -115,7 +115,7 @@ func (s *Step) TakeRecords() []*activity.Record {
 			break
 		}
 	}
-	records := s.Records.Close(s.Now(), s.Stamp().Ledger)
+	records := s.Records.Close(s.Now(), s.Token().Ledger)
 	s.Records = Recorder{}
 	return records
 }
