@@ -63,6 +63,58 @@ linters:
             - {pkg: github.com/billet-sched/billet/pkg/bus/embedded, desc: "importing the client must not link the server"}
             - {pkg: github.com/billet-sched/billet/internal/agent/supervisor, desc: "importing the client must not link the agent"}
             - {pkg: github.com/billet-sched/billet/internal/agent/machine, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/agent/driver, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/agent/output, desc: "importing the client must not link the agent"}
+            - {pkg: github.com/billet-sched/billet/internal/agent/workdir, desc: "importing the client must not link the agent"}
+
+        # Imports point down, in the order of the map in docs/architecture.md.
+
+        # Only the programs wire the parts together.
+        below-programs:
+          list-mode: lax
+          files: ["**/internal/{agent,placement,platform,protocol,scheduler,setup,telemetry,text}/**", "**/pkg/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/bench, desc: "only a program may import this"}
+            - {pkg: github.com/billet-sched/billet/internal/cli, desc: "only a program may import this"}
+            - {pkg: github.com/billet-sched/billet/internal/daemon, desc: "only a program may import this"}
+            - {pkg: github.com/billet-sched/billet/internal/dashboard, desc: "only a program may import this"}
+        # The scheduler and the agent meet only in package protocol.
+        below-scheduler:
+          list-mode: lax
+          files: ["**/internal/{agent,placement,platform,protocol,telemetry,text}/**", "**/pkg/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/scheduler, desc: "talk to the scheduler through package protocol"}
+        # A program that joins a pool shares the reconciler, so pkg/client is not listed.
+        below-agent:
+          list-mode: lax
+          files: ["**/internal/{placement,platform,protocol,scheduler,telemetry,text}/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/agent, desc: "talk to agents through package protocol"}
+        # Helpers know nothing of scheduling.
+        helpers:
+          list-mode: lax
+          files: ["**/internal/{platform,text}/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/placement, desc: "a helper must not depend on its users"}
+            - {pkg: github.com/billet-sched/billet/internal/protocol, desc: "a helper must not depend on its users"}
+        # What followers replay cannot depend on what only the writer knows.
+        replicated:
+          list-mode: lax
+          files: ["**/internal/scheduler/core/{change,snapshot,state}/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/scheduler/core/writer, desc: "replicated state must not read the writer's"}
+        # The stored formats know nothing of the state.
+        formats:
+          list-mode: lax
+          files: ["**/internal/scheduler/core/{change,snapshot}/**", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/scheduler/core/state, desc: "a stored format must not follow the state"}
+        # The supervisor knows a driver only by its interface. main.go chooses one.
+        supervisor:
+          list-mode: lax
+          files: ["**/internal/agent/supervisor/**", "!**/supervisor/main.go", "!$test"]
+          deny:
+            - {pkg: github.com/billet-sched/billet/internal/agent/driver/process, desc: "use package driver"}
 
     forbidigo:
       analyze-types: true
