@@ -9,6 +9,7 @@ import (
 )
 
 func main() {
+	// billet dev runs an agent, which starts this binary again as its supervisor. Otherwise this returns at once.
 	supervisor.Main()
 	os.Exit(cli.Main(os.Args[1:]))
 }

@@ -11,6 +11,7 @@ import (
 )
 
 func main() {
+	// The agent starts this binary again as its supervisor. Otherwise this returns at once.
 	supervisor.Main()
 	os.Exit(daemon.Main(agentcmd.New()))
 }

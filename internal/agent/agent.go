@@ -6,6 +6,10 @@
 //   - supervisor runs the attempts, through a driver, in a process that outlives the agent.
 //   - output and workdir keep what the attempts print and leave on disk.
 //   - machine detects what the host has to offer.
+//
+// An order goes from Link.receive to Reconciler.Order, and its effects through act (agent.go) and
+// startTask (start.go) to the supervisor. An attempt's start and end come back through observe
+// (attempt.go) to Reconciler.Observe, and Link.Send reports them.
 package agent
 
 import (
@@ -192,7 +196,8 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	return errors.Join(err, a.leave(background, journalOK))
 }
 
-// loop is a link.Loop.
+// loop acts on the reconciler's decisions, waits for an order or for news from the supervisor,
+// and repeats until done holds or ctx ends.
 func (a *agent) loop(ctx context.Context, done func() bool) error {
 	for {
 		if err := a.act(ctx); err != nil || ctx.Err() != nil || done() {
@@ -238,7 +243,7 @@ func (a *agent) act(ctx context.Context) error {
 	}
 	endedAtOnce := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
-		if err := a.start(ctx, attempt); err != nil {
+		if err := a.startTask(ctx, attempt); err != nil {
 			endedAtOnce = true
 			a.observe([]supervisor.Status{{Key: attempt.Key, Outcome: supervisor.Exited, Reason: err.Error()}})
 		}

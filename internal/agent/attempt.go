@@ -35,14 +35,14 @@ func (a *agent) adopt(stored reconcile.State, known []supervisor.Status, sameBoo
 	}
 }
 
-// observe passes the supervisor's updates on to the reconcilers. Only a replica's processes have a note.
+// observe passes the supervisor's updates on to the reconcilers.
 func (a *agent) observe(updates []supervisor.Status) {
 	for _, s := range updates {
 		if s.OutputError != "" {
 			s.Reason = driver.JoinReasons(s.Reason, "part of its output is not kept: "+s.OutputError)
 		}
-		s.Reason = link.Reason(s.Reason)
-		if len(s.Note) > 0 {
+		s.Reason = link.BoundedReason(s.Reason)
+		if s.OfReplica() {
 			a.observeRun(s)
 			continue
 		}
@@ -55,7 +55,7 @@ func (a *agent) observe(updates []supervisor.Status) {
 			Reason:   s.Reason,
 		})
 		if s.Over() {
-			a.ended(s)
+			a.logAndTraceEnd(s)
 		}
 	}
 }
@@ -69,7 +69,7 @@ func runTime(s supervisor.Status) time.Duration {
 	return max(0, s.Ended.Sub(s.Started))
 }
 
-func (a *agent) ended(s supervisor.Status) {
+func (a *agent) logAndTraceEnd(s supervisor.Status) {
 	event := a.Log.Debug()
 	if s.Outcome == supervisor.Lost {
 		event = a.Log.Warn()

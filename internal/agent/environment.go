@@ -14,24 +14,24 @@ import (
 
 const fallbackPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// process is what the environments of tasks and replicas are both made from.
-type process struct {
+// envInputs is what the environments of tasks and replicas are both made from.
+type envInputs struct {
 	dir, traceparent string
 	resources        api.Resources
 	gpus             []int
-	// asked is the user's env, and own what only this kind of process is given.
-	asked, own map[string]string
+	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
+	userEnv, billetEnv map[string]string
 }
 
 func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
 	dir := a.dir.Work(attempt.Key)
-	return a.environment(process{
+	return a.environment(envInputs{
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   attempt.Resources,
 		gpus:        attempt.GPUs,
-		asked:       attempt.Env,
-		own: map[string]string{
+		userEnv:     attempt.Env,
+		billetEnv: map[string]string{
 			"BILLET_TASK":     attempt.Task,
 			"BILLET_ATTEMPT":  strconv.Itoa(attempt.Number),
 			"BILLET_CONTEXT":  attempt.Context,
@@ -42,7 +42,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []
 
 func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string) []string {
 	spec := start.Replica
-	own := map[string]string{
+	billetEnv := map[string]string{
 		"BILLET_SERVICE":    spec.Service,
 		"BILLET_PARTITION":  strconv.Itoa(spec.Partition),
 		"BILLET_PARTITIONS": strconv.Itoa(spec.Partitions),
@@ -51,21 +51,21 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 		"BILLET_EPOCH":      strconv.FormatUint(start.Run.Role.Epoch, 10),
 	}
 	if start.PID != 0 {
-		own["BILLET_PID"] = strconv.Itoa(start.PID)
+		billetEnv["BILLET_PID"] = strconv.Itoa(start.PID)
 	}
-	return a.environment(process{
+	return a.environment(envInputs{
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   spec.Resources,
 		gpus:        spec.GPUs,
-		asked:       spec.Env,
-		own:         own,
+		userEnv:     spec.Env,
+		billetEnv:   billetEnv,
 	})
 }
 
 // environment is all that a process is given. Of the agent's own variables, which
 // may hold credentials, it takes only PATH and TMPDIR.
-func (a *agent) environment(p process) []string {
+func (a *agent) environment(p envInputs) []string {
 	env := map[string]string{
 		"PATH": cmp.Or(os.Getenv("PATH"), fallbackPath),
 		"HOME": p.dir,
@@ -77,12 +77,12 @@ func (a *agent) environment(p process) []string {
 		env["USER"] = a.user.Name
 		env["LOGNAME"] = a.user.Name
 	}
-	maps.Copy(env, p.asked)
+	maps.Copy(env, p.userEnv)
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent
 	}
 	// These come last, so that a user's env cannot point a process at another's cards.
-	maps.Copy(env, p.own)
+	maps.Copy(env, p.billetEnv)
 	maps.Copy(env, map[string]string{
 		"BILLET_POOL":          a.Pool,
 		"BILLET_HOST":          a.Host.ID,

@@ -38,7 +38,7 @@ func devicesInUse(stored reconcile.State, known []supervisor.Status) (devices []
 	for _, status := range known {
 		if !status.Over() {
 			devices = append(devices, stored.Entries[status.Key].GPUs...)
-			replicasRun = replicasRun || len(status.Note) > 0
+			replicasRun = replicasRun || status.OfReplica()
 		}
 	}
 	if replicasRun {

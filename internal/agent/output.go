@@ -103,7 +103,7 @@ func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) 
 				Runs:    out.Runs,
 				Printed: out.Printed,
 				Done:    out.Done,
-				Cut:     link.Reason(out.Cut),
+				Cut:     link.BoundedReason(out.Cut),
 			}, err
 		}
 		if request.Ended && request.Ran {

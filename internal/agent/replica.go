@@ -34,7 +34,7 @@ func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status)
 	for _, over := range []bool{true, false} {
 		for _, s := range known {
 			var run replica.Run
-			if len(s.Note) == 0 || s.Over() != over {
+			if !s.OfReplica() || s.Over() != over {
 				continue
 			}
 			if err := codec.Unmarshal(s.Note, &run); err != nil {

@@ -44,8 +44,8 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 	return a.supervisor.Start(spec)
 }
 
-// start hands a task's attempt to the supervisor.
-func (a *agent) start(ctx context.Context, attempt protocol.Attempt) error {
+// startTask hands a task's attempt to the supervisor.
+func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
 	// A span in the agent's own context must not adopt an attempt that has no trace.
 	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
 	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(

@@ -6,11 +6,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/internal/platform/peer"
 	"github.com/billet-sched/billet/internal/scheduler/backup"
 	"github.com/billet-sched/billet/internal/scheduler/streams"

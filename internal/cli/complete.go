@@ -6,11 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/client"
 )

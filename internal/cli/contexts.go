@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

@@ -8,12 +8,11 @@ import (
 	"net"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/internal/daemon/httpd"
 	"github.com/billet-sched/billet/internal/text/sizeflag"
 	"github.com/billet-sched/billet/pkg/api"

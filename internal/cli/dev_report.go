@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -132,7 +131,7 @@ func (rep *reporter) submit(ctx context.Context, doc api.Document) ([]string, er
 		}
 		earlier[t.ID] = t
 	}
-	receipt, err := send(ctx, rep.c, doc)
+	receipt, err := sendDocument(ctx, rep.c, doc)
 	if err != nil {
 		return nil, err
 	}

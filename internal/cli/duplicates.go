@@ -1,49 +1,15 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/billet-sched/billet/internal/text/phrase"
-	"github.com/billet-sched/billet/pkg/api"
-	"github.com/billet-sched/billet/pkg/client"
 )
 
 // maxNotedDuplicates is how many resubmitted tasks get a line each.
 const maxNotedDuplicates = 10
-
-// submission is a document that has been sent.
-type submission struct {
-	client.Receipt
-	// Repeated lists the ids that the pool had already, and so does not run again.
-	Repeated []string `json:"repeated,omitempty"`
-	// earlier has their statuses from just before the document was sent.
-	earlier map[string]api.TaskStatus
-}
-
-// send submits a document, and finds which of its tasks the pool already had. It asks before
-// it submits, because afterwards a task that has just ended looks like one that ended earlier.
-func send(ctx context.Context, c *client.Client, doc api.Document) (s submission, err error) {
-	var ids []string
-	for _, t := range doc.Tasks {
-		if t.ID != "" {
-			ids = append(ids, t.ID)
-		}
-	}
-	s.earlier, err = c.Statuses(ctx, ids...)
-	if err != nil {
-		return s, fmt.Errorf("nothing was submitted: %w", err)
-	}
-	for _, id := range ids {
-		if _, known := s.earlier[id]; known {
-			s.Repeated = append(s.Repeated, id)
-		}
-	}
-	s.Receipt, err = c.Submit(ctx, doc)
-	return s, err
-}
 
 // errIfAllEnded returns an error if every task had ended before it was sent, since waiting would
 // present an old result as new. accept tells the user how to get that result anyway.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/billet-sched/billet/pkg/api"
 )
 

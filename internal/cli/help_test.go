@@ -9,10 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/internal/text/phrase"
 )
 

@@ -9,11 +9,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/scheduler/gcpace"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"

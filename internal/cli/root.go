@@ -7,13 +7,12 @@ import (
 	"io"
 	"os"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/bench"
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/platform/version"
 	"github.com/billet-sched/billet/internal/telemetry"
 	"github.com/billet-sched/billet/internal/telemetry/tracectx"

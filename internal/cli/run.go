@@ -8,10 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -77,7 +76,7 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 }
 
 func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Document) error {
-	sent, err := send(ctx, c, doc)
+	sent, err := sendDocument(ctx, c, doc)
 	if err != nil {
 		return withTaskIDs(err, sent.Receipt)
 	}
@@ -91,7 +90,7 @@ func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Documen
 }
 
 func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse bool) error {
-	sent, err := send(ctx, c, doc)
+	sent, err := sendDocument(ctx, c, doc)
 	// An interrupted submission that may have arrived goes on to be cancelled.
 	if err != nil && (ctx.Err() == nil || len(sent.IDs) == 0) {
 		return withTaskIDs(err, sent.Receipt)

@@ -4,10 +4,9 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/internal/cli/schema"
 )
 

@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/testscript"
 	"go.opentelemetry.io/otel/trace"
@@ -23,6 +21,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/bench"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"

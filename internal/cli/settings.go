@@ -6,11 +6,10 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )

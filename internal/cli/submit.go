@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -50,7 +49,7 @@ before they were sent. Ctrl-C leaves the work going.`,
 }
 
 func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wait, reuse bool) error {
-	sent, err := send(ctx, c, doc)
+	sent, err := sendDocument(ctx, c, doc)
 	receipt := sent.Receipt
 	if err != nil {
 		return withTaskIDs(err, receipt)
@@ -71,6 +70,37 @@ func (a *app) submit(ctx context.Context, c *client.Client, doc api.Document, wa
 		a.stdout.Linef("%s", id)
 	}
 	return nil
+}
+
+// submission is a document that has been sent.
+type submission struct {
+	client.Receipt
+	// Repeated lists the ids that the pool had already, and so does not run again.
+	Repeated []string `json:"repeated,omitempty"`
+	// earlier has their statuses from just before the document was sent.
+	earlier map[string]api.TaskStatus
+}
+
+// sendDocument submits a document, and finds which of its tasks the pool already had. It asks before
+// it submits, because afterwards a task that has just ended looks like one that ended earlier.
+func sendDocument(ctx context.Context, c *client.Client, doc api.Document) (s submission, err error) {
+	var ids []string
+	for _, t := range doc.Tasks {
+		if t.ID != "" {
+			ids = append(ids, t.ID)
+		}
+	}
+	s.earlier, err = c.Statuses(ctx, ids...)
+	if err != nil {
+		return s, fmt.Errorf("nothing was submitted: %w", err)
+	}
+	for _, id := range ids {
+		if _, known := s.earlier[id]; known {
+			s.Repeated = append(s.Repeated, id)
+		}
+	}
+	s.Receipt, err = c.Submit(ctx, doc)
+	return s, err
 }
 
 // withTaskIDs names the tasks that a failed submission may have left in the pool.

@@ -6,10 +6,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
 	"github.com/billet-sched/billet/pkg/api"
 )
 

@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/cli/cmdline"
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/internal/text/spelling"
 	"github.com/billet-sched/billet/pkg/api"

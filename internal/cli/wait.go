@@ -8,11 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"

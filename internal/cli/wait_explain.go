@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/cli/output"
-
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/activity"

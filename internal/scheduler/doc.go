@@ -14,7 +14,8 @@
 //  1. A client publishes a document, and JetStream stores it in the submissions stream.
 //  2. readInbox and decodeSubmission (inbox.go) turn it into an input, outside the loop.
 //  3. loop (loop.go) passes the input to step, which feeds it and whatever else has arrived to
-//     core.State. The core accepts or rejects the tasks, places what it can, and returns Effects.
+//     core.State. The core accepts or rejects the tasks (State.Submit), places what it can and
+//     returns Effects (State.Finish). Both are in core/step.go.
 //  4. commit (commit.go) appends the decisions to the ledger. Nothing is sent before they are stored.
 //  5. sendOrders (orders.go) tells the chosen hosts' agents to start the tasks. The relay (relay.go)
 //     copies the commit's events to the events stream, and the activityPublisher (activity.go)

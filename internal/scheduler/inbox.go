@@ -20,12 +20,14 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// readInbox decodes an inbox stream outside the loop, from the message after a sequence on.
+// readInbox decodes one of the two inbox streams, submissions or control, outside the loop.
+// It begins with the message that follows the sequence after.
 func (w *writer) readInbox(
 	ctx context.Context, stream bus.Stream, after uint64,
 	to chan<- input, decode func(context.Context, streams.Stored) input,
 ) error {
-	// The ledger notes when the last decided message was stored. Only the loop writes through this.
+	// The ledger notes when the last decided message was stored. The loop owns w.head,
+	// so this pointer is used only in feed, which the loop calls.
 	lastDecided := &w.head.Decided.Submissions
 	if stream == bus.Control {
 		lastDecided = &w.head.Decided.Control
@@ -71,7 +73,7 @@ func (w *writer) decodeSubmission(ctx context.Context, msg streams.Stored) input
 	for i := range m.Documents {
 		decoded := &m.Documents[i]
 		weight += documentWeight(&decoded.Document)
-		decoded.Document.Traceparent = w.traceReceipt(ctx, msg, client, decoded)
+		decoded.Document.Traceparent = w.traceReceive(ctx, msg, client, decoded)
 	}
 	weight = max(weight, 1+len(msg.Data)/bytesPerWeight)
 	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
@@ -85,8 +87,8 @@ func documentWeight(doc *api.Document) int {
 	return weight
 }
 
-// traceReceipt records a document's "receive" span, and returns the traceparent for what follows from it.
-func (w *writer) traceReceipt(ctx context.Context, msg streams.Stored, client string, decoded *api.Decoded) string {
+// traceReceive records a document's "receive" span, and returns the traceparent for what follows from it.
+func (w *writer) traceReceive(ctx context.Context, msg streams.Stored, client string, decoded *api.Decoded) string {
 	parent := cmp.Or(decoded.Document.Traceparent, bus.Traceparent(msg.Header))
 	ctx, span := w.Tracer.Start(tracectx.With(ctx, parent), "receive", trace.WithSpanKind(trace.SpanKindConsumer))
 	defer span.End()

@@ -160,7 +160,7 @@ func (b *batcher) nextBatch(room int, inOutage bool) *batch {
 
 // sendBatch stores a batch, starts the next one, and then asks once for all its outcomes.
 func (c *Client) sendBatch(sent *batch) {
-	sequence, err := c.store(sent.ctx, sent.message(), sent.since)
+	sequence, err := c.storeInInbox(sent.ctx, sent.message(), sent.since)
 	position := protocol.Cursor{Submissions: sequence}
 	c.noteStored(position)
 

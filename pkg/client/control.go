@@ -30,7 +30,7 @@ func (c *Client) control(ctx context.Context, request protocol.ControlRequest, n
 	if err != nil {
 		return err
 	}
-	sequence, err := c.store(ctx, msg, time.Now())
+	sequence, err := c.storeInInbox(ctx, msg, time.Now())
 	if errors.Is(err, ErrUnconfirmed) {
 		return fmt.Errorf("the %s may or may not have been stored, so send it again: %w", noun, err)
 	}
@@ -53,8 +53,8 @@ func (c *Client) control(ctx context.Context, request protocol.ControlRequest, n
 	return rejected
 }
 
-// change sends a request that may set off a rebalance, whose trace begins with its span.
-func (c *Client) change(ctx context.Context, spanName string, request protocol.ControlRequest) error {
+// tracedControl sends a request that may set off a rebalance, whose trace begins with its span.
+func (c *Client) tracedControl(ctx context.Context, spanName string, request protocol.ControlRequest) error {
 	ctx, span := c.tracer.Start(ctx, spanName, trace.WithSpanKind(trace.SpanKindProducer),
 		trace.WithAttributes(attribute.String("billet.pool", string(c.pool))))
 	defer span.End()

@@ -15,9 +15,10 @@ import (
 // timePerByte allows for sending and syncing a large message at 1 MB a second.
 const timePerByte = time.Microsecond
 
-// store puts a message in the pool's inbox and returns its sequence. It sends the message again
-// while the outcome is unknown, so a repeat must be harmless. Its timeout starts at since.
-func (c *Client) store(ctx context.Context, msg *nats.Msg, since time.Time) (uint64, error) {
+// storeInInbox publishes a message to one of the pool's two input streams, submissions or control,
+// and returns its sequence. It sends the message again while the outcome is unknown, so a repeat
+// must be harmless. Its timeout starts at since.
+func (c *Client) storeInInbox(ctx context.Context, msg *nats.Msg, since time.Time) (uint64, error) {
 	var retry backoff
 	// unsure is set once a try may have arrived without being acknowledged.
 	unsure := false

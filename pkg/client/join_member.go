@@ -113,7 +113,7 @@ func (m *member) call(start replica.Action) {
 		err := method(ctx, r)
 		end := replica.End{OK: err == nil}
 		if err != nil {
-			end.Reason = link.Reason(name + ": " + cmp.Or(err.Error(), "failed"))
+			end.Reason = link.BoundedReason(name + ": " + cmp.Or(err.Error(), "failed"))
 			span.SetStatus(codes.Error, end.Reason)
 			if ctx.Err() == nil {
 				m.log.Warn("a replica is failing", "service", r.Service, "partition", r.Partition, "call", name, "error", err)

@@ -43,7 +43,7 @@ func (c *Client) drain(ctx context.Context, name string, drain protocol.Drain) e
 	if err := api.CheckHostID(drain.Host); err != nil {
 		return errorOf(err.Error(), ErrNotFound)
 	}
-	return c.change(ctx, name, protocol.ControlRequest{Drain: &drain})
+	return c.tracedControl(ctx, name, protocol.ControlRequest{Drain: &drain})
 }
 
 // DrainStatus returns what is left on a host, or ErrNotFound.
@@ -69,7 +69,7 @@ func (c *Client) WaitDrain(ctx context.Context, host string, progress func(api.D
 
 // Rebalance asks for a new plan, and returns once a worker has recorded that.
 func (c *Client) Rebalance(ctx context.Context) error {
-	return c.change(ctx, "rebalance", protocol.ControlRequest{Rebalance: true})
+	return c.tracedControl(ctx, "rebalance", protocol.ControlRequest{Rebalance: true})
 }
 
 // RebalanceStatus returns the pool's latest plan, and how far it has come.
@@ -125,5 +125,5 @@ func (c *Client) ApplySettings(ctx context.Context, s api.Settings) error {
 	if tags := s.Topology.ScarceTags; tags != nil && *tags == nil {
 		s.Topology.ScarceTags = &[]string{} // A nil list would be encoded as absent.
 	}
-	return c.change(ctx, "settings", protocol.ControlRequest{Settings: &s})
+	return c.tracedControl(ctx, "settings", protocol.ControlRequest{Settings: &s})
 }

@@ -62,7 +62,7 @@ func (c *Client) Scale(ctx context.Context, scale api.Scale) error {
 	case scale.Partitions < 0 || scale.Replicas < 0 || scale.Partitions == 0 && scale.Replicas == 0:
 		return errors.New("give a positive number of partitions, of replicas, or of both")
 	}
-	return c.change(ctx, "scale", protocol.ControlRequest{Scale: &scale})
+	return c.tracedControl(ctx, "scale", protocol.ControlRequest{Scale: &scale})
 }
 
 // AcceptLoss gives up the copies that some partitions of one of this client's services
@@ -73,7 +73,7 @@ func (c *Client) AcceptLoss(ctx context.Context, service string, partitions ...i
 		return noName()
 	}
 	request := protocol.ControlRequest{AcceptLoss: &protocol.AcceptLoss{Service: service, Partitions: partitions}}
-	return c.change(ctx, "accept loss", request)
+	return c.tracedControl(ctx, "accept loss", request)
 }
 
 // Delete removes one of this client's services, and returns once a worker has
@@ -82,5 +82,5 @@ func (c *Client) Delete(ctx context.Context, service string) error {
 	if service == "" {
 		return noName()
 	}
-	return c.change(ctx, "delete", protocol.ControlRequest{Delete: service})
+	return c.tracedControl(ctx, "delete", protocol.ControlRequest{Delete: service})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -199,4 +200,15 @@ func (r *reporter) send(ctx context.Context, batch []report) error {
 		r.timeout.Reset()
 	}
 	return err
+}
+
+// maxReason bounds a reason, which may quote a command or an error of any length.
+const maxReason = 1 << 10
+
+// BoundedReason makes a text valid UTF-8, and short enough for a report.
+func BoundedReason(text string) string {
+	if len(text) > maxReason {
+		return strings.ToValidUTF8(text[:maxReason], "") + "…"
+	}
+	return strings.ToValidUTF8(text, "?")
 }

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -33,15 +32,4 @@ func (l *Link) Span(ctx context.Context, tracer trace.Tracer, start replica.Acti
 		attribute.Int64("billet.epoch", int64(start.Run.Role.Epoch)),
 		attribute.String("billet.host", l.Host),
 	))
-}
-
-// maxReason bounds a reason, which may quote a command or an error of any length.
-const maxReason = 1 << 10
-
-// Reason makes a text fit for a report.
-func Reason(text string) string {
-	if len(text) > maxReason {
-		return strings.ToValidUTF8(text[:maxReason], "") + "…"
-	}
-	return strings.ToValidUTF8(text, "?")
 }

@@ -54,6 +54,7 @@ func (rc *Reconciler) Order(o protocol.Order) Verdict {
 	if verdict != Taken {
 		return verdict
 	}
+	// An order that only confirms results need not be synced to the journal at once.
 	confirmsOnly := len(o.Forget) > 0 && len(o.Start)+len(o.Keep)+len(o.Stop)+len(o.Replicas)+len(o.Drop) == 0
 	rc.flushNow = rc.flushNow || !confirmsOnly || o.Full || o.Token.Writer != rc.token.Writer
 	rc.token = o.Token
@@ -64,7 +65,7 @@ func (rc *Reconciler) Order(o protocol.Order) Verdict {
 		rc.setCapacity(o.Capacity)
 	}
 	if o.Full {
-		rc.reconcile(o)
+		rc.compareWithFull(o)
 	}
 	rc.apply(o)
 	return Taken
@@ -138,8 +139,8 @@ func (rc *Reconciler) classify(o protocol.Order) Verdict {
 	return Taken
 }
 
-// reconcile compares the entries with a full order, which lists all that should be here.
-func (rc *Reconciler) reconcile(o protocol.Order) {
+// compareWithFull compares the entries with a full order, which lists all that should be here.
+func (rc *Reconciler) compareWithFull(o protocol.Order) {
 	rc.resync = false
 	rc.effects.Heartbeat = true
 	if o.Interval > 0 {
@@ -175,6 +176,7 @@ func (rc *Reconciler) endUnstarted(key string, outcome protocol.Outcome, reason 
 	rc.end(rc.addBare(key), protocol.Report{Outcome: outcome, Reason: reason})
 }
 
+// admit has an attempt started, or declines it if it fails the host's own check.
 func (rc *Reconciler) admit(a protocol.Attempt) {
 	e := Entry{InventoryEntry: protocol.InventoryEntry{
 		Report:      protocol.Report{Key: a.Key},

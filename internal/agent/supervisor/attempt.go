@@ -15,7 +15,7 @@ type attempt struct {
 	status Status
 	// output is nil if it is thrown away, or another supervisor ran the attempt.
 	output *output.Log
-	// record is its open file, or nil. It belongs to the goroutine that publishes the attempt.
+	// record is its open file, or nil. It belongs to the goroutine that executes the attempt.
 	record *os.File
 
 	mu sync.Mutex

@@ -31,7 +31,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	if spec.isTask() {
 		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
-	s.publish(a, r)
+	s.storeAndNotify(a, r)
 
 	result := instance.Wait()
 	r.RunTime = time.Since(r.Started)

@@ -25,7 +25,7 @@ func (s *server) recoverAttempts() error {
 		}
 		a := s.add(r.Status)
 		if !r.Over() {
-			go func() { s.publish(a, s.abandon(r)) }()
+			go func() { s.storeAndNotify(a, s.abandon(r)) }()
 		}
 	}
 	return nil

@@ -213,7 +213,10 @@ func (s *server) start(spec Spec) {
 	a := s.add(Status{Key: spec.Key})
 	s.tag(a, spec.Tag)
 	a.output = out
-	go func() { s.publish(a, s.execute(a, spec)) }()
+	go func() {
+		last := s.execute(a, spec)
+		s.storeAndNotify(a, last)
+	}()
 }
 
 // add enters an attempt in the table. The caller holds mu.
@@ -233,9 +236,9 @@ func (s *server) notify(status Status) {
 	}
 }
 
-// publish stores a change before it tells the agent, so that the next supervisor
+// storeAndNotify stores a record before it tells the agent, so that the next supervisor
 // never knows less than the agent does.
-func (s *server) publish(a *attempt, r record) {
+func (s *server) storeAndNotify(a *attempt, r record) {
 	s.mu.Lock()
 	r.Note = a.status.Note
 	s.mu.Unlock()
@@ -247,8 +250,7 @@ func (s *server) publish(a *attempt, r record) {
 	// The note may have been changed during the write.
 	r.Note = a.status.Note
 	a.status = r.Status
-	isTask := len(r.Note) == 0
-	if isTask && !r.Over() && s.agent != nil {
+	if !r.OfReplica() && !r.Over() && s.agent != nil {
 		s.agent.putLater(event{Status: &r.Status}, startReportDelay)
 		return
 	}

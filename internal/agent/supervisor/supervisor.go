@@ -48,7 +48,8 @@ type Tag struct {
 	// Term, if set, has the attempt killed at that term's Deadline. Unless the attempt
 	// has it already, a term other than the last Deadline's kills it at once.
 	Term string `json:"term,omitempty"`
-	// Note comes back in each Status. It is stored on disk.
+	// Note is the agent's description of a replica's process, and is empty for a task. It is
+	// stored on disk, and comes back in each Status.
 	Note []byte `json:"note,omitempty"`
 }
 
@@ -103,6 +104,9 @@ type Status struct {
 	// Note is that of the attempt's Tag.
 	Note []byte `json:"note,omitempty"`
 }
+
+// OfReplica reports whether the attempt is a process of a replica rather than of a task. Only those have a Note.
+func (s Status) OfReplica() bool { return len(s.Note) > 0 }
 
 // Over reports whether the attempt has ended.
 func (s Status) Over() bool { return s.Outcome != "" }
