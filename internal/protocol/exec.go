@@ -8,6 +8,8 @@ import (
 
 // ExecSpec is what a host needs to know to run a task. It travels whole from the
 // document to the driver, so the scheduler and the reconciler need not know its fields.
+//
+// Older agents and supervisors would ignore a new field. So give it a feature below, and raise ExecRevision.
 type ExecSpec struct {
 	Command []string          `json:"command"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -18,3 +20,16 @@ type ExecSpec struct {
 func ExecSpecOf(t *api.Task) ExecSpec {
 	return ExecSpec{Command: t.Command, Env: t.Env, Timeout: time.Duration(t.Timeout)}
 }
+
+// ExecRevision rises with each release that adds to ExecSpec. A supervisor outlives the upgrade of its
+// agent, and one that was built with a lower revision is given no new work.
+const ExecRevision = 0
+
+// The features that a task may need of an agent. features.go has the rules for all features.
+const (
+	// FeatureRunTime means that reports carry Report.RunTime.
+	FeatureRunTime = "run-time"
+)
+
+// taskFeatures returns those of them that this release's agent has.
+func taskFeatures() []string { return []string{FeatureRunTime} }

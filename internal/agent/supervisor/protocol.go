@@ -1,6 +1,9 @@
 package supervisor
 
-import "github.com/billet-sched/billet/internal/agent/output"
+import (
+	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/protocol"
+)
 
 // protocolVersion matters because an upgraded agent meets the supervisor that
 // its predecessor started. A field that is safe to ignore does not need a new one.
@@ -8,8 +11,8 @@ const protocolVersion = 3
 
 // revision rises when supervisors come to treat attempts differently, as when the spec gains a field
 // that must not be ignored. A supervisor of an earlier revision is given no new work: see retire.
-// The first release's has revision 0.
-const revision = 1
+// The first release's has revision 0. Raise the first term for a change other than to ExecSpec.
+const revision = 1 + protocol.ExecRevision
 
 // hello is the supervisor's first frame. After it, each frame is a list of
 // commands one way and of events the other.
