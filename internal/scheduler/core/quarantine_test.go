@@ -116,3 +116,34 @@ func TestReleaseClearsAHostsStrikes(t *testing.T) {
 		t.Errorf("the last event is %+v", last)
 	}
 }
+
+// The program fails on every host after eight seconds, so a run of two seconds elsewhere shows nothing.
+func TestAFailureKeepsItsLengthOnceItsTaskIsForgotten(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t.Fatalf)
+	for _, id := range []string{"a", "b"} {
+		w.join(api.Host{ID: id, Tags: []string{id}, Capacity: cores(1)})
+	}
+	run := func(id, host string, length time.Duration) {
+		w.submit("ann", api.Task{ID: id, Tags: []string{host}, Command: []string{"work"}})
+		w.control(w.reportOf(id, 0, protocol.Report{Started: true}))
+		w.pass(length, false)
+	}
+	fail := func(id string) {
+		w.control(w.reportOf(id, 0, protocol.Report{Outcome: protocol.Exited, ExitCode: new(1)}))
+	}
+	for _, id := range []string{"t1", "t2", "t3", "t4"} {
+		run(id, "a", 8*time.Second)
+		fail(id)
+	}
+	w.pass(testConfig.KeepFor+time.Second, false)
+	if state := w.writer.TaskState("t4"); state != "" {
+		t.Fatalf("t4 is still known, as %s", state)
+	}
+	run("elsewhere", "b", 2*time.Second)
+	run("t5", "a", 0)
+	fail("t5")
+	if hosts := w.quarantined(); hosts != nil {
+		t.Errorf("%v were quarantined", hosts)
+	}
+}

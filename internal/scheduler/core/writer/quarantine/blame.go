@@ -26,7 +26,7 @@ type verdict struct {
 func (m *Monitor) blame(h *host.Host) (guilty, open int) {
 	e, peers := m.against(h), m.peers(h)
 	counted := map[fleet.Work]bool{}
-	e.streak = slices.DeleteFunc(e.streak, func(t *task.Task) bool {
+	e.streak = slices.DeleteFunc(e.streak, func(t *failure) bool {
 		same := m.verdictOn(t, h, peers, sameWork)
 		switch {
 		case same.flaky > 0, same.failed > 0 && same.well == 0:
@@ -76,12 +76,12 @@ func (m *Monitor) peers(h *host.Host) (peers []*task.Task) {
 }
 
 // verdictOn sums up how the tasks that are like t, which failed on h, do on other hosts.
-func (m *Monitor) verdictOn(t *task.Task, h *host.Host, peers []*task.Task, like func(a, b *task.Task) bool) (v verdict) {
+func (m *Monitor) verdictOn(t *failure, h *host.Host, peers []*task.Task, like func(a, b *task.Task) bool) (v verdict) {
 	recent := m.outcomes[:min(m.recorded, maxOutcomes)]
 	var failures []*host.Host
 	for _, o := range recent {
 		switch {
-		case o.host == h || !like(t, o.task):
+		case o.host == h || !like(t.Task, o.task):
 		case o.well:
 			v.well++
 		default:
@@ -91,7 +91,7 @@ func (m *Monitor) verdictOn(t *task.Task, h *host.Host, peers []*task.Task, like
 	doingWell := map[*host.Host]bool{}
 	for _, peer := range peers {
 		switch {
-		case !like(t, peer):
+		case !like(t.Task, peer):
 		case m.outlasts(peer, t):
 			v.well++
 			doingWell[peer.Host()] = true
@@ -117,6 +117,6 @@ func (m *Monitor) verdictOn(t *task.Task, h *host.Host, peers []*task.Task, like
 }
 
 // outlasts reports whether an active task has run clearly longer than one that failed.
-func (m *Monitor) outlasts(peer, failed *task.Task) bool {
-	return peer.State() == api.Running && m.Now().Sub(peer.Started()) >= max(healthyAfter, 2*m.failedAfter[failed])
+func (m *Monitor) outlasts(peer *task.Task, failed *failure) bool {
+	return peer.State() == api.Running && m.Now().Sub(peer.Started()) >= max(healthyAfter, 2*failed.took)
 }

@@ -28,7 +28,7 @@ const (
 type probation struct {
 	host *host.Host
 	// failure is the context's latest on the host, and failedAt its time.
-	failure  *task.Task
+	failure  *failure
 	failedAt time.Time
 	// trial is the last task that was sent as one.
 	trial *task.Task
@@ -55,8 +55,8 @@ func (m *Monitor) probationOf(t *task.Task) *probation {
 }
 
 // weighFailure begins, continues or ends a probation after a quick failure.
-func (m *Monitor) weighFailure(t *task.Task) {
-	h, p := t.Host(), m.probationOf(t)
+func (m *Monitor) weighFailure(t *failure) {
+	h, p := t.Host(), m.probationOf(t.Task)
 	if p == nil && (m.failuresOf(t.Work(), h) < blameAfter || len(m.probations) == maxProbations) {
 		return
 	}
@@ -71,7 +71,7 @@ func (m *Monitor) weighFailure(t *task.Task) {
 	default:
 		p.failure = t
 		p.failedAt = m.Now()
-		if t == p.trial && p.fair {
+		if t.Task == p.trial && p.fair {
 			p.failedTrials++
 		}
 		if p.failedTrials >= flakyTrials || p.failedTrials >= fairTrials && elsewhere.flaky == 0 {
@@ -91,13 +91,13 @@ func (m *Monitor) failuresOf(work fleet.Work, h *host.Host) (n int) {
 
 // clears reports whether nothing speaks against a host on which t has failed: the work
 // does no better elsewhere, or some of it runs well here.
-func (m *Monitor) clears(elsewhere verdict, h *host.Host, t *task.Task) bool {
+func (m *Monitor) clears(elsewhere verdict, h *host.Host, t *failure) bool {
 	nowhereWell := elsewhere.well == 0 && (elsewhere.failed > 0 || elsewhere.young == 0)
 	if nowhereWell || elsewhere.flaky > elsewhere.well {
 		return true
 	}
 	for other := range m.Tasks.Active(h) {
-		if relatedWork(t, other) && m.outlasts(other, t) {
+		if relatedWork(t.Task, other) && m.outlasts(other, t) {
 			return true
 		}
 	}
@@ -107,10 +107,10 @@ func (m *Monitor) clears(elsewhere verdict, h *host.Host, t *task.Task) bool {
 // weighSuccess grants a fair trial to the hosts that failed related work before t began.
 func (m *Monitor) weighSuccess(t *task.Task) {
 	for _, p := range slices.Clone(m.probations) {
-		if slices.Contains(m.against(p.host).streak, t) {
+		if slices.Contains(m.against(p.host).streak, m.failures[t]) {
 			m.judge(p.host) // A retry has succeeded with the very input that failed there.
 		}
-		if relatedWork(t, p.failure) && t.Last().Since.After(p.failedAt) && slices.Contains(m.probations, p) {
+		if relatedWork(t, p.failure.Task) && t.Last().Since.After(p.failedAt) && slices.Contains(m.probations, p) {
 			m.openTrial(p, true)
 		}
 	}
@@ -124,7 +124,7 @@ func (m *Monitor) reviewProbations() {
 		h, t := p.host, p.failure
 		peers := m.peers(h)
 		wellSince := func(peer *task.Task) bool {
-			return relatedWork(t, peer) && peer.Last().Since.After(p.failedAt) && m.outlasts(peer, t)
+			return relatedWork(t.Task, peer) && peer.Last().Since.After(p.failedAt) && m.outlasts(peer, t)
 		}
 		switch {
 		case h.Lost || !m.Tasks.ContextOpen(t.Context()) || m.clears(m.verdictOn(t, h, peers, relatedWork), h, t):

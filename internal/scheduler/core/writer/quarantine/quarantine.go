@@ -44,8 +44,8 @@ type Monitor struct {
 	// outcomes is a ring, of which recorded have been written.
 	outcomes [maxOutcomes]outcome
 	recorded int
-	// failedAfter is how long each task's last quick failure took.
-	failedAfter map[*task.Task]time.Duration
+	// failures has the tasks that have failed quickly, until they are forgotten.
+	failures map[*task.Task]*failure
 	// probations are in the order in which they are reviewed.
 	probations []*probation
 }
@@ -53,9 +53,16 @@ type Monitor struct {
 // evidence is what speaks against one host.
 type evidence struct {
 	// streak has the quick failures since the last attempt that went well.
-	streak []*task.Task
+	streak []*failure
 	// undecided means that the host is suspended only until the evidence is in.
 	undecided bool
+}
+
+// failure is a task that has failed quickly. A streak or a probation may keep it after the task is forgotten.
+type failure struct {
+	*task.Task
+	// took is the length of the last attempt that did so.
+	took time.Duration
 }
 
 type outcome struct {
@@ -66,7 +73,7 @@ type outcome struct {
 
 // New returns a monitor without evidence.
 func New(s *step.Step, rebalancer Rebalancer) *Monitor {
-	return &Monitor{Step: s, rebalancer: rebalancer, evidence: map[*host.Host]*evidence{}, failedAfter: map[*task.Task]time.Duration{}}
+	return &Monitor{Step: s, rebalancer: rebalancer, evidence: map[*host.Host]*evidence{}, failures: map[*task.Task]*failure{}}
 }
 
 func (m *Monitor) against(h *host.Host) *evidence {
@@ -80,7 +87,7 @@ func (m *Monitor) against(h *host.Host) *evidence {
 func (m *Monitor) ForgetHost(h *host.Host) { delete(m.evidence, h) }
 
 // TaskForgotten drops what is kept about a task.
-func (m *Monitor) TaskForgotten(t *task.Task) { delete(m.failedAfter, t) }
+func (m *Monitor) TaskForgotten(t *task.Task) { delete(m.failures, t) }
 
 func refTo(h *host.Host) change.HostRef { return change.HostRef{Host: h.ID()} }
 
@@ -152,10 +159,15 @@ func (m *Monitor) NoteOutcome(t *task.Task, succeeded bool) {
 	m.outcomes[m.recorded%maxOutcomes] = outcome{t, h, well}
 	m.recorded++
 	if !well {
-		m.failedAfter[t] = took
-		e.streak = append(e.streak[max(0, len(e.streak)+1-maxStreak):], t)
+		f := m.failures[t]
+		if f == nil {
+			f = &failure{Task: t}
+			m.failures[t] = f
+		}
+		f.took = took
+		e.streak = append(e.streak[max(0, len(e.streak)+1-maxStreak):], f)
 		m.judge(h)
-		m.weighFailure(t)
+		m.weighFailure(f)
 		return
 	}
 	m.endProbations(h)
@@ -191,7 +203,7 @@ func (m *Monitor) judge(h *host.Host) {
 }
 
 // quarantine suspends a host for its failures, of which that of t is the latest.
-func (m *Monitor) quarantine(h *host.Host, t *task.Task) {
+func (m *Monitor) quarantine(h *host.Host, t *failure) {
 	span := firstQuarantine * m.Config.HostTimeout << min(h.Strikes(), maxStrikes)
 	reason := fmt.Sprintf("it fails tasks that run well on other hosts, such as %s, and is tried again after %s", t.ID(), api.Duration(span))
 	m.Decide(&change.HostQuarantined{HostRef: refTo(h), Suspension: m.suspension(h.Strikes()+1, span, reason)})
