@@ -149,7 +149,7 @@ func (c *copier) ledger(ctx context.Context, at *ledger.Label) error {
 		commit, err := reader.Read(msg.Seq, msg.Data)
 		if err == nil && commit != nil {
 			at.Cursor = commit.Cursor
-			at.NextEvent = commit.FirstEvent + uint64(len(commit.Events()))
+			at.NextEvent = commit.FirstEvent + uint64(commit.EventCount())
 		}
 		return err
 	})

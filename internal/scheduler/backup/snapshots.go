@@ -56,16 +56,11 @@ type Loaded struct {
 	Data  []byte
 }
 
-// Open reads a snapshot. The error matches ErrUnusable, or ledger.ErrUnreadable for a
-// newer format, or else may pass.
-func Open(ctx context.Context, store *streams.Store, cfg core.Config, of streams.Snapshot) (Loaded, error) {
-	return open(ctx, store, of, func(data []byte) (ledger.Label, *core.State, error) { return ledger.DecodeSnapshot(cfg, data) })
-}
-
 // maxRestored is the largest snapshot that Verify loads, since that takes as much memory again as the pool.
 const maxRestored = 2 << 20
 
-// Verify is Open for a snapshot whose state is not needed. A large one is decoded and checked a part at a time.
+// Verify reads a snapshot whose state is not needed. A large one is decoded and checked a part at a time.
+// The error matches ErrUnusable, or ledger.ErrUnreadable for a newer format, or else may pass.
 func Verify(ctx context.Context, store *streams.Store, of streams.Snapshot) (ledger.Label, error) {
 	loaded, err := open(ctx, store, of, func(data []byte) (ledger.Label, *core.State, error) {
 		if len(data) <= maxRestored {
@@ -77,6 +72,7 @@ func Verify(ctx context.Context, store *streams.Store, of streams.Snapshot) (led
 	return loaded.Label, err
 }
 
+// open reads a snapshot through decode. Its errors are those of Verify.
 func open(ctx context.Context, store *streams.Store, of streams.Snapshot, decode func([]byte) (ledger.Label, *core.State, error)) (Loaded, error) {
 	anchored, err := Anchor(ctx, store, of)
 	if err != nil {
@@ -109,9 +105,10 @@ func Load(ctx context.Context, store *streams.Store, cfg core.Config, skipped fu
 	if err != nil {
 		return Loaded{}, err
 	}
+	decode := func(data []byte) (ledger.Label, *core.State, error) { return ledger.DecodeSnapshot(cfg, data) }
 	var faults []error
 	for _, of := range list {
-		loaded, err := Open(ctx, store, cfg, of)
+		loaded, err := open(ctx, store, of, decode)
 		if !errors.Is(err, ErrUnusable) {
 			return loaded, err
 		}

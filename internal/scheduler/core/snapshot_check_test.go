@@ -21,6 +21,10 @@ func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 		"request":    func(p *Snapshot) { p.Parts[1].Tasks[0].Request = nil },
 		"attempt":    func(p *Snapshot) { p.Parts[1].Tasks[1].Attempts = nil },
 		"ended task": func(p *Snapshot) { p.Pool.Ended = []uint64{99} },
+		"first task": func(p *Snapshot) { p.Pool.Ended = []uint64{0} },
+		"remainder":  func(p *Snapshot) { p.Pool.Ended = []uint64{99 | snapshot.RemainderBit} },
+		"array":      func(p *Snapshot) { p.Pool.Unannounced = []string{"gone"} },
+		"replica":    func(p *Snapshot) { p.Pool.Moving = []string{"gone"} },
 		"context":    func(p *Snapshot) { p.Pool.Unbegun = []string{"gone"} },
 		"part":       func(p *Snapshot) { p.Parts = p.Parts[:1] },
 	} {
@@ -32,7 +36,7 @@ func TestCheckFindsWhatASnapshotLacks(t *testing.T) {
 		}
 		_, _, checked := snapshot.Check(bytes.NewReader(stored.Bytes()))
 		if _, restored := Restore(testConfig, &stored); checked == nil || restored == nil {
-			t.Errorf("without a %s, Check says %v and Restore says %v", name, checked, restored)
+			t.Errorf("%s missing: Check says %v and Restore says %v", name, checked, restored)
 		}
 	}
 }

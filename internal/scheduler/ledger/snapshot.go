@@ -15,9 +15,9 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/core/snapshot"
 )
 
-// SnapshotVersion is the format of a snapshot's label and compression. The state
+// snapshotVersion is the format of a snapshot's label and compression. The state
 // inside has a version of its own.
-const SnapshotVersion = 1
+const snapshotVersion = 1
 
 // Label says where in the ledger a snapshot was taken, which is always between commits.
 type Label struct {
@@ -30,7 +30,7 @@ type Label struct {
 
 // NewLabel describes a state that has applied the ledger up to head.
 func NewLabel(head Head, state *core.State, now time.Time) Label {
-	return Label{Version: SnapshotVersion, Head: head, Cursor: state.Cursor(), NextEvent: state.NextEvent(), Time: now.UTC()}
+	return Label{Version: snapshotVersion, Head: head, Cursor: state.Cursor(), NextEvent: state.NextEvent(), Time: now.UTC()}
 }
 
 // String is one line of JSON, which ParseLabel reads.
@@ -47,8 +47,8 @@ func ParseLabel(text []byte) (Label, error) {
 	if err := json.Unmarshal(text, &format); err != nil || format.Version < 1 {
 		return Label{}, errors.New("it has no snapshot's label")
 	}
-	if format.Version > SnapshotVersion {
-		return Label{}, Newer("snapshot", format.Version, SnapshotVersion)
+	if format.Version > snapshotVersion {
+		return Label{}, Newer("snapshot", format.Version, snapshotVersion)
 	}
 	var label Label
 	return label, json.Unmarshal(text, &label)

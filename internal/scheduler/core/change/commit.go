@@ -64,18 +64,23 @@ func (r *Record) EventCount() int {
 	case k == nil || k.events == noEvent:
 		return 0
 	case k.events == eventPerMember:
-		return r.Count
+		return max(0, r.Count)
 	}
 	return 1
 }
 
-// Events returns the commit's public events.
-func (c *Commit) Events() []api.Event {
+// EventCount returns how many public events the commit yields.
+func (c *Commit) EventCount() int {
 	count := 0
 	for i := range c.Changes {
 		count += c.Changes[i].EventCount()
 	}
-	events := make([]api.Event, 0, count)
+	return count
+}
+
+// Events returns the commit's public events.
+func (c *Commit) Events() []api.Event {
+	events := make([]api.Event, 0, c.EventCount())
 	for i := range c.Changes {
 		r := &c.Changes[i]
 		for n := range r.EventCount() {

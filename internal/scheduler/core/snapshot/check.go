@@ -17,7 +17,10 @@ import (
 // For the 100,000 tasks of BenchmarkSnapshot, Check holds 3 MB where restoring holds 61 MB,
 // and takes half the time. That is what this second reader is for.
 func Check(from io.Reader) (cursor protocol.Cursor, nextEvent uint64, err error) {
-	c := checker{hosts: map[string]bool{}, replicas: map[string]bool{}, contexts: map[string]bool{}, remainders: map[uint64]bool{}}
+	c := checker{
+		hosts: map[string]bool{}, replicas: map[string]bool{}, contexts: map[string]bool{}, arrays: map[string]bool{},
+		remainders: map[uint64]bool{},
+	}
 	r, err := NewReader(from)
 	if err == nil {
 		err = r.EachPart(c.part)
@@ -34,9 +37,9 @@ func Check(from io.Reader) (cursor protocol.Cursor, nextEvent uint64, err error)
 
 // checker has what a snapshot has defined so far, and its first fault.
 type checker struct {
-	hosts, replicas, contexts map[string]bool
-	serials                   []uint64
-	remainders                map[uint64]bool
+	hosts, replicas, contexts, arrays map[string]bool
+	serials                           []uint64
+	remainders                        map[uint64]bool
 	// request is the last that was read, and size its count.
 	request      *Request
 	size         int
@@ -107,6 +110,7 @@ func (c *checker) task(part *Part, t *Task) {
 		c.size = part.Specs[part.Origins[r.Origin].Spec].Count
 		if r.Array != nil {
 			c.remainders[r.Serial|RemainderBit] = true
+			c.arrays[r.ID] = c.arrays[r.ID] || !t.Forgotten
 		} else {
 			c.serials = append(c.serials, r.Serial)
 		}
@@ -137,6 +141,9 @@ func (c *checker) links(pool *Pool) {
 		for _, victim := range r.Victims {
 			c.tasks(victim.Task)
 		}
+	}
+	for _, id := range pool.Unannounced {
+		c.need(c.arrays[id], "an array that it refers to")
 	}
 	for _, name := range pool.Unbegun {
 		c.need(c.contexts[name], "a context that it refers to")

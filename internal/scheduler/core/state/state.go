@@ -112,7 +112,14 @@ func (v *View) Encoding() api.Encoding { return v.encoding }
 func (v *View) Settings() *api.Settings { return &v.settings }
 
 // Replay applies a commit from the ledger. After an error the state is unusable.
-func (s *State) Replay(c *change.Commit) error {
+func (s *State) Replay(c *change.Commit) (err error) {
+	// Apply checks that what a change names is there. A value that no writer would have
+	// stored, such as a negative device, ends here.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("commit %d cannot be applied: %v", c.Number, fault)
+		}
+	}()
 	if c.Number != s.at.Commit() {
 		return fmt.Errorf("commit %d follows commit %d", c.Number, s.at.Token.Ledger)
 	}

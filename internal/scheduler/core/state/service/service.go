@@ -147,15 +147,15 @@ func (p *Partition) Wanted() bool { return p.number < len(p.service.Wanted()) }
 // Waiting reports whether no copy of the partition's data can serve, so that no other replica may.
 func (p *Partition) Waiting() bool { return p.waiting }
 
-// Claim is what a replica of the partition takes of its host.
-func (p *Partition) Claim(gpus []int) fleet.Claim {
+// claim is what a replica of the partition takes of its host.
+func (p *Partition) claim(gpus []int) fleet.Claim {
 	return fleet.ReplicaClaim(p.service.Name(), p.number, p.service.spec.Request(p.number), gpus)
 }
 
 // Demand is what a new replica of the partition asks of a host.
 func (p *Partition) Demand() *placement.Demand {
 	demand := *p.service.allowed
-	demand.Claim = p.Claim(nil)
+	demand.Claim = p.claim(nil)
 	return &demand
 }
 

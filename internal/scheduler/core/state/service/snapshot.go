@@ -47,7 +47,7 @@ func (v *Service) image() (*snapshot.Service, []snapshot.Replica) {
 func (r *Replica) image(spec int) snapshot.Replica {
 	image := snapshot.Replica{
 		Key: r.key, Partition: r.partition.number, Host: r.host.ID(), GPUs: r.gpus, Why: r.why, Added: snapshot.At(r.added),
-		Need: r.host.Claim(r.partition.Claim(nil).Task).Need.Resources(),
+		Need: r.host.Claim(r.partition.claim(nil).Task).Need.Resources(),
 		Role: r.role, Epoch: r.epoch, Top: r.top, MayLead: r.mayLead,
 		Spec: spec, Version: r.version, Updating: r.updating, Stopping: r.stopping,
 		Report: r.report, Since: snapshot.At(r.since), Proven: r.proven, Throttled: r.throttled,
@@ -122,10 +122,19 @@ func (l *Loader) addReplica(image *snapshot.Replica) {
 // Finish restores what refers from one replica to another, once all parts are loaded.
 func (l *Loader) Finish(pool *snapshot.Pool) {
 	for r, key := range l.predecessors {
-		r.predecessor = l.s.replicas[key]
+		r.predecessor = l.lookUp(key)
 		r.predecessor.successor = r
 	}
 	for _, key := range pool.Moving {
-		l.s.moving = append(l.s.moving, l.s.replicas[key])
+		l.s.moving = append(l.s.moving, l.lookUp(key))
 	}
+}
+
+// lookUp panics if the snapshot lacks the replica.
+func (l *Loader) lookUp(key string) *Replica {
+	r := l.s.replicas[key]
+	if r == nil {
+		panic("it lacks a replica that it refers to")
+	}
+	return r
 }

@@ -123,7 +123,7 @@ func (s *Store) redefine(r *Replica) {
 	}
 	r.ledLast = r.ledLast && v.Tops() > 0
 	if !r.stopping && r.partition.Wanted() {
-		claim := r.partition.Claim(r.gpus)
+		claim := r.partition.claim(r.gpus)
 		r.host.Release(claim.Task)
 		r.host.Take(claim)
 		s.hosts.Changed(r.host)
@@ -168,7 +168,7 @@ func (s *Store) add(v *Service, c *change.ReplicaAdded) bool {
 	s.register(r)
 	s.setState(r, api.ReplicaStarting)
 	s.setRole(r, c.Role, c.Epoch, c.Top)
-	s.hosts.Take(h, p.Claim(r.gpus))
+	s.hosts.Take(h, p.claim(r.gpus))
 	return true
 }
 
@@ -322,7 +322,7 @@ func (s *Store) drop(r *Replica, declined bool) {
 	if h.Lost {
 		s.hosts.NumberOrder(h)
 	}
-	h.Release(p.Claim(nil).Task)
+	h.Release(p.claim(nil).Task)
 	s.reservations.WorkLeft(h)
 	s.hosts.Changed(h)
 }

@@ -22,7 +22,7 @@ func (s *Store) Apply(c change.OfTasks) bool {
 		return s.cancelRemainder(s.arrays[c.Task], c.Reason)
 	case *change.RemainderAnnounced:
 		a := s.arrays[c.Task]
-		if a == nil || c.Count <= 0 {
+		if a == nil || c.Count <= 0 || c.Index < 0 || c.Count > a.Size()-c.Index {
 			return false
 		}
 		s.announceUpTo(a, int32(c.Index+c.Count))

@@ -103,7 +103,7 @@ func (l *Loader) addArray(request *snapshot.Request, remainder *snapshot.Task, i
 	}
 	t.array = a
 	l.array = a
-	l.remainders[t.serial] = t
+	l.remainders[t.reference()] = t
 	l.read(t, remainder)
 	if request.Failure == t.reference() {
 		a.failure = t
@@ -237,10 +237,13 @@ func (l *Loader) keep(t *Task) {
 }
 
 func (l *Loader) lookUp(reference uint64) *Task {
-	if reference&snapshot.RemainderBit != 0 {
-		return l.remainders[reference&^snapshot.RemainderBit]
+	if t := l.remainders[reference]; t != nil {
+		return t
 	}
-	at, _ := slices.BinarySearchFunc(l.all, reference, compareSerial)
+	at, found := slices.BinarySearchFunc(l.all, reference, compareSerial)
+	if !found {
+		panic("it lacks a task that it refers to")
+	}
 	return l.all[at]
 }
 
@@ -258,6 +261,9 @@ func (l *Loader) Finish(pool *snapshot.Pool) {
 	s.ended = l.lookUpAll(pool.Ended)
 	s.cancellations = pool.Cancellations
 	for _, id := range pool.Unannounced {
+		if s.arrays[id] == nil {
+			panic("it lacks an array that it refers to")
+		}
 		s.unannounced = append(s.unannounced, s.arrays[id])
 	}
 	l.linkDependents(pool.Dependents)
