@@ -33,3 +33,13 @@ const (
 
 // taskFeatures returns those of them that this release's agent has.
 func taskFeatures() []string { return []string{FeatureRunTime} }
+
+// NeededFeatures returns what an agent must list to run a task.
+func NeededFeatures(t *api.Task) (needs []string) {
+	// A task that asks to be waited for needs its run time measured on the host,
+	// since its result may reach the pool long after its end.
+	if t.LostAfter != nil && *t.LostAfter > 0 {
+		needs = append(needs, FeatureRunTime)
+	}
+	return needs
+}

@@ -70,7 +70,7 @@ func (s *session) write(ctx context.Context) error {
 	w := newWriter(s)
 	// Once the loop runs, no other goroutine may read the state.
 	cursor := s.state.Cursor()
-	pass := s.state.Pass()
+	pass := s.state.CommitNumber()
 	size := s.state.Size()
 	s.state.Resume(s.found)
 	s.status.writing.Store(true)

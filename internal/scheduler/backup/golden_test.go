@@ -69,7 +69,7 @@ func replay(state *core.State, head ledger.Head, records [][]byte) (string, erro
 // describe keeps to what no later release may see differently.
 func describe(s *core.State) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "commit %d, next event %d, cursor %d %d, %d queues\n", s.Pass(), s.NextEvent(), s.Cursor().Submissions, s.Cursor().Control, len(s.Settings().Queues))
+	fmt.Fprintf(&b, "commit %d, next event %d, cursor %d %d, %d queues\n", s.CommitNumber(), s.NextEvent(), s.Cursor().Submissions, s.Cursor().Control, len(s.Settings().Queues))
 	for h := range s.Hosts("") {
 		fmt.Fprintf(&b, "host %s %s tasks=%d\n", h.ID, h.State, h.Tasks)
 	}

@@ -123,7 +123,7 @@ func check(file io.ReadSeeker) (*checker, error) {
 	if c.label.Head.Seq > 0 && !c.anchored || c.label.Head.Seq == 0 && c.first[bus.Ledger] != 1 {
 		return nil, fmt.Errorf("%w: its ledger does not follow on from its snapshot", ErrDamaged)
 	}
-	c.Commit = c.state.Pass()
+	c.Commit = c.state.CommitNumber()
 	return c, nil
 }
 

@@ -16,8 +16,8 @@ import (
 // Cursor returns how far the inbox has been decided.
 func (s *State) Cursor() protocol.Cursor { return s.replicated.Cursor() }
 
-// Pass returns the number of the last commit.
-func (s *State) Pass() uint64 { return s.replicated.Token().Ledger }
+// CommitNumber returns the number of the last commit.
+func (s *State) CommitNumber() uint64 { return s.replicated.Token().Ledger }
 
 // NextEvent returns the sequence that the next public event will have.
 func (s *State) NextEvent() uint64 { return s.replicated.NextEvent() }

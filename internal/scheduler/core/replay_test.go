@@ -19,7 +19,7 @@ func TestReplayRefusesAChangeThatCannotBeTrue(t *testing.T) {
 			w := newWorld(t.Fatalf)
 			w.join(oneCore("h"))
 			w.submit("ann", api.Task{ID: "many", Count: 3, Resources: cores(2)})
-			commit := &Commit{Number: w.follower.Pass() + 1, FirstEvent: w.follower.NextEvent(), Changes: []change.Record{record}}
+			commit := &Commit{Number: w.follower.CommitNumber() + 1, FirstEvent: w.follower.NextEvent(), Changes: []change.Record{record}}
 			// A backup counts a commit's events before anything has replayed it.
 			if n := commit.EventCount(); n < 0 {
 				t.Errorf("it has %d events", n)

@@ -45,7 +45,8 @@ type Control struct {
 
 // Control acts on the next message of the control stream.
 func (s *State) Control(m Control) {
-	w, cursor := s.writer, s.Cursor()
+	w := s.writer
+	cursor := s.Cursor()
 	if m.Seq <= cursor.Control {
 		return
 	}

@@ -135,7 +135,9 @@ func (q *Queue) OwnerOverrun(owner string, extra, need fleet.Amounts) Overrun {
 
 // Reason puts the overrun of a request into words.
 func (o Overrun) Reason(need fleet.Amounts) activity.Reason {
-	who, used, most := "queue "+o.Queue.path, o.Queue.used, o.Queue.max[o.Resource]
+	who := "queue " + o.Queue.path
+	used := o.Queue.used
+	most := o.Queue.max[o.Resource]
 	if o.Owner != "" {
 		who = o.Owner + " in " + who
 		used = o.Queue.Owner(o.Owner).Used

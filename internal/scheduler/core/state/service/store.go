@@ -300,7 +300,9 @@ func (r *Replica) unlinkPredecessor() {
 }
 
 func (s *Store) drop(r *Replica, declined bool) {
-	p, v, h := r.partition, r.Service(), r.host
+	p := r.partition
+	v := r.Service()
+	h := r.host
 	if r.successor != nil {
 		r.successor.predecessor = nil
 		r.successor = nil

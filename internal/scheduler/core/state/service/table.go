@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -98,7 +98,7 @@ func (x *Table) ReplicaStatuses(service string, from int) iter.Seq2[int, []api.R
 				list = append(list, r.status())
 			}
 			slices.SortFunc(list, func(a, b api.ReplicaStatus) int {
-				return cmp.Or(order.TrueFirst(v.IsTop(a.Role), v.IsTop(b.Role)), cmp.Compare(a.Host, b.Host))
+				return cmp.Or(boolcmp.TrueFirst(v.IsTop(a.Role), v.IsTop(b.Role)), cmp.Compare(a.Host, b.Host))
 			})
 			if !yield(n, list) {
 				return

@@ -200,7 +200,8 @@ func (s *Store) enqueueIfIdle(t *Task) bool {
 }
 
 func (s *Store) assign(t *Task, c *change.Assigned) bool {
-	h, adopted := s.hosts.Get(c.Host), c.AdoptedKey != ""
+	h := s.hosts.Get(c.Host)
+	adopted := c.AdoptedKey != ""
 	if !t.Pending() || t.class == nil && !adopted || h == nil {
 		return false
 	}

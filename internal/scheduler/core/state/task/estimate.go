@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/placement"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 )
 
@@ -22,8 +22,8 @@ type StartEstimate struct {
 // Compare puts the better estimate first: no replica to move, a known time, the earlier time, fewer blockers.
 func (e StartEstimate) Compare(other StartEstimate) int {
 	return cmp.Or(
-		order.FalseFirst(e.Replicas, other.Replicas),
-		order.FalseFirst(e.Ready.IsZero(), other.Ready.IsZero()),
+		boolcmp.FalseFirst(e.Replicas, other.Replicas),
+		boolcmp.FalseFirst(e.Ready.IsZero(), other.Ready.IsZero()),
 		e.Ready.Compare(other.Ready),
 		e.Blockers-other.Blockers,
 	)
@@ -41,7 +41,7 @@ func (t *Task) deadline() time.Time {
 func (x *Table) EstimateStart(h *host.Host, demands ...*placement.Demand) StartEstimate {
 	tasks := x.ActiveInOrder(h)
 	slices.SortStableFunc(tasks, func(a, b *Task) int {
-		return cmp.Or(order.FalseFirst(a.spec.Timeout == 0, b.spec.Timeout == 0), a.deadline().Compare(b.deadline()))
+		return cmp.Or(boolcmp.FalseFirst(a.spec.Timeout == 0, b.spec.Timeout == 0), a.deadline().Compare(b.deadline()))
 	})
 	estimate := StartEstimate{Ready: x.at.Now}
 	sketch := placement.NewTrialHost(h.Host)

@@ -142,7 +142,7 @@ func (x *Table) DemandAvoiding(t *Task, hosts []string) *placement.Demand {
 	spec := *t.spec
 	spec.ID = t.id
 	spec.Context = t.context
-	history := placement.History{Owner: t.owner, Started: t.ran || t.RetriesUsed() > 0, Failed: hosts, Needs: neededFeatures(t.spec)}
+	history := placement.History{Owner: t.owner, Started: t.ran || t.RetriesUsed() > 0, Failed: hosts, Needs: protocol.NeededFeatures(t.spec)}
 	return x.hosts.Index().Demand(spec, history)
 }
 
@@ -153,15 +153,6 @@ func (x *Table) DemandsAvoiding(tasks []*Task, hosts []string) []*placement.Dema
 		demands[i] = x.DemandAvoiding(t, hosts)
 	}
 	return demands
-}
-
-// neededFeatures returns what an agent must list to run a task. One that asks to be waited for
-// needs its run time measured on the host, since its result may reach the pool long after its end.
-func neededFeatures(spec *api.Task) []string {
-	if spec.LostAfter != nil && *spec.LostAfter > 0 {
-		return []string{protocol.FeatureRunTime}
-	}
-	return nil
 }
 
 // SharedDemand returns a demand that asks what t does, perhaps under another task's id, and its shape.

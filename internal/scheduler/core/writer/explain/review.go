@@ -20,7 +20,9 @@ const (
 	maxReviewed = 16
 	// These are what a review's budget pays, in hosts looked at: to name a task in
 	// a record, for any look at a class, and to diagnose each member of a gang.
-	recordCost, lookCost, memberCost = 2, 20, 20
+	recordCost = 2
+	lookCost   = 20
+	memberCost = 20
 )
 
 // review is what is known of why one class waits.

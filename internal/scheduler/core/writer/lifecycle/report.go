@@ -22,12 +22,12 @@ func (m *Manager) HostReport(h *host.Host, r protocol.Report) {
 		m.reclaim(late)
 	}
 	if t := m.Tasks.ActiveAttempt(h, r.Key); t != nil {
-		m.Report(t, r)
+		m.AttemptReport(t, r)
 	}
 }
 
-// Report takes a report on an active task's attempt.
-func (m *Manager) Report(t *task.Task, r protocol.Report) {
+// AttemptReport takes a report on an active task's attempt.
+func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	if r.Started && t.State() == api.Assigned {
 		m.Decide(&change.Started{TaskRef: t.Ref()})
 	}
@@ -37,7 +37,9 @@ func (m *Manager) Report(t *task.Task, r protocol.Report) {
 	order := m.Order(t.Host())
 	order.Forget = append(order.Forget, r.Key)
 
-	exited, stopped, declined := r.Outcome == protocol.Exited, r.Outcome == protocol.Stopped, r.Outcome == protocol.Declined
+	exited := r.Outcome == protocol.Exited
+	stopped := r.Outcome == protocol.Stopped
+	declined := r.Outcome == protocol.Declined
 	success := exited && r.ExitCode != nil && *r.ExitCode == 0
 	// A gang's members fail each other, and an adopted attempt ended at an unknown time. Neither says anything of the host.
 	if (exited || r.Outcome == protocol.Lost) && !t.Stopping() && t.Gang() == nil && !t.Adopted() {

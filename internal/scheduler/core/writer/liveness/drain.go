@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
@@ -85,7 +85,7 @@ func (m *Monitor) DrainStatus(h *host.Host) api.DrainStatus {
 		}
 		status.Left = append(status.Left, left)
 	}
-	slices.SortStableFunc(status.Left, func(a, b api.Leftover) int { return order.TrueFirst(a.Blocked, b.Blocked) })
+	slices.SortStableFunc(status.Left, func(a, b api.Leftover) int { return boolcmp.TrueFirst(a.Blocked, b.Blocked) })
 	status.Left = status.Left[:min(len(status.Left), maxLeftovers)]
 	return status
 }

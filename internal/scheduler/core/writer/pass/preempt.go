@@ -23,7 +23,9 @@ const (
 	// roundShare is the part of the pool after which a round takes no more.
 	roundShare = 0.1
 	// A round looks at so many classes of a queue, tasks of a class, and hosts for a class.
-	roundClasses, roundTasks, roundHosts = 8, 256, 256
+	roundClasses = 8
+	roundTasks   = 256
+	roundHosts   = 256
 )
 
 // round is one search for guarantees to take back.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/internal/placement/fleet"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/pkg/api"
@@ -38,7 +38,7 @@ func (p *Scheduler) hostsToReserve(unit []*task.Task, allowed func(*host.Host) b
 
 // lessWork puts hosts without replicas first, and then those with the fewest tasks.
 func lessWork(a, b *fleet.Host) int {
-	if byWork := cmp.Or(order.FalseFirst(a.Replicas() > 0, b.Replicas() > 0), a.Tasks()-b.Tasks()); byWork != 0 {
+	if byWork := cmp.Or(boolcmp.FalseFirst(a.Replicas() > 0, b.Replicas() > 0), a.Tasks()-b.Tasks()); byWork != 0 {
 		return byWork
 	}
 	return cmp.Compare(a.ID(), b.ID())

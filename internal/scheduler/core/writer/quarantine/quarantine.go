@@ -28,7 +28,9 @@ const (
 	// whose failures such a task may yet prove to be its own waits for twice that.
 	healthyAfter = time.Second
 	// These bound the evidence: a host's failures, the pool's outcomes, and the active tasks looked at.
-	maxStreak, maxOutcomes, maxPeers = 16, 256, 1024
+	maxStreak   = 16
+	maxOutcomes = 256
+	maxPeers    = 1024
 )
 
 // Rebalancer is told when a host is back in service. It returns the trace that the change belongs to.

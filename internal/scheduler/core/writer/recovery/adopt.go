@@ -134,7 +134,7 @@ func (a adoption) settleKnown(h *host.Host, inventory *audit) {
 		default:
 			// Lost history may have given its room to another.
 			const reason = "it had not got the order when the store went back in time"
-			a.lifecycle.Report(t, protocol.Report{Key: key, Outcome: protocol.Declined, Reason: reason})
+			a.lifecycle.AttemptReport(t, protocol.Report{Key: key, Outcome: protocol.Declined, Reason: reason})
 		}
 	}
 }
@@ -152,7 +152,7 @@ func (a adoption) conclude(t *task.Task, r protocol.Report) {
 			a.lifecycle.StopForGood(t, reason)
 		}
 	}
-	a.lifecycle.Report(t, r)
+	a.lifecycle.AttemptReport(t, r)
 }
 
 // taskOf finds an attempt's task. If its submission was lost too, it is accepted without a command, and never runs again.

@@ -22,7 +22,7 @@ const briefResync = time.Second
 // Lifecycle settles the attempts that hosts tell of.
 type Lifecycle interface {
 	Created(id string) *task.Task
-	Report(*task.Task, protocol.Report)
+	AttemptReport(*task.Task, protocol.Report)
 	Lose(t *task.Task, reason string)
 	StopForGood(t *task.Task, reason string)
 	Displace(t *task.Task, reason string)

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/placement"
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -76,7 +76,9 @@ func (c *Controller) Advance() {
 	}
 	limits, started := c.throttle(), 0
 	// These are the partitions, destinations and origins of the stages that were passed over.
-	waits, expects, vacates := map[*service.Partition]bool{}, map[string]bool{}, map[string]bool{}
+	waits := map[*service.Partition]bool{}
+	expects := map[string]bool{}
+	vacates := map[string]bool{}
 	kept := c.plan.pending[:0]
 	for i, g := range c.plan.pending {
 		if started == maxStarts || len(kept) >= lookAhead && limits.all.pool > 0 {
@@ -197,7 +199,7 @@ func (c *Controller) begin(g *stage, limits *throttle) *activity.Blocker {
 func (c *Controller) dropSurplus(planned *service.Replica, reason string) {
 	p, r := planned.Partition(), planned
 	for _, other := range p.Replicas() {
-		if other.Stays() && slices.CompareFunc(c.worth(other), c.worth(r), order.FalseFirst) < 0 {
+		if other.Stays() && slices.CompareFunc(c.worth(other), c.worth(r), boolcmp.FalseFirst) < 0 {
 			r = other
 		}
 	}
@@ -259,7 +261,9 @@ func (c *Controller) countOn(h *host.Host, v *service.Service) (n int) {
 // add makes a replica. One that replaces another earns its role by getting ready,
 // and none starts as leader beside a replica that has the partition's data.
 func (c *Controller) add(g *stage, gpus []int) {
-	p, m, v := g.partition, g.move, g.partition.Service()
+	p := g.partition
+	m := g.move
+	v := g.partition.Service()
 	role := m.Role
 	exists := slices.ContainsFunc(v.Spec().AllRoles(), func(r api.Role) bool { return r.Name == role })
 	mayLeadAtOnce := !p.Any((*service.Replica).Proven) && p.Count((*service.Replica).MayLead) < v.Tops()

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
@@ -263,7 +263,9 @@ func (c *Controller) appendReplicas(current []api.Replica, p *service.Partition)
 		return current
 	}
 	staying := slices.DeleteFunc(c.ranked(p), func(r *service.Replica) bool { return !r.Stays() })
-	slices.SortStableFunc(staying, func(a, b *service.Replica) int { return order.TrueFirst(v.IsTop(c.targets[a]), v.IsTop(c.targets[b])) })
+	slices.SortStableFunc(staying, func(a, b *service.Replica) int {
+		return boolcmp.TrueFirst(v.IsTop(c.targets[a]), v.IsTop(c.targets[b]))
+	})
 	tops := min(v.Tops(), len(staying))
 	for _, r := range staying[:tops] {
 		add(r, v.TopRole())

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
-	"github.com/billet-sched/billet/internal/scheduler/core/order"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -55,19 +55,19 @@ type candidate struct {
 
 func (a *candidate) compare(b *candidate) int {
 	return cmp.Or(
-		order.TrueFirst(a.electable, b.electable),
-		order.TrueFirst(a.available, b.available),
-		order.TrueFirst(a.reachable, b.reachable),
-		order.TrueFirst(a.healthy, b.healthy),
-		order.TrueFirst(a.hasOldData, b.hasOldData),
+		boolcmp.TrueFirst(a.electable, b.electable),
+		boolcmp.TrueFirst(a.available, b.available),
+		boolcmp.TrueFirst(a.reachable, b.reachable),
+		boolcmp.TrueFirst(a.healthy, b.healthy),
+		boolcmp.TrueFirst(a.hasOldData, b.hasOldData),
 		a.failedTurn-b.failedTurn,
-		order.FalseFirst(a.replaced, b.replaced),
-		order.TrueFirst(a.leadsOrReady, b.leadsOrReady),
-		order.TrueFirst(a.uninterrupted, b.uninterrupted),
+		boolcmp.FalseFirst(a.replaced, b.replaced),
+		boolcmp.TrueFirst(a.leadsOrReady, b.leadsOrReady),
+		boolcmp.TrueFirst(a.uninterrupted, b.uninterrupted),
 		a.unwanted-b.unwanted,
-		order.TrueFirst(a.Top(), b.Top()),
-		order.TrueFirst(a.Proven(), b.Proven()),
-		order.FalseFirst(a.Host().Draining, b.Host().Draining),
+		boolcmp.TrueFirst(a.Top(), b.Top()),
+		boolcmp.TrueFirst(a.Proven(), b.Proven()),
+		boolcmp.FalseFirst(a.Host().Draining, b.Host().Draining),
 		a.role-b.role,
 		a.tops-b.tops,
 		host.ByID(a.Host(), b.Host()),

@@ -127,7 +127,8 @@ func (s *Step) TakeOrders(describe func(*service.Replica) protocol.Replica) []pr
 
 func (s *Step) takeOrder(h *host.Host, token protocol.FencingToken, describe func(*service.Replica) protocol.Replica) protocol.Order {
 	a := s.Agent(h)
-	order, replicas := *a.pending, a.replicas
+	order := *a.pending
+	replicas := a.replicas
 	if order.Full {
 		order = s.fullOrder(h)
 		replicas = s.Services.OnInOrder(h)

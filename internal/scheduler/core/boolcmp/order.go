@@ -1,5 +1,5 @@
-// Package order compares booleans, which package cmp does not.
-package order
+// Package boolcmp compares booleans, which package cmp does not.
+package boolcmp
 
 // FalseFirst is a comparison that puts false before true.
 func FalseFirst(a, b bool) int {
