@@ -149,8 +149,11 @@ func (c *compactor) emergencySnapshot(ctx context.Context) (err error) {
 		if err == nil {
 			err = c.storeSnapshot(ctx, captured, true)
 		}
-		// These snapshots take a fifth of the time at most.
-		c.nextEmergency = time.Now().Add(max(compactInterval, 4*time.Since(began)))
+		// Failures take a fifth of the time at most. A success earns no such pause, since
+		// the next commit may need another snapshot, and the whole pool waits for that.
+		if err != nil {
+			c.nextEmergency = time.Now().Add(max(compactInterval, 4*time.Since(began)))
+		}
 	}
 	if c.newer.name != "" && c.older.Head != c.newer.Head {
 		c.older = c.newer

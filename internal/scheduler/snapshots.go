@@ -54,7 +54,7 @@ type compactor struct {
 	lastTaken time.Time
 	// trimPoints are where the ledger will be trimmed, in order.
 	trimPoints []trimPoint
-	// nextEmergency is the earliest time for another snapshot on a full server.
+	// nextEmergency is the earliest time for another snapshot on a full server, after one has failed.
 	nextEmergency time.Time
 	// reserveWhole is true while the store's reserve is known to be whole.
 	reserveWhole bool

@@ -16,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/harness"
 )
 
 // A server takes a message of any size until it is over its limit. An account takes only what fits.
@@ -81,7 +82,12 @@ func backlogFillsTheStore(p *pool, tasksPerMessage int) {
 func insistentClientTakesNoReserve(p *pool) {
 	p.prepare(scheduler.Storage{EventsSync: time.Second})
 	p.fillServer(26 << 20)
-	for len(p.accepted)*large < 16<<20 {
+	// It sends more than the free room and the reserve, which are 6 MiB together.
+	total := 16 << 20
+	if harness.RaceDetector() {
+		total = 8 << 20 // Each commit takes a snapshot, which the detector makes very slow.
+	}
+	for len(p.accepted)*large < total {
 		p.check(p.ctx.Err())
 		_ = p.publish(large)
 	}
