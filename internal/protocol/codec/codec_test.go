@@ -44,8 +44,25 @@ func TestBytesAreTheLibrarys(t *testing.T) {
 		Next   *sample `json:"next,omitempty"`
 		Hidden int     `json:"-"`
 	}
+	type Inner struct {
+		Name string   `json:"name"`
+		List []string `json:"list,omitempty"`
+	}
+	type inlining struct {
+		First int `json:"first"`
+		Inner
+		Last bool `json:"last,omitempty"`
+	}
+	type shadowing struct {
+		Name string `json:"name"`
+		Inner
+	}
+	inner := Inner{"in", []string{"x"}}
 	full := sample{Name: "a", Items: []sample{{Raw: []byte{}}, {Count: 300}}, Map: map[string]string{"k": "v"}, When: time.Unix(9, 0)}
-	for _, v := range []any{full, &full, []sample{full}, sample{}, embedding{full, &full, 1}, (*sample)(nil), 7} {
+	for _, v := range []any{
+		full, &full, []sample{full}, sample{}, embedding{full, &full, 1}, (*sample)(nil), 7,
+		inlining{1, inner, true}, inlining{}, shadowing{"out", inner},
+	} {
 		var want bytes.Buffer
 		enc := msgpack.NewEncoder(&want)
 		enc.SetCustomStructTag(tag)

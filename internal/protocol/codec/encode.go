@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/bits"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -28,7 +29,7 @@ type writeFunc func(*encoder, reflect.Value) error
 type field struct {
 	// key is the name in MessagePack.
 	key   []byte
-	index int
+	index []int
 	// empty is nil for a field that is never omitted.
 	empty func(reflect.Value) bool
 	write writeFunc
@@ -50,10 +51,8 @@ func byLibrary(e *encoder, v reflect.Value) error { return e.EncodeValue(v) }
 
 // plan leaves to the library whatever encodes itself. within has the structs that t is part of.
 func plan(t reflect.Type, within map[reflect.Type]bool) writeFunc {
-	for _, method := range []string{"EncodeMsgpack", "MarshalMsgpack", "MarshalBinary", "MarshalText"} {
-		if _, has := reflect.PointerTo(t).MethodByName(method); has {
-			return byLibrary
-		}
+	if encodesItself(t) {
+		return byLibrary
 	}
 	switch t.Kind() { //nolint:exhaustive // The rest is the library's.
 	case reflect.String:
@@ -77,6 +76,15 @@ func plan(t reflect.Type, within map[reflect.Type]bool) writeFunc {
 		return planStruct(t, within)
 	}
 	return byLibrary
+}
+
+func encodesItself(t reflect.Type) bool {
+	for _, method := range []string{"EncodeMsgpack", "MarshalMsgpack", "MarshalBinary", "MarshalText"} {
+		if _, has := reflect.PointerTo(t).MethodByName(method); has {
+			return true
+		}
+	}
+	return false
 }
 
 func planPointer(write writeFunc) writeFunc {
@@ -103,26 +111,14 @@ func planSlice(write writeFunc) writeFunc {
 
 // planStruct plans a struct of up to 64 fields that are all named by a tag. The library gets any other.
 func planStruct(t reflect.Type, within map[reflect.Type]bool) writeFunc {
-	var fields []field
-	for f := range t.Fields() {
-		name, option, _ := strings.Cut(f.Tag.Get(tag), ",")
-		if name == "-" {
-			continue
-		}
-		if name == "" || len(fields) == 64 || !plannable(f, option) {
-			return byLibrary
-		}
-		key, _ := msgpack.Marshal(name) // A string always encodes.
-		planned := field{key: key, index: f.Index[0], write: plan(f.Type, within)}
-		if option == "omitempty" {
-			planned.empty = emptyTest(f.Type.Kind())
-		}
-		fields = append(fields, planned)
+	fields, ok := planFields(nil, t, nil, within)
+	if !ok || len(fields) > 64 {
+		return byLibrary
 	}
 	return func(e *encoder, v reflect.Value) error {
 		var present uint64 // a bit for each field that is written
 		for i := range fields {
-			if f := &fields[i]; f.empty == nil || !f.empty(v.Field(f.index)) {
+			if f := &fields[i]; f.empty == nil || !f.empty(v.FieldByIndex(f.index)) {
 				present |= 1 << i
 			}
 		}
@@ -130,10 +126,40 @@ func planStruct(t reflect.Type, within map[reflect.Type]bool) writeFunc {
 		for ; present != 0 && err == nil; present &= present - 1 {
 			f := &fields[bits.TrailingZeros64(present)]
 			e.buffer.Write(f.key)
-			err = f.write(e, v.Field(f.index))
+			err = f.write(e, v.FieldByIndex(f.index))
 		}
 		return err
 	}
+}
+
+// planFields appends the fields of a struct that is at path. Like the library, it puts those of
+// an embedded struct in its place. It reports false if a field is for the library, or a name is repeated.
+func planFields(fields []field, t reflect.Type, path []int, within map[reflect.Type]bool) (_ []field, ok bool) {
+	for f := range t.Fields() {
+		index := slices.Concat(path, f.Index)
+		if f.Anonymous && f.IsExported() && f.Tag == "" && f.Type.Kind() == reflect.Struct && !encodesItself(f.Type) {
+			fields, ok = planFields(fields, f.Type, index, within)
+			if !ok {
+				return nil, false
+			}
+			continue
+		}
+		name, option, _ := strings.Cut(f.Tag.Get(tag), ",")
+		if name == "-" {
+			continue
+		}
+		key, _ := msgpack.Marshal(name) // A string always encodes.
+		repeated := slices.ContainsFunc(fields, func(other field) bool { return bytes.Equal(other.key, key) })
+		if name == "" || repeated || !plannable(f, option) {
+			return nil, false
+		}
+		planned := field{key: key, index: index, write: plan(f.Type, within)}
+		if option == "omitempty" {
+			planned.empty = emptyTest(f.Type.Kind())
+		}
+		fields = append(fields, planned)
+	}
+	return fields, true
 }
 
 // plannable reports whether planStruct can write a field that has this tag option.

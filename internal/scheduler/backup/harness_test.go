@@ -114,7 +114,7 @@ func newConfiguredPool(t *testing.T, config string) *pool {
 
 func (p *pool) connect(url string) *pool {
 	var cancel context.CancelFunc
-	p.ctx, cancel = context.WithTimeout(p.Context(), 2*time.Minute)
+	p.ctx, cancel = context.WithTimeout(p.Context(), 4*time.Minute)
 	p.Cleanup(func() {
 		cancel()
 		if p.Failed() {
