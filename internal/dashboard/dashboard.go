@@ -128,7 +128,7 @@ func (p *pool) serve(w http.ResponseWriter, r *http.Request, page *page) {
 	body := compress(w, r)
 	defer body.Close()
 	w.WriteHeader(shown.status)
-	if err := templates.ExecuteTemplate(body, "layout", frame{v, shown}); err != nil {
+	if err := templates().ExecuteTemplate(body, "layout", frame{v, shown}); err != nil {
 		p.cfg.Log.Debug().Err(err).Msg("cannot send a page of the dashboard")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/billet-sched/billet/pkg/client"
 )
@@ -45,10 +46,13 @@ var pages = []*page{
 	},
 }
 
-var templates = template.Must(template.New("").Funcs(templateFuncs).ParseFS(files, "templates/*.html"))
+// templates are parsed on first use, because every billet command links this package and few show a page.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(templateFuncs).ParseFS(files, "templates/*.html"))
+})
 
 // assetVersion changes with the static files, so that browsers may keep those.
-var assetVersion = func() string {
+var assetVersion = sync.OnceValue(func() string {
 	sum := sha256.New()
 	names, _ := fs.Glob(files, "static/*") // The pattern is good, and the files are embedded.
 	for _, name := range names {
@@ -56,7 +60,7 @@ var assetVersion = func() string {
 		sum.Write(data)
 	}
 	return fmt.Sprintf("%.4x", sum.Sum(nil))
-}()
+})
 
 // rendering is the part of a page that changes. It has either Main or Error.
 type rendering struct {
@@ -71,7 +75,7 @@ type frame struct {
 	Shown rendering
 }
 
-func (frame) AssetVersion() string { return assetVersion }
+func (frame) AssetVersion() string { return assetVersion() }
 
 func (frame) Tabs() (tabs []*page) {
 	for _, p := range pages {
@@ -104,7 +108,7 @@ func (v *request) draw() (rendering, error) {
 		return rendering{status: http.StatusServiceUnavailable, Error: visible(v.describeError(err))}, nil
 	}
 	var html strings.Builder
-	err = templates.ExecuteTemplate(&html, name, data)
+	err = templates().ExecuteTemplate(&html, name, data)
 	// Escaping the whole page means that no field can be forgotten. visible adds no character that is special in HTML.
 	return rendering{status: status, Main: template.HTML(visible(html.String()))}, err
 }
