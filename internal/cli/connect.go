@@ -37,10 +37,15 @@ func (a *app) dial(ctx context.Context, cfg client.Config) (*client.Client, erro
 	return client.Connect(ctx, cfg)
 }
 
+// userWithoutPassword reports whether --user is given alone, which makes it a token.
+func (a *app) userWithoutPassword() bool {
+	return a.access.User != "" && a.access.Password == "" && os.Getenv("NATS_PASSWORD") == ""
+}
+
 // checkUserFlag refuses --user if the server needs no login. In other programs' run commands
 // that flag names the account to run as, and NATS would silently ignore it.
 func (a *app) checkUserFlag() error {
-	if a.access.User == "" || a.access.Password != "" || os.Getenv("NATS_PASSWORD") != "" {
+	if !a.userWithoutPassword() {
 		return nil
 	}
 	without := a.access
@@ -102,8 +107,7 @@ func (p oneTracer) Tracer(string, ...trace.TracerOption) trace.Tracer { return p
 // noteUserForOwner warns those who use --user as a filter, as in squeue. Here that flag
 // without a password is a token, which a server without authentication ignores.
 func (a *app) noteUserForOwner(cmd *cobra.Command) {
-	alone := a.access.User != "" && cmp.Or(a.access.Password, os.Getenv("NATS_PASSWORD")) == ""
-	if owner := cmd.Flag("owner"); alone && owner != nil && !owner.Changed {
+	if owner := cmd.Flag("owner"); a.userWithoutPassword() && owner != nil && !owner.Changed {
 		a.notef("--user logs in to NATS and filters nothing: to list one client's %s, use --owner", cmd.Name())
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -52,7 +51,7 @@ func (a *app) applySettings(ctx context.Context, path string) error {
 		if len(settings.Groups) > 0 {
 			a.checkGroups(ctx, c, settings.Groups)
 		}
-		name := cmp.Or(a.client, client.LoginName())
+		name := c.Name()
 		if len(settings.Administrators) > 0 && !slices.Contains(settings.Administrators, name) {
 			a.notef("%s is not among the administrators, and so cannot change the settings again", name)
 		}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -163,22 +162,21 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 		return err
 	}
 	if err := allSucceeded(status.Counts); err != nil {
-		return fmt.Errorf("%w%s: see %s", err, a.otherOwners(ctx, c, name), phrase.Command([]string{"billet", "tasks", "--context", name}))
+		return fmt.Errorf("%w%s: see %s", err, otherOwners(ctx, c, name), phrase.Command([]string{"billet", "tasks", "--context", name}))
 	}
 	return nil
 }
 
 // otherOwners returns a clause for a failed context in which other clients' tasks failed too.
 // A context's name is pool-wide, and its state counts every owner's tasks.
-func (a *app) otherOwners(ctx context.Context, c *client.Client, name string) string {
-	self := cmp.Or(a.client, client.LoginName())
+func otherOwners(ctx context.Context, c *client.Client, name string) string {
 	var others []string
 	for _, state := range []api.TaskState{api.Failed, api.Cancelled, api.Lost} {
 		for t, err := range c.Tasks(ctx, client.TaskFilter{Context: name, State: state, Folded: true}) {
 			if err != nil {
 				return ""
 			}
-			if t.Owner != self && !slices.Contains(others, t.Owner) {
+			if t.Owner != c.Name() && !slices.Contains(others, t.Owner) {
 				others = append(others, t.Owner)
 			}
 		}
