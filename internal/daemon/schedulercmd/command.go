@@ -16,6 +16,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/daemon"
 	"github.com/billet-sched/billet/internal/daemon/httpd"
+	"github.com/billet-sched/billet/internal/dashboard"
 	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/internal/setup"
 	"github.com/billet-sched/billet/internal/telemetry"
@@ -185,8 +186,8 @@ func (o *options) run(ctx context.Context, flags *pflag.FlagSet) error {
 		log.Warn().Msg("the NATS server has no authentication: anyone who reaches it can run commands on the pool's hosts; see billet setup")
 	}
 	if site != nil {
-		pages, closePages := o.dashboard(login, site.HasToken(), log)
-		defer closePages()
+		pages := dashboard.New(dashboard.Config{Login: login, Pools: o.worker.config().Names, HasToken: site.HasToken(), Log: log})
+		defer pages.Close()
 		site.AddPages(pages)
 		log.Info().Str("url", site.URL()).Msg("serving the dashboard and metrics")
 	}
