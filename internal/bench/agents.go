@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent/reconcile"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/internal/protocol/transport"
@@ -175,10 +176,7 @@ func (sim *agents) note(a *agent, effects reconcile.Effects, joins bool) error {
 		}
 		sim.started[attempt.Task] = a.id
 	}
-	select {
-	case sim.progress <- struct{}{}:
-	default:
-	}
+	wakeup.Poke(sim.progress)
 	return nil
 }
 

@@ -222,6 +222,19 @@ func (r *harness) connect(id bus.Identity) (*nats.Conn, error) {
 	return nc, err
 }
 
+// submitUntilStored submits a document until the inbox has it, whether or not a worker answers.
+// On a busy machine an answer may take longer than a client waits.
+func (r *harness) submitUntilStored(doc api.Document) error {
+	for {
+		switch _, err := r.client.Submit(r.ctx, doc); {
+		case errors.Is(err, client.ErrStored):
+			return nil
+		case !errors.Is(err, client.ErrNoWorker):
+			return err
+		}
+	}
+}
+
 // Cost is what a timed part of a run used. Its peaks are those since each process began.
 type Cost struct {
 	// Scheduler sums the child processes: servers and workers, or with Remote the workers alone.

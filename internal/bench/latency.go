@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -49,9 +50,8 @@ func RunLatency(ctx context.Context, l Latency) (Latencies, error) {
 	s.running.Go(func() {
 		began := time.Now()
 		for i, task := range s.tasks {
-			select {
-			case <-time.After(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(l.PerSecond)))):
-			case <-s.ctx.Done():
+			due := began.Add(time.Duration(i) * time.Second / time.Duration(l.PerSecond))
+			if !wakeup.Sleep(s.ctx, time.Until(due)) {
 				return
 			}
 			sent.Store(task.ID, time.Now())

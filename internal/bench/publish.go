@@ -48,7 +48,7 @@ func (p *publisher) publish(msg *nats.Msg) error {
 	if err := p.await(p.window - 1); err != nil {
 		return err
 	}
-	p.open = p.open + 1
+	p.open++
 	msg.Reply = p.acks.Subject
 	err := p.nc.PublishMsg(msg)
 	if errors.Is(err, nats.ErrMaxPayload) {

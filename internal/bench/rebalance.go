@@ -65,7 +65,7 @@ func checkReplicas(p solver.Problem, placed []api.Replica) error {
 				if zones[h.Zone] {
 					return fmt.Errorf("%s/%d has two replicas in zone %s", s.Name, n, h.Zone)
 				}
-				roles[r.Role] = roles[r.Role] + 1
+				roles[r.Role]++
 				zones[h.Zone] = true
 				for name, q := range s.PartitionResources[n] {
 					used[h.ID][name] += q

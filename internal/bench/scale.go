@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
-	"github.com/billet-sched/billet/pkg/client"
 )
 
 const (
@@ -207,24 +207,12 @@ func (s *scaleRun) load() error {
 	return err
 }
 
-// submitUntilStored submits a document until the inbox has it, whether or not a worker answers.
-func (s *scaleRun) submitUntilStored(doc api.Document) error {
-	for {
-		switch _, err := s.client.Submit(s.ctx, doc); {
-		case errors.Is(err, client.ErrStored):
-			return nil
-		case !errors.Is(err, client.ErrNoWorker):
-			return err
-		}
-	}
-}
-
 // hold also lets the follower catch up. Its last third is measured.
 func (s *scaleRun) hold() (err error) {
 	s.progressf("watching %d hosts for %s", s.Hosts, s.Hold)
 	var used [2]Usage
 	for i, span := range []time.Duration{s.Hold - s.Hold/3, s.Hold / 3} {
-		s.watch(span)
+		wakeup.Sleep(s.ctx, span)
 		used[i], err = s.ask(askUsage)
 		if err != nil {
 			return err
@@ -232,13 +220,6 @@ func (s *scaleRun) hold() (err error) {
 	}
 	s.result.Idle = used[1].since(used[0]).CPUSeconds / (s.Hold / 3).Seconds()
 	return nil
-}
-
-func (s *scaleRun) watch(span time.Duration) {
-	select {
-	case <-time.After(span):
-	case <-s.ctx.Done():
-	}
 }
 
 // replace kills a worker, and times the next placement. It then watches on, since a
@@ -267,7 +248,7 @@ func (s *scaleRun) replace(worker *process, used *Usage, probe string, then func
 	}
 	seconds = time.Since(began).Seconds()
 	s.progressf("watching %d hosts for %s", s.Hosts, s.Hold)
-	s.watch(s.Hold)
+	wakeup.Sleep(s.ctx, s.Hold)
 	return seconds, context.Cause(s.ctx)
 }
 

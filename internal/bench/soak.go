@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
-	"github.com/billet-sched/billet/pkg/client"
 )
 
 const (
@@ -120,12 +118,7 @@ func (s Soak) submit(r *harness, open chan<- struct{}) error {
 				Command: []string{"work", "--item", strconv.Itoa(next)},
 			})
 		}
-		// On a busy machine an answer may take longer than a client waits.
-		_, err := r.client.Submit(r.ctx, doc)
-		for errors.Is(err, client.ErrNoWorker) && !errors.Is(err, client.ErrStored) {
-			_, err = r.client.Submit(r.ctx, doc)
-		}
-		if err != nil && !errors.Is(err, client.ErrStored) {
+		if err := r.submitUntilStored(doc); err != nil {
 			return err
 		}
 	}

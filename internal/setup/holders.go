@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/billet-sched/billet/internal/platform/dirlock"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol/naming"
 	"github.com/billet-sched/billet/internal/text/textfile"
 	"github.com/billet-sched/billet/pkg/api"
@@ -213,10 +214,8 @@ func awaitNextSecond(ctx context.Context, account *jwt.AccountClaims) error {
 		return fmt.Errorf("the account of %s was signed %s ahead of this machine's clock: correct the clock",
 			account.Name, wait.Round(time.Second))
 	}
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
+	if !wakeup.Sleep(ctx, wait) {
 		return ctx.Err()
 	}
+	return nil
 }
