@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,16 +69,21 @@ func (a *app) followPending(ctx context.Context, c *client.Client, id string) (p
 func tasksProgress(c *client.Client, ids []string) output.ProgressFunc {
 	seen := make([]api.TaskStatus, len(ids))
 	return func(ctx context.Context) string {
+		var unended []string
 		for i, id := range ids {
-			if seen[i].State.Final() {
-				continue
+			if !seen[i].State.Final() {
+				unended = append(unended, id)
 			}
-			t, err := c.Status(ctx, id)
-			if err != nil && !errors.Is(err, client.ErrNotFound) {
-				return ""
+		}
+		known, err := c.Statuses(ctx, unended...)
+		if err != nil {
+			return ""
+		}
+		for i, id := range ids {
+			if !seen[i].State.Final() {
+				// One that ended and was forgotten between two polls has no state, and is left out.
+				seen[i] = known[id]
 			}
-			// One that ended and was forgotten between two polls has no state, and is left out.
-			seen[i] = t
 		}
 		if len(seen) == 1 && seen[0].Counts == nil {
 			return taskProgress(seen[0])
