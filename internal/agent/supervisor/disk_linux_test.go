@@ -11,18 +11,6 @@ import (
 	"github.com/billet-sched/billet/tests/need"
 )
 
-// smallDisk mounts a tmpfs of 64 MiB.
-func smallDisk(t *testing.T) string {
-	t.Parallel()
-	need.Root(t)
-	dir := t.TempDir()
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64m,mode=700"); err != nil {
-		need.Lacks(t, fmt.Sprintf("root, to mount a small tmpfs (%v)", err))
-	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	return dir
-}
-
 func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 	t.Parallel()
 	// The writes take long enough for the guard to see the file open.
@@ -36,7 +24,8 @@ func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 		"closed":             {fill + ` >"$TMPDIR/big"`, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			disk := smallDisk(t)
+			t.Parallel()
+			disk := need.SmallDisk(t, 64<<20)
 			f := open(t, filepath.Join(disk, "agent"))
 			spec := script("a", "echo kept > result; "+c.script)
 			spec.Env = append([]string{"TMPDIR=" + disk}, testEnv...)
@@ -53,7 +42,8 @@ func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 }
 
 func TestOnlyTheTaskThatWritesIsBlamedForASharedLog(t *testing.T) {
-	disk := smallDisk(t)
+	t.Parallel()
+	disk := need.SmallDisk(t, 64<<20)
 	f := open(t, filepath.Join(disk, "agent"))
 	appendToLog := fmt.Sprintf("exec >> %s/log; echo $$ | tee ready; ", disk)
 	quiet := []string{"a", "b", "c", "d"}
@@ -71,8 +61,8 @@ func TestOnlyTheTaskThatWritesIsBlamedForASharedLog(t *testing.T) {
 }
 
 func TestManyNoisyTasksDoNotFillAShortDisk(t *testing.T) {
-	disk := smallDisk(t)
-	must(t, syscall.Mount("", disk, "", syscall.MS_REMOUNT, "size=256m"))
+	t.Parallel()
+	disk := need.SmallDisk(t, 256<<20)
 	must(t, os.WriteFile(filepath.Join(disk, "foreign"), make([]byte, 212<<20), 0o600))
 	f := open(t, filepath.Join(disk, "agent"))
 	// With its whole share for each, they would take 60 MiB of the 44 that are free.

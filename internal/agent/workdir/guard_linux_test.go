@@ -1,32 +1,19 @@
 package workdir
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/billet-sched/billet/tests/need"
 )
 
-// smallDisk mounts a tmpfs of 64 MiB.
-func smallDisk(t *testing.T) string {
-	t.Parallel()
-	need.Root(t)
-	dir := t.TempDir()
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64m,mode=700"); err != nil {
-		need.Lacks(t, fmt.Sprintf("root, to mount a small tmpfs (%v)", err))
-	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	return dir
-}
-
 func TestGuardBlamesGrowthAndNotSize(t *testing.T) {
 	for name, writer := range map[string]string{"another task": "tasks/b/work/big", "another program": "big"} {
 		t.Run(name, func(t *testing.T) {
-			dir := Layout(smallDisk(t))
+			t.Parallel()
+			dir := Layout(need.SmallDisk(t, 64<<20))
 			must(t, dir.Create())
 			g := NewGuard(dir)
 			for _, key := range []string{"a", "b"} {
