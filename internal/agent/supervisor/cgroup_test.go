@@ -8,7 +8,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
 	"github.com/billet-sched/billet/internal/agent/driver/process"
@@ -122,16 +121,7 @@ func TestDetachedChildGetsTermAndItsGrace(t *testing.T) {
 	needCgroups(t)
 	f := open(t, t.TempDir())
 	spec := confined("a", `setsid sh -c 'trap "`+untilReleased+`echo saved; exit" TERM; echo $$ > child; while :; do sleep 0.01; done' & wait`, cgroup.Limits{})
-	spec.KillGrace = time.Hour
-	f.start(spec)
-	shell := f.started("a").PID
-	pidIn(t, f.dir.Work("a"), "child")
-	f.Stop("a")
-	eventually(t, "the shell is gone", func() bool { return !alive(shell) })
-	f.release("a")
-	if got, _, _ := f.output("a"); got != "saved\n" {
-		t.Errorf("stdout = %q", got)
-	}
+	wantChildToKeepItsGrace(t, f, spec)
 }
 
 func wardenOf(t *testing.T, supervisor int) (pid int) {

@@ -159,17 +159,24 @@ func TestChildKeepsItsGraceWhenTheShellDies(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
 	spec := script("a", `sh -c 'trap "`+untilReleased+`echo saved; exit" TERM; echo $$ > child; `+untilReleased+`'; true`)
+	wantChildToKeepItsGrace(t, f, spec)
+	f.wantEnd("a", Stopped, 143, "stopped")
+}
+
+// wantChildToKeepItsGrace stops a shell whose child has written its pid to the file "child". After
+// SIGTERM that child must wait to be released, and then print "saved".
+func wantChildToKeepItsGrace(t *testing.T, f *fixture, spec Spec) {
+	t.Helper()
 	spec.KillGrace = time.Hour
 	f.start(spec)
-	shell := f.started("a").PID
-	pidIn(t, f.dir.Work("a"), "child")
-	f.Stop("a")
+	shell := f.started(spec.Key).PID
+	pidIn(t, f.dir.Work(spec.Key), "child")
+	f.Stop(spec.Key)
 	eventually(t, "the shell is gone", func() bool { return !alive(shell) })
-	f.release("a")
-	if got, _, _ := f.output("a"); got != "saved\n" {
+	f.release(spec.Key)
+	if got, _, _ := f.output(spec.Key); got != "saved\n" {
 		t.Errorf("stdout = %q", got)
 	}
-	f.wantEnd("a", Stopped, 143, "stopped")
 }
 
 func TestDetachedChildDoesNotHoldUpTheEnd(t *testing.T) {
