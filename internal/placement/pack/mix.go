@@ -6,6 +6,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/placement/constraint"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/splitmix"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -37,7 +38,7 @@ func (m *Mix) Add(t *api.Task) {
 	if len(m.samples) < MixSize {
 		m.samples = append(m.samples, sample{task: t})
 	} else {
-		m.samples[splitMix(m.seen)%MixSize] = sample{task: t}
+		m.samples[splitmix.Nth(m.seen)%MixSize] = sample{task: t}
 	}
 }
 

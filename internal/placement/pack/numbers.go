@@ -33,14 +33,6 @@ func isShare(gpu api.Quantity) bool { return gpu > 0 && gpu < api.Device }
 // addition, and choose another host than the rest.
 func mul(a, b float64) float64 { return float64(a * b) }
 
-// splitMix returns the nth output of SplitMix64, for choices that must look random and be repeatable.
-func splitMix(n uint64) uint64 {
-	n *= 0x9e3779b97f4a7c15
-	n = (n ^ n>>30) * 0xbf58476d1ce4e5b9
-	n = (n ^ n>>27) * 0x94d049bb133111eb
-	return n ^ n>>31
-}
-
 // logarithm is the natural one, to five places. Unlike math.Log it is the same on every processor.
 func logarithm(x float64) float64 {
 	fraction, exponent := math.Frexp(x)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/placement/constraint"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/splitmix"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -83,7 +84,7 @@ func (s *scoring) considerSample() {
 		}
 	}
 	class := s.forecast.classOf(requirements{s.request.Where, s.request.Need.Other})
-	at := int(splitMix(s.decisions) % uint64(len(s.rows)))
+	at := int(splitmix.Nth(s.decisions) % uint64(len(s.rows)))
 	for range min(len(s.rows), maxScanned) {
 		at++
 		if at == len(s.rows) {

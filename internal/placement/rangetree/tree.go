@@ -10,6 +10,8 @@ package rangetree
 import (
 	"cmp"
 	"math/bits"
+
+	"github.com/billet-sched/billet/internal/placement/splitmix"
 )
 
 // Axes is the number of coordinates in a Point.
@@ -114,7 +116,7 @@ func (t *Tree[T]) Insert(n *Node[T]) {
 	}
 	t.inserts++
 	n.key = key
-	n.priority = splitMix(t.inserts)
+	n.priority = splitmix.Nth(t.inserts)
 	var parent *Node[T]
 	link := &t.root
 	for *link != nil && (*link).priority >= n.priority {
@@ -300,13 +302,4 @@ func (n *Node[T]) widen(p *Point, mask Mask, own ranked[T]) (changed bool) {
 		changed = true
 	}
 	return changed
-}
-
-// splitMix is the SplitMix64 finaliser. It gives priorities that look random to the
-// treap and are the same in every run.
-func splitMix(x uint64) uint64 {
-	x *= 0x9e3779b97f4a7c15
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
 }
