@@ -15,6 +15,9 @@ type refusal struct {
 	subject string
 }
 
+// clearsByWaiting reports whether the host could take the task later, as far as this cause goes.
+func (r refusal) clearsByWaiting() bool { return !r.code.Lasting() && r.code != activity.FailedHere }
+
 // runFilters passes refuse each cause that keeps d off h, and returns false as soon as refuse does.
 // So one set of rules serves both the quick yes or no and the full explanation.
 func runFilters(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {

@@ -191,7 +191,7 @@ func (x *Index) countTasks(e *entry, owner string, n topology.TaskCount) {
 	}
 }
 
-// dryRun is a dry run. It calls try, which may place tasks one after another through take, and then undoes that.
+// dryRun calls try, which may place tasks one after another through take, and then undoes that.
 func (x *Index) dryRun(try func(take func(*Demand, Choice))) {
 	placements := x.placements
 	if packer := x.packer; packer != nil {

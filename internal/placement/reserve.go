@@ -27,7 +27,7 @@ func (x *Index) Reservable(d *Demand) iter.Seq[*fleet.Host] {
 func fitsOnceEmptied(h *fleet.Host, d *Demand) bool {
 	return runFilters(h, d, func(r refusal) bool {
 		if r.code != activity.OverThreshold {
-			return !r.code.Lasting() && r.code != activity.FailedHere
+			return r.clearsByWaiting()
 		}
 		headroom := d.index.clusterOf(h).Headroom().Plus(topology.CPUMemoryOf(h.Used()))
 		return !topology.CPUMemoryOf(d.Need).Exceeds(headroom) && !runHostFilters(h, d.ignoringReservations(), stop)

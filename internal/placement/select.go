@@ -163,9 +163,8 @@ func (f topologyFilter) FitsAny() bool { return f.d.index.leastTasks(f.d.without
 
 // FitsElsewhere reports whether a host that d has not failed on is in service and could take it if it were empty.
 func (x *Index) FitsElsewhere(d *Demand) bool {
-	passes := func(r refusal) bool { return !r.code.Lasting() && r.code != activity.FailedHere }
 	for e := range x.candidates(x.lookupFor(d.where)) {
-		if h := e.host(); !h.Lost && runFilters(h, d, passes) {
+		if h := e.host(); !h.Lost && runFilters(h, d, refusal.clearsByWaiting) {
 			return true
 		}
 	}
