@@ -142,8 +142,9 @@ func (rc *Reconciler) restart(r *replica) {
 	}
 }
 
-// changeRole starts the hook. It does not wait for a check that began in the old role, whose result still counts.
+// changeRole starts the hook. A check that began in the old role says nothing of the new one, so it is killed.
 func (rc *Reconciler) changeRole(r *replica) {
+	rc.killHelpers(r)
 	want := rc.wanted(r)
 	if want.Top() && r.main.Fence == "" {
 		r.main.Fence = want.Term
@@ -202,8 +203,9 @@ func (rc *Reconciler) processEnded(r *replica, id string, end End) {
 			rc.changeEnded(r, role, end)
 		}
 	case r.check != nil && r.check.ID == id:
+		killed := r.check.Stopping
 		r.check = nil
-		if counts {
+		if counts && !killed {
 			rc.checkEnded(r, end)
 		}
 	default:

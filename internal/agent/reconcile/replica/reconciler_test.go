@@ -187,3 +187,32 @@ func TestReplicasThatCannotRunAreDeclined(t *testing.T) {
 		}
 	}
 }
+
+func TestACheckFromTheOldRoleDoesNotCount(t *testing.T) {
+	spec := plain
+	spec.Ready, spec.OnRoleChange = []string{"check"}, []string{"change"}
+	w := holding(t, false, spec)
+	w.next(Check, true)
+	for range checkFailures {
+		w.next(Check, false)
+	}
+	w.pass(urgentCheck)
+	w.step()
+	// It passes, but the order of a new role arrives before that is seen.
+	w.finish(w.live("a", Check)[0], true)
+	spec.Epoch++
+	w.order(protocol.Order{Term: w.lastTerm, Replicas: []protocol.Replica{spec}})
+	w.next(Change, true)
+	w.want(api.ReplicaFailing, "check failed")
+
+	running := w.live("a", Check)[0]
+	spec.Epoch++
+	w.order(protocol.Order{Term: w.lastTerm, Replicas: []protocol.Replica{spec}})
+	w.step()
+	if running.end == nil {
+		t.Error("a check from the old role runs beside the hook")
+	}
+	w.next(Change, true)
+	w.next(Check, true)
+	w.want(api.ReplicaReady, "")
+}
