@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -47,6 +48,9 @@ func Placeholder(id string) *Host { return &Host{Host: fleet.NewHost(api.Host{ID
 
 // ByID orders hosts by their ids.
 func ByID(a, b *Host) int { return cmp.Compare(a.ID(), b.ID()) }
+
+// Ref names the host in a change.
+func (h *Host) Ref(trace string) change.HostRef { return change.HostRef{Host: h.ID(), Trace: trace} }
 
 // Instance names the agent's data directory.
 func (h *Host) Instance() string { return h.instance }

@@ -30,11 +30,11 @@ func (m *Monitor) Drain(d *protocol.Drain, client, trace string) error {
 		m.quarantine.Release(h, client, trace)
 		if h.Draining {
 			trace = m.replicas.HostsChanged("host "+h.ID()+" is back in service", trace)
-			m.Decide(&change.HostUndrained{HostRef: refTo(h, trace), Client: client})
+			m.Decide(&change.HostUndrained{HostRef: h.Ref(trace), Client: client})
 		}
 		return nil
 	case !h.Draining || d.Within != nil:
-		c := &change.HostDraining{HostRef: refTo(h, m.replicas.HostsChanged("host "+h.ID()+" is draining", trace)), Client: client}
+		c := &change.HostDraining{HostRef: h.Ref(m.replicas.HostsChanged("host "+h.ID()+" is draining", trace)), Client: client}
 		if d.Within != nil {
 			c.Deadline = m.Now().Add(*d.Within)
 			c.Reason = "the deadline is in " + api.Duration(*d.Within).String()
@@ -51,7 +51,7 @@ func (m *Monitor) Drain(d *protocol.Drain, client, trace string) error {
 
 func (m *Monitor) enforceDrain(h *host.Host) {
 	if h.Tasks() == 0 && !h.Drained() {
-		m.Decide(&change.HostDrained{HostRef: refTo(h, "")})
+		m.Decide(&change.HostDrained{HostRef: h.Ref("")})
 	}
 	if h.Tasks() == 0 || !h.DrainOverdue(m.Now()) {
 		return

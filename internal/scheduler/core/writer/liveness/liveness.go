@@ -80,10 +80,6 @@ func New(s *step.Step, lifecycle Lifecycle, replicas Replicas, quarantine Quaran
 // ForgetHost drops what is kept about a host.
 func (m *Monitor) ForgetHost(h *host.Host) { delete(m.forfeits, h) }
 
-func refTo(h *host.Host, trace string) change.HostRef {
-	return change.HostRef{Host: h.ID(), Trace: trace}
-}
-
 // Heartbeat takes note of a valid heartbeat.
 func (m *Monitor) Heartbeat(beat *protocol.Heartbeat) {
 	h := m.Hosts.Get(beat.Host.ID)
@@ -161,7 +157,7 @@ func (m *Monitor) refuseDuplicate(beat *protocol.Heartbeat) {
 
 // MarkUp has a lost host take work again.
 func (m *Monitor) MarkUp(h *host.Host) {
-	m.Decide(&change.HostUp{HostRef: refTo(h, m.replicas.HostsChanged("host "+h.ID()+" is up", ""))})
+	m.Decide(&change.HostUp{HostRef: h.Ref(m.replicas.HostsChanged("host "+h.ID()+" is up", ""))})
 	m.OrderAll(h)
 	m.replicas.ReconcileHost(h, "")
 	m.quarantine.HostReturned(h)
@@ -176,7 +172,7 @@ func (m *Monitor) noteCondition(h *host.Host, beat *protocol.Heartbeat) {
 	hadLeft := h.Left()
 	if crossed || paused != h.Paused || short != h.ShortOf || beat.Leaving != hadLeft || beat.Interval != h.Interval() {
 		m.Decide(&change.HostCondition{
-			HostRef: refTo(h, ""), Memory: beat.Memory, Paused: paused, Short: short, Left: beat.Leaving, Interval: beat.Interval,
+			HostRef: h.Ref(""), Memory: beat.Memory, Paused: paused, Short: short, Left: beat.Leaving, Interval: beat.Interval,
 		})
 	}
 	switch {
@@ -192,7 +188,7 @@ func (m *Monitor) noteTerm(h *host.Host, term string) {
 	if term == h.Term() {
 		return
 	}
-	m.Decide(&change.HostTerm{HostRef: refTo(h, ""), Term: term})
+	m.Decide(&change.HostTerm{HostRef: h.Ref(""), Term: term})
 	m.OrderAll(h)
 	if h.CanLead() {
 		m.replicas.RenewLeaders(h, "its host was out of touch, and is back")

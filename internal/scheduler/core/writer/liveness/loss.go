@@ -78,7 +78,7 @@ func (m *Monitor) arrival() time.Time {
 
 // lose completes and decides a host's loss.
 func (m *Monitor) lose(h *host.Host, c *change.HostLost) {
-	c.HostRef = refTo(h, m.replicas.HostsChanged("host "+h.ID()+" was lost", ""))
+	c.HostRef = h.Ref(m.replicas.HostsChanged("host "+h.ID()+" was lost", ""))
 	m.Decide(c)
 	m.lifecycle.HostLost(h)
 	m.OrderAll(h)
@@ -88,7 +88,7 @@ func (m *Monitor) lose(h *host.Host, c *change.HostLost) {
 // abandon ends the brake and every wait for one lost host.
 func (m *Monitor) abandon(h *host.Host, reason string) {
 	if h.Braked() {
-		m.Decide(&change.HostAbandoned{HostRef: refTo(h, "")})
+		m.Decide(&change.HostAbandoned{HostRef: h.Ref("")})
 	}
 	m.lifecycle.GiveUpAll(h, reason)
 }
@@ -107,7 +107,7 @@ func (m *Monitor) Tick() {
 
 func (m *Monitor) checkLost(h *host.Host) {
 	if h.Braked() && !m.Now().Before(h.BrakeUntil()) {
-		m.Decide(&change.HostAbandoned{HostRef: refTo(h, "")})
+		m.Decide(&change.HostAbandoned{HostRef: h.Ref("")})
 	}
 	if forfeits := m.Tasks.Forfeits(h); forfeits != m.forfeits[h] {
 		// The host's last order keeps an attempt that has since been replaced.
@@ -133,6 +133,6 @@ func (m *Monitor) ForgetOld() {
 		}
 	}
 	for _, h := range due {
-		m.Decide(&change.HostForgotten{HostRef: refTo(h, "")})
+		m.Decide(&change.HostForgotten{HostRef: h.Ref("")})
 	}
 }

@@ -91,8 +91,6 @@ func (m *Monitor) ForgetHost(h *host.Host) { delete(m.evidence, h) }
 // TaskForgotten drops what is kept about a task.
 func (m *Monitor) TaskForgotten(t *task.Task) { delete(m.failures, t) }
 
-func refTo(h *host.Host) change.HostRef { return change.HostRef{Host: h.ID()} }
-
 func (m *Monitor) suspension(strikes int, span time.Duration, reason string) change.Suspension {
 	return change.Suspension{Until: m.Now().Add(span), Reason: reason, Strikes: strikes}
 }
@@ -100,7 +98,7 @@ func (m *Monitor) suspension(strikes int, span time.Duration, reason string) cha
 // hold suspends a host until the evidence is in, for a span at most.
 func (m *Monitor) hold(h *host.Host, span time.Duration, reason string) {
 	m.against(h).undecided = true
-	m.Decide(&change.HostHeld{HostRef: refTo(h), Suspension: m.suspension(h.Strikes(), span, reason)})
+	m.Decide(&change.HostHeld{HostRef: h.Ref(""), Suspension: m.suspension(h.Strikes(), span, reason)})
 }
 
 // readmit ends a host's suspension. With strikes, its next task is a trial.
@@ -108,13 +106,13 @@ func (m *Monitor) readmit(h *host.Host, strikes int) {
 	if h.Quarantined() && strikes == 0 {
 		m.release(h, "", "")
 	} else {
-		m.Decide(&change.HostHeld{HostRef: refTo(h), Suspension: change.Suspension{Strikes: strikes}})
+		m.Decide(&change.HostHeld{HostRef: h.Ref(""), Suspension: change.Suspension{Strikes: strikes}})
 	}
 }
 
 func (m *Monitor) release(h *host.Host, client, trace string) {
 	trace = m.rebalancer.HostsChanged("host "+h.ID()+" is out of quarantine", trace)
-	m.Decide(&change.HostReleased{HostRef: change.HostRef{Host: h.ID(), Trace: trace}, Client: client})
+	m.Decide(&change.HostReleased{HostRef: h.Ref(trace), Client: client})
 }
 
 // Release puts a host back in service at an operator's word, and forgets all that spoke against it.
@@ -138,7 +136,7 @@ func (m *Monitor) HostReturned(h *host.Host) {
 	pause := flapPause * m.Config.HostTimeout
 	reason := fmt.Sprintf("it was lost %d times in %s, and takes new work once it has stayed in touch for %s",
 		host.FlapLosses, api.Duration(within.Round(time.Second)), api.Duration(pause))
-	m.Decide(&change.HostQuarantined{HostRef: refTo(h), Suspension: m.suspension(h.Strikes(), pause, reason)})
+	m.Decide(&change.HostQuarantined{HostRef: h.Ref(""), Suspension: m.suspension(h.Strikes(), pause, reason)})
 }
 
 // Placed stops at one task on a host that has strikes, or that is on probation with the task's context.
@@ -208,7 +206,7 @@ func (m *Monitor) judge(h *host.Host) {
 func (m *Monitor) quarantine(h *host.Host, t *failure) {
 	span := firstQuarantine * m.Config.HostTimeout << min(h.Strikes(), maxStrikes)
 	reason := fmt.Sprintf("it fails tasks that run well on other hosts, such as %s, and is tried again after %s", t.ID(), api.Duration(span))
-	m.Decide(&change.HostQuarantined{HostRef: refTo(h), Suspension: m.suspension(h.Strikes()+1, span, reason)})
+	m.Decide(&change.HostQuarantined{HostRef: h.Ref(""), Suspension: m.suspension(h.Strikes()+1, span, reason)})
 	*m.against(h) = evidence{}
 	m.endProbations(h)
 }
