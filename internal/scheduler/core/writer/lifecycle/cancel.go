@@ -24,10 +24,7 @@ type cursor struct {
 }
 
 func (m *Manager) cursorOf(c *change.Cancellation) *cursor {
-	if m.cursors[c.Request] == nil {
-		m.cursors[c.Request] = new(cursor)
-	}
-	return m.cursors[c.Request]
+	return step.GetOrCreate(m.cursors, c.Request)
 }
 
 // Cancel cancels all of some tasks and arrays, or none.

@@ -23,12 +23,7 @@ type gangNotes struct {
 	avoid []string
 }
 
-func (m *Manager) notesOn(g *task.Gang) *gangNotes {
-	if m.gangs[g] == nil {
-		m.gangs[g] = new(gangNotes)
-	}
-	return m.gangs[g]
-}
+func (m *Manager) notesOn(g *task.Gang) *gangNotes { return step.GetOrCreate(m.gangs, g) }
 
 // GangUncreated has Continue create a gang's members.
 func (m *Manager) GangUncreated(g *task.Gang) { m.uncreated = append(m.uncreated, g) }

@@ -78,12 +78,7 @@ func New(s *step.Step, rebalancer Rebalancer) *Monitor {
 	return &Monitor{Step: s, rebalancer: rebalancer, evidence: map[*host.Host]*evidence{}, failures: map[*task.Task]*failure{}}
 }
 
-func (m *Monitor) against(h *host.Host) *evidence {
-	if m.evidence[h] == nil {
-		m.evidence[h] = new(evidence)
-	}
-	return m.evidence[h]
-}
+func (m *Monitor) against(h *host.Host) *evidence { return step.GetOrCreate(m.evidence, h) }
 
 // ForgetHost drops what is kept about a host.
 func (m *Monitor) ForgetHost(h *host.Host) { delete(m.evidence, h) }

@@ -75,14 +75,7 @@ func New(s *step.Step, lifecycle Lifecycle, replicas Replicas, admission Admissi
 	return &Resync{Step: s, lifecycle: lifecycle, replicas: replicas, admission: admission, markUp: markUp, hosts: map[*host.Host]*hostNotes{}}
 }
 
-func (r *Resync) notesOn(h *host.Host) *hostNotes {
-	notes := r.hosts[h]
-	if notes == nil {
-		notes = new(hostNotes)
-		r.hosts[h] = notes
-	}
-	return notes
-}
+func (r *Resync) notesOn(h *host.Host) *hostNotes { return step.GetOrCreate(r.hosts, h) }
 
 // ForgetHost drops what is kept about a host.
 func (r *Resync) ForgetHost(h *host.Host) { delete(r.hosts, h) }

@@ -82,12 +82,7 @@ func (c *Controller) Resume() {
 }
 
 func (c *Controller) ofService(v *service.Service) *serviceNotes {
-	notes := c.services[v]
-	if notes == nil {
-		notes = new(serviceNotes)
-		c.services[v] = notes
-	}
-	return notes
+	return step.GetOrCreate(c.services, v)
 }
 
 func (c *Controller) ofPartition(p *service.Partition) *partitionNotes {
@@ -99,12 +94,7 @@ func (c *Controller) ofPartition(p *service.Partition) *partitionNotes {
 }
 
 func (c *Controller) ofReplica(r *service.Replica) *replicaNotes {
-	notes := c.replicas[r]
-	if notes == nil {
-		notes = new(replicaNotes)
-		c.replicas[r] = notes
-	}
-	return notes
+	return step.GetOrCreate(c.replicas, r)
 }
 
 func (c *Controller) setTrace(p *service.Partition, trace string) { c.ofPartition(p).trace = trace }

@@ -36,14 +36,7 @@ type Agent struct {
 func (a *Agent) HasOrder() bool { return a.pending != nil }
 
 // Agent returns the writer's contact with a host's agent.
-func (s *Step) Agent(h *host.Host) *Agent {
-	a := s.agents[h]
-	if a == nil {
-		a = new(Agent)
-		s.agents[h] = a
-	}
-	return a
-}
+func (s *Step) Agent(h *host.Host) *Agent { return GetOrCreate(s.agents, h) }
 
 // ForgetAgent drops what is kept about a host's agent.
 func (s *Step) ForgetAgent(h *host.Host) { delete(s.agents, h) }
