@@ -17,7 +17,7 @@ const partSize = 1500
 
 var epoch = time.Unix(1_800_000_000, 0)
 
-// worker does what package worker does, with the same core and commit protocol.
+// worker does what package scheduler does, with the same core and commit protocol.
 type worker struct {
 	*world
 	node
