@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
+
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
@@ -127,7 +129,7 @@ func (x *Index) Diagnose(d *Demand) Diagnosis {
 	helps := s.nearest[0].lasting == 0
 	decides := func(c *causeTally) bool { return c.code.Lasting() != helps }
 	slices.SortStableFunc(s.causes, func(a, b *causeTally) int {
-		return cmp.Or(trueFirst(decides(a), decides(b)), cmp.Compare(b.count, a.count))
+		return cmp.Or(boolcmp.TrueFirst(decides(a), decides(b)), cmp.Compare(b.count, a.count))
 	})
 	diagnosis := Diagnosis{Summary: x.summary(s, d), WaitingHelps: helps, Reasons: make([]activity.Reason, len(s.causes))}
 	for i, c := range s.causes {

@@ -3,6 +3,8 @@ package placement
 import (
 	"slices"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
+
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -47,19 +49,8 @@ func Refusals(h *fleet.Host, d *Demand) []activity.Blocker {
 		blockers = append(blockers, activity.Blocker{Code: r.code, Detail: detailOnHost(r, h, d)})
 		return true
 	})
-	slices.SortStableFunc(blockers, func(a, b activity.Blocker) int { return trueFirst(a.Code.Lasting(), b.Code.Lasting()) })
+	slices.SortStableFunc(blockers, func(a, b activity.Blocker) int { return boolcmp.TrueFirst(a.Code.Lasting(), b.Code.Lasting()) })
 	return blockers
-}
-
-// trueFirst is a comparison for sorting.
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 // check refuses with code if failed, and reports whether to go on.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
+
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/topology"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -141,7 +143,7 @@ func groupMembers(members []*Demand) (groups []*memberGroup) {
 	slices.SortStableFunc(groups, func(a, b *memberGroup) int {
 		x, y := a.demand, b.demand
 		return cmp.Or(
-			trueFirst(x.needsEmpty(), y.needsEmpty()),
+			boolcmp.TrueFirst(x.needsEmpty(), y.needsEmpty()),
 			cmp.Compare(y.Need.GPU, x.Need.GPU),
 			cmp.Compare(y.Need.CPU, x.Need.CPU),
 			cmp.Compare(y.Need.Memory, x.Need.Memory),

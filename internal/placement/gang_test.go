@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
+
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
@@ -18,7 +20,7 @@ func gangOf(x *Index, tasks []api.Task) (members []*Demand) {
 		members = append(members, x.Demand(task, History{Owner: "ann"}))
 	}
 	// The order of a real gang lets a member that needs an empty host go first.
-	slices.SortStableFunc(members, func(a, b *Demand) int { return trueFirst(a.needsEmpty(), b.needsEmpty()) })
+	slices.SortStableFunc(members, func(a, b *Demand) int { return boolcmp.TrueFirst(a.needsEmpty(), b.needsEmpty()) })
 	return members
 }
 

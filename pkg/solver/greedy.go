@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 )
 
 // greedy is the strategy of Apache Helix's WAGED. Replicas that are not kept in place are
@@ -183,8 +185,8 @@ func (s *state) greedyOrder(stats *poolStats) []int32 {
 	}
 	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(
-			trueFirst(placedBefore[a.service], placedBefore[b.service]),
-			trueFirst(inBaseline[a.service], inBaseline[b.service]),
+			boolcmp.TrueFirst(placedBefore[a.service], placedBefore[b.service]),
+			boolcmp.TrueFirst(inBaseline[a.service], inBaseline[b.service]),
 			int(a.role-b.role),
 			cmp.Compare(b.impact, a.impact),
 			cmp.Compare(a.hash, b.hash),

@@ -57,17 +57,6 @@ func hash(seed uint64, text string) uint64 {
 	return mix(seed)
 }
 
-// trueFirst is a comparison for sorting.
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
-}
-
 // without returns a copy of a list, less the items that drop is true for.
 func without[T any](list []T, drop func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(list), drop)

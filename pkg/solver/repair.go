@@ -3,6 +3,8 @@ package solver
 import (
 	"cmp"
 	"slices"
+
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 )
 
 // defects says how far a placement is from complete. Lower is better, and earlier entries decide.
@@ -98,9 +100,9 @@ func (s *state) victimsOn(h int32) (victims []victim) {
 	}
 	slices.SortFunc(victims, func(a, b victim) int {
 		return cmp.Or(
-			trueFirst(!a.running, !b.running),
+			boolcmp.TrueFirst(!a.running, !b.running),
 			b.rank-a.rank,
-			trueFirst(!a.top, !b.top),
+			boolcmp.TrueFirst(!a.top, !b.top),
 			cmp.Compare(b.relief, a.relief),
 			int(a.slot-b.slot),
 		)

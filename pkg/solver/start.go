@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
+
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -25,8 +27,8 @@ func (s *state) loadStart() {
 			loadA, _ := s.load(a.host)
 			loadB, _ := s.load(b.host)
 			return cmp.Or(
-				trueFirst(s.isTop(p, a.role), s.isTop(p, b.role)),
-				trueFirst(!s.hosts[a.host].frozen, !s.hosts[b.host].frozen),
+				boolcmp.TrueFirst(s.isTop(p, a.role), s.isTop(p, b.role)),
+				boolcmp.TrueFirst(!s.hosts[a.host].frozen, !s.hosts[b.host].frozen),
 				cmp.Compare(loadA, loadB),
 				cmp.Compare(s.replicas(a.host), s.replicas(b.host)),
 			)

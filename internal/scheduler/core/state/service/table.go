@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/pkg/api"
 )

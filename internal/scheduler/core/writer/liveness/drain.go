@@ -3,8 +3,8 @@ package liveness
 import (
 	"slices"
 
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/internal/protocol"
-	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/task"

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/placement"
-	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/scheduler/core/boolcmp"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
