@@ -20,7 +20,7 @@ func gaugeHelp() map[string]string {
 		"writer":             "1 while this worker writes the pool, else 0.",
 		"writer.stalled":     "1 if the writer's loop did not answer this scrape, else 0.",
 		"tasks":              "Tasks that are pending, or active: assigned or running.",
-		"longest_wait":       "Seconds for which the longest-waiting task at the head of a line has waited.",
+		"longest_wait":       "The longest wait for a host or a queue, in seconds.",
 		"hosts":              "Hosts in each state.",
 		"resource.capacity":  "What the hosts that are not lost offer, in cores, bytes or devices.",
 		"resource.used":      "What their tasks and replicas have asked for.",

@@ -21,9 +21,6 @@ func (w *writer) trace(ctx context.Context, effects core.Effects, events []api.E
 	if _, off := w.Tracer.(noop.Tracer); off {
 		return
 	}
-	if effects.Commit == nil {
-		return
-	}
 	committed := time.Now()
 	traced := map[string]bool{}
 	// placed has the traceparent of each task's `place` span.

@@ -90,7 +90,7 @@ func UnsyncedServers(ctx context.Context, nc *nats.Conn) ([]string, error) {
 	return lazy, nil
 }
 
-// jetStreamStatus is the part of a server's JSZ reply that LazyServers reads.
+// jetStreamStatus is the part of a server's JSZ reply that UnsyncedServers reads.
 type jetStreamStatus struct {
 	Server struct{ Name string }
 	Data   *struct {
