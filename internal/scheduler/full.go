@@ -90,7 +90,9 @@ func (c *compactor) fillReserve(ctx context.Context) {
 	defer cancel()
 	err := c.store.FillReserve(ctx)
 	c.reserveWhole = err == nil
-	if err != nil && !transport.StoreFull(err) {
+	if transport.StoreFull(err) {
+		c.closedLog.Warn().Msg("the NATS server is at its storage limit; refusing submissions until the pool has room for its reserve")
+	} else if err != nil {
 		c.Log.Debug().Err(err).Msg("cannot fill the reserve")
 	}
 }
@@ -119,7 +121,7 @@ func (c *compactor) makeRoom(ctx context.Context) error {
 	c.applyLimits(ctx)
 	held, err := c.store.Extent(ctx, bus.Activity)
 	if err == nil && held.Bytes > 0 {
-		c.sampledLog.Warn().Msg("the NATS server is at its storage limit; dropping the activity records")
+		c.droppingLog.Warn().Msg("the NATS server is at its storage limit; dropping the activity records")
 		err = c.store.Trim(ctx, bus.Activity, held.Last+1)
 	}
 	err = errors.Join(err, c.trimInbox(ctx, *c.committed.Load()))

@@ -67,6 +67,7 @@ func newWriter(s *session) *writer {
 
 // write runs the pool until this worker is no longer the writer.
 func (s *session) write(ctx context.Context) error {
+	s.compactor.lowerInboxLimits(ctx)
 	w := newWriter(s)
 	// Once the loop runs, no other goroutine may read the state.
 	cursor := s.state.Cursor()

@@ -42,7 +42,8 @@ type compactor struct {
 	committed atomic.Pointer[ledger.Label]
 	// replayBytes is how much of the ledger a restart would replay.
 	replayBytes atomic.Int64
-	sampledLog  zerolog.Logger
+	// Each of the two warnings of a full store has a logger, so that one does not silence the other.
+	droppingLog, closedLog zerolog.Logger
 
 	// mu guards the rest.
 	mu            sync.Mutex
@@ -79,7 +80,9 @@ func newCompactor(s *session, taken time.Time) *compactor {
 	if now := time.Now(); taken.IsZero() || taken.After(now) {
 		taken = now
 	}
-	return &compactor{session: s, captures: make(chan chan<- capture), lastTaken: taken, sampledLog: s.sampled(1)}
+	return &compactor{
+		session: s, captures: make(chan chan<- capture), lastTaken: taken, droppingLog: s.sampled(1), closedLog: s.sampled(1),
+	}
 }
 
 // noteRecord counts a record of the ledger.
@@ -101,6 +104,11 @@ func (c *compactor) capture() capture {
 }
 
 func (c *compactor) run(ctx context.Context, poolSize int) error {
+	// These open an inbox that a restore or an earlier writer has left closed, so they are not put off.
+	c.mu.Lock()
+	c.applyLimits(ctx)
+	c.fillReserve(ctx)
+	c.mu.Unlock()
 	pause := time.Duration(poolSize) * startDelayPerTask
 	lastWarning := ""
 	for wakeup.Sleep(ctx, pause) {
@@ -155,6 +163,21 @@ func (c *compactor) applyLimits(ctx context.Context) {
 	c.limitsApplied = !streams.Unanswered(err)
 	if err != nil && ctx.Err() == nil {
 		c.Log.Warn().Err(err).Msg("cannot limit the pool's streams")
+	}
+}
+
+// lowerInboxLimits applies the limits if that will close an inbox for a moment. A writer calls it before it
+// answers or is ready, so that its first clients are not refused. Other limits do not hold up a takeover.
+func (c *compactor) lowerInboxLimits(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	asked := c.Storage.InboxBytes
+	for _, stream := range []bus.Stream{bus.Submissions, bus.Control} {
+		held, err := c.extent(ctx, stream, requestTimeout)
+		if err == nil && (held.Limit <= 0 || 0 < asked && asked < held.Limit) {
+			c.applyLimits(ctx)
+			return
+		}
 	}
 }
 

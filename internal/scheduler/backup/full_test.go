@@ -2,11 +2,13 @@ package backup_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -26,6 +28,7 @@ func TestLimits(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T){
 		"a full inbox":            fullInbox,
 		"an inbox's lower limit":  loweredInboxLosesNothing,
+		"a lower limit at start":  inboxIsLoweredBeforeItIsServed,
 		"a server at its limit":   serverAtItsLimit,
 		"another tenant's excess": anotherTenantFillsTheServer,
 		"a full disk":             fullDisk,
@@ -75,6 +78,29 @@ func loweredInboxLosesNothing(t *testing.T) {
 	}
 	if err := p.publish(large); !transport.InboxFull(err) {
 		t.Errorf("one more: %v", err)
+	}
+}
+
+// A writer is ready once it reads the inbox, and must not close that afterwards.
+func inboxIsLoweredBeforeItIsServed(t *testing.T) {
+	p := newPool(t)
+	requests, err := p.nc.SubscribeSync("$JS.API.>")
+	p.check(errors.Join(err, p.nc.Flush()))
+	p.worker(scheduler.Storage{Limits: streams.Limits{InboxBytes: 1 << 20}})
+	inbox := name.StreamName(bus.Submissions)
+	var last jetstream.StreamConfig
+	for {
+		request, err := requests.NextMsgWithContext(p.ctx)
+		p.check(err)
+		if strings.HasPrefix(request.Subject, "$JS.API.CONSUMER.CREATE."+inbox) {
+			break
+		}
+		if request.Subject == "$JS.API.STREAM.UPDATE."+inbox {
+			p.check(json.Unmarshal(request.Data, &last))
+		}
+	}
+	if last.MaxBytes != 1<<20 || last.MaxMsgSize != -1 {
+		t.Errorf("the writer began to read after it set max_bytes %d and max_msg_size %d", last.MaxBytes, last.MaxMsgSize)
 	}
 }
 

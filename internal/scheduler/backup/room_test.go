@@ -119,6 +119,37 @@ func TestTheWriterRestoresAReleasedReserve(t *testing.T) {
 	}
 }
 
+// Otherwise clients could take the reserve's room as a new writer starts.
+func TestLimitsDoNotOpenAnInboxThatWaitsForTheReserve(t *testing.T) {
+	t.Parallel()
+	p := newPool(t)
+	p.prepare(scheduler.Storage{})()
+	store := p.store()
+	p.check(store.ReleaseReserve(p.ctx))
+	p.check(store.Limit(p.ctx, streams.Limits{InboxBytes: 1 << 20}))
+	if err := p.publish(0); !transport.InboxClosed(err) {
+		t.Errorf("a submission without the reserve: %v", err)
+	}
+	p.check(store.FillReserve(p.ctx))
+	p.check(p.publish(0))
+}
+
+// The writer has nothing to commit, so it stays ready, and only its log tells the operator.
+func TestAWriterWarnsWhileItRefusesSubmissions(t *testing.T) {
+	t.Parallel()
+	p := newLimitedPool(t, 32<<20)
+	p.prepare(scheduler.Storage{})()
+	p.check(p.store().ReleaseReserve(p.ctx))
+	p.fillServer(30 << 20)
+	p.worker(scheduler.Storage{})
+	p.awaitLog("refusing submissions")
+	_, err := p.client.Submit(p.ctx, p.task(0))
+	p.checkError(err, "nothing was submitted", "storage limit")
+	p.check(p.js.DeleteStream(p.ctx, "tenant"))
+	p.eventually("the pool takes work again", func() bool { return p.publish(0) == nil })
+	p.checkTasks()
+}
+
 // Heartbeats are on disk here, as on a cluster. The core blames no host for silence before such a gap.
 func TestARefusedProbeIsFollowedByAGap(t *testing.T) {
 	t.Parallel()

@@ -88,11 +88,14 @@ func (s *Store) halvingsToFit(ctx context.Context) int {
 
 // limitInbox never sets a limit below what the stream holds, since the server would then
 // drop the oldest messages. So that none arrives in between, the stream is closed first.
-// It also opens an inbox that an interrupted Limit or restore has left closed.
+// It also opens an inbox that an interrupted Limit or restore has left closed. A submissions
+// stream that it finds closed may be waiting for the reserve, and is left to FillReserve.
 func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standard int64) error {
 	size := cmp.Or(asked, standard)
+	keepClosed := false
 	err := s.update(ctx, stream, func(info *jetstream.StreamInfo) {
 		cfg := &info.Config
+		keepClosed = stream == bus.Submissions && cfg.MaxMsgSize == closedSize
 		if asked == 0 && cfg.MaxBytes > 0 && cfg.MaxBytes != initialInboxBytes {
 			size = cfg.MaxBytes
 		}
@@ -106,7 +109,9 @@ func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standa
 	usual := streamConfig(s.pool, stream)
 	reopen := func(info *jetstream.StreamInfo) {
 		cfg := &info.Config
-		openInbox(cfg, usual)
+		if !keepClosed {
+			openInbox(cfg, usual)
+		}
 		if cfg.SubjectTransform != nil && cfg.SubjectTransform.Source == naming.Subject(s.pool, restoring+">") {
 			cfg.Subjects = usual.Subjects
 			cfg.SubjectTransform = nil
