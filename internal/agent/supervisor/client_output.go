@@ -79,9 +79,14 @@ func (c *Client) Read(ctx context.Context, key string, from output.Offsets, limi
 		return output.Page{}, fmt.Errorf("read output of %s: offsets must not be negative, and the limit must be positive", key)
 	}
 	for {
-		// Asking before reading means that an ended attempt's files are complete.
+		// An attempt is live from before it has a directory until its files are complete. So
+		// only these steps in this order tell one that has ended from one that is about to start.
+		dir, found := c.dir.OutputDir(key)
 		changed, live := c.changes(key)
-		page, err := c.readStored(key, live, from, limit)
+		if !found && !live {
+			return output.Page{}, fmt.Errorf("read output of %s: %w", key, output.ErrUnknownAttempt)
+		}
+		page, err := c.readStored(key, dir, live, from, limit)
 		if err != nil {
 			return output.Page{}, fmt.Errorf("read output of %s: %w", key, err)
 		}
@@ -98,8 +103,7 @@ func (c *Client) Read(ctx context.Context, key string, from output.Offsets, limi
 }
 
 // readStored reads what is on disk now.
-func (c *Client) readStored(key string, live bool, from output.Offsets, limit int) (output.Page, error) {
-	dir := c.dir.OutputDir(key)
+func (c *Client) readStored(key, dir string, live bool, from output.Offsets, limit int) (output.Page, error) {
 	endedTask := !live && c.dir.IsAttempt(dir)
 	var last record
 	if endedTask {
@@ -123,7 +127,8 @@ func (c *Client) Tail(key string, n int64) output.Offsets {
 	if workdir.CheckName(key) != nil {
 		return output.Offsets{}
 	}
-	return output.Tail(c.dir.OutputDir(key), n)
+	dir, _ := c.dir.OutputDir(key)
+	return output.Tail(dir, n)
 }
 
 type followerKey struct{ key, id string }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -34,6 +36,32 @@ func TestFollowingALiveAttempt(t *testing.T) {
 	f.Stop("a")
 	for out := second; !out.Done; {
 		out = f.read("a", out.Next())
+	}
+}
+
+// A request for output can reach a host before the order does. There are more readers
+// than cores, so that some are in the middle of a read while the attempt starts.
+func TestAReaderThatComesBeforeTheStartGetsAllTheOutput(t *testing.T) {
+	f := open(t, t.TempDir())
+	for i := range 3 {
+		key := "a" + strconv.Itoa(i)
+		var asked, finished sync.WaitGroup
+		for range 32 {
+			asked.Add(1)
+			finished.Go(func() {
+				page, err := f.Read(t.Context(), key, output.Offsets{}, 100)
+				asked.Done()
+				for errors.Is(err, output.ErrUnknownAttempt) {
+					page, err = f.Read(t.Context(), key, output.Offsets{}, 100)
+				}
+				if err != nil || string(page.Stdout.Data) != "result\n" || page.Cut != "" {
+					t.Errorf("read = %+v, %v", page, err)
+				}
+			})
+		}
+		asked.Wait()
+		f.start(script(key, "echo result"))
+		finished.Wait()
 	}
 }
 

@@ -60,12 +60,14 @@ func (l Layout) Result(key string) string { return l.path("tasks", key, "result"
 // SharedLog holds the output of a replica's processes, one after another.
 func (l Layout) SharedLog(name string) string { return l.path("replicas", name) }
 
-// OutputDir returns where the output of an attempt or a log is.
-func (l Layout) OutputDir(key string) string {
-	if !exists(l.Attempt(key)) && exists(l.SharedLog(key)) {
-		return l.SharedLog(key)
+// OutputDir returns where the output of an attempt or a log is, and whether that directory exists.
+func (l Layout) OutputDir(key string) (dir string, found bool) {
+	for _, dir := range []string{l.Attempt(key), l.SharedLog(key)} {
+		if exists(dir) {
+			return dir, true
+		}
 	}
-	return l.Attempt(key)
+	return l.Attempt(key), false
 }
 
 // Partition is the directory in which a service's partition runs. It outlasts the replicas.
