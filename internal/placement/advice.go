@@ -89,6 +89,3 @@ func (x *Index) GangAdvice(members []*Demand) (advice string, sure bool) {
 	}
 	return "Waiting will not help: the hosts could not hold the gang even if they were empty.", true
 }
-
-// GaveUpDetail is what a gang's explanation adds when the search of the free room has met its bound.
-var GaveUpDetail = fmt.Sprintf("the search for another arrangement met its bound of %d steps", maxSearchSteps)

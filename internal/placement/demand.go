@@ -128,9 +128,8 @@ func (d *Demand) leastRoom(empty bool) rangetree.Point {
 }
 
 // Shape is equal for two demands of one owner and context exactly when they ask the same. It is a key, and not text.
-func (d *Demand) Shape() string { return string(d.appendShape(make([]byte, 0, 128))) }
-
-func (d *Demand) appendShape(key []byte) []byte {
+func (d *Demand) Shape() string {
+	key := make([]byte, 0, 128)
 	key = appendText(key, string(d.Exclusivity))
 	key = appendText(key, string(d.planner))
 	key = appendBool(key, d.entersDisabled)
@@ -153,7 +152,7 @@ func (d *Demand) appendShape(key []byte) []byte {
 	if usesTopology(d.planner) {
 		key = appendText(key, d.Owner)
 	}
-	return append(key, d.where.Key()...)
+	return string(append(key, d.where.Key()...))
 }
 
 func appendText(key []byte, text string) []byte {

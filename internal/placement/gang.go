@@ -72,7 +72,7 @@ func (x *Index) SelectGangOrDiagnose(g Gang) (Arrangement, Diagnosis) {
 	placed := len(choices)
 	detail := fmt.Sprintf("gang %s starts whole, and %d of its %d members fit", g.Name, placed, len(g.Members))
 	if found.GaveUp {
-		detail += "; " + GaveUpDetail
+		detail += fmt.Sprintf("; the search for another arrangement met its bound of %d steps", maxSearchSteps)
 	}
 	lead := "For"
 	if placed > 0 && !g.Terse {

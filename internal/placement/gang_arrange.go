@@ -2,6 +2,7 @@ package placement
 
 import (
 	"slices"
+	"time"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/activity"
@@ -66,16 +67,17 @@ func admitIf(suits func(*fleet.Host, *Demand) bool) func(*fleet.Host, *Demand) a
 	}
 }
 
+// memberKind is equal for members that can stand in for each other.
+type memberKind struct {
+	shape   string
+	work    fleet.Work
+	timeout time.Duration
+}
+
+func (d *Demand) kind() memberKind { return memberKind{d.Shape(), d.Work(), d.Timeout} }
+
 // Alike reports whether all members ask the same. For those a planner misses no arrangement.
 func Alike(members []*Demand) bool {
-	first := members[0]
-	firstShape := first.appendShape(make([]byte, 0, 128))
-	shape := make([]byte, 0, 128)
-	for _, d := range members[1:] {
-		shape = d.appendShape(shape[:0])
-		if !slices.Equal(shape, firstShape) || d.Work() != first.Work() || d.Timeout != first.Timeout {
-			return false
-		}
-	}
-	return true
+	first := members[0].kind()
+	return !slices.ContainsFunc(members[1:], func(d *Demand) bool { return d.kind() != first })
 }

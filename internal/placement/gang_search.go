@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/billet-sched/billet/internal/platform/boolcmp"
 
@@ -126,14 +125,9 @@ func newSearch(members []*Demand, mode searchMode) *search {
 // groupMembers puts like members together. Those that need an empty host come first, since
 // they could not follow the others there, and then the largest.
 func groupMembers(members []*Demand) (groups []*memberGroup) {
-	type kind struct {
-		shape   string
-		work    fleet.Work
-		timeout time.Duration
-	}
-	byKind := map[kind]*memberGroup{}
+	byKind := map[memberKind]*memberGroup{}
 	for i, d := range members {
-		k := kind{d.Shape(), d.Work(), d.Timeout}
+		k := d.kind()
 		if byKind[k] == nil {
 			byKind[k] = &memberGroup{demand: d}
 			groups = append(groups, byKind[k])

@@ -1,7 +1,7 @@
 package rangetree
 
 // Best returns the lowest-ranked node that has the class, is no less than least on any axis, and passes
-// accept. If incumbent ranks lower, it returns that. Both accept and incumbent may be nil.
+// accept. If incumbent ranks lower, it returns that. The incumbent may be nil.
 func (t *Tree[T]) Best(least *Point, class int, accept func(T) bool, incumbent *Node[T]) *Node[T] {
 	s := search[T]{least: least, class: class}
 	if incumbent != nil {
@@ -39,7 +39,7 @@ func (s *search[T]) visit(n, refused *Node[T], accept func(T) bool) {
 func (s *search[T]) beatenBy(l ranked[T]) bool { return s.found.node == nil || l.beats(s.found) }
 
 func (s *search[T]) take(n *Node[T], accept func(T) bool) bool {
-	if !covers(&n.Point, s.least) || !n.Mask.has(s.class) || accept != nil && !accept(n.Item) {
+	if !covers(&n.Point, s.least) || !n.Mask.has(s.class) || !accept(n.Item) {
 		return false
 	}
 	s.found = n.ranked()
