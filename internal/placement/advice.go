@@ -10,7 +10,7 @@ import (
 
 // outOfService reports whether a cause is one that an operator can end, on a host that may otherwise suit the task.
 func outOfService(code activity.Code) bool {
-	switch code { //nolint:exhaustive // The rest pass, or are the task's to change.
+	switch code { //nolint:exhaustive // The rest are temporary, or are the task's to change.
 	case activity.HostLost, activity.HostDraining, activity.HostDisabled, activity.MissingFeature,
 		activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
 		return true
@@ -66,7 +66,7 @@ func advice(nearest distance, restorable *fleet.Host, d *Demand) string {
 	return "Waiting will not help: change the task, or add a host that suits it."
 }
 
-// SetWaitingFutile replaces a diagnosis's word that waiting helps with a sentence that says otherwise.
+// SetWaitingFutile marks a diagnosis as one in which waiting does not help, and replaces the advice that ends its summary.
 func (d *Diagnosis) SetWaitingFutile(advice string) {
 	causes, _, _ := strings.Cut(d.Summary, " Waiting can help")
 	d.Summary, d.WaitingHelps = causes+" "+advice, false

@@ -64,18 +64,18 @@ func NewBacklog[T any](index *Index) *Backlog[T] {
 
 // Add enters a demand. Higher priority goes first, then lower arrival, which must be unique.
 func (b *Backlog[T]) Add(item T, d *Demand, priority int, arrival uint64) *BacklogEntry[T] {
-	t := &BacklogEntry[T]{item: item, demand: d}
+	e := &BacklogEntry[T]{item: item, demand: d}
 	rank := rangetree.Rank{Major: -int64(priority), Minor: int64(arrival)}
-	t.inBucket = backlogNode[T]{Item: t, Rank: rank, Point: negated(d.leastRoom(d.needsEmpty()))}
-	b.bucketFor(d).tree.Insert(&t.inBucket)
-	t.inContext = backlogNode[T]{Item: t, Rank: rank, Point: negated(d.leastRoom(d.Exclusivity == api.Exclusive))}
-	insertInto(b.byContext, d.Context, &t.inContext)
+	e.inBucket = backlogNode[T]{Item: e, Rank: rank, Point: negated(d.leastRoom(d.needsEmpty()))}
+	b.bucketFor(d).tree.Insert(&e.inBucket)
+	e.inContext = backlogNode[T]{Item: e, Rank: rank, Point: negated(d.leastRoom(d.Exclusivity == api.Exclusive))}
+	insertInto(b.byContext, d.Context, &e.inContext)
 	if d.thresholds {
 		cpu, memory := int64(d.Need.CPU), int64(d.Need.Memory)
-		t.inThresholds = &backlogNode[T]{Item: t, Rank: rank, Point: rangetree.Point{-cpu, -memory, cpu, memory}}
-		b.underThresholds.Insert(t.inThresholds)
+		e.inThresholds = &backlogNode[T]{Item: e, Rank: rank, Point: rangetree.Point{-cpu, -memory, cpu, memory}}
+		b.underThresholds.Insert(e.inThresholds)
 	}
-	return t
+	return e
 }
 
 func (b *Backlog[T]) bucketFor(d *Demand) *bucket[T] {
@@ -92,13 +92,13 @@ func (b *Backlog[T]) bucketFor(d *Demand) *bucket[T] {
 }
 
 // Remove takes a demand out.
-func (b *Backlog[T]) Remove(t *BacklogEntry[T]) {
-	removeFrom(b.byContext, t.demand.Context, &t.inContext)
-	if t.inThresholds != nil {
-		b.underThresholds.Remove(t.inThresholds)
+func (b *Backlog[T]) Remove(e *BacklogEntry[T]) {
+	removeFrom(b.byContext, e.demand.Context, &e.inContext)
+	if e.inThresholds != nil {
+		b.underThresholds.Remove(e.inThresholds)
 	}
-	from := b.bucketFor(t.demand)
-	from.tree.Remove(&t.inBucket)
+	from := b.bucketFor(e.demand)
+	from.tree.Remove(&e.inBucket)
 	if from.tree.Empty() {
 		delete(b.buckets, from.bucketKey)
 		for _, a := range from.rarest {
@@ -121,12 +121,12 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 		best = b.newlyWithinThreshold(cluster)
 	}
 	if gap > 0 {
-		backfills := func(t *BacklogEntry[T]) bool {
-			return 0 < t.demand.Timeout && t.demand.Timeout <= gap && Fits(h, t.demand.ignoringReservations())
+		backfills := func(e *BacklogEntry[T]) bool {
+			return 0 < e.demand.Timeout && e.demand.Timeout <= gap && Fits(h, e.demand.ignoringReservations())
 		}
 		best = b.search(h, backlogQuery[T]{accept: backfills, needsTimeout: true, cluster: cluster}, best)
 	} else if h.TakesWork() {
-		fits := func(t *BacklogEntry[T]) bool { return Fits(h, t.demand) }
+		fits := func(e *BacklogEntry[T]) bool { return Fits(h, e.demand) }
 		best = b.search(h, backlogQuery[T]{accept: fits, cluster: cluster}, best)
 	}
 	if best == nil {
@@ -138,7 +138,7 @@ func (b *Backlog[T]) Best(h *fleet.Host, gap time.Duration) (item T, found bool)
 // Above returns the item of the most urgent demand above a priority that only a reservation keeps off h.
 func (b *Backlog[T]) Above(h *fleet.Host, priority int) (item T, found bool) {
 	toBeat := &backlogNode[T]{Rank: rangetree.Rank{Major: -int64(priority), Minor: math.MinInt64}}
-	fits := func(t *BacklogEntry[T]) bool { return Fits(h, t.demand.ignoringReservations()) }
+	fits := func(e *BacklogEntry[T]) bool { return Fits(h, e.demand.ignoringReservations()) }
 	best := b.search(h, backlogQuery[T]{accept: fits}, toBeat)
 	if best == toBeat {
 		return item, false
@@ -188,8 +188,8 @@ func (b *Backlog[T]) search(h *fleet.Host, q backlogQuery[T], best *backlogNode[
 // are within its headroom now and were not at some time since it was last Offered.
 func (b *Backlog[T]) newlyWithinThreshold(cluster *topology.Group) (best *backlogNode[T]) {
 	headroom, lowWater := asIntegers(cluster.Headroom()), asIntegers(cluster.LowWater())
-	fits := func(t *BacklogEntry[T]) bool {
-		r := b.index.topologyRequest(t.demand)
+	fits := func(e *BacklogEntry[T]) bool {
+		r := b.index.topologyRequest(e.demand)
 		return b.index.topology.HasHostFor(cluster, &r)
 	}
 	for i := range headroom {
@@ -202,7 +202,8 @@ func (b *Backlog[T]) newlyWithinThreshold(cluster *topology.Group) (best *backlo
 	return best
 }
 
-// Offered says that no backlog has anything more for h and its cluster.
+// Offered records that no Backlog has a demand left that fits h or its cluster. After that, Best
+// looks at the cluster's other hosts only for demands that new headroom brings within its threshold.
 func (x *Index) Offered(h *fleet.Host) {
 	if x.topology != nil {
 		x.clusterOf(h).ResetLowWater()

@@ -26,12 +26,12 @@ type Demand struct {
 	// entersReserved lets it onto a host that is reserved for another task, and
 	// entersDisabled into a disabled zone, pod or cluster.
 	entersReserved, entersDisabled bool
-	// thresholds holds it to the thresholds of index's clusters.
+	// thresholds means that the thresholds of the clusters in index apply to it.
 	thresholds bool
 	index      *Index
 }
 
-// History is what a pool knows of a task beyond what it says of itself.
+// History is what the scheduler knows of a task beyond its spec.
 type History struct {
 	// Owner is the client that submitted it.
 	Owner string

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/billet-sched/billet/internal/platform/boolcmp"
-
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -23,13 +22,13 @@ const (
 type Diagnosis struct {
 	// Summary says it in a sentence or two that do not name the task.
 	Summary string
-	// Reasons has the most widespread cause first, among those that decide: the
-	// passing ones if waiting helps, and otherwise the lasting ones.
+	// Reasons has the temporary causes first if waiting helps, and otherwise the lasting ones.
+	// Within each kind, the cause that refuses the most hosts comes first.
 	Reasons []activity.Reason
 	Nearest []activity.NearHost
 	// Excluded lists the first zones, pods and clusters that a topology planner rules out.
 	Excluded []activity.Exclusion
-	// WaitingHelps is true if some host that is not lost is blocked only by causes that pass.
+	// WaitingHelps is true if some host that is not lost is blocked only by temporary causes.
 	WaitingHelps bool
 }
 
@@ -51,8 +50,8 @@ type causeTally struct {
 // distance says how far a host is from taking a demand.
 type distance struct {
 	host *fleet.Host
-	// lasting counts the causes that waiting does not end, and passing the others.
-	lasting, passing int
+	// lasting counts the causes that waiting does not end, and temporary the others.
+	lasting, temporary int
 	// short sums, over resources, the missing thousandths of each request.
 	short int64
 }
@@ -60,7 +59,7 @@ type distance struct {
 func (a distance) compare(b distance) int {
 	return cmp.Or(
 		cmp.Compare(a.lasting, b.lasting),
-		cmp.Compare(a.passing, b.passing),
+		cmp.Compare(a.temporary, b.temporary),
 		cmp.Compare(a.short, b.short),
 		cmp.Compare(a.host.Tasks(), b.host.Tasks()),
 	)
@@ -93,7 +92,7 @@ func (x *Index) survey(d *Demand) survey {
 		if r.code.Lasting() || r.code == activity.HostLost {
 			here.lasting++
 		} else {
-			here.passing++
+			here.temporary++
 		}
 		return true
 	}

@@ -51,7 +51,7 @@ func (r refusal) phrase() string { return strings.Replace(phrases[r.code], "%s",
 func (x *Index) summary(s survey, d *Demand) string {
 	hosts := len(x.hosts)
 	nearest := s.nearest[0]
-	if nearest.lasting+nearest.passing == 0 {
+	if nearest.lasting+nearest.temporary == 0 {
 		return "host " + nearest.host.ID() + " can take it."
 	}
 	causes := make([]string, len(s.causes))

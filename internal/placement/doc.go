@@ -12,4 +12,5 @@
 //   - constraint: what a task asks of a host's description
 //   - fleet: hosts and what they hold
 //   - rangetree: the search tree under all the indexes
+//   - splitmix: repeatable pseudo-random numbers
 package placement

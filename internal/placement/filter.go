@@ -3,10 +3,9 @@ package placement
 import (
 	"slices"
 
-	"github.com/billet-sched/billet/internal/platform/boolcmp"
-
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/topology"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -132,7 +131,7 @@ func filterAvoided(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return check(avoided, activity.HostAvoided, "", refuse) && check(failed, activity.FailedHere, "", refuse)
 }
 
-// filterThreshold passes the task's own reserved host, whose cluster has counted the task in already.
+// filterThreshold accepts a host that is reserved for the task, since its cluster's load includes the task already.
 func filterThreshold(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	if !d.thresholds || h.ReservedFor != "" && h.ReservedFor == d.Task {
 		return true

@@ -40,9 +40,9 @@ func ArrangeEmptied(members []*Demand, hosts []*fleet.Host) Arrangement {
 // ArrangeIdle searches the hosts in service as they would be if nothing ran in the pool. It keeps
 // members off the hosts that they have failed on.
 func (x *Index) ArrangeIdle(members []*Demand) Arrangement {
-	passes := func(r refusal) bool { return !r.code.Lasting() }
+	tolerated := func(r refusal) bool { return !r.code.Lasting() }
 	return newSearch(members, idlePool).run(x.Hosts(), admitIf(func(h *fleet.Host, d *Demand) bool {
-		return !h.Lost && !slices.Contains(d.failed, h.ID()) && runFilters(h, d, passes)
+		return !h.Lost && !slices.Contains(d.failed, h.ID()) && runFilters(h, d, tolerated)
 	}))
 }
 
@@ -52,9 +52,9 @@ func (x *Index) arrangeRestored(members []*Demand) Arrangement {
 	for i, d := range members {
 		exempt[i] = d.withoutThresholds()
 	}
-	passes := func(r refusal) bool { return !r.code.Lasting() || outOfService(r.code) }
+	tolerated := func(r refusal) bool { return !r.code.Lasting() || outOfService(r.code) }
 	return newSearch(exempt, idlePool).run(x.Hosts(), admitIf(func(h *fleet.Host, d *Demand) bool {
-		return runFilters(h, d, passes)
+		return runFilters(h, d, tolerated)
 	}))
 }
 

@@ -6,10 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/billet-sched/billet/internal/platform/boolcmp"
-
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/topology"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -212,7 +211,7 @@ func (s *search) addBin(h *fleet.Host) *bin {
 	switch {
 	case b.cluster == nil:
 	case slices.ContainsFunc(s.groups, func(g *memberGroup) bool { return g.admitted[at] == activity.Reservation }):
-		b.cluster = nil // Its cluster has counted the reservation in already.
+		b.cluster = nil // Its cluster's load includes the reservation already.
 	case s.mode == idlePool:
 		s.headroom[b.cluster] = b.cluster.Limit()
 	default:

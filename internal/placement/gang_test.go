@@ -7,9 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/platform/boolcmp"
-
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )

@@ -60,32 +60,32 @@ func Offer(h *fleet.Host, d *Demand, why activity.Code) (Choice, bool) {
 	return choiceOf(h, d, Why{Code: why}), true
 }
 
-// ThresholdBudget holds the tasks of one reservation together to the clusters' thresholds, as
-// they will be once the reserved hosts have emptied. The zero value is ready to use.
+// ThresholdBudget checks that the tasks of one reservation, taken together, stay within the clusters'
+// thresholds once the reserved hosts have emptied. The zero value is ready to use.
 type ThresholdBudget struct {
 	spent   map[*topology.Group]topology.CPUMemory
 	emptied map[*fleet.Host]bool
 }
 
-// Take counts d in on h, unless that would pass a threshold.
-func (a *ThresholdBudget) Take(h *fleet.Host, d *Demand) bool {
+// Take charges d to the cluster of h, unless that would exceed a threshold.
+func (b *ThresholdBudget) Take(h *fleet.Host, d *Demand) bool {
 	if !d.thresholds {
 		return true
 	}
-	if a.spent == nil {
-		a.spent = map[*topology.Group]topology.CPUMemory{}
-		a.emptied = map[*fleet.Host]bool{}
+	if b.spent == nil {
+		b.spent = map[*topology.Group]topology.CPUMemory{}
+		b.emptied = map[*fleet.Host]bool{}
 	}
 	change := topology.CPUMemoryOf(d.Need)
-	if !a.emptied[h] {
+	if !b.emptied[h] {
 		change = change.Minus(topology.CPUMemoryOf(h.Used().Plus(h.Reserved)))
 	}
 	cluster := d.index.clusterOf(h)
-	spent := a.spent[cluster].Plus(change)
+	spent := b.spent[cluster].Plus(change)
 	if spent.Exceeds(cluster.Headroom()) {
 		return false
 	}
-	a.spent[cluster] = spent
-	a.emptied[h] = true
+	b.spent[cluster] = spent
+	b.emptied[h] = true
 	return true
 }

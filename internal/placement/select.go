@@ -17,8 +17,8 @@ type Choice struct {
 }
 
 // Select chooses a host and devices for d, and reports false if no host fits. It
-// changes no host: pass the claim to Take. Under pack, each call moves on the sample of
-// hosts and the renewal of prices, so it can change which fitting host a later one prefers.
+// changes no host: pass the claim to Take. Under pack, each call advances the sampling of hosts
+// and may recompute the prices, so it can change which fitting host a later call prefers.
 func (x *Index) Select(d *Demand) (Choice, bool) {
 	if usesTopology(d.planner) {
 		return x.selectByTopology(d)

@@ -8,46 +8,46 @@ type TrialHost struct{ host *fleet.Host }
 
 // NewTrialHost copies a host.
 func NewTrialHost(h *fleet.Host) TrialHost {
-	s := TrialHost{h.Clone()}
-	s.host.ReservedFor = ""
-	s.host.Paused = false
-	return s
+	t := TrialHost{h.Clone()}
+	t.host.ReservedFor = ""
+	t.host.Paused = false
+	return t
 }
 
 // Remove takes a task or a replica off the host.
-func (s TrialHost) Remove(claim string) { s.host.Release(claim) }
+func (t TrialHost) Remove(claim string) { t.host.Release(claim) }
 
 // FitsWithout reports whether d would fit if some tasks were gone. It leaves the copy as it is.
-func (s TrialHost) FitsWithout(d *Demand, tasks []string) bool {
-	defer s.host.SetHold(s.host.Hold())
+func (t TrialHost) FitsWithout(d *Demand, tasks []string) bool {
+	defer t.host.SetHold(t.host.Hold())
 	for _, task := range tasks {
-		defer s.host.Take(s.host.Claim(task))
-		s.host.Release(task)
+		defer t.host.Take(t.host.Claim(task))
+		t.host.Release(task)
 	}
-	return s.Fits(d)
+	return t.Fits(d)
 }
 
 // Add places d if it fits.
-func (s TrialHost) Add(d *Demand) bool {
-	choice, ok := Offer(s.host, d.withoutThresholds(), "")
+func (t TrialHost) Add(d *Demand) bool {
+	choice, ok := Offer(t.host, d.withoutThresholds(), "")
 	if ok {
-		s.host.Take(d.claimOn(choice.GPUs))
+		t.host.Take(d.claimOn(choice.GPUs))
 	}
 	return ok
 }
 
 // Fits reports whether the demands fit together. It leaves the copy as it is.
-func (s TrialHost) Fits(demands ...*Demand) bool {
+func (t TrialHost) Fits(demands ...*Demand) bool {
 	if len(demands) == 0 {
 		return true
 	}
 	if len(demands) == 1 {
-		return Fits(s.host, demands[0].withoutThresholds())
+		return Fits(t.host, demands[0].withoutThresholds())
 	}
-	defer s.host.SetHold(s.host.Hold())
-	if !s.Add(demands[0]) {
+	defer t.host.SetHold(t.host.Hold())
+	if !t.Add(demands[0]) {
 		return false
 	}
-	defer s.Remove(demands[0].Task)
-	return s.Fits(demands[1:]...)
+	defer t.Remove(demands[0].Task)
+	return t.Fits(demands[1:]...)
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/billet-sched/billet/internal/platform/boolcmp"
-
 	"github.com/billet-sched/billet/pkg/api"
 )
 

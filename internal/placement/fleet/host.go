@@ -1,4 +1,4 @@
-// Package fleet owns hosts and what they hold: the one account of capacity,
+// Package fleet owns hosts and what they hold: the one record of capacity,
 // devices and exclusive holds that every planner works from. It is pure.
 package fleet
 
@@ -11,7 +11,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// Host is one machine's account.
+// Host is one machine: its description, its condition and the claims on it.
 type Host struct {
 	// Lost, Paused and Draining hosts take no new work.
 	Lost, Paused, Draining bool

@@ -61,8 +61,8 @@ func (f *forecast) value(s *hostState) {
 }
 
 // cost prices need on a host that it fits: mainly, by how much it raises the host's expected waste.
-// For a share it also says how much is free on the device to take. A task that locks the host takes all of it.
-func (f *forecast) cost(s *hostState, need vector, locks bool) (c costs, gap api.Quantity) {
+// For a share it also says how much is free on the device to take. A task that holds the host alone takes all of it.
+func (f *forecast) cost(s *hostState, need vector, holdsHost bool) (c costs, gap api.Quantity) {
 	if s.version != f.version {
 		f.value(s)
 	}
@@ -84,7 +84,7 @@ func (f *forecast) cost(s *hostState, need vector, locks bool) (c costs, gap api
 		}
 	}
 
-	if locks {
+	if holdsHost {
 		for dim, q := range before {
 			taken[dim] = float64(q)
 		}

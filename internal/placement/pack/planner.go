@@ -40,7 +40,7 @@ type host struct {
 	// row is its index in Planner.rows.
 	row              int
 	takesWork, stale bool
-	// classes has the constraint classes that admit the description classified.
+	// classes has the constraint classes that may use the host. classified is the description that they were worked out from.
 	classes    classSet
 	classified *api.Host
 }
@@ -80,11 +80,11 @@ func New(mix *Mix) *Planner {
 }
 
 // Update adds a host, or notes that it has changed. The next Select reads it.
-func (p *Planner) Update(account *fleet.Host, takesWork bool) {
-	h := p.hosts[account]
+func (p *Planner) Update(changed *fleet.Host, takesWork bool) {
+	h := p.hosts[changed]
 	if h == nil {
-		h = &host{Host: account, row: len(p.rows)}
-		p.hosts[account] = h
+		h = &host{Host: changed, row: len(p.rows)}
+		p.hosts[changed] = h
 		p.rows = append(p.rows, row{host: h})
 	}
 	h.takesWork = takesWork
@@ -116,7 +116,7 @@ func (p *Planner) Rollback(c Checkpoint) {
 }
 
 // refresh brings the rows and the forecast up to date.
-// The forecast's renewals count from this Planner's first decision, so a worker that
+// The intervals between forecasts count from this Planner's first decision, so a worker that
 // takes over has the same mix but may choose differently from the one before it.
 func (p *Planner) refresh() {
 	for _, h := range p.stale {

@@ -30,8 +30,8 @@ type Request struct {
 	Candidates []*fleet.Host
 }
 
-// Select returns the host and devices on which a task costs the least. Each call moves on the
-// sample of hosts and the renewal of prices, so it can change what a later one prefers.
+// Select returns the host and devices on which a task costs the least. Each call advances the
+// sampling of hosts and may recompute the prices, so it can change what a later call prefers.
 func (p *Planner) Select(r Request) (*fleet.Host, []int, *Reason) {
 	p.refresh()
 	p.decisions++

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// MaxPassed is how many of the clusters that a placement passed over it names.
+	// MaxPassed limits how many skipped clusters a Reason lists.
 	MaxPassed = 3
 	// After checkAfter clusters in vain, a scan checks that any host fits at all.
 	checkAfter = 4
@@ -25,7 +25,7 @@ type Request struct {
 	Need    fleet.Amounts
 	Where   *constraint.Constraint
 	Filter  Filter
-	// Thresholds holds the task to the clusters' thresholds. EntersDisabled lets it into what is disabled.
+	// Thresholds means that the clusters' thresholds apply. EntersDisabled lets the task into disabled zones, pods and clusters.
 	Thresholds, EntersDisabled bool
 
 	// Only a host with at least this Room and with this Class can fit.
