@@ -6,12 +6,14 @@ import (
 	"regexp"
 	"slices"
 	"testing"
+
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 // TestPagesListEveryReleasedValue checks the tables that are written by hand against the constants in pkg/api.txt.
 func TestPagesListEveryReleasedValue(t *testing.T) {
 	surface, err := os.ReadFile(filepath.Join(repository, "pkg", "api.txt"))
-	must(t, err)
+	expect.NoError(t, err)
 	for typeName, pageName := range map[string]string{
 		"Code":         "docs/explanations.md",
 		"EventKind":    "docs/protocol.md",

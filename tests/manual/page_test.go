@@ -15,6 +15,8 @@ import (
 	"github.com/yuin/goldmark/ast"
 	"github.com/yuin/goldmark/extension"
 	"github.com/yuin/goldmark/text"
+
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 const repository = "../.."
@@ -68,9 +70,9 @@ func readPages(t *testing.T, patterns ...string) []page {
 		}
 		for _, path := range paths {
 			source, err := os.ReadFile(path)
-			must(t, err)
+			expect.NoError(t, err)
 			p, err := parsePage(strings.TrimPrefix(path, repository+"/"), source)
-			must(t, err)
+			expect.NoError(t, err)
 			pages = append(pages, p)
 		}
 	}
@@ -178,11 +180,4 @@ func (p *page) addAnchor(heading string) {
 		anchor = fmt.Sprint(base, "-", n)
 	}
 	p.anchors = append(p.anchors, anchor)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

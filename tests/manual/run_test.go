@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -33,11 +33,7 @@ func TestMain(m *testing.M) {
 
 func TestPagesRun(t *testing.T) {
 	in := install(t)
-	// go test knows nothing of what install builds, but it does track what a test opens.
-	for _, dir := range []string{"cmd", "internal", "pkg"} {
-		visit := func(_ string, _ fs.DirEntry, err error) error { return err }
-		must(t, filepath.WalkDir(filepath.Join(repository, dir), visit))
-	}
+	expect.NoError(t, need.Sources())
 	t.Run("faulty pages", func(t *testing.T) { testFaultyPages(t, in) })
 	for _, p := range allPages(t) {
 		if !slices.ContainsFunc(p.blocks, func(b block) bool { return b.first.text != "" || b.runs() }) {
@@ -45,7 +41,7 @@ func TestPagesRun(t *testing.T) {
 		}
 		t.Run(strings.ReplaceAll(strings.TrimPrefix(p.name, "docs/"), "/", "-"), func(t *testing.T) {
 			t.Parallel()
-			must(t, newShell(t, in).runPage(p))
+			expect.NoError(t, newShell(t, in).runPage(p))
 		})
 	}
 }
@@ -61,8 +57,8 @@ func (s *shell) runPage(p page) error {
 		}
 		if b.file != "" {
 			path := filepath.Join(s.home(), b.file)
-			must(s.t, os.MkdirAll(filepath.Dir(path), 0o755))
-			must(s.t, os.WriteFile(path, []byte(b.text), 0o755))
+			expect.NoError(s.t, os.MkdirAll(filepath.Dir(path), 0o755))
+			expect.NoError(s.t, os.WriteFile(path, []byte(b.text), 0o755))
 		}
 		if err := s.runBlock(p, block{excerpt: b.first}); err != nil {
 			return err

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 // sandboxName is the name under which the test program prepares a sandbox from inside.
@@ -24,7 +26,7 @@ const user = 1000
 // insideDir. Killing it ends every process that it has started.
 func sandbox(t *testing.T, bash, dir, goCache string) *exec.Cmd {
 	self, err := os.Executable()
-	must(t, err)
+	expect.NoError(t, err)
 	return &exec.Cmd{
 		Path: self, Args: []string{sandboxName, bash, dir, goCache},
 		SysProcAttr: &syscall.SysProcAttr{

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 // fenced lets a page be written in a raw string.
@@ -34,7 +36,7 @@ func TestFaultyUsageIsFound(t *testing.T) {
 		`go test ./internal/nowhere`:                        "nowhere",
 	} {
 		commands, err := parseShell(excerpt{1, line})
-		must(t, err)
+		expect.NoError(t, err)
 		calls := commands[0].calls
 		wantError(t, line, checkCall(calls[len(calls)-1]), want)
 	}
@@ -60,7 +62,7 @@ func TestFaultyLinksAndMarksAreFound(t *testing.T) {
 // testFaultyPages is part of TestPagesRun, which has built the programs.
 func testFaultyPages(t *testing.T, in installation) {
 	outside, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	defer outside.Close()
 	for source, want := range map[string]string{
 		"'''sh\ntrue\nfalse | cat\n'''":                                                            "page:3: false | cat\nit exited with 1",
@@ -72,7 +74,7 @@ func testFaultyPages(t *testing.T, in installation) {
 		fmt.Sprintf("'''sh\ntrue >/dev/tcp/127.0.0.1/%d\n'''", outside.Addr().(*net.TCPAddr).Port): "Connection refused",
 	} {
 		p, err := parsePage("page", fenced(source))
-		must(t, err)
+		expect.NoError(t, err)
 		wantError(t, source, newShell(t, in).runPage(p), want)
 	}
 }

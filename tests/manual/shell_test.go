@@ -13,6 +13,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -40,14 +41,14 @@ func install(t *testing.T) installation {
 		t.Fatalf("build the programs: %v\n%s", err, out)
 	}
 	out, err := exec.Command("go", "env", "-json").Output()
-	must(t, err)
+	expect.NoError(t, err)
 	var goEnv map[string]string
-	must(t, json.Unmarshal(out, &goEnv))
+	expect.NoError(t, json.Unmarshal(out, &goEnv))
 	// A page's directory stands for the clone, but go needs the real one to find its work in the cache.
 	realGo := quoted(goEnv["GOROOT"] + "/bin/go")
 	clone := quoted(filepath.Dir(goEnv["GOMOD"]))
 	wrapper := fmt.Sprintf("#!/bin/sh\nexec %s -C %s \"$@\"\n", realGo, clone)
-	must(t, os.WriteFile(filepath.Join(in.bin, "go"), []byte(wrapper), 0o755))
+	expect.NoError(t, os.WriteFile(filepath.Join(in.bin, "go"), []byte(wrapper), 0o755))
 	in.goCache = goEnv["GOCACHE"]
 	in.env = []string{
 		"PATH=" + insideDir + "/home/go/bin:" + os.Getenv("PATH"),
@@ -86,15 +87,15 @@ type shell struct {
 func newShell(t *testing.T, in installation) *shell {
 	s := &shell{t: t, installation: in, dir: t.TempDir()}
 	for _, name := range []string{"examples", "deploy"} {
-		must(t, os.CopyFS(filepath.Join(s.home(), name), os.DirFS(filepath.Join(repository, name))))
+		expect.NoError(t, os.CopyFS(filepath.Join(s.home(), name), os.DirFS(filepath.Join(repository, name))))
 	}
 	// A page's "go install" finds these up to date.
 	installed, err := os.ReadDir(in.bin)
-	must(t, err)
+	expect.NoError(t, err)
 	bin := filepath.Join(s.home(), "go", "bin")
-	must(t, os.MkdirAll(bin, 0o755))
+	expect.NoError(t, os.MkdirAll(bin, 0o755))
 	for _, program := range installed {
-		must(t, os.Symlink(filepath.Join(in.bin, program.Name()), filepath.Join(bin, program.Name())))
+		expect.NoError(t, os.Symlink(filepath.Join(in.bin, program.Name()), filepath.Join(bin, program.Name())))
 	}
 	s.start()
 	t.Cleanup(s.stop)
@@ -110,10 +111,10 @@ func (s *shell) start() {
 	s.process.Stderr = s.t.Output()
 	var err error
 	s.input, err = s.process.StdinPipe()
-	must(s.t, err)
-	must(s.t, s.process.Start())
+	expect.NoError(s.t, err)
+	expect.NoError(s.t, s.process.Start())
 	_, err = io.WriteString(s.input, "cd; set -o pipefail\n")
-	must(s.t, err)
+	expect.NoError(s.t, err)
 }
 
 func (s *shell) stop() {
@@ -137,7 +138,7 @@ func (s *shell) enter(text string, ownTerminal bool) job {
 		line += " &\ndisown"
 	}
 	_, err := io.WriteString(s.input, line+"\n")
-	must(s.t, err)
+	expect.NoError(s.t, err)
 	return j
 }
 
