@@ -40,8 +40,8 @@ func testPool(d docker, traces *harness.TraceReceiver) {
 
 	d.compose("kill", findWriter(d, token), "nats-2")
 	expect.Eventually(d.t, func() error {
-		// A client gives up after a few seconds without a worker, and the id makes it safe to ask again.
-		out, err := d.tryRun("billet", "run", "--id", "after", "--", "echo", "still", "here")
+		// A client gives up after a few seconds without a worker, and the id with --reuse makes it safe to ask again.
+		out, err := d.tryRun("billet", "run", "--reuse", "--id", "after", "--", "echo", "still", "here")
 		return expect.That(err == nil && strings.Contains(out, "still here"), "without the writer, a task gives %q and %v", out, err)
 	})
 

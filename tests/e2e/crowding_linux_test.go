@@ -60,6 +60,7 @@ func TestCrowding(t *testing.T) {
 		var entries []api.Task
 		for i := range gangs {
 			entries = append(entries, api.Task{
+				ID:      fmt.Sprint("g", i),
 				Gang:    fmt.Sprint("g", i),
 				Count:   1000,
 				Context: "study",

@@ -76,7 +76,8 @@ func TestADrainingHostsTasksOutlastAGapAndATakeover(t *testing.T) {
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "3s"}})
 	c.StartTask(c.HeldTask("long"))
 	c.Agents["h1"].Pause()
-	c.Billet("drain", "--detach", "h1")
+	// A drain that came after the host was lost would end the task, so this starts no program.
+	c.Drain("h1")
 	expect.Eventually(t, func() error { return expect.That(c.Status("long").Unreachable, "the task is %+v", c.Status("long")) })
 	c.Server.Stop()
 	c.Server.Start()

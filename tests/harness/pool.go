@@ -25,7 +25,8 @@ func (c *Cluster) Retry(call func() error) {
 	expect.NoError(c.T, err)
 }
 
-// Submit returns once a worker has accepted the tasks, as one document.
+// Submit returns once a worker has accepted the tasks, as one document. It may send them
+// again, so each needs an id.
 func (c *Cluster) Submit(tasks ...api.Task) {
 	c.T.Helper()
 	c.submitDocument(api.Document{Tasks: tasks})
