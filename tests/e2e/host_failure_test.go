@@ -83,7 +83,7 @@ func TestAFlappingHostGetsNoWorkUntilItIsStable(t *testing.T) {
 		c.AwaitHost("h1", api.HostLost)
 		c.Agents["h1"].Resume()
 		expect.Eventually(t, func() error {
-			if out := c.Billet("hosts", "-o", "json"); strings.Contains(out.Stdout, `"lost"`) {
+			if out := c.Billet("hosts", "-o", "json"); out.Code != 0 || strings.Contains(out.Stdout, `"lost"`) {
 				return fmt.Errorf("the host is not back: %s", out.Stdout)
 			}
 			return nil
@@ -131,7 +131,7 @@ func TestAHostThatFailsEverythingIsSetAsideAndABadCommandSidelinesNone(t *testin
 	if out := c.Billet("drain", "--undo", "h1"); out.Code != 0 {
 		t.Errorf("billet drain --undo gives %+v", out)
 	}
-	if out := c.Billet("hosts"); strings.Contains(out.Stdout, string(api.HostQuarantined)) {
+	if out := c.Billet("hosts"); out.Code != 0 || strings.Contains(out.Stdout, string(api.HostQuarantined)) {
 		t.Errorf("after billet drain --undo, billet hosts gives %+v", out)
 	}
 }

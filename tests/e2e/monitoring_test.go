@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -44,10 +45,15 @@ func TestMetricsAndReadinessFollowThePool(t *testing.T) {
 	c.Deploy(c.ScriptedService("db", 1, 0))
 	served := writer.AwaitMetrics(`billet_service_replicas{pool="default",service="db",state="ready"} 1`) +
 		agent.AwaitMetrics("billet_agent_tasks 1", "billet_agent_replicas 1", "billet_agent_ready 1")
-	named := harness.ReadFile(t, "../../deploy/alerts.yaml") + harness.ReadFile(t, "../../docs/monitoring.md")
-	for _, name := range regexp.MustCompile(`billet_[a-z_]+`).FindAllString(named, -1) {
-		if !strings.Contains(served, "\n"+name) {
-			t.Errorf("the alerts or the manual name %s, which is not served", name)
+	for _, path := range []string{"deploy/alerts.yaml", "docs/monitoring.md"} {
+		names := regexp.MustCompile(`billet_[a-z_]+`).FindAllString(harness.ReadFile(t, filepath.Join(harness.Checkout, path)), -1)
+		if len(names) == 0 {
+			t.Errorf("%s names no metric", path)
+		}
+		for _, name := range names {
+			if !strings.Contains(served, "\n"+name) {
+				t.Errorf("%s names %s, which is not served", path, name)
+			}
 		}
 	}
 

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -186,10 +185,7 @@ func TestLaggingFollowerOutlastsItsAgentAndItsTask(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--keep-for", "5s"}})
 	lagging := attach(c, api.Task{ID: "short", Command: []string{"seq", "2000000"}})
-	expect.Eventually(t, func() error {
-		_, err := c.Client.Status(c.Context(), "short")
-		return expect.That(errors.Is(err, client.ErrNotFound), "the pool still has the task: %v", err)
-	})
+	awaitForgotten(c, "short")
 	c.Agents["h1"].Kill()
 	requests, err := c.NC.SubscribeSync(pool.Output("h1"))
 	expect.NoError(t, err)

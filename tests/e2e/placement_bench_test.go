@@ -34,6 +34,9 @@ func BenchmarkWaitingGangs(b *testing.B) {
 			b.ReportMetric(plain/float64(b.N), "plain-cpu-s")
 			b.ReportMetric(gangs/float64(b.N), "gangs-cpu-s")
 			b.ReportMetric(gangs/plain, "gangs/plain")
+			if gangs > 2*plain {
+				b.Errorf("the gangs cost %.1f times as much as plain tasks, want at most twice", gangs/plain)
+			}
 		})
 	}
 }

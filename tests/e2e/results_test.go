@@ -1,15 +1,25 @@
 package e2e
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
 )
+
+func awaitForgotten(c *harness.Cluster, id string) {
+	c.T.Helper()
+	expect.Eventually(c.T, func() error {
+		_, err := c.Client.Status(c.Context(), id)
+		return expect.That(errors.Is(err, client.ErrNotFound), "the pool still has task %s: %v", id, err)
+	})
+}
 
 func TestAForgottenFailureStillFailsItsContext(t *testing.T) {
 	t.Parallel()
@@ -19,7 +29,7 @@ func TestAForgottenFailureStillFailsItsContext(t *testing.T) {
 	bad.Context = "study"
 	last.Context = "study"
 	c.Submit(bad, last)
-	expect.Eventually(t, func() error { return expect.That(c.Billet("status", "bad").Code != 0, "the failure is still kept") })
+	awaitForgotten(c, "bad")
 	c.Release("last")
 	out := c.Billet("wait", "--context", "study")
 	if out.Code != 1 || !strings.Contains(out.Stderr, "1 of 2 tasks did not succeed") {
