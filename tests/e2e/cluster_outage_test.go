@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
-	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
 )
 
@@ -43,9 +42,7 @@ func TestAnyTwoServersServe(t *testing.T) {
 				t.Errorf("that is over %s", resumeLimit)
 			}
 			c.Finish("through", "between", "after")
-			for _, id := range []string{"through", "between", "after"} {
-				expect.NoError(t, expect.That(len(c.Marks().Where("start", id)) == 1, "%s did not start exactly once", id))
-			}
+			c.CheckStartedOnce("through", "between", "after")
 		})
 	}
 }

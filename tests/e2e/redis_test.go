@@ -165,14 +165,6 @@ func (r *redis) lostWrites() int {
 	return acknowledged - kept
 }
 
-func (r *redis) awaitWaiting() {
-	r.c.T.Helper()
-	expect.Eventually(r.c.T, func() error {
-		status, err := r.c.Client.Service(r.c.Context(), "redis")
-		return expect.That(err == nil && status.Waiting == 1, "the partition does not wait: %+v, %v", status, err)
-	})
-}
-
 func TestRedisKeepsItsWritesWhenBothHostsVanish(t *testing.T) {
 	t.Parallel()
 	r, leading, following := startRedis(t, 2, "")
@@ -180,7 +172,7 @@ func TestRedisKeepsItsWritesWhenBothHostsVanish(t *testing.T) {
 	c.KillHost(following)
 	c.KillHost(leading)
 	c.AwaitHost(following, api.HostLost)
-	r.awaitWaiting()
+	awaitWaiting(c, "redis")
 
 	for command, want := range map[string]string{"services": "1 waiting for a lost copy", "why": leading + " (lost)"} {
 		if out := c.Billet(command, "redis"); !strings.Contains(out.Stdout, want) {
@@ -206,7 +198,7 @@ func TestRedisKeepsItsWritesWhenBothHostsVanish(t *testing.T) {
 	// The wait outlasts the scheduler.
 	c.Server.Stop()
 	c.Server.Start()
-	r.awaitWaiting()
+	awaitWaiting(c, "redis")
 	c.Agents[leading].Start()
 	c.Agents[following].Start()
 	if lost := r.lostWrites(); lost > 0 {
@@ -223,7 +215,7 @@ func TestRedisFollowerThatWasAwayDoesNotLead(t *testing.T) {
 	r.awaitWrites()
 	c.KillHost(leading)
 	c.Agents[following].Start()
-	r.awaitWaiting()
+	awaitWaiting(c, "redis")
 	c.AwaitHost(following, api.HostUp)
 	expect.NoError(t, c.Client.Rebalance(c.Context()))
 	_, err := c.Client.WaitRebalance(c.Context(), nil)

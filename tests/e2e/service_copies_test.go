@@ -57,11 +57,12 @@ func TestFollowerThatFailsItsCheckAfterAnAbsenceDoesNotLead(t *testing.T) {
 
 func isBehind(r api.ReplicaStatus) bool { return r.Behind }
 
+// awaitWaiting waits until a service's only partition waits for a copy of its data.
 func awaitWaiting(c *harness.Cluster, service string) {
 	c.T.Helper()
 	expect.Eventually(c.T, func() error {
 		status, err := c.Client.Service(c.Context(), service)
-		return expect.That(err == nil && status.Waiting > 0, "%s does not wait for a copy: %+v, %v", service, status, err)
+		return expect.That(err == nil && status.Waiting == 1, "%s does not wait for a copy: %+v, %v", service, status, err)
 	})
 }
 

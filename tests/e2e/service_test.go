@@ -37,11 +37,7 @@ func TestWriterPausedAsItHandsOnATopRole(t *testing.T) {
 	events := len(c.EventsSince(0))
 	marks := len(c.Marks())
 
-	followed := len(pausedWriter.LogLines("following"))
-	pausedWriter.Resume()
-	expect.Eventually(t, func() error {
-		return expect.That(len(pausedWriter.LogLines("following")) > followed, "the deposed writer does not follow")
-	})
+	resumeDeposed(t, pausedWriter)
 	if late := c.EventsSince(events).OfKind(api.EventRoleChanged, api.EventReplicaAdded, api.EventReplicaStopping); len(late) > 0 {
 		t.Errorf("the deposed writer has decided %+v", late)
 	}

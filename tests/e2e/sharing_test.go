@@ -58,11 +58,7 @@ func TestTwoGangsTakeTurnsThroughATakeover(t *testing.T) {
 		t.Errorf("the second gang shares hosts: %v", hosts)
 	}
 	c.Finish(second...)
-	for _, id := range slices.Concat(first, second) {
-		if starts := c.Marks().Where("start", id); len(starts) != 1 {
-			t.Errorf("%s started %d times", id, len(starts))
-		}
-	}
+	c.CheckStartedOnce(slices.Concat(first, second)...)
 	c.CheckIdle()
 
 	// Both contexts have ended, and the first was placed by a worker that is gone.

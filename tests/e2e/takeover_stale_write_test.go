@@ -104,14 +104,10 @@ func TestAPausedWritersCommitOfATopRoleIsRejected(t *testing.T) {
 	c.Drain(second.Host)
 	before := c.AwaitSettled("db")
 	events := len(c.EventsSince(0))
-	followed := len(pausedWriter.LogLines("following"))
 
 	close(blocker.released)
 	expect.Eventually(t, func() error { return expect.That(blocker.refused.Load(), "the server has not refused the stale write") })
-	pausedWriter.Resume()
-	expect.Eventually(t, func() error {
-		return expect.That(len(pausedWriter.LogLines("following")) > followed, "the deposed writer does not follow")
-	})
+	resumeDeposed(t, pausedWriter)
 	if late := c.EventsSince(events).OfKind(api.EventRoleChanged); len(late) > 0 {
 		t.Errorf("the stale write gave %+v", late)
 	}

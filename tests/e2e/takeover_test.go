@@ -95,6 +95,16 @@ func (b *burst) check() {
 	}
 }
 
+// resumeDeposed resumes a paused writer that has been replaced, and waits until it follows.
+func resumeDeposed(t *testing.T, writer *harness.Process) {
+	t.Helper()
+	followed := len(writer.LogLines("following"))
+	writer.Resume()
+	expect.Eventually(t, func() error {
+		return expect.That(len(writer.LogLines("following")) > followed, "the deposed writer does not follow")
+	})
+}
+
 func TestWriterKilledInMidBurst(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{})
@@ -114,11 +124,7 @@ func TestWriterPausedInMidBurstDoesNoHarmWhenItResumes(t *testing.T) {
 	// It wakes believing that it is the writer, with reports and submissions in its
 	// buffers, while its successor is at work on the same.
 	c.AwaitMark("start", b.blockers[0])
-	followed := len(pausedWriter.LogLines("following"))
-	pausedWriter.Resume()
-	expect.Eventually(t, func() error {
-		return expect.That(len(pausedWriter.LogLines("following")) > followed, "the deposed writer does not follow")
-	})
+	resumeDeposed(t, pausedWriter)
 	b.check()
 
 	// When it takes over again, its state has nothing that it decided but could not commit.
