@@ -54,11 +54,12 @@ func (u localUser) launch(c *harness.Cluster, program string, args ...string) (l
 	expect.NoError(c.T, err)
 	defer log.Close()
 	cmd := u.command(c, program, args...)
+	cmd.Cancel = nil // It stays up for the whole test, which may take longer than one call.
 	cmd.Stdout = log
 	cmd.Stderr = log
 	expect.NoError(c.T, cmd.Start())
 	c.T.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // It may have ended.
+		_ = cmd.Process.Kill() // It may have ended.
 		_ = cmd.Wait()
 		harness.CheckNoCrash(c.T, program, harness.ReadFile(c.T, log.Name()))
 		if c.T.Failed() {
