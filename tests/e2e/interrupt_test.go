@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/tests/expect"
@@ -23,13 +24,19 @@ func TestASignalThatComesTwiceStillCancelsTheTask(t *testing.T) {
 	run.ExitExpected = true
 	c.AwaitMark("start", "long")
 	c.Server.Stop()
+	signalled := time.Now()
 	// Two of one kind may merge on their way, and two kinds do not.
 	expect.NoError(t, run.Cmd.Process.Signal(syscall.SIGTERM))
 	expect.NoError(t, run.Cmd.Process.Signal(syscall.SIGINT))
 	expect.Eventually(t, func() error {
 		return expect.That(strings.Contains(run.Log(), "cancelling task long"), "billet run has said %q", run.Log())
 	})
-	// The server is down, so the task is cancelled only if the command outlives both signals.
+	// A repeat can also come after the command has acted. Past 300 ms it would rightly end the
+	// command, so a machine that is too slow leaves it out.
+	if time.Since(signalled) < 100*time.Millisecond {
+		expect.NoError(t, run.Cmd.Process.Signal(syscall.SIGTERM))
+	}
+	// The server is down, so the task is cancelled only if the command outlives every signal.
 	c.Server.Start()
 	c.AwaitState("long", api.Cancelled)
 }
