@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/placement/topology"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -160,6 +161,18 @@ func TestTheClusterIndexAgreesWithAScan(t *testing.T) {
 	}
 	if late < 500 {
 		t.Errorf("only %d choices came late in a scan", late)
+	}
+}
+
+func TestWaitingDoesNotHelpBeyondEitherThreshold(t *testing.T) {
+	x := indexOf(api.Host{ID: "h", Capacity: api.Resources{api.CPU: 10 * api.Core, api.Memory: 10 << 30}})
+	x.Configure(api.Settings{Planner: api.FirstFit, Topology: api.Topology{Thresholds: api.Ratios{CPU: 0.5, Memory: 0.5}}})
+	x.Take(x.Hosts()[0], fleet.Claim{Task: "resident", Need: fleet.Amounts{CPU: 5 * api.Core}})
+	// The CPU will be free again, but the memory is more than the threshold ever allows.
+	task := api.Task{ID: "t", Context: "t", Resources: api.Resources{api.CPU: api.Core, api.Memory: 6 << 30}}
+	d := x.Diagnose(x.Demand(task, History{}))
+	if r := d.Reasons[0]; d.WaitingHelps || r.Code != activity.BeyondThreshold || r.Subject != api.Memory {
+		t.Errorf("the diagnosis is %q", d.Summary)
 	}
 }
 

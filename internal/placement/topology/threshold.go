@@ -63,16 +63,16 @@ func (g *Group) CheckThreshold(need CPUMemory, where *constraint.Constraint) (co
 }
 
 // thresholdCause is for a need that exceeds the headroom. It tells a cluster that is too
-// full from one that would be so with this task alone.
+// full from one that would be so with this task alone. The latter comes first, since waiting does not end it.
 func (g *Group) thresholdCause(need CPUMemory) (code activity.Code, resource string) {
-	i := 0
-	if need[0] <= g.headroom[0] {
-		i = 1
+	code, bound := activity.OverThreshold, g.headroom
+	if limit := g.Limit(); need.Exceeds(limit) {
+		code, bound = activity.BeyondThreshold, limit
 	}
-	if need[i] > g.Limit()[i] {
-		return activity.BeyondThreshold, resourceName(i)
+	if need[0] > bound[0] {
+		return code, api.CPU
 	}
-	return activity.OverThreshold, resourceName(i)
+	return code, api.Memory
 }
 
 // ThresholdDetail sets a request against a cluster's threshold, in words.
