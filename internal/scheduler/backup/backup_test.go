@@ -21,6 +21,7 @@ func TestBackups(t *testing.T) {
 		"a pool moves":                    poolMoves,
 		"a busy pool is copied whole":     busyPoolIsCopiedWhole,
 		"a bad file writes nothing":       badFileWritesNothing,
+		"a restore is interrupted twice":  restoreInterruptedTwice,
 		"an interrupted restore is rerun": interruptedRestore,
 	})
 }
@@ -172,12 +173,23 @@ func (f *failing) Read(p []byte) (int, error) {
 	return f.Reader.Read(p[:min(len(p), 256)])
 }
 
-func interruptedRestore(t *testing.T) {
-	p, data := newPool(t), readGolden(t, "1/pool.backup")
+func interruptedRestore(t *testing.T) { rerunRestore(newPool(t)) }
+
+// A restore that is run again replaces each stream, and may itself be interrupted at any of them.
+func restoreInterruptedTwice(t *testing.T) {
+	rerunRestore(newPool(t), bus.Ledger)
+	rerunRestore(newPool(t), bus.Snapshots)
+}
+
+func rerunRestore(p *pool, missing ...bus.Stream) {
+	t, data := p.T, readGolden(p.T, "1/pool.backup")
 	_, err := backup.Restore(p.ctx, p.nc, name, streams.Options{}, &failing{Reader: bytes.NewReader(data)})
 	p.checkError(err, "the pool is incomplete")
 	if err := p.publish(0); err == nil {
 		t.Error("half a pool acknowledged a submission")
+	}
+	for _, stream := range missing {
+		p.check(p.js.DeleteStream(p.ctx, name.StreamName(stream)))
 	}
 	cfg := p.config(scheduler.Storage{})
 	p.background(func(ctx context.Context) error { return scheduler.Run(ctx, cfg) })

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// restoringKey is in the ledger's metadata until a restore is complete.
+	// restoringKey is in the metadata of the marked streams until a restore is complete.
 	restoringKey = "billet.restoring"
 	// restoring comes before an inbox's subjects while it is filled, so that it takes
 	// nothing from anyone else.
@@ -36,8 +36,29 @@ var (
 	ErrPoolExists = errors.New("the server already has this pool")
 )
 
-func isRestoring(ledger jetstream.Stream) bool {
-	return ledger.CachedInfo().Config.Metadata[restoringKey] != ""
+// marked lists the streams that show a restore. The first of them that exists counts. There are two
+// so that a waiting worker still finds one while a second restore replaces the other.
+func marked() []bus.Stream { return []bus.Stream{bus.Ledger, bus.Snapshots} }
+
+func isRestoring(stream jetstream.Stream) bool {
+	return stream.CachedInfo().Config.Metadata[restoringKey] != ""
+}
+
+// checkNotRestoring returns errRestoring if a restore is under way or was interrupted.
+func (s *Store) checkNotRestoring(ctx context.Context) error {
+	for _, name := range marked() {
+		stream, err := fromLeader(ctx, s.js, s.pool.StreamName(name))
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+		case err != nil:
+			return fmt.Errorf("open stream %s: %w", s.pool.StreamName(name), err)
+		case isRestoring(stream):
+			return errRestoring
+		default:
+			return nil
+		}
+	}
+	return nil
 }
 
 // Relative returns a subject without the pool's prefix.
@@ -72,34 +93,27 @@ func NewRestorer(
 		return nil, err
 	}
 	r := &Restorer{Store: s, id: rand.Text()}
-	if err := r.clear(ctx); err != nil {
+	left, err := r.leftovers(ctx)
+	if err != nil {
 		return nil, err
 	}
-	for _, name := range durable() {
-		cfg := streamConfig(pool, name)
-		if first[name] > 1 {
-			cfg.FirstSeq = first[name]
-		}
-		switch name { //nolint:exhaustive // The rest are as usual.
-		case bus.Ledger:
-			cfg.Metadata = map[string]string{restoringKey: r.id}
-		case bus.Control, bus.Submissions:
-			if inbox > cfg.MaxBytes {
-				cfg.MaxBytes = -1 // The first writer sets one.
-			}
-			cfg.SubjectTransform = &jetstream.SubjectTransformConfig{
-				Source:      naming.Subject(pool, restoring+">"),
-				Destination: naming.Subject(pool, ">"),
-			}
-			for i, subject := range cfg.Subjects {
-				cfg.Subjects[i] = naming.Subject(pool, restoring+Relative(pool, subject))
+	order := durable()
+	if left[bus.Ledger] {
+		// The old ledger keeps workers away until the snapshots' stream has the mark.
+		order[0], order[1] = order[1], order[0]
+	}
+	for _, name := range order {
+		cfg := r.config(name, first[name], inbox)
+		if left[name] {
+			if err := r.js.DeleteStream(ctx, cfg.Name); err != nil {
+				return nil, fmt.Errorf("remove %s, which an interrupted restore left: %w", cfg.Name, err)
 			}
 		}
 		s.streams[name], err = s.ensure(ctx, cfg)
 		if err != nil {
 			return nil, err
 		}
-		if s.streams[bus.Ledger].CachedInfo().Config.Metadata[restoringKey] != r.id { // A worker was quicker.
+		if name == bus.Ledger && s.streams[name].CachedInfo().Config.Metadata[restoringKey] != r.id { // A worker was quicker.
 			return nil, fmt.Errorf("pool %s: %w", pool, ErrPoolExists)
 		}
 	}
@@ -109,6 +123,31 @@ func NewRestorer(
 		}
 	}
 	return r, nil
+}
+
+// config is a stream as it is while it is filled.
+func (r *Restorer) config(name bus.Stream, first uint64, inbox int64) jetstream.StreamConfig {
+	cfg := streamConfig(r.pool, name)
+	if first > 1 {
+		cfg.FirstSeq = first
+	}
+	if slices.Contains(marked(), name) {
+		cfg.Metadata = map[string]string{restoringKey: r.id}
+	}
+	if name != bus.Control && name != bus.Submissions {
+		return cfg
+	}
+	if inbox > cfg.MaxBytes {
+		cfg.MaxBytes = -1 // The first writer sets one.
+	}
+	cfg.SubjectTransform = &jetstream.SubjectTransformConfig{
+		Source:      naming.Subject(r.pool, restoring+">"),
+		Destination: naming.Subject(r.pool, ">"),
+	}
+	for i, subject := range cfg.Subjects {
+		cfg.Subjects[i] = naming.Subject(r.pool, restoring+Relative(r.pool, subject))
+	}
+	return cfg
 }
 
 // awaitListener returns once messages reach a new stream. In a cluster, it exists before it
@@ -128,32 +167,27 @@ func (r *Restorer) awaitListener(ctx context.Context, name bus.Stream) error {
 	return nil
 }
 
-// clear deletes what an interrupted restore has left. It refuses a pool that is whole.
-func (r *Restorer) clear(ctx context.Context) error {
-	var found []string
-	interrupted := false
+// leftovers returns the streams that an interrupted restore has left. It refuses any other pool.
+func (r *Restorer) leftovers(ctx context.Context) (map[bus.Stream]bool, error) {
+	err := r.checkNotRestoring(ctx)
+	interrupted := errors.Is(err, errRestoring)
+	if err != nil && !interrupted {
+		return nil, err
+	}
+	left := map[bus.Stream]bool{}
 	for _, name := range durable() {
-		stream, err := fromLeader(ctx, r.js, r.pool.StreamName(name))
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			continue
-		}
-		if err != nil {
-			return fmt.Errorf("look at stream %s: %w", r.pool.StreamName(name), err)
-		}
-		if name == bus.Ledger {
-			interrupted = isRestoring(stream)
-		}
-		if !interrupted {
-			return fmt.Errorf("pool %s: %w", r.pool, ErrPoolExists)
-		}
-		found = append(found, r.pool.StreamName(name))
-	}
-	for _, name := range slices.Backward(found) {
-		if err := r.js.DeleteStream(ctx, name); err != nil {
-			return fmt.Errorf("remove %s, which an interrupted restore left: %w", name, err)
+		_, err := r.info(ctx, r.pool.StreamName(name))
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+		case err != nil:
+			return nil, err
+		case interrupted:
+			left[name] = true
+		default:
+			return nil, fmt.Errorf("pool %s: %w", r.pool, ErrPoolExists)
 		}
 	}
-	return nil
+	return left, nil
 }
 
 // Add stores consecutive messages of one stream, whose subjects are relative.
@@ -184,16 +218,21 @@ func (r *Restorer) Add(ctx context.Context, stream bus.Stream, messages []Stored
 
 // Finish hands the pool to the workers, the first of which opens its inbox.
 func (r *Restorer) Finish(ctx context.Context) error {
-	ours := false
-	err := r.update(ctx, bus.Ledger, func(info *jetstream.StreamInfo) {
-		ours = info.Config.Metadata[restoringKey] == r.id
-		if ours {
-			info.Config.Metadata = maps.Clone(info.Config.Metadata)
-			delete(info.Config.Metadata, restoringKey)
+	for _, name := range slices.Backward(marked()) {
+		ours := false
+		err := r.update(ctx, name, func(info *jetstream.StreamInfo) {
+			ours = info.Config.Metadata[restoringKey] == r.id
+			if ours {
+				info.Config.Metadata = maps.Clone(info.Config.Metadata)
+				delete(info.Config.Metadata, restoringKey)
+			}
+		})
+		if err != nil {
+			return err
 		}
-	})
-	if err == nil && !ours {
-		return errors.New("another restore of this pool has begun")
+		if !ours {
+			return errors.New("another restore of this pool has begun")
+		}
 	}
-	return err
+	return nil
 }

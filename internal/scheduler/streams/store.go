@@ -50,12 +50,15 @@ func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*
 			"A leaf node does not pass JetStream's requests on, so connect a scheduler to the servers that store the pool", err)
 	}
 
+	if err := s.checkNotRestoring(ctx); err != nil {
+		return nil, err
+	}
 	for _, name := range durable() {
 		s.streams[name], err = s.ensure(ctx, streamConfig(pool, name))
 		if err != nil {
 			return nil, err
 		}
-		if isRestoring(s.streams[bus.Ledger]) {
+		if isRestoring(s.streams[bus.Ledger]) { // A restore was quicker.
 			return nil, errRestoring
 		}
 	}
