@@ -120,11 +120,8 @@ func TestAWriterThatCannotReadItsInboxIsNotReady(t *testing.T) {
 	awaitReadiness(c, address, "503", "max_consumers")
 	expect.NoError(t, inbox.DeleteConsumer(c.Context(), "other"))
 	awaitReadiness(c, address, "200 ok")
-	// The inbox has no size limit yet, and refuses messages for a moment while the writer sets one.
-	expect.Eventually(t, func() error {
-		_, err := c.Client.Submit(c.Context(), api.Document{Tasks: []api.Task{c.QuickTask("decided")}})
-		return err
-	})
+	_, err = c.Client.Submit(c.Context(), api.Document{Tasks: []api.Task{c.QuickTask("decided")}})
+	expect.NoError(t, err)
 }
 
 func TestAHostJoinsThroughALeafNode(t *testing.T) {

@@ -19,6 +19,8 @@ import (
 	"github.com/billet-sched/billet/tests/harness"
 )
 
+const storeLimit = 32 << 20
+
 // A server takes a message of any size until it is over its limit. An account takes only what fits.
 func TestAFullStoreRecovers(t *testing.T) {
 	tests := map[string]func(*testing.T){}
@@ -31,7 +33,7 @@ func TestAFullStoreRecovers(t *testing.T) {
 			"nothing to commit":     idlePoolMakesRoom,
 			"a snapshot is refused": refusedSnapshotLeavesNothing,
 		} {
-			tests[limit+"/"+name] = func(t *testing.T) { test(start(t, 32<<20)) }
+			tests[limit+"/"+name] = func(t *testing.T) { test(start(t, storeLimit)) }
 		}
 	}
 	sideBySide(t, tests)
@@ -45,15 +47,20 @@ func (p *pool) prepare(storage scheduler.Storage) (stop func()) {
 	return stop
 }
 
-// fillToTheBrim leaves no room for a message of a kilobyte.
+// fillToTheBrim leaves no room for a message of a kilobyte. It takes only the room that
+// there is now, since a writer may make more as soon as the store is nearly full.
 func (p *pool) fillToTheBrim() {
 	p.Helper()
-	p.fillServer(64 << 20)
-	for size := 256 << 10; size >= 256; {
+	p.fillServer(0)
+	account, err := p.js.AccountInfo(p.ctx)
+	p.check(err)
+	room := storeLimit - int(account.Store)
+	for size := 512 << 10; size >= 256 && room > 0; {
 		if _, err := p.js.Publish(p.ctx, "tenant", make([]byte, size)); transport.StoreFull(err) {
 			size /= 2
 		} else {
 			p.check(err)
+			room -= size
 		}
 	}
 }
