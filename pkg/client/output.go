@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
@@ -136,7 +137,7 @@ func (r *outputReader) followFrom(ctx context.Context, attempt int, status api.T
 				replaced = errorOf(last.Error(), ErrUnavailable)
 				last = nil
 			}
-			r.follower.sawItRun = !status.State.Final()
+			r.follower.agentWasThere = !status.State.Final() || r.hasJustExited(status)
 			err = r.copy(ctx, attempt)
 			if isMissing(err) {
 				last = err
@@ -152,6 +153,12 @@ func (r *outputReader) followFrom(ctx context.Context, attempt int, status api.T
 			return status, err
 		}
 	}
+}
+
+// hasJustExited reports whether a task's agent gave its exit code a moment ago, as that of a short
+// task does before its submitter first looks. Clocks that differ change only how long a reader waits.
+func (r *outputReader) hasJustExited(status api.TaskStatus) bool {
+	return status.ExitCode != nil && status.Ended != nil && time.Since(*status.Ended) < r.timeout
 }
 
 // nextStatus waits briefly for a pending task to be placed, or another to end.

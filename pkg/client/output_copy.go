@@ -52,7 +52,7 @@ func (r *outputReader) fetchAll(ctx context.Context, req protocol.ReadOutputRequ
 	// A reader that does not follow stops at what had been printed when it began.
 	var goal int64
 	for first := true; ; first = false {
-		out, err := r.fetch(ctx, req, !first || r.follower.sawItRun)
+		out, err := r.fetch(ctx, req, !first || r.follower.agentWasThere)
 		if err != nil {
 			return err
 		}

@@ -20,8 +20,8 @@ const renewEvery = time.Second
 // if need be. Each read renews that hold. While a write blocks, a goroutine renews it instead.
 type follower struct {
 	name string
-	// sawItRun means that the task had not ended when the copy of this attempt began.
-	sawItRun bool
+	// agentWasThere means that the task had not ended, or only just, when the copy of this attempt began.
+	agentWasThere bool
 	// attempt is the one being copied.
 	attempt atomic.Int64
 	// writing is set during a write, and wrote from then until the next renewal.

@@ -8,10 +8,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/scheduler"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
 )
 
@@ -65,10 +69,48 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	}
 
 	stopAgent()
+	c.SetTimeout(shortTimeout)
 	for _, follow := range []bool{false, true} {
 		status, err := c.Output(p.ctx, "loud", io.Discard, io.Discard, client.OutputOptions{Follow: follow})
 		if !errors.Is(err, client.ErrUnavailable) || !errors.Is(err, client.ErrIncomplete) || status.State != api.Succeeded {
 			t.Errorf("with the agent gone and Follow %t: %s, %v", follow, status.State, err)
 		}
+	}
+}
+
+// A short task can end before billet run first asks for its status.
+func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T) {
+	p := newPool(t)
+	p.worker(scheduler.Config{})
+	cfg := agent.Config{DataDir: p.TempDir()}
+	stopAgent := p.untilCleanup(serveAgent(p.url, cfg))
+	c := p.client(client.Config{})
+	c.SetTimeout(time.Minute)
+	_, err := c.Wait(p.ctx, p.submit(c, shell("short", "echo result"))...)
+	p.check(err)
+	stopAgent()
+
+	nc, err := nats.Connect(p.url)
+	p.check(err)
+	defer nc.Close()
+	tries := make(chan *nats.Msg, 100)
+	_, err = nc.ChanSubscribe(bus.Pool(api.DefaultPool).Query("ann.b", "output"), tries)
+	p.check(errors.Join(err, nc.Flush()))
+	var stdout strings.Builder
+	copied := make(chan error, 1)
+	go func() {
+		_, err := c.Output(p.ctx, "short", &stdout, io.Discard, client.OutputOptions{Follow: true})
+		copied <- err
+	}()
+	for range 4 {
+		select {
+		case <-tries:
+		case err := <-copied:
+			t.Fatalf("it gave up with %v", err)
+		}
+	}
+	p.untilCleanup(serveAgent(p.url, cfg))
+	if err := receive(p, copied); err != nil || stdout.String() != "result\n" {
+		t.Errorf("copied %q, %v", &stdout, err)
 	}
 }
