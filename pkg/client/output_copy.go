@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
@@ -104,13 +105,22 @@ func (r *outputReader) fetch(ctx context.Context, req protocol.ReadOutputRequest
 				return nil, err
 			}
 			// An agent that has just returned to report the end gets one more try.
-			attemptLost := status.Attempt != req.Attempt || status.State == api.Pending || status.State == api.Lost
-			lastTry = attemptLost || status.State.Final() && !mayBeRestarting
+			ended, lost := attemptEnd(status, req.Attempt)
+			lastTry = lost || ended && !mayBeRestarting
 		}
 		if err := retry.pause(ctx); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// attemptEnd reports whether an attempt has ended, and whether the pool ended it with no word from its process.
+func attemptEnd(status api.TaskStatus, number int) (ended, lost bool) {
+	if number == status.Attempt && status.State != api.Pending {
+		return status.State.Final(), status.State == api.Lost
+	}
+	exited := slices.ContainsFunc(status.Retried, func(a api.Attempt) bool { return a.Number == number && a.ExitCode != nil })
+	return true, !exited
 }
 
 // write writes a piece's runs in their order.

@@ -78,7 +78,7 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	}
 }
 
-// A short task can end before billet run first asks for its status.
+// A short task can end, retries and all, before billet run first asks for its status.
 func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T) {
 	p := newPool(t)
 	p.worker(scheduler.Config{})
@@ -86,7 +86,9 @@ func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T
 	stopAgent := p.untilCleanup(serveAgent(p.url, cfg))
 	c := p.client(client.Config{})
 	c.SetTimeout(time.Minute)
-	_, err := c.Wait(p.ctx, p.submit(c, shell("short", "echo result"))...)
+	task := shell("short", "echo $BILLET_ATTEMPT; test $BILLET_ATTEMPT = 2")
+	task.Retries = 1
+	_, err := c.Wait(p.ctx, p.submit(c, task)...)
 	p.check(err)
 	stopAgent()
 
@@ -99,7 +101,7 @@ func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T
 	var stdout strings.Builder
 	copied := make(chan error, 1)
 	go func() {
-		_, err := c.Output(p.ctx, "short", &stdout, io.Discard, client.OutputOptions{Follow: true})
+		_, err := c.Output(p.ctx, "short", &stdout, io.Discard, client.OutputOptions{Attempt: 1, Follow: true})
 		copied <- err
 	}()
 	for range 4 {
@@ -110,7 +112,7 @@ func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T
 		}
 	}
 	p.untilCleanup(serveAgent(p.url, cfg))
-	if err := receive(p, copied); err != nil || stdout.String() != "result\n" {
+	if err := receive(p, copied); err != nil || stdout.String() != "1\n2\n" {
 		t.Errorf("copied %q, %v", &stdout, err)
 	}
 }
