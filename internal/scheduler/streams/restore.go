@@ -97,19 +97,26 @@ func NewRestorer(
 	if err != nil {
 		return nil, err
 	}
+	// The unmarked streams go first, so that half an inbox is never beside another ledger.
+	for _, name := range slices.Backward(durable()) {
+		if left[name] && !slices.Contains(marked(), name) {
+			if err := r.remove(ctx, name); err != nil {
+				return nil, err
+			}
+		}
+	}
 	order := durable()
 	if left[bus.Ledger] {
 		// The old ledger keeps workers away until the snapshots' stream has the mark.
 		order[0], order[1] = order[1], order[0]
 	}
 	for _, name := range order {
-		cfg := r.config(name, first[name], inbox)
-		if left[name] {
-			if err := r.js.DeleteStream(ctx, cfg.Name); err != nil {
-				return nil, fmt.Errorf("remove %s, which an interrupted restore left: %w", cfg.Name, err)
+		if left[name] && slices.Contains(marked(), name) {
+			if err := r.remove(ctx, name); err != nil {
+				return nil, err
 			}
 		}
-		s.streams[name], err = s.ensure(ctx, cfg)
+		s.streams[name], err = s.ensure(ctx, r.config(name, first[name], inbox))
 		if err != nil {
 			return nil, err
 		}
@@ -188,6 +195,13 @@ func (r *Restorer) leftovers(ctx context.Context) (map[bus.Stream]bool, error) {
 		}
 	}
 	return left, nil
+}
+
+func (r *Restorer) remove(ctx context.Context, name bus.Stream) error {
+	if err := r.js.DeleteStream(ctx, r.pool.StreamName(name)); err != nil {
+		return fmt.Errorf("remove %s, which an interrupted restore left: %w", r.pool.StreamName(name), err)
+	}
+	return nil
 }
 
 // Add stores consecutive messages of one stream, whose subjects are relative.
