@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -93,6 +94,11 @@ func (p *publisher) rawRate(tasks []api.Task) (float64, error) {
 	cfg.Name = p.harness.pool.StreamName("raw")
 	cfg.Subjects = []string{"billet." + string(p.harness.pool) + ".raw"}
 	if _, err := js.CreateStream(ctx, cfg); err != nil {
+		return 0, err
+	}
+	// In a cluster, a new stream exists before this server knows of its leader's subscription.
+	// So a first message, which is not timed, is sent again until the stream answers.
+	if _, err := js.Publish(ctx, cfg.Subjects[0], nil, jetstream.WithRetryAttempts(math.MaxInt)); err != nil {
 		return 0, err
 	}
 	msgs := make([]*nats.Msg, len(tasks))
