@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/protocol/transport"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -93,12 +93,11 @@ func (p *publisher) rawRate(tasks []api.Task) (float64, error) {
 	cfg := model.CachedInfo().Config
 	cfg.Name = p.harness.pool.StreamName("raw")
 	cfg.Subjects = []string{"billet." + string(p.harness.pool) + ".raw"}
-	if _, err := js.CreateStream(ctx, cfg); err != nil {
+	raw, err := js.CreateStream(ctx, cfg)
+	if err != nil {
 		return 0, err
 	}
-	// In a cluster, a new stream exists before this server knows of its leader's subscription.
-	// So a first message, which is not timed, is sent again until the stream answers.
-	if _, err := js.Publish(ctx, cfg.Subjects[0], nil, jetstream.WithRetryAttempts(math.MaxInt)); err != nil {
+	if err := streams.AwaitListener(ctx, p.nc, raw); err != nil {
 		return 0, err
 	}
 	msgs := make([]*nats.Msg, len(tasks))

@@ -171,13 +171,10 @@ func (c *compactor) applyLimits(ctx context.Context) {
 func (c *compactor) lowerInboxLimits(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	asked := c.Storage.InboxBytes
-	for _, stream := range []bus.Stream{bus.Submissions, bus.Control} {
-		held, err := c.extent(ctx, stream, requestTimeout)
-		if err == nil && (held.Limit <= 0 || 0 < asked && asked < held.Limit) {
-			c.applyLimits(ctx)
-			return
-		}
+	asking, cancel := context.WithTimeout(ctx, 2*requestTimeout) // There are two inboxes.
+	defer cancel()
+	if c.store.LimitClosesInbox(asking, c.Storage.Limits) {
+		c.applyLimits(ctx)
 	}
 }
 

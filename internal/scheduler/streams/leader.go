@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -161,6 +162,24 @@ func Reach(ctx context.Context, nc *nats.Conn, pool bus.Pool) error {
 	for _, name := range []string{pool.StreamName(bus.Ledger), pool.StreamName(bus.Submissions), pool.StreamName(bus.Control)} {
 		if _, err := fromLeader(ctx, js, name); Unanswered(err) {
 			return fmt.Errorf("look at stream %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// AwaitListener returns once messages reach a new stream. In a cluster, it exists before it
+// has a leader whose subscriptions this server knows of. The stream refuses the probe for
+// naming another, and stores nothing.
+func AwaitListener(ctx context.Context, nc *nats.Conn, stream jetstream.Stream) error {
+	cfg := stream.CachedInfo().Config
+	for _, subject := range cfg.Subjects {
+		_, err := untilAnswered(ctx, func(ctx context.Context) (*nats.Msg, error) {
+			probe := nats.NewMsg(strings.NewReplacer("*", "probe", ">", "probe").Replace(subject))
+			probe.Header.Set(jetstream.ExpectedStreamHeader, "probe")
+			return nc.RequestMsgWithContext(ctx, probe)
+		})
+		if err != nil {
+			return fmt.Errorf("wait for stream %s to answer: %w", cfg.Name, err)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -86,6 +87,18 @@ func (s *Store) halvingsToFit(ctx context.Context) int {
 	return most
 }
 
+// LimitClosesInbox reports whether Limit would close an inbox for a moment. An inbox that
+// does not answer is taken to stay open.
+func (s *Store) LimitClosesInbox(ctx context.Context, limits Limits) bool {
+	return slices.ContainsFunc([]bus.Stream{bus.Submissions, bus.Control}, func(stream bus.Stream) bool {
+		held, err := s.Extent(ctx, stream)
+		return err == nil && lowers(limits.InboxBytes, held.Limit)
+	})
+}
+
+// lowers reports whether an inbox's limit is to go down. One without a limit always gets one.
+func lowers(asked, limit int64) bool { return limit <= 0 || 0 < asked && asked < limit }
+
 // limitInbox never sets a limit below what the stream holds, since the server would then
 // drop the oldest messages. So that none arrives in between, the stream is closed first.
 // It also opens an inbox that an interrupted Limit or restore has left closed. A submissions
@@ -99,7 +112,7 @@ func (s *Store) limitInbox(ctx context.Context, stream bus.Stream, asked, standa
 		if asked == 0 && cfg.MaxBytes > 0 && cfg.MaxBytes != initialInboxBytes {
 			size = cfg.MaxBytes
 		}
-		if cfg.MaxBytes <= 0 || size < cfg.MaxBytes {
+		if lowers(asked, cfg.MaxBytes) {
 			closeInbox(cfg)
 		}
 	})

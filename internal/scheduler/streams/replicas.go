@@ -21,14 +21,35 @@ var ErrLoneServer = errors.New("the NATS server is not part of a cluster, so a s
 // ensure creates a stream if it is missing. Of one that exists it changes nothing
 // but to raise its replicas to a number that was asked for.
 func (s *Store) ensure(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
-	stream, err := fromLeader(ctx, s.js, cfg.Name)
+	found, err := s.find(ctx, cfg.Name)
+	if err != nil {
+		return nil, err
+	}
+	return s.createOrRaise(ctx, cfg, found)
+}
+
+// find returns nil if there is no such stream.
+func (s *Store) find(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := fromLeader(ctx, s.js, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	return stream, nil
+}
+
+// createOrRaise is ensure for a caller that has the result of find.
+func (s *Store) createOrRaise(ctx context.Context, cfg jetstream.StreamConfig, stream jetstream.Stream) (jetstream.Stream, error) {
+	var err error
 	switch {
-	case errors.Is(err, jetstream.ErrStreamNotFound):
+	case stream == nil:
 		stream, err = s.create(ctx, cfg, cmp.Or(s.options.Replicas, ClusterReplicas))
 		if s.options.Replicas == 0 && s.refusedByLoneServer(err) {
 			stream, err = s.create(ctx, cfg, 1)
 		}
-	case err == nil && stream.CachedInfo().Config.Replicas < s.options.Replicas:
+	case stream.CachedInfo().Config.Replicas < s.options.Replicas:
 		stream, err = s.raiseReplicas(ctx, stream)
 	}
 	if transport.HasCode(err, codeLoneServer) {

@@ -40,25 +40,24 @@ var (
 // so that a waiting worker still finds one while a second restore replaces the other.
 func marked() []bus.Stream { return []bus.Stream{bus.Ledger, bus.Snapshots} }
 
+// unmarked lists the other durable streams, in their order.
+func unmarked() []bus.Stream { return durable()[len(marked()):] }
+
 func isRestoring(stream jetstream.Stream) bool {
 	return stream.CachedInfo().Config.Metadata[restoringKey] != ""
 }
 
-// checkNotRestoring returns errRestoring if a restore is under way or was interrupted.
-func (s *Store) checkNotRestoring(ctx context.Context) error {
-	for _, name := range marked() {
-		stream, err := fromLeader(ctx, s.js, s.pool.StreamName(name))
-		switch {
-		case errors.Is(err, jetstream.ErrStreamNotFound):
-		case err != nil:
-			return fmt.Errorf("open stream %s: %w", s.pool.StreamName(name), err)
-		case isRestoring(stream):
-			return errRestoring
-		default:
-			return nil
-		}
+// findLedger returns nil if there is no ledger, and errRestoring if a restore is under way or was interrupted.
+func (s *Store) findLedger(ctx context.Context) (jetstream.Stream, error) {
+	ledger, err := s.find(ctx, s.pool.StreamName(bus.Ledger))
+	counts := ledger
+	if err == nil && ledger == nil {
+		counts, err = s.find(ctx, s.pool.StreamName(bus.Snapshots))
 	}
-	return nil
+	if counts != nil && isRestoring(counts) {
+		return nil, errRestoring
+	}
+	return ledger, err
 }
 
 // Relative returns a subject without the pool's prefix.
@@ -80,6 +79,11 @@ func FirstStored(msg Stored) time.Time {
 type Restorer struct {
 	*Store
 	id string
+	// first and inbox are NewRestorer's arguments.
+	first map[bus.Stream]uint64
+	inbox int64
+	// left has the streams that an interrupted restore has left.
+	left map[bus.Stream]bool
 }
 
 // NewRestorer creates a pool's streams, each to begin at the sequence given. It removes
@@ -92,51 +96,61 @@ func NewRestorer(
 	if err != nil {
 		return nil, err
 	}
-	r := &Restorer{Store: s, id: rand.Text()}
-	left, err := r.leftovers(ctx)
+	r := &Restorer{Store: s, id: rand.Text(), first: first, inbox: inbox}
+	r.left, err = r.leftovers(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// The unmarked streams go first, so that half an inbox is never beside another ledger.
-	for _, name := range slices.Backward(durable()) {
-		if left[name] && !slices.Contains(marked(), name) {
-			if err := r.remove(ctx, name); err != nil {
-				return nil, err
-			}
+	for _, name := range slices.Backward(unmarked()) {
+		if err := r.removeLeftover(ctx, name); err != nil {
+			return nil, err
 		}
 	}
-	order := durable()
-	if left[bus.Ledger] {
-		// The old ledger keeps workers away until the snapshots' stream has the mark.
-		order[0], order[1] = order[1], order[0]
+	if err := r.replaceMarked(ctx); err != nil {
+		return nil, err
 	}
-	for _, name := range order {
-		if left[name] && slices.Contains(marked(), name) {
-			if err := r.remove(ctx, name); err != nil {
-				return nil, err
-			}
-		}
-		s.streams[name], err = s.ensure(ctx, r.config(name, first[name], inbox))
+	for _, name := range unmarked() {
+		s.streams[name], err = s.ensure(ctx, r.config(name))
 		if err != nil {
 			return nil, err
 		}
-		if name == bus.Ledger && s.streams[name].CachedInfo().Config.Metadata[restoringKey] != r.id { // A worker was quicker.
-			return nil, fmt.Errorf("pool %s: %w", pool, ErrPoolExists)
-		}
 	}
 	for _, name := range durable() {
-		if err := r.awaitListener(ctx, name); err != nil {
-			return nil, fmt.Errorf("wait for stream %s to answer: %w", pool.StreamName(name), err)
+		if err := AwaitListener(ctx, nc, s.streams[name]); err != nil {
+			return nil, err
 		}
 	}
 	return r, nil
 }
 
+// replaceMarked makes the marked streams anew, one at a time. The leftover that keeps
+// workers away goes last, when the other stream has the mark.
+func (r *Restorer) replaceMarked(ctx context.Context) (err error) {
+	order := []bus.Stream{bus.Ledger, bus.Snapshots}
+	if r.left[bus.Ledger] {
+		order = []bus.Stream{bus.Snapshots, bus.Ledger}
+	}
+	for _, name := range order {
+		if err := r.removeLeftover(ctx, name); err != nil {
+			return err
+		}
+		r.streams[name], err = r.ensure(ctx, r.config(name))
+		if err != nil {
+			return err
+		}
+		if name == bus.Ledger && r.streams[name].CachedInfo().Config.Metadata[restoringKey] != r.id { // A worker was quicker.
+			return fmt.Errorf("pool %s: %w", r.pool, ErrPoolExists)
+		}
+	}
+	return nil
+}
+
 // config is a stream as it is while it is filled.
-func (r *Restorer) config(name bus.Stream, first uint64, inbox int64) jetstream.StreamConfig {
+func (r *Restorer) config(name bus.Stream) jetstream.StreamConfig {
 	cfg := streamConfig(r.pool, name)
-	if first > 1 {
-		cfg.FirstSeq = first
+	if r.first[name] > 1 {
+		cfg.FirstSeq = r.first[name]
 	}
 	if slices.Contains(marked(), name) {
 		cfg.Metadata = map[string]string{restoringKey: r.id}
@@ -144,7 +158,7 @@ func (r *Restorer) config(name bus.Stream, first uint64, inbox int64) jetstream.
 	if name != bus.Control && name != bus.Submissions {
 		return cfg
 	}
-	if inbox > cfg.MaxBytes {
+	if r.inbox > cfg.MaxBytes {
 		cfg.MaxBytes = -1 // The first writer sets one.
 	}
 	cfg.SubjectTransform = &jetstream.SubjectTransformConfig{
@@ -157,26 +171,9 @@ func (r *Restorer) config(name bus.Stream, first uint64, inbox int64) jetstream.
 	return cfg
 }
 
-// awaitListener returns once messages reach a new stream. In a cluster, it exists before it
-// has a leader whose subscriptions this server knows of. The stream refuses the probe for
-// naming another, and stores nothing.
-func (r *Restorer) awaitListener(ctx context.Context, name bus.Stream) error {
-	for _, subject := range r.streams[name].CachedInfo().Config.Subjects {
-		_, err := untilAnswered(ctx, func(ctx context.Context) (*nats.Msg, error) {
-			probe := nats.NewMsg(strings.NewReplacer("*", "probe", ">", "probe").Replace(subject))
-			probe.Header.Set(jetstream.ExpectedStreamHeader, "probe")
-			return r.nc.RequestMsgWithContext(ctx, probe)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // leftovers returns the streams that an interrupted restore has left. It refuses any other pool.
 func (r *Restorer) leftovers(ctx context.Context) (map[bus.Stream]bool, error) {
-	err := r.checkNotRestoring(ctx)
+	_, err := r.findLedger(ctx)
 	interrupted := errors.Is(err, errRestoring)
 	if err != nil && !interrupted {
 		return nil, err
@@ -197,7 +194,10 @@ func (r *Restorer) leftovers(ctx context.Context) (map[bus.Stream]bool, error) {
 	return left, nil
 }
 
-func (r *Restorer) remove(ctx context.Context, name bus.Stream) error {
+func (r *Restorer) removeLeftover(ctx context.Context, name bus.Stream) error {
+	if !r.left[name] {
+		return nil
+	}
 	if err := r.js.DeleteStream(ctx, r.pool.StreamName(name)); err != nil {
 		return fmt.Errorf("remove %s, which an interrupted restore left: %w", r.pool.StreamName(name), err)
 	}

@@ -50,16 +50,13 @@ func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*
 			"A leaf node does not pass JetStream's requests on, so connect a scheduler to the servers that store the pool", err)
 	}
 
-	if err := s.checkNotRestoring(ctx); err != nil {
+	if err := s.openLedger(ctx); err != nil {
 		return nil, err
 	}
-	for _, name := range durable() {
+	for _, name := range durable()[1:] {
 		s.streams[name], err = s.ensure(ctx, streamConfig(pool, name))
 		if err != nil {
 			return nil, err
-		}
-		if isRestoring(s.streams[bus.Ledger]) { // A restore was quicker.
-			return nil, errRestoring
 		}
 	}
 	if err := s.openBuckets(ctx); err != nil {
@@ -72,6 +69,19 @@ func Open(ctx context.Context, nc *nats.Conn, pool bus.Pool, options Options) (*
 		return nil, fmt.Errorf("open the lease bucket: %w", err)
 	}
 	return s, nil
+}
+
+// openLedger creates the ledger if it is missing, unless the pool is being restored.
+func (s *Store) openLedger(ctx context.Context) error {
+	found, err := s.findLedger(ctx)
+	if err != nil {
+		return err
+	}
+	s.streams[bus.Ledger], err = s.createOrRaise(ctx, streamConfig(s.pool, bus.Ledger), found)
+	if err == nil && isRestoring(s.streams[bus.Ledger]) { // A restore was quicker.
+		return errRestoring
+	}
+	return err
 }
 
 // durable lists the streams on disk, in the order in which they are made. The ledger is
