@@ -169,6 +169,11 @@ type Report struct {
 	// RunTime is how long an ended attempt's processes ran, on the host's monotonic clock.
 	// Zero means that it is unknown.
 	RunTime time.Duration `json:"run_time,omitempty"`
+	// Outputs is the manifest of an ended attempt's outputs, which are stored before the report is sent.
+	Outputs Digest `json:"outputs,omitempty"`
+	// Transfer describes the transfer that an attempt which has not ended is waiting for, as in
+	// "fetching its inputs: 12 MiB of 1 GiB". It is shown in the task's status, and is not stored.
+	Transfer string `json:"transfer,omitempty"`
 	// Reason is published. It must not quote the task's environment.
 	Reason string `json:"reason,omitempty"`
 }

@@ -22,6 +22,9 @@ type ControlRequest struct {
 	Rebalance  bool          `json:"rebalance,omitempty"`
 	AcceptLoss *AcceptLoss   `json:"accept_loss,omitempty"`
 	Settings   *api.Settings `json:"settings,omitempty"`
+	// Upload announces that the client is about to store files. Whoever may query can reach the file
+	// store, but only those who may submit can send this, so the store takes files only from them.
+	Upload bool `json:"upload,omitempty"`
 }
 
 // Validate checks that a request asks for exactly one thing.
@@ -29,7 +32,7 @@ func (r *ControlRequest) Validate() error {
 	kinds := 0
 	for _, given := range []bool{
 		len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "",
-		r.Drain != nil, r.Rebalance, r.AcceptLoss != nil, r.Settings != nil,
+		r.Drain != nil, r.Rebalance, r.AcceptLoss != nil, r.Settings != nil, r.Upload,
 	} {
 		if given {
 			kinds++

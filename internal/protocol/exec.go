@@ -14,25 +14,34 @@ type ExecSpec struct {
 	Command []string          `json:"command"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout time.Duration     `json:"timeout,omitempty"`
+	// Inputs each have a Manifest or a Task, and go in the directory To. A later one replaces an earlier one's files.
+	Inputs  []api.Input `json:"inputs,omitempty"`
+	Outputs []string    `json:"outputs,omitempty"`
+	Workdir string      `json:"workdir,omitempty"`
 }
 
 // ExecSpecOf returns the part of a task that is for its host. It shares the task's slices and maps.
 func ExecSpecOf(t *api.Task) ExecSpec {
-	return ExecSpec{Command: t.Command, Env: t.Env, Timeout: time.Duration(t.Timeout)}
+	return ExecSpec{
+		Command: t.Command, Env: t.Env, Timeout: time.Duration(t.Timeout),
+		Inputs: t.Inputs, Outputs: t.Outputs, Workdir: t.Workdir,
+	}
 }
 
 // ExecRevision rises with each release that adds to ExecSpec. A supervisor outlives the upgrade of its
 // agent, and one that was built with a lower revision is given no new work.
-const ExecRevision = 0
+const ExecRevision = 1
 
 // The features that a task may need of an agent. features.go has the rules for all features.
 const (
 	// FeatureRunTime means that reports carry Report.RunTime.
 	FeatureRunTime = "run-time"
+	// FeatureFiles means that the agent acts on inputs, outputs and workdir, and on a replica's inputs.
+	FeatureFiles = "files"
 )
 
 // taskFeatures returns those of them that this release's agent has.
-func taskFeatures() []string { return []string{FeatureRunTime} }
+func taskFeatures() []string { return []string{FeatureRunTime, FeatureFiles} }
 
 // NeededFeatures returns what an agent must list to run a task.
 func NeededFeatures(t *api.Task) (needs []string) {
@@ -40,6 +49,9 @@ func NeededFeatures(t *api.Task) (needs []string) {
 	// since its result may reach the pool long after its end.
 	if t.LostAfter != nil && *t.LostAfter > 0 {
 		needs = append(needs, FeatureRunTime)
+	}
+	if len(t.Inputs) > 0 || len(t.Outputs) > 0 || t.Workdir != "" {
+		needs = append(needs, FeatureFiles)
 	}
 	return needs
 }

@@ -42,10 +42,11 @@ type Replica struct {
 	Recheck   uint64        `json:"recheck,omitempty"`
 	Resources api.Resources `json:"resources,omitempty"`
 	GPUs      []int         `json:"gpus,omitempty"`
-	// Version names the next four fields. A new one restarts the process.
+	// Version names the next five fields. A new one restarts the process.
 	Version      int               `json:"version"`
 	Command      []string          `json:"command,omitempty"`
 	Env          map[string]string `json:"env,omitempty"`
+	Inputs       []api.Input       `json:"inputs,omitempty"`
 	Ready        []string          `json:"ready,omitempty"`
 	OnRoleChange []string          `json:"on_role_change,omitempty"`
 	Traceparent  string            `json:"trace,omitempty"`

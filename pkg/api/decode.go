@@ -114,7 +114,12 @@ func (d *decoder) structs(t tree, into reflect.Value, item *fields, o options) {
 			into.Index(i).Set(reflect.ValueOf(o.item))
 		}
 		d.enterItem(i)
-		item.read(d, child, into.Index(i))
+		if o.shortFor != "" && isText(child) {
+			f := item.readable[item.find(o.shortFor)]
+			f.read(d, child, into.Index(i).Field(f.index))
+		} else {
+			item.read(d, child, into.Index(i))
+		}
 		d.leave()
 	}
 }

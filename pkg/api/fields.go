@@ -58,6 +58,8 @@ type options struct {
 	maxItems int
 	// item is what each struct of a list holds before it is read.
 	item any
+	// shortFor is the field that a list's item stands for if it is text and not a map.
+	shortFor string
 	// planOnly is the fault for giving the field in a submission.
 	planOnly string
 	// hidden means that a document cannot give the field.

@@ -49,6 +49,9 @@ type Service struct {
 	// Env holds variables for the command and its hooks.
 	//schema:env
 	Env map[string]string `json:"env,omitempty"`
+	// Inputs are put in each replica's directory before its command starts. Changed inputs are a new version.
+	//schema:short-for-text
+	Inputs []Input `json:"inputs,omitempty"`
 	// Ready is a command that exits 0 while the replica can do its work. Without
 	// one, a replica is ready once it has run for a moment.
 	//schema:command
@@ -90,6 +93,7 @@ func (Service) fieldOptions() optionsByName {
 		"max_per_host":   {ifZero: "0 is ambiguous: omit max_per_host for no limit"},
 		"command":        commandOptions(),
 		"env":            envOptions(),
+		"inputs":         inputsOptions(),
 		"ready":          commandOptions(),
 		"on_role_change": commandOptions(),
 		"rollout":        {ifZero: "0 would never update a replica: use 1 or more", equal: withDefault(DefaultRollout)},

@@ -62,6 +62,7 @@ func (v *validator) service(s *Service, p Purpose) int64 {
 		v.checkItems(key, hosts, CheckHostID)
 	})
 	v.process(s, p)
+	v.serviceFiles(s)
 	if s.Delay < 0 {
 		v.failField("delay", "%s is negative: omit delay to replace lost replicas at once", s.Delay)
 	}

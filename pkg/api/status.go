@@ -32,6 +32,8 @@ type TaskStatus struct {
 	Resources   Resources   `json:"resources"`
 	Priority    int         `json:"priority,omitempty"`
 	Queue       string      `json:"queue"`
+	// Outputs are the paths and patterns that the task names as its outputs.
+	Outputs []string `json:"outputs,omitempty"`
 	// Array is the id of the array that the task is in, and Gang the name of its gang.
 	Array string `json:"array,omitempty"`
 	Gang  string `json:"gang,omitempty"`

@@ -18,6 +18,14 @@ type Task struct {
 	// Env holds variables for the process. BILLET_*, CUDA_VISIBLE_DEVICES and TRACEPARENT are reserved.
 	//schema:env
 	Env map[string]string `json:"env,omitempty"`
+	// Inputs are put in the working directory before the command starts.
+	//schema:short-for-text
+	Inputs []Input `json:"inputs,omitempty"`
+	// Outputs are the files that the pool keeps, as paths or patterns beneath the working directory. A directory
+	// stands for all that is in it. The task fails if one that is named without a wildcard is missing.
+	Outputs []string `json:"outputs,omitempty"`
+	// Workdir is a directory that the hosts already have, to run in. By default each attempt gets a new one.
+	Workdir string `json:"workdir,omitempty"`
 	// Context is the application that the task belongs to. By default each document is one.
 	//schema:word
 	Context string `json:"context,omitempty"`
@@ -87,6 +95,7 @@ func (Task) fieldOptions() optionsByName {
 		"id":          {read: reads((*decoder).id)},
 		"command":     commandOptions(),
 		"env":         envOptions(),
+		"inputs":      inputsOptions(),
 		"exclusivity": {equal: withDefault(Shared)},
 		"resources":   {equal: compares(sameRequest)},
 		"avoid":       {example: "{hosts: [h1], pods: [p2]}"},
@@ -118,7 +127,7 @@ func withDefaultCPU(r Resources) Resources {
 func sameRequest(a, b Resources) bool { return sameAmounts(withDefaultCPU(a), withDefaultCPU(b)) }
 
 // Equal reports whether t and u mean the same task. A default equals its
-// explicit value, and only the command's order matters among the lists.
+// explicit value, and among the lists only the order of the command and of the inputs matters.
 func (t Task) Equal(u Task) bool { return taskFields.equal(valueAt(&t), valueAt(&u)) }
 
 func (v *validator) task(t *Task, p Purpose) {
@@ -128,6 +137,7 @@ func (v *validator) task(t *Task, p Purpose) {
 	v.refuse("command", len(t.Command) == 0 && p != ForPlan, "a task needs a command, such as [echo, hello]")
 	v.command("command", t.Command)
 	checkEntries(v, "env", t.Env, v.variable)
+	v.taskFiles(t)
 	if t.Context != "" {
 		v.check("context", checkID("context", t.Context))
 	}

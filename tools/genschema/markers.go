@@ -52,6 +52,8 @@ func applyMarker(s *schema, marker string) error {
 			list = s.AdditionalProperties
 		}
 		*list = *oneOrMore(list.Items)
+	case "short-for-text":
+		s.Items = &schema{AnyOf: []*schema{text(), s.Items}}
 	case "no-boolean":
 		*s = *anyOfTypes("string", "number")
 	case "word":
