@@ -1,6 +1,10 @@
 package protocol
 
-import "github.com/billet-sched/billet/pkg/api"
+import (
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
 
 // A tree of files is stored as chunks, each under the digest of its content, and is known by the digest
 // of its manifest. Package files has the formats. Each owner's chunks are apart from every other's.
@@ -11,6 +15,11 @@ import "github.com/billet-sched/billet/pkg/api"
 
 // Digest is the SHA-256 of a chunk's uncompressed content, in lower-case hexadecimal.
 type Digest string
+
+// Valid reports whether the digest is well formed.
+func (d Digest) Valid() bool {
+	return len(d) == 64 && strings.Trim(string(d), "0123456789abcdef") == ""
+}
 
 // The operations of the file store.
 const (

@@ -111,6 +111,8 @@ const (
 	RetryDelay Code = "retry-delay"
 	// Unreachable is for a task whose host is out of touch, while its attempt there is waited for.
 	Unreachable Code = "unreachable"
+	// Transfer is for a task whose host is fetching its inputs or storing its outputs.
+	Transfer Code = "transfer"
 )
 
 // Why a task got a host.

@@ -11,7 +11,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// The queries in this first part read only the replicated state.
+// The queries in this first part read only the replicated state, apart from the transfer in a task's status.
 
 // Cursor returns how far the inbox has been decided.
 func (s *State) Cursor() protocol.Cursor { return s.replicated.Cursor() }
@@ -52,12 +52,19 @@ func (s *State) TaskState(id string) api.TaskState { return s.replicated.Tasks.S
 
 // Task returns the status of a task or an array.
 func (s *State) Task(id string) (api.TaskStatus, bool) {
-	return s.replicated.Tasks.Status(id, s.cfg.HostTimeout)
+	status, ok := s.replicated.Tasks.Status(id, s.cfg.HostTimeout)
+	return s.withTransfer(status), ok
 }
 
 // Tasks yields the tasks that follow a position in the filter's order, each with its own. Zero is before the first.
 func (s *State) Tasks(after uint64, filter protocol.TaskFilter) iter.Seq2[uint64, api.TaskStatus] {
-	return s.replicated.Tasks.List(after, filter, s.cfg.HostTimeout)
+	return func(yield func(uint64, api.TaskStatus) bool) {
+		for position, status := range s.replicated.Tasks.List(after, filter, s.cfg.HostTimeout) {
+			if !yield(position, s.withTransfer(status)) {
+				return
+			}
+		}
+	}
 }
 
 // Attempt locates one of a task's attempts, counting from 1. Zero is the latest.
@@ -113,7 +120,7 @@ func (s *State) Why(id string) (activity.Explanation, bool) {
 		return s.asWriter().explainer.WhyArray(a), true
 	}
 	if t := s.replicated.Tasks.Find(id); t != nil {
-		return s.asWriter().explainer.Why(t), true
+		return s.explainTransfer(t, s.asWriter().explainer.Why(t)), true
 	}
 	if v := s.replicated.Services.Get(id); v != nil {
 		return s.asWriter().replicas.Why(v), true

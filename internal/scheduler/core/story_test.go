@@ -46,7 +46,7 @@ func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 			args[arg.Key] = arg.Vals[0]
 		}
 	}
-	if !s.doService(d.Cmd, names, args, d.Input) && !s.doSharing(d.Cmd, names) {
+	if !s.doService(d.Cmd, names, args, d.Input) && !s.doSharing(d.Cmd, names) && !s.doFiles(d.Cmd, names, args) {
 		s.do(d.Cmd, names, args, d.Input)
 	}
 	s.quiesce()
@@ -91,7 +91,12 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 	case "start":
 		reports(protocol.Report{Started: true})
 	case "exit":
-		reports(protocol.Report{Outcome: protocol.Exited, ExitCode: new(number("code")), RunTime: time.Duration(number("ran")) * time.Second})
+		reports(protocol.Report{
+			Outcome: protocol.Exited, ExitCode: new(number("code")), RunTime: time.Duration(number("ran")) * time.Second,
+			Outputs: digestNamed(args["outputs"]),
+		})
+	case "transfer":
+		reports(protocol.Report{Transfer: input})
 	case "report":
 		r := protocol.Report{Outcome: protocol.Outcome(args["outcome"]), Reason: input}
 		if r.Outcome == protocol.Exited {
@@ -141,6 +146,7 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 // read takes one entry of a document's list from each line.
 func (s *story) read(list, input string) api.Document {
 	text := list + ":\n- {" + strings.ReplaceAll(input, "\n", "}\n- {") + "}"
+	text = spellOutTrees(text)
 	doc, err := api.ReadDocument("story", []byte(text), api.ForPlan)
 	if err != nil {
 		s.t.Fatal(err)

@@ -49,6 +49,7 @@ var kinds = newTable(
 	row[CancellationEnded]("cancellation-ended", noEvent),
 	row[Forgotten]("forgotten", noEvent),
 	row[ForgottenEarly]("forgotten-early", noEvent),
+	row[OutputsExpired]("outputs-expired", noEvent),
 	row[ContextForgotten]("context-forgotten", noEvent),
 
 	row[HostDescribed]("host-described", noEvent),
@@ -88,47 +89,48 @@ var kinds = newTable(
 // Record is the stored form of every kind of change. Its fields' names and order are a stored
 // format: add to them, and never change their meaning. The types say what each means for a kind.
 type Record struct {
-	Kind         Kind           `json:"k"`
-	Task         string         `json:"t,omitempty"`
-	Context      string         `json:"c,omitempty"`
-	Host         string         `json:"h,omitempty"`
-	Attempt      int            `json:"a,omitempty"`
-	GPUs         []int          `json:"gpus,omitempty"`
-	ExitCode     *int           `json:"exit,omitempty"`
-	Reason       string         `json:"reason,omitempty"`
-	Trace        string         `json:"trace,omitempty"`
-	Client       string         `json:"client,omitempty"`
-	Spec         *api.Task      `json:"spec,omitempty"`
-	Fingerprint  uint64         `json:"print,omitempty"`
-	Key          string         `json:"key,omitempty"`
-	Lift         uint64         `json:"lift,omitempty"`
-	Queue        string         `json:"queue,omitempty"`
-	Gang         string         `json:"gang,omitempty"`
-	Preempts     bool           `json:"preempts,omitempty"`
-	For          string         `json:"for,omitempty"`
-	Free         bool           `json:"free,omitempty"`
-	Why          *placement.Why `json:"why,omitempty"`
-	Declined     bool           `json:"declined,omitempty"`
-	GivenUp      bool           `json:"given_up,omitempty"`
-	RunTime      time.Duration  `json:"run_time,omitempty"`
-	Avoid        []string       `json:"avoid,omitempty"`
-	Evicted      bool           `json:"evicted,omitempty"`
-	Refused      *Refused       `json:"refused,omitempty"`
-	Code         protocol.Code  `json:"code,omitempty"`
-	Agent        *agentRecord   `json:"agent,omitempty"`
-	Count        int            `json:"count,omitempty"`
-	Index        int            `json:"index,omitempty"`
-	Tasks        []string       `json:"tasks,omitempty"`
-	Lazy         bool           `json:"lazy,omitempty"`
-	Counted      bool           `json:"counted,omitempty"`
-	Afresh       bool           `json:"afresh,omitempty"`
-	Cancellation *Cancellation  `json:"cancellation,omitempty"`
-	Service      string         `json:"service,omitempty"`
-	Definition   *api.Service   `json:"definition,omitempty"`
-	Version      int            `json:"version,omitempty"`
-	Replica      *replicaRecord `json:"replica,omitempty"`
-	Deadline     *time.Time     `json:"deadline,omitempty"`
-	Settings     *api.Settings  `json:"settings,omitempty"`
+	Kind         Kind            `json:"k"`
+	Task         string          `json:"t,omitempty"`
+	Context      string          `json:"c,omitempty"`
+	Host         string          `json:"h,omitempty"`
+	Attempt      int             `json:"a,omitempty"`
+	GPUs         []int           `json:"gpus,omitempty"`
+	ExitCode     *int            `json:"exit,omitempty"`
+	Reason       string          `json:"reason,omitempty"`
+	Trace        string          `json:"trace,omitempty"`
+	Client       string          `json:"client,omitempty"`
+	Spec         *api.Task       `json:"spec,omitempty"`
+	Fingerprint  uint64          `json:"print,omitempty"`
+	Key          string          `json:"key,omitempty"`
+	Lift         uint64          `json:"lift,omitempty"`
+	Queue        string          `json:"queue,omitempty"`
+	Gang         string          `json:"gang,omitempty"`
+	Preempts     bool            `json:"preempts,omitempty"`
+	For          string          `json:"for,omitempty"`
+	Free         bool            `json:"free,omitempty"`
+	Why          *placement.Why  `json:"why,omitempty"`
+	Declined     bool            `json:"declined,omitempty"`
+	GivenUp      bool            `json:"given_up,omitempty"`
+	RunTime      time.Duration   `json:"run_time,omitempty"`
+	Avoid        []string        `json:"avoid,omitempty"`
+	Evicted      bool            `json:"evicted,omitempty"`
+	Refused      *Refused        `json:"refused,omitempty"`
+	Code         protocol.Code   `json:"code,omitempty"`
+	Agent        *agentRecord    `json:"agent,omitempty"`
+	Count        int             `json:"count,omitempty"`
+	Index        int             `json:"index,omitempty"`
+	Tasks        []string        `json:"tasks,omitempty"`
+	Lazy         bool            `json:"lazy,omitempty"`
+	Counted      bool            `json:"counted,omitempty"`
+	Afresh       bool            `json:"afresh,omitempty"`
+	Cancellation *Cancellation   `json:"cancellation,omitempty"`
+	Service      string          `json:"service,omitempty"`
+	Definition   *api.Service    `json:"definition,omitempty"`
+	Version      int             `json:"version,omitempty"`
+	Replica      *replicaRecord  `json:"replica,omitempty"`
+	Deadline     *time.Time      `json:"deadline,omitempty"`
+	Settings     *api.Settings   `json:"settings,omitempty"`
+	Outputs      protocol.Digest `json:"outputs,omitempty"`
 }
 
 type agentRecord struct {

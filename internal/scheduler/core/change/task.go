@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/placement"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -43,12 +44,15 @@ type Result struct {
 	Reason   string
 	// RunTime is zero unless the host measured it.
 	RunTime time.Duration
+	// Outputs is the manifest of what the attempt stored, if anything.
+	Outputs protocol.Digest
 }
 
 func (c *Result) bind(b *binder) {
 	link(b, &c.ExitCode, &b.ExitCode)
 	link(b, &c.Reason, &b.Reason)
 	link(b, &c.RunTime, &b.RunTime)
+	link(b, &c.Outputs, &b.Outputs)
 }
 
 // Accepted adds a task or an array to the pool.
@@ -302,6 +306,14 @@ type ForgottenEarly struct {
 }
 
 func (c *ForgottenEarly) bind(b *binder) { link(b, &c.Tasks, &b.Tasks) }
+
+// OutputsExpired drops the listed ended tasks and remainders of arrays, which name outputs. They are listed oldest first.
+type OutputsExpired struct {
+	ofTasks
+	Tasks []string
+}
+
+func (c *OutputsExpired) bind(b *binder) { link(b, &c.Tasks, &b.Tasks) }
 
 // ContextForgotten drops a context that was kept without tasks.
 type ContextForgotten struct {

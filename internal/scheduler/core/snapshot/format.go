@@ -42,6 +42,8 @@ type Pool struct {
 	Cancellations []change.Cancellation `json:"cancellations,omitempty"`
 	// Unannounced lists the arrays whose cancelled remainders still lack events.
 	Unannounced []string `json:"unannounced,omitempty"`
+	// EndedWithOutputs is Ended for the tasks that name outputs.
+	EndedWithOutputs []uint64 `json:"ended_with_outputs,omitempty"`
 	// Unbegun lists the contexts of which no task has had a host.
 	Unbegun []string `json:"unbegun,omitempty"`
 }
@@ -210,6 +212,8 @@ type Attempt struct {
 	GPUs  []int          `json:"gpus,omitempty"`
 	Why   *placement.Why `json:"why"`
 	End   *AttemptEnd    `json:"end,omitempty"`
+	// Outputs is the manifest of what it stored.
+	Outputs protocol.Digest `json:"outputs,omitempty"`
 }
 
 // AttemptEnd is how an attempt ended that its task outlived.

@@ -32,6 +32,19 @@ type Service struct {
 // Spec is the latest definition. A change replaces it, so the pointer tells versions apart.
 func (v *Service) Spec() *api.Service { return v.spec }
 
+// SpecsInUse returns the latest definition, and then the earlier ones that replicas still run.
+func (v *Service) SpecsInUse() []*api.Service {
+	specs := []*api.Service{v.spec}
+	for _, p := range v.partitions {
+		for _, r := range p.replicas {
+			if !slices.Contains(specs, r.spec) {
+				specs = append(specs, r.spec)
+			}
+		}
+	}
+	return specs
+}
+
 // Name is the service's name.
 func (v *Service) Name() string { return v.spec.Name }
 

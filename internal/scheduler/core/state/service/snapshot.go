@@ -26,7 +26,7 @@ func (x *Table) Save(to *snapshot.Snapshot) {
 
 func (v *Service) image() (*snapshot.Service, []snapshot.Replica) {
 	image := &snapshot.Service{
-		Specs: []*api.Service{v.spec}, Owner: v.owner, Version: v.version,
+		Specs: v.SpecsInUse(), Owner: v.owner, Version: v.version,
 		Partitions: len(v.partitions), Deleting: v.deleting, Created: v.created,
 	}
 	replicas := make([]snapshot.Replica, 0, v.replicas)
@@ -35,9 +35,6 @@ func (v *Service) image() (*snapshot.Service, []snapshot.Replica) {
 			image.Waiting = append(image.Waiting, p.number)
 		}
 		for _, r := range p.replicas {
-			if !slices.Contains(image.Specs, r.spec) {
-				image.Specs = append(image.Specs, r.spec)
-			}
 			replicas = append(replicas, r.image(slices.Index(image.Specs, r.spec)))
 		}
 	}

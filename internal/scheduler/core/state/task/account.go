@@ -70,7 +70,7 @@ func collectionBytes(v reflect.Value, within bool) (n int) {
 		}
 	case reflect.Struct:
 		for i := range v.NumField() {
-			n += collectionBytes(v.Field(i), false)
+			n += collectionBytes(v.Field(i), within)
 		}
 	case reflect.Slice:
 		for i := range v.Len() {

@@ -38,6 +38,8 @@ func (s *Store) Apply(c change.OfTasks) bool {
 		return s.forgetOldest(c.Count, c.Counted)
 	case *change.ForgottenEarly:
 		s.forgetListed(c.Tasks)
+	case *change.OutputsExpired:
+		return s.expireOutputs(c.Tasks)
 	case *change.ContextForgotten:
 		return s.forgetContext(s.contexts[c.Context])
 	case ofOneTask:
@@ -132,11 +134,15 @@ func (s *Store) register(t *Task) {
 		s.byID[t.id] = t
 	}
 	s.arrivals = append(s.arrivals, t)
+	if t.namesFiles() {
+		s.withFiles[t] = struct{}{}
+	}
 	s.countMemberLike(t.id, 1)
 	s.adjustAccount(t.owner, Account{Bytes: t.Bytes()})
 }
 
 func (s *Store) unregister(t *Task) {
+	delete(s.withFiles, t)
 	s.countMemberLike(t.id, -1)
 	s.adjustAccount(t.owner, Account{Bytes: -t.Bytes()})
 }
@@ -286,8 +292,10 @@ func (s *Store) retry(t *Task, c *change.Retrying) bool {
 	}
 	started, ended := measured(t.started, s.at.Now, c.RunTime)
 	t.last().end = &attemptEnd{started: started, ended: ended, exitCode: c.ExitCode, reason: c.Reason}
+	t.keepOutputs(c.Outputs)
 	if oldest := len(t.attempts) - 1 - maxRetried; oldest >= 0 {
 		t.attempts[oldest].end = nil
+		t.attempts[oldest].outputs = ""
 	}
 	s.setState(t, api.Pending)
 	t.started = time.Time{}
@@ -328,6 +336,7 @@ func (s *Store) finishMember(t *Task, c *change.MemberDone) bool {
 	s.setState(t, api.Running)
 	t.exitCode = new(0)
 	t.runTime = c.RunTime
+	t.keepOutputs(c.Outputs)
 	t.setReason("it has exited with code 0, and succeeds unless its gang starts again")
 	return true
 }
@@ -343,6 +352,7 @@ func (s *Store) end(t *Task, c *change.Ended) bool {
 	}
 	t.exitCode = c.ExitCode
 	t.runTime = c.RunTime
+	t.keepOutputs(c.Outputs)
 	s.setFinal(t, c.State, c.Reason)
 	return true
 }
@@ -352,7 +362,11 @@ func (s *Store) setFinal(t *Task, state api.TaskState, reason string) {
 	s.setState(t, state)
 	t.ended = s.at.Now
 	t.setReason(reason)
-	s.ended = append(s.ended, t)
+	if t.NamesOutputs() {
+		s.endedWithOutputs = append(s.endedWithOutputs, t)
+	} else {
+		s.ended = append(s.ended, t)
+	}
 	s.adjustAccount(t.owner, Account{Open: -t.represents()})
 	s.contexts[t.context].noteEnd(t)
 	if !t.IsRemainder() {

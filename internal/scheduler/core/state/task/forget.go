@@ -14,10 +14,15 @@ func (s *Store) forgetOldest(n int, counted bool) bool {
 	s.forget(s.ended[:n], counted)
 	clear(s.ended[:n])
 	s.ended = s.ended[n:]
+	s.compactArrivals()
+	return true
+}
+
+// compactArrivals removes the forgotten entries once they are the greater part.
+func (s *Store) compactArrivals() {
 	if len(s.arrivals) > 2*(len(s.byID)+len(s.arrays)) {
 		s.arrivals = slices.DeleteFunc(s.arrivals, (*Task).Forgotten)
 	}
-	return true
 }
 
 func (s *Store) forgetListed(ids []string) {

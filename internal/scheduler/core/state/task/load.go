@@ -175,6 +175,7 @@ func (l *Loader) read(t *Task, image *snapshot.Task) {
 	}
 	for _, a := range image.Attempts {
 		attempt := Attempt{Host: l.s.hosts.Get(a.Host), Key: a.Key, event: a.Event, Since: a.Since.Time(), GPUs: a.GPUs, Why: *a.Why}
+		attempt.outputs = a.Outputs
 		if t.forgotten && attempt.Host == nil {
 			attempt.Host = host.Placeholder(a.Host)
 		}
@@ -259,6 +260,7 @@ func (l *Loader) lookUpAll(references []uint64) []*Task {
 func (l *Loader) Finish(pool *snapshot.Pool) {
 	s := l.s
 	s.ended = l.lookUpAll(pool.Ended)
+	s.endedWithOutputs = l.lookUpAll(pool.EndedWithOutputs)
 	s.cancellations = pool.Cancellations
 	for _, id := range pool.Unannounced {
 		if s.arrays[id] == nil {

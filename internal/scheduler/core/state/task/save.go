@@ -41,6 +41,7 @@ func (x *Table) saveLinks(pool *snapshot.Pool) {
 	pool.Tasks = len(x.byID)
 	pool.Serial = x.serial
 	pool.Ended = references(x.ended)
+	pool.EndedWithOutputs = references(x.endedWithOutputs)
 	pool.Warned = references(x.warned)
 	pool.Cancellations = slices.Clone(x.cancellations)
 	for _, id := range slices.Sorted(maps.Keys(x.dependents)) {
@@ -199,6 +200,7 @@ func (t *Task) image() snapshot.Task {
 
 func (a *Attempt) image() snapshot.Attempt {
 	image := snapshot.Attempt{Host: a.Host.ID(), Key: a.Key, Event: a.event, Since: snapshot.At(a.Since), GPUs: a.GPUs, Why: &a.Why}
+	image.Outputs = a.outputs
 	if e := a.end; e != nil {
 		image.End = &snapshot.AttemptEnd{Started: snapshot.At(e.started), Ended: snapshot.At(e.ended), ExitCode: e.exitCode, Reason: e.reason}
 	}

@@ -49,7 +49,10 @@ type Table struct {
 	// arrivals lists single tasks and the remainders of arrays, by serial. It may still hold forgotten ones.
 	arrivals []*Task
 	serial   uint64
-	ended    []*Task
+	// An ended task is in one of these lists, oldest first.
+	ended, endedWithOutputs []*Task
+	// withFiles has the entries of arrivals that name inputs or outputs, and are not forgotten.
+	withFiles map[*Task]struct{}
 	// memberLike counts the ids in arrivals that look like those of an array's members, by what comes before the dot.
 	memberLike map[string]int
 	interned   internTable
@@ -89,7 +92,7 @@ func NewStore(at *change.Position, hosts *host.Store, queues *queue.Store) *Stor
 	return &Store{
 		Table: Table{
 			at: at, hosts: &hosts.Table,
-			byID: map[string]*Task{}, arrays: map[string]*Array{}, memberLike: map[string]int{},
+			byID: map[string]*Task{}, arrays: map[string]*Array{}, memberLike: map[string]int{}, withFiles: map[*Task]struct{}{},
 			accounts: map[string]Account{}, contexts: map[string]*Context{}, dependents: map[string][]*Task{},
 			classes: map[ClassKey]*Class{}, avoiding: map[*Task]struct{}{}, onHosts: map[*host.Host]*onHost{},
 		},
@@ -190,7 +193,7 @@ func compareSerial(t *Task, serial uint64) int { return cmp.Compare(t.serial, se
 // LastSerial is that of the last task that has arrived.
 func (x *Table) LastSerial() uint64 { return x.serial }
 
-// Ended returns the ended tasks and cancelled remainders that are kept, oldest first.
+// Ended returns the ended tasks and cancelled remainders that are kept and name no outputs, oldest first.
 func (x *Table) Ended() []*Task { return x.ended }
 
 // Dependents returns the single tasks and remainders that wait for a task or an array.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/placement"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/queue"
@@ -90,6 +91,8 @@ type Attempt struct {
 	Why   placement.Why
 	// end is set for the last maxRetried of the attempts that the task outlived.
 	end *attemptEnd
+	// outputs is the manifest of what it stored. It is dropped with end.
+	outputs protocol.Digest
 }
 
 const maxRetried = 20

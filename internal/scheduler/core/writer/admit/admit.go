@@ -78,6 +78,8 @@ type document struct {
 	ids, memberLike map[string]bool
 	// newTasks and newBytes are what the entries that the pool lacks would add to it. The check counts them.
 	newTasks, newBytes int
+	// newWithOutputs counts those of newTasks that name outputs.
+	newWithOutputs int
 }
 
 func (g *Gate) newDocument(m Submission, index int) *document {
@@ -105,7 +107,7 @@ func (g *Gate) admit(d *document) error {
 	if err := g.check(d); err != nil {
 		return err
 	}
-	if err := cmp.Or(g.replicas.CheckTotals(d.Services), g.checkServiceBytes(d)); err != nil {
+	if err := cmp.Or(g.replicas.CheckTotals(d.Services), g.checkServiceBytes(d), g.checkKeptOutputs(d)); err != nil {
 		return err
 	}
 	if err := g.makeRoom(d); err != nil {

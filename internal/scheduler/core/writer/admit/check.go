@@ -32,6 +32,7 @@ func (g *Gate) check(d *document) error {
 	var f faults
 	g.checkTasks(d, &f)
 	g.checkSpelling(d, &f)
+	g.checkInputs(d, &f)
 	for i := range d.Services {
 		if field, err := g.replicas.CheckUpdate(&d.Services[i], d.client); err != nil {
 			f.add(step.CodeOf(err), api.Fault{Field: fmt.Sprintf("services[%d].%s", i, field), Message: err.Error()})
@@ -58,6 +59,9 @@ func (g *Gate) checkTasks(d *document, f *faults) {
 		case known == nil:
 			g.checkNewTask(d, i, f)
 			d.newTasks += max(1, spec.Count)
+			if len(spec.Outputs) > 0 {
+				d.newWithOutputs += max(1, spec.Count)
+			}
 			d.newBytes += task.BytesOf(spec)
 		case known.Owner() != d.client:
 			f.inTask(i, "id", protocol.CodeConflict, "%q is taken by a task of %s: choose another id", spec.ID, known.Owner())

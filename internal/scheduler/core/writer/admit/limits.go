@@ -48,7 +48,7 @@ func (g *Gate) makeRoom(d *document) error {
 	}
 	return step.Refuse(protocol.CodeLimit,
 		"the commands and env of %s's tasks hold %d MiB in the pool, and these would pass the limit of %d MiB for one owner: "+
-			"put large input in a file or use an array, or submit these a minute after others have ended",
+			"put large input in a file or use an array, or submit these a minute after others have ended, unless those are kept for their outputs",
 		d.client, g.Tasks.Account(d.client).Bytes>>20, maxOwnerBytes>>20)
 }
 
@@ -80,5 +80,7 @@ func (g *Gate) checkServiceBytes(d *document) error {
 }
 
 func serviceBytes(v *api.Service) int {
-	return task.BytesOf(&api.Task{Command: slices.Concat(v.Command, v.Ready, v.OnRoleChange), Env: v.Env, Tags: v.Tags, Require: v.Require})
+	return task.BytesOf(&api.Task{
+		Command: slices.Concat(v.Command, v.Ready, v.OnRoleChange), Env: v.Env, Inputs: v.Inputs, Tags: v.Tags, Require: v.Require,
+	})
 }

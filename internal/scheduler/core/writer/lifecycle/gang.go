@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
@@ -76,7 +75,7 @@ func (m *Manager) memberSucceeded(t *task.Task, result change.Result) {
 		}
 		m.endDone(g)
 	case g.HasPending():
-		m.restartMember(t, t.StopReason(), result.RunTime)
+		m.restartMember(t, t.StopReason(), result)
 	case mayRestart(g, t):
 		result.Reason = ""
 		m.Decide(&change.MemberDone{TaskRef: t.Ref(), Result: result})
@@ -96,8 +95,8 @@ func (m *Manager) endDone(g *task.Gang) {
 }
 
 // restartMember has a member follow one that has gone back to wait. One fault costs the gang one retry.
-func (m *Manager) restartMember(t *task.Task, reason string, runTime time.Duration) {
-	m.retry(t, &change.Retrying{Result: change.Result{Reason: reason, RunTime: runTime}, Free: true})
+func (m *Manager) restartMember(t *task.Task, reason string, ended change.Result) {
+	m.retry(t, &change.Retrying{Result: change.Result{Reason: reason, RunTime: ended.RunTime, Outputs: ended.Outputs}, Free: true})
 }
 
 // RestartGang has the other members follow one that has gone back to wait.

@@ -31,6 +31,10 @@ type Manager struct {
 	uncreated []*task.Gang
 	// nextWaitCheck is when the waits for each lost host's attempts are worked out again.
 	nextWaitCheck map[*host.Host]time.Time
+	// transfers has the tasks whose hosts have told of one.
+	transfers map[*task.Task]transfer
+	// nextExpiry is the earliest time of the next search for expired outputs.
+	nextExpiry time.Time
 }
 
 // New returns a manager for the tasks that the state has. gangCancelled is called when a gang will never be placed.
@@ -38,6 +42,7 @@ func New(s *step.Step, outcomes Outcomes, gangCancelled func(*task.Gang)) *Manag
 	m := &Manager{
 		Step: s, outcomes: outcomes, gangCancelled: gangCancelled,
 		cursors: map[uint64]*cursor{}, gangs: map[*task.Gang]*gangNotes{}, nextWaitCheck: map[*host.Host]time.Time{},
+		transfers: map[*task.Task]transfer{},
 	}
 	m.findUncreatedGangs()
 	return m

@@ -31,9 +31,11 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	if r.Started && t.State() == api.Assigned {
 		m.Decide(&change.Started{TaskRef: t.Ref()})
 	}
+	m.noteTransfer(t, r)
 	if r.Outcome == "" {
 		return
 	}
+	r = requireOutputs(t, r)
 	order := m.Order(t.Host())
 	order.Forget = append(order.Forget, r.Key)
 
@@ -47,7 +49,7 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	}
 	reason := step.Bounded(r.Reason)
 	result := func(exitCode *int, reason string) change.Result {
-		return change.Result{ExitCode: exitCode, Reason: reason, RunTime: max(0, r.RunTime)}
+		return change.Result{ExitCode: exitCode, Reason: reason, RunTime: max(0, r.RunTime), Outputs: r.Outputs}
 	}
 	switch {
 	case success && t.Gang() != nil:
@@ -96,7 +98,7 @@ func (m *Manager) failOrGiveUp(t *task.Task, state api.TaskState, result change.
 		}
 		m.end(t, state, result)
 	case t.Gang() != nil && t.Gang().HasPending():
-		m.restartMember(t, result.Reason, result.RunTime)
+		m.restartMember(t, result.Reason, result)
 	case t.HasRetries():
 		c := &change.Retrying{Result: result, Avoid: m.hostsToAvoid(t, state), GivenUp: reclaimable}
 		// A pause helps only where the attempt itself went wrong.

@@ -19,11 +19,13 @@ const (
 // ForgetOld forgets the ended tasks and the empty contexts that are too old, or too many.
 func (m *Manager) ForgetOld() {
 	m.forgetTasks()
+	m.expireOutputs()
 	m.forgetContexts()
 }
 
-// TaskForgotten drops the notes on a gang that has ended.
+// TaskForgotten drops the notes on a task, and on its gang if that has ended.
 func (m *Manager) TaskForgotten(t *task.Task) {
+	delete(m.transfers, t)
 	if g := t.Gang(); g != nil && g.Open() == 0 {
 		delete(m.gangs, g)
 	}

@@ -50,10 +50,12 @@ func (m *Monitor) blame(h *host.Host) (guilty, open int) {
 }
 
 // sameWork reports whether two tasks have the same program and the same input, of which an index is part.
-func sameWork(a, b *task.Task) bool { return a.Index() == b.Index() && sameProgram(a, b) }
+func sameWork(a, b *task.Task) bool {
+	return a.Index() == b.Index() && slices.Equal(a.Spec().Inputs, b.Spec().Inputs) && sameProgram(a, b)
+}
 
 func sameProgram(a, b *task.Task) bool {
-	return a.Owner() == b.Owner() && slices.Equal(a.Command(), b.Command()) &&
+	return a.Owner() == b.Owner() && slices.Equal(a.Command(), b.Command()) && a.Spec().Workdir == b.Spec().Workdir &&
 		maps.Equal(a.Env(), b.Env()) && maps.Equal(a.Resources(), b.Resources())
 }
 
