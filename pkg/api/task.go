@@ -96,6 +96,7 @@ func (Task) fieldOptions() optionsByName {
 		"command":     commandOptions(),
 		"env":         envOptions(),
 		"inputs":      inputsOptions(),
+		"workdir":     {size: measures(func(dir string) int { return len(dir) })},
 		"exclusivity": {equal: withDefault(Shared)},
 		"resources":   {equal: compares(sameRequest)},
 		"avoid":       {example: "{hosts: [h1], pods: [p2]}"},
