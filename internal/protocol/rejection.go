@@ -15,6 +15,8 @@ const (
 	CodeConflict Code = "conflict"
 	// CodeLimit is for work that would take the pool or an owner over a limit.
 	CodeLimit Code = "limit"
+	// CodeMissingFiles is for an input that the file store does not have. The client uploads it, and submits again.
+	CodeMissingFiles Code = "missing-files"
 )
 
 // Rejection is why one document of a submission, or one request, was refused.

@@ -59,9 +59,14 @@ func (s *Store) Append(ctx context.Context, msgs []*nats.Msg, after uint64) erro
 		return err
 	}
 	_, err = transport.Acknowledgement(reply)
-	if transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) ||
-		transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+	if wrongSequence(err) {
 		return ErrFenced
 	}
 	return err
+}
+
+// wrongSequence reports whether a message was refused for the sequence that it expected.
+func wrongSequence(err error) bool {
+	return transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) ||
+		transport.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
