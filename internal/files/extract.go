@@ -59,7 +59,7 @@ func (t *Tree) Extract(ctx context.Context, root *os.Root, get Getter, options E
 	if err := x.chooseFiles(ctx); err != nil {
 		return err
 	}
-	if err := x.writeFiles(ctx, get); err != nil {
+	if err := x.writeFiles(ctx, get.paced()); err != nil {
 		return err
 	}
 	// Links come after the files, so that none is followed even where a file system ignores case.

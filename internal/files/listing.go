@@ -106,7 +106,11 @@ func (l *listing) addAll(f found) error {
 	if err := l.add(f); err != nil || !f.info.IsDir() {
 		return err
 	}
-	children, err := l.children(f)
+	return l.addContents(f)
+}
+
+func (l *listing) addContents(dir found) error {
+	children, err := l.children(dir)
 	if err != nil {
 		return err
 	}

@@ -67,8 +67,9 @@ func (s *Source) sendOnce(ctx context.Context, store Store, progress Progress) e
 		}
 	}
 	sent.add(0)
+	pace := newPacer()
 	err = inParallel(ctx, window, len(missing), func(ctx context.Context, i int) error {
-		if err := s.put(ctx, store, root, missing[i]); err != nil {
+		if err := s.put(ctx, store, pace, root, missing[i]); err != nil {
 			return err
 		}
 		sent.add(missing[i].Size)
@@ -145,7 +146,7 @@ func (s *Source) contentOf(root *os.Root, chunk outgoing, buffer []byte) ([]byte
 	return s.read(root, chunk.Chunk, buffer)
 }
 
-func (s *Source) put(ctx context.Context, store Store, root *os.Root, chunk outgoing) error {
+func (s *Source) put(ctx context.Context, store Store, pace *pacer, root *os.Root, chunk outgoing) error {
 	plain := buffers.Get().(*[MaxCompressed]byte)
 	defer buffers.Put(plain)
 	compressed := buffers.Get().(*[MaxCompressed]byte)
@@ -154,8 +155,9 @@ func (s *Source) put(ctx context.Context, store Store, root *os.Root, chunk outg
 	if err != nil {
 		return err
 	}
+	data := encoder().EncodeAll(content, compressed[:0])
+	pace.do(func() { err = store.Put(ctx, chunk.Digest, data) })
 	// The store checks every chunk against its digest, so only one that it refuses is hashed again here.
-	err = store.Put(ctx, chunk.Digest, encoder().EncodeAll(content, compressed[:0]))
 	if err != nil && Sum(content) != chunk.Digest {
 		return s.changedError(root, chunk.Chunk)
 	}

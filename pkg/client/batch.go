@@ -81,7 +81,7 @@ func (c *Client) deliver(ctx context.Context, msg *nats.Msg) (sequence uint64, d
 	sent := item.batch
 	for _, rejection := range sent.rejections {
 		if rejection.Document == item.index {
-			return sent.sequence, item.index, &RejectedError{Sequence: sent.sequence, Document: item.index, Reason: rejection.Reason}
+			return sent.sequence, item.index, &RejectedError{Sequence: sent.sequence, Document: item.index, Reason: rejection.Reason, code: rejection.Code}
 		}
 	}
 	return sent.sequence, item.index, sent.err

@@ -42,12 +42,22 @@ const (
 func call[Request protocol.Query, Reply any](
 	ctx context.Context, c *Client, op protocol.Op[Request, Reply], request Request, policy retryPolicy,
 ) (*Reply, error) {
+	return callWith(ctx, c, op, request, policy, func(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
+		return c.request(ctx, msg, replyTimeout)
+	})
+}
+
+// callWith is call with another way to try once.
+func callWith[Request protocol.Query, Reply any](
+	ctx context.Context, c *Client, op protocol.Op[Request, Reply], request Request, policy retryPolicy,
+	try func(context.Context, *nats.Msg) (*nats.Msg, error),
+) (*Reply, error) {
 	subject := c.pool.Query(c.name, op.Name())
 	retry := queryRetry{c: c, policy: policy, began: time.Now(), silentSince: time.Now()}
 	for {
 		position := c.position()
 		*request.Header() = protocol.QueryHeader{Version: protocol.Version, After: position}
-		msg, err := c.request(ctx, &nats.Msg{Subject: subject, Data: codec.MustMarshal(request)}, replyTimeout)
+		msg, err := try(ctx, &nats.Msg{Subject: subject, Data: codec.MustMarshal(request)})
 		if err != nil {
 			if err := retry.afterSilence(ctx, err); err != nil {
 				return nil, err

@@ -1,6 +1,6 @@
 // Package client is Billet's Go API: it submits documents, asks about tasks,
-// services and hosts, scales, drains and rebalances, reads output and follows a
-// pool's streams.
+// services and hosts, scales, drains and rebalances, reads output, fetches files
+// and follows a pool's streams.
 //
 // It needs only the pool's submit, control and query subjects and its own inbox,
 // so it works without rights to the JetStream API. A client reads its own writes.
@@ -56,6 +56,11 @@ type Config struct {
 	// no answer for a while, and nil when answers resume. It must not block or call
 	// the client.
 	OnOutage func(error)
+	// InputDir is the directory that the paths of inputs are relative to. The default is the current one.
+	InputDir string
+	// OnTransfer, if set, is told often how far the files of a call of Submit or Fetch have come.
+	// It must not block or call the client.
+	OnTransfer func(Transfer)
 }
 
 // Client talks to one pool. It is safe for concurrent use.
@@ -71,6 +76,9 @@ type Client struct {
 	// timeout is how long a call goes on without an answer on a lone server. Other waits are multiples of it.
 	timeout   time.Duration
 	clustered atomic.Bool
+
+	inputDir   string
+	onTransfer func(Transfer)
 
 	mu sync.Mutex
 	// acknowledged is the position of this client's last message in the inbox.
@@ -108,6 +116,9 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 		tracer:   cfg.TracerProvider.Tracer(tracectx.Scope),
 		timeout:  defaultTimeout,
 		onOutage: cfg.OnOutage,
+
+		inputDir:   cfg.InputDir,
+		onTransfer: cfg.OnTransfer,
 	}
 	c.nc, err = c.dial(ctx, login)
 	if unreachable, ok := errors.AsType[*net.OpError](err); ok && bus.Explain(err) == nil {

@@ -19,7 +19,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrUnavailable means that the host or the stream with the answer cannot give it.
 	ErrUnavailable = errors.New("unavailable")
-	// ErrFull means that the pool's inbox, or the server's store, has no room. Try again later.
+	// ErrFull means that the pool's inbox, its file store or the server's store has no room. Try again later.
 	ErrFull = errors.New("full")
 	// ErrStored means that the pool has a submission or a request on disk and
 	// will act on it, though the call ended before a worker decided on it.
@@ -37,6 +37,8 @@ type RejectedError struct {
 	Document int
 	// Reason has one fault a line.
 	Reason string
+
+	code protocol.Code
 }
 
 func (e *RejectedError) Error() string { return "rejected: " + e.Reason }
@@ -71,13 +73,13 @@ func errorOf(message string, kinds ...error) error { return &kindedError{message
 func failureError(f *protocol.Failure) error {
 	switch f.Code { //nolint:exhaustive // Callers cannot act on the other codes.
 	case protocol.NotFound:
-		return errorOf(f.Message, ErrNotFound)
-	case protocol.Full:
-		return errorOf(f.Message, ErrFull)
+		return errorOf(f.Message, ErrNotFound, f)
+	case protocol.Full, protocol.NoRoom:
+		return errorOf(f.Message, ErrFull, f)
 	case protocol.Unavailable:
-		return errorOf(f.Message, ErrUnavailable)
+		return errorOf(f.Message, ErrUnavailable, f)
 	}
-	return errors.New(f.Message)
+	return f
 }
 
 // explainFull turns JetStream's refusal of a message for lack of room into an ErrFull with its remedy.

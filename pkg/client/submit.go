@@ -38,6 +38,9 @@ type Receipt struct {
 // Submit sends a document, and returns once a worker has accepted it. Tasks
 // without an id get one; doc itself is not changed. Services are created or updated.
 //
+// The files that inputs name are stored in the pool first, as far as it lacks them, and may
+// change or go once Submit has returned.
+//
 // An invalid document gives an api.Faults, and one that the worker refuses a
 // *RejectedError. After any error, nothing was queued unless the error matches
 // ErrStored or ErrUnconfirmed. With those two, the receipt holds the ids.
@@ -77,6 +80,14 @@ func (c *Client) submit(ctx context.Context, doc api.Document) (Receipt, error) 
 			return Receipt{}, fmt.Errorf("nothing was submitted: %w", err)
 		}
 	}
+	if hasLocalInputs(doc) {
+		return c.submitWithFiles(ctx, doc, receipt)
+	}
+	return c.submitValid(ctx, doc, receipt)
+}
+
+// submitValid sends a document that is ready, and completes its receipt.
+func (c *Client) submitValid(ctx context.Context, doc api.Document, receipt Receipt) (Receipt, error) {
 	// The trace goes in the document, since a header would stand for all that share the message.
 	doc.Traceparent = tracectx.Of(tracectx.With(ctx, doc.Traceparent))
 	msg, err := bus.NewMessage(c.pool.Submit(c.name), doc, api.MessagePack, "")
