@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-sched/billet/internal/text/bytesize"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
@@ -67,7 +66,7 @@ func (a *app) printFetched(fetched []client.Fetched, attempt int) error {
 		case f.Dir == "":
 			faults = append(faults, notFetched(f, attempt))
 		case !a.json():
-			a.stdout.Linef("%s: wrote %s (%s) to %s", f.Task, phrase.Counted(f.Files, "file"), bytesize.Rounded(f.Bytes), f.Dir)
+			a.stdout.Linef("%s: wrote %s (%s) to %s", f.Task, phrase.Counted(f.Files, "file"), sizeText(f.Bytes), f.Dir)
 		}
 	}
 	if rest := len(faults) - maxNotedTasks; rest > 0 {

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/billet-sched/billet/internal/text/bytesize"
+	"github.com/billet-sched/billet/internal/text/phrase"
+	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 )
 
@@ -36,5 +37,12 @@ func transferText(t client.Transfer) string {
 	if t.Total == 0 {
 		return action
 	}
-	return fmt.Sprintf("%s: %s of %s", action, bytesize.Rounded(t.Done), bytesize.Rounded(t.Total))
+	return fmt.Sprintf("%s: %s of %s", action, sizeText(t.Done), sizeText(t.Total))
+}
+
+func sizeText(bytes int64) string {
+	if bytes < 1<<10 {
+		return phrase.Counted(int(bytes), "byte")
+	}
+	return amount(api.Memory, api.Quantity(bytes))
 }
