@@ -70,7 +70,12 @@ func (a *app) connected(ctx context.Context, do func(*client.Client) error) erro
 		return err
 	}
 	defer flush()
-	c, err := a.dial(ctx, client.Config{TracerProvider: oneTracer{tracer: tracer}, OnOutage: a.noteOutage})
+	c, err := a.dial(ctx, client.Config{
+		TracerProvider: oneTracer{tracer: tracer},
+		OnOutage:       a.noteOutage,
+		InputDir:       a.inputDir,
+		OnTransfer:     a.transferProgress(ctx),
+	})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -14,7 +16,17 @@ func (a *app) readDocument(ctx context.Context, path string, purpose api.Purpose
 	if err != nil {
 		return api.Document{}, err
 	}
+	a.inputDir = documentDirectory(path)
 	return api.ReadDocument(name, data, purpose)
+}
+
+// documentDirectory is the current one for a document that is piped in, also as /dev/stdin or by a shell's <(...).
+func documentDirectory(path string) string {
+	dir := filepath.Dir(path)
+	if slices.Contains([]string{"/dev", "/dev/fd", "/proc/self/fd"}, dir) {
+		return "."
+	}
+	return dir
 }
 
 // readFile also returns the name to report the file's faults under.

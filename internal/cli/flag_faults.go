@@ -35,6 +35,8 @@ func (f *flagFaults) checkFields(err error) {
 			field = key
 		case field == "resources" || field == "tags" || field == "labels":
 			field = strings.TrimSuffix(field, "s")
+		case field == "inputs" || field == "outputs":
+			field = strings.TrimSuffix(field, "puts")
 		case field == "avoid":
 			level, _, _ := strings.Cut(key, "[")
 			field += "-" + cmp.Or(strings.TrimSuffix(level, "s"), "*")

@@ -26,6 +26,8 @@ type app struct {
 	pool, client, format, logLevel string
 	// poolNamed means that --pool was given, and overrides the credentials.
 	poolNamed bool
+	// inputDir is the directory of the document that was read, which its inputs are relative to.
+	inputDir string
 
 	stdin          io.Reader
 	stdout, stderr *output.Stream
@@ -82,7 +84,8 @@ func newRoot(a *app) *cobra.Command {
 	a.logLevel = "warn"
 	flags.VarP(cmdline.OneOf(&a.format, "text", "json"), "output", "o", "`format` of standard output: text or json")
 	flags.Var(cmdline.OneOf(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "least `level` to log: debug, info, warn or error")
-	addGroup(root, "Run work:", newDev(a), newRun(a), newSubmit(a), newWait(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
+	addGroup(root, "Run work:",
+		newDev(a), newRun(a), newSubmit(a), newWait(a), newFetch(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
 	addGroup(root, "See what is happening:",
 		newStatus(a), newWhy(a), newLogs(a), newTasks(a), newHosts(a), newQueues(a), newServices(a), newActivity(a), newWatch(a))
 	addGroup(root, "Operate a pool:", newSetup(a), newSettings(a), newDrain(a), newRebalance(a), newBackup(a), newRestore(a))

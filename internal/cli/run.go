@@ -1,12 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,14 +22,18 @@ func newRun(a *app) *cobra.Command {
 		Short: "Run one command in the pool, as if it ran here",
 		Long: `Run one command in the pool, copy its output here, and exit with its code.
 
-The command runs in an empty directory of its own on the host that takes it, with
-no standard input and none of your environment. No files are copied, so paths must
-be absolute and exist on that host. No shell reads the command; for one, use sh -c.
+The command runs in a directory of its own on the host that takes it, with no standard
+input and none of your environment. No shell reads the command; for one, use sh -c.
+
+That directory holds what --in sends: a file, or a directory's contents without .git and
+what .gitignore and .billetignore name. PATH:TO puts it at TO. What --out names is written
+beneath the current directory when the task ends, even if it failed.
 
 Ctrl-C cancels the task, and a second one leaves without waiting for it to stop; the
 exit code is then 130. It is 125 if Billet fails or the task has no code to give, and
 126 or 127 if the command cannot be started.`,
 		Example: `  billet run -- uname -a
+  billet run --in . --out report.xml -- ./run-tests
   billet run --cpu 4 --memory 8Gi --gpu 1 --require gpu_model=A10,T4 -- /opt/ml/train --fast
   billet run --exclusivity exclusive --timeout 30m --detach -- sh -c 'cd /srv/app && make bench'`,
 		Args:              cmdline.Takes("COMMAND, as in: billet run -- echo hello", 1, -1),
@@ -80,7 +82,7 @@ func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Documen
 	if err != nil {
 		return withTaskIDs(err, sent.Receipt)
 	}
-	a.noteLocalFile(doc.Tasks[0].Command)
+	a.noteLocalFile(doc.Tasks[0])
 	a.noteDuplicates(sent)
 	if a.json() {
 		return a.stdout.JSON(map[string]any{"id": sent.IDs[0], "sequence": sent.Sequence, "repeated": len(sent.Repeated) > 0})
@@ -111,7 +113,12 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse
 	if !task.State.Final() {
 		return err
 	}
-	return a.finishRun(task, err)
+	fetchErr := a.fetchAfterRun(ctx, c, task)
+	err = a.finishRun(task, err)
+	if task.State == api.Failed {
+		a.noteLocalFile(doc.Tasks[0])
+	}
+	return cmp.Or(fetchErr, err)
 }
 
 // finishRun reports how a task ended, and returns the error that gives its exit code.
@@ -141,22 +148,5 @@ func (a *app) finishRun(task api.TaskStatus, copyErr error) error {
 	if task.Reason != fmt.Sprintf("exited with code %d", code) {
 		a.notef("task %s %s", task.ID, outcomeText(task.State, task.Reason))
 	}
-	if task.State == api.Failed {
-		a.noteLocalFile(task.Command)
-	}
 	return &exitError{code: code}
-}
-
-// noteLocalFile points out a word that names a file here, which the task cannot see.
-func (a *app) noteLocalFile(command []string) {
-	for i, word := range command {
-		if filepath.IsAbs(word) || i == 0 && !strings.Contains(word, "/") {
-			continue
-		}
-		info, statErr := os.Stat(word)
-		if path, err := filepath.Abs(word); err == nil && statErr == nil && info.Mode().IsRegular() {
-			a.notef("%s is a file here, but a task runs in its own directory on its host: if that host has it, write %s", word, path)
-			return
-		}
-	}
 }

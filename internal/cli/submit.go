@@ -22,8 +22,9 @@ func newSubmit(a *app) *cobra.Command {
 		Long: `Submit a YAML or JSON document, or standard input for "-", and print its tasks' ids
 and its services' names. A service that the pool has already is updated.
 
-The document is accepted or refused whole. Each task runs in an empty directory of
-its own on its host, so paths in commands must be absolute and exist there.
+The document is accepted or refused whole. Each task runs in a directory of its own
+on its host, which holds only its inputs. Their paths are relative to the document,
+and the files are sent before this returns. "billet fetch" gets a task's outputs.
 
 A task that the pool has already under its id is not run again, and standard error says so.
 

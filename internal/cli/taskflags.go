@@ -20,6 +20,7 @@ type taskFlags struct {
 	timeout                  string
 	retryDelay, lostAfter    string
 	resources, env, requires []string
+	inputs                   []string
 }
 
 func (f *taskFlags) register(cmd *cobra.Command) {
@@ -32,6 +33,7 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.StringVar(&f.gpu, "gpu", "", "whole `devices`, or a share of one such as 0.5")
 	set.StringArrayVar(&f.resources, "resource", nil, "any other resource, as `NAME=AMOUNT`; repeat for more")
 	set.StringArrayVar(&f.env, "env", nil, "a variable, as `NAME=VALUE`, or NAME for its value here; repeat for more")
+	f.registerFiles(cmd)
 	set.StringVar(&t.Context, "context", "", "`name` of the application that the task belongs to")
 	set.StringVar((*string)(&t.Exclusivity), "exclusivity", "", "`kind` of sharing: shared (default), context-exclusive or exclusive")
 	set.StringArrayVar(&f.requires, "require", nil, "a host label and its acceptable values, as `NAME=V[,V]`; repeat for more")
@@ -67,6 +69,7 @@ func (f *taskFlags) document(command []string) (api.Document, error) {
 	task.Exclusivity = chooseFlag(&faults, "exclusivity", task.Exclusivity, exclusivities)
 	task.Planner = chooseFlag(&faults, "planner", task.Planner, api.Planners())
 	task.Env = f.parseEnv(&faults)
+	task.Inputs = f.parseInputs()
 	task.Require = f.parseRequirements(&faults)
 	if a := f.avoid; len(a.Zones)+len(a.Pods)+len(a.Clusters)+len(a.Hosts) > 0 {
 		task.Avoid = &a
