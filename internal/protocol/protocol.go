@@ -26,6 +26,11 @@ func Decode(data []byte, message any, version *int) error {
 	if len(data) > MaxControlBytes {
 		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(data), MaxControlBytes)
 	}
+	return DecodeLarge(data, message, version)
+}
+
+// DecodeLarge is Decode for a message that only the server's max_payload limits.
+func DecodeLarge(data []byte, message any, version *int) error {
 	if err := codec.Unmarshal(data, message); err != nil {
 		return fmt.Errorf("the message cannot be read: %w", err)
 	}

@@ -144,23 +144,20 @@ func (f *FileStream) Get(ctx context.Context, name string) ([]byte, error) {
 func (f *FileStream) last(ctx context.Context, name string) (*jetstream.RawStreamMsg, error) {
 	return untilAnswered(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		msg, err := f.stream.GetLastMsgForSubject(ctx, f.subject(name))
-		if !errors.Is(err, jetstream.ErrMsgNotFound) {
+		if !errors.Is(err, jetstream.ErrMsgNotFound) && !errors.Is(err, nats.ErrNoResponders) {
 			return msg, err
 		}
 		held, listErr := f.list(ctx, name)
-		if len(held) > 0 { // A replica that lags has answered.
+		if len(held) > 0 { // A replica that lags has answered, or none has.
 			return nil, errNoLeader
 		}
-		return nil, cmp.Or(listErr, err)
+		return nil, cmp.Or(listErr, error(jetstream.ErrMsgNotFound))
 	})
 }
 
-// Remove removes an object, if the stream has it. It frees the space without overwriting it.
+// Remove removes an object, if the stream has it, and does not overwrite its data. It tries once.
 func (f *FileStream) Remove(ctx context.Context, name string) error {
-	_, err := untilAnswered(ctx, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, f.stream.Purge(ctx, jetstream.WithPurgeSubject(f.subject(name)))
-	})
-	return err
+	return f.stream.Purge(ctx, jetstream.WithPurgeSubject(f.subject(name)))
 }
 
 // Count returns how many messages the stream has, or an error that is jetstream.ErrStreamNotFound.
