@@ -16,9 +16,6 @@ import (
 // This file joins the file store to the writer: the store reads the state through the
 // loop, and the loop has the store check the trees that submissions and reports name.
 
-// exitUnstored is the exit code of an attempt that succeeded without storing its outputs.
-const exitUnstored = 125
-
 func (w *writer) newFileStore() *filestore.Store {
 	return filestore.New(filestore.Config{
 		Conn: w.Conn, Pool: w.pool, Streams: w.store, Writer: w, Log: w.Log, Limits: w.Storage.Files, Lease: w.Storage.FilesLease,
@@ -128,13 +125,8 @@ func (w *writer) holdOutputs(s *core.State, host string, reports []protocol.Repo
 			continue
 		}
 		owner, active := s.MayStoreOutputs(host, r.Key)
-		if !active || w.files.HoldOutputs(protocol.Tree{Owner: owner, Manifest: r.Outputs}, host, r.Key) {
-			continue
-		}
-		r.Outputs = ""
-		if r.ExitCode != nil && *r.ExitCode == 0 {
-			r.ExitCode = new(exitUnstored)
-			r.Reason = "its outputs are not in the pool's store"
+		if active && !w.files.HoldOutputs(protocol.Tree{Owner: owner, Manifest: r.Outputs}, host, r.Key) {
+			r.Outputs = ""
 		}
 	}
 }

@@ -29,6 +29,9 @@ func gaugeHelp() map[string]string {
 		"service.replicas":   "A service's wanted, placed, ready and moving replicas.",
 		"service.leaderless": "Partitions in which no ready replica has the top role.",
 		"service.waiting":    "Partitions that wait for a copy of their data to come back.",
+		"files.bytes":        "What the file store holds, in bytes.",
+		"files.limit":        "The file store's limit in bytes, or 0 until it is first used.",
+		"files.objects":      "The chunks and trees in the file store.",
 	}
 }
 
@@ -70,6 +73,12 @@ func (s *poolStatus) report(ctx context.Context, set gauge) {
 		return
 	}
 	set("writer", 1)
+	if store := s.files.Load(); store != nil {
+		usage := store.Usage()
+		set("files.bytes", float64(usage.Bytes))
+		set("files.limit", float64(usage.Limit))
+		set("files.objects", float64(usage.Objects))
+	}
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	reply := make(chan core.Census, 1)

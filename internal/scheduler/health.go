@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/filestore"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -30,6 +31,8 @@ type poolStatus struct {
 	// lastErr is why the previous session ended.
 	lastErr atomic.Pointer[error]
 	writing atomic.Bool
+	// files is nil unless this worker is the writer.
+	files atomic.Pointer[filestore.Store]
 	// census takes a request for the pool's numbers to the writer's loop, which answers at once.
 	census chan chan core.Census
 }

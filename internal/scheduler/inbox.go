@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -76,7 +77,14 @@ func (w *writer) decodeSubmission(ctx context.Context, msg streams.Stored) input
 		decoded.Document.Traceparent = w.traceReceive(ctx, msg, client, decoded)
 	}
 	weight = max(weight, 1+len(msg.Data)/bytesPerWeight)
-	return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
+	if !slices.ContainsFunc(m.Documents, namesFiles) {
+		return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
+	}
+	w.files.AwaitIndex(ctx)
+	return input{weight: weight, feed: func(s *core.State) {
+		w.holdInputs(s, m)
+		s.Submit(m)
+	}}
 }
 
 func documentWeight(doc *api.Document) int {
@@ -107,7 +115,7 @@ func (w *writer) traceReceive(ctx context.Context, msg streams.Stored, client st
 }
 
 // decodeControl reads an agent's reports or a client's request. Like decodeSubmission, it never fails.
-func decodeControl(ctx context.Context, msg streams.Stored) input {
+func (w *writer) decodeControl(ctx context.Context, msg streams.Stored) input {
 	kind, sender := naming.Sender(msg.Subject)
 	m := core.Control{Seq: msg.Seq, Sender: sender}
 	if kind == "report" {
@@ -121,9 +129,15 @@ func decodeControl(ctx context.Context, msg streams.Stored) input {
 		if m.Err == nil {
 			m.Err = checkKnownFields(msg.Data)
 		}
+		if m.Err == nil && m.Request.Upload {
+			w.files.Announce(sender)
+		}
 	}
 	weight := len(m.Reports) + len(m.Replicas) + len(m.Request.Cancel)
-	return input{weight: weight, feed: func(s *core.State) { s.Control(m) }}
+	return input{weight: weight, feed: func(s *core.State) {
+		w.holdOutputs(s, sender, m.Reports)
+		s.Control(m)
+	}}
 }
 
 // checkKnownFields refuses a request with a field from a later release, which would otherwise be ignored.

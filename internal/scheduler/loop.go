@@ -8,6 +8,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/filestore"
 	"github.com/billet-sched/billet/internal/scheduler/rpc"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -44,8 +45,11 @@ type writer struct {
 	submissions chan input
 	orders      chan []protocol.Order
 	// jobs takes a rebalance to the goroutine that solves it. The core has one out at a time.
-	jobs       chan *core.Job
-	queries    *rpc.Server
+	jobs    chan *core.Job
+	queries *rpc.Server
+	// reads has the file store's work on the state.
+	files      *filestore.Store
+	reads      chan func()
 	relay      *relay
 	activity   *activityPublisher
 	nextReview time.Time
@@ -53,7 +57,7 @@ type writer struct {
 
 func newWriter(s *session) *writer {
 	queries := rpc.NewServer(rpc.Config{Conn: s.Conn, Pool: s.pool, Worker: s.ID, Store: s.store, Log: s.Log, State: s.state})
-	return &writer{
+	w := &writer{
 		session:     s,
 		urgent:      make(chan input, 4*stepWeight),
 		submissions: make(chan input, 64),
@@ -62,7 +66,10 @@ func newWriter(s *session) *writer {
 		queries:     queries,
 		relay:       newRelay(s, &queries.NewEvents),
 		activity:    newActivityPublisher(s, &queries.NewActivity),
+		reads:       make(chan func()),
 	}
+	w.files = w.newFileStore()
+	return w
 }
 
 // write runs the pool until this worker is no longer the writer.
@@ -74,6 +81,8 @@ func (s *session) write(ctx context.Context) error {
 	pass := s.state.CommitNumber()
 	size := s.state.Size()
 	s.state.Resume(s.found)
+	s.status.files.Store(w.files)
+	defer s.status.files.Store(nil)
 	s.status.writing.Store(true)
 	defer s.status.writing.Store(false)
 
@@ -81,7 +90,7 @@ func (s *session) write(ctx context.Context) error {
 	group.Go(func() error {
 		return w.readInbox(ctx, bus.Submissions, cursor.Submissions, w.submissions, w.decodeSubmission)
 	})
-	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, decodeControl) })
+	group.Go(func() error { return w.readInbox(ctx, bus.Control, cursor.Control, w.urgent, w.decodeControl) })
 	group.Go(func() error { return w.watchHeartbeats(ctx) })
 	group.Go(func() error { return w.loop(ctx) })
 	group.Go(func() error { return w.sendOrders(ctx) })
@@ -90,6 +99,7 @@ func (s *session) write(ctx context.Context) error {
 	group.Go(func() error { return w.solve(ctx) })
 	group.Go(func() error { return w.compactor.run(ctx, size) })
 	group.Go(func() error { return w.queries.Serve(ctx) })
+	group.Go(func() error { return w.files.Run(ctx) })
 	group.Go(func() error {
 		w.queries.LoadRecords(ctx, pass)
 		return nil
@@ -123,7 +133,7 @@ func (w *writer) loop(ctx context.Context) error {
 }
 
 // awaitInput returns the input that begins the next step. Until there is one, it serves
-// those who only read the state: queries, snapshots and metrics.
+// those who only read the state: queries, the file store, snapshots and metrics.
 func (w *writer) awaitInput(ctx context.Context, ticks <-chan time.Time) (input, error) {
 	for {
 		select {
@@ -140,6 +150,8 @@ func (w *writer) awaitInput(ctx context.Context, ticks <-chan time.Time) (input,
 			reply <- w.compactor.capture()
 		case reply := <-w.status.census:
 			reply <- w.state.Census(time.Now())
+		case read := <-w.reads:
+			read()
 		case call := <-w.queries.Calls():
 			// A store that has gone back in time gives out sequences that this state takes for decided.
 			if w.reconnected() {

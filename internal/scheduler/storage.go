@@ -23,6 +23,9 @@ const minStreamBytes = 1 << 20
 // Storage says how a writer bounds what its pool stores. Zero values are defaults.
 type Storage struct {
 	streams.Limits
+	Files streams.FileLimits
+	// FilesLease is how long uploaded files are kept although nothing names them.
+	FilesLease time.Duration
 	// SnapshotAfter is the least growth of the ledger between snapshots, in bytes.
 	SnapshotAfter int64
 	// SnapshotEvery is the longest that a commit waits for a snapshot.
@@ -54,6 +57,12 @@ func (s Storage) validate() error {
 	}
 	if s.InboxBytes != 0 && s.InboxBytes < minStreamBytes {
 		faults = append(faults, fmt.Errorf("inbox size %d: use 1Mi or more", s.InboxBytes))
+	}
+	if s.Files.Bytes != 0 && s.Files.Bytes < streams.MinFilesBytes {
+		faults = append(faults, fmt.Errorf("files size %d: use 4Mi or more", s.Files.Bytes))
+	}
+	if s.Files.OwnerBytes != 0 && s.Files.OwnerBytes < minStreamBytes {
+		faults = append(faults, fmt.Errorf("files per owner %d: use 1Mi or more", s.Files.OwnerBytes))
 	}
 	if s.SnapshotAfter < 0 || s.SnapshotEvery < 0 || s.EventsSync < 0 {
 		faults = append(faults, errors.New("the size and the time between snapshots, "+

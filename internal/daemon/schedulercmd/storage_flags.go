@@ -14,6 +14,9 @@ func registerStorage(cmd *cobra.Command, s *scheduler.Storage) {
 	flags.Var((*size)(&s.EventsBytes), "events-size", "how much of the events is kept (default: as it is, at first 1Gi)")
 	flags.Var((*size)(&s.InboxBytes), "inbox-size",
 		"how much each inbox stream holds before it refuses more (default: as it is, at first 256Mi)")
+	flags.Var((*size)(&s.Files.Bytes), "files-size",
+		"how much the file store holds (default: as it is, at first a quarter of the server's free storage, up to 256Gi)")
+	flags.Var((*size)(&s.Files.OwnerBytes), "files-per-owner", "how much of the file store one owner may use (default: as it is, at first half)")
 	flags.Var((*size)(&s.SnapshotAfter), "snapshot-after", "least growth of the ledger between snapshots (default 8Mi)")
 	flags.DurationVar(&s.SnapshotEvery, "snapshot-every", scheduler.DefaultSnapshotEvery, "longest time that a change waits for a snapshot")
 	flags.DurationVar(&s.EventsSync, "events-sync", scheduler.DefaultEventsSync,

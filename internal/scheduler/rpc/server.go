@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,6 +22,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/internal/protocol/naming"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/internal/scheduler/core"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -110,9 +110,12 @@ func (s *Server) Serve(ctx context.Context) error {
 		return fmt.Errorf("serve queries: %w", err)
 	}
 	defer service.Stop() //nolint:errcheck // It fails only on a closed connection.
-	subject := micro.WithEndpointSubject(s.Pool.Query("*", "*"))
-	if err := service.AddEndpoint("query", micro.ContextHandler(ctx, s.receive), subject); err != nil {
-		return fmt.Errorf("serve queries: %w", err)
+	// Each operation has a subscription of its own, so that the file store's chunks do not come to this connection.
+	for name, handler := range s.handlers {
+		receive := micro.HandlerFunc(func(msg micro.Request) { s.receive(ctx, handler, msg) })
+		if err := service.AddEndpoint(name, receive, micro.WithEndpointSubject(s.Pool.Query("*", name))); err != nil {
+			return fmt.Errorf("serve queries: %w", err)
+		}
 	}
 
 	var running errgroup.Group
@@ -131,20 +134,12 @@ func (s *Server) Serve(ctx context.Context) error {
 }
 
 // receive decodes a query outside the loop.
-func (s *Server) receive(ctx context.Context, msg micro.Request) {
-	subject := msg.Subject()
-	_, client := naming.Sender(subject)
+func (s *Server) receive(ctx context.Context, handler handler, msg micro.Request) {
+	_, client := naming.Sender(msg.Subject())
 	if !ownsReply(client, msg.Reply()) {
 		return
 	}
-	c := &Call{client: client, replyTo: msg.Reply(), deadline: time.Now().Add(protocol.MaxHold)}
-	name := subject[strings.LastIndex(subject, ".")+1:]
-	handler, ok := s.handlers[name]
-	if !ok {
-		s.respond(c, nil, failure(protocol.BadQuery, "this worker knows no query %q", name))
-		return
-	}
-	c.handler = handler
+	c := &Call{handler: handler, client: client, replyTo: msg.Reply(), deadline: time.Now().Add(protocol.MaxHold)}
 	c.request = handler.newRequest()
 	if err := protocol.Decode(msg.Data(), c.request, &c.request.Header().Version); err != nil {
 		s.respond(c, nil, failure(protocol.BadQuery, "%v", err))
@@ -156,11 +151,8 @@ func (s *Server) receive(ctx context.Context, msg micro.Request) {
 	}
 }
 
-// ownsReply reports whether a reply subject can reach nobody but the client. A reply is published
-// with the worker's rights, so a client must not aim it elsewhere. The subject must be in the
-// client's inbox, or be the server's way back into the account that asked, which no client may name.
 func ownsReply(client, reply string) bool {
-	return strings.HasPrefix(reply, bus.AsClient(client).InboxPrefix()+".") || strings.HasPrefix(reply, "_R_.")
+	return transport.OwnsReply(bus.AsClient(client).InboxPrefix(), reply)
 }
 
 // Calls has the queries that wait for the loop.
