@@ -2,7 +2,6 @@ package files
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,6 +12,13 @@ import (
 	"syscall"
 
 	"github.com/billet-sched/billet/internal/protocol"
+)
+
+const (
+	// offersAtOnce is how many neighbouring entries one goroutine offers to Provide.
+	offersAtOnce = 256
+	// regularFile is the type of a mode that has none.
+	regularFile fs.FileMode = 0
 )
 
 // Destination says what a directory may hold already, and so how a tree is written into it.
@@ -44,7 +50,7 @@ type Owner struct{ UID, GID int }
 
 // Extract writes the tree into root, never through a link. It gets each chunk that it needs once.
 func (t *Tree) Extract(ctx context.Context, root *os.Root, get Getter, options ExtractOptions) (err error) {
-	x := extraction{Tree: t, ExtractOptions: options, root: root, temporary: ".billet-" + rand.Text()[:10] + "-"}
+	x := extraction{Tree: t, ExtractOptions: options, root: root, temporary: newTemporaryPrefix()}
 	if err := x.clearWay(); err != nil {
 		return err
 	}
@@ -117,6 +123,12 @@ func (x *extraction) clearWay() error {
 		}
 		if isDirectory {
 			existing[e.Path] = true
+		}
+	}
+	if x.Into == InUse {
+		machine := machinePrefix()
+		for dir := range existing {
+			removeAbandoned(x.root, dir, machine)
 		}
 	}
 	return nil
@@ -192,19 +204,14 @@ func (x *extraction) makeDirectories(ctx context.Context) error {
 
 // chooseFiles lists the files that Provide does not make.
 func (x *extraction) chooseFiles(ctx context.Context) error {
-	batches := slices.Collect(slices.Chunk(x.Entries, 256))
+	batches := slices.Collect(slices.Chunk(x.Entries, offersAtOnce))
 	chosen := make([][]*incoming, len(batches))
 	err := inParallel(ctx, parallelism(), len(batches), func(_ context.Context, i int) error {
-		if x.Provide == nil {
-			for j := range batches[i] {
-				if e := &batches[i][j]; e.Mode.IsRegular() {
-					chosen[i] = append(chosen[i], &incoming{Entry: e})
-				}
+		return x.each(batches[i], regularFile, func(e *Entry, dir *os.Root, name string) (err error) {
+			provided := false
+			if x.Provide != nil {
+				provided, err = x.Provide(e, dir, name)
 			}
-			return nil
-		}
-		return x.each(batches[i], 0, func(e *Entry, dir *os.Root, name string) error {
-			provided, err := x.Provide(e, dir, name)
 			if !provided {
 				chosen[i] = append(chosen[i], &incoming{Entry: e})
 			}

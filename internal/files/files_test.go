@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -168,4 +169,33 @@ func TestATreeArrivesAsItWas(t *testing.T) {
 
 func TestAnEmptyTreeCanBeStored(t *testing.T) {
 	wantLayout(t, copied(t, scan(t, t.TempDir())), layout{})
+}
+
+func wantError(t testing.TB, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got the error %v, want one with %q", err, text)
+	}
+}
+
+// BenchmarkScan and BenchmarkExtract move the sources of Go's standard library.
+func BenchmarkScan(b *testing.B) {
+	dir := goSources(b)
+	for b.Loop() {
+		b.SetBytes(scan(b, dir).Size())
+	}
+}
+
+func BenchmarkExtract(b *testing.B) {
+	tree, get := stored(b, scan(b, goSources(b)))
+	b.SetBytes(tree.Size())
+	for b.Loop() {
+		check(b, tree.Extract(b.Context(), openRoot(b, b.TempDir()), get, files.ExtractOptions{Into: files.Empty}))
+	}
+}
+
+func goSources(b *testing.B) string {
+	root, err := exec.Command("go", "env", "GOROOT").Output()
+	check(b, err)
+	return filepath.Join(strings.TrimSpace(string(root)), "src")
 }

@@ -80,20 +80,23 @@ func (f filter) withOwnRules(ctx context.Context, hasRepository, hasGitIgnore, h
 	return f, err
 }
 
-// excludesEverything reports whether a rule such as "*" or "build/*" leaves out a file of any name.
-func (f filter) excludesEverything(ctx context.Context) bool {
-	f, err := f.withOwnRules(ctx, false, true, true)
-	return err == nil && f.exclusionOf(path.Join(f.dir, "\x00"), false) != notExcluded
+// withoutBlanketRules drops the rules, such as "*" or "build/*", that leave out a file of any name in the
+// directory. It keeps those of the directory's own .billetignore, which are meant for this very case.
+func (f filter) withoutBlanketRules() filter {
+	isBlanket := func(r rule) bool { return !r.includes && r.matches(path.Join(f.dir, "\x00"), false) }
+	f.git = slices.DeleteFunc(slices.Clone(f.git), isBlanket)
+	f.billet = slices.DeleteFunc(slices.Clone(f.billet), func(r rule) bool { return path.Clean(r.dir) != f.dir && isBlanket(r) })
+	return f
 }
 
 // exclusionOf decides about something in the directory by the rules alone.
 func (f filter) exclusionOf(file string, isDirectory bool) exclusion {
-	if r := f.billet.match(file, isDirectory); r != nil && !r.includes {
+	switch r := f.billet.match(file, isDirectory); {
+	case r != nil && !r.includes:
 		return excludedByBillet
-	} else if r != nil && (r.anchored || f.ignored == notExcluded) {
+	case r != nil && (r.anchored || f.ignored == notExcluded):
 		return notExcluded
-	}
-	if f.ignored != notExcluded {
+	case f.ignored != notExcluded:
 		return f.ignored
 	}
 	if r := f.git.match(file, isDirectory); r != nil && !r.includes {
@@ -115,6 +118,22 @@ func (l *listing) addFiltered(dir found, f filter) error {
 	if err != nil {
 		return err
 	}
+	if err := l.addUnignored(children, f); err != nil {
+		return err
+	}
+	// A directory such as .venv keeps all its contents from git. Whoever names it wants them.
+	if dir.name == "." && !has(".git") && !slices.ContainsFunc(l.entries, isContent) {
+		return l.addUnignored(children, f.withoutBlanketRules())
+	}
+	return nil
+}
+
+// isContent is false for a directory, and for a file that only keeps one in a repository.
+func isContent(e Entry) bool {
+	return !e.Mode.IsDir() && !slices.Contains([]string{gitIgnore, billetIgnore, ".gitkeep", ".keep"}, path.Base(e.Path))
+}
+
+func (l *listing) addUnignored(children []found, f filter) error {
 	for _, child := range children {
 		if child.info.Name() == ".git" {
 			continue

@@ -88,17 +88,22 @@ func trimSpaces(line string) string {
 
 // match returns the rule that decides about an absolute path, or nil.
 func (r rules) match(file string, isDirectory bool) *rule {
-	base := path.Base(file)
 	for i := len(r) - 1; i >= 0; i-- {
-		name := base
-		if r[i].anchored {
-			name = strings.TrimPrefix(file, r[i].dir)
-		}
-		if (isDirectory || !r[i].directoryOnly) && strings.HasSuffix(name, r[i].suffix) && doublestar.MatchUnvalidated(r[i].pattern, name) {
+		if r[i].matches(file, isDirectory) {
 			return &r[i]
 		}
 	}
 	return nil
+}
+
+func (r *rule) matches(file string, isDirectory bool) bool {
+	if r.directoryOnly && !isDirectory || !strings.HasSuffix(file, r.suffix) {
+		return false
+	}
+	if r.anchored {
+		return doublestar.MatchUnvalidated(r.pattern, strings.TrimPrefix(file, r.dir))
+	}
+	return doublestar.MatchUnvalidated(r.pattern, path.Base(file))
 }
 
 // includeBeneath reports whether a rule names something beneath a directory, by its path, to include it.

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 )
 
 // ScanDirectory scans a directory's contents, without what its ignore files name.
@@ -22,30 +21,21 @@ func ScanDirectory(ctx context.Context, dir string) (*Source, error) {
 		if err != nil {
 			return err
 		}
-		top := found{name: ".", origin: "."}
-		if err := l.addFiltered(top, f); err != nil {
-			return err
-		}
-		// A directory such as .venv keeps all its contents from git. Whoever names it wants them.
-		if !slices.ContainsFunc(l.entries, isContent) && !isRepository(resolved) && f.excludesEverything(ctx) {
-			return l.addContents(top)
-		}
-		return nil
+		return l.addFiltered(found{name: ".", origin: "."}, f)
 	}
 	return s, s.scan(ctx)
 }
 
+// realPath returns an absolute path without links. It does not use filepath.Abs, whose removal of ".." is wrong after a link.
 func realPath(name string) (string, error) {
-	name, err := filepath.Abs(name)
-	if err != nil {
-		return "", err
+	if !filepath.IsAbs(name) {
+		here, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		name = here + "/" + name
 	}
 	return filepath.EvalSymlinks(name)
-}
-
-// isContent is false for a directory, and for a file that only keeps one in a repository.
-func isContent(e Entry) bool {
-	return !e.Mode.IsDir() && !slices.Contains([]string{gitIgnore, billetIgnore, ".gitkeep", ".keep"}, path.Base(e.Path))
 }
 
 // ScanFile scans one regular file, or what a link to one leads to, into a tree where it is called name.
