@@ -42,6 +42,8 @@ type Config struct {
 	Measure func()
 	// Enforce is given the lease before anything is done that relies on it.
 	Enforce func(replica.Lease)
+	// Wake, if set, makes Wait return when it receives.
+	Wake <-chan struct{}
 }
 
 // Link feeds a reconciler from the bus. One goroutine, which owns the reconciler, loops
@@ -151,6 +153,7 @@ func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	case <-ctx.Done():
 	case <-news:
 	case <-failed:
+	case <-l.Wake:
 	case <-wake:
 	case <-l.settle:
 		l.Reconciler.Flush()

@@ -99,7 +99,8 @@ func (rc *Reconciler) apply(o protocol.Order) {
 	}
 	rc.Replicas.Order(o, rc.check)
 	for _, a := range o.Start {
-		if rc.entries[a.Key] != nil {
+		if e := rc.entries[a.Key]; e != nil {
+			rc.resume(e, a)
 			continue
 		}
 		if o.Full && rc.reportFromHistory(a.Key) {
@@ -111,6 +112,9 @@ func (rc *Reconciler) apply(o protocol.Order) {
 		if e := rc.entries[key]; e != nil {
 			rc.disown(e)
 		}
+	}
+	if o.Full {
+		rc.declineInterrupted()
 	}
 }
 
@@ -165,7 +169,7 @@ func (rc *Reconciler) compareWithFull(o protocol.Order) {
 			e.Orphan = false
 			rc.changed[e.Key] = true
 		}
-		if e.Ended() || awaited && e.Started {
+		if e.Ended() || awaited && e.Started || e.transfer != "" {
 			rc.report(e)
 		}
 	}
@@ -190,7 +194,7 @@ func (rc *Reconciler) admit(a protocol.Attempt) {
 		Exclusivity: cmp.Or(a.Exclusivity, api.Shared),
 		Resources:   a.Resources,
 		GPUs:        a.GPUs,
-	}}
+	}, Files: filesOf(a)}
 	if refusals := rc.check(e.claim()); len(refusals) > 0 {
 		rc.endUnstarted(a.Key, protocol.Declined, strings.Join(refusals, "; "))
 		return

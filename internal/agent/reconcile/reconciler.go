@@ -58,6 +58,10 @@ type entry struct {
 	Entry
 	// ticks counts from the last sending of the final report.
 	ticks int
+	// transfer describes the transfer that it is waiting for, if any.
+	transfer string
+	// interrupted means that the last agent ended while it fetched the inputs, and no order has come since.
+	interrupted bool
 }
 
 // New returns the reconciler of an agent that has just started. For each of stored's
@@ -217,6 +221,7 @@ func (rc *Reconciler) Observe(r protocol.Report) {
 	case r.Started && !e.Started && !e.Ended():
 		// This alone is not worth storing: a restarted agent observes it again.
 		e.Started = true
+		e.transfer = ""
 		rc.report(e)
 	}
 }
@@ -233,15 +238,18 @@ func (rc *Reconciler) Missing(key string, neverRan bool) {
 		})
 	case e.Stopping:
 		rc.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
+	case e.Files != nil && e.Files.Inputs:
+		// This host may have most of the inputs, so it keeps the attempt.
+		e.interrupted = true
 	default:
-		rc.end(e, protocol.Report{
-			Outcome: protocol.Declined,
-			Reason:  "the agent restarted before it could start the task",
-		})
+		rc.end(e, protocol.Report{Outcome: protocol.Declined, Reason: reasonRestarted})
 	}
 }
 
-const reasonNeverStarted = "stopped before it started"
+const (
+	reasonNeverStarted = "stopped before it started"
+	reasonRestarted    = "the agent restarted before it could start the task"
+)
 
 func (rc *Reconciler) add(stored Entry) *entry {
 	e := &entry{Entry: stored}
@@ -260,6 +268,8 @@ func (rc *Reconciler) end(e *entry, r protocol.Report) {
 	r.Key = e.Key
 	r.Started = r.Started || e.Started
 	e.Report = r
+	e.transfer = ""
+	e.interrupted = false
 	rc.changed[e.Key] = true
 	rc.capacity.Release(e.claimName())
 	if e.Orphan {
@@ -275,11 +285,16 @@ func (rc *Reconciler) end(e *entry, r protocol.Report) {
 func (rc *Reconciler) report(e *entry) {
 	e.ticks = 0
 	if !e.Orphan {
-		rc.effects.Reports = append(rc.effects.Reports, e.Report)
+		report := e.Report
+		report.Transfer = e.transfer
+		rc.effects.Reports = append(rc.effects.Reports, report)
 	}
 }
 
 func (rc *Reconciler) stop(e *entry) {
+	if e.interrupted {
+		rc.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
+	}
 	if !e.Ended() && !e.Stopping {
 		e.Stopping = true
 		rc.changed[e.Key] = true

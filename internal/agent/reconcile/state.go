@@ -14,6 +14,8 @@ type Entry struct {
 	Stopping                bool                      `json:"stopping,omitempty"`
 	// Orphan means that the pool does not know of the attempt, and wants no report.
 	Orphan bool `json:"stray,omitempty"`
+	// Files is nil unless the attempt has inputs, outputs or a workdir.
+	Files *Files `json:"files,omitempty"`
 }
 
 // claimName includes the key, since an orphan may run beside a later attempt of its task.

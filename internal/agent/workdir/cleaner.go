@@ -56,6 +56,9 @@ type Retention struct {
 // needs. It takes the oldest first, and only those that a supervisor made and nothing has pinned.
 // Pinning and unpinning do no I/O, and are safe for concurrent use.
 type Cleaner struct {
+	// FreeCache, if it is set before Run, is asked for room before any directory is removed early.
+	FreeCache func(diskspace.Amount)
+
 	dir      Layout
 	attempts Attempts
 	keep     Retention
@@ -69,6 +72,8 @@ type Cleaner struct {
 	pinCounts map[string]int
 	// unpinned has the directories that are yet to become candidates.
 	unpinned []string
+	// wanted is the room that the next eviction is to make, beyond the margins.
+	wanted diskspace.Amount
 
 	// The rest belongs to Run. The lists hold *candidate, oldest first.
 	outputs, partitions list.List
@@ -182,7 +187,7 @@ func (c *Cleaner) Scan(ctx context.Context) {
 			switch {
 			case err != nil || !info.IsDir() || ctx.Err() != nil:
 			case trashName.MatchString(info.Name()):
-				c.warnUnlessGone(removeAll(dir.path(name)))
+				c.warnUnlessGone(RemoveAll(dir.path(name)))
 			case c.madeBySupervisor(dir.path(name)):
 				age := max(now.Sub(info.ModTime()), 0)
 				found = append(found, candidate{path: dir.path(name), since: now.Add(-age)})
@@ -305,6 +310,7 @@ func (c *Cleaner) remove(path string) error {
 	if err == nil && !c.dir.IsAttempt(path) {
 		_ = os.Remove(c.dir.marker(path)) // A log may have none.
 		_ = os.Remove(c.dir.ownerLink(path))
+		_ = os.Remove(c.dir.InputsNote(path))
 	}
 	c.mu.Unlock()
 	if diskspace.IsFull(err) && c.listOf(path) == &c.outputs {
@@ -315,7 +321,7 @@ func (c *Cleaner) remove(path string) error {
 	if err != nil {
 		return err
 	}
-	return removeAll(aside)
+	return RemoveAll(aside)
 }
 
 func (c *Cleaner) warnUnlessGone(err error) {

@@ -60,10 +60,32 @@ func (t *diskTrend) steadyFor(disk diskspace.Disk) time.Duration {
 	return time.Since(t.fell)
 }
 
-// evict removes directories early if the disk is short.
+// MakeRoom has the next eviction treat the disk as if it had less free, for inputs that did not fit.
+func (c *Cleaner) MakeRoom(room diskspace.Amount) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wanted = diskspace.Amount{Bytes: max(c.wanted.Bytes, room.Bytes), Inodes: max(c.wanted.Inodes, room.Inodes)}
+}
+
+func (c *Cleaner) takeWanted() (wanted diskspace.Amount) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	wanted, c.wanted = c.wanted, wanted
+	return wanted
+}
+
+// evict empties the cache and removes directories early if the disk is short.
 func (c *Cleaner) evict(ctx context.Context) {
 	disk := c.dir.disk()
+	if c.FreeCache != nil && !disk.Has(diskspace.CacheMargin()) {
+		c.FreeCache(disk.Lacks(diskspace.CacheMargin()))
+		disk = c.dir.disk()
+	}
 	steadyFor := c.trend.steadyFor(disk)
+	// The result may be negative, so that all of the room is lacking.
+	wanted := c.takeWanted()
+	disk.Free.Bytes -= wanted.Bytes
+	disk.Free.Inodes -= wanted.Inodes
 	steady := steadyFor >= steadyTime || steadyFor >= steadyTimeIdle && c.attempts.Live() == 0
 	paths, workOnly := c.chooseEvictions(disk, steady)
 	if !workOnly {
@@ -75,7 +97,7 @@ func (c *Cleaner) evict(ctx context.Context) {
 		old := c.listed[path].Value.(*candidate)
 		key := filepath.Base(path)
 		if !c.isPinned(path) && !holdsMount(path, mounts) && !c.attempts.InUse(key) {
-			c.warnUnlessGone(removeAll(c.dir.Work(key)))
+			c.warnUnlessGone(RemoveAll(c.dir.Work(key)))
 			// The directory's own time dates it for the next agent.
 			c.warnUnlessGone(os.Chtimes(path, old.since, old.since))
 			old.used = old.used.Minus(old.work)

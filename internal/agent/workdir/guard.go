@@ -90,7 +90,7 @@ func (p *samplePace) next(took time.Duration) time.Duration {
 func (g *Guard) Watch(key string, started time.Time, writes func() Writes, kill func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.tasks[key] = &watchedTask{work: g.dir.Work(key), started: started, writes: writes, kill: kill}
+	g.tasks[key] = &watchedTask{work: g.dir.Work(key), upper: g.dir.upper(key), started: started, writes: writes, kill: kill}
 }
 
 func (g *Guard) measure() diskspace.Disk {
@@ -198,7 +198,7 @@ func (g *Guard) Finish(key string) (reason string) {
 	}
 	g.offender = ""
 	work := g.dir.Work(key)
-	if !g.inWork || holdsMount(work, g.dir.mounts(machine.MountPoints())) || removeAll(work) != nil {
+	if !g.inWork || holdsMount(work, g.dir.mounts(machine.MountPoints())) || RemoveAll(work) != nil {
 		return g.reason
 	}
 	return g.reason + ", which were removed"

@@ -18,6 +18,11 @@ func (l Layout) ownerLink(dir string) string {
 	return l.path("supervisor", "owners", strings.TrimPrefix(dir, string(l)))
 }
 
+// InputsNote is the file that says which inputs have been put in a partition's directory.
+func (l Layout) InputsNote(dir string) string {
+	return l.path("supervisor", "inputs", strings.TrimPrefix(dir, string(l)))
+}
+
 // asidePath is where an owner's directory is while another has its place.
 func asidePath(dir, owner string) string {
 	if owner == "" {
@@ -75,15 +80,19 @@ func (c *Cleaner) ClaimPartition(service string, partition int, owner string, in
 	return aside, nil
 }
 
-// movePersistent renames a directory, and its marker if it has one.
+// movePersistent renames a directory, and the notes that it has.
 func (l Layout) movePersistent(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	err := os.Rename(l.marker(from), l.marker(to))
+	return errors.Join(moveNote(l.marker(from), l.marker(to)), moveNote(l.InputsNote(from), l.InputsNote(to)))
+}
+
+func moveNote(from, to string) error {
+	err := os.Rename(from, to)
 	if errors.Is(err, fs.ErrNotExist) {
-		// A marker that outlived an earlier directory must not pass for this one's.
-		_ = os.Remove(l.marker(to))
+		// A note that outlived an earlier directory must not pass for this one's.
+		_ = os.Remove(to)
 		return nil
 	}
 	return err

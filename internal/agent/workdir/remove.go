@@ -9,9 +9,9 @@ import (
 	"strings"
 )
 
-// removeAll also gets through directories that a task made read-only, as Go's module
+// RemoveAll also gets through directories that a task made read-only, as Go's module
 // cache is. Neither it nor os.RemoveAll follows a link out of dir.
-func removeAll(dir string) error {
+func RemoveAll(dir string) error {
 	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}

@@ -26,10 +26,11 @@ type OpenFile struct {
 // watchedTask measures what one running task takes on the disk: its working directory, and the
 // files elsewhere, or with no name, that it has been seen to hold open for writing.
 type watchedTask struct {
-	work    string
-	started time.Time
-	writes  func() Writes
-	kill    func()
+	// upper exists while work is an overlay, and has what the task wrote there.
+	work, upper string
+	started     time.Time
+	writes      func() Writes
+	kill        func()
 
 	// mu guards outside, which is by inode.
 	mu      sync.Mutex
@@ -71,9 +72,17 @@ type usage struct {
 	outside       map[uint64]outsideFile
 }
 
+// onDisk returns the directory in which the task's own files take room.
+func (task *watchedTask) onDisk() string {
+	if exists(task.upper) {
+		return task.upper
+	}
+	return task.work
+}
+
 func (task *watchedTask) measure(since time.Time) usage {
 	outside := task.outsideFiles()
-	work, created := diskspace.Used(task.work, since)
+	work, created := diskspace.Used(task.onDisk(), since)
 	return usage{work: work, created: created, outside: outside}
 }
 
@@ -81,10 +90,12 @@ func (task *watchedTask) measure(since time.Time) usage {
 func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
 	task.mu.Lock()
 	defer task.mu.Unlock()
-	dir, ok := diskspace.Stat(task.work)
+	dir, ok := diskspace.Stat(task.onDisk())
 	if !ok {
 		return nil
 	}
+	// An overlay's files have a device of their own.
+	view, _ := diskspace.Stat(task.work)
 	writes := task.writes()
 	files := map[uint64]outsideFile{}
 	for inode, known := range task.outside {
@@ -98,7 +109,7 @@ func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
 	for _, open := range writes.Files {
 		file, ok := diskspace.Stat(open.Link)
 		inside := file.Linked && strings.HasPrefix(open.Path, work+"/")
-		if !ok || inside || !file.Regular || file.Device != dir.Device {
+		if !ok || inside || !file.Regular || file.Device != dir.Device && file.Device != view.Device {
 			continue
 		}
 		known, ok := task.outside[file.Inode]

@@ -9,6 +9,9 @@ func SampleMargin() Margin { return Margin{100, Amount{Bytes: 4 << 30, Inodes: 6
 // BlameMargin is the free space below which what a task adds counts against it, should the disk fill.
 func BlameMargin() Margin { return Margin{25, Amount{Bytes: 1 << 30, Inodes: 16384}} }
 
+// CacheMargin is the free space below which cached inputs that are not in use are removed.
+func CacheMargin() Margin { return Margin{25, Amount{Bytes: 1 << 30, Inodes: 16384}} }
+
 // OutputMargin is the free space below which a log stops growing once it has its share of the disk.
 func OutputMargin() Margin { return Margin{18, Amount{Bytes: 384 << 20}} }
 

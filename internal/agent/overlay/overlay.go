@@ -1,0 +1,50 @@
+// Package overlay mounts Linux's overlay file system, which shows read-only layers as one
+// writable directory without copying them. Only root can use it.
+package overlay
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+)
+
+// Layers are the directories that an overlay is made of.
+type Layers struct {
+	// Lower has the read-only layers, topmost first.
+	Lower []string
+	// Upper takes all changes. Work is an empty directory on the same file system, for the kernel's
+	// own use. Without them the overlay is read-only, and needs two lower layers.
+	Upper, Work string
+}
+
+// Probe returns why no overlay with its upper layer in dir would behave as a plain directory does, or nil.
+// It leaves nothing mounted, even if the program dies.
+func Probe(dir string) error {
+	dir, err := os.MkdirTemp(dir, "probe")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	lower := filepath.Join(dir, "lower")
+	layers := Layers{Lower: []string{lower}, Upper: filepath.Join(dir, "upper"), Work: filepath.Join(dir, "work")}
+	err = errors.Join(
+		os.MkdirAll(filepath.Join(lower, "old"), 0o700),
+		Hide(filepath.Join(lower, "hidden")),
+		os.Mkdir(layers.Upper, 0o700),
+		os.Mkdir(layers.Work, 0o700),
+	)
+	if err != nil {
+		return err
+	}
+	top, err := Open(layers)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	// On a file system without extended attributes the mount succeeds, and this fails.
+	return os.Rename(pathOf(top)+"/old", pathOf(top)+"/new")
+}
+
+// pathOf returns a short path, with no special characters, that leads to an open directory.
+func pathOf(dir *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) }
