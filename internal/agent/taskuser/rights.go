@@ -2,12 +2,10 @@ package taskuser
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -60,8 +58,7 @@ func RunProbe([]string) error {
 	if err := codec.Unmarshal(question, &p); err != nil {
 		return err
 	}
-	err = errors.Join(syscall.Setgroups(p.User.Groups), syscall.Setgid(p.User.GID), syscall.Setuid(p.User.UID))
-	if err != nil {
+	if err := p.User.Become(); err != nil {
 		return err
 	}
 	rights := map[string]Rights{}

@@ -3,6 +3,7 @@
 package taskuser
 
 import (
+	"errors"
 	"fmt"
 	"os/user"
 	"strconv"
@@ -39,6 +40,15 @@ func Lookup(name string) (*User, error) {
 		ids = append(ids, id)
 	}
 	return &User{Name: account.Username, UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
+}
+
+// Become makes the calling process u's for good. It does nothing for a nil user. Unlike a child that
+// is started as u, the process cannot then be traced by u's others.
+func (u *User) Become() error {
+	if u == nil {
+		return nil
+	}
+	return errors.Join(syscall.Setgroups(u.Groups), syscall.Setgid(u.GID), syscall.Setuid(u.UID))
 }
 
 // Credential returns what a child needs to run as u. It is nil for a nil user.

@@ -76,10 +76,10 @@ func (c *Cleaner) takeWanted() (wanted diskspace.Amount) {
 
 // evict empties the cache and removes directories early if the disk is short.
 func (c *Cleaner) evict(ctx context.Context) {
-	disk := c.dir.disk()
+	disk := c.dir.Disk()
 	if c.FreeCache != nil && !disk.Has(diskspace.CacheMargin()) {
 		c.FreeCache(disk.Lacks(diskspace.CacheMargin()))
-		disk = c.dir.disk()
+		disk = c.dir.Disk()
 	}
 	steadyFor := c.trend.steadyFor(disk)
 	// The result may be negative, so that all of the room is lacking.

@@ -94,7 +94,7 @@ func (g *Guard) Watch(key string, started time.Time, writes func() Writes, kill 
 }
 
 func (g *Guard) measure() diskspace.Disk {
-	disk := g.dir.disk()
+	disk := g.dir.Disk()
 	if !disk.Has(diskspace.FullMargin()) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -113,12 +113,12 @@ func (g *Guard) state() (map[string]*watchedTask, baseline) {
 func (g *Guard) sample() {
 	next := baseline{at: time.Now(), uses: map[*watchedTask]usage{}}
 	tasks, base := g.state()
-	if !g.dir.disk().Has(diskspace.SampleMargin()) {
+	if !g.dir.Disk().Has(diskspace.SampleMargin()) {
 		for _, task := range tasks {
 			next.uses[task] = task.measure(next.at)
 		}
 	}
-	disk := g.dir.disk()
+	disk := g.dir.Disk()
 	next.free = disk.Free
 	outdated := time.Since(base.at) > baselineLife || disk.Free.Covers(base.free)
 	if disk.Has(diskspace.BlameMargin()) || disk.Has(diskspace.WorkMargin()) && outdated {

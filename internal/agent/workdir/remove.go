@@ -47,7 +47,7 @@ func holdsMount(dir string, points []string) bool {
 // mounts returns the points that lie in the data directory, spelt as its other paths
 // are. What is mounted there is not the agent's to remove.
 func (l Layout) mounts(points []string) (inside []string) {
-	resolved, _ := filepath.EvalSymlinks(string(l))
+	resolved := l.Resolved()
 	for _, point := range points {
 		if below, ok := strings.CutPrefix(point, resolved+"/"); ok {
 			inside = append(inside, l.path(below))

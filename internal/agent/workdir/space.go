@@ -4,16 +4,23 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 )
 
-// disk measures the file system on which attempts run.
-func (l Layout) disk() diskspace.Disk { return diskspace.Measure(l.path("tasks")) }
+// Disk measures the file system on which attempts run.
+func (l Layout) Disk() diskspace.Disk { return diskspace.Measure(l.path("tasks")) }
+
+// AttemptsUse measures what the directories of attempts take, running and ended.
+func (l Layout) AttemptsUse() diskspace.Amount {
+	used, _ := diskspace.Used(l.path("tasks"), time.Time{})
+	return used
+}
 
 // Shortage names what the host lacks on its disk to take new work, or returns "".
 func (l Layout) Shortage() string {
-	disk := l.disk()
+	disk := l.Disk()
 	wanted := disk.Wants(diskspace.WorkMargin())
 	switch {
 	case disk.Free.Bytes < wanted.Bytes:
@@ -29,7 +36,7 @@ const reserveSize = 1 << 20
 
 // KeepReserve makes the file that FreeReserve removes, unless it exists or the disk is short.
 func (l Layout) KeepReserve() {
-	if exists(l.reserve()) || !l.disk().Has(diskspace.WorkMargin()) {
+	if exists(l.reserve()) || !l.Disk().Has(diskspace.WorkMargin()) {
 		return
 	}
 	// A file system that compresses would store zeros in no space.

@@ -1,12 +1,15 @@
 package workdir
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/billet-sched/billet/internal/agent/overlay"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
@@ -42,6 +45,9 @@ func (l Layout) staged(key string, parts ...string) string {
 
 // Stage begins an attempt's directory, and returns its empty working directory.
 func (l Layout) Stage(key string) (work string, err error) {
+	if err := CheckName(key); err != nil {
+		return "", err
+	}
 	work = l.staged(key, "work")
 	if err := l.Unstage(key); err != nil {
 		return "", err
@@ -67,6 +73,19 @@ func (l Layout) StageOverlay(key string, layers []string, user *taskuser.User) e
 // Unstage removes the directory of an attempt that will not start.
 func (l Layout) Unstage(key string) error { return RemoveAll(l.staged(key)) }
 
+// AbandonStaged sets aside what an earlier agent staged, except for the attempts that
+// the supervisor has. It returns the directories, for the caller to remove.
+func (l Layout) AbandonStaged(known func(key string) bool) (abandoned []string) {
+	entries, _ := os.ReadDir(l.Staging())
+	for _, entry := range entries {
+		aside := l.staged(trashPrefix + rand.Text())
+		if !known(entry.Name()) && os.Rename(l.staged(entry.Name()), aside) == nil {
+			abandoned = append(abandoned, aside)
+		}
+	}
+	return abandoned
+}
+
 // ClaimStaged is Claim for an attempt whose directory has been staged.
 func (l Layout) ClaimStaged(key string) error {
 	if exists(l.Attempt(key)) {
@@ -78,7 +97,12 @@ func (l Layout) ClaimStaged(key string) error {
 // Layers returns the cached layers beneath an attempt's working directory, topmost first. A copy has none.
 func (l Layout) Layers(key string) (layers []string) {
 	for {
-		layer, err := os.Readlink(l.path("tasks", key, lowerDir, strconv.Itoa(len(layers))))
+		name := strconv.Itoa(len(layers))
+		// In this order, since the directory moves.
+		layer, err := os.Readlink(l.staged(key, lowerDir, name))
+		if err != nil {
+			layer, err = os.Readlink(l.path("tasks", key, lowerDir, name))
+		}
 		if err != nil {
 			return layers
 		}
@@ -113,10 +137,19 @@ func (l Layout) UnmountInputs(key string) error {
 	return os.Rename(l.upper(key), l.Work(key))
 }
 
-// OpenEnded opens the working directory as an ended attempt left it, with its inputs.
-func (l Layout) OpenEnded(key string) (*os.File, error) {
-	if layers := l.Layers(key); len(layers) > 0 {
-		return overlay.Open(overlay.Layers{Lower: append([]string{l.Work(key)}, layers...)})
-	}
-	return os.Open(l.Work(key))
+// MountEnded shows an ended attempt's overlay again, for reading. It is for a process with a mount namespace of its own.
+func (l Layout) MountEnded(key string) error {
+	return overlay.Mount(overlay.Layers{Lower: append([]string{l.Work(key)}, l.Layers(key)...)}, l.Work(key))
+}
+
+// Contains reports whether a path leads into the data directory.
+func (l Layout) Contains(path string) bool {
+	path, err := filepath.EvalSymlinks(path)
+	return err == nil && strings.HasPrefix(path+"/", l.Resolved()+"/")
+}
+
+// Resolved returns the data directory's path without symbolic links.
+func (l Layout) Resolved() string {
+	resolved, _ := filepath.EvalSymlinks(string(l))
+	return cmp.Or(resolved, string(l))
 }
