@@ -5,6 +5,7 @@
 //   - journal stores each decision before the agent acts on it.
 //   - supervisor runs the attempts, through a driver, in a process that outlives the agent.
 //   - output and workdir keep what the attempts print and leave on disk.
+//   - inputs and outputs move their files, through storeclient.
 //   - machine detects what the host has to offer.
 //
 // An order goes from Link.receive to Reconciler.Order, and its effects through act (agent.go) and
@@ -59,6 +60,7 @@ type agent struct {
 	tmp  string
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
+	fileState
 
 	spans    map[string]trace.Span
 	measured time.Time
@@ -136,6 +138,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 	sameBoot := boot != "" && boot == stored.Owner.Boot
 	a.restore(stored, known, sameBoot)
+	defer a.closeFiles()
 	if a.OnStart != nil {
 		if err := a.OnStart(); err != nil {
 			return err
@@ -151,6 +154,7 @@ func (a *agent) restore(stored journal.Contents, known []supervisor.Status, same
 		a.Log.Warn().Msg(warning)
 	}
 	a.setUpCleaner(stored.State)
+	a.setUpFiles(known)
 	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, sameBoot)
 	adopted := a.reconciler.Running() + a.reconciler.Replicas.Running()
@@ -174,6 +178,7 @@ func (a *agent) serve(ctx context.Context) (err error) {
 		Log:        slog.New(zerolog.NewSlogHandler(a.Log)),
 		Measure:    func() { a.measure(background) },
 		Enforce:    a.setDeadline,
+		Wake:       a.transfers.wake,
 	})
 	if err != nil {
 		return err
@@ -213,6 +218,7 @@ func (a *agent) loop(ctx context.Context, done func() bool) error {
 		}
 		// Whatever arrived during the last sync shares the next one.
 		a.observe(a.supervisor.Updates())
+		a.transfers.collect()
 		a.link.ReceiveWaiting()
 	}
 }
@@ -243,7 +249,7 @@ func (a *agent) act(ctx context.Context) error {
 	}
 	endedAtOnce := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
-		if err := a.startTask(ctx, attempt); err != nil {
+		if err := a.prepareTask(ctx, attempt); err != nil {
 			endedAtOnce = true
 			a.observe([]supervisor.Status{{Key: attempt.Key, Outcome: supervisor.Exited, Reason: err.Error()}})
 		}
@@ -252,6 +258,7 @@ func (a *agent) act(ctx context.Context) error {
 		a.started.Fire()
 	}
 	for _, key := range effects.Stop {
+		a.transfers.stop(key)
 		a.supervisor.Stop(key)
 	}
 	for _, key := range effects.Release {
@@ -287,6 +294,9 @@ func (a *agent) leave(ctx context.Context, journalOK bool) (err error) {
 		a.stopTasks()
 	}
 	a.observe(a.supervisor.Updates())
+	if a.StopTasks {
+		a.finishTransfers()
+	}
 	if journalOK && err == nil {
 		a.reconciler.Flush()
 		err = a.act(ctx)

@@ -21,6 +21,9 @@ import (
 // its files, so their absence proves something only if the machine has stayed up.
 func (a *agent) adopt(stored reconcile.State, known []supervisor.Status, sameBoot bool) {
 	a.adoptReplicas(stored, known)
+	if !sameBoot {
+		a.distrustOutputs(known)
+	}
 	a.observe(known)
 	missing := maps.Clone(stored.Entries)
 	for _, status := range known {
@@ -44,19 +47,26 @@ func (a *agent) observe(updates []supervisor.Status) {
 		s.Reason = link.BoundedReason(s.Reason)
 		if s.OfReplica() {
 			a.observeRun(s)
-			continue
+		} else if !a.storeOutputs(s) {
+			a.observeTask(s, "")
 		}
-		a.reconciler.Observe(protocol.Report{
-			Key:      s.Key,
-			Started:  s.PID != 0,
-			Outcome:  outcomeOf(s),
-			ExitCode: s.ExitCode,
-			RunTime:  runTime(s),
-			Reason:   s.Reason,
-		})
-		if s.Over() {
-			a.logAndTraceEnd(s)
-		}
+	}
+}
+
+// observeTask passes on the state of a task's attempt, with the manifest of any outputs that it has stored.
+func (a *agent) observeTask(s supervisor.Status, outputs protocol.Digest) {
+	a.reconciler.Observe(protocol.Report{
+		Key:      s.Key,
+		Started:  s.PID != 0,
+		Outcome:  outcomeOf(s),
+		ExitCode: s.ExitCode,
+		RunTime:  runTime(s),
+		Outputs:  outputs,
+		Reason:   link.BoundedReason(s.Reason),
+	})
+	if s.Over() {
+		a.releaseFiles(s)
+		a.logAndTraceEnd(s)
 	}
 }
 

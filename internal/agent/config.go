@@ -53,6 +53,10 @@ type Config struct {
 	SecretFiles []string
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
+	// CacheSize is how many bytes of inputs stay cached while nothing uses them. It defaults to DefaultCacheSize.
+	CacheSize int64
+	// NoOverlay gives every attempt a copy of its inputs, even where an overlay could be mounted.
+	NoOverlay bool
 	// Retention defaults to DefaultRetention.
 	Retention *workdir.Retention
 	// Temporary says that the caller removes DataDir afterwards. The default Retention
@@ -72,6 +76,7 @@ func (c Config) withDefaults() (_ Config, err error) {
 	c.Pool = cmp.Or(c.Pool, api.DefaultPool)
 	c.KillGrace = cmp.Or(c.KillGrace, supervisor.DefaultKillGrace)
 	c.OutputLimit = cmp.Or(c.OutputLimit, supervisor.DefaultOutputLimit)
+	c.CacheSize = cmp.Or(c.CacheSize, DefaultCacheSize)
 	keep := DefaultRetention()
 	if c.Temporary {
 		keep.Count = 1000

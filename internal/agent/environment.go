@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 
@@ -25,18 +26,22 @@ type envInputs struct {
 
 func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
 	dir := a.dir.Work(attempt.Key)
+	billetEnv := map[string]string{
+		"BILLET_TASK":     attempt.Task,
+		"BILLET_ATTEMPT":  strconv.Itoa(attempt.Number),
+		"BILLET_CONTEXT":  attempt.Context,
+		"BILLET_TASK_DIR": dir,
+	}
+	if attempt.Workdir != "" {
+		billetEnv["PWD"] = path.Clean(attempt.Workdir)
+	}
 	return a.environment(envInputs{
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   attempt.Resources,
 		gpus:        attempt.GPUs,
 		userEnv:     attempt.Env,
-		billetEnv: map[string]string{
-			"BILLET_TASK":     attempt.Task,
-			"BILLET_ATTEMPT":  strconv.Itoa(attempt.Number),
-			"BILLET_CONTEXT":  attempt.Context,
-			"BILLET_TASK_DIR": dir,
-		},
+		billetEnv:   billetEnv,
 	})
 }
 

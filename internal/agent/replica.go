@@ -60,6 +60,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 		}
 		for _, key := range stored.DropReplicas {
 			a.supervisor.CloseLog(key)
+			a.dropInputs(key)
 		}
 	}
 	for _, action := range effects.Actions {
@@ -73,14 +74,18 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 				}
 				a.observeRun(supervisor.Status{Key: run.ID, Outcome: outcome, Reason: err.Error()})
 			}
+		case replica.Fetch:
+			a.prefetch(action.Replica)
 		case replica.Update:
-			a.supervisor.Retag(run.ID, tagOf(run))
+			a.retag(run)
 			if run.Up {
 				a.endSpan(run.ID, "")
 			}
 		case replica.Stop:
+			a.transfers.stop(run.ID)
 			a.supervisor.Stop(run.ID)
 		case replica.Kill:
+			a.transfers.stop(run.ID)
 			a.supervisor.Kill(run.ID)
 		case replica.Release:
 			a.supervisor.Forget(run.ID)
@@ -139,6 +144,9 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		traceparent = tracectx.Of(ctx)
 	}
 	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
+	if run.Kind == replica.Main {
+		return a.startMain(spec, of)
+	}
 	return a.startProcess(spec, of.Resources)
 }
 

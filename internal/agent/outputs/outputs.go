@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"os/exec"
 	"sync"
 
@@ -82,11 +84,17 @@ func (w *frameWriter) write(frame any) error {
 	return codec.WriteFrame(w.pipe, frame)
 }
 
+// ErrGone means that the attempt's directory has been removed, as it is if the attempt filled the disk.
+var ErrGone = errors.New("the directory is gone")
+
 // ErrHelper marks a helper that could not be started or has died. Another may succeed.
 var ErrHelper = errors.New("the process that reads them failed")
 
 // Store stores a job's outputs. It returns at once when ctx ends, even if the files' disk hangs.
 func Store(ctx context.Context, job Job, store files.Store, progress files.Progress) (Result, error) {
+	if _, err := os.Lstat(job.Dir.Work(job.Key)); job.Workdir == "" && errors.Is(err, fs.ErrNotExist) {
+		return Result{}, ErrGone
+	}
 	binary, err := reexec.Binary()
 	if err != nil {
 		return Result{}, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
@@ -39,6 +40,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 
 	var filledDisk string
 	if spec.isTask() {
+		s.unmountInputs(spec)
 		// This may free the room that the last of the output needs.
 		filledDisk = s.disk.Finish(spec.Key)
 		a.output.Drain()
@@ -69,7 +71,7 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision}
 	request := driver.Attempt{Spec: spec.Spec, Output: a.output, Task: spec.isTask()}
 	if spec.isTask() {
-		err := s.dir.Claim(spec.Key)
+		err := s.claim(spec)
 		if errors.Is(err, fs.ErrExist) {
 			return nil, s.earlierResult(spec.Key)
 		}
@@ -81,6 +83,8 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	if err := s.dir.MakeWorkDir(request.Dir, spec.User); err != nil {
 		return nil, r.unstarted(err)
 	}
+	// The attempt's own directory is still its home.
+	request.Dir = cmp.Or(spec.Workdir, request.Dir)
 	instance, err := s.driver.Prepare(request)
 	if err != nil {
 		return nil, r.unstarted(err)
@@ -89,9 +93,30 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	r = s.startPrepared(a, spec, instance, r)
 	if r.Over() {
 		instance.Close()
+		s.unmountInputs(spec)
 		return nil, r
 	}
 	return instance, r
+}
+
+// claim makes a task's directory, or takes the one in which the agent has staged its inputs.
+func (s *server) claim(spec Spec) error {
+	if len(spec.Inputs) > 0 {
+		return s.dir.ClaimStaged(spec.Key)
+	}
+	return s.dir.Claim(spec.Key)
+}
+
+func (s *server) unmountInputs(spec Spec) {
+	if len(spec.Inputs) > 0 {
+		s.unmount(spec.Key)
+	}
+}
+
+func (s *server) unmount(key string) {
+	if err := s.dir.UnmountInputs(key); err != nil {
+		log.Printf("unmount the inputs of %s: %v", key, err)
+	}
 }
 
 // startPrepared returns the record of an attempt that runs, or of one that has ended without starting.
@@ -104,6 +129,9 @@ func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, 
 		a.record, err = createRecord(s.dir, r)
 		return err
 	})
+	if err == nil && len(spec.Inputs) > 0 {
+		err = s.dir.MountInputs(spec.Key)
+	}
 	if err != nil {
 		return r.unstarted(err)
 	}

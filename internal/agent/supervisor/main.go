@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/driver/process"
+	"github.com/billet-sched/billet/internal/agent/outputs"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -32,6 +33,7 @@ func Main() {
 		supervisorName:     supervise,
 		process.WardenName: process.RunWarden,
 		taskuser.ProbeName: taskuser.RunProbe,
+		outputs.HelperName: outputs.RunHelper,
 	})
 }
 

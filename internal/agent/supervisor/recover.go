@@ -33,6 +33,7 @@ func (s *server) recoverAttempts() error {
 
 // abandon kills what remains of an attempt whose supervisor has died, and returns its last record.
 func (s *server) abandon(r record) record {
+	defer s.unmount(r.Key)
 	if r.Boot != s.boot {
 		return r.lost("the host restarted while it ran")
 	}

@@ -45,9 +45,6 @@ func (l Layout) staged(key string, parts ...string) string {
 
 // Stage begins an attempt's directory, and returns its empty working directory.
 func (l Layout) Stage(key string) (work string, err error) {
-	if err := CheckName(key); err != nil {
-		return "", err
-	}
 	work = l.staged(key, "work")
 	if err := l.Unstage(key); err != nil {
 		return "", err
@@ -71,7 +68,12 @@ func (l Layout) StageOverlay(key string, layers []string, user *taskuser.User) e
 }
 
 // Unstage removes the directory of an attempt that will not start.
-func (l Layout) Unstage(key string) error { return RemoveAll(l.staged(key)) }
+func (l Layout) Unstage(key string) error {
+	if err := CheckName(key); err != nil {
+		return err
+	}
+	return RemoveAll(l.staged(key))
+}
 
 // AbandonStaged sets aside what an earlier agent staged, except for the attempts that
 // the supervisor has. It returns the directories, for the caller to remove.

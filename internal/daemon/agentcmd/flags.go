@@ -30,7 +30,8 @@ type flags struct {
 	user                  string
 	noCgroups             bool
 	keep                  workdir.Retention
-	keepSize              string
+	keepSize, cacheSize   string
+	noOverlay             bool
 	http                  httpd.Config
 }
 
@@ -56,6 +57,9 @@ func (f *flags) register(cmd *cobra.Command) {
 		"`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
+	set.StringVar(&f.cacheSize, "cache-size", api.Quantity(agent.DefaultCacheSize).Text(api.Memory),
+		"`size` of the fetched inputs to keep for later tasks")
+	set.BoolVar(&f.noOverlay, "no-overlay", false, "give every attempt a copy of its inputs, and mount nothing")
 	keep := agent.DefaultRetention()
 	set.DurationVar(&f.keep.Age, "keep-age", keep.Age,
 		"`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
@@ -82,6 +86,7 @@ func (f flags) config() (agent.Config, error) {
 		KillGrace: f.killGrace,
 		User:      f.user,
 		NoCgroups: f.noCgroups,
+		NoOverlay: f.noOverlay,
 		Retention: &f.keep,
 	}
 	check("pool", api.CheckPool(f.pool))
@@ -116,6 +121,10 @@ func (f flags) config() (agent.Config, error) {
 	size, err := sizeflag.Parse(f.keepSize)
 	check("keep-size", err)
 	f.keep.Bytes = int64(size)
+	size, err = sizeflag.Parse(f.cacheSize)
+	check("cache-size", err)
+	// Zero in a Config is the default, and nothing fits in one byte.
+	cfg.CacheSize = max(int64(size), 1)
 	check("keep-age", notNegative(int64(f.keep.Age)))
 	check("keep-count", notNegative(int64(f.keep.Count)))
 	check("keep-partitions", notNegative(int64(f.keep.PartitionAge)))

@@ -118,6 +118,7 @@ func (rc *Reconciler) stepCommand(r *replica) {
 		rc.stop(r, Stop)
 	case r.spec == nil:
 		// Nothing can be run without its environment. The old fencing deadline still applies.
+	case rc.awaitsInputs(r):
 	case r.main.Version != r.spec.Version || !slices.Equal(r.main.GPUs, r.GPUs):
 		rc.stop(r, Stop)
 	case r.helper != nil:
@@ -136,7 +137,7 @@ func (rc *Reconciler) stepCommand(r *replica) {
 // restart starts a replica that has no process, once nothing is left of the last.
 func (rc *Reconciler) restart(r *replica) {
 	rc.killHelpers(r)
-	if r.idle() && r.spec != nil && !r.dropping && !rc.halted && rc.slotIsFree(r) && rc.due(r.retry) {
+	if r.idle() && r.spec != nil && !r.dropping && !rc.halted && rc.hasInputs(r) && rc.slotIsFree(r) && rc.due(r.retry) {
 		r.role = rc.wanted(r)
 		r.main = rc.start(r, Main, r.role, 0)
 	}
@@ -271,10 +272,7 @@ func (rc *Reconciler) mainEnded(r *replica, end End) {
 	switch {
 	case r.main.Stopping:
 	case end.HostFault && r.fresh:
-		rc.capacity.Release(r.claim().Task)
-		r.Declined = end.Reason
-		rc.changed[r.Key] = true
-		rc.effects.Heartbeat = true
+		rc.decline(r, end.Reason)
 	case end.HostFault:
 		// It may have data here, so it stays, and waits for the host to recover.
 		r.note = end.Reason
@@ -291,4 +289,12 @@ func (rc *Reconciler) mainEnded(r *replica, end End) {
 	}
 	r.main = nil
 	r.command = command{}
+}
+
+// decline gives up a replica that was admitted and has never run.
+func (rc *Reconciler) decline(r *replica, reason string) {
+	rc.capacity.Release(r.claim().Task)
+	r.Declined = reason
+	rc.changed[r.Key] = true
+	rc.effects.Heartbeat = true
 }

@@ -81,6 +81,7 @@ type replica struct {
 	role    Role
 	backoff time.Duration
 	retry   Time
+	fetch   fetch
 	// note explains a state that is not a failure.
 	note     string
 	reported protocol.ReplicaReport
@@ -293,7 +294,7 @@ func (rc *Reconciler) report(r *replica) {
 		Epoch:    r.role.Epoch,
 		Version:  r.spec.Version,
 		Restarts: r.Restarts,
-		Reason:   r.note,
+		Reason:   cmp.Or(r.fetch.progress, r.note),
 	}
 	switch {
 	case r.Declined != "":
@@ -302,6 +303,7 @@ func (rc *Reconciler) report(r *replica) {
 		report.State = api.ReplicaFailing
 		report.Reason = r.Failure
 	case r.main == nil || !r.main.Up || r.main.Stopping:
+	case !rc.cfg.Calls && r.main.Version != r.spec.Version:
 	case !rc.awaitsCheck(r):
 		report.State = api.ReplicaReady
 		report.Reason = ""
