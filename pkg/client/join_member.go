@@ -82,7 +82,7 @@ func (m *member) act(action replica.Action) {
 	case replica.Revoke:
 		m.leases[run.Key].cancel()
 		delete(m.leases, run.Key)
-	case replica.Update, replica.Claim:
+	case replica.Update, replica.Claim, replica.Fetch:
 	}
 }
 

@@ -51,7 +51,7 @@ func (a *agent) call(action replica.Action) {
 		a.after(a.upTo(within), a.own(&a.node, func() { a.endRun(run, end) }))
 	}
 	switch action.Op {
-	case replica.Update, replica.Release, replica.Claim:
+	case replica.Update, replica.Release, replica.Claim, replica.Fetch:
 	case replica.Revoke:
 		delete(a.leads, run.Key)
 	case replica.Stop, replica.Kill:
