@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/billet-sched/billet/tests/need"
 )
@@ -33,12 +32,10 @@ func TestSilentActivityOfBackgroundProcessesExtendsTheWait(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
 	for key, text := range map[string]string{
-		"file":   "(for i in 1 2 3 4; do sleep 0.8; echo $i >> result; done) &",
-		"filter": "(for i in 4 3 2 1; do echo $i; sleep 0.8; done) | sort > result &",
+		"file":   "(for i in 1 2 3 4; do sleep 1.2; echo $i >> result; done) &",
+		"filter": "(for i in 4 3 2 1; do echo $i; sleep 1.2; done) | sort > result &",
 	} {
-		spec := script(key, text)
-		spec.KillGrace = 2 * time.Second
-		f.start(spec)
+		f.start(patient(key, text))
 	}
 	for _, key := range []string{"file", "filter"} {
 		f.wantEnd(key, Exited, 0, "")
@@ -56,7 +53,7 @@ func TestServersLeftBehindFailTheTaskOnlyByHeavyWork(t *testing.T) {
 	}
 	f.start(brief("tcp", serve("tcp", "127.0.0.1:0", "sleep 600")))
 	f.start(brief("chatty", serve("unix", "socket", "while :; do echo tick; sleep 0.3; done")))
-	f.start(brief("finishing", serve("unix", "socket", "for i in 1 2 3 4; do echo; sleep 0.4; done; echo whole > result")))
+	f.start(patient("finishing", serve("unix", "socket", "for i in 1 2 3 4; do echo; sleep 1.2; done; echo whole > result")))
 	f.start(brief("busy", serve("unix", "socket", "while :; do seq 50000; sleep 0.05; done")))
 	f.wantEnd("tcp", Exited, 0, "left behind")
 	f.wantEnd("chatty", Exited, 0, "stopped the servers")
@@ -86,7 +83,7 @@ func TestBackgroundProcessesThatWaitOnATimerAreAtWork(t *testing.T) {
 	f.start(brief("read", "mkfifo never; "+bash+" -c 'read -t 600 <> never' &"))
 	f.start(brief("threads", fmt.Sprintf("%q helper sleep &", self(t))))
 	f.start(brief("untimed", perl+" -e 'select undef, undef, undef, undef' &"))
-	f.start(brief("server", fmt.Sprintf("%q helper server unix socket 'sleep 2; echo whole > result' & until [ -e listening ]; do sleep 0.01; done", self(t))))
+	f.start(patient("server", fmt.Sprintf("%q helper server unix socket 'sleep 6; echo whole > result' & until [ -e listening ]; do sleep 0.01; done", self(t))))
 	f.start(brief("filter", "sleep 600 | "+perl+" -e 'vec($in, 0, 1) = 1; select $in, undef, undef, 600' &"))
 	f.start(brief("watchdog", "(sleep 600; kill $$) &"))
 	f.wantEnd("filter", Exited, 0, "")
@@ -107,7 +104,7 @@ func TestKnownMonitorsNeverFailTheTask(t *testing.T) {
 	f.start(brief("heavy", top+" -b -d 0.02 &"))
 	f.start(brief("filtered", top+" -b -d 0.02 | cat > log &"))
 	f.start(brief("quick", vmstat+" 1 &"))
-	f.start(brief("work", vmstat+" 1 & while :; do seq 50000; sleep 0.05; done & "+outlast))
+	f.start(brief("work", vmstat+" 1 & while :; do seq 50000; sleep 0.05; done &"))
 	f.wantEnd("heavy", Exited, 0, "left behind: top")
 	f.wantEnd("filtered", Exited, 0, "left behind")
 	f.wantEnd("quick", Exited, 0, "left behind: vmstat")
@@ -116,8 +113,7 @@ func TestKnownMonitorsNeverFailTheTask(t *testing.T) {
 
 func TestWatchdogIsASidecarOfTheShortestCommand(t *testing.T) {
 	t.Parallel()
-	f := open(t, t.TempDir())
-	tasks := map[string]int{
+	wantCodes(t, map[string]int{
 		"(sleep 600; kill $$) &":                                                                 0,
 		`(sleep 600; echo "late at $(date)"; kill $$; exit 1) &`:                                 0,
 		`T=600; { sleep "${T}" && echo late >&2 && kill $$; sleep 5; kill -9 $$; } & sleep 0.01`: 0,
@@ -128,7 +124,35 @@ func TestWatchdogIsASidecarOfTheShortestCommand(t *testing.T) {
 		"(sleep 600; kill $$) & (sleep 600; cp a b) &":      exitIncomplete,
 		"(sleep 600; kill $$) & (sleep 500; cp a b) &":      exitIncomplete,
 		"(sleep 600; kill $$) & T=60; (sleep $T; cp a b) &": exitIncomplete,
-	}
+	})
+}
+
+func TestEndlessLoopIsASidecarOfTheShortestCommand(t *testing.T) {
+	t.Parallel()
+	perl, bash := need.Tool(t, "perl"), need.Tool(t, "bash")
+	const loop = "while true; do date; sleep 0.3; done"
+	const finite = "for i in $(seq 100); do echo $i; sleep 0.5; done"
+	wantCodes(t, map[string]int{
+		loop + " &":             0,
+		loop + " | cat > log &": 0,
+		": > log; " + loop + " >> log & tail -f log &":                              0,
+		"(sleep 0.01; true) & wait; (" + loop + " | cat) &":                         0,
+		"echo 'cd /; report() { " + loop + "; }; report &' > job; " + bash + " job": 0,
+		"echo '" + loop + "' > job; sh job &":                                       0,
+		bash + " -c 'exec 2> >(cat > log); " + loop + " >&2 &'":                     0,
+		perl + " -e 'while (1) { sleep 1 }' &":                                      0,
+
+		loop + " & echo '" + finite + "' > job; sh job &":                    exitIncomplete,
+		loop + " & " + finite + " | cat &":                                   exitIncomplete,
+		"echo '" + loop + " & (" + finite + ")' > job; sh job &":             exitIncomplete,
+		need.Tool(t, "timeout") + " --foreground 600 sh -c '" + loop + "' &": exitIncomplete,
+	})
+}
+
+// wantCodes runs some scripts side by side, and checks the exit code of each.
+func wantCodes(t *testing.T, tasks map[string]int) {
+	t.Helper()
+	f := open(t, t.TempDir())
 	key := func(text string) string { return fmt.Sprintf("%x", sha256.Sum224([]byte(text))) }
 	for text := range tasks {
 		f.start(brief(key(text), text))

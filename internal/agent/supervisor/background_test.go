@@ -4,10 +4,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -15,6 +17,13 @@ import (
 func brief(key, text string) Spec {
 	spec := script(key, text)
 	spec.KillGrace = time.Second
+	return spec
+}
+
+// patient returns a task whose background processes count as idle after 4 s, and have 12 s to finish.
+func patient(key, text string) Spec {
+	spec := script(key, text)
+	spec.KillGrace = 4 * time.Second
 	return spec
 }
 
@@ -45,11 +54,8 @@ func (f *fixture) wantFile(key, name, want string) {
 // afterMain is a line of script that waits for the main process to be gone.
 const afterMain = "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "
 
-// monitor never ends, and outlast runs for long enough to make it a sidecar.
-const (
-	monitor = "(while :; do seq 20 >> log; sleep 0.3; done) & "
-	outlast = "sleep 1.5"
-)
+// monitor never ends.
+const monitor = "(while :; do seq 20 >> log; sleep 0.3; done) & "
 
 func TestChildrenInAGroupOfTheirOwnBelongToTheTask(t *testing.T) {
 	t.Parallel()
@@ -61,6 +67,9 @@ func TestChildrenInAGroupOfTheirOwnBelongToTheTask(t *testing.T) {
 			"stopped": "sleep 600 & echo $! > child; wait",
 		} {
 			spec := brief(key, "")
+			if key == "late" {
+				spec = patient(key, "")
+			}
 			spec.Command = []string{bash, "-c", "set -m; " + text}
 			spec.Env = slices.Concat(spec.Env, []string{"BILLET_TASK=" + key, "BILLET_ATTEMPT=1"})
 			start(spec)
@@ -120,10 +129,12 @@ func TestBackgroundProcessesCutOffAtWorkFailTheTask(t *testing.T) {
 	t.Parallel()
 	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
 		tasks := map[string]string{
-			"heavy":   "while :; do seq 50000; sleep 0.05; done & " + outlast,
+			"heavy":   "while :; do seq 50000; sleep 0.05; done &",
 			"trickle": "for i in $(seq 100); do echo $i; sleep 0.3; done > result &",
 			"sorted":  "for i in $(seq 100); do echo $i; sleep 0.3; done | sort > result &",
-			"mixed":   monitor + outlast + "; for i in $(seq 100); do echo $i; sleep 0.3; done > result &",
+			"beside":  "(for i in $(seq 100); do echo $i; sleep 0.5; done) & sleep 1",
+			"both":    monitor + "(for i in $(seq 100); do echo $i; sleep 0.5; done) & sleep 1",
+			"mixed":   monitor + "for i in $(seq 100); do echo $i; sleep 0.3; done > result &",
 		}
 		for key, text := range tasks {
 			start(brief(key, text))
@@ -138,16 +149,21 @@ func TestBackgroundProcessesCutOffAtWorkFailTheTask(t *testing.T) {
 func TestStopDuringTheWaitForBackgroundProcessesIsNoSuccess(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	f.start(script("a", "{ "+afterMain+"echo $$ > alone; while :; do echo more; sleep 0.05; done; } &"))
-	pidIn(t, f.dir.Work("a"), "alone")
-	f.Stop("a")
-	f.wantEnd("a", Stopped, 0, "stopped")
+	for key, text := range map[string]string{
+		"endless": "while :; do echo more; sleep 0.05; done",
+		"finite":  "for i in $(seq 1000); do echo $i; sleep 0.3; done > result",
+	} {
+		f.start(script(key, "{ "+afterMain+"echo $$ > alone; "+text+"; } &"))
+		pidIn(t, f.dir.Work(key), "alone")
+		f.Stop(key)
+		f.wantEnd(key, Stopped, 0, "stopped")
+	}
 }
 
 func TestLightActivityOfBackgroundProcessesLeavesTheExitCode(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	f.start(brief("monitor", monitor+outlast))
+	f.start(brief("monitor", monitor))
 	f.start(brief("unread", "echo cfg | sleep 600 & echo ok"))
 	f.wantEnd("monitor", Exited, 0, "left behind")
 	f.wantEnd("unread", Exited, 0, "idle processes")
@@ -155,38 +171,39 @@ func TestLightActivityOfBackgroundProcessesLeavesTheExitCode(t *testing.T) {
 
 func TestTimeoutDuringTheWaitForBackgroundProcessesIsNoSuccess(t *testing.T) {
 	t.Parallel()
-	f := open(t, t.TempDir())
-	for key, text := range map[string]string{"computing": "(while :; do :; done) &", "sleeping": "(sleep 5; echo result) &"} {
-		spec := script(key, text)
-		spec.Timeout = time.Second
-		f.start(spec)
+	for name, text := range map[string]string{
+		"computing": "(while :; do :; done) &",
+		"sleeping":  "(sleep 600; echo result) &",
+		"sidecar":   monitor,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := open(t, t.TempDir())
+			// The timeout doubles until it comes after the main process's exit.
+			for timeout := time.Second; ; timeout *= 2 {
+				spec := script(timeout.String(), text)
+				spec.Timeout = timeout
+				f.start(spec)
+				if s := f.ended(spec.Key); s.ExitCode == nil || *s.ExitCode != 128+int(syscall.SIGTERM) {
+					f.wantEnd(spec.Key, TimedOut, 0, "timed out")
+					return
+				}
+			}
+		})
 	}
-	f.wantEnd("computing", TimedOut, 0, "timed out")
-	f.wantEnd("sleeping", TimedOut, 0, "timed out")
-}
-
-func TestASidecarThatIsCutShortGivesNoSuccess(t *testing.T) {
-	t.Parallel()
-	f := open(t, t.TempDir())
-	const work = "{ " + afterMain + "echo $$ > alone; for i in $(seq 100); do echo $i; sleep 0.3; done > result; } & " + outlast
-	timed := script("timed", work)
-	timed.Timeout = 4 * time.Second
-	f.start(timed)
-	f.start(script("stopped", work))
-	pidIn(t, f.dir.Work("stopped"), "alone")
-	f.Stop("stopped")
-	f.wantEnd("stopped", Stopped, 0, "stopped")
-	f.wantEnd("timed", TimedOut, 0, "timed out")
 }
 
 func TestStopDuringTheWaitForIdleBackgroundProcessesKeepsTheResult(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	// The shell opens the pipe itself, and so does nothing more once it has written the file.
-	spec := script("a", "mkfifo never; { "+afterMain+"echo $$ > alone; read x < never; } &")
-	spec.KillGrace = 4 * time.Second
-	f.start(spec)
-	pidIn(t, f.dir.Work("a"), "alone")
+	f.start(patient("a", "sleep 600 & echo $! > child; "+untilReleased))
+	main, child := f.started("a").PID, pidIn(t, f.dir.Work("a"), "child")
+	eventually(t, "the child sleeps", func() bool {
+		p := proc.Sample(child)
+		return p.Name == "sleep" && !p.Runnable && !p.InDiskWait
+	})
+	f.release("a")
+	eventually(t, "the main process is reaped", func() bool { return syscall.Kill(main, 0) != nil })
 	f.Stop("a")
 	f.wantEnd("a", Exited, 0, "idle processes")
 }
@@ -194,13 +211,13 @@ func TestStopDuringTheWaitForIdleBackgroundProcessesKeepsTheResult(t *testing.T)
 func TestSleepingBackgroundProcessesHaveMoreToDo(t *testing.T) {
 	t.Parallel()
 	eachConfinement(t, func(t *testing.T, f *fixture, start func(Spec)) {
-		start(brief("short", "(sleep 1.8; echo whole > result) &"))
-		start(brief("sidecar", "(sleep 3.3; echo whole > result) & "+outlast))
+		start(patient("short", "(sleep 5; echo whole > result) &"))
+		start(patient("beside", "(sleep 6; echo whole > result) & sleep 1"))
 		start(brief("long", "(sleep 600; echo whole > result) &"))
-		start(brief("watchdog", "(sleep 600; kill $$) & "+outlast))
+		start(brief("watchdog", "(sleep 600; kill $$) &"))
 		start(brief("bare", "sleep 600 &"))
 		start(brief("tail", ": > log; tail -f log & tail -f /dev/null &"))
-		for _, key := range []string{"short", "sidecar"} {
+		for _, key := range []string{"short", "beside"} {
 			f.wantEnd(key, Exited, 0, "")
 			f.wantFile(key, "result", "whole\n")
 		}

@@ -11,13 +11,13 @@ import (
 func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
-	start := func(key, text string) {
-		f.start(brief(key, fmt.Sprintf("%q helper daemon '%s' & until [ -e detached ]; do sleep 0.01; done", self(t), "echo $$ > detached; "+text)))
+	start := func(spec func(key, text string) Spec, key, text string) {
+		f.start(spec(key, fmt.Sprintf("%q helper daemon '%s' & until [ -e detached ]; do sleep 0.01; done", self(t), "echo $$ > detached; "+text)))
 	}
-	start("finishing", "sleep 1.5; echo late")
-	start("chatty", "until [ -e released ]; do echo more; sleep 0.05; done")
-	start("silent", untilReleased+"echo late; echo $$ > survived")
-	start("redirected", "exec > /dev/null 2>&1; "+untilReleased)
+	start(patient, "finishing", "sleep 1.5; echo late")
+	start(patient, "chatty", "until [ -e released ]; do echo more; sleep 0.05; done")
+	start(brief, "silent", untilReleased+"echo late; echo $$ > survived")
+	start(patient, "redirected", "exec > /dev/null 2>&1; "+untilReleased)
 	for _, key := range []string{"chatty", "silent", "redirected"} {
 		daemon := pidIn(t, f.dir.Work(key), "detached")
 		defer func() { _ = syscall.Kill(daemon, syscall.SIGKILL) }()

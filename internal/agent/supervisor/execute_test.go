@@ -118,7 +118,7 @@ func TestRunTimeIsTheProcessesOwnAndOutlastsTheSupervisor(t *testing.T) {
 	dir := t.TempDir()
 	f := open(t, dir)
 	began := time.Now()
-	f.start(script("a", "sleep 0.2; "+untilReleased))
+	f.start(script("a", untilReleased+"sleep 0.2"))
 	f.started("a")
 	supervisor := f.SupervisorPID()
 	f.close()

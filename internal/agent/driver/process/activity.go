@@ -27,33 +27,33 @@ const transferQueue = 1 << 10
 
 func transferring(p proc.Activity) bool { return p.Sockets.Queued >= transferQueue }
 
-// monitorPrograms only report on the host, so stopping them loses none of a task's work, whatever they cost to run.
-var monitorPrograms = []string{
-	"atop", "dstat", "free", "iostat", "iotop", "mpstat", "nvidia-smi", "pidstat", "sadc", "sar", "top", "vmstat",
-}
-
 // activity is a sample of a task's processes.
 type activity struct {
 	at        time.Time
 	processes map[int]proc.Activity
-	// servers has the processes that hold a listening socket, and their descendants.
-	servers map[int]bool
-	// monitors has the monitorPrograms, and the filters that they print to.
-	monitors map[int]bool
-	// sidecars has the servers, the monitors, watchdogs, and the processes that had run beside the main one
-	// for a while, all with their descendants.
-	sidecars map[int]bool
-	printed  int64
+	children  map[int][]int
+	// roles has what each process's own arguments and script say of it.
+	roles map[int]command.Role
+	// servers has the processes that hold a listening socket, and endless the endless loops
+	// and the watchdogs. Both include descendants.
+	servers, endless map[int]bool
+	// monitors has the processes that only report on the host, and sidecars has those, the servers and
+	// the endless ones. Both include descendants, and the filters that they print to.
+	monitors, sidecars map[int]bool
+	printed            int64
 	// stalled means that their output waits for a follower.
 	stalled bool
 }
 
-// sampleActivity samples some processes. Those born before sidecarBirth count as sidecars.
-func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
+// sampleActivity samples some processes of a task that started in dir. earlier is the sample before, if any.
+func sampleActivity(pids []int, log *output.Log, dir string, earlier activity) activity {
 	a := activity{
 		at:        time.Now(),
 		processes: map[int]proc.Activity{},
+		children:  map[int][]int{},
+		roles:     map[int]command.Role{},
 		servers:   map[int]bool{},
+		endless:   map[int]bool{},
 		monitors:  map[int]bool{},
 		sidecars:  map[int]bool{},
 	}
@@ -67,27 +67,13 @@ func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
 		// One with no parent ended while the sample was taken.
 		if p.Parent != 0 {
 			a.processes[pid] = p
+			a.children[p.Parent] = append(a.children[p.Parent], pid)
 		}
 	}
+	a.findSidecars(earlier, dir)
 	for pid, p := range a.processes {
-		if p.Sockets.Listening {
-			a.markTree(pid, a.servers)
-		}
-		if p.Sockets.Listening || p.Birth < sidecarBirth {
-			a.markTree(pid, a.sidecars)
-		}
-		if slices.Contains(monitorPrograms, p.Name) {
-			a.markPipeline(pid, a.monitors)
-		}
 		p.Timer = a.timerOf(p)
-		if p.Timer == proc.Sleeping && p.Name == "sleep" && command.InWatchdog(p.Info) {
-			a.markTree(p.Parent, a.sidecars)
-			p.Timer = proc.NoTimer
-		}
 		a.processes[pid] = p
-	}
-	for pid := range a.monitors {
-		a.markTree(pid, a.sidecars)
 	}
 	return a
 }
@@ -96,6 +82,8 @@ func sampleActivity(pids []int, log *output.Log, sidecarBirth uint64) activity {
 func (a activity) timerOf(p proc.Activity) proc.Timer {
 	_, awaited := a.processes[p.Parent]
 	switch {
+	case a.endless[p.PID]:
+		return proc.NoTimer
 	case p.Name == "sleep" && awaited:
 		return proc.Sleeping
 	case p.Name == "sleep", p.Name == "tail":
@@ -106,26 +94,6 @@ func (a activity) timerOf(p proc.Activity) proc.Timer {
 		return proc.NoTimer
 	}
 	return p.Timer
-}
-
-// markPipeline adds a process to a set, with those that follow it in a pipeline.
-func (a activity) markPipeline(pid int, set map[int]bool) {
-	set[pid] = true
-	for reader, p := range a.processes {
-		if p.Input != "" && p.Input == a.processes[pid].Output && !set[reader] {
-			a.markPipeline(reader, set)
-		}
-	}
-}
-
-// markTree adds a process and its descendants to a set.
-func (a activity) markTree(pid int, set map[int]bool) {
-	set[pid] = true
-	for child, p := range a.processes {
-		if p.Parent == pid && !set[child] {
-			a.markTree(child, set)
-		}
-	}
 }
 
 // asleep reports whether any of the processes is sleeping.
@@ -177,10 +145,20 @@ func (a activity) idleServersSince(earlier activity) bool {
 }
 
 // changedSince reports whether a process has started or done anything since an earlier sample,
-// or has more to do: it is in a transfer, or waits on a timer.
+// or has more to do: it is in a transfer, or waits on a timer, for a core or for a disk.
 func (a activity) changedSince(earlier activity, pid int) bool {
 	now := a.processes[pid]
-	return now != earlier.processes[pid] || transferring(now) || now.Timer != proc.NoTimer
+	return now != earlier.processes[pid] || transferring(now) || now.Timer != proc.NoTimer || now.Runnable || now.InDiskWait
+}
+
+// starvedSince reports whether a process has been ready to run since an earlier sample, and has not been run.
+func (a activity) starvedSince(earlier activity) bool {
+	for pid, now := range a.processes {
+		if now.Runnable && now == earlier.processes[pid] {
+			return true
+		}
+	}
+	return false
 }
 
 // wroteSince reports whether anything has been printed or written since an earlier sample.

@@ -20,11 +20,24 @@ func TestComputingCountsAsWork(t *testing.T) {
 		_ = spin.Wait()
 	}()
 	pids, out := []int{spin.Process.Pid}, output.NewLog(t.TempDir(), 0, nil)
-	before := sampleActivity(pids, out, 0)
-	before.processes[spin.Process.Pid] = proc.Activity{Read: math.MaxInt64}
-	for deadline := time.Now().Add(time.Minute); !sampleActivity(pids, out, 0).heavySince(before); time.Sleep(2 * time.Millisecond) {
+	// The earlier sample is always a second old, however long the process has had to wait for a core.
+	heavy := func() bool {
+		now := sampleActivity(pids, out, "", activity{})
+		before := map[int]proc.Activity{spin.Process.Pid: {Read: math.MaxInt64}}
+		return now.heavySince(activity{at: now.at.Add(-time.Second), processes: before})
+	}
+	for deadline := time.Now().Add(time.Minute); !heavy(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("it was never seen at work")
+		}
+	}
+}
+
+func TestProcessThatIsKeptWaitingIsNotIdle(t *testing.T) {
+	for _, info := range []proc.Info{{}, {Runnable: true}, {InDiskWait: true}} {
+		a := activity{processes: map[int]proc.Activity{7: {Info: info}}}
+		if a.quietSince(a) != (info == proc.Info{}) || a.starvedSince(a) != info.Runnable {
+			t.Errorf("%+v: quiet is %t, and starved %t", info, a.quietSince(a), a.starvedSince(a))
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // A task's background processes are those that outlive its main one. Some are finishing its work, as
-// the tee in "exec > >(tee log)" is. Others are sidecars, which never end: a server or a monitoring
-// loop that ran beside the main process. The driver samples them, and applies these rules:
+// the tee in "exec > >(tee log)" is. Others are sidecars, which never end: servers, monitors,
+// watchdogs and endless loops. The driver samples them, and applies these rules:
 //
 //   - If they exit, the task keeps its result.
 //   - If they are idle for a while, they are stopped, and the task keeps its result.
@@ -21,7 +21,7 @@ import (
 //   - Servers that write nothing and do no heavy work count as idle. They keep the task's result even
 //     at a timeout or a stop, so that finished work is not run again.
 //
-// A sidecar that sleeps or works slowly past the limit cannot be told from one that will never end.
+// A process is a sidecar by what it is, never by how long it has run. One that is not recognised is at work.
 
 const (
 	// Background processes are idle once they have been quiet for the kill grace, or for maxIdleTime if that is less.
@@ -29,9 +29,6 @@ const (
 	// idleSamples is how many samples are taken in that time, and limitSamples in the whole wait.
 	idleSamples  = 5
 	limitSamples = 3 * idleSamples
-	// sidecarTime is how long a process must have run beside the main one to be its sidecar.
-	// A script that forgets to wait for its work exits much sooner after starting it.
-	sidecarTime = 500 * time.Millisecond
 )
 
 // backgroundEnd says how a wait for background processes ended.
@@ -53,8 +50,6 @@ type backgroundWait struct {
 	instance *instance
 	timeout  <-chan struct{}
 	interval time.Duration
-	// sidecarBirth is sidecarTime before the main process's exit, as a process's birth.
-	sidecarBirth uint64
 	// samples spans the latest idleSamples intervals, oldest first.
 	samples []activity
 	// quiet counts the latest intervals in which nothing happened.
@@ -68,9 +63,6 @@ type backgroundWait struct {
 func (p *instance) finishBackground(timeout <-chan struct{}) driver.Cause {
 	began := time.Now()
 	w := backgroundWait{instance: p, timeout: timeout, interval: min(p.KillGrace, maxIdleTime) / idleSamples}
-	if lead := began.Sub(p.started) - sidecarTime; lead > 0 {
-		w.sidecarBirth = p.birth + uint64(lead/proc.BirthUnit)
-	}
 	end := w.await()
 	if note := end.stoppedNote(); note != "" {
 		p.result.Background = note + ": " + w.latest().programs()
@@ -130,7 +122,9 @@ func (w *backgroundWait) await() backgroundEnd {
 		}
 		if time.Now().After(due) {
 			due = time.Now().Add(w.interval)
-			w.sample(pids)
+			if !w.sample(pids) && w.stopAsked.IsZero() {
+				continue
+			}
 			if end, over := w.decide(left <= 0); over {
 				return end
 			}
@@ -154,16 +148,29 @@ func (w *backgroundWait) await() backgroundEnd {
 	}
 }
 
-func (w *backgroundWait) latest() activity { return w.samples[len(w.samples)-1] }
+// latest returns the latest sample, or an empty one.
+func (w *backgroundWait) latest() activity {
+	if len(w.samples) == 0 {
+		return activity{}
+	}
+	return w.samples[len(w.samples)-1]
+}
 
-func (w *backgroundWait) sample(pids []int) {
-	now := sampleActivity(pids, w.instance.Output, w.sidecarBirth)
+// sample takes a sample, and reports whether it counts. One that finds a process starved of CPU
+// says nothing of what that would have done.
+func (w *backgroundWait) sample(pids []int) bool {
+	now := sampleActivity(pids, w.instance.Output, w.instance.Dir, w.latest())
+	if now.starvedSince(w.latest()) {
+		w.quiet = 0
+		return false
+	}
 	if len(w.samples) > 0 && now.quietSince(w.latest()) {
 		w.quiet++
 	} else {
 		w.quiet = 0
 	}
 	w.samples = append(w.samples[max(0, len(w.samples)-idleSamples):], now)
+	return true
 }
 
 // decide says whether the latest sample ends the wait.
@@ -198,8 +205,7 @@ func (w *backgroundWait) atTimeout() backgroundEnd {
 	if len(pids) == 0 {
 		return backgroundGone
 	}
-	w.sample(pids)
-	if len(w.samples) > 1 && w.latest().idleServersSince(w.samples[0]) {
+	if w.sample(pids) && len(w.samples) > 1 && w.latest().idleServersSince(w.samples[0]) {
 		return backgroundServers
 	}
 	return backgroundTimedOut

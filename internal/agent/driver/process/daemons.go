@@ -24,7 +24,8 @@ func (w *backgroundWait) awaitDaemons(began time.Time) {
 	}
 	left := max(limitSamples*w.interval-time.Since(began), minDaemonWait)
 	seen, _ := p.Output.Progress()
-	var lastPrinted time.Time
+	// silence is counted in pauses, as left is, so that a stall of the supervisor does not add to it.
+	silence := idleSamples * w.interval
 	for pause := time.Millisecond; left > 0; pause = min(2*pause, longestPause) {
 		select {
 		case <-time.After(pause):
@@ -39,9 +40,10 @@ func (w *backgroundWait) awaitDaemons(began time.Time) {
 			return
 		}
 		printed, stalled := p.Output.Progress()
+		silence += pause
 		if printed != seen || stalled {
 			seen = printed
-			lastPrinted = time.Now()
+			silence = 0
 		}
 		// Time spent waiting for a follower does not count.
 		if !stalled {
@@ -50,7 +52,7 @@ func (w *backgroundWait) awaitDaemons(began time.Time) {
 	}
 	p.result.Background = driver.JoinReasons(p.result.Background, noteDaemon)
 	// Followers stop reading when the task ends, so mark the output now if the daemon is still printing.
-	if time.Since(lastPrinted) < idleSamples*w.interval {
+	if silence < idleSamples*w.interval {
 		p.Output.MarkLate()
 	}
 }

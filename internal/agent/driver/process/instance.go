@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
@@ -35,7 +34,6 @@ type instance struct {
 	pid int
 	// birth is zero if it ended before it could be inspected.
 	birth       uint64
-	started     time.Time
 	exited      <-chan proc.Exit
 	pipes       *output.Pipes
 	stopRanking func()
@@ -85,7 +83,6 @@ func (p *instance) Start() (int, error) {
 	if info, ok := proc.Inspect(p.pid); ok {
 		p.birth = info.Birth
 	}
-	p.started = time.Now()
 	return p.pid, nil
 }
 

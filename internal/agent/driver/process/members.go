@@ -27,8 +27,12 @@ func (p *instance) liveProcesses() (pids []int) {
 	return append(pids, p.detached()...)
 }
 
-// execTimeout is how long a process may show no environment, as it does while it loads a program.
-const execTimeout = 8 * time.Millisecond
+// A process shows no environment while it loads a program. It is given execTimeout for that,
+// or up to slowExecTimeout while it shows no arguments either.
+const (
+	execTimeout     = 8 * time.Millisecond
+	slowExecTimeout = 8 * time.Second
+)
 
 // identityOf returns the variables that tell a task's attempt from the others on its host.
 func identityOf(env []string) []string {
@@ -116,10 +120,20 @@ func idsOf(processes []proc.Info) (pids []int) {
 	return pids
 }
 
+func isLoading(pid int) bool {
+	args, _ := proc.CommandLine(pid)
+	info, _ := proc.Inspect(pid)
+	return strings.Join(args, "") == "" && (info.Runnable || info.InDiskWait)
+}
+
 func (p *instance) hasIdentity(member proc.Info) bool {
 	env, err := proc.Environment(member.PID)
-	for pause := time.Millisecond; err == nil && len(env) == 0 && pause < execTimeout; pause *= 2 {
+	for pause, limit := time.Millisecond, execTimeout; err == nil && len(env) == 0 && pause < limit; pause *= 2 {
 		time.Sleep(pause)
+		limit = execTimeout
+		if isLoading(member.PID) {
+			limit = slowExecTimeout
+		}
 		env, err = proc.Environment(member.PID)
 	}
 	variables := strings.Split(string(env), "\x00")

@@ -53,6 +53,14 @@ func (p *instance) await() (driver.Cause, proc.Exit) {
 	case <-timeout:
 		cause = driver.TimedOut
 	}
+	if len(p.exited) > 0 && p.Task {
+		// The main process had exited first, so the rules for background processes apply.
+		defer killGroup(p.pid)
+		if cause == driver.Stopped {
+			wakeup.Poke(p.stop)
+		}
+		return p.finishBackground(timeout), <-p.exited
+	}
 	if len(p.exited) > 0 && len(p.liveProcesses()) == 0 {
 		// It had finished by itself, and there is nothing to stop.
 		return driver.Exited, <-p.exited

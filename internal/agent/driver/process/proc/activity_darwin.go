@@ -1,5 +1,7 @@
 package proc
 
+import "github.com/shirou/gopsutil/v4/process"
+
 // On macOS, only output, new processes and the sleep command show activity, and open files are not seen.
 
 func Sample(pid int) (a Activity) {
@@ -7,7 +9,10 @@ func Sample(pid int) (a Activity) {
 	return a
 }
 
-func CommandLine(int) (args []string, dir string) { return nil, "" }
+func CommandLine(pid int) (args []string, dir string) {
+	args, _ = (&process.Process{Pid: int32(pid)}).CmdlineSlice()
+	return args, ""
+}
 
 func SocketsOf([]int) map[int]Sockets { return nil }
 

@@ -20,6 +20,7 @@ func Sample(pid int) (a Activity) {
 	a.Timer = inspectTimer(pid)
 	a.Input = pipeAt(dir + "/fd/0")
 	a.Output = pipeAt(dir + "/fd/1")
+	a.Errors = pipeAt(dir + "/fd/2")
 	if a.Input == "" {
 		return a
 	}

@@ -1,13 +1,6 @@
 package proc
 
-import (
-	"time"
-
-	"golang.org/x/sys/unix"
-)
-
-// BirthUnit is the unit of a process's birth.
-const BirthUnit = time.Nanosecond
+import "golang.org/x/sys/unix"
 
 // Inspect describes a process, if it exists.
 func Inspect(pid int) (Info, bool) {
@@ -41,7 +34,8 @@ func Members(group int) []Info {
 }
 
 func describe(info *unix.KinfoProc) Info {
-	const zombie = 5 // SZOMB in sys/proc.h
+	// These are SZOMB and P_EXEC in sys/proc.h.
+	const zombie, calledExec = 5, 0x4000
 	pid := int(info.Proc.P_pid)
 	session, _ := unix.Getsid(pid)
 	return Info{
@@ -52,5 +46,6 @@ func describe(info *unix.KinfoProc) Info {
 		Session: session,
 		Birth:   uint64(info.Proc.P_starttime.Nano()),
 		Zombie:  info.Proc.P_stat == zombie,
+		Forked:  info.Proc.P_flag&calledExec == 0,
 	}
 }

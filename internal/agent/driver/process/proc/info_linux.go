@@ -14,8 +14,8 @@ import (
 // tick is the unit of the times in /proc, since USER_HZ is 100.
 const tick = 10 * time.Millisecond
 
-// BirthUnit is the unit of a process's birth.
-const BirthUnit = tick
+// forkNoExec is PF_FORKNOEXEC in the kernel's include/linux/sched.h.
+const forkNoExec = 0x40
 
 // Inspect describes a process, if it exists.
 func Inspect(pid int) (Info, bool) {
@@ -40,6 +40,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 		parent  = 4
 		group   = 5
 		session = 6
+		flags   = 9
 		cminflt = 11
 		utime   = 14
 		stime   = 15
@@ -67,6 +68,9 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 		Name:        string(stat[nameStart:nameEnd]),
 		Birth:       uint64(field(start)),
 		Zombie:      fields[0] == "Z",
+		Forked:      field(flags)&forkNoExec != 0,
+		Runnable:    fields[0] == "R",
+		InDiskWait:  fields[0] == "D",
 		CPU:         time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick,
 		ChildFaults: field(cminflt),
 		Resident:    field(rss) * int64(os.Getpagesize()),

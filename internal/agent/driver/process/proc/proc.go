@@ -17,9 +17,14 @@ type Info struct {
 	PID, Parent, Group, Session int
 	// Name is that of its program, cut short.
 	Name string
-	// Birth is the start time in BirthUnit, from an origin of the kernel's own.
+	// Birth is the start time in a unit and from an origin of the kernel's own.
 	Birth  uint64
 	Zombie bool
+	// Forked means that it has loaded no program since its parent made it, as a subshell has not.
+	Forked bool
+	// Runnable means that it runs or waits for a core, and InDiskWait that it waits
+	// where no signal can interrupt it. Both are false on macOS.
+	Runnable, InDiskWait bool
 	// CPU includes the children that it has waited for, and ChildFaults counts their page faults.
 	// Resident is its size in memory. All three are zero on macOS.
 	CPU         time.Duration
@@ -35,8 +40,8 @@ type Activity struct {
 	Info
 	// Read and Written count bytes, and include the children that it has waited for.
 	Read, Written int64
-	// Input and Output name the pipes that are its standard input and output, if any.
-	Input, Output string
+	// Input, Output and Errors name the pipes that are its standard streams, if any.
+	Input, Output, Errors string
 	// Unread is how many bytes wait in Input.
 	Unread  int
 	Sockets Sockets
