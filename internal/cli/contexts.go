@@ -14,7 +14,7 @@ import (
 // onTasksOrContext completes a command that takes either ids or --context.
 func (a *app) onTasksOrContext(cmd *cobra.Command, onTasks action, onContext func(context.Context, *client.Client, string) error) *cobra.Command {
 	var name string
-	cmd.Flags().StringVar(&name, "context", "", "all tasks in the context of this `name`, in place of ids")
+	cmd.Flags().StringVar(&name, "context", "", "the tasks in the context of this `name`, in place of ids")
 	cmd.Args = func(cmd *cobra.Command, ids []string) error {
 		switch {
 		case !cmd.Flags().Changed("context"):
@@ -36,6 +36,9 @@ func (a *app) onTasksOrContext(cmd *cobra.Command, onTasks action, onContext fun
 }
 
 func (a *app) printContext(status api.ContextStatus, state string) error {
+	if status.Owner != "" {
+		a.notef("other clients have used context %s too, and only the tasks of %s are counted", status.Name, status.Owner)
+	}
 	if a.json() {
 		return a.stdout.JSON(status)
 	}

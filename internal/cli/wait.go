@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -25,7 +23,9 @@ func newWait(a *app) *cobra.Command {
 		Short: "Wait for tasks, arrays or a context, and exit 0 only if all succeed",
 		Long: `Wait until tasks have ended, and show how. Meanwhile, standard error tells of their progress.
 
-The exit code is 1 unless every task succeeds. Ctrl-C leaves the tasks going.`,
+The exit code is 1 unless every task succeeds. Ctrl-C leaves the tasks going.
+
+If you have submitted tasks to the context, only those count. Otherwise everyone's do.`,
 		Example: `  billet wait build-7 test-7
   billet wait --context nightly`,
 	}, a.wait, a.waitContext)
@@ -136,8 +136,12 @@ func allSucceeded(counts map[api.TaskState]int) error {
 }
 
 func (a *app) waitContext(ctx context.Context, c *client.Client, name string) error {
+	status, err := c.Context(ctx, name)
+	if err != nil {
+		return err
+	}
 	var waiting []string
-	for t, err := range c.Tasks(ctx, client.TaskFilter{Context: name, State: api.Pending}) {
+	for t, err := range c.Tasks(ctx, client.TaskFilter{Context: name, Owner: status.Owner, State: api.Pending}) {
 		if err != nil {
 			return err
 		}
@@ -154,7 +158,7 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 		}
 		return progressSummary(status.Counts)
 	}
-	status, err := await(ctx, a, "the tasks go on", progress, func() (api.ContextStatus, error) { return c.WaitContext(ctx, name) })
+	status, err = await(ctx, a, "the tasks go on", progress, func() (api.ContextStatus, error) { return c.WaitContext(ctx, name) })
 	if err != nil {
 		return err
 	}
@@ -162,27 +166,11 @@ func (a *app) waitContext(ctx context.Context, c *client.Client, name string) er
 		return err
 	}
 	if err := allSucceeded(status.Counts); err != nil {
-		return fmt.Errorf("%w%s: see %s", err, otherOwners(ctx, c, name), phrase.Command([]string{"billet", "tasks", "--context", name}))
+		list := []string{"billet", "tasks", "--context", name}
+		if status.Owner != "" {
+			list = append(list, "--owner", status.Owner)
+		}
+		return fmt.Errorf("%w: see %s", err, phrase.Command(list))
 	}
 	return nil
-}
-
-// otherOwners returns a clause for a failed context in which other clients' tasks failed too.
-// A context's name is pool-wide, and its state counts every owner's tasks.
-func otherOwners(ctx context.Context, c *client.Client, name string) string {
-	var others []string
-	for _, state := range []api.TaskState{api.Failed, api.Cancelled, api.Lost} {
-		for t, err := range c.Tasks(ctx, client.TaskFilter{Context: name, State: state, Folded: true}) {
-			if err != nil {
-				return ""
-			}
-			if t.Owner != c.Name() && !slices.Contains(others, t.Owner) {
-				others = append(others, t.Owner)
-			}
-		}
-	}
-	if len(others) == 0 {
-		return ""
-	}
-	return ", counting those that " + strings.Join(others, " and ") + " submitted under that name"
 }

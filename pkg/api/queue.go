@@ -64,9 +64,11 @@ type Preemption struct {
 // DefaultGrace is the default of Preemption.Grace.
 const DefaultGrace = Duration(15 * time.Second)
 
-// ContextStatus is where the retained tasks of a context stand.
+// ContextStatus is where the tasks of a context stand.
 type ContextStatus struct {
 	Name string `json:"name"`
+	// Owner is the client that asked, if it shares the name with others, whose tasks are then left out.
+	Owner string `json:"owner,omitempty"`
 	// State is final once every task's is: succeeded if all did, and otherwise failed.
 	State  TaskState         `json:"state"`
 	Counts map[TaskState]int `json:"counts"`

@@ -17,6 +17,7 @@ func (c *Client) Queues(ctx context.Context) iter.Seq2[activity.QueueStatus, err
 }
 
 // Context returns where a context's tasks stand, or ErrNotFound if the pool keeps none.
+// If this client has submitted tasks to the context, only those count.
 func (c *Client) Context(ctx context.Context, name string) (api.ContextStatus, error) {
 	reply, err := call(ctx, c, protocol.OpContext, &protocol.ContextRequest{Context: name}, untilTimeout)
 	if err != nil {
@@ -25,8 +26,8 @@ func (c *Client) Context(ctx context.Context, name string) (api.ContextStatus, e
 	return required(protocol.OpContext, reply.Context)
 }
 
-// WaitContext returns a context's status once all its tasks have ended, including any
-// that are submitted meanwhile. A task that did not succeed is no error.
+// WaitContext returns a context's status once all the tasks that Context counts have ended, including
+// any that are submitted meanwhile. A task that did not succeed is no error.
 func (c *Client) WaitContext(ctx context.Context, name string) (api.ContextStatus, error) {
 	for {
 		reply, err := call(ctx, c, protocol.OpContext, &protocol.ContextRequest{Context: name, Wait: true}, untilCancelled)

@@ -91,18 +91,24 @@ func TestAnUnknownRequestIsRejected(t *testing.T) {
 	c.Finish("spared")
 }
 
-func TestAContextsVerdictSaysWhenAnotherOwnersTaskFailed(t *testing.T) {
+func TestWaitingForAContextLeavesOutOtherOwnersTasks(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	wait := func(client string, code int, stdout, stderr string) {
+		t.Helper()
+		out := c.Billet("wait", "--client", client, "--context", "bench")
+		if out.Code != code || !strings.Contains(out.Stdout, stdout) || !strings.Contains(out.Stderr, stderr) {
+			t.Errorf("%s is told %+v", client, out)
+		}
+	}
 	c.Billet("run", "--client", "ann", "--context", "bench", "--", "true")
 	c.Billet("run", "--client", "bob", "--context", "bench", "--", "false")
-	out := c.Billet("wait", "--client", "ann", "--context", "bench")
-	if out.Code != 1 || !strings.Contains(out.Stderr, "counting those that bob submitted") {
-		t.Errorf("the other owner is told %+v", out)
+	wait("bob", 1, "has ended: 1 failed\n", "billet tasks --context bench --owner bob\n")
+	wait("reader", 1, "1 succeeded, 1 failed\n", "billet tasks --context bench\n")
+	if out := c.Billet("run", "--client", "bob", "--context", "bench", "--detach", "--", "sleep", "600"); out.Code != 0 {
+		t.Fatalf("billet run gives %+v", out)
 	}
-	if out := c.Billet("wait", "--client", "bob", "--context", "bench"); out.Code != 1 || strings.Contains(out.Stderr, "counting") {
-		t.Errorf("the task's owner is told %+v", out)
-	}
+	wait("ann", 0, "has ended: 1 succeeded\n", "only the tasks of ann are counted")
 }
 
 func TestRunRefusesAUserThatWouldBeIgnored(t *testing.T) {

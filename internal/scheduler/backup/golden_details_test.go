@@ -52,7 +52,7 @@ func details(s *core.State) string {
 		fmt.Fprintf(&b, "array %s %s %v exit=%s ended=%s reason=%q\n", id, a.State, a.Counts, code(a.ExitCode), when(a.Ended), a.Reason)
 	}
 	for _, name := range slices.Sorted(maps.Keys(contexts)) {
-		fmt.Fprintf(&b, "context %s open=%t\n", name, s.ContextOpen(name))
+		fmt.Fprintf(&b, "context %s open=%t\n", name, s.ContextOpen(name, ""))
 	}
 	return b.String()
 }

@@ -114,7 +114,7 @@ func TestManyGangsAreCreatedAndCancelledInSlices(t *testing.T) {
 		t.Fatal("the successor does not know of the cancellation")
 	}
 	w.catchUp()
-	status, _ := w.writer.Context("big")
+	status, _ := w.writer.Context("big", "")
 	if want := (map[api.TaskState]int{api.Cancelled: 20_000, api.Pending: 1}); w.writer.Deciding(cancellation) || !maps.Equal(status.Counts, want) {
 		t.Fatalf("%+v", status)
 	}
@@ -251,8 +251,8 @@ func checkAgainstEvents(t *rapid.T, w *world, entries []api.Task) {
 		}
 	}
 	for _, name := range []string{"x", "y"} {
-		a, _ := s.Context(name)
-		b, _ := w.restored(s).Context(name)
+		a, _ := s.Context(name, "")
+		b, _ := w.restored(s).Context(name, "")
 		if !reflect.DeepEqual(a, b) {
 			t.Fatalf("%+v is restored as %+v", a, b)
 		}
@@ -310,8 +310,8 @@ func TestNothingStartsWhileItsCancellationIsUnderWay(t *testing.T) {
 	w.send("ann", protocol.ControlRequest{CancelContext: "x"})
 	w.exit(0, "other")
 	w.catchUp()
-	if i := slices.IndexFunc(w.events, func(e api.Event) bool { return e.Kind == api.EventAssigned && e.Context == "x" }); i >= 0 || w.writer.ContextOpen("x") {
-		t.Fatalf("the context is open: %t; event %d starts one of its tasks", w.writer.ContextOpen("x"), i)
+	if i := slices.IndexFunc(w.events, func(e api.Event) bool { return e.Kind == api.EventAssigned && e.Context == "x" }); i >= 0 || w.writer.ContextOpen("x", "") {
+		t.Fatalf("the context is open: %t; event %d starts one of its tasks", w.writer.ContextOpen("x", ""), i)
 	}
 }
 

@@ -22,7 +22,7 @@ func runOnThree(t *testing.T, tasks []api.Task, seconds int, fails func(host str
 		tasks[i].Context = "work"
 	}
 	w.submit("ann", tasks...)
-	for deadline := w.now.Add(time.Hour); w.writer.ContextOpen("work"); {
+	for deadline := w.now.Add(time.Hour); w.writer.ContextOpen("work", ""); {
 		if w.now.After(deadline) {
 			t.Fatal("the tasks have not ended")
 		}

@@ -68,13 +68,17 @@ func (s *State) Attempt(id string, number int) (Whereabouts, bool) {
 // KnowsContext reports whether the pool has a context by that name.
 func (s *State) KnowsContext(name string) bool { return s.replicated.Tasks.Context(name) != nil }
 
-// ContextOpen reports whether a context has tasks that have not ended.
-func (s *State) ContextOpen(name string) bool { return s.replicated.Tasks.ContextOpen(name) }
+// ContextOpen reports whether any of the tasks that Context counts has not ended.
+func (s *State) ContextOpen(name, client string) bool {
+	c := s.replicated.Tasks.Context(name)
+	return c != nil && c.VerdictFor(client).Open() > 0
+}
 
-// Context returns a context's status, and reports false if the pool has none by that name.
-func (s *State) Context(name string) (api.ContextStatus, bool) {
+// Context returns the status of a client's tasks in a context, or of all if it has had none
+// there. It reports false if the pool has no context by that name.
+func (s *State) Context(name, client string) (api.ContextStatus, bool) {
 	if c := s.replicated.Tasks.Context(name); c != nil {
-		return c.Status(), true
+		return c.StatusFor(client), true
 	}
 	return api.ContextStatus{}, false
 }

@@ -107,7 +107,7 @@ func TestSharingInvariants(t *testing.T) {
 				w.control(w.reportOf(task.ID(), 0, protocol.Report{Outcome: protocol.Stopped}))
 			}
 		}
-		if s := w.writer; s.ContextOpen("x") || s.ContextOpen("y") || s.replicated.Tasks.ClassCount()+len(s.replicated.Tasks.Reservations())+len(s.replicated.Tasks.Warned()) > 0 {
+		if s := w.writer; s.ContextOpen("x", "") || s.ContextOpen("y", "") || s.replicated.Tasks.ClassCount()+len(s.replicated.Tasks.Reservations())+len(s.replicated.Tasks.Warned()) > 0 {
 			t.Fatal("cancelling both contexts left something behind")
 		}
 	})

@@ -29,7 +29,7 @@ func (s *story) doSharing(cmd string, names []string) bool {
 			s.printf("%s\n", why.Summary)
 		}
 	case "context":
-		if status, ok := s.writer.Context(names[0]); ok {
+		if status, ok := s.writer.Context(names[0], ""); ok {
 			s.printf("%s %v\n", status.State, status.Counts)
 		} else {
 			s.printf("no such context\n")

@@ -90,13 +90,13 @@ func (s *Server) why(_ *Call, req *protocol.WhyRequest) (*protocol.WhyReply, err
 }
 
 func (s *Server) context(c *Call, req *protocol.ContextRequest) (*protocol.ContextReply, error) {
-	if req.Wait && s.State.ContextOpen(req.Context) {
+	if req.Wait && s.State.ContextOpen(req.Context, c.client) {
 		if c.mayHold() {
 			return nil, errHold
 		}
 		return &protocol.ContextReply{}, nil
 	}
-	status, ok := s.State.Context(req.Context)
+	status, ok := s.State.Context(req.Context, c.client)
 	if !ok {
 		return nil, s.notFound("context", req.Context)
 	}

@@ -129,6 +129,7 @@ type Record struct {
 	Replica      *replicaRecord `json:"replica,omitempty"`
 	Deadline     *time.Time     `json:"deadline,omitempty"`
 	Settings     *api.Settings  `json:"settings,omitempty"`
+	OwnerAfresh  bool           `json:"owner_afresh,omitempty"`
 }
 
 type agentRecord struct {

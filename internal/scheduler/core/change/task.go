@@ -66,6 +66,8 @@ type Accepted struct {
 	Lazy bool
 	// ResetsContext means that its context no longer counts its forgotten tasks.
 	ResetsContext bool
+	// ResetsOwner means the same for the verdict on its owner's tasks there.
+	ResetsOwner bool
 }
 
 func (c *Accepted) bind(b *binder) {
@@ -77,6 +79,7 @@ func (c *Accepted) bind(b *binder) {
 	link(b, &c.Gang, &b.Gang)
 	link(b, &c.Lazy, &b.Lazy)
 	link(b, &c.ResetsContext, &b.Afresh)
+	link(b, &c.ResetsOwner, &b.OwnerAfresh)
 }
 
 // Created makes the member of an array that it names, as most changes that name one do.

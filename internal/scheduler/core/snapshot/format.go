@@ -96,12 +96,24 @@ type EndedCounts struct {
 
 // Context is what the kept tasks do not tell of a context.
 type Context struct {
-	Name      string      `json:"name"`
+	Name string `json:"name"`
+	Verdict
+	Empty  bool           `json:"empty,omitempty"`
+	Owners []OwnerVerdict `json:"owners,omitempty"`
+}
+
+// Verdict is what the kept tasks do not tell of how a context's tasks stand.
+type Verdict struct {
 	Forgotten EndedCounts `json:"forgotten"`
 	Failing   bool        `json:"failing,omitempty"`
 	FailedAt  Instant     `json:"failed_at,omitempty"`
-	Empty     bool        `json:"empty,omitempty"`
 	Begun     bool        `json:"begun,omitempty"`
+}
+
+// OwnerVerdict is the Verdict on one owner's tasks.
+type OwnerVerdict struct {
+	Owner string `json:"owner"`
+	Verdict
 }
 
 // Host is a host without its work.

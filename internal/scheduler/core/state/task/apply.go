@@ -101,7 +101,7 @@ func (s *Store) accept(c *change.Accepted) bool {
 	if c.Gang != "" {
 		s.joinGang(t, c.Gang, size)
 	}
-	s.enterContext(c.Context, c.ResetsContext)
+	s.enterContext(c)
 	if c.Spec.Count > 0 {
 		t.array = &Array{id: t.id, remainder: t, early: map[int32]struct{}{}}
 	}
@@ -354,7 +354,7 @@ func (s *Store) setFinal(t *Task, state api.TaskState, reason string) {
 	t.setReason(reason)
 	s.ended = append(s.ended, t)
 	s.adjustAccount(t.owner, Account{Open: -t.represents()})
-	s.contexts[t.context].noteEnd(t)
+	s.contexts[t.context].eachVerdict(t.owner, func(v *Verdict) { v.noteEnd(t) })
 	if !t.IsRemainder() {
 		s.unblockDependents(t.id)
 	}

@@ -57,7 +57,7 @@ func (s *Store) forgetOne(t *Task, counted bool) {
 		t.array.forgotten.add(t.state, n)
 	}
 	if counted {
-		s.contexts[t.context].forgotten.add(t.state, n)
+		s.contexts[t.context].eachVerdict(t.owner, func(v *Verdict) { v.forgotten.add(t.state, n) })
 	}
 	s.leaveContext(t)
 	for i := range t.attempts {

@@ -123,7 +123,7 @@ func (l *Loader) addArray(request *snapshot.Request, remainder *snapshot.Task, i
 
 func (l *Loader) keepArray(a *Array) {
 	a.remainder.forgotten = false
-	l.context(a.remainder.context)
+	l.context(a.remainder.context).addOwner(a.remainder.owner)
 	l.s.register(a.remainder)
 }
 
@@ -200,7 +200,8 @@ func (l *Loader) read(t *Task, image *snapshot.Task) {
 func (l *Loader) context(name string) *Context {
 	c := l.s.contexts[name]
 	if c == nil {
-		c = &Context{name: name, tally: tally{begun: true}}
+		c = &Context{name: name}
+		c.begun = true
 		l.s.contexts[name] = c
 	}
 	return c
@@ -220,9 +221,13 @@ func (l *Loader) keep(t *Task) {
 	}
 	// Version 1 says nothing of contexts. For a later one, Finish overwrites this.
 	c := l.context(t.context)
-	if t.state.Final() && t.state != api.Succeeded && t.ended.After(c.failedAt) {
-		c.failedAt = t.ended
-	}
+	c.addOwner(t.owner)
+	c.eachVerdict(t.owner, func(v *Verdict) {
+		v.begun = true
+		if t.state.Final() && t.state != api.Succeeded && t.ended.After(v.failedAt) {
+			v.failedAt = t.ended
+		}
+	})
 	l.s.countIn(t, 1)
 	over := t.attempts
 	if t.Active() {
@@ -296,10 +301,13 @@ func (l *Loader) linkDependents(images []snapshot.Dependents) {
 func (l *Loader) linkContexts(pool *snapshot.Pool) {
 	for _, image := range pool.Contexts {
 		c := l.context(image.Name)
-		c.forgotten = countsOf(image.Forgotten)
-		c.failing = image.Failing
-		c.failedAt = image.FailedAt.Time()
-		c.begun = image.Begun
+		for _, own := range image.Owners {
+			c.addOwner(own.Owner)
+		}
+		for _, own := range image.Owners {
+			c.VerdictFor(own.Owner).load(own.Verdict)
+		}
+		c.load(image.Verdict)
 		if image.Empty {
 			c.emptied = l.s.emptied.PushBack(c)
 		}
@@ -307,6 +315,13 @@ func (l *Loader) linkContexts(pool *snapshot.Pool) {
 	for _, name := range pool.Unbegun {
 		l.s.contexts[name].begun = false
 	}
+}
+
+func (v *Verdict) load(image snapshot.Verdict) {
+	v.forgotten = countsOf(image.Forgotten)
+	v.failing = image.Failing
+	v.failedAt = image.FailedAt.Time()
+	v.begun = image.Begun
 }
 
 func (l *Loader) linkReservation(image snapshot.Reservation) {

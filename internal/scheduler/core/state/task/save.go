@@ -70,7 +70,7 @@ func (x *Table) saveContexts(pool *snapshot.Pool) {
 		if c.emptied != nil {
 			continue
 		}
-		if c.HasForgotten() || c.failing || !c.failedAt.IsZero() {
+		if c.HasForgotten() || c.failing || !c.failedAt.IsZero() || c.byOwner != nil {
 			pool.Contexts = append(pool.Contexts, c.image())
 		}
 		if !c.begun {
@@ -85,10 +85,18 @@ func (x *Table) saveContexts(pool *snapshot.Pool) {
 }
 
 func (c *Context) image() snapshot.Context {
-	return snapshot.Context{
-		Name: c.name, Forgotten: c.forgotten.image(), Failing: c.failing, FailedAt: snapshot.At(c.failedAt),
-		Empty: c.emptied != nil, Begun: c.begun,
+	image := snapshot.Context{Name: c.name, Verdict: c.Verdict.image(), Empty: c.emptied != nil}
+	if c.byOwner == nil {
+		image.Owners = []snapshot.OwnerVerdict{{Owner: c.firstOwner, Verdict: image.Verdict}}
 	}
+	for _, owner := range slices.Sorted(maps.Keys(c.byOwner)) {
+		image.Owners = append(image.Owners, snapshot.OwnerVerdict{Owner: owner, Verdict: c.byOwner[owner].image()})
+	}
+	return image
+}
+
+func (v *Verdict) image() snapshot.Verdict {
+	return snapshot.Verdict{Forgotten: v.forgotten.image(), Failing: v.failing, FailedAt: snapshot.At(v.failedAt), Begun: v.begun}
 }
 
 func (c *counts) image() snapshot.EndedCounts {

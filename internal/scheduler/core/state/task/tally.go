@@ -81,7 +81,7 @@ func (g *tally) progress() api.TaskState {
 
 // eachTally calls do with the tallies that count t.
 func (s *Store) eachTally(t *Task, do func(*tally)) {
-	do(&s.contexts[t.context].tally)
+	s.contexts[t.context].eachVerdict(t.owner, func(v *Verdict) { do(&v.tally) })
 	if t.array != nil {
 		do(&t.array.tally)
 	}

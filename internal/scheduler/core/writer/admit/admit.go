@@ -140,7 +140,11 @@ func (g *Gate) accept(d *document, index int, gangs map[string]string) {
 	c := &change.Accepted{
 		TaskRef: change.TaskRef{Task: id, Context: context, Trace: d.Traceparent},
 		Owner:   d.client, Spec: spec, Fingerprint: fingerprint(spec, d.client, d.stored),
-		Lazy: spec.Count > 0, ResetsContext: g.resetsContext(context),
+		Lazy: spec.Count > 0,
+	}
+	if known := g.Tasks.Context(context); known != nil {
+		c.ResetsContext = g.startsAfresh(&known.Verdict)
+		c.ResetsOwner = g.startsAfresh(known.VerdictFor(d.client))
 	}
 	if q, _ := g.QueueFor(spec.Queue, d.client); q.Path() != api.DefaultQueue {
 		c.Queue = q.Path()
@@ -160,10 +164,9 @@ func (g *Gate) makeUpID(d *document, index int) string {
 	return id
 }
 
-// resetsContext reports whether a new task drops the forgotten ones from its context's verdict.
-func (g *Gate) resetsContext(name string) bool {
-	c := g.Tasks.Context(name)
-	return c != nil && c.Open() == 0 && c.HasForgotten() && g.Now().Sub(c.FailedAt()) > g.Config.KeepFor
+// startsAfresh reports whether a new task drops the forgotten ones from a verdict of its context.
+func (g *Gate) startsAfresh(v *task.Verdict) bool {
+	return v.Open() == 0 && v.HasForgotten() && g.Now().Sub(v.FailedAt()) > g.Config.KeepFor
 }
 
 // fingerprint tells a task from another that gets its id after the store has gone back in time.
