@@ -7,21 +7,38 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/billet-sched/billet/tests/need"
 )
 
+// untilMeasured is a line of script that waits for fixture.awaitMeasured.
+const untilMeasured = "mkdir probe; " + untilReleased
+
+// awaitMeasured lets a task go on once the guard has seen the files that it has open. The guard looks
+// at those and then lists the task's directories, so it is the second listing that shows this.
+func (f *fixture) awaitMeasured(key string) {
+	probe := filepath.Join(f.dir.Work(key), "probe")
+	for range 2 {
+		eventually(f.t, "there is a probe", func() bool { return os.Chtimes(probe, time.Unix(1, 0), time.Time{}) == nil })
+		eventually(f.t, "the guard lists the probe", func() bool {
+			var stat syscall.Stat_t
+			return syscall.Stat(probe, &stat) == nil && stat.Atim.Sec > 1
+		})
+	}
+	f.release(key)
+}
+
 func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 	t.Parallel()
-	// The writes take long enough for the guard to see the file open.
 	const fill = "while head -c 2000000 /dev/zero; do sleep 0.05; done"
 	for name, c := range map[string]struct {
 		script string
 		stays  bool
 	}{
-		"unlinked":           {"exec 3>big; rm big; " + fill + " >&3; sleep 600", false},
-		"appended in bursts": {`{ echo; sleep 2; } >>"$TMPDIR/big"; while head -c 2000000 /dev/zero >>"$TMPDIR/big"; do sleep 0.05; done; sleep 600`, true},
-		"closed":             {fill + ` >"$TMPDIR/big"`, true},
+		"unlinked":           {"exec 3>big; rm big; " + untilMeasured + fill + " >&3; sleep 600", false},
+		"appended in bursts": {"{ echo; " + untilMeasured + `} >>"$TMPDIR/big"; while head -c 2000000 /dev/zero >>"$TMPDIR/big"; do sleep 0.05; done; sleep 600`, true},
+		"closed":             {"{ " + untilMeasured + fill + `; } >"$TMPDIR/big"`, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -30,6 +47,7 @@ func TestTaskThatFillsTheDiskOutsideItsDirectoryFails(t *testing.T) {
 			spec := script("a", "echo kept > result; "+c.script)
 			spec.Env = append([]string{"TMPDIR=" + disk}, testEnv...)
 			f.start(spec)
+			f.awaitMeasured("a")
 			if s := f.ended("a"); *s.ExitCode == 0 || !strings.Contains(s.Reason, "filled the host's disk") || !strings.Contains(s.Reason, "/big") {
 				t.Errorf("it ended with code %d and the reason %q", *s.ExitCode, s.Reason)
 			}
@@ -51,7 +69,8 @@ func TestOnlyTheTaskThatWritesIsBlamedForASharedLog(t *testing.T) {
 		f.start(script(key, appendToLog+untilReleased))
 		pidIn(t, f.dir.Work(key), "ready")
 	}
-	f.start(script("filler", appendToLog+"while head -c 2000000 /dev/zero; do sleep 0.05; done; sleep 600"))
+	f.start(script("filler", appendToLog+untilMeasured+"while head -c 2000000 /dev/zero; do sleep 0.05; done; sleep 600"))
+	f.awaitMeasured("filler")
 	f.wantEnd("filler", Exited, 128+int(syscall.SIGKILL), "filled the host's disk")
 	must(t, os.Truncate(filepath.Join(disk, "log"), 0))
 	for _, key := range quiet {

@@ -120,7 +120,7 @@ func TestKillIsAttributedWithoutCgroups(t *testing.T) {
 	pidIn(t, f.dir.Work("neighbour"), "full")
 
 	// The shell runs on long after the kill.
-	f.start(script("growing", grow+" | wc -c; echo $$ > killed; "+untilReleased))
+	f.start(script("growing", f.grow()+" | wc -c; echo $$ > killed; "+untilReleased))
 	pidIn(t, f.dir.Work("growing"), "killed")
 	f.start(script("bystander", "true"))
 	f.wantEnd("bystander", Exited, 0, "")
@@ -130,15 +130,21 @@ func TestKillIsAttributedWithoutCgroups(t *testing.T) {
 	f.wantEnd("growing", Exited, 137, "out of memory: the host ran out")
 }
 
-// grow grows by 4 MiB at a time until it is killed.
-const grow = `awk 'BEGIN { s = "x"; for (i = 0; i < 22; i++) s = s s; for (;;) { kept[n++] = s n; system("sleep 0.05") } }'`
+// grow returns a command that grows by 4 MiB at a time until it is killed. At each of its first
+// steps it waits for the supervisor to read something, as that does when it looks at processes.
+func (f *fixture) grow() string {
+	reads := fmt.Sprintf("$(head -1 /proc/%d/io | tr -dc 0-9)", f.SupervisorPID())
+	awaitPoll := fmt.Sprintf("before=%s; while [ %[1]s = $before ]; do sleep 0.01; done", reads)
+	return `awk 'BEGIN { s = "x"; for (i = 0; i < 22; i++) s = s s; ` +
+		`for (;;) { kept[n++] = s n; if (n < 6) system("` + awaitPoll + `"); system("sleep 0.05") } }'`
+}
 
 func TestKillOfAnotherProgramFailsNoTask(t *testing.T) {
 	t.Parallel()
 	f, host := smallHost(t, "memory")
 	set(t, host, "memory.limit_in_bytes", 128<<20)
 	set(t, host, "memory.swappiness", 0)
-	for key, hog := range map[string]string{"slow": grow, "fast": "dd if=/dev/zero of=/dev/null bs=400M count=1"} {
+	for key, hog := range map[string]string{"slow": f.grow(), "fast": "dd if=/dev/zero of=/dev/null bs=400M count=1"} {
 		f.start(script(key, untilReleased))
 		f.started(key)
 		other := exec.Command("sh", "-c", "echo $$ > "+host+"/cgroup.procs; echo 1000 > /proc/self/oom_score_adj; exec "+hog)
@@ -156,7 +162,7 @@ func TestKillInAProcessGroupOfItsOwnIsAttributed(t *testing.T) {
 	set(t, host, "memory.limit_in_bytes", 128<<20)
 	set(t, host, "memory.swappiness", 0)
 	f.start(script("bystander", untilReleased))
-	f.start(script("victim", need.Tool(t, "timeout")+" 60 "+grow+" | wc -c; echo $$ > killed; "+untilReleased))
+	f.start(script("victim", need.Tool(t, "timeout")+" 60 "+f.grow()+" | wc -c; echo $$ > killed; "+untilReleased))
 	pidIn(t, f.dir.Work("victim"), "killed")
 	f.release("bystander")
 	if s := f.wantEnd("bystander", Exited, 0, ""); s.Reason != "" {

@@ -85,3 +85,60 @@ func TestScriptsSavedOnWindowsBehindACommandLine(t *testing.T) {
 	f.start(script("converted", "cd "+dir+` && tr -d '\r' < job > lf && mv lf job && sh job`))
 	f.wantEnd("converted", Exited, 0, "")
 }
+
+func TestScriptsSavedOnWindowsLaterInACommandLine(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	// run gives a text a directory with a broken script, which sh runs without failing.
+	run := func(key, text string) {
+		dir := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(dir, "job"), []byte("echo ran > out\r\n"), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, "direct"), []byte("#!/bin/sh\necho ran > out\r\n"), 0o755))
+		f.start(script(key, "cd "+dir+"; "+text))
+	}
+	run("early", "uname; sh job")
+	if s := f.wantEnd("early", Exited, exitNotExecutable, "Windows line endings"); s.PID != 0 {
+		t.Error("it was run")
+	}
+	run("failed", "touch a; sh job; exit 3")
+	f.wantEnd("failed", Exited, 3, "Windows line endings")
+
+	for i, text := range []string{
+		`touch a; sh "job"; echo done`,
+		"touch a && ./direct | cat",
+		"touch a && sh job || exit 1; echo done",
+		"touch a; (cd /); env A=1 sh -e job > log & wait",
+		"PATH=/bin:$PATH; for i in 1 2; do sh job $i; done",
+		"if [ ! -e job ]; then exit 1; fi; . ./job",
+		"touch a; sh -c 'touch b; exec sh job'",
+		"mkdir new; cp job new/fetched; cd new; sh fetched",
+	} {
+		run(fmt.Sprint("bad", i), text)
+		f.wantEnd(fmt.Sprint("bad", i), Exited, exitNotExecutable, "Windows line endings")
+	}
+	for i, text := range []string{
+		`for f in *; do tr -d '\r' < $f > lf; cat lf > $f; done; sh job; ./direct`,
+		`echo $(echo true > job); sh job`,
+		"touch a; cat job; sh -n job",
+		"[ -e absent ] && sh job; true",
+		"if [ -e absent ]; then sh job; fi",
+		"[ -e absent ] || exit 0; sh job",
+		"unused() { sh job; }; true",
+		`mkdir new; echo true > new/job; D=new; cd $D; sh job`,
+		"touch a; exec true; sh job",
+	} {
+		run(fmt.Sprint("good", i), text)
+		f.wantEnd(fmt.Sprint("good", i), Exited, 0, "")
+	}
+}
+
+func TestScriptThatIsSavedAgainWhileItsTaskRunsDoesNotFailIt(t *testing.T) {
+	t.Parallel()
+	f, path := open(t, t.TempDir()), filepath.Join(t.TempDir(), "job")
+	must(t, os.WriteFile(path, []byte("echo $$ > ran\n"), 0o600))
+	f.start(script("a", "touch a; sh "+path+"; echo $$ > after; "+untilReleased))
+	pidIn(t, f.dir.Work("a"), "after")
+	must(t, os.WriteFile(path, []byte("echo $$ > ran\r\n"), 0o600))
+	f.release("a")
+	f.wantEnd("a", Exited, 0, "")
+}

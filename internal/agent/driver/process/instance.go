@@ -37,6 +37,7 @@ type instance struct {
 	exited      <-chan proc.Exit
 	pipes       *output.Pipes
 	stopRanking func()
+	lateScripts command.LateScripts
 
 	// released means that its process group and its cgroup may by now be another attempt's.
 	released atomic.Bool
@@ -53,7 +54,12 @@ func (p *instance) Handle() driver.Handle {
 }
 
 func (p *instance) Start() (int, error) {
-	paths, err := command.Find(command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}, p.User != nil)
+	line := command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}
+	paths, err := command.Find(line, p.User != nil)
+	if err != nil {
+		return 0, err
+	}
+	p.lateScripts, err = command.CheckScripts(paths[0], line)
 	if err != nil {
 		return 0, err
 	}

@@ -25,10 +25,21 @@ func (p *instance) Wait() driver.Result {
 	hostOOM, warning := p.driver.oomKills.Finish(p.pid, cause == driver.Exited, exit)
 	p.result.Cause = cause
 	p.result.ExitCode, p.result.Reason = exit.Describe()
+	if cause == driver.Exited {
+		p.checkLateScripts()
+	}
 	p.result.OutOfMemory = cmp.Or(oom.Reason(p.cgroup), hostOOM)
 	p.result.Warning = warning
 	p.release()
 	return p.result
+}
+
+// checkLateScripts fails an attempt that ran a broken script, which a shell does without failing.
+func (p *instance) checkLateScripts() {
+	if fault := p.lateScripts.Check(); fault != nil {
+		p.result.ExitCode = cmp.Or(p.result.ExitCode, fault.Code)
+		p.result.Reason = driver.JoinReasons(p.result.Reason, fault.Reason)
+	}
 }
 
 // await returns once the main process and its whole process group are gone.

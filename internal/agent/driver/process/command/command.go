@@ -31,11 +31,8 @@ const (
 	exitNotFound      = 127
 )
 
-func notExecutable(name string, why any) error {
-	return &driver.CommandError{
-		Code:   exitNotExecutable,
-		Reason: fmt.Sprintf("command %q cannot be executed: %v", name, why),
-	}
+func notExecutable(name string, why any) *driver.CommandError {
+	return notRunnable(fmt.Sprintf("command %q cannot be executed: %v", name, why))
 }
 
 // Find returns the files to try for a command, in order. With all, it lists every match in the PATH,
@@ -49,7 +46,7 @@ func Find(c Line, all bool) ([]string, error) {
 		}
 		return nil, err
 	}
-	return paths, checkScript(paths[0], c)
+	return paths, nil
 }
 
 // lookPath finds name as a shell in dir with env would. exec.LookPath would consult
