@@ -47,7 +47,7 @@ const detach = `(setsid sh -c 'echo $$ > detached; exec sleep 600' &); `
 func TestOutOfMemoryIsReportedAsSuch(t *testing.T) {
 	t.Parallel()
 	needCgroups(t)
-	const hog = "dd if=/dev/zero of=/dev/null bs=64M count=1"
+	const hog = "dd if=/dev/zero iflag=fullblock of=/dev/null bs=64M count=1"
 	small := cgroup.Limits{Memory: 16 << 20}
 	f := open(t, t.TempDir())
 	f.start(confined("main", "exec "+hog, small))

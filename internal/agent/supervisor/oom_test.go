@@ -58,12 +58,12 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 	}
 	// dd keeps its buffer for as long as the pipe is not read.
 	holding := func(size string) string {
-		return "dd if=/dev/zero bs=" + size + " count=1 | { head -c 1; echo $$ > full; " + untilReleased + "wc -c; }"
+		return "dd if=/dev/zero iflag=fullblock bs=" + size + " count=1 | { head -c 1; echo $$ > full; " + untilReleased + "wc -c; }"
 	}
 
 	f.start(asking("neighbour", holding("160M"), 180<<20))
 	pidIn(t, f.dir.Work("neighbour"), "full")
-	f.start(asking("greedy", "dd if=/dev/zero bs=200M count=1 | wc -c", 0))
+	f.start(asking("greedy", "dd if=/dev/zero iflag=fullblock bs=200M count=1 | wc -c", 0))
 	f.wantEnd("greedy", Exited, 137, "out of memory: the host ran out")
 	f.release("neighbour")
 	f.wantEnd("neighbour", Exited, 0, "")
@@ -71,13 +71,13 @@ func TestFullHostKillsWhoeverIsOverTheirRequest(t *testing.T) {
 	// This one fills its limit with page cache, which must not pass for exceeding it.
 	set(t, host, "memory.limit_in_bytes", 2*hostMemory)
 	f.start(asking("modest", "head -c 140000000 /dev/zero > cache; sync cache; rm cache; echo $$ > cached; "+untilReleased+
-		"dd if=/dev/zero bs=110M count=1 | wc -c", 128<<20))
+		"dd if=/dev/zero iflag=fullblock bs=110M count=1 | wc -c", 128<<20))
 	pidIn(t, f.dir.Work("modest"), "cached")
 	set(t, host, "memory.limit_in_bytes", 100<<20)
 	f.release("modest")
 	f.wantEnd("modest", Exited, 137, "the host ran out, and the kernel killed one of its processes, though it was within its request of 128Mi")
 
-	f.start(asking("over", "dd if=/dev/zero bs=64M count=1 | wc -c", 16<<20))
+	f.start(asking("over", "dd if=/dev/zero iflag=fullblock bs=64M count=1 | wc -c", 16<<20))
 	f.wantEnd("over", Exited, 137, "it went over its own limit of 16Mi")
 	if f.SupervisorPID() != supervisor {
 		t.Error("the supervisor was killed")
@@ -111,10 +111,10 @@ func TestKillIsAttributedWithoutCgroups(t *testing.T) {
 	set(t, host, "memory.limit_in_bytes", hostMemory)
 	set(t, host, "memory.swappiness", 0)
 
-	f.start(script("alone", "dd if=/dev/zero bs=400M count=1 | wc -c"))
+	f.start(script("alone", "dd if=/dev/zero iflag=fullblock bs=400M count=1 | wc -c"))
 	f.wantEnd("alone", Exited, 137, "out of memory: the host ran out")
 
-	neighbour := script("neighbour", "dd if=/dev/zero bs=150M count=1 | { head -c 1; echo $$ > full; "+untilReleased+"wc -c; }")
+	neighbour := script("neighbour", "dd if=/dev/zero iflag=fullblock bs=150M count=1 | { head -c 1; echo $$ > full; "+untilReleased+"wc -c; }")
 	neighbour.OOMScoreAdj = oom.ScoreAdj(170<<20, hostMemory)
 	f.start(neighbour)
 	pidIn(t, f.dir.Work("neighbour"), "full")
@@ -144,7 +144,7 @@ func TestKillOfAnotherProgramFailsNoTask(t *testing.T) {
 	f, host := smallHost(t, "memory")
 	set(t, host, "memory.limit_in_bytes", 128<<20)
 	set(t, host, "memory.swappiness", 0)
-	for key, hog := range map[string]string{"slow": f.grow(), "fast": "dd if=/dev/zero of=/dev/null bs=400M count=1"} {
+	for key, hog := range map[string]string{"slow": f.grow(), "fast": "dd if=/dev/zero iflag=fullblock of=/dev/null bs=400M count=1"} {
 		f.start(script(key, untilReleased))
 		f.started(key)
 		other := exec.Command("sh", "-c", "echo $$ > "+host+"/cgroup.procs; echo 1000 > /proc/self/oom_score_adj; exec "+hog)

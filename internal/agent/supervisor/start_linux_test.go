@@ -29,7 +29,7 @@ func TestHostWithoutDescriptorsDeclines(t *testing.T) {
 	for limit := uint64(len(inUse)); ; limit++ {
 		key := fmt.Sprint(limit)
 		setLimit(limit)
-		f.start(confined(key, "dd if=/dev/zero bs=64M count=1 2>/dev/null | true; true", cgroup.Limits{Memory: 16 << 20}))
+		f.start(confined(key, "dd if=/dev/zero iflag=fullblock bs=64M count=1 2>/dev/null | true; true", cgroup.Limits{Memory: 16 << 20}))
 		s := f.await(key, func(s Status) bool { return s.PID != 0 || s.Over() })
 		if s.PID != 0 {
 			// Whatever failed on the way, the limit holds and the kill is seen.

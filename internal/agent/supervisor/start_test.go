@@ -57,6 +57,6 @@ func TestRemovedCgroupsAreMadeAgain(t *testing.T) {
 	}
 	f.start(confined("plain", "true", cgroup.Limits{}))
 	f.wantEnd("plain", Exited, 0, "")
-	f.start(confined("limited", "dd if=/dev/zero of=/dev/null bs=64M count=1", cgroup.Limits{Memory: 16 << 20}))
+	f.start(confined("limited", "dd if=/dev/zero iflag=fullblock of=/dev/null bs=64M count=1", cgroup.Limits{Memory: 16 << 20}))
 	f.wantEnd("limited", Exited, 137, "its own limit")
 }

@@ -118,7 +118,7 @@ func TestLimitsReachTheKernel(t *testing.T) {
 		if g.OutOfMemory() {
 			t.Error("true ran out of memory")
 		}
-		run(t, g, "dd if=/dev/zero of=/dev/null bs=64M count=1")
+		run(t, g, "dd if=/dev/zero iflag=fullblock of=/dev/null bs=64M count=1")
 		if !g.OutOfMemory() {
 			t.Error("64 MiB fitted in 16")
 		}

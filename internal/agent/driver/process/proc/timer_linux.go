@@ -50,6 +50,9 @@ func timerOfCall(call string) Timer {
 	switch {
 	case number == unix.SYS_NANOSLEEP, number == unix.SYS_CLOCK_NANOSLEEP:
 		return Sleeping
+	case number == unix.SYS_RESTART_SYSCALL:
+		// This resumes a sleep or a timed wait that a suspension has interrupted. See restart_syscall(2).
+		limited = true
 	case number == unix.SYS_PSELECT6, amd64 && number == selectCall:
 		limited = args[4] != 0
 	case number == unix.SYS_FUTEX, number == unix.SYS_EPOLL_PWAIT2:
