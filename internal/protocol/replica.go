@@ -74,6 +74,8 @@ type ReplicaReport struct {
 	// AsOf comes with the state ready. It is the number of an order that the host had taken
 	// before the passed check began or, in a program, before the replica was added.
 	AsOf uint64 `json:"as_of,omitempty"`
+	// CheckFailed comes with the state ready. The last check failed, but too few have for the state failing.
+	CheckFailed bool `json:"check_failed,omitempty"`
 	// Restarts counts the times that it ended unasked.
 	Restarts int `json:"restarts,omitempty"`
 	// Reason is published. It must not quote the service's environment.

@@ -58,6 +58,7 @@ type Handler interface {
 	Add(ctx context.Context, r Replica) error
 	// ChangeRole returns once the replica has taken a new role or epoch. The pool
 	// may then give the old role to another, so all work in it must have ended.
+	// A new number of partitions comes with a new epoch.
 	ChangeRole(ctx context.Context, r Replica) error
 	// Drop returns once the replica has stopped. It is given no role. A replica that fell
 	// behind while its host was lost is dropped and added again, so that it catches up.

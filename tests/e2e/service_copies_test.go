@@ -33,7 +33,7 @@ func TestFollowerThatFailsItsCheckAfterAnAbsenceDoesNotLead(t *testing.T) {
 
 			absence.leave(c.Agents["h2"])
 			c.AwaitReplicas("db", "h1 leading, and h2 behind", func(all harness.Replicas) bool {
-				behind := all.OnHost("h2").Where(func(r api.ReplicaStatus) bool { return r.Behind })
+				behind := all.OnHost("h2").Where(isLostAndBehind)
 				return len(all.Leaders().OnHost("h1")) == db.Partitions && len(behind) == db.Partitions
 			})
 			expect.NoError(t, os.WriteFile(lagging, nil, 0o600))
@@ -55,7 +55,7 @@ func TestFollowerThatFailsItsCheckAfterAnAbsenceDoesNotLead(t *testing.T) {
 	}
 }
 
-func isBehind(r api.ReplicaStatus) bool { return r.Behind }
+func isLostAndBehind(r api.ReplicaStatus) bool { return r.State == api.ReplicaOffline && r.Behind }
 
 // awaitWaiting waits until a service's only partition waits for a copy of its data.
 func awaitWaiting(c *harness.Cluster, service string) {
@@ -94,7 +94,7 @@ func TestReplicaWithoutACheckDoesNotLeadOnItsReturn(t *testing.T) {
 
 	c.Agents[second].Pause()
 	c.AwaitReplicas("db", "the follower behind", func(all harness.Replicas) bool {
-		return len(all.OnHost(second).Where(isBehind)) == 1
+		return len(all.OnHost(second).Where(isLostAndBehind)) == 1
 	})
 	events := len(c.EventsSince(0))
 	c.Agents[second].Resume()
@@ -156,7 +156,7 @@ func TestProgramThatFellBehindIsAddedAgainBeforeItLeads(t *testing.T) {
 
 	links[second].Cut()
 	c.AwaitReplicas("kv", "the follower behind", func(all harness.Replicas) bool {
-		return len(all.OnHost(second).Where(isBehind)) == 1
+		return len(all.OnHost(second).Where(isLostAndBehind)) == 1
 	})
 	events := len(c.EventsSince(0))
 	programs[second].lagging.Store(true)

@@ -21,6 +21,8 @@ type fakeAgent struct {
 	slow   bool
 	broken map[string]bool
 	dirty  bool
+	// checkFailed means that its ready replicas have failed their last check.
+	checkFailed bool
 	// restarts is what each of its replicas reports.
 	restarts int
 	gone     []string
@@ -89,6 +91,7 @@ func (w *world) act(id string) bool {
 			report.State = api.ReplicaStarting
 		default:
 			r.wasReady, report.AsOf = true, r.asOf
+			report.CheckFailed = a.checkFailed
 		}
 		if r.Fallback != "" && !w.leads(id, r) {
 			report.Epoch = 0

@@ -65,6 +65,10 @@ func (s *story) doService(cmd string, names []string, args map[string]string, in
 	case "break", "mend":
 		a := s.agent(names[0])
 		a.broken["*"], a.dirty = cmd == "break", true
+		a.checkFailed = false
+	case "fail-check":
+		a := s.agent(names[0])
+		a.checkFailed, a.dirty = true, true
 	case "left":
 		status, _ := s.writer.Drain(names[0])
 		for _, left := range status.Left {

@@ -306,6 +306,7 @@ func (rc *Reconciler) report(r *replica) {
 		report.State = api.ReplicaReady
 		report.Reason = ""
 		report.AsOf = r.asOf
+		report.CheckFailed = r.failedChecks > 0
 	case r.lowered:
 		// A handover may be waiting for this epoch, so it is reported as starting.
 	default:

@@ -45,6 +45,16 @@ func checked(t *testing.T, spec protocol.Replica) (*world, protocol.Replica) {
 	return w, spec
 }
 
+// beatUntilCheck keeps the host in touch until a check has begun.
+func (w *world) beatUntilCheck() {
+	for len(w.live("a", Check)) == 0 {
+		w.pass(w.beat)
+		w.send()
+		w.acknowledge(len(w.tickets) - 1)
+		w.step()
+	}
+}
+
 func (w *world) wantNoReport() {
 	w.t.Helper()
 	if r, sent := w.reports["a"]; sent {
@@ -86,12 +96,7 @@ func TestReadinessFromBeforeAnAbsenceIsNotReported(t *testing.T) {
 		})
 		t.Run(name+" during a check", func(t *testing.T) {
 			w, spec := checked(t, plain)
-			for len(w.live("a", Check)) == 0 {
-				w.pass(w.beat)
-				w.send()
-				w.acknowledge(len(w.tickets) - 1)
-				w.step()
-			}
+			w.beatUntilCheck()
 			absent(w, spec)
 			w.next(Check, true)
 			w.wantNoReport()
@@ -162,5 +167,17 @@ func TestProgramAddsAReplicaAgainOnlyForARecheck(t *testing.T) {
 	w.step()
 	if r := w.reports["a"]; r.State != api.ReplicaReady || r.AsOf != 8 || len(w.live("a", "")) > 0 {
 		t.Errorf("report = %+v", r)
+	}
+}
+
+func TestFirstFailedCheckIsReported(t *testing.T) {
+	w, _ := checked(t, plain)
+	for _, passes := range []bool{false, true} {
+		w.beatUntilCheck()
+		w.next(Check, passes)
+		w.want(api.ReplicaReady, "")
+		if got := w.reports["a"]; got.CheckFailed == passes {
+			t.Errorf("the check passed: %t, and the report is %+v", passes, got)
+		}
 	}
 }

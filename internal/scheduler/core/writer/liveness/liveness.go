@@ -32,6 +32,7 @@ type Lifecycle interface {
 type Replicas interface {
 	HostsChanged(cause, trace string) string
 	ReconcileHost(h *host.Host, trace string)
+	OverdueChanged(*host.Host)
 	HostLost(h *host.Host, trace string)
 	DropExpired(h *host.Host, trace string)
 	RenewLeaders(h *host.Host, reason string)
@@ -92,11 +93,14 @@ func (m *Monitor) Heartbeat(beat *protocol.Heartbeat) {
 	if newAgent || !reflect.DeepEqual(h.Spec(), &beat.Host) {
 		h = m.describe(beat)
 	}
+	agent := m.Agent(h)
+	if agent.Overdue() {
+		m.replicas.OverdueChanged(h)
+	}
 	if lostHistory {
 		m.recovery.Audit(h, beat, m.arrival())
 		return
 	}
-	agent := m.Agent(h)
 	agent.Heard = m.arrival()
 	if !m.recovery.Accept(h, beat, newAgent) {
 		return

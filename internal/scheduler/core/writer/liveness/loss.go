@@ -13,6 +13,8 @@ import (
 const (
 	// BlindAfter is the gap between probes that means that heartbeats may have been lost.
 	BlindAfter = 4 * step.ProbeInterval
+	// minLateness keeps a short host timeout from making every pause a missed heartbeat.
+	minLateness = time.Second
 	// brakeHosts is the least number of silent hosts, which must also be over half of all,
 	// for which the network is more likely at fault than the hosts.
 	brakeHosts = 3
@@ -29,8 +31,27 @@ func (m *Monitor) Probed(sent time.Time) {
 	}
 	m.probed = sent
 	m.recovery.Probed(sent, gap)
+	m.noteOverdueHosts()
 	if sent.Sub(m.watchingSince) > m.Config.HostTimeout {
 		m.loseSilentHosts()
+	}
+}
+
+// quietFor returns how long a host is known to have sent no heartbeat.
+func (m *Monitor) quietFor(h *host.Host) time.Duration {
+	return min(m.probed.Sub(m.Agent(h).Heard), m.probed.Sub(m.watchingSince))
+}
+
+// noteOverdueHosts finds the hosts with replicas whose heartbeat is half an interval late, and at least minLateness.
+func (m *Monitor) noteOverdueHosts() {
+	for _, h := range m.Hosts.All() {
+		if h.Replicas() == 0 || m.Agent(h).Overdue() {
+			continue
+		}
+		if interval := m.Config.IntervalOf(h); m.quietFor(h) > interval+max(interval/2, minLateness) {
+			m.Agent(h).Missed = m.probed
+			m.replicas.OverdueChanged(h)
+		}
 	}
 }
 
@@ -39,7 +60,7 @@ func (m *Monitor) loseSilentHosts() {
 	silent, all := 0, 0
 	for _, h := range m.Hosts.All() {
 		timeout := m.Config.TimeoutOf(h)
-		quiet := min(m.probed.Sub(m.Agent(h).Heard), m.probed.Sub(m.watchingSince))
+		quiet := m.quietFor(h)
 		switch {
 		case quiet <= timeout:
 		case !h.Lost:

@@ -59,8 +59,8 @@ type replicaNotes struct {
 	// asOf dates its last report of being ready, and recheck is the least that its host is asked for.
 	asOf, recheck uint64
 	review        syncReview
-	// promoted is when this writer last raised it to the top role.
-	promoted time.Time
+	// promoted is when this writer last raised it to the top role, and demoted when it last took that from it on a live host.
+	promoted, demoted time.Time
 }
 
 // New returns a controller with nothing under way.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/platform/mutation"
+	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/pkg/api"
@@ -20,6 +21,15 @@ func (c *Controller) ReconcileHost(h *host.Host, trace string) {
 		c.setTrace(p, cmp.Or(trace, c.traceOf(p)))
 		c.clearTargets(p)
 		c.markDirty(p)
+	}
+}
+
+// OverdueChanged follows a host's first missed heartbeat, and the next one that arrives.
+func (c *Controller) OverdueChanged(h *host.Host) {
+	for r := range c.Services.On(h) {
+		if r.Service().WaitsForCopy() {
+			c.markDirty(r.Partition())
+		}
 	}
 }
 
@@ -73,6 +83,7 @@ func (c *Controller) whyNotWait(r *service.Replica) string {
 	case c.mayHoldLatest(r) && !mutation.On(mutation.DropLastCopy):
 	case !r.Stays() || r.Replacing():
 		return "its host is lost"
+	case c.isLastResort(r) && !h.Draining:
 	case h.Braked():
 	case spec.Delay == 0:
 		return "its host is lost"
@@ -94,6 +105,14 @@ func (c *Controller) mayHoldLatest(r *service.Replica) bool {
 		return running && other.Available() && c.outlived(other.Host(), r.Host())
 	}
 	return r.Service().WaitsForCopy() && r.InSync() && !r.Partition().Any(wentOn)
+}
+
+// isLastResort reports whether a replica has older data of a partition whose copies have all
+// fallen silent. If those never return, it is the best that is left.
+func (c *Controller) isLastResort(r *service.Replica) bool {
+	heard := func(other *service.Replica) bool { return other.Available() && !c.silent(other.Host()) }
+	p := r.Partition()
+	return r.Data() == change.DataOld && !r.Relocated() && p.HasData() && !p.Any(heard)
 }
 
 // HostDraining calls off the moves to a host whose replicas have not been ready yet.

@@ -10,6 +10,8 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
 	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
+	"github.com/billet-sched/billet/internal/text/phrase"
+	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -18,13 +20,14 @@ const maxPoolDemand = 1 << 60
 
 // Put creates or updates a service, which has been checked.
 func (c *Controller) Put(spec *api.Service, client, trace string) {
-	verb, version := "created", 1
+	verb, version, repartitioned := "created", 1, false
 	if v := c.Services.Get(spec.Name); v != nil {
 		if !v.Deleting() && v.Spec().Equal(*spec) {
 			return
 		}
 		verb = "updated"
 		version = v.Version()
+		repartitioned = v.Spec().PartitionCount() != spec.PartitionCount()
 		if !sameProcess(v.Spec(), spec) {
 			version++
 		}
@@ -41,6 +44,24 @@ func (c *Controller) Put(spec *api.Service, client, trace string) {
 		}
 	}
 	c.serviceChanged(v, trace, "the service has fewer partitions now")
+	if repartitioned {
+		c.announcePartitions(v)
+	}
+}
+
+// announcePartitions gives replicas their roles again, so that on_role_change or a program's ChangeRole
+// tells them the new number of partitions. One without the hook is left alone, as it would be restarted.
+func (c *Controller) announcePartitions(v *service.Service) {
+	reason := "the service has " + phrase.Counted(len(v.Wanted()), "partition") + " now"
+	for _, p := range v.Wanted() {
+		for _, r := range p.Members() {
+			listens := len(r.Spec().OnRoleChange) > 0 || r.Host().IsProgram()
+			// A leader whose role was renamed or removed is about to get another anyway.
+			if listens && r.Top() == v.IsTop(r.Role()) {
+				c.giveRoleAs(activity.Rebalanced, r, r.Role(), reason)
+			}
+		}
+	}
 }
 
 func sameProcess(a, b *api.Service) bool {

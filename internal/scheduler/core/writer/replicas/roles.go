@@ -45,8 +45,8 @@ type candidate struct {
 	hasOldData bool
 	failedTurn int
 	replaced   bool
-	// leadsOrReady and uninterrupted count only against a replica that does not lead.
-	leadsOrReady, uninterrupted bool
+	// leadsOrKeepsUp and uninterrupted count only against a replica that does not lead.
+	leadsOrKeepsUp, uninterrupted bool
 	// unwanted is 0 if the plan wants it to lead, 1 if the plan has no wish, and 2 if it wants another role.
 	unwanted int
 	// role is the place of its present role among the service's, and tops counts the leaders on its host.
@@ -62,7 +62,7 @@ func (a *candidate) compare(b *candidate) int {
 		boolcmp.TrueFirst(a.hasOldData, b.hasOldData),
 		a.failedTurn-b.failedTurn,
 		boolcmp.FalseFirst(a.replaced, b.replaced),
-		boolcmp.TrueFirst(a.leadsOrReady, b.leadsOrReady),
+		boolcmp.TrueFirst(a.leadsOrKeepsUp, b.leadsOrKeepsUp),
 		boolcmp.TrueFirst(a.uninterrupted, b.uninterrupted),
 		a.unwanted-b.unwanted,
 		boolcmp.TrueFirst(a.Top(), b.Top()),
@@ -83,7 +83,7 @@ func (c *Controller) ranked(p *service.Partition) []*service.Replica {
 		candidates = append(candidates, candidate{
 			Replica: r, electable: electable(r), available: !hasData || r.Available(), reachable: r.Host().CanLead(),
 			healthy: c.healthy(r), hasOldData: r.Data() == change.DataOld, failedTurn: c.failedTurns[r],
-			replaced: r.Replaced(), leadsOrReady: r.Top() || r.Ready(), uninterrupted: !hasData || r.Top() || !r.Interrupted(),
+			replaced: r.Replaced(), leadsOrKeepsUp: r.Top() || c.keepsUp(r), uninterrupted: !hasData || r.Top() || !r.Interrupted(),
 			unwanted: c.unwantedAsLeader(r), tops: c.Services.TopsOn(r.Host()),
 			role: slices.IndexFunc(p.Service().Spec().Roles, func(role api.Role) bool { return role.Name == r.Role() }),
 		})
@@ -145,17 +145,25 @@ func (c *Controller) lowerRoles(v *service.Service, list []*service.Replica) []s
 }
 
 func (c *Controller) giveRole(r *service.Replica, role, reason string) {
-	given := &change.RoleChanged{ReplicaRef: c.ref(r, reason), Top: r.Service().IsTop(role)}
-	given.Role = role
-	given.Epoch = c.NextEpoch()
-	if given.Top && !r.Top() {
-		c.ofReplica(r).promoted = c.Now()
-	}
-	c.instruct(r, given)
 	code := activity.Failover
 	if c.hasTarget(r) || r.Replaced() {
 		code = activity.Rebalanced
 	}
+	c.giveRoleAs(code, r, role, reason)
+}
+
+// giveRoleAs gives a role with a new epoch, and records that under a reason code.
+func (c *Controller) giveRoleAs(code activity.Code, r *service.Replica, role, reason string) {
+	given := &change.RoleChanged{ReplicaRef: c.ref(r, reason), Top: r.Service().IsTop(role)}
+	given.Role = role
+	given.Epoch = c.NextEpoch()
+	switch {
+	case given.Top && !r.Top():
+		c.ofReplica(r).promoted = c.Now()
+	case r.Top() && !given.Top && !r.Host().Lost:
+		c.ofReplica(r).demoted = c.Now()
+	}
+	c.instruct(r, given)
 	c.Records.Replica(r.Partition(), &given.ReplicaRef, code, "made "+role)
 }
 

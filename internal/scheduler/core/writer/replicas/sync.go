@@ -1,6 +1,7 @@
 package replicas
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/billet-sched/billet/internal/platform/mutation"
@@ -8,7 +9,6 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
-	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
 )
 
 // This file gathers the evidence that moves a replica into or out of sync.
@@ -17,7 +17,10 @@ import (
 // for a check that a host cannot be asked to repeat.
 const checkLag = 30 * time.Second
 
-// syncReview is about a replica that is ready and not in sync, or in sync and not ready.
+// beatJitter allows for one host's heartbeat taking longer to arrive than another's.
+const beatJitter = 250 * time.Millisecond
+
+// syncReview is about a replica that keeps up and is not in sync, or is in sync and does not keep up.
 // It starts again when the replica's state or its source changes.
 type syncReview struct {
 	source *service.Replica
@@ -57,20 +60,45 @@ func (c *Controller) indispensable(r *service.Replica) bool {
 	return r.Service().WaitsForCopy() && r.InSync() && !r.Partition().Any(standsIn)
 }
 
-// outlived reports whether a host was still heard after a lost one had missed a heartbeat.
-// A writer knows nothing of heartbeats from before its takeover, so it counts from then at the earliest.
-func (c *Controller) outlived(alive, lost *host.Host) bool {
-	interval := c.Config.TimeoutOf(lost) / step.BeatsPerTimeout
-	return c.Agent(alive).Heard.Sub(later(c.Agent(lost).Heard, c.tookOver)) > interval+interval/2
+// silent reports whether a host is lost, or has missed its last heartbeat.
+func (c *Controller) silent(h *host.Host) bool { return h.Lost || c.Agent(h).Overdue() }
+
+// keepsUp reports whether a replica is ready, and nothing suggests that it has stopped being so.
+// Its state alone lags, by three failed checks or by the host timeout.
+func (c *Controller) keepsUp(r *service.Replica) bool {
+	return r.Ready() && !r.Report().CheckFailed && !c.silent(r.Host())
 }
 
-// hasMissedWrites reports whether a copy's host is lost, and a leader has served since.
+// sourceOf returns a partition's Source. Of several, it prefers one that keeps up.
+func (c *Controller) sourceOf(p *service.Partition) *service.Replica {
+	best := p.Find(func(r *service.Replica) bool { return r.Serves() && r.Available() && c.keepsUp(r) })
+	return cmp.Or(best, p.Source())
+}
+
+// outlived reports whether a host was still heard after a silent one had missed a heartbeat.
+// A writer knows nothing of heartbeats from before its takeover, so it counts from then at the earliest.
+func (c *Controller) outlived(alive, silent *host.Host) bool {
+	interval := c.Config.IntervalOf(silent)
+	return c.Agent(alive).Heard.Sub(later(c.Agent(silent).Heard, c.tookOver)) > interval+beatJitter
+}
+
+// hasMissedWrites reports whether a copy's host is silent, and a leader has served since.
 func (c *Controller) hasMissedWrites(r *service.Replica) bool {
-	if !r.Host().Lost || !r.InSync() || !r.Service().WaitsForCopy() {
+	if !c.silent(r.Host()) || !r.InSync() || !r.Service().WaitsForCopy() {
 		return false
 	}
-	source := r.Partition().Source()
+	source := c.sourceOf(r.Partition())
 	return source != nil && c.outlived(source.Host(), r.Host())
+}
+
+// missedHandover reports whether a copy's host has been silent since before the last leader gave up
+// its role. That leader is within reach and has every write, and the copy may lack the last ones.
+func (c *Controller) missedHandover(r *service.Replica) bool {
+	ledLater := func(last *service.Replica) bool {
+		return last.LedLast() && last.Available() && !c.silent(last.Host()) &&
+			c.ofReplica(last).demoted.After(c.Agent(r.Host()).Heard)
+	}
+	return r.InSync() && !r.LedLast() && c.silent(r.Host()) && r.Partition().Any(ledLater)
 }
 
 // trackSync moves replicas into and out of sync.
@@ -83,9 +111,11 @@ func (c *Controller) trackSync(p *service.Partition) {
 			c.setData(first, change.DataLatest)
 		}
 	}
-	source := p.Source()
+	source := c.sourceOf(p)
 	for _, r := range p.Members() {
 		switch {
+		case source == nil && c.missedHandover(r):
+			c.setData(r, change.DataOld)
 		case source == nil || r == source:
 			c.dropReview(r)
 		case r.InSync() && r.Relocated():
@@ -93,8 +123,10 @@ func (c *Controller) trackSync(p *service.Partition) {
 			c.markDirty(p)
 		case c.hasMissedWrites(r):
 			c.setData(r, change.DataOld)
-		case r.InSync() != r.Ready():
+		case r.InSync() != c.keepsUp(r):
 			c.reviewSync(r, source)
+		default:
+			c.dropReview(r)
 		}
 	}
 }
@@ -134,13 +166,13 @@ func (c *Controller) noteReadiness(r *service.Replica, asOf uint64) bool {
 	return true
 }
 
-// reviewSync puts a ready replica in sync, or takes another out of it, once the evidence is in.
+// reviewSync puts a replica that keeps up in sync, or takes another out of it, once the evidence is in.
 func (c *Controller) reviewSync(r, source *service.Replica) {
 	review := &c.ofReplica(r).review
 	if review.source != source {
 		*review = syncReview{source: source, began: c.Now()}
 	}
-	if r.Ready() {
+	if c.keepsUp(r) {
 		c.reviewReady(r, review)
 	} else {
 		c.reviewUnready(r, review)
@@ -155,27 +187,47 @@ func (c *Controller) reviewReady(r *service.Replica, review *syncReview) {
 	if !mutation.On(mutation.SkipLeaderPing) && !c.sourceAnswered(review) {
 		return
 	}
-	if !predatesReturn(r, c.ofReplica(r).asOf) {
+	switch {
+	case predatesReturn(r, c.ofReplica(r).asOf):
+		if review.recheck == 0 {
+			review.recheck = r.Returned()
+			c.orderRecheck(r, review.recheck)
+		}
+	case !mayHaveOldCheck(r) || c.passedNewCheck(r, review):
 		c.setData(r, change.DataLatest)
-	} else if review.recheck == 0 {
-		review.recheck = r.Returned()
+	}
+}
+
+// mayHaveOldCheck reports whether a replica fell behind without its host being lost. It may
+// have stayed ready meanwhile, by a check that it passed before.
+func mayHaveOldCheck(r *service.Replica) bool {
+	return r.Data() == change.DataOld && r.Returned() == 0 && repeatsCheck(r)
+}
+
+// repeatsCheck reports whether a replica has a check that its host runs again when asked.
+func repeatsCheck(r *service.Replica) bool { return len(r.Spec().Ready) > 0 && rechecks(r.Host()) }
+
+// passedNewCheck reports whether a replica has passed the check that a review's first call asks for.
+func (c *Controller) passedNewCheck(r *service.Replica, review *syncReview) bool {
+	if review.recheck == 0 {
+		c.sendNumberedOrder(r)
+		review.recheck = r.Host().OrderNumber()
 		c.orderRecheck(r, review.recheck)
 	}
+	return c.ofReplica(r).asOf >= review.recheck
 }
 
 // reviewUnready allows for a copy that fails its check only because its leader hangs. A
 // check that the leader passes afterwards rules that out, and so does checkLag.
 func (c *Controller) reviewUnready(r *service.Replica, review *syncReview) {
 	source := review.source
-	leaderMayHang := r.Failing() && !r.Interrupted() && len(source.Spec().Ready) > 0
-	if leaderMayHang && review.recheck == 0 && rechecks(source.Host()) {
-		c.sendNumberedOrder(source)
-		review.recheck = source.Host().OrderNumber()
-		c.orderRecheck(source, review.recheck)
-	}
+	failsCheck := r.Failing() && !r.Interrupted() || r.Ready() && r.Report().CheckFailed
+	leaderMayHang := failsCheck && !c.silent(r.Host()) && len(source.Spec().Ready) > 0
 	switch {
-	case review.recheck != 0 && c.ofReplica(source).asOf >= review.recheck:
+	case leaderMayHang && repeatsCheck(source) && c.passedNewCheck(source, review):
 		c.setData(r, change.DataOld)
+	case leaderMayHang && r.Ready():
+		// Its next checks either pass, or make it failing.
 	case leaderMayHang && c.Now().Sub(r.Since()) < checkLag:
 		c.markDirtyAt(r.Partition(), r.Since().Add(checkLag))
 	case c.sourceAnswered(review):

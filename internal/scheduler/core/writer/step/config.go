@@ -44,6 +44,9 @@ func (c *Config) TimeoutOf(h *host.Host) time.Duration {
 	return max(c.HostTimeout, BeatsPerTimeout*h.Interval())
 }
 
+// IntervalOf is the time between heartbeats that goes with TimeoutOf.
+func (c *Config) IntervalOf(h *host.Host) time.Duration { return c.TimeoutOf(h) / BeatsPerTimeout }
+
 // Administers reports whether a client is an administrator under some settings.
 func (c *Config) Administers(settings *api.Settings, client string) bool {
 	return slices.Contains(settings.Administrators, client) || slices.Contains(c.Administrators, client)

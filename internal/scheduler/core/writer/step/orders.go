@@ -22,6 +22,8 @@ type Agent struct {
 	// Heard is when its last heartbeat arrived, and Echo the fencing token in that.
 	Heard time.Time
 	Echo  protocol.FencingToken
+	// Missed is when a heartbeat was last found to be overdue. Only hosts with replicas are watched for that.
+	Missed time.Time
 	// Ordered is when it was last sent an order or asked for something.
 	Ordered time.Time
 	// Withheld means that an order was held back, and that it needs a full one.
@@ -31,6 +33,9 @@ type Agent struct {
 	pending  *protocol.Order
 	replicas []*service.Replica
 }
+
+// Overdue reports whether the agent has missed a heartbeat, and has not been heard since.
+func (a *Agent) Overdue() bool { return a.Missed.After(a.Heard) }
 
 // HasOrder reports whether the agent gets an order at the end of this step.
 func (a *Agent) HasOrder() bool { return a.pending != nil }
