@@ -277,6 +277,26 @@ func TestAnotherUserCannotJoinAClusterWithoutAuthentication(t *testing.T) {
 	}
 }
 
+func TestAMemberDoesNotJoinWhoeverTakesAPeersPort(t *testing.T) {
+	t.Parallel()
+	home := poolUser.home(t)
+	c := harness.New(t, harness.Config{})
+	route := harness.ReserveAddress(t)
+	// The stranger's server logs each peer that comes, and each line that it sends.
+	strangersLog := otherUser.launch(c, "nats-server", "--addr", "127.0.0.1", "--port", "-1",
+		"--cluster_name", "billet", "--cluster", "nats://"+route, "-DV")
+	log := poolUser.launch(c, "scheduler", "--embedded", "--data-dir", home, "--listen", harness.ReserveAddress(t),
+		"--server-name", "n1", "--cluster-listen", harness.ReserveAddress(t), "--routes", route+","+harness.ReserveAddress(t))
+	expect.Eventually(t, func() error {
+		refused := strings.Contains(harness.ReadFile(t, log), "refused the server at route "+route)
+		left := strings.Contains(harness.ReadFile(t, strangersLog), "Router connection closed")
+		return expect.That(refused && left, "the member has not dialled and left")
+	})
+	if text := harness.ReadFile(t, strangersLog); strings.Contains(text, "<<- ") {
+		t.Errorf("the member has spoken to another user's server:\n%s", text)
+	}
+}
+
 func TestAnAgentDoesNotTakeOrdersFromWhoeverTakesItsServersPort(t *testing.T) {
 	t.Parallel()
 	home := otherUser.home(t)

@@ -39,6 +39,22 @@ func TestMembersDialOnlyTheirRoutes(t *testing.T) {
 	}
 }
 
+func TestARouteBeyondLoopbackCountsAsExposed(t *testing.T) {
+	for route, want := range map[string]string{
+		"127.0.0.2:6222": "", "localhost:6222": "", "[::1]:6222": "", ":6222": "",
+		"head-2:6222":           "take a route to head-2",
+		"nats://192.0.2.1:6222": "take a route to 192.0.2.1",
+	} {
+		opts, err := options(Config{DataDir: "pool", Cluster: Cluster{Name: "n1", Routes: []string{"127.0.0.1:6221", route}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := exposed(opts); got != want {
+			t.Errorf("the route %s gives %q, want %q", route, got, want)
+		}
+	}
+}
+
 type lines chan string
 
 func (l lines) Write(line []byte) (int, error) {

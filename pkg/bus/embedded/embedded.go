@@ -38,7 +38,7 @@ type Config struct {
 	// unless they are given here.
 	Setup string
 	// Insecure opens a server without a Setup to everyone. Otherwise such a server
-	// listens only on loopback, and lets in only this process's user and root.
+	// listens and takes routes only on loopback, and lets in only this process's user and root.
 	Insecure bool
 	// Log receives the server's warnings and errors.
 	Log zerolog.Logger
@@ -51,6 +51,8 @@ type Config struct {
 type Server struct {
 	nats *server.Server
 	lock io.Closer
+	// stopRelays does nothing for a server that dials its routes itself.
+	stopRelays func()
 	// member is nil without a set-up.
 	member  *setup.Member
 	exposed bool
@@ -68,33 +70,27 @@ func start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	exposedHost := exposed(opts)
-	if exposedHost != "" && member == nil && !cfg.Insecure {
-		return nil, fmt.Errorf("refusing to listen on %s, which is not loopback: %w", exposedHost, ErrExposed)
+	exposure := exposed(opts)
+	if exposure != "" && member == nil && !cfg.Insecure {
+		return nil, fmt.Errorf("refusing to %s, which is not loopback: %w", exposure, ErrExposed)
 	}
+	s := &Server{member: member, exposed: exposure != "", insecure: cfg.Insecure, stopRelays: func() {}}
 	guard := &ownUserOnly{log: cfg.Log}
 	if member == nil && !cfg.Insecure {
 		if err := guard.apply(opts); err != nil {
 			return nil, err
 		}
+		s.stopRelays, err = relayRoutes(opts, cfg.Log)
+		if err != nil {
+			return nil, err
+		}
 	}
-	lock, err := dirlock.Create(cfg.DataDir)
-	if err != nil {
+	if err := s.create(opts); err != nil {
+		s.stopRelays()
 		return nil, err
 	}
-	err = checkAccount(cfg.DataDir, member)
-	if err == nil && member != nil {
-		err = secure(opts, member)
-	}
-	if err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	ns, err := server.NewServer(opts)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("configure NATS: %w", err), lock.Close())
-	}
+	ns := s.nats
 	guard.nats = ns
-	s := &Server{nats: ns, lock: lock, member: member, exposed: exposedHost != "", insecure: cfg.Insecure}
 	log := &logger{log: cfg.Log, fatal: make(chan error, 1), onFull: cfg.onFull}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
@@ -107,6 +103,26 @@ func start(cfg Config) (*Server, error) {
 		}
 	}
 	return s, nil
+}
+
+// create locks the data directory and makes the NATS server, without starting it.
+func (s *Server) create(opts *server.Options) (err error) {
+	s.lock, err = dirlock.Create(opts.StoreDir)
+	if err != nil {
+		return err
+	}
+	err = checkAccount(opts.StoreDir, s.member)
+	if err == nil && s.member != nil {
+		err = secure(opts, s.member)
+	}
+	if err != nil {
+		return errors.Join(err, s.lock.Close())
+	}
+	s.nats, err = server.NewServer(opts)
+	if err != nil {
+		return errors.Join(fmt.Errorf("configure NATS: %w", err), s.lock.Close())
+	}
+	return nil
 }
 
 func options(cfg Config) (*server.Options, error) {
@@ -147,6 +163,7 @@ func (s *Server) URL() string {
 func (s *Server) stop() {
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
+	s.stopRelays()
 	_ = s.lock.Close() // The lock goes with the process in any case.
 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
-// ErrExposed is Start's refusal to listen beyond loopback without authentication.
+// ErrExposed is Start's refusal to listen or take a route beyond loopback without authentication.
 var ErrExposed = errors.New("without authentication, anyone who reaches it could run commands on the pool's hosts")
 
 const (
@@ -50,14 +50,23 @@ func (c Config) withSetup() (Config, *setup.Member, error) {
 	return c, m, nil
 }
 
-// exposed returns an address beyond loopback that the server would listen on, or "".
+// exposed says what the server would do beyond loopback, as in "listen on 0.0.0.0", or returns "".
 func exposed(opts *server.Options) string {
 	for _, host := range []string{opts.Host, opts.Cluster.Host} {
-		if host != "" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
-			return host
+		if beyondLoopback(host) {
+			return "listen on " + host
+		}
+	}
+	for _, route := range opts.Routes {
+		if beyondLoopback(route.Hostname()) {
+			return "take a route to " + route.Hostname()
 		}
 	}
 	return ""
+}
+
+func beyondLoopback(host string) bool {
+	return host != "" && host != "localhost" && !net.ParseIP(host).IsLoopback()
 }
 
 // checkAccount refuses a data directory that holds another account's streams. NATS would
