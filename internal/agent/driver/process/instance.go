@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
@@ -35,10 +34,10 @@ type instance struct {
 	pid int
 	// birth is zero if it ended before it could be inspected.
 	birth       uint64
-	started     time.Time
 	exited      <-chan proc.Exit
 	pipes       *output.Pipes
 	stopRanking func()
+	lateScripts command.LateScripts
 
 	// released means that its process group and its cgroup may by now be another attempt's.
 	released atomic.Bool
@@ -55,7 +54,12 @@ func (p *instance) Handle() driver.Handle {
 }
 
 func (p *instance) Start() (int, error) {
-	paths, err := command.Find(command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}, p.User != nil)
+	line := command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}
+	paths, err := command.Find(line, p.User != nil)
+	if err != nil {
+		return 0, err
+	}
+	p.lateScripts, err = command.CheckScripts(paths[0], line)
 	if err != nil {
 		return 0, err
 	}
@@ -85,7 +89,6 @@ func (p *instance) Start() (int, error) {
 	if info, ok := proc.Inspect(p.pid); ok {
 		p.birth = info.Birth
 	}
-	p.started = time.Now()
 	return p.pid, nil
 }
 

@@ -131,6 +131,7 @@ type Record struct {
 	Deadline     *time.Time      `json:"deadline,omitempty"`
 	Settings     *api.Settings   `json:"settings,omitempty"`
 	Outputs      protocol.Digest `json:"outputs,omitempty"`
+	OwnerAfresh  bool            `json:"owner_afresh,omitempty"`
 }
 
 type agentRecord struct {
