@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/platform/boolcmp"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/host"
 	"github.com/billet-sched/billet/internal/scheduler/core/state/service"
@@ -276,7 +277,7 @@ func (c *Controller) appendReplicas(current []api.Replica, p *service.Partition)
 	return current
 }
 
-// runsThere keeps commands to agents, and services without one to their programs.
+// runsThere keeps commands to agents that can run them, and services without one to their programs.
 func runsThere(spec *api.Service, h *api.Host) solver.Refusal {
 	switch program := len(h.Serves) > 0; {
 	case program && len(spec.Command) > 0:
@@ -285,6 +286,8 @@ func runsThere(spec *api.Service, h *api.Host) solver.Refusal {
 		return solver.Refusal{Code: activity.ServesOnly, Detail: "the host is a program that serves only " + strings.Join(h.Serves, ", ")}
 	case !program && len(spec.Command) == 0:
 		return solver.Refusal{Code: activity.NoCommand, Detail: "the service has no command, so only a Go program that joins to serve it can run it"}
+	case len(spec.Inputs) > 0 && !slices.Contains(h.Features, protocol.FeatureFiles):
+		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host's agent cannot fetch inputs: upgrade the agent"}
 	}
 	return solver.Refusal{}
 }

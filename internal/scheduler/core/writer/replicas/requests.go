@@ -25,6 +25,7 @@ func (c *Controller) Put(spec *api.Service, client, trace string) {
 		if !v.Deleting() && v.Spec().Equal(*spec) {
 			return
 		}
+		spec = withCurrentInputs(v, spec)
 		verb = "updated"
 		version = v.Version()
 		repartitioned = v.Spec().PartitionCount() != spec.PartitionCount()
@@ -65,7 +66,7 @@ func (c *Controller) announcePartitions(v *service.Service) {
 }
 
 func sameProcess(a, b *api.Service) bool {
-	return slices.Equal(a.Command, b.Command) && maps.Equal(a.Env, b.Env) &&
+	return slices.Equal(a.Command, b.Command) && maps.Equal(a.Env, b.Env) && sameInputs(a, b) &&
 		slices.Equal(a.Ready, b.Ready) && slices.Equal(a.OnRoleChange, b.OnRoleChange)
 }
 
@@ -174,6 +175,9 @@ func (c *Controller) CheckUpdate(spec *api.Service, client string) (field string
 	}
 	if err := checkKeepsWaiting(v, spec); err != nil {
 		return "on_total_loss", err
+	}
+	if err := checkInputs(v, spec, client); err != nil {
+		return "inputs", err
 	}
 	becomesTop := func(role api.Role) bool { return len(spec.Roles) > 0 && role.Name == spec.Roles[0].Name }
 	if v.ReplicaCount() > 0 && slices.ContainsFunc(v.LowerRoles(), becomesTop) {
