@@ -2,75 +2,82 @@ package filestore
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
-// fairQueue lets a number of transfers run at once. Owners with waiting transfers take turns, however many each has.
+// maxTransfers is how many requests read or write the stream at once, and maxTransfersByOwner how many of one owner's.
+const maxTransfers, maxTransfersByOwner = 16, 12
+
+// fairQueue bounds the transfers that run at once. Owners with waiting transfers take turns, however many each has.
 type fairQueue struct {
-	mu   sync.Mutex
-	free int
-	// waiting has each owner's waiters in order of arrival, and owners has its keys in the order of their turns.
-	waiting map[string][]*waiter
-	owners  []string
+	mu        sync.Mutex
+	running   int
+	runningBy map[string]int
+	// waiting has each owner's waiters in order of arrival. Closing one's channel admits it.
+	waiting map[string][]chan struct{}
+	// owners has the keys of waiting, in the order of their turns.
+	owners []string
 }
 
-type waiter struct {
-	ready chan struct{}
-	left  bool
+func newFairQueue() *fairQueue {
+	return &fairQueue{runningBy: map[string]int{}, waiting: map[string][]chan struct{}{}}
 }
 
 // enter waits for a turn, and reports false if ctx ended first. Otherwise the caller must call leave.
 func (q *fairQueue) enter(ctx context.Context, owner string) bool {
+	admitted := make(chan struct{})
 	q.mu.Lock()
-	if q.free > 0 {
-		q.free--
-		q.mu.Unlock()
-		return true
-	}
-	if q.waiting == nil {
-		q.waiting = map[string][]*waiter{}
-	}
 	if len(q.waiting[owner]) == 0 {
 		q.owners = append(q.owners, owner)
 	}
-	w := &waiter{ready: make(chan struct{})}
-	q.waiting[owner] = append(q.waiting[owner], w)
+	q.waiting[owner] = append(q.waiting[owner], admitted)
+	q.admit()
 	q.mu.Unlock()
 
 	select {
-	case <-w.ready:
+	case <-admitted:
 		return true
 	case <-ctx.Done():
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	select {
-	case <-w.ready:
-		return true
-	default:
-		w.left = true
-		return false
+	at := slices.Index(q.waiting[owner], admitted)
+	if at >= 0 {
+		q.remove(owner, at)
 	}
+	return at < 0
 }
 
-// leave passes a turn on.
-func (q *fairQueue) leave() {
+func (q *fairQueue) leave(owner string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for len(q.owners) > 0 {
-		owner := q.owners[0]
-		q.owners = q.owners[1:]
-		w := q.waiting[owner][0]
-		q.waiting[owner] = q.waiting[owner][1:]
-		if len(q.waiting[owner]) > 0 {
-			q.owners = append(q.owners, owner)
-		} else {
-			delete(q.waiting, owner)
-		}
-		if !w.left {
-			close(w.ready)
-			return
-		}
+	q.running--
+	q.runningBy[owner]--
+	if q.runningBy[owner] == 0 {
+		delete(q.runningBy, owner)
 	}
-	q.free++
+	q.admit()
+}
+
+// admit gives a free turn to the first owner that may have one, and sends that owner to the back.
+func (q *fairQueue) admit() {
+	next := slices.IndexFunc(q.owners, func(owner string) bool { return q.runningBy[owner] < maxTransfersByOwner })
+	if next < 0 || q.running == maxTransfers {
+		return
+	}
+	owner := q.owners[next]
+	q.owners = append(slices.Delete(q.owners, next, next+1), owner)
+	close(q.waiting[owner][0])
+	q.remove(owner, 0)
+	q.running++
+	q.runningBy[owner]++
+}
+
+func (q *fairQueue) remove(owner string, at int) {
+	q.waiting[owner] = slices.Delete(q.waiting[owner], at, at+1)
+	if len(q.waiting[owner]) == 0 {
+		delete(q.waiting, owner)
+		q.owners = slices.DeleteFunc(q.owners, func(o string) bool { return o == owner })
+	}
 }

@@ -52,7 +52,13 @@ func (s *Store) locked(ctx context.Context, work func(context.Context) error) er
 
 // load reads what earlier writers have stored. Limits are kept with the stream, so one that is given creates it.
 func (s *Store) load(ctx context.Context) error {
-	return s.locked(ctx, func(ctx context.Context) error { return s.open(ctx, s.Limits != streams.FileLimits{}) })
+	return s.locked(ctx, func(ctx context.Context) error {
+		err := s.open(ctx, s.Limits != streams.FileLimits{})
+		if errors.Is(err, streams.ErrServerLimit) { // Each upload is then refused with the reason.
+			return s.open(ctx, false)
+		}
+		return err
+	})
 }
 
 // ensureStream creates the stream when the first file is about to be stored.

@@ -72,7 +72,7 @@ type Store struct {
 	index  *index
 	trees  *treeCache
 	rights rights
-	turns  fairQueue
+	turns  *fairQueue
 
 	// conn is the store's own connection. It and the Streams on it are set before any request is received.
 	conn *nats.Conn
@@ -96,7 +96,7 @@ func New(cfg Config) *Store {
 		Config:       cfg,
 		index:        newIndex(cfg.Now, cfg.Lease),
 		trees:        newTreeCache(),
-		turns:        fairQueue{free: maxTransfers},
+		turns:        newFairQueue(),
 		fence:        fence{lock: make(chan struct{}, 1)},
 		loaded:       make(chan struct{}),
 		loadDeadline: time.Now().Add(maxLoadWait),

@@ -96,6 +96,7 @@ func (x *index) missing(by sender, chunks []protocol.Digest) []int {
 
 func (x *index) useChunks(by sender, chunks []protocol.Digest) (missing []int) {
 	for i, chunk := range chunks {
+		x.pause(i)
 		if k, o := x.visible(by, chunk); o != nil {
 			x.use(k, o, by)
 		} else {
@@ -141,8 +142,13 @@ func (x *index) beginPut(by sender, chunk protocol.Digest, size int) (write, err
 func (x *index) beginCommit(by sender, manifest protocol.Digest, chunks []protocol.Digest) (write, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if len(x.useChunks(by, chunks)) > 0 {
-		return write{}, errNoChunk
+	// A sweep that begins during a pause has not seen the chunks used before.
+	for done := false; !done; {
+		sweep := x.sweep
+		if len(x.useChunks(by, chunks)) > 0 {
+			return write{}, errNoChunk
+		}
+		done = sweep == x.sweep
 	}
 	k := markerKey(protocol.Tree{Owner: by.owner, Manifest: manifest}, by.attempt)
 	o := x.objects[k]
@@ -232,20 +238,24 @@ func (x *index) abandon(by sender) {
 	}
 }
 
-// each calls visit for each entry of one of the index's maps, under its lock. It lets others
-// take the lock in between, so it may pass over entries that are added meanwhile.
+// each calls visit for each entry of one of the index's maps, under its lock.
+// It pauses in between, so it may pass over entries that are added meanwhile.
 func each[K comparable, V any](x *index, entries map[K]V, visit func(K, V)) {
-	const slice = 1024
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	visited := 0
 	for k, v := range entries {
 		visit(k, v)
+		x.pause(visited)
 		visited++
-		if visited%slice == 0 {
-			x.mu.Unlock()
-			x.mu.Lock() //nolint:staticcheck // A mutex goes to whoever has waited for a millisecond.
-		}
+	}
+}
+
+// pause lets others take the lock at every thousandth step of long work.
+func (x *index) pause(step int) {
+	if step%1000 == 999 {
+		x.mu.Unlock()
+		x.mu.Lock() //nolint:staticcheck // A mutex goes to whoever has waited for a millisecond.
 	}
 }
 

@@ -34,11 +34,14 @@ func (s *Store) missing(ctx context.Context, c *call, req *protocol.MissingReque
 	}
 	missing := s.index.missing(by, req.Chunks)
 	// The sender may give up for lack of room, so what it is told must not count garbage.
-	mayNotFit := int64(len(missing))*files.MaxCompressed > s.index.room(by) || len(missing) == protocol.MaxPage
-	if mayNotFit && by.isClient() && s.sweeps.mayHelp(by.owner, c.received) && !s.sweeps.await(c.patience) {
+	room, share := s.index.room(by)
+	morePages := len(req.Chunks) == protocol.MaxPage
+	mayNotFit := int64(len(missing))*files.MaxCompressed > room || morePages && room < share/2
+	if mayNotFit && room < share && by.isClient() && s.sweeps.mayHelp(by.owner, c.received) && !s.sweeps.await(c.patience) {
 		return nil, errCollecting
 	}
-	return &protocol.MissingReply{Missing: missing, Room: s.index.room(by)}, nil
+	room, _ = s.index.room(by)
+	return &protocol.MissingReply{Missing: missing, Room: room}, nil
 }
 
 func (s *Store) put(ctx context.Context, c *call, req *protocol.PutRequest) (*protocol.EmptyReply, error) {
@@ -136,7 +139,7 @@ func (s *Store) inTurn(c *call, owner string, work func() error) error {
 	if !s.turns.enter(c.patience, owner) {
 		return errBusy
 	}
-	defer s.turns.leave()
+	defer s.turns.leave(owner)
 	return work()
 }
 

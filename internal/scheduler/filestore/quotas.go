@@ -76,8 +76,8 @@ func (x *index) setLimits(limits streams.FileLimits) {
 	x.share = amount{limits.OwnerBytes, max(minObjects/2, limits.OwnerBytes/bytesPerObject)}
 }
 
-// room returns how much more a sender may store at most. It counts only what the sender may know of.
-func (x *index) room(by sender) int64 {
+// room returns how much more a sender may store at most, and the owner's whole share. It counts only what the sender may know of.
+func (x *index) room(by sender) (room, share int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	var used int64
@@ -86,7 +86,7 @@ func (x *index) room(by sender) int64 {
 	} else if u := x.uploads[by.attempt]; u != nil {
 		used = u.bytes
 	}
-	return max(0, x.share.bytes-used)
+	return max(0, x.share.bytes-used), x.share.bytes
 }
 
 func (x *index) usage() Usage {

@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// maxTransfers is how many requests read or write the stream at once.
-	maxTransfers = 16
 	// The requests of all clients may hold maxHeld bytes, as may those of all hosts, and one sender's maxHeldBySender.
 	// A request beyond that is told to ask again. Each counts requestOverhead for its goroutine.
 	maxHeld         = 32 << 20

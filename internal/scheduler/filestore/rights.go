@@ -15,6 +15,8 @@ const (
 	// grantLife is the longest for which a right outlasts its cause, and maxGrants bounds those that are remembered.
 	grantLife = 5 * time.Second
 	maxGrants = 1 << 16
+	// maxScope is more bytes than the names in any real scope have.
+	maxScope = 1024
 	// announcementLife is how long a client may store files after it has announced that.
 	announcementLife = time.Hour
 	// A request that waits for the state to change looks again after firstPoll, and then ever less often.
@@ -111,6 +113,9 @@ func (s *Store) mayRead(c *call, req *protocol.GetRequest) (protocol.Tree, error
 
 // grant returns whose files a right is to, or "" if the sender lacks it. check runs in the writer's loop.
 func (s *Store) grant(c *call, after protocol.Cursor, wanted right, check func(State) (owner string, ok bool)) (string, error) {
+	if len(wanted.scope.Key)+len(wanted.scope.Source)+len(wanted.scope.Owner) > maxScope {
+		return "", nil
+	}
 	r := &s.rights
 	r.mu.Lock()
 	if now := s.Now(); now.After(r.grantsUntil) || len(r.grants) >= maxGrants {

@@ -174,9 +174,7 @@ func (s *Store) keepChunks(ctx context.Context, trees map[protocol.Tree]bool) (u
 		chunks, err := s.chunksOf(ctx, tree)
 		switch {
 		case err == nil:
-			for batch := range slices.Chunk(chunks, protocol.MaxPage) {
-				s.index.keep(tree.Owner, batch)
-			}
+			s.index.keep(tree.Owner, chunks)
 		case errors.Is(err, errNoChunk), errors.Is(err, files.ErrCorrupt): // The tree is lost already.
 		default:
 			unreadable[tree.Owner] = true
@@ -253,7 +251,8 @@ func (x *index) sweepMarkers(inUse map[protocol.Tree]bool, ended map[attempt]boo
 func (x *index) keep(owner string, chunks []protocol.Digest) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for _, chunk := range chunks {
+	for i, chunk := range chunks {
+		x.pause(i)
 		x.keepKey(chunkKey(owner, chunk))
 	}
 }

@@ -108,7 +108,8 @@ func (f *FileStream) Limit(ctx context.Context, asked FileLimits) (FileLimits, e
 		cfg := &info.Config
 		before = *cfg
 		size := cmp.Or(asked.Bytes, metadataNumber(*cfg, filesBytesKey), cfg.MaxBytes)
-		if size >= cfg.MaxBytes && cfg.MaxBytes > 0 || int64(info.State.Bytes) <= size/2 {
+		raises := cfg.MaxBytes > 0 && size > cfg.MaxBytes
+		if size == cfg.MaxBytes || raises || int64(info.State.Bytes) <= size/2 {
 			cfg.MaxBytes = size
 			size = 0
 		}

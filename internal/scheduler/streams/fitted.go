@@ -79,18 +79,21 @@ func (s *Store) createFitted(ctx context.Context, cfg jetstream.StreamConfig, fi
 func (s *Store) settle(ctx context.Context, stream jetstream.Stream) (jetstream.Stream, error) {
 	cfg := stream.CachedInfo().Config
 	fitted := metadataNumber(cfg, fittedKey)
-	replicas := max(cfg.Replicas, s.options.Replicas)
+	replicas := max(cfg.Replicas, s.ledgerReplicas())
 	if fitted == 0 && replicas == cfg.Replicas {
 		return stream, nil
 	}
 	cfg.MaxBytes = cmp.Or(fitted, cfg.MaxBytes)
 	cfg.Metadata = withMetadata(cfg.Metadata, fittedKey, 0)
 	cfg.Replicas = replicas
-	stream, err := s.reconfigure(ctx, cfg)
+	settled, err := s.reconfigure(ctx, cfg)
+	if fitted == 0 && transport.HasCode(err, codeNoPeers) { // A server is away, and the stream works meanwhile.
+		return stream, nil
+	}
 	if err != nil {
 		return nil, fmt.Errorf("give stream %s %d bytes and %d replicas: %w", cfg.Name, cfg.MaxBytes, replicas, explainLimit(err))
 	}
-	return stream, nil
+	return settled, nil
 }
 
 func (s *Store) ledgerReplicas() int { return s.streams[bus.Ledger].CachedInfo().Config.Replicas }
