@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -143,6 +144,9 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 			return a.reportServices(ctx, c, doc)
 		case pool.site != nil:
 			a.progressStream().Linef("Until the tasks end, the dashboard is at %s", pool.site.URL())
+		}
+		if f.dataDir == "" && slices.ContainsFunc(doc.Tasks, func(t api.Task) bool { return len(t.Outputs) > 0 }) {
+			a.progressStream().Linef(`The tasks' outputs go when this pool does. To fetch them, run "billet dev" alone, and submit the file to it.`)
 		}
 		return a.reportTasks(ctx, c, host, doc)
 	})

@@ -58,6 +58,50 @@ func Example() {
 	// succeeded on h1
 }
 
+// Send a file with a task, and fetch the file that the task makes.
+func ExampleClient_Fetch() {
+	server, stop := startPool() // in place of "billet dev"
+	defer stop()
+	dir, err := os.MkdirTemp("", "project-")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer os.RemoveAll(dir)
+	if err := os.WriteFile(filepath.Join(dir, "fruit.txt"), []byte("pear\napple\n"), 0o644); err != nil {
+		log.Panic(err)
+	}
+
+	ctx := context.Background()
+	c, err := client.Connect(ctx, client.Config{Server: server, InputDir: dir})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+	_, err = c.Submit(ctx, api.Document{Tasks: []api.Task{{
+		ID:      "sort",
+		Command: []string{"sort", "-o", "sorted.txt", "fruit.txt"},
+		Inputs:  []api.Input{{Path: "fruit.txt"}},
+		Outputs: []string{"sorted.txt"},
+	}}})
+	if err != nil {
+		log.Panic(err)
+	}
+	if _, err := c.Wait(ctx, "sort"); err != nil {
+		log.Panic(err)
+	}
+	if _, err := c.Fetch(ctx, "sort", dir, client.FetchOptions{}); err != nil {
+		log.Panic(err)
+	}
+	sorted, err := os.ReadFile(filepath.Join(dir, "sorted.txt"))
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Print(string(sorted))
+	// Output:
+	// apple
+	// pear
+}
+
 func startPool() (url string, stop func()) {
 	dir, err := os.MkdirTemp("", "billet-example-")
 	if err != nil {
