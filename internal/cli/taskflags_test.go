@@ -20,7 +20,7 @@ func TestRunHasAFlagForEveryTaskField(t *testing.T) {
 	flags.register(cmd)
 	err := cmd.ParseFlags(strings.Fields(`--id a --cpu 2 --env A=b --context c --exclusivity exclusive --require k=v --tag t
 		--zone z --pod p --cluster c --avoid-host h --planner pack --queue q --preemptible --priority 1
-		--retries 1 --retry-delay 1s --lost-after 1s --timeout 1s`))
+		--retries 1 --retry-delay 1s --lost-after 1s --timeout 1s --out o --workdir /w`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,6 +28,11 @@ func TestRunHasAFlagForEveryTaskField(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// A task cannot have both a workdir and inputs, so those come after the check.
+	if err := cmd.ParseFlags([]string{"--in", "."}); err != nil {
+		t.Fatal(err)
+	}
+	doc.Tasks[0].Inputs = flags.parseInputs()
 	for f, value := range reflect.ValueOf(doc.Tasks[0]).Fields() {
 		if value.IsZero() != slices.Contains(needsDocument, f.Name) {
 			t.Errorf("Task.%s: give it a flag in taskflags.go and use that above, or else list it in needsDocument", f.Name)
