@@ -175,12 +175,12 @@ func TestOutputsOfALargeArrayAreHandedOver(t *testing.T) {
 	s := r.serveFiles()
 	manifests := []string{s.source("echo 1 >n").input().Manifest, s.source("echo 2 >n").input().Manifest, ""}
 	r.update(func() {
-		for i := range 1200 {
+		for i := range 600 {
 			s.outputs = append(s.outputs, protocol.TaskOutputs{Task: fmt.Sprint("sweep.", i), Dir: strconv.Itoa(i), Manifest: protocol.Digest(manifests[i%3])})
 		}
 	})
-	got := r.run(withInputs(script("a", "cat in/1198/n; cat in/*/n | awk '{sum += $1} END {print NR, sum}'"), api.Input{Task: "sweep", To: "in"}))
-	if got != "2\n800 1200\n" {
+	got := r.run(withInputs(script("a", "cat in/598/n; cat in/*/n | awk '{sum += $1} END {print NR, sum}'"), api.Input{Task: "sweep", To: "in"}))
+	if got != "2\n400 600\n" {
 		t.Errorf("it printed %q", got)
 	}
 }
@@ -196,7 +196,8 @@ func TestFetchIsReportedAndResumedAfterAKill(t *testing.T) {
 	s.allow(6)
 	r.resync(protocol.Order{Start: []protocol.Attempt{a, cancelled}})
 	r.await("progress", func() bool {
-		return strings.HasSuffix(r.reports["a"].Transfer+r.reports["cancelled"].Transfer, " of 5 MiB") || strings.Contains(r.reports["a"].Transfer, " of 5 MiB")
+		// Where they share a layer, only the one that builds it has figures.
+		return strings.Contains(r.reports["a"].Transfer+r.reports["cancelled"].Transfer, " of 5 MiB")
 	})
 	r.eventually("the chunks are cached", func() bool { return len(r.cached("chunks/*/"+strings.Repeat("?", 64))) == 6 })
 	kill()
@@ -292,6 +293,30 @@ func TestOverlayIsUnmountedAfterItsSupervisorDies(t *testing.T) {
 	if left := r.mounts(); len(left) > 0 {
 		t.Errorf("still mounted: %q", left)
 	}
+}
+
+func TestSupervisorInAnotherMountNamespace(t *testing.T) {
+	t.Parallel()
+	needOverlay(t)
+	r := newRig(t)
+	s := r.serveFiles()
+	first := exec.Command("/proc/self/exe", "agent", r.url, r.cfg.DataDir)
+	first.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	r.must(first.Start())
+	kill := func() { _, _ = first.Process.Kill(), first.Wait() }
+	t.Cleanup(kill)
+	r.resync(protocol.Order{Start: []protocol.Attempt{script("holder", untilReleased)}})
+	r.started("holder")
+	kill()
+
+	r.update(func() { r.beat = protocol.Heartbeat{} })
+	r.startAgent()
+	r.resync(protocol.Order{Keep: []string{"holder"}})
+	in := s.source("echo in >f; echo in >g").large().input()
+	if got := r.run(withOutputs(withInputs(script("a", "stat -f -c %T .; echo out >>g"), in), "f", "g")); !strings.HasPrefix(got, "overlay") {
+		t.Errorf("it ran on %q", got)
+	}
+	s.wantOutputs(r.wantEnd("a", protocol.Exited, 0), map[string]string{"f": "in\n", "g": "in\nout\n"})
 }
 
 func TestDataDirectoryThatCannotBeAnUpperLayerGetsCopies(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/agent/journal"
+	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -93,6 +94,7 @@ func TestOutputsThatARebootMayHaveDamagedAreNoSuccess(t *testing.T) {
 	r.stopAgent()
 	j, _, err := journal.Open(r.cfg.DataDir, journal.Owner{Pool: api.DefaultPool, Host: hostID, Boot: "an earlier boot"})
 	r.must(err)
+	r.must(j.Append(reconcile.Change{}))
 	r.must(j.Close())
 	s.allow(unlimited)
 	r.startAgent()

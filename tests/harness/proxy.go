@@ -17,6 +17,8 @@ type Proxy struct {
 
 	// passing is a closed channel while traffic may pass.
 	passing   atomic.Pointer[chan struct{}]
+	// allowance, while it is above zero, is how many more bytes may pass before the proxy is cut.
+	allowance atomic.Int64
 	testEnded <-chan struct{}
 	running   sync.WaitGroup
 }
@@ -46,6 +48,19 @@ func (c *Cluster) StartProxyTo(address string) *Proxy {
 
 // Cut holds back all traffic until Restore.
 func (p *Proxy) Cut() { p.passing.Store(new(make(chan struct{}))) }
+
+// CutAfter has the proxy cut once it has passed about so many more bytes, in both directions together.
+func (p *Proxy) CutAfter(bytes int64) { p.allowance.Store(bytes) }
+
+// IsCut reports whether traffic is held back.
+func (p *Proxy) IsCut() bool {
+	select {
+	case <-*p.passing.Load():
+		return false
+	default:
+		return true
+	}
+}
 
 // Restore undoes Cut.
 func (p *Proxy) Restore() { close(*p.passing.Load()) }
@@ -93,6 +108,10 @@ type proxyWriter struct {
 }
 
 func (w proxyWriter) Write(data []byte) (int, error) {
+	size := int64(len(data))
+	if left := w.proxy.allowance.Add(-size); left <= 0 && left+size > 0 {
+		w.proxy.Cut()
+	}
 	if !w.proxy.awaitPassing() {
 		return 0, net.ErrClosed
 	}

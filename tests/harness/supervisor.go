@@ -13,6 +13,7 @@ import (
 	ps "github.com/shirou/gopsutil/v4/process"
 
 	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/tests/expect"
 )
 
@@ -39,6 +40,14 @@ func StopSupervisor(t testing.TB, dataDir string) {
 	})
 	if err != nil {
 		t.Error(err)
+	}
+	// A supervisor that was killed has left its overlays mounted.
+	dir := workdir.Layout(dataDir)
+	records, _ := os.ReadDir(dir.Records())
+	for _, record := range records {
+		if err := dir.UnmountInputs(record.Name()); err != nil {
+			t.Error(err)
+		}
 	}
 	CheckNoCrash(t, "the supervisor in "+dataDir, SupervisorLog(t, dataDir))
 }

@@ -42,6 +42,8 @@ func (t *transfer) resolve(ctx context.Context) error {
 		if err != nil {
 			return ofTask(in.Task, err)
 		}
+		// The directory is there even if nothing goes in it.
+		t.parts = append(t.parts, &part{to: path.Clean(in.To), tree: new(files.Tree)})
 		for _, o := range outputs {
 			// A task that failed may have stored nothing, and after_failure lets its dependents run all the same.
 			if o.Manifest != "" {
@@ -86,6 +88,9 @@ func (t *transfer) load(ctx context.Context) (plan, error) {
 			}
 			if path.IsAbs(p.to) || strings.HasPrefix(p.to+"/", "../") {
 				return fmt.Errorf("%q is not beneath the working directory", p.to)
+			}
+			if p.tree != nil {
+				return nil
 			}
 			p.tree, err = files.Load(ctx, p.manifest, t.getter(p))
 			if err == nil && entries.Add(int64(len(p.tree.Entries))) > files.MaxEntries {

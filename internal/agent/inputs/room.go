@@ -81,6 +81,9 @@ func (f *Fetcher) noRoom(needed diskspace.Amount) error {
 	case lacking.Inodes > 0:
 		return fmt.Errorf("they are %d files, and its disk has room for %d at most", needed.Inodes, most.Inodes)
 	}
+	if disk.Total.Inodes == 0 {
+		needed.Inodes = 0
+	}
 	f.MakeRoom(needed)
 	return errNoRoomNow
 }

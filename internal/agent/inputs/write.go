@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -58,7 +59,15 @@ func (t *transfer) write(ctx context.Context, dir string, p plan, options writeO
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	awaitForks()
 	return directories.Extract(ctx, root, nil, extract)
+}
+
+// awaitForks waits for the helpers that the agent is starting. Until it has executed its program, each
+// has a copy of every open file, and a file that is open for writing cannot be executed.
+func awaitForks() {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 }
 
 func (f *Fetcher) owner() *files.Owner {

@@ -23,7 +23,7 @@ const (
 	window = 8
 	// A request's time limit follows the latest round trip, and doubles each time that it passes.
 	minTimeout = 5 * time.Second
-	maxTimeout = 2 * time.Minute
+	maxTimeout = time.Minute
 	firstPause = 20 * time.Millisecond
 	maxPause   = time.Second
 	// pingInterval allows for a ping that waits behind a whole window on a slow link.
@@ -35,6 +35,8 @@ const (
 // Client is safe for concurrent use.
 type Client struct {
 	control *nats.Conn
+	// options are those of bulk.
+	options nats.Options
 	pool    bus.Pool
 	host    string
 	slots   chan struct{}
@@ -49,7 +51,17 @@ type Client struct {
 
 // New returns a client that connects as control did, once it has a request to make.
 func New(control *nats.Conn, pool bus.Pool, host string) *Client {
-	return &Client{control: control, pool: pool, host: host, slots: make(chan struct{}, window)}
+	options := control.Opts
+	options.Name += " files"
+	options.PingInterval = pingInterval
+	// What becomes of this connection is no news of the agent's own.
+	options.ConnectedCB = nil
+	options.ReconnectedCB = nil
+	options.ReconnectErrCB = nil
+	options.DisconnectedErrCB = nil
+	options.ClosedCB = nil
+	options.RetryOnFailedConnect = false
+	return &Client{control: control, options: options, pool: pool, host: host, slots: make(chan struct{}, window)}
 }
 
 // Close must follow the last request.
@@ -71,17 +83,7 @@ func (c *Client) conn() *nats.Conn {
 		return c.control
 	}
 	c.dialled = time.Now()
-	options := c.control.Opts
-	options.Name += " files"
-	options.PingInterval = pingInterval
-	// What becomes of this connection is no news of the agent's own.
-	options.ConnectedCB = nil
-	options.ReconnectedCB = nil
-	options.ReconnectErrCB = nil
-	options.DisconnectedErrCB = nil
-	options.ClosedCB = nil
-	options.RetryOnFailedConnect = false
-	bulk, err := options.Connect()
+	bulk, err := c.options.Connect()
 	if err != nil {
 		return c.control
 	}

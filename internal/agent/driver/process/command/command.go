@@ -64,7 +64,7 @@ func lookPath(name string, env []string, dir string, all bool) (found []string, 
 			hint += "; a command is a list of words, so split it or use sh -c"
 		}
 	} else if !filepath.IsAbs(name) {
-		hint = "; a relative path starts from the process's own directory, which is empty at first"
+		hint = "; a relative path starts from the process's own directory, which at first holds only its inputs"
 	}
 
 	var failure error
