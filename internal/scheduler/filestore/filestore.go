@@ -100,7 +100,7 @@ func New(cfg Config) *Store {
 		fence:        fence{lock: make(chan struct{}, 1)},
 		loaded:       make(chan struct{}),
 		loadDeadline: time.Now().Add(maxLoadWait),
-		sweeps:       sweeps{wanted: make(chan struct{}, 1)},
+		sweeps:       sweeps{wanted: make(chan struct{}, 1), short: map[sender]shortage{}},
 	}
 }
 

@@ -213,7 +213,7 @@ func ask[Request, Reply any](
 	ctx context.Context, p peer, op func(context.Context, *call, Request) (*Reply, error), req Request,
 ) (Reply, error) {
 	for {
-		reply, err := p.store.answer(ctx, &call{client: p.client, host: p.host, received: time.Now()},
+		reply, err := p.store.answer(ctx, &call{client: p.client, host: p.host},
 			func(ctx context.Context, c *call, _ []byte) (any, error) { return op(ctx, c, req) }, nil)
 		if err == nil {
 			return *reply.(*Reply), nil

@@ -32,12 +32,15 @@ func (s *Store) missing(ctx context.Context, c *call, req *protocol.MissingReque
 	if err != nil {
 		return nil, err
 	}
+	if s.sweeps.beginsAgain(by) {
+		s.index.abandon(by) // Puts that were on their way at the refusal have been stored since.
+	}
 	missing := s.index.missing(by, req.Chunks)
 	// The sender may give up for lack of room, so what it is told must not count garbage.
 	room, share := s.index.room(by)
 	morePages := len(req.Chunks) == protocol.MaxPage
 	mayNotFit := int64(len(missing))*files.MaxCompressed > room || morePages && room < share/2
-	if mayNotFit && room < share && by.isClient() && s.sweeps.mayHelp(by.owner, c.received) && !s.sweeps.await(c.patience) {
+	if mayNotFit && room < share && by.isClient() && !s.sweeps.doneFor(by) && !s.sweeps.await(c.patience, by) {
 		return nil, errCollecting
 	}
 	room, _ = s.index.room(by)
@@ -148,17 +151,17 @@ var errCollecting = failure(protocol.Behind, "the pool's file store is removing 
 // withRoom is inTurn for work that stores. If that finds no room, it is tried again after a sweep.
 func (s *Store) withRoom(c *call, by sender, work func() error) error {
 	for {
-		mayHelp := s.sweeps.mayHelp(by.owner, c.received)
+		swept := s.sweeps.doneFor(by)
 		err := s.inTurn(c, by.owner, work)
 		if refusal, ok := errors.AsType[*protocol.Failure](err); !ok || refusal.Code != protocol.NoRoom {
 			return err
 		}
-		if !mayHelp {
+		if swept {
 			s.index.abandon(by)
-			s.sweeps.noteRefusal(by.owner)
+			s.sweeps.noteRefusal(by)
 			return err
 		}
-		if !s.sweeps.await(c.patience) {
+		if !s.sweeps.await(c.patience, by) {
 			return errCollecting
 		}
 	}

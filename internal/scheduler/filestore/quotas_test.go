@@ -54,9 +54,17 @@ func TestAFullStoreRefusesAndRecovers(t *testing.T) {
 
 	w.writer.change(func() { delete(w.writer.inUse, anns) })
 	w.advance(pastLease)
-	w.fill(w.client("cy"))
 	w.checkWhole(w.upload("cy", sourceOf(t, noise(3, 3<<20))))
 	w.checkWhole(bobs)
+}
+
+func TestPutsThatFollowARefusalLeaveNothingInTheWay(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, streams.FileLimits{Bytes: 8 << 20}).run()
+	w.fill(w.client("ann"))
+	w.fill(w.client("bob")) // This frees ann's share, which her late puts then fill again.
+	w.fill(w.client("ann"))
+	w.checkWhole(w.upload("ann", sourceOf(t, noise(1, 3<<20))))
 }
 
 func TestObjectsAreCountedToo(t *testing.T) {

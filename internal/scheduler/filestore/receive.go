@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -29,7 +28,6 @@ const (
 type call struct {
 	// One of client and host is set.
 	client, host string
-	received     time.Time
 	// patience ends when the request has waited so long that its sender must be told to ask again.
 	patience context.Context
 }
@@ -109,7 +107,7 @@ func (r *receiver) stop() {
 
 func (r *receiver) receive(ctx context.Context, msg *nats.Msg, run handler) {
 	_, from := naming.Sender(msg.Subject)
-	c := &call{client: from, received: time.Now()}
+	c := &call{client: from}
 	identity := bus.AsClient(from)
 	if r.ofHosts {
 		c.client, c.host = "", from

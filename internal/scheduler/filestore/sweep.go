@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/billet-sched/billet/internal/files"
@@ -23,25 +22,11 @@ import (
 const (
 	// sweepInterval is also the time from a takeover to the first sweep, unless room is needed before.
 	sweepInterval = 10 * time.Minute
-	// recentSweep is how long after a sweep the store refuses for lack of room without another.
-	recentSweep = 5 * time.Second
 	// sweepRest is how many times its duration passes before the next sweep, up to recentSweep.
 	sweepRest = 4
 	// attemptsPerRead bounds the time for which a sweep holds the writer's loop.
 	attemptsPerRead = 2000
 )
-
-// sweeps lets requests that lack room ask for a sweep, and wait for it.
-type sweeps struct {
-	wanted chan struct{}
-	ended  wakeup.Broadcast
-
-	mu sync.Mutex
-	// finished is when the last sweep ended.
-	finished time.Time
-	// refusals has when each owner was refused for lack of room, until a sweep has removed what it left.
-	refusals map[string]time.Time
-}
 
 func (s *Store) keepSweeping(ctx context.Context) {
 	for {
@@ -57,50 +42,6 @@ func (s *Store) keepSweeping(ctx context.Context) {
 		}
 		s.sweeps.end(began)
 		wakeup.Sleep(ctx, min(recentSweep, sweepRest*time.Since(began)))
-	}
-}
-
-func (w *sweeps) end(began time.Time) {
-	w.mu.Lock()
-	w.finished = time.Now()
-	maps.DeleteFunc(w.refusals, func(_ string, at time.Time) bool { return at.Before(began) })
-	w.mu.Unlock()
-	w.ended.Fire()
-}
-
-// noteRefusal has the owner's next request that lacks room wait for a sweep.
-func (w *sweeps) noteRefusal(owner string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.refusals == nil {
-		w.refusals = map[string]time.Time{}
-	}
-	w.refusals[owner] = time.Now()
-}
-
-// mayHelp reports whether a sweep may make room for an owner's request that was received at some time.
-func (w *sweeps) mayHelp(owner string, received time.Time) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if refused, ok := w.refusals[owner]; ok {
-		// A request from before the refusal is part of the upload that has failed.
-		return received.After(refused)
-	}
-	return time.Since(w.finished) > recentSweep
-}
-
-// request asks for a sweep.
-func (w *sweeps) request() { wakeup.Poke(w.wanted) }
-
-// await asks for a sweep, and reports whether one has ended before ctx.
-func (w *sweeps) await(ctx context.Context) bool {
-	ended := w.ended.Next()
-	w.request()
-	select {
-	case <-ended:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
