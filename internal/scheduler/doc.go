@@ -27,6 +27,6 @@
 // # Beside the loop
 //
 // solve (solve.go) plans rebalances. The compactor takes snapshots (snapshots.go), trims the streams
-// behind them (trim.go), and makes room when the store is full (full.go). Package streams has
-// all dealings with JetStream.
+// behind them (trim.go), and makes room when the store is full (full.go). Package filestore serves
+// inputs and outputs (files.go). Package streams has all dealings with JetStream.
 package scheduler

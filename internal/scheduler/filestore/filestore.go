@@ -4,6 +4,7 @@
 // received (receive.go), its sender's rights are looked up (rights.go), and its operation is carried
 // out (operations.go) on an index in memory (index.go) of the objects in the files stream (names.go).
 // A sweep finds the objects that nothing needs (sweep.go), and removes them behind a fence (fence.go).
+// The writer's loop has the store check and keep the trees that submissions and reports name (hold.go).
 package filestore
 
 import (

@@ -62,8 +62,11 @@ func TestPutsThatFollowARefusalLeaveNothingInTheWay(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, streams.FileLimits{Bytes: 8 << 20}).run()
 	w.fill(w.client("ann"))
-	w.fill(w.client("bob")) // This frees ann's share, which her late puts then fill again.
-	w.fill(w.client("ann"))
+	w.fill(w.client("bob")) // This frees ann's share, which her late puts then take again.
+	for seed := range byte(6) {
+		content := noise(seed, 512<<10)
+		check(t, w.client("ann").Put(t.Context(), files.Sum(content), files.Compress(content)))
+	}
 	w.checkWhole(w.upload("ann", sourceOf(t, noise(1, 3<<20))))
 }
 
