@@ -21,8 +21,10 @@ func TestBackups(t *testing.T) {
 		"a pool moves":                    poolMoves,
 		"a busy pool is copied whole":     busyPoolIsCopiedWhole,
 		"a bad file writes nothing":       badFileWritesNothing,
-		"a restore is interrupted twice":  restoreInterruptedTwice,
-		"an interrupted restore is rerun": interruptedRestore,
+		"an interrupted restore is rerun": interruptedRestore(),
+		// A restore that is run again replaces each stream, and may itself be interrupted at any of them.
+		"a rerun ends without a ledger":  interruptedRestore(bus.Ledger),
+		"a rerun ends without snapshots": interruptedRestore(bus.Snapshots),
 	})
 }
 
@@ -173,12 +175,8 @@ func (f *failing) Read(p []byte) (int, error) {
 	return f.Reader.Read(p[:min(len(p), 256)])
 }
 
-func interruptedRestore(t *testing.T) { rerunRestore(newPool(t)) }
-
-// A restore that is run again replaces each stream, and may itself be interrupted at any of them.
-func restoreInterruptedTwice(t *testing.T) {
-	rerunRestore(newPool(t), bus.Ledger)
-	rerunRestore(newPool(t), bus.Snapshots)
+func interruptedRestore(missing ...bus.Stream) func(*testing.T) {
+	return func(t *testing.T) { rerunRestore(newPool(t), missing...) }
 }
 
 func rerunRestore(p *pool, missing ...bus.Stream) {

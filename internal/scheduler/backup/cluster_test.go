@@ -3,7 +3,6 @@ package backup_test
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -13,21 +12,15 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
+	"github.com/billet-sched/billet/tests/harness"
 )
 
 // newClusteredPool is connected to the last of its servers.
 func newClusteredPool(t *testing.T) (p *pool, servers []*embedded.Server) {
 	p = &pool{T: t}
-	var routes []string
-	var held []net.Listener
-	for range 3 {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		p.check(err)
-		routes, held = append(routes, listener.Addr().String()), append(held, listener)
-	}
+	routes := []string{harness.ReserveAddress(t), harness.ReserveAddress(t), harness.ReserveAddress(t)}
 	var url string
 	for i, route := range routes {
-		p.check(held[i].Close())
 		s, err := embedded.Start(embedded.Config{
 			Listen: "127.0.0.1:0", DataDir: t.TempDir(), Cluster: embedded.Cluster{Name: fmt.Sprint("n", i), Listen: route, Routes: routes},
 		})

@@ -147,13 +147,14 @@ func (p *pool) check(err error) {
 	}
 }
 
+// eventually looks less often as the wait goes on, since many tests wait at once and each look costs requests.
 func (p *pool) eventually(what string, holds func() bool) {
 	p.Helper()
-	for !holds() {
+	for pause := 20 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		select {
 		case <-p.ctx.Done():
 			p.Fatalf("gave up waiting until %s", what)
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(pause):
 		}
 	}
 }
