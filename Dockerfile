@@ -8,6 +8,13 @@ COPY cmd cmd
 COPY internal internal
 COPY pkg pkg
 RUN go build -trimpath -ldflags="-s -w" -o /out/ ./cmd/...
+COPY deploy/compose/jaegerproxy deploy/compose/jaegerproxy
+RUN go build -trimpath -ldflags="-s -w" -o /jaegerproxy ./deploy/compose/jaegerproxy
+
+# Jaeger, behind a password, for compose.yaml.
+FROM jaegertracing/jaeger:2.12.0 AS jaeger
+COPY --from=build /jaegerproxy /usr/local/bin/
+ENTRYPOINT ["/usr/local/bin/jaegerproxy"]
 
 # Tasks run inside the agent's container, so the image has a shell. Add here whatever
 # else your tasks need.

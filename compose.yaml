@@ -95,6 +95,7 @@ services:
       - agent-a:/volumes/agent-a
       - agent-b:/volumes/agent-b
       - agent-c:/volumes/agent-c
+      - jaeger:/volumes/jaeger
 
   nats-1:
     <<: *nats
@@ -143,8 +144,19 @@ services:
 
   jaeger:
     <<: *confined
-    image: jaegertracing/jaeger:2.12.0
+    # The image asks for the dashboard's token on port 16686. Tasks and local users reach a
+    # container's unpublished ports too, so all others but the OTLP receiver are on loopback.
+    build: {context: ., target: jaeger}
+    command:
+      - --set=extensions.jaeger_query.grpc.endpoint=127.0.0.1:16685
+      - --set=receivers.otlp.protocols.http.endpoint=0.0.0.0:4318
+    environment:
+      JAEGER_LISTEN_HOST: 127.0.0.1
+    user: "10001:10001"
     restart: unless-stopped
+    depends_on:
+      setup: {condition: service_completed_successfully}
+    volumes: ["jaeger:/etc/billet:ro"]
     ports: ["127.0.0.1:16686:16686", "127.0.0.1:4318:4318"]
     healthcheck:
       <<: *checks
@@ -174,3 +186,4 @@ volumes:
   agent-a:
   agent-b:
   agent-c:
+  jaeger:

@@ -4,14 +4,14 @@
 #
 #   setup.sh VOLUMES SERVERS
 #
-# VOLUMES holds a directory for each volume: authority, admin, nats-N for the Nth of
-# SERVERS, worker-* and agent-*. The last two name their holders.
+# VOLUMES holds a directory for each volume: authority, admin, jaeger, nats-N for the
+# Nth of SERVERS, worker-* and agent-*. The last two name their holders.
 set -eu
 umask 077
 cd "${1:?usage: setup.sh VOLUMES SERVERS}"
 servers=${2:?usage: setup.sh VOLUMES SERVERS}
 secure=authority/secure
-# The image's own user. compose.yaml runs NATS as the same.
+# The image's own user. compose.yaml runs NATS and Jaeger as the same.
 user=10001:10001
 
 # put FILE OWNER takes the contents from standard input. A running service that reads
@@ -70,12 +70,14 @@ for volume in agent-*; do
   put "$volume/host.creds" 0:0 < "$secure/hosts/$volume.creds"
 done
 
+put jaeger/token "$user" < authority/token
+
 put admin/admin.creds "$user" < "$secure/clients/admin.creds"
 put admin/ca.pem "$user" < "$secure/ca.pem"
 put admin/token "$user" < authority/token
 
-chown "$user" admin nats-* worker-*
-chmod 700 authority admin nats-* worker-*
+chown "$user" admin jaeger nats-* worker-*
+chmod 700 authority admin jaeger nats-* worker-*
 # Tasks pass through an agent's volume to their own directories.
 chown 0:0 agent-*
 chmod 711 agent-*

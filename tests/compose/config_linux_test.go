@@ -52,11 +52,11 @@ func role(name string) string {
 
 func testStartOrder(d docker) {
 	const healthy = "service_healthy"
-	nats := map[string]string{"setup": "service_completed_successfully"}
+	afterSetup := map[string]string{"setup": "service_completed_successfully"}
 	worker := map[string]string{"nats-1": healthy, "nats-2": healthy, "nats-3": healthy, "jaeger": "service_started"}
 	agent := map[string]string{"worker-1": healthy, "worker-2": healthy}
 	want := map[string]map[string]string{
-		"setup": {}, "jaeger": {}, "nats-1": nats, "nats-2": nats, "nats-3": nats,
+		"setup": {}, "jaeger": afterSetup, "nats-1": afterSetup, "nats-2": afterSetup, "nats-3": afterSetup,
 		"worker-1": worker, "worker-2": worker, "agent-a": agent, "agent-b": agent, "agent-c": agent,
 	}
 	got := map[string]map[string]string{}
@@ -99,7 +99,7 @@ func testConfinement(d docker) {
 			volumes = append(volumes, v.Source)
 		}
 		slices.Sort(volumes)
-		want, special := map[string][]string{"setup": p.volumeNames(), "billet": {"admin"}, "jaeger": nil}[name]
+		want, special := map[string][]string{"setup": p.volumeNames(), "billet": {"admin"}}[name]
 		if !special {
 			want = []string{name}
 		}

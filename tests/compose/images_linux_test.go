@@ -32,8 +32,18 @@ mkdir "$5"
 chown "$3:$3" "$5"
 END
 chmod 755 bin/adduser
-mkdir -m 755 health
-echo ok >health/status`
+mkdir -m 755 health cmd cmd/jaeger
+echo ok >health/status
+# This Jaeger's first argument must end with the address of its pages, which are the health check's.
+cat >cmd/jaeger/jaeger-linux <<'END'
+#!/bin/sh
+trap 'exit 0' TERM
+httpd -p "${1##*=}" -h /health
+httpd -p 13133 -h /health
+nc -ll -p 4318 -e nc $TRACE_RECEIVER &
+wait
+END
+chmod 755 cmd/jaeger/jaeger-linux`
 
 // importImages gives the engine a stand-in for each image that Compose would pull. Jaeger's
 // passes what it receives to traces.
@@ -46,10 +56,8 @@ func importImages(d docker, traces http.Handler) {
 
 	d.importImage(findIn(t, "Dockerfile", `FROM (alpine:\S+)`), base, nil)
 
-	forward := fmt.Sprintf("nc -ll -p 4318 -e nc %s %d", bridgeAddress, serve(t, traces))
-	d.importImage(findIn(t, "compose.yaml", `image: (jaegertracing/\S+)`), base, nil,
-		"USER 65534",
-		fmt.Sprintf(`CMD ["sh", "-c", "trap 'exit 0' TERM; httpd -p 13133 -h /health; %s & wait"]`, forward))
+	d.importImage(findIn(t, "Dockerfile", `FROM (jaegertracing/\S+)`), base, nil,
+		fmt.Sprintf(`ENV TRACE_RECEIVER="%s %d"`, bridgeAddress, serve(t, traces)))
 
 	natsServer := filepath.Join(t.TempDir(), "nats-server")
 	goCommand(t, "build", "-ldflags=-s -w", "-o", natsServer, "github.com/nats-io/nats-server/v2")
@@ -90,7 +98,7 @@ func (d docker) importImage(name, base string, files []string, instructions ...s
 // compiledPackages returns the files of Go's build cache that spare the Dockerfile from compiling.
 // For each package, the cache has an archive OUTPUT-d, and an index entry ACTION-a that names OUTPUT.
 func compiledPackages(t *testing.T) []string {
-	files := strings.Fields(goCommand(t, "list", "-trimpath", "-export", "-deps", "-f", "{{.Export}}", "./cmd/..."))
+	files := strings.Fields(goCommand(t, "list", "-trimpath", "-export", "-deps", "-f", "{{.Export}}", "./cmd/...", "./deploy/compose/..."))
 	outputs := map[string]bool{}
 	for _, archive := range files {
 		outputs[strings.TrimSuffix(filepath.Base(archive), "-d")] = true

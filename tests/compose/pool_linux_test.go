@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -36,7 +37,7 @@ func testPool(d docker, traces *harness.TraceReceiver) {
 	output(d.t, tour)
 	checkTasksAreConfined(d)
 	checkClientsOnTheMachine(d)
-	checkDashboards(d, token)
+	checkPages(d, token)
 
 	d.compose("kill", findWriter(d, token), "nats-2")
 	expect.Eventually(d.t, func() error {
@@ -106,12 +107,14 @@ func checkClientsOnTheMachine(d docker) {
 	}
 }
 
-func checkDashboards(d docker, token string) {
-	for _, port := range dashboardPorts {
+func checkPages(d docker, token string) {
+	pages := []string{"16686/status"} // This is a page of Jaeger's stand-in.
+	pages = slices.AppendSeq(pages, maps.Values(dashboardPorts))
+	for _, page := range pages {
 		for password, want := range map[string]int{"": http.StatusUnauthorized, token: http.StatusOK} {
-			status, body := get(d, "http://localhost:"+port, password)
+			status, body := get(d, "http://localhost:"+page, password)
 			if status != want {
-				d.t.Errorf("the dashboard on port %s answers the token %q with %d: %.200s", port, password, status, body)
+				d.t.Errorf("localhost:%s answers the token %q with %d: %.200s", page, password, status, body)
 			}
 		}
 	}

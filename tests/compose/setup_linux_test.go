@@ -73,6 +73,8 @@ func testSecrets(d docker) {
 			want["admin.creds"] = authority["secure/clients/admin.creds"]
 			want["ca.pem"] = authority["secure/ca.pem"]
 			want["token"] = authority["token"]
+		case "jaeger":
+			want["token"] = authority["token"]
 		case "worker":
 			want["worker.creds"] = authority["secure/workers/"+volume+".creds"]
 			want["token"] = authority["token"]
