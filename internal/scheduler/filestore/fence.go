@@ -92,6 +92,9 @@ func (s *Store) open(ctx context.Context, create bool) error {
 		}
 		return nil
 	}
+	if count, err := stream.Count(ctx); err == nil && count > quickLoad {
+		s.endLoadWait()
+	}
 	condemned, err := s.claim(ctx, stream)
 	if err != nil {
 		return err

@@ -80,9 +80,10 @@ type Store struct {
 	// stream is nil while the pool has no files stream.
 	stream atomic.Pointer[streams.FileStream]
 	fence  fence
-	// loaded is closed once the index has what earlier writers stored, which is expected by loadDeadline.
-	loaded       chan struct{}
-	loadDeadline time.Time
+	// loaded is closed once the index has what earlier writers stored. loadWait ends when nobody should wait for that.
+	loaded      chan struct{}
+	loadWait    context.Context
+	endLoadWait context.CancelFunc
 
 	sweeps sweeps
 }
@@ -93,20 +94,22 @@ func New(cfg Config) *Store {
 		cfg.Now = time.Now
 	}
 	cfg.Lease = cmp.Or(cfg.Lease, DefaultLease)
-	return &Store{
-		Config:       cfg,
-		index:        newIndex(cfg.Now, cfg.Lease),
-		trees:        newTreeCache(),
-		turns:        newFairQueue(),
-		fence:        fence{lock: make(chan struct{}, 1)},
-		loaded:       make(chan struct{}),
-		loadDeadline: time.Now().Add(maxLoadWait),
-		sweeps:       sweeps{wanted: make(chan struct{}, 1), short: map[sender]shortage{}},
+	s := &Store{
+		Config: cfg,
+		index:  newIndex(cfg.Now, cfg.Lease),
+		trees:  newTreeCache(),
+		turns:  newFairQueue(),
+		fence:  fence{lock: make(chan struct{}, 1)},
+		loaded: make(chan struct{}),
+		sweeps: sweeps{wanted: make(chan struct{}, 1), short: map[sender]shortage{}},
 	}
+	s.loadWait, s.endLoadWait = context.WithTimeout(context.Background(), maxLoadWait)
+	return s
 }
 
 // Run serves the store until ctx ends. It waits out whatever goes wrong, so that files never stop the scheduling.
 func (s *Store) Run(ctx context.Context) error {
+	defer s.endLoadWait()
 	if !s.untilDone(ctx, s.connect) {
 		return ctx.Err()
 	}

@@ -7,15 +7,18 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 )
 
-// maxLoadWait is how long after a takeover a submission with files waits for the index, and holds up those behind it.
-const maxLoadWait = 5 * time.Second
+// After a takeover, a submission with files waits for the index, and holds up those behind it. It waits
+// until maxLoadWait has passed at most, and not at all for more than quickLoad objects, which take long to list.
+const (
+	maxLoadWait = 5 * time.Second
+	quickLoad   = 20_000
+)
 
-// AwaitIndex returns when the index is loaded, or should long have been.
+// AwaitIndex returns when the index is loaded, or is not worth waiting for.
 func (s *Store) AwaitIndex(ctx context.Context) {
-	ctx, cancel := context.WithDeadline(ctx, s.loadDeadline)
-	defer cancel()
 	select {
 	case <-s.loaded:
+	case <-s.loadWait.Done():
 	case <-ctx.Done():
 	}
 }
