@@ -20,20 +20,24 @@ import (
 
 func newLogs(a *app) *cobra.Command {
 	var opts client.OutputOptions
-	var host, tail string
+	var host, tail, contextName string
 	cmd := a.onNames(&cobra.Command{
-		Use:   "logs ID|SERVICE/PARTITION",
-		Short: "Print the output of a task or a replica",
+		Use:   "logs ID | SERVICE/PARTITION | --context NAME",
+		Short: "Print the output of a task, an array, a context or a replica",
 		Long: `Print a task's or a replica's standard output and standard error to the same streams here.
 
 They come in the order written. If some of a task's output is missing, a line on standard
 error says how much, and the exit code is 1.
 
+The tasks of an array or a context come one after another, and each line begins with its
+task's id and a tab.
+
 Of a partition's replicas, it is the one in the highest role unless --host names another.
-Output stays on the host that ran the command, so that host's agent must be running.`,
+The output of a replica or a running task comes from its host, whose agent must be running.`,
 		Example: `  billet logs -f build-7
+  billet logs --context nightly | grep FAIL
   billet logs db/3 --host h2`,
-		Args: cmdline.Takes("ID or SERVICE/PARTITION", 1, 1),
+		Args: orContext(&contextName, cmdline.Takes("ID or SERVICE/PARTITION", 1, 1)),
 		PreRunE: func(*cobra.Command, []string) error {
 			if opts.Attempt < 0 {
 				return usage(errors.New("--attempt: attempts count from 1"))
@@ -51,21 +55,32 @@ Output stays on the host that ran the command, so that host's agent must be runn
 			opts.Tail = int64(size)
 			return nil
 		},
-	}, either(singleTaskIDs, partitionNames), func(ctx context.Context, c *client.Client, args []string) error {
-		return a.logs(ctx, c, args[0], host, opts)
+	}, either(taskIDs, partitionNames), func(ctx context.Context, c *client.Client, args []string) error {
+		gcpace.Start()
+		if contextName == "" {
+			return a.logs(ctx, c, args[0], host, opts)
+		}
+		status, err := c.Context(ctx, contextName)
+		if err != nil {
+			return contextNames.addSuggestion(ctx, c, err, contextName)
+		}
+		if status.Owner != "" {
+			a.notef("other clients have used context %s too, and only the tasks of %s are shown", status.Name, status.Owner)
+		}
+		return a.manyLogs(ctx, c, client.TaskFilter{Context: contextName, Owner: status.Owner}, host, opts)
 	})
+	cmd.Flags().StringVar(&contextName, "context", "", "the tasks in the context of this `name`, in place of an id")
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false,
 		"keep printing, through any retries, until the task ends or the replica is dropped")
 	cmd.Flags().IntVar(&opts.Attempt, "attempt", 0, "`number` of a task's attempt, from 1 (default the latest)")
 	cmd.Flags().StringVar(&tail, "tail-bytes", "", "begin with the last `size` of a task's output, such as 64Ki")
 	cmd.Flags().StringVar(&host, "host", "", "`id` of the replica's host")
-	a.completeFlags(cmd, nameFlags{"host": hostIDs})
+	a.completeFlags(cmd, nameFlags{"host": hostIDs, "context": contextNames})
 	return cmd
 }
 
-// logs prints the output of the task or the partition that name stands for.
+// logs prints the output of the task, the array or the partition that name stands for.
 func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opts client.OutputOptions) error {
-	gcpace.Start()
 	task, err := c.Status(ctx, name)
 	service, partition, isPartition := cutPartition(name)
 	switch noTask := errors.Is(err, client.ErrNotFound); {
@@ -79,8 +94,7 @@ func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opt
 	case err != nil:
 		return err
 	case task.Counts != nil:
-		return fmt.Errorf("%s is an array: pick one of its tasks, from %s to %s",
-			task.ID, api.MemberID(task.ID, 0), api.MemberID(task.ID, total(task.Counts)-1))
+		return a.manyLogs(ctx, c, client.TaskFilter{Array: task.ID}, host, opts)
 	case host != "":
 		return usage(fmt.Errorf("--host is for replicas, and %s is a task", name))
 	}
@@ -88,7 +102,9 @@ func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opt
 }
 
 // outputLine is a line of output under -o json. A task's has an attempt, and a replica's a host.
+// Among several tasks' lines, each also names its task.
 type outputLine struct {
+	Task    string `json:"task,omitempty"`
 	Attempt int    `json:"attempt,omitempty"`
 	Host    string `json:"host,omitempty"`
 	Stream  string `json:"stream"`
@@ -102,7 +118,9 @@ func (a *app) outputStreams(from *outputLine) (stdout, stderr io.Writer, flush f
 		return a.stdout, a.stderr, func() {}
 	}
 	// Only the write can fail, and that interrupts the command.
-	return output.ByLine(func(stream, line string) { _ = a.stdout.JSONLine(outputLine{from.Attempt, from.Host, stream, line}) })
+	return output.ByLine(func(stream, line string) {
+		_ = a.stdout.JSONLine(outputLine{from.Task, from.Attempt, from.Host, stream, line})
+	})
 }
 
 func (a *app) taskLogs(ctx context.Context, c *client.Client, id string, opts client.OutputOptions) error {

@@ -72,12 +72,11 @@ func queuePaths(ctx context.Context, c *client.Client) iter.Seq[string] {
 }
 
 var (
-	// taskIDs includes arrays, and singleTaskIDs does not.
-	taskIDs       = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array, t.ID} })
-	singleTaskIDs = fromTasks(func(t api.TaskStatus) []string { return []string{t.ID} })
-	arrayIDs      = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array} })
-	contextNames  = fromTasks(func(t api.TaskStatus) []string { return []string{t.Context} })
-	taskOwners    = fromTasks(func(t api.TaskStatus) []string { return []string{t.Owner} })
+	// taskIDs includes arrays.
+	taskIDs      = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array, t.ID} })
+	arrayIDs     = fromTasks(func(t api.TaskStatus) []string { return []string{t.Array} })
+	contextNames = fromTasks(func(t api.TaskStatus) []string { return []string{t.Context} })
+	taskOwners   = fromTasks(func(t api.TaskStatus) []string { return []string{t.Owner} })
 
 	hostIDs      = fromHosts(func(h api.HostStatus) []string { return []string{h.ID} })
 	zoneNames    = fromHosts(func(h api.HostStatus) []string { return []string{cmp.Or(h.Zone, api.DefaultGroup)} })

@@ -43,3 +43,43 @@ func (w *lineWriter) flush() {
 		w.partial = w.partial[:0]
 	}
 }
+
+// Labelled returns writers for a task's two streams that begin each line with a label and a tab.
+// flush ends the last lines, if those had no end.
+func Labelled(label string, toStdout, toStderr io.Writer) (stdout, stderr io.Writer, flush func()) {
+	prefix := Escape(label) + "\t"
+	out := &labelWriter{w: toStdout, prefix: prefix}
+	err := &labelWriter{w: toStderr, prefix: prefix}
+	return out, err, func() {
+		out.flush()
+		err.flush()
+	}
+}
+
+// labelWriter holds nothing back, so it need not break a long line.
+type labelWriter struct {
+	w       io.Writer
+	prefix  string
+	midLine bool
+}
+
+func (w *labelWriter) Write(p []byte) (int, error) {
+	var labelled []byte
+	for line := range bytes.Lines(p) {
+		if !w.midLine {
+			labelled = append(labelled, w.prefix...)
+		}
+		labelled = append(labelled, line...)
+		w.midLine = line[len(line)-1] != '\n'
+	}
+	if _, err := w.w.Write(labelled); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (w *labelWriter) flush() {
+	if w.midLine {
+		_, _ = w.Write([]byte("\n"))
+	}
+}
