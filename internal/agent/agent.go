@@ -6,6 +6,7 @@
 //   - supervisor runs the attempts, through a driver, in a process that outlives the agent.
 //   - output and workdir keep what the attempts print and leave on disk.
 //   - inputs and outputs move their files, through storeclient.
+//   - logship sends what ended attempts printed to the pool.
 //   - machine detects what the host has to offer.
 //
 // An order goes from Link.receive to Reconciler.Order, and its effects through act (agent.go) and
@@ -27,6 +28,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/journal"
 	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/logship"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
@@ -54,6 +56,7 @@ type agent struct {
 	dir        workdir.Layout
 	supervisor *supervisor.Client
 	cleaner    *workdir.Cleaner
+	shipper    *logship.Shipper
 	link       *link.Link
 	// user is nil if tasks run as the agent does. tmp is their temporary directory.
 	user *taskuser.User
@@ -155,6 +158,7 @@ func (a *agent) restore(stored journal.Contents, known []supervisor.Status, same
 	}
 	a.setUpCleaner(stored.State)
 	a.setUpFiles(known)
+	a.setUpShipper(stored.State)
 	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, sameBoot)
 	adopted := a.reconciler.Running() + a.reconciler.Replicas.Running()
@@ -192,6 +196,7 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	defer func() { _ = sub.Unsubscribe() }()
 	goroutines.Go(func() { a.serveOutput(background, requests) })
 	goroutines.Go(func() { a.cleaner.Run(background) })
+	goroutines.Go(func() { a.shipOutput(background) })
 
 	err = a.loop(ctx, a.Conn.IsClosed)
 	journalOK := err == nil
@@ -209,6 +214,7 @@ func (a *agent) loop(ctx context.Context, done func() bool) error {
 			return err
 		}
 		a.noteHealth()
+		a.shipper.SetJoined(a.link.Joined())
 		a.link.Wait(ctx, a.supervisor.Ready(), a.supervisor.Done())
 		select {
 		case <-a.supervisor.Done():
@@ -242,6 +248,7 @@ func (a *agent) measure(ctx context.Context) {
 func (a *agent) act(ctx context.Context) error {
 	effects := a.link.Decide()
 	if effects.Store != nil {
+		a.shipper.Note(*effects.Store)
 		if err := a.journal.Append(*effects.Store); err != nil {
 			return err
 		}

@@ -97,14 +97,7 @@ func (a *agent) readOutput(ctx context.Context, request protocol.OutputRequest) 
 			a.follow(request, from, 0)
 		}
 		if !errors.Is(err, output.ErrUnknownAttempt) {
-			return protocol.Output{
-				Stdout:  chunk(out.Stdout),
-				Stderr:  chunk(out.Stderr),
-				Runs:    out.Runs,
-				Printed: out.Printed,
-				Done:    out.Done,
-				Cut:     link.BoundedReason(out.Cut),
-			}, err
+			return outputOf(out), err
 		}
 		if request.Ended && request.Ran {
 			return protocol.Output{}, fmt.Errorf("the output is gone from host %s, "+
@@ -133,6 +126,17 @@ func chunkLimit(message int) int {
 func (a *agent) follow(request protocol.OutputRequest, read output.Offsets, lease time.Duration) {
 	if request.Reader.Follower != "" {
 		a.supervisor.Follow(output.Follower{Key: request.Key, ID: request.Reader.Follower, Read: read, For: lease})
+	}
+}
+
+func outputOf(page output.Page) protocol.Output {
+	return protocol.Output{
+		Stdout:  chunk(page.Stdout),
+		Stderr:  chunk(page.Stderr),
+		Runs:    page.Runs,
+		Printed: page.Printed,
+		Done:    page.Done,
+		Cut:     link.BoundedReason(page.Cut),
 	}
 }
 

@@ -112,10 +112,16 @@ func TestEachAttemptHasItsOwnOutputAsText(t *testing.T) {
 	}
 	s.expect(path+"&attempt=3", 400, "it has had 2")
 
-	s.Submit(api.Task{ID: "later", Command: []string{"echo", "unread"}})
+	s.Submit(api.Task{ID: "later", Command: []string{"expr", "1000", "+", "234"}})
 	s.Await("later", api.Succeeded)
 	stop()
-	s.expect("task?id=later", 200, "The output cannot be read", "its agent does not answer")
+	s.expect("task?id=later", 200, "1234")
+
+	// A simulated host gives no output, and stores none.
+	s.Simulate(machine("mute", 8))
+	s.Submit(api.Task{ID: "unread", Command: []string{"exit", "0", "0s"}, Resources: api.Resources{api.CPU: 8 * api.Core}})
+	s.Await("unread", api.Succeeded)
+	s.expect("task?id=unread", 200, "The output cannot be read", "its agent does not answer")
 }
 
 func TestASecuredPoolShowsOutputOnlyBehindAToken(t *testing.T) {

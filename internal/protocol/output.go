@@ -42,6 +42,8 @@ type Output struct {
 	// Cut comes with Done, and says why more may be missing than Dropped has counted.
 	Cut   string `json:"cut,omitempty"`
 	Error string `json:"error,omitempty"`
+	// Stored means that the answer comes from the pool's store, and not from the host.
+	Stored bool `json:"stored,omitempty"`
 }
 
 // Chunk is a piece of one output stream.

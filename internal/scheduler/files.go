@@ -19,6 +19,7 @@ import (
 func (w *writer) newFileStore() *filestore.Store {
 	return filestore.New(filestore.Config{
 		Conn: w.Conn, Pool: w.pool, Streams: w.store, Writer: w, Log: w.Log, Limits: w.Storage.Files, Lease: w.Storage.FilesLease,
+		Beside: w.queries.Logs.Serve,
 	})
 }
 

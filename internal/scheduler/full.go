@@ -116,7 +116,7 @@ func (c *compactor) pollFull(ctx context.Context) bool {
 }
 
 // makeRoom removes what the pool can do without: the activity records, and the inbox's decided
-// messages, whose outcome is in the ledger. It then takes a snapshot, to trim the ledger.
+// messages, whose outcome is in the ledger. It then takes a snapshot, to trim the ledger. Stored output goes last.
 func (c *compactor) makeRoom(ctx context.Context) error {
 	c.applyLimits(ctx)
 	held, err := c.store.Extent(ctx, bus.Activity)
@@ -138,7 +138,25 @@ func (c *compactor) makeRoom(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(c.emergencySnapshot(ctx), c.trimLedger(ctx))
+	return errors.Join(c.emergencySnapshot(ctx), c.trimLedger(ctx), c.dropLogs(ctx))
+}
+
+// dropLogs removes the oldest stored output until the reserve is whole and the store has room, or none is left.
+func (c *compactor) dropLogs(ctx context.Context) error {
+	for {
+		logs, err := c.store.FindLogs(ctx)
+		if logs == nil {
+			return err
+		}
+		c.fillReserve(ctx)
+		if full, err := c.store.Full(ctx); err != nil || !full && c.reserveWhole {
+			return err
+		}
+		if removed, err := logs.Halve(ctx); err != nil || !removed {
+			return err
+		}
+		c.Log.Warn().Msg("the NATS server is at its storage limit; dropped the older half of tasks' stored output")
+	}
 }
 
 // emergencySnapshot takes a snapshot without the loop's help, and keeps no older one

@@ -68,6 +68,7 @@ func newWriter(s *session) *writer {
 		activity:    newActivityPublisher(s, &queries.NewActivity),
 		reads:       make(chan func()),
 	}
+	queries.Logs = w.newLogStore()
 	w.files = w.newFileStore()
 	return w
 }

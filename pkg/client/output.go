@@ -38,8 +38,8 @@ type OutputOptions struct {
 //
 //   - ErrIncomplete: some output is missing. Where the host has dropped bytes, a line
 //     on stderr says how many.
-//   - ErrUnavailable: the host that ran an attempt cannot give its output. This matches
-//     ErrIncomplete too, unless a later attempt replaced that one.
+//   - ErrUnavailable: the host that ran an attempt cannot give its output, and the pool has not
+//     stored it. This matches ErrIncomplete too, unless a later attempt replaced that one.
 func (c *Client) Output(ctx context.Context, id string, stdout, stderr io.Writer, opts OutputOptions) (api.TaskStatus, error) {
 	if opts.Attempt < 0 {
 		return api.TaskStatus{}, fmt.Errorf("attempt %d: attempts count from 1", opts.Attempt)
@@ -101,6 +101,8 @@ type outputReader struct {
 	dropped int64
 	// unreported counts, for stdout and stderr, the dropped bytes that no line on stderr has mentioned yet.
 	unreported [2]int64
+	// fromStore means that the latest piece came from the pool's store.
+	fromStore bool
 }
 
 // isMissing reports whether an attempt's copy ended because the rest is not to be had.

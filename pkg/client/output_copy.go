@@ -126,6 +126,7 @@ func attemptEnd(status api.TaskStatus, number int) (ended, lost bool) {
 // write writes a piece's runs in their order.
 func (r *outputReader) write(piece *protocol.Output) error {
 	left := [2][]byte{piece.Stdout.Data, piece.Stderr.Data}
+	r.fromStore = piece.Stored
 	r.unreported[stdoutIndex] += piece.Stdout.Dropped
 	r.unreported[stderrIndex] += piece.Stderr.Dropped
 	r.dropped += piece.Stdout.Dropped + piece.Stderr.Dropped
@@ -172,7 +173,10 @@ func (r *outputReader) reportDropped(stream int) error {
 	if stream == stderrIndex {
 		name = "stderr"
 	}
-	_, err := fmt.Fprintf(r.stderr,
-		"\n[billet: %d bytes of %s were dropped, by the host's limit on output or for lack of disk space]\n", n, name)
+	cause := "the host's limit on output or for lack of disk space"
+	if r.fromStore {
+		cause = "the host's or the pool's limits on output"
+	}
+	_, err := fmt.Fprintf(r.stderr, "\n[billet: %d bytes of %s were dropped, by %s]\n", n, name, cause)
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/scheduler"
@@ -69,6 +70,12 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 	}
 
 	stopAgent()
+	var stored strings.Builder
+	_, err = c.Output(p.ctx, "loud", &stored, io.Discard, client.OutputOptions{})
+	if !errors.Is(err, client.ErrIncomplete) || errors.Is(err, client.ErrUnavailable) || stored.String() != stdout.String() {
+		t.Errorf("the store gave %d of the host's %d bytes: %v", stored.Len(), stdout.Len(), err)
+	}
+	p.removeStoredOutput()
 	c.SetTimeout(shortTimeout)
 	for _, follow := range []bool{false, true} {
 		status, err := c.Output(p.ctx, "loud", io.Discard, io.Discard, client.OutputOptions{Follow: follow})
@@ -76,6 +83,16 @@ func TestEveryByteOfOutputIsCopiedOrCountedAsDropped(t *testing.T) {
 			t.Errorf("with the agent gone and Follow %t: %s, %v", follow, status.State, err)
 		}
 	}
+}
+
+// removeStoredOutput leaves the hosts with the only copy.
+func (p *pool) removeStoredOutput() {
+	nc, err := nats.Connect(p.url)
+	p.check(err)
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	p.check(err)
+	p.check(js.DeleteStream(p.ctx, bus.Pool(api.DefaultPool).StreamName("logs")))
 }
 
 // A short task can end, retries and all, before billet run first asks for its status.
@@ -91,6 +108,7 @@ func TestAFollowerOfATaskThatHasJustEndedOutlastsARestartOfTheAgent(t *testing.T
 	_, err := c.Wait(p.ctx, p.submit(c, task)...)
 	p.check(err)
 	stopAgent()
+	p.removeStoredOutput()
 
 	nc, err := nats.Connect(p.url)
 	p.check(err)

@@ -58,6 +58,8 @@ type Retention struct {
 type Cleaner struct {
 	// FreeCache, if it is set before Run, is asked for room before any directory is removed early.
 	FreeCache func(diskspace.Amount)
+	// Spare, if set before Run, names attempts whose directories outlast the Retention for now. A short disk overrules it.
+	Spare func(key string) bool
 
 	dir      Layout
 	attempts Attempts
@@ -252,7 +254,9 @@ func (c *Cleaner) expired() string {
 	tooMany := c.keep.Count > 0 && c.outputs.Len() > c.keep.Count
 	tooLarge := c.keep.Bytes > 0 && c.bytes > c.keep.Bytes
 	if e := c.outputs.Front(); e != nil && (tooMany || tooLarge || older(e, c.keep.Age)) {
-		return e.Value.(*candidate).path
+		if path := e.Value.(*candidate).path; c.Spare == nil || !c.Spare(filepath.Base(path)) {
+			return path
+		}
 	}
 	if e := c.partitions.Front(); e != nil && older(e, c.keep.PartitionAge) {
 		return e.Value.(*candidate).path

@@ -33,6 +33,9 @@ func (l Layout) SupervisorLog() string { return l.path("supervisor", "log") }
 // DevicesFile is where an agent records which card each GPU device is.
 func (l Layout) DevicesFile() string { return l.path("supervisor", "gpus") }
 
+// UnsentOutput is where an agent lists the attempts whose output the pool has yet to store.
+func (l Layout) UnsentOutput() string { return l.path("supervisor", "unsent") }
+
 func (l Layout) reserve() string { return l.path("supervisor", "reserve") }
 
 // Retired holds the lock and the socket of an earlier release's supervisor, until its attempts have ended.

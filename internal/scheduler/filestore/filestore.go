@@ -54,7 +54,7 @@ type Writer interface {
 	Confirm(ctx context.Context) error
 }
 
-// Config describes a store. Only the last three fields are optional.
+// Config describes a store. Only the last four fields are optional.
 type Config struct {
 	// Conn is the worker's connection. The store makes another like it.
 	Conn    *nats.Conn
@@ -65,6 +65,8 @@ type Config struct {
 	Limits  streams.FileLimits
 	Lease   time.Duration
 	Now     func() time.Time
+	// Beside is other bulk work, which shares the store's connection until its context ends.
+	Beside func(context.Context, *nats.Conn, *streams.Store)
 }
 
 // Store is a pool's file store, for as long as this worker is the writer.
@@ -118,6 +120,9 @@ func (s *Store) Run(ctx context.Context) error {
 	defer running.Wait()
 	for _, ofHosts := range []bool{false, true} {
 		running.Go(func() { s.serve(ctx, ofHosts) })
+	}
+	if s.Beside != nil {
+		running.Go(func() { s.Beside(ctx, s.conn, s.Streams) })
 	}
 	if s.untilDone(ctx, s.load) {
 		close(s.loaded)

@@ -16,7 +16,7 @@ import (
 // agentTimeout allows for a request that the agent holds.
 const agentTimeout = protocol.MaxHold * 3 / 2
 
-// output asks the host of an attempt or a replica for its output, and passes that on.
+// output passes on the output of an attempt or a replica, from its host or from the store.
 func (s *Server) output(c *Call, req *protocol.ReadOutputRequest) (*protocol.OutputReply, error) {
 	where, err := s.locateOutput(req)
 	if err != nil {
@@ -32,7 +32,10 @@ func (s *Server) output(c *Call, req *protocol.ReadOutputRequest) (*protocol.Out
 		Stdout: req.Stdout, Stderr: req.Stderr, Wait: req.Wait, Reader: req.Reader,
 	}
 	return inBackground(s, c, func(ctx context.Context) (*protocol.OutputReply, error) {
-		err := s.forwardOutput(ctx, c, where.Host, request)
+		answer, err := s.fetchOutput(ctx, where, request)
+		if err == nil {
+			err = codec.Lend(rawOutputReply{answer}, func(data []byte) error { return s.Conn.Publish(c.replyTo, data) })
+		}
 		if err == nil {
 			return nil, errAnswered
 		}
@@ -72,26 +75,30 @@ type rawOutputReply struct {
 	Output codec.Raw `json:"output"`
 }
 
-// forwardOutput sends a host a request, and publishes its answer to the client. The host's reply
-// subject names the host, so that no host needs a way into a worker's inbox, where it could pass
-// for JetStream.
-func (s *Server) forwardOutput(ctx context.Context, c *Call, host string, request protocol.OutputRequest) error {
+// fetchOutput returns an encoded protocol.Output.
+func (s *Server) fetchOutput(ctx context.Context, where core.Whereabouts, request protocol.OutputRequest) ([]byte, error) {
+	if where.Ended && !request.Reader.Renew && !request.Reader.Leave {
+		return s.endedOutput(ctx, where, request)
+	}
+	return s.askHost(ctx, where.Host, request)
+}
+
+// askHost sends a host a request, and returns its answer. The host's reply subject names the
+// host, so that no host needs a way into a worker's inbox, where it could pass for JetStream.
+func (s *Server) askHost(ctx context.Context, host string, request protocol.OutputRequest) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
 	sub, err := s.Conn.SubscribeSync(s.Pool.Chunk(host, rand.Text()))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	if err := s.Conn.PublishRequest(s.Pool.Output(host), sub.Subject, codec.MustMarshal(request)); err != nil {
-		return err
+		return nil, err
 	}
 	answer, err := sub.NextMsgWithContext(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := codec.Check(answer.Data); err != nil {
-		return err
-	}
-	return codec.Lend(rawOutputReply{answer.Data}, func(data []byte) error { return s.Conn.Publish(c.replyTo, data) })
+	return answer.Data, codec.Check(answer.Data)
 }

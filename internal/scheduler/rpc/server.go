@@ -24,6 +24,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol/naming"
 	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/internal/scheduler/core"
+	"github.com/billet-sched/billet/internal/scheduler/logstore"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -46,6 +47,7 @@ type Config struct {
 	Pool   bus.Pool
 	Worker string
 	Store  *streams.Store
+	Logs   *logstore.Store
 	Log    zerolog.Logger
 	// State is read only by the methods that the writer's loop calls.
 	State *core.State

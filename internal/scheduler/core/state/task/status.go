@@ -99,6 +99,10 @@ type Whereabouts struct {
 	Ended            bool
 	// Ran is false for an attempt that was not reported started.
 	Ran bool
+	// Task and Fingerprint say whose attempt it is.
+	Task        string
+	Fingerprint uint64
+	HostLost    bool
 }
 
 // Locate finds one of a task's attempts, counting from 1. Zero is the latest.
@@ -116,7 +120,10 @@ func (x *Table) Locate(id string, number int) (Whereabouts, bool) {
 	if earlier || t.Pending() {
 		ran = a.end == nil || !a.end.started.IsZero()
 	}
-	return Whereabouts{Host: a.Host.ID(), Key: a.Key, Owner: t.owner, Ended: earlier || !t.Active(), Ran: ran}, true
+	return Whereabouts{
+		Host: a.Host.ID(), Key: a.Key, Owner: t.owner, Ended: earlier || !t.Active(), Ran: ran,
+		Task: t.id, Fingerprint: t.fingerprint, HostLost: a.Host.Lost,
+	}, true
 }
 
 func (x *Table) status(t *Task, hostTimeout time.Duration) api.TaskStatus {
