@@ -21,9 +21,9 @@ func newBackup(a *app) *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Copy a pool's state to a file",
 		Long: `Copy the pool as it is at one moment: tasks, services, hosts and settings, what
-waits in its inbox, and its events. The pool may be at work. FILE is replaced only
-by a whole backup, and only you can read it, since it holds the tasks' environments.
-On a secured server, use a worker's credentials.`,
+waits in its inbox, its events, and its stored files and output. The pool may be at
+work. FILE is replaced only by a whole backup, and only you can read it, since it holds
+the tasks' environments and files. On a secured server, use a worker's credentials.`,
 		Example: `  billet backup pool.backup`,
 		Args:    cmdline.Takes("FILE", 1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -99,7 +99,8 @@ func (a *app) printContents(done string, c backup.Contents) error {
 	if a.json() {
 		return a.stdout.JSON(c)
 	}
-	a.stdout.Linef("%s pool %s as of commit %d, %s; undecided messages: %d, events: %d",
-		done, a.pool, c.Commit, c.Time.Local().Format(time.DateTime), c.Undecided, c.Events)
+	a.stdout.Linef("%s pool %s as of commit %d, %s; undecided messages: %d, events: %d, files: %.1f MiB, output: %.1f MiB",
+		done, a.pool, c.Commit, c.Time.Local().Format(time.DateTime), c.Undecided, c.Events,
+		float64(c.FilesBytes)/(1<<20), float64(c.LogsBytes)/(1<<20))
 	return nil
 }

@@ -33,6 +33,9 @@ type Contents struct {
 	// Undecided counts the messages of the inbox.
 	Undecided int `json:"undecided"`
 	Events    int `json:"events"`
+	// FilesBytes and LogsBytes are the sizes of the stored files and of tasks' stored output, both compressed.
+	FilesBytes int64 `json:"files_bytes"`
+	LogsBytes  int64 `json:"logs_bytes"`
 }
 
 // Backup copies a pool, which may be at work, to a file that only its owner can read.
@@ -91,6 +94,10 @@ type copier struct {
 // run fixes the backup's moment by the ledger's end. The inbox is read after that, so it
 // has all that was acknowledged by then and not decided.
 func (c *copier) run(ctx context.Context) error {
+	files := &bulkCopy{stream: streams.Files}
+	if err := c.filesBeforeLedger(ctx, files); err != nil {
+		return err
+	}
 	loading, cancel := context.WithTimeout(ctx, 10*callLimit)
 	defer cancel()
 	at, err := Load(loading, c.store, core.Config{}, func(error) {})
@@ -115,6 +122,9 @@ func (c *copier) run(ctx context.Context) error {
 	if err := c.inbox(ctx, bus.Control, at.Cursor.Control, at.Head.Decided.Control); err != nil {
 		return err
 	}
+	if err := c.bulkSection(ctx, files); err != nil {
+		return err
+	}
 	events, err := c.extent(ctx, bus.Events)
 	if err != nil {
 		return err
@@ -122,6 +132,9 @@ func (c *copier) run(ctx context.Context) error {
 	// Events that are ahead of the ledger would look like a rollback.
 	last := min(events.Last, max(at.NextEvent, 1)-1)
 	if err := c.copy(ctx, bus.Events, min(events.First, last+1), last, nil); err != nil {
+		return err
+	}
+	if err := c.bulkSection(ctx, &bulkCopy{stream: streams.Logs}); err != nil {
 		return err
 	}
 	return c.out.close()

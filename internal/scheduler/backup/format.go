@@ -3,7 +3,6 @@ package backup
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -11,10 +10,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/nats-io/nats.go"
 
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/internal/scheduler/ledger"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -22,7 +23,7 @@ import (
 // 32-bit length and MessagePack. gzip's checksum and length find damage and cuts.
 const (
 	magic         = "billet-backup "
-	backupVersion = 1
+	backupVersion = 2
 )
 
 // ErrDamaged marks a file that is not a whole backup.
@@ -40,8 +41,13 @@ type entry struct {
 	Data    []byte      `json:"data,omitempty"`
 }
 
-// sections are a backup's streams, in order. Each is opened, even if it is empty.
-var sections = []bus.Stream{bus.Snapshots, bus.Ledger, bus.Submissions, bus.Control, bus.Events}
+// sectionsOf returns a version's streams, in order. Each is opened, even if it is empty.
+func sectionsOf(version int) []bus.Stream {
+	if version == 1 {
+		return []bus.Stream{bus.Snapshots, bus.Ledger, bus.Submissions, bus.Control, bus.Events}
+	}
+	return []bus.Stream{streams.Files, bus.Snapshots, bus.Ledger, bus.Submissions, bus.Control, streams.Files, bus.Events, streams.Logs}
+}
 
 // encoder keeps its first error for close.
 type encoder struct {
@@ -70,25 +76,25 @@ func (e *encoder) close() error {
 	return e.packer.Close()
 }
 
-// unpack checks the first line and returns what follows it.
-func unpack(from io.Reader) (io.Reader, error) {
+// unpack checks the first line and returns what follows it, and its version.
+func unpack(from io.Reader) (plain io.Reader, version int, err error) {
 	buffered := bufio.NewReader(from)
 	line, err := buffered.ReadSlice('\n')
 	text, ours := strings.CutPrefix(strings.TrimSuffix(string(line), "\n"), magic)
-	version, _ := strconv.Atoi(text)
+	version, _ = strconv.Atoi(text)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull):
-		return nil, err
+		return nil, 0, err
 	case !ours || version < 1:
-		return nil, errors.New("it is not a Billet backup")
+		return nil, 0, errors.New("it is not a Billet backup")
 	case version > backupVersion:
-		return nil, ledger.Newer("backup", version, backupVersion)
+		return nil, 0, ledger.Newer("backup", version, backupVersion)
 	}
 	unpacker, err := gzip.NewReader(buffered)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return unpacker, nil
+	return unpacker, version, nil
 }
 
 // item is an entry in its place. Seq is a message's, or the first of a stream that opens.
@@ -102,12 +108,13 @@ type item struct {
 // decode yields a backup's entries, and then an error unless it was whole.
 func decode(from io.Reader) iter.Seq2[item, error] {
 	return func(yield func(item, error) bool) {
-		plain, err := unpack(from)
+		plain, version, err := unpack(from)
 		if err != nil {
 			yield(item{}, err)
 			return
 		}
 		plain = bufio.NewReader(plain)
+		sections := sectionsOf(version)
 		for opened, next := 0, uint64(0); ; {
 			var it item
 			err := codec.ReadFrame(plain, new(bytes.Buffer), &it.entry)

@@ -40,7 +40,11 @@ func Restore(ctx context.Context, nc *nats.Conn, pool bus.Pool, options streams.
 	if err != nil {
 		return Contents{}, err
 	}
-	if err := fill(ctx, to, file, c.label); err != nil {
+	err = createBulk(ctx, to, c.bulkBytes)
+	if err == nil {
+		err = fill(ctx, to, file, c.label)
+	}
+	if err != nil {
 		return Contents{}, fmt.Errorf("%w\nthe pool is incomplete, and no worker will open it until it is restored again", err)
 	}
 	closing, cancel := context.WithTimeout(ctx, callLimit)
@@ -92,6 +96,8 @@ type checker struct {
 	anchored   bool
 	largest    int
 	inboxBytes int64
+	// bulkBytes is the room that the files and logs streams need.
+	bulkBytes map[bus.Stream]int64
 }
 
 func check(file io.ReadSeeker) (*checker, error) {
@@ -99,7 +105,7 @@ func check(file io.ReadSeeker) (*checker, error) {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	plain, err := unpack(file)
+	plain, _, err := unpack(file)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +115,7 @@ func check(file io.ReadSeeker) (*checker, error) {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	c := &checker{first: map[bus.Stream]uint64{}, state: core.New(core.Config{})}
+	c := &checker{first: map[bus.Stream]uint64{}, bulkBytes: map[bus.Stream]int64{}, state: core.New(core.Config{})}
 	for it, err := range decode(file) {
 		if err != nil {
 			return nil, err
@@ -130,6 +136,7 @@ func check(file io.ReadSeeker) (*checker, error) {
 // subjects has how each stream's subjects begin.
 var subjects = map[bus.Stream][]string{
 	bus.Ledger: {"ledger"}, bus.Submissions: {"submit"}, bus.Control: {"report", "control"}, bus.Events: {"events"},
+	streams.Files: {"files"}, streams.Logs: {"logs"},
 }
 
 func (c *checker) take(it item) (err error) {
@@ -151,6 +158,12 @@ func (c *checker) take(it item) (err error) {
 	size := (&nats.Msg{Header: it.Header, Data: it.Data}).Size()
 	c.largest = max(c.largest, size)
 	switch {
+	case it.stream == streams.Files:
+		c.FilesBytes += int64(len(it.Data))
+		c.bulkBytes[it.stream] += int64(size + len(it.Subject) + bulkOverhead)
+	case it.stream == streams.Logs:
+		c.LogsBytes += int64(len(it.Data))
+		c.bulkBytes[it.stream] += int64(size + len(it.Subject) + bulkOverhead)
 	case it.stream == bus.Events:
 		c.Events++
 	case it.stream != bus.Ledger:

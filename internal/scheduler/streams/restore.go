@@ -43,6 +43,9 @@ func marked() []bus.Stream { return []bus.Stream{bus.Ledger, bus.Snapshots} }
 // unmarked lists the other durable streams, in their order.
 func unmarked() []bus.Stream { return durable()[len(marked()):] }
 
+// optional lists the streams that a pool has only once it needs them.
+func optional() []bus.Stream { return []bus.Stream{Files, Logs} }
+
 func isRestoring(stream jetstream.Stream) bool {
 	return stream.CachedInfo().Config.Metadata[restoringKey] != ""
 }
@@ -102,7 +105,7 @@ func NewRestorer(
 		return nil, err
 	}
 	// The unmarked streams go first, so that half an inbox is never beside another ledger.
-	for _, name := range slices.Backward(unmarked()) {
+	for _, name := range slices.Backward(append(unmarked(), optional()...)) {
 		if err := r.removeLeftover(ctx, name); err != nil {
 			return nil, err
 		}
@@ -179,7 +182,7 @@ func (r *Restorer) leftovers(ctx context.Context) (map[bus.Stream]bool, error) {
 		return nil, err
 	}
 	left := map[bus.Stream]bool{}
-	for _, name := range durable() {
+	for _, name := range append(durable(), optional()...) {
 		_, err := r.info(ctx, r.pool.StreamName(name))
 		switch {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
