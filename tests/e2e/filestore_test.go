@@ -212,3 +212,41 @@ func TestFilesTravelThroughALeafNode(t *testing.T) {
 	c.Submit(task)
 	checkCopied(c, "far", content)
 }
+
+func TestTheFileStoreKeepsToAnAccountsLimits(t *testing.T) {
+	t.Parallel()
+	for limits, refusal := range map[string]string{"max_file: 256M, max_bytes_required: true": "", "max_streams: 8": "max_streams"} {
+		t.Run(limits, func(t *testing.T) {
+			t.Parallel()
+			c := harness.StartServer(t, "", account(limits))
+			c.AddWorker()
+			c.AwaitHost(c.AddAgent(), api.HostUp)
+			task, content := copyingTask(c, "limited", 1<<20)
+			if refusal == "" {
+				c.Submit(task)
+				checkCopied(c, "limited", content)
+				return
+			}
+			_, err := c.Client.Submit(c.Context(), api.Document{Tasks: []api.Task{task}})
+			if !errors.Is(err, client.ErrFull) || !strings.Contains(err.Error(), refusal) {
+				t.Errorf("the submission gives %v", err)
+			}
+		})
+	}
+}
+
+// A service stays its owner's, so its hosts could never read an administrator's files.
+func TestAnAdministratorCannotGiveAServiceOtherFiles(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--administrator", "admin"}})
+	c.WriteFile("page", "the owner's")
+	document := c.WriteFile("web.yaml", "services: [{name: web, command: [sleep, '600'], inputs: [page]}]")
+	if r := c.Billet("submit", document); r.Code != 0 {
+		t.Fatalf("billet submit gave %+v", r)
+	}
+	c.WriteFile("page", "the administrator's")
+	if r := c.Billet("submit", "--client", "admin", document); r.Code == 0 || !strings.Contains(r.Stderr, "only its owner") {
+		t.Errorf("billet submit gave %+v", r)
+	}
+	c.DeleteService("web")
+}

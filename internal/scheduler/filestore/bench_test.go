@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -19,15 +20,16 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
+const chunkSize, window = 384 << 10, 8
+
 // BenchmarkPut puts incompressible chunks of the usual size over NATS, while the ledger takes
 // a record every 10 ms. With -benchtime 2731x it stores 1 GiB.
 func BenchmarkPut(b *testing.B) {
-	const size, window = 384 << 10, 8
 	w := newWorld(b, streams.FileLimits{}).run()
 	must(w.client("ann").Missing(b.Context(), nil))
 	nc := must(bus.Connect(w.url, bus.AsClient("ann")))
 	defer nc.Close()
-	content := noise(1, size)
+	content := noise(1, chunkSize)
 	requests := make([][]byte, b.N)
 	for i := range requests {
 		binary.BigEndian.PutUint64(content, uint64(i))
@@ -47,7 +49,7 @@ func BenchmarkPut(b *testing.B) {
 			}
 		}
 	})
-	b.SetBytes(size)
+	b.SetBytes(chunkSize)
 	b.ResetTimer()
 	var putting errgroup.Group
 	putting.SetLimit(window)
@@ -72,4 +74,19 @@ func BenchmarkPut(b *testing.B) {
 	if slices.Sort(appends); len(appends) > 0 {
 		b.ReportMetric(appends[len(appends)*99/100].Seconds()*1000, "ledger-p99-ms")
 	}
+}
+
+// BenchmarkStream is the ceiling for BenchmarkPut: it writes messages of the same size straight to the stream.
+func BenchmarkStream(b *testing.B) {
+	w := newWorld(b, streams.FileLimits{})
+	stream := must(w.streams.EnsureFiles(b.Context(), 0))
+	content := noise(1, chunkSize)
+	b.SetBytes(chunkSize)
+	b.ResetTimer()
+	var putting errgroup.Group
+	putting.SetLimit(window)
+	for i := range b.N {
+		putting.Go(func() error { return stream.Put(b.Context(), fmt.Sprint("00.", i), content) })
+	}
+	check(b, putting.Wait())
 }

@@ -32,7 +32,7 @@ func explainLimit(err error) error {
 	var remedy string
 	switch {
 	case transport.HasCode(err, codeMaxStreams):
-		remedy = "raise the account's max_streams, since a pool has 8"
+		remedy = "raise the account's max_streams, since a pool has 8, and one more each for files and for stored output"
 	case transport.HasCode(err, codeCannotHold):
 		remedy = "raise the server's max_file_store or the account's max_file"
 	case transport.HasCode(err, codeNoTier):
