@@ -89,6 +89,7 @@ var packaged = []string{
 	"-rw-r--r-- root/root /usr/share/doc/billet/docs/install.md",
 	"-rw-r--r-- root/root /usr/share/doc/billet/deploy/alerts.yaml",
 	"-rw-r--r-- root/root /usr/share/doc/billet/examples/node/submit.js",
+	"-rwxr-xr-x root/root /usr/share/doc/billet/examples/ci/run-tests",
 }
 
 func checkDeb(s shell, deb string) {

@@ -65,7 +65,10 @@ func (g *Gate) checkTasks(d *document, f *faults) {
 			d.newBytes += task.BytesOf(spec)
 		case known.Owner() != d.client:
 			f.inTask(i, "id", protocol.CodeConflict, "%q is taken by a task of %s: choose another id", spec.ID, known.Owner())
-		case !resubmits(spec, known):
+		case resubmits(spec, known):
+		case differsOnlyInInputs(spec, known):
+			f.inTask(i, "id", protocol.CodeConflict, "%q is taken by a task with other inputs: choose another id, or none", spec.ID)
+		default:
 			f.inTask(i, "id", protocol.CodeConflict, "%q is taken by a different task: choose another id", spec.ID)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/scheduler/core/state/task"
 	"github.com/billet-sched/billet/internal/scheduler/core/writer/step"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -63,6 +64,12 @@ func (g *Gate) checkSource(id string, spec *api.Task, client string) error {
 		return step.Refuse(protocol.CodeInvalid, "%s names no outputs: give it some, or remove this input", id)
 	}
 	return nil
+}
+
+func differsOnlyInInputs(spec *api.Task, known *task.Task) bool {
+	earlier := known.Submitted()
+	earlier.Inputs = spec.Inputs
+	return earlier.Equal(*spec)
 }
 
 // checkKeptOutputs bounds the memory of ended tasks that name outputs, since no other limit makes the pool forget them.
