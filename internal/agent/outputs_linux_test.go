@@ -50,7 +50,9 @@ func TestStopDoesNotWaitForAStoreThatIsAway(t *testing.T) {
 	s := r.serveFiles()
 	s.allow(0)
 	r.start(withOutputs(script("a", "echo 1 >a"), "a"))
-	r.await("progress", func() bool { return strings.HasPrefix(r.reports["a"].Transfer, "storing its outputs") && r.reports["a"].Started })
+	r.await("progress", func() bool {
+		return strings.HasPrefix(r.reports["a"].Transfer, "storing its outputs") && r.reports["a"].Started
+	})
 	r.order(protocol.Order{Stop: []string{"a"}})
 	r.wantReason(r.wantEnd("a", protocol.Stopped, 0).Reason, "its outputs were not stored", r.workDir("a"))
 }

@@ -16,7 +16,7 @@ type Proxy struct {
 	URL string
 
 	// passing is a closed channel while traffic may pass.
-	passing   atomic.Pointer[chan struct{}]
+	passing atomic.Pointer[chan struct{}]
 	// allowance, while it is above zero, is how many more bytes may pass before the proxy is cut.
 	allowance atomic.Int64
 	testEnded <-chan struct{}
