@@ -15,6 +15,8 @@ import (
 // world is a Reconciler with a model of all around it: the journal, the supervisor or
 // the program, and JetStream. It checks the promises of package wire as it goes.
 type world struct {
+	// fetches counts the Fetch actions, which a test ends itself.
+	fetches int
 	*Reconciler
 	t       *testing.T
 	inCalls bool
@@ -230,6 +232,8 @@ func (w *world) carryOut(a Action) {
 			w.granted[p.Key] = p.Role
 		}
 	case Claim:
+	case Fetch:
+		w.fetches++
 	case Revoke:
 		delete(w.granted, a.Run.Key)
 	case Release:

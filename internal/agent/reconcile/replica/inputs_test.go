@@ -1,0 +1,51 @@
+package replica
+
+import (
+	"testing"
+
+	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+func withInputs(spec protocol.Replica) protocol.Replica {
+	spec.Version++
+	spec.Inputs = []api.Input{{Manifest: "m"}}
+	return spec
+}
+
+func TestNewReplicaWhoseInputsHaveNoRoomIsDeclined(t *testing.T) {
+	w := newWorld(t, false)
+	spec := withInputs(plain)
+	w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+	w.step()
+	w.Fetched(w.time, "a", spec.Version, End{HostFault: true, Reason: "no room"})
+	w.step()
+	w.want(protocol.ReplicaDeclined, "no room")
+	if len(w.runs) > 0 {
+		t.Error("it was started without its inputs")
+	}
+}
+
+func TestOldVersionRunsThroughAFetchOnlyInItsRole(t *testing.T) {
+	w := holding(t, false, plain)
+	old := w.live("a", Main)[0]
+	spec := withInputs(plain)
+	w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+	w.step()
+	w.Fetched(w.time, "a", spec.Version, End{HostFault: true, Reason: "no room"})
+	w.step()
+	w.want(api.ReplicaStarting, "no room")
+	w.pass(maxBackoff)
+	w.step()
+	if w.fetches != 2 || old.stopped {
+		t.Errorf("there were %d fetches, and the old process was stopped: %v", w.fetches, old.stopped)
+	}
+
+	spec.Role = "another"
+	spec.Epoch++
+	w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+	w.step()
+	if !old.stopped {
+		t.Error("the old process runs on in a role that it has lost")
+	}
+}
