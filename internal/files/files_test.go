@@ -65,14 +65,14 @@ func read(t testing.TB, dir string) layout {
 	l := layout{}
 	walk(t, dir, func(name string, info fs.FileInfo) {
 		delete(l, filepath.Dir(name)+"/")
-		switch info.Mode().Type() {
-		case fs.ModeDir:
+		switch {
+		case info.IsDir():
 			l[name+"/"] = ""
-		case fs.ModeSymlink:
+		case info.Mode().Type() == fs.ModeSymlink:
 			target, err := os.Readlink(filepath.Join(dir, name))
 			check(t, err)
 			l[name] = "-> " + target
-		case 0:
+		case info.Mode().IsRegular():
 			content, err := os.ReadFile(filepath.Join(dir, name))
 			check(t, err)
 			l[name] = string(content)

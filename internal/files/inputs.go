@@ -17,7 +17,7 @@ func ScanDirectory(ctx context.Context, dir string) (*Source, error) {
 	}
 	s := &Source{label: dir, open: func() (*os.Root, error) { return os.OpenRoot(dir) }}
 	s.list = func(l *listing) error {
-		f, err := filterAbove(ctx, resolved)
+		f, err := filterAbove(l.ctx, resolved)
 		if err != nil {
 			return err
 		}
