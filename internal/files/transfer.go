@@ -26,7 +26,7 @@ type pacer struct {
 }
 
 func newPacer() *pacer {
-	p := &pacer{limit: 2}
+	p := &pacer{limit: 1}
 	p.changed.L = &p.mutex
 	return p
 }
