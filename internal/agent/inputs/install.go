@@ -157,7 +157,10 @@ func (t *transfer) install(ctx context.Context, dir string) error {
 	}
 	defer root.Close()
 	u := update{root: root, old: old.Paths, wanted: p.listing()}
-	changed, err := u.survey(p)
+	if err := u.survey(); err != nil {
+		return err
+	}
+	changed, err := u.changes(p)
 	if err != nil {
 		return err
 	}
@@ -193,9 +196,8 @@ type update struct {
 	found map[string]fs.FileInfo
 }
 
-// survey looks at the directory, and returns what must be written: every directory, and
-// the rest unless it is still as the last version left it.
-func (u *update) survey(p plan) (plan, error) {
+// survey fills in found, and opens read-only directories for writing.
+func (u *update) survey() error {
 	u.found = map[string]fs.FileInfo{}
 	names := slices.AppendSeq(slices.Collect(maps.Keys(u.old)), maps.Keys(u.wanted))
 	slices.Sort(names)
@@ -211,17 +213,37 @@ func (u *update) survey(p plan) (plan, error) {
 			err = u.root.Chmod(name, info.Mode()|0o700)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 		u.found[name] = info
 	}
-	for _, it := range p {
-		_, wasInput := u.old[it.Path]
-		if info := u.found[it.Path]; it.Mode.IsDir() && info != nil && info.Mode().IsRegular() && (!wasInput || u.old[it.Path].Mode.IsDir()) {
-			return nil, inTheWay(it.Path)
+	return nil
+}
+
+// changes returns what is not as the last version left it, and the directories in which something changes.
+func (u *update) changes(p plan) (plan, error) {
+	changed := map[string]bool{}
+	for name := range u.old {
+		if _, stays := u.wanted[name]; !stays {
+			changed[path.Dir(name)] = true
 		}
 	}
-	return p.filter(func(it *item) bool { return !it.Mode.IsRegular() || !u.unchanged(&it.Entry) }), nil
+	for i := range p {
+		e := &p[i].Entry
+		if e.Mode.IsDir() && u.isOwnFile(e.Path) {
+			return nil, inTheWay(e.Path)
+		}
+		if !u.unchanged(e) {
+			changed[e.Path] = true
+			changed[path.Dir(e.Path)] = true
+		}
+	}
+	return p.filter(func(it *item) bool { return changed[it.Path] }), nil
+}
+
+func (u *update) isOwnFile(name string) bool {
+	old, wasInput := u.old[name]
+	return u.found[name] != nil && u.found[name].Mode().IsRegular() && (!wasInput || old.Mode.IsDir())
 }
 
 func inTheWay(name string) error {
@@ -230,8 +252,14 @@ func inTheWay(name string) error {
 
 func (u *update) unchanged(e *files.Entry) bool {
 	info := u.found[e.Path]
-	return u.old[e.Path] == u.wanted[e.Path] && info != nil &&
-		info.Mode() == e.Mode && info.Size() == e.Size && info.ModTime().Equal(e.ModTime)
+	switch {
+	case info == nil || u.old[e.Path] != u.wanted[e.Path] || info.Mode() != e.Mode:
+		return false
+	case info.IsDir():
+		// A read-only one must be closed again.
+		return e.Mode&0o700 == 0o700
+	}
+	return info.Mode().IsRegular() && info.Size() == e.Size && info.ModTime().Equal(e.ModTime)
 }
 
 // during returns the listing that holds at any moment of the update.
