@@ -195,19 +195,23 @@ func deposedWriterTrimsNothing(t *testing.T) {
 	p.checkTasks()
 }
 
-// lagging is a connection whose requests for the ledger's records can be made to go astray.
+// lagging makes connections whose requests for the ledger's records can be made to go astray.
 type lagging struct {
-	net.Conn
 	on     atomic.Bool
 	strays atomic.Int64
 }
 
-func (l *lagging) Dial(network, address string) (_ net.Conn, err error) {
-	l.Conn, err = net.Dial(network, address)
-	return l, err
+type laggingConn struct {
+	net.Conn
+	*lagging
 }
 
-func (l *lagging) Write(p []byte) (int, error) {
+func (l *lagging) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return laggingConn{conn, l}, err
+}
+
+func (l laggingConn) Write(p []byte) (int, error) {
 	if pull := []byte("NEXT.billet_default_ledger"); l.on.Load() && bytes.Contains(p, pull) {
 		p = bytes.ReplaceAll(p, pull, bytes.ToUpper(pull))
 		l.strays.Add(1)
