@@ -58,6 +58,20 @@ func TestCleanerRemovesTheOldestFirst(t *testing.T) {
 	}
 }
 
+func TestCleanerWaitsForOutputToBeSent(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	f.leave("tasks/sent", 2*time.Hour)
+	f.leave("tasks/unsent", time.Hour)
+	c := f.cleaner(workdir.Retention{Age: time.Minute})
+	unsent := map[string]bool{"unsent": true}
+	c.Spare = func(key string) bool { return unsent[key] }
+	c.Scan(t.Context())
+	f.wantLeft(c, "tasks/unsent")
+	clear(unsent)
+	f.wantLeft(c, "")
+}
+
 func TestCleanerSparesWhatIsPinnedRunningOrUncollected(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
