@@ -32,6 +32,7 @@ const (
 func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
+	readers.Go(func() { a.excuseCallers(ctx) })
 	slots := make(chan struct{}, maxReaders)
 	for {
 		select {
@@ -54,6 +55,10 @@ func (a *agent) answer(ctx context.Context, msg *nats.Msg) {
 	if err == nil {
 		if a.link.Refused() && !a.supervisor.Tried(request.Key) {
 			// The agent that the pool accepted under this name has the answer.
+			return
+		}
+		if request.Session != nil {
+			a.answerSession(ctx, msg, *request.Session, request.Ended)
 			return
 		}
 		reply, err = a.readOutput(ctx, request)

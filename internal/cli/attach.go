@@ -11,8 +11,8 @@ import (
 )
 
 // attach copies a task's output until the task ends. If ctx ends first, it cancels the
-// task and keeps copying until the task has stopped.
-func (a *app) attach(ctx context.Context, c *client.Client, id string) (api.TaskStatus, error) {
+// task and keeps copying until the task has stopped. It calls onPlaced before the output of each attempt.
+func (a *app) attach(ctx context.Context, c *client.Client, id string, onPlaced func()) (api.TaskStatus, error) {
 	// The heap is so small that every chunk of heavy output would start a collection.
 	gcpace.Start()
 	placed, stop := a.followPending(ctx, c, id)
@@ -30,6 +30,7 @@ func (a *app) attach(ctx context.Context, c *client.Client, id string) (api.Task
 		defer close(copied)
 		onAttempt := func(n int) {
 			placed()
+			onPlaced()
 			if n > 1 {
 				a.notef("task %s: attempt %d", id, n)
 			}

@@ -27,14 +27,16 @@ const exitCodesHelp = `Exit codes:
   0        success
   1        an error, or a task that was waited for did not succeed
   2        a wrong command line
-  125      run only: Billet failed, output was lost, or the task failed with no code
-           of its own; otherwise run exits with the task's code
+  125      run and exec: Billet failed, output was lost, or the task failed with no
+           code of its own; otherwise they exit with the command's code
   128 + N  ended by signal N: 130 for Ctrl-C, 141 for a closed pipe`
 
 // exitError ends the program with a code. With a nil err, it says nothing.
 type exitError struct {
 	code int
 	err  error
+	// remote means that the code is that of a command which was passed the signals, so it stands after one.
+	remote bool
 }
 
 func (e *exitError) Unwrap() error { return e.err }
@@ -50,7 +52,7 @@ func withCode(code int, err error) error {
 	if _, coded := errors.AsType[*exitError](err); coded || err == nil {
 		return err
 	}
-	return &exitError{code, err}
+	return &exitError{code: code, err: err}
 }
 
 func usage(err error) error { return withCode(exitUsage, err) }
@@ -59,19 +61,20 @@ func usage(err error) error { return withCode(exitUsage, err) }
 func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	cause := context.Cause(ctx)
 	sig, bySignal := errors.AsType[signalled](cause)
+	coded, hasCode := errors.AsType[*exitError](err)
 	switch {
 	case errors.Is(cause, syscall.EPIPE):
 		return exitSignal + int(syscall.SIGPIPE)
 	case cause != nil && !bySignal:
 		a.printError(cause)
-		if cmd.Name() == "run" && cmd.Parent() == cmd.Root() {
+		if (cmd.Name() == "run" || cmd.Name() == "exec") && cmd.Parent() == cmd.Root() {
 			// Any other code could be mistaken for the task's own.
 			return exitNoCode
 		}
 		return exitFailure
 	case err == nil:
 		return 0
-	case bySignal:
+	case bySignal && (!hasCode || !coded.remote):
 		if !errors.Is(err, context.Canceled) || errors.Is(err, client.ErrStored) || errors.Is(err, client.ErrUnconfirmed) {
 			a.printError(err)
 		}
@@ -82,7 +85,7 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 		a.notef("see %q", cmd.CommandPath()+" --help")
 		return exitUsage
 	}
-	if coded, ok := errors.AsType[*exitError](err); ok {
+	if hasCode {
 		return coded.code
 	}
 	return exitFailure

@@ -9,7 +9,7 @@ var foreignCommands = map[string]string{
 	"ls": "tasks", "list": "tasks", "ps": "tasks", "jobs": "tasks", "squeue": "tasks",
 	"nodes": "hosts", "node": "hosts", "sinfo": "hosts",
 	"kill": "cancel", "stop": "cancel", "scancel": "cancel", "rm": "delete",
-	"apply": "submit", "create": "submit", "sbatch": "submit", "exec": "run", "srun": "run",
+	"apply": "submit", "create": "submit", "sbatch": "submit", "srun": "run",
 	"show": "status", "describe": "status", "inspect": "status", "explain": "why", "tail": "logs",
 	"events": "watch events", "config": "settings", "undrain": "drain --undo", "version": "--version",
 }
@@ -18,6 +18,7 @@ var foreignCommands = map[string]string{
 var slurmFlags = map[string]string{
 	"gres": "gpu", "cpus-per-task": "cpu", "job-name": "id", "export": "env", "partition": "queue",
 	"constraint": "require", "exclude": "avoid-host", "exclusive": "exclusivity", "requeue": "retries",
+	"pty": "tty",
 }
 
 func suggester() cmdline.Suggester {

@@ -87,10 +87,7 @@ func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opt
 	case isPartition && (noTask || host != ""):
 		return a.replicaLogs(ctx, c, service, partition, host, opts)
 	case noTask:
-		if _, lookUp := c.Service(ctx, name); lookUp == nil {
-			return fmt.Errorf("%s is a service: name one of its partitions, as in %[1]s/0", name)
-		}
-		return err
+		return errIfService(ctx, c, name, err)
 	case err != nil:
 		return err
 	case task.Counts != nil:
@@ -152,6 +149,14 @@ func (a *app) taskLogs(ctx context.Context, c *client.Client, id string, opts cl
 	return err
 }
 
+// errIfService returns the error for a name that is no task's: otherwise, unless it is a service's.
+func errIfService(ctx context.Context, c *client.Client, name string, otherwise error) error {
+	if _, err := c.Service(ctx, name); err == nil {
+		return fmt.Errorf("%s is a service: name one of its partitions, as in %[1]s/0", name)
+	}
+	return otherwise
+}
+
 // cutPartition reads a name such as db/3.
 func cutPartition(name string) (service string, partition int, ok bool) {
 	service, number, _ := strings.Cut(name, "/")
@@ -171,26 +176,39 @@ func (a *app) replicaLogs(ctx context.Context, c *client.Client, service string,
 	if err != nil {
 		return err
 	}
-	var hosts []string
+	chosen, err := replicaOn(replicas, name, host)
+	if err != nil {
+		return err
+	}
+	if host == "" && len(replicas) > 1 {
+		a.notef("showing the %s on %s; --host chooses among %s", chosen.Role, chosen.Host, strings.Join(replicaHosts(replicas), ", "))
+	}
+	stdout, stderr, flush := a.outputStreams(&outputLine{Host: chosen.Host})
+	defer flush()
+	err = c.ReplicaOutput(ctx, chosen.ID, stdout, stderr, opts.Follow)
+	if err == nil && opts.Follow {
+		a.notef("%s has left %s", name, chosen.Host)
+	}
+	return err
+}
+
+// replicaOn returns the named partition's replica on a host or, without one, the first.
+func replicaOn(replicas []api.ReplicaStatus, name, host string) (api.ReplicaStatus, error) {
+	if host == "" {
+		return replicas[0], nil
+	}
+	hosts := replicaHosts(replicas)
+	if at := slices.Index(hosts, host); at >= 0 {
+		return replicas[at], nil
+	}
+	return api.ReplicaStatus{}, fmt.Errorf("%s has no replica on %s: use %s", name, host, strings.Join(hosts, " or "))
+}
+
+func replicaHosts(replicas []api.ReplicaStatus) (hosts []string) {
 	for _, r := range replicas {
 		hosts = append(hosts, r.Host)
 	}
-	chosen := 0
-	if host != "" {
-		chosen = slices.Index(hosts, host)
-		if chosen < 0 {
-			return fmt.Errorf("%s has no replica on %s: use %s", name, host, strings.Join(hosts, " or "))
-		}
-	} else if len(hosts) > 1 {
-		a.notef("showing the %s on %s; --host chooses among %s", replicas[0].Role, hosts[0], strings.Join(hosts, ", "))
-	}
-	stdout, stderr, flush := a.outputStreams(&outputLine{Host: hosts[chosen]})
-	defer flush()
-	err = c.ReplicaOutput(ctx, replicas[chosen].ID, stdout, stderr, opts.Follow)
-	if err == nil && opts.Follow {
-		a.notef("%s has left %s", name, hosts[chosen])
-	}
-	return err
+	return hosts
 }
 
 // partitionReplicas returns at least one replica, with the highest role first.

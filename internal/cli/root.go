@@ -85,7 +85,8 @@ func newRoot(a *app) *cobra.Command {
 	flags.VarP(cmdline.OneOf(&a.format, "text", "json"), "output", "o", "`format` of standard output: text or json")
 	flags.Var(cmdline.OneOf(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "least `level` to log: debug, info, warn or error")
 	addGroup(root, "Run work:",
-		newDev(a), newRun(a), newSubmit(a), newWait(a), newFetch(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
+		newDev(a), newRun(a), newExec(a), newSubmit(a),
+		newWait(a), newFetch(a), newCancel(a), newScale(a), newDelete(a), newAcceptLoss(a))
 	addGroup(root, "See what is happening:",
 		newStatus(a), newWhy(a), newLogs(a), newTasks(a), newHosts(a), newQueues(a), newServices(a), newActivity(a), newWatch(a))
 	addGroup(root, "Operate a pool:", newSetup(a), newSettings(a), newDrain(a), newRebalance(a), newBackup(a), newRestore(a))

@@ -15,6 +15,7 @@ import (
 
 func newRun(a *app) *cobra.Command {
 	var f taskFlags
+	var stdin stdinFlags
 	var doc api.Document
 	var detach, reuse bool
 	cmd := &cobra.Command{
@@ -22,42 +23,53 @@ func newRun(a *app) *cobra.Command {
 		Short: "Run one command in the pool, as if it ran here",
 		Long: `Run one command in the pool, copy its output here, and exit with its code.
 
-The command runs in a directory of its own on the host that takes it, with no standard
-input and none of your environment. No shell reads the command; for one, use sh -c.
+The command runs in a directory of its own on the host that takes it, with none of your
+environment. No shell reads the command; for one, use sh -c.
 
 That directory holds what --in sends: a file, or a directory's contents without .git and
 what .gitignore and .billetignore name. PATH:TO puts it at TO. What --out names is written
 beneath the current directory when the task ends, even if it failed.
+
+Standard input is forwarded from a pipe or a file, and only what the task reads of it is
+consumed. For a terminal, add --stdin, or --tty for a shell or an editor.
 
 Ctrl-C cancels the task, and a second one leaves without waiting for it to stop; the
 exit code is then 130. It is 125 if Billet fails or the task has no code to give, and
 126 or 127 if the command cannot be started.`,
 		Example: `  billet run -- uname -a
   billet run --in . --out report.xml -- ./run-tests
+  billet run -- sort < names.txt
+  billet run --tty --gpu 1 -- bash
   billet run --cpu 4 --memory 8Gi --gpu 1 --require gpu_model=A10,T4 -- /opt/ml/train --fast
   billet run --exclusivity exclusive --timeout 30m --detach -- sh -c 'cd /srv/app && make bench'`,
 		Args:              cmdline.Takes("COMMAND, as in: billet run -- echo hello", 1, -1),
 		ValidArgsFunction: cmdline.CompletePath("file"),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			doc, err = f.document(args)
-			return usage(err)
+			return usage(errors.Join(err, stdin.check(detach)))
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			if err := a.checkUserFlag(); err != nil {
 				return withCode(exitNoCode, err)
 			}
+			input, err := stdin.input()
+			if err != nil {
+				return err
+			}
 			return withCode(exitNoCode, a.connected(ctx, func(c *client.Client) error {
 				if detach {
+					a.noteUnsentInput(input)
 					return a.runDetached(ctx, c, doc)
 				}
-				return a.run(ctx, c, doc, reuse)
+				return a.run(ctx, c, doc, input, reuse)
 			}))
 		},
 	}
 	// Whatever follows the command's name is the command's, even without "--".
 	cmd.Flags().SetInterspersed(false)
 	f.register(cmd)
+	stdin.register(cmd, "")
 	a.completeFlags(cmd, nameFlags{
 		"context":       contextNames,
 		"queue":         queuePaths,
@@ -91,7 +103,8 @@ func (a *app) runDetached(ctx context.Context, c *client.Client, doc api.Documen
 	return nil
 }
 
-func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse bool) error {
+func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, input localInput, reuse bool) error {
+	doc.Tasks[0].Stdin = input.forTask()
 	sent, err := sendDocument(ctx, c, doc)
 	// An interrupted submission that may have arrived goes on to be cancelled.
 	if err != nil && (ctx.Err() == nil || len(sent.IDs) == 0) {
@@ -109,7 +122,11 @@ func (a *app) run(ctx context.Context, c *client.Client, doc api.Document, reuse
 		return err
 	}
 	a.noteDuplicates(sent)
-	task, err := a.attach(ctx, c, sent.IDs[0])
+	feeding := a.feed(ctx, c, doc.Tasks[0], sent, input)
+	task, err := a.attach(ctx, c, sent.IDs[0], feeding.placed)
+	if err := feeding.finish(); err != nil {
+		return err
+	}
 	if !task.State.Final() {
 		return err
 	}

@@ -33,6 +33,7 @@ func TestRunHasAFlagForEveryTaskField(t *testing.T) {
 		t.Fatal(err)
 	}
 	doc.Tasks[0].Inputs = flags.parseInputs()
+	doc.Tasks[0].Stdin = localInput{reader: strings.NewReader("")}.forTask()
 	for f, value := range reflect.ValueOf(doc.Tasks[0]).Fields() {
 		if value.IsZero() != slices.Contains(needsDocument, f.Name) {
 			t.Errorf("Task.%s: give it a flag in taskflags.go and use that above, or else list it in needsDocument", f.Name)

@@ -24,6 +24,7 @@ type ControlRequest struct {
 	Settings   *api.Settings `json:"settings,omitempty"`
 	// Upload announces that the client is about to store files. Whoever may query can reach the file
 	// store, but only those who may submit can send this, so the store takes files only from them.
+	// A client also sends it before it runs a command beside a task.
 	Upload bool `json:"upload,omitempty"`
 }
 

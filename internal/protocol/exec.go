@@ -18,13 +18,14 @@ type ExecSpec struct {
 	Inputs  []api.Input `json:"inputs,omitempty"`
 	Outputs []string    `json:"outputs,omitempty"`
 	Workdir string      `json:"workdir,omitempty"`
+	Stdin   *api.Stdin  `json:"stdin,omitempty"`
 }
 
 // ExecSpecOf returns the part of a task that is for its host. It shares the task's slices and maps.
 func ExecSpecOf(t *api.Task) ExecSpec {
 	return ExecSpec{
 		Command: t.Command, Env: t.Env, Timeout: time.Duration(t.Timeout),
-		Inputs: t.Inputs, Outputs: t.Outputs, Workdir: t.Workdir,
+		Inputs: t.Inputs, Outputs: t.Outputs, Workdir: t.Workdir, Stdin: t.Stdin,
 	}
 }
 
@@ -38,10 +39,12 @@ const (
 	FeatureRunTime = "run-time"
 	// FeatureFiles means that the agent acts on inputs, outputs and workdir, and on a replica's inputs.
 	FeatureFiles = "files"
+	// FeatureSessions means that the agent acts on stdin, and runs commands beside tasks and replicas.
+	FeatureSessions = "sessions"
 )
 
 // taskFeatures returns those of them that this release's agent has.
-func taskFeatures() []string { return []string{FeatureRunTime, FeatureFiles} }
+func taskFeatures() []string { return []string{FeatureRunTime, FeatureFiles, FeatureSessions} }
 
 // NeededFeatures returns what an agent must list to run a task.
 func NeededFeatures(t *api.Task) (needs []string) {
@@ -52,6 +55,9 @@ func NeededFeatures(t *api.Task) (needs []string) {
 	}
 	if len(t.Inputs) > 0 || len(t.Outputs) > 0 || t.Workdir != "" {
 		needs = append(needs, FeatureFiles)
+	}
+	if t.Stdin != nil && !t.Stdin.Optional {
+		needs = append(needs, FeatureSessions)
 	}
 	return needs
 }

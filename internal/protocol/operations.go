@@ -25,6 +25,7 @@ const (
 	OpContext   Op[*ContextRequest, ContextReply]     = "context"
 	OpRecords   Op[*RecordsRequest, RecordsReply]     = "records"
 	OpOutput    Op[*ReadOutputRequest, OutputReply]   = "output"
+	OpSession   Op[*SessionQuery, SessionReply]       = "session"
 	OpHosts     Op[*ListRequest, HostsReply]          = "hosts"
 	OpDrain     Op[*DrainRequest, DrainReply]         = "drain"
 	OpQueues    Op[*ListRequest, QueuesReply]         = "queues"
@@ -39,7 +40,7 @@ const (
 // Operations returns every row of the table.
 func Operations() []Operation {
 	return []Operation{
-		OpPing, OpOutcome, OpStatus, OpWait, OpKnown, OpTasks, OpWhy, OpContext, OpRecords, OpOutput,
+		OpPing, OpOutcome, OpStatus, OpWait, OpKnown, OpTasks, OpWhy, OpContext, OpRecords, OpOutput, OpSession,
 		OpHosts, OpDrain, OpQueues, OpSettings, OpServices, OpReplicas, OpRebalance, OpEvents, OpActivity,
 	}
 }

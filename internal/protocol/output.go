@@ -13,6 +13,8 @@ type OutputRequest struct {
 	// Ran says that it may have had a process, so a host with no trace of it has removed its output.
 	Ran    bool         `json:"ran,omitempty"`
 	Reader OutputReader `json:"reader,omitempty"`
+	// Session, if set, is asked in place of output, and the answer is a SessionState.
+	Session *SessionRequest `json:"session,omitempty"`
 }
 
 // OutputReader says how a client reads output. A worker passes it on to the agent.

@@ -70,6 +70,7 @@ func newWriter(s *session) *writer {
 	}
 	queries.Logs = w.newLogStore()
 	w.files = w.newFileStore()
+	queries.MaySubmit = w.files.HasAnnounced
 	return w
 }
 

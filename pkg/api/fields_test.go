@@ -84,11 +84,13 @@ func taskWith(f reflect.StructField, text string, number int64) (task Task) {
 func TestEveryTaskFieldIsReadAndCompared(t *testing.T) {
 	for f := range reflect.TypeFor[Task]().Fields() {
 		task := taskWith(f, "a", 2)
-		if task.Equal(Task{}) || (Task{}).Equal(task) || !task.Equal(taskWith(f, "a", 2)) {
-			t.Errorf("Equal does not go by %s", f.Name)
+		// A repeat is the same task whatever its caller's input is.
+		ignored := f.Name == "Stdin"
+		if task.Equal(Task{}) != ignored || (Task{}).Equal(task) != ignored || !task.Equal(taskWith(f, "a", 2)) {
+			t.Errorf("Equal is wrong about %s", f.Name)
 		}
-		if other := taskWith(f, "b", 3); f.Type.Kind() != reflect.Bool && task.Equal(other) {
-			t.Errorf("Equal does not go by the value of %s", f.Name)
+		if other := taskWith(f, "b", 3); f.Type.Kind() != reflect.Bool && task.Equal(other) != ignored {
+			t.Errorf("Equal is wrong about the value of %s", f.Name)
 		}
 		b := builder{limit: maxValues}
 		if err := parseJSON(&b, mustJSON(t, task)); err != nil {

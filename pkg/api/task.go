@@ -26,6 +26,8 @@ type Task struct {
 	Outputs []string `json:"outputs,omitempty"`
 	// Workdir is a directory that the hosts already have, to run in. By default each attempt gets a new one.
 	Workdir string `json:"workdir,omitempty"`
+	// Stdin takes the standard input from a client that stays, as billet run sets it to. By default the input is empty.
+	Stdin *Stdin `json:"stdin,omitempty"`
 	// Context is the application that the task belongs to. By default each document is one.
 	//schema:word
 	Context string `json:"context,omitempty"`
@@ -97,6 +99,7 @@ func (Task) fieldOptions() optionsByName {
 		"env":         envOptions(),
 		"inputs":      inputsOptions(),
 		"workdir":     {size: measures(func(dir string) int { return len(dir) })},
+		"stdin":       stdinOptions(),
 		"exclusivity": {equal: withDefault(Shared)},
 		"resources":   {equal: compares(sameRequest)},
 		"avoid":       {example: "{hosts: [h1], pods: [p2]}"},
@@ -129,6 +132,7 @@ func sameRequest(a, b Resources) bool { return sameAmounts(withDefaultCPU(a), wi
 
 // Equal reports whether t and u mean the same task. A default equals its
 // explicit value, and among the lists only the order of the command and of the inputs matters.
+// Stdin makes no difference.
 func (t Task) Equal(u Task) bool { return taskFields.equal(valueAt(&t), valueAt(&u)) }
 
 func (v *validator) task(t *Task, p Purpose) {
@@ -139,6 +143,7 @@ func (v *validator) task(t *Task, p Purpose) {
 	v.command("command", t.Command)
 	checkEntries(v, "env", t.Env, v.variable)
 	v.taskFiles(t)
+	v.stdin(t)
 	if t.Context != "" {
 		v.check("context", checkID("context", t.Context))
 	}

@@ -6,9 +6,11 @@ package driver
 import (
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -39,6 +41,8 @@ type Spec struct {
 // Attempt is what the supervisor asks a driver to run.
 type Attempt struct {
 	Spec
+	// Input is its standard input, or nil for none. The driver opens it, and the supervisor closes it.
+	Input *stdio.Input
 	// Output takes what it prints. It may be nil unless Task is set.
 	Output *output.Log
 	// Task means that background processes get time to finish after the main one has exited.
@@ -63,7 +67,7 @@ type Driver interface {
 
 // Instance is one prepared attempt. One goroutine calls Start, then Wait if that
 // succeeded, and Close in any case. Others may call Signal at any time, even after
-// Close, and Writes once Start has succeeded.
+// Close, and Writes and Exec once Start has succeeded.
 type Instance interface {
 	// Handle returns what Recover would need now. It changes with Start and Wait.
 	Handle() Handle
@@ -74,10 +78,37 @@ type Instance interface {
 	Signal(Signal)
 	// Writes describes what the attempt is writing to. It is empty once Wait has returned.
 	Writes() workdir.Writes
+	// Exec starts a command beside the attempt, as that runs. It is no part of the attempt's
+	// result, and is killed when the attempt's own command ends. Its errors are as Start's.
+	Exec(Exec) (Process, error)
 	// Wait returns once nothing of the attempt runs. It enforces the timeout.
 	Wait() Result
 	// Close stores the last of the output, and frees what Prepare set up.
 	Close()
+}
+
+// Exec is a command to run beside an attempt.
+type Exec struct {
+	// Name tells it from the attempt's others.
+	Name    string
+	Command []string
+	Input   *stdio.Input
+	Output  *stdio.Output
+}
+
+// Process is a command that runs beside an attempt.
+type Process interface {
+	// Signal signals its process group, unless it has ended.
+	Signal(syscall.Signal)
+	// Wait returns once nothing of it runs, and what it printed to pipes is in its Output.
+	Wait() ExecResult
+}
+
+// ExecResult is how a Process ended.
+type ExecResult struct {
+	// ExitCode is as a shell would give it. Reason is set if it was killed other than through Signal.
+	ExitCode int
+	Reason   string
 }
 
 // Handle is what a driver needs to find an attempt again from another process. The supervisor

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
 )
 
@@ -15,6 +16,11 @@ type attempt struct {
 	status Status
 	// output is nil if it is thrown away, or another supervisor ran the attempt.
 	output *output.Log
+	// log names the shared log of a replica's process.
+	log string
+	// input is nil unless a caller, of this name, gives it its standard input.
+	input  *stdio.Input
+	caller string
 	// record is its open file, or nil. It belongs to the goroutine that executes the attempt.
 	record *os.File
 

@@ -25,6 +25,8 @@ type Client struct {
 	done    chan struct{}
 	// err is set before done closes.
 	err error
+	// calls maps the id of each sessionCall to the channel for its answer.
+	calls sync.Map
 
 	mu       sync.Mutex
 	commands *queue[command]

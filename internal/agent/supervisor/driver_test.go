@@ -49,7 +49,9 @@ func (d *traceDriver) Recover(pid int, h driver.Handle) {
 	d.calls = append(d.calls, fmt.Sprintf("recover:%d:%d", pid, h.Birth))
 }
 
-func (d *traceDriver) Handle() driver.Handle  { return d.handle }
+func (d *traceDriver) Handle() driver.Handle                    { return d.handle }
+func (d *traceDriver) Exec(driver.Exec) (driver.Process, error) { return nil, d.note("exec") }
+
 func (d *traceDriver) Signal(driver.Signal)   { _ = d.note("signal") }
 func (d *traceDriver) Writes() workdir.Writes { return workdir.Writes{} }
 func (d *traceDriver) Close()                 { _ = d.note("close") }

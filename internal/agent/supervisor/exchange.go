@@ -79,6 +79,8 @@ func (c *Client) receive(events []event) {
 	for _, e := range events {
 		if e.Status != nil {
 			c.observe(*e.Status)
+		} else if e.Answer != nil {
+			c.deliver(*e.Answer)
 		} else if a := c.live[e.Grew]; a != nil {
 			a.wakeReaders()
 		} else if l := c.logs[e.Grew]; l != nil {

@@ -23,6 +23,7 @@ const (
 
 // execute takes an attempt through its life, and returns its last record.
 func (s *server) execute(a *attempt, spec Spec) record {
+	defer a.input.Close()
 	s.launching <- struct{}{}
 	instance, r := s.launch(a, spec)
 	<-s.launching
@@ -31,6 +32,9 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	}
 	if spec.isTask() {
 		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
+	}
+	if a.input != nil {
+		go a.input.Watch(s.sessions.expired, spec.KillGrace, func() { a.kill(reasonNoCaller) })
 	}
 	s.storeAndNotify(a, r)
 
@@ -45,6 +49,9 @@ func (s *server) execute(a *attempt, spec Spec) record {
 		filledDisk = s.disk.Finish(spec.Key)
 		a.output.Drain()
 	}
+	var noInput string
+	r.Caller = a.caller
+	r.Consumed, noInput = a.input.Close()
 	instance.Close()
 	// A replica's log stays open for its next process.
 	if spec.isTask() {
@@ -58,6 +65,8 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	switch {
 	case filledDisk != "":
 		r.fail(exitIncomplete, filledDisk)
+	case noInput != "":
+		r.fail(exitIncomplete, noInput)
 	case result.Incomplete:
 		r.fail(exitIncomplete, "")
 	case *r.ExitCode != 0 && r.Outcome == Exited && s.disk.FullSince(r.Started):
@@ -69,7 +78,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 // launch prepares and starts an attempt. If it returns no instance, the record says why.
 func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision}
-	request := driver.Attempt{Spec: spec.Spec, Output: a.output, Task: spec.isTask()}
+	request := driver.Attempt{Spec: spec.Spec, Input: a.input, Output: a.output, Task: spec.isTask()}
 	if spec.isTask() {
 		err := s.claim(spec)
 		if errors.Is(err, fs.ErrExist) {
@@ -180,8 +189,8 @@ func (r *record) setResult(result driver.Result, timeout time.Duration, killReas
 	case result.Cause == driver.TimedOut:
 		r.Outcome = TimedOut
 		reason = fmt.Sprintf("timed out after %s", timeout)
-	case result.Cause == driver.Killed && killReason == reasonFilled:
-		// The task is at fault, so it fails rather than being placed again. The guard gives the reason.
+	case result.Cause == driver.Killed && (killReason == reasonFilled || killReason == reasonNoCaller):
+		// The host is not at fault, so the task fails rather than being placed again. The guard or the input gives the reason.
 		r.Outcome = Exited
 	case result.Cause == driver.Killed:
 		r.Outcome = Stopped

@@ -41,10 +41,14 @@ type command struct {
 	Watch  string           `json:"watch,omitempty"`
 	Seen   int64            `json:"seen,omitempty"`
 	Follow *output.Follower `json:"hold,omitempty"`
+	// Call gets one Answer event. Excuse gives every caller its whole timeout again.
+	Call   *sessionCall `json:"call,omitempty"`
+	Excuse bool         `json:"excuse,omitempty"`
 }
 
 // event has one of its parts set.
 type event struct {
-	Status *Status `json:"status,omitempty"`
-	Grew   string  `json:"grew,omitempty"`
+	Status *Status        `json:"status,omitempty"`
+	Grew   string         `json:"grew,omitempty"`
+	Answer *sessionAnswer `json:"answer,omitempty"`
 }

@@ -24,6 +24,9 @@ type record struct {
 	Revision int `json:"revision,omitempty"`
 	// Printed is how much an ended attempt printed, whether or not that could be stored.
 	Printed output.Offsets `json:"printed,omitzero"`
+	// Consumed is how much an ended attempt read of the standard input that Caller gave it.
+	Caller   string `json:"caller,omitempty"`
+	Consumed int64  `json:"consumed,omitempty"`
 }
 
 // appendTo does not sync: the page cache outlives any process, and a crash of

@@ -85,6 +85,7 @@ func attachRetired(dir workdir.Layout) (*connection, error) {
 // retiredSupervisor is a Client's side of a retired supervisor.
 type retiredSupervisor struct {
 	commands *queue[command]
+	revision int
 	// running has the keys of its attempts that have not ended. finished closes when there are none.
 	running  map[string]bool
 	finished chan struct{}
@@ -93,6 +94,7 @@ type retiredSupervisor struct {
 func newRetiredSupervisor(h hello) *retiredSupervisor {
 	r := &retiredSupervisor{
 		commands: newQueue[command](),
+		revision: h.Revision,
 		running:  map[string]bool{},
 		finished: make(chan struct{}),
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -43,7 +44,8 @@ type server struct {
 	// deadlinesChanged wakes the goroutine that enforces deadlines.
 	deadlinesChanged chan struct{}
 	// logs belongs to the goroutine that handles commands.
-	logs map[string]*output.Log
+	logs     map[string]*output.Log
+	sessions sessions
 
 	mu       sync.Mutex
 	attempts map[string]*attempt
@@ -66,6 +68,7 @@ func newServer(dir workdir.Layout, d driver.Driver) *server {
 		deadlinesChanged: make(chan struct{}, 1),
 		attempts:         map[string]*attempt{},
 		logs:             map[string]*output.Log{},
+		sessions:         sessions{execs: map[execKey]*execSession{}},
 		deadlines:        map[*attempt]Deadline{},
 	}
 }
@@ -117,6 +120,8 @@ func (s *server) serve(conn net.Conn) {
 	}
 	s.extendLeases(0)
 	defer s.extendLeases(agentAbsence)
+	s.sessions.excuse(0)
+	defer s.sessions.excuse(agentAbsence)
 
 	events := newQueue[event]()
 	greeting := hello{Version: protocolVersion, Revision: revision, PID: os.Getpid()}
@@ -179,6 +184,10 @@ func (s *server) handle(c command) {
 		if out := s.findOutput(c.Watch); out != nil {
 			out.Watch(c.Seen)
 		}
+	case c.Call != nil:
+		go s.answerCall(*c.Call)
+	case c.Excuse:
+		s.sessions.excuse(0)
 	case c.Follow != nil:
 		if a := s.find(c.Follow.Key); a != nil && a.output != nil {
 			a.output.Follow(*c.Follow)
@@ -213,6 +222,11 @@ func (s *server) start(spec Spec) {
 	a := s.add(Status{Key: spec.Key})
 	s.tag(a, spec.Tag)
 	a.output = out
+	a.log = spec.Log
+	if spec.Stdin != nil {
+		a.input = stdio.NewInput(spec.Stdin.Terminal)
+		a.caller = spec.Stdin.From
+	}
 	go func() {
 		last := s.execute(a, spec)
 		s.storeAndNotify(a, last)

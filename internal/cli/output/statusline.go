@@ -61,8 +61,8 @@ func (l *statusLine) draw(text string) {
 	l.shown = text
 }
 
-// inForeground reports false for a job that its shell has put in the background.
-func inForeground(terminal *os.File) bool {
+// InForeground reports false for a job that its shell has put in the background.
+func InForeground(terminal *os.File) bool {
 	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
 	return err != nil || group == syscall.Getpgrp() // Only a controlling terminal has jobs.
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/term"
 )
@@ -24,6 +25,8 @@ type Stream struct {
 	terminal, colour bool
 	// line, which may be nil, is erased before each write.
 	line *statusLine
+	// raw means that w is a terminal in raw mode, where a line needs a carriage return too.
+	raw atomic.Bool
 }
 
 // New returns a plain stream, which is not a terminal and ignores failed writes.
@@ -39,7 +42,7 @@ func Standard(failed func(error)) (stdout, stderr *Stream) {
 	stdout = open(os.Stdout)
 	stderr = open(os.Stderr)
 	if stderr.terminal {
-		stderr.line = &statusLine{w: os.Stderr, foreground: func() bool { return inForeground(os.Stderr) }}
+		stderr.line = &statusLine{w: os.Stderr, foreground: func() bool { return InForeground(os.Stderr) }}
 		stdout.line = stderr.line
 	}
 	return stdout, stderr
@@ -68,7 +71,15 @@ func (s *Stream) Linef(format string, args ...any) { s.RawLine(Escape(fmt.Sprint
 func (s *Stream) Notef(format string, args ...any) { s.Linef("billet: "+format, args...) }
 
 // RawLine writes a line that has been escaped already.
-func (s *Stream) RawLine(line string) { _, _ = io.WriteString(s, line+"\n") }
+func (s *Stream) RawLine(line string) {
+	if s.raw.Load() {
+		line += "\r"
+	}
+	_, _ = io.WriteString(s, line+"\n")
+}
+
+// SetRaw says whether the terminal is in raw mode. It does nothing to a stream that is no terminal.
+func (s *Stream) SetRaw(raw bool) { s.raw.Store(raw && s.terminal) }
 
 // Section starts a part of the output.
 func (s *Stream) Section(title string) { s.RawLine("\n" + s.Paint(bold, title)) }

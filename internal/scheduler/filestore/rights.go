@@ -57,7 +57,8 @@ func (s *Store) Announce(client string) {
 	r.announced[client] = now
 }
 
-func (s *Store) hasAnnounced(client string) bool {
+// HasAnnounced reports whether a client has lately shown that it may submit.
+func (s *Store) HasAnnounced(client string) bool {
 	s.rights.mu.Lock()
 	defer s.rights.mu.Unlock()
 	return s.Now().Sub(s.rights.announced[client]) <= announcementLife
@@ -77,13 +78,13 @@ func (s *Store) mayStore(c *call, after protocol.Cursor, scope protocol.FileScop
 	if scope.Owner != "" && scope.Owner != c.client {
 		return sender{}, failure(protocol.Forbidden, "%s may store only its own files", c.client)
 	}
-	if !s.hasAnnounced(c.client) {
+	if !s.HasAnnounced(c.client) {
 		// The announcement may still be in the inbox.
 		if err := s.read(c, after, func(State) bool { return true }); err != nil {
 			return sender{}, err
 		}
 	}
-	if !s.hasAnnounced(c.client) {
+	if !s.HasAnnounced(c.client) {
 		return sender{}, failure(protocol.Unannounced, "%s has not announced an upload, which takes the right to submit", c.client)
 	}
 	return sender{owner: c.client}, nil

@@ -59,6 +59,8 @@ type Server struct {
 	Config
 	// NewEvents and NewActivity must be fired when their stream has grown.
 	NewEvents, NewActivity wakeup.Broadcast
+	// MaySubmit reports whether a client has shown that it is more than a reader. It must be set before Serve.
+	MaySubmit func(client string) bool
 
 	handlers   table
 	calls      chan *Call

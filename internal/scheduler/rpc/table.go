@@ -23,6 +23,7 @@ func handlers() table {
 	handle(t, protocol.OpContext, (*Server).context)
 	handle(t, protocol.OpRecords, (*Server).records)
 	handle(t, protocol.OpOutput, (*Server).output)
+	handle(t, protocol.OpSession, (*Server).session)
 	handle(t, protocol.OpHosts, (*Server).hosts)
 	handle(t, protocol.OpDrain, (*Server).drain)
 	handle(t, protocol.OpQueues, (*Server).queues)

@@ -34,6 +34,8 @@ type Group struct {
 	limits     Limits
 	// noReuse means that Release destroys the group.
 	noReuse bool
+	// excused counts the kills for memory that were not of the attempt's own processes.
+	excused uint64
 	// ooms and treeOOMs are set on v1, for a group with a memory limit.
 	ooms, treeOOMs *oomCounter
 	treeOOMsBefore uint64

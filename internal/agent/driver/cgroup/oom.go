@@ -42,12 +42,26 @@ func (g *Group) OutOfMemory() bool {
 	if !g.CountsKills() {
 		return false
 	}
-	killed := g.counter("oom_kill") > 0
+	killed := g.Kills() > g.excused
 	if !g.tree.v2 {
 		killed = killed || killedBeneath(g.memoryDir())
 	}
 	g.noReuse = g.noReuse || killed
 	return killed
+}
+
+// Kills counts the processes of the group that the kernel has killed for lack of memory.
+func (g *Group) Kills() uint64 {
+	if !g.CountsKills() {
+		return 0
+	}
+	return g.counter("oom_kill")
+}
+
+// ExcuseKill has OutOfMemory overlook one of the Kills.
+func (g *Group) ExcuseKill() {
+	g.excused++
+	g.noReuse = true
 }
 
 // counter reads one of the group's counts of memory events. A count that could not be

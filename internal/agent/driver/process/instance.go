@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/command"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 )
@@ -25,6 +27,7 @@ type instance struct {
 	cgroup *cgroup.Group
 	// identity has the variables by which its descendants are known without a cgroup.
 	identity []string
+	execs    execs
 
 	// stop receives for each driver.Stop, and kill closes at the first driver.Kill.
 	stop, kill chan struct{}
@@ -47,6 +50,9 @@ type instance struct {
 
 func (p *instance) Handle() driver.Handle {
 	h := driver.Handle{Session: os.Getpid(), Birth: p.birth}
+	if p.Input.Terminal() != nil {
+		h.Session = p.pid
+	}
 	if p.cgroup != nil && !p.released.Load() {
 		h.Cgroups = p.cgroup.Dirs()
 	}
@@ -72,14 +78,16 @@ func (p *instance) Start() (int, error) {
 	for _, w := range writers {
 		// Should the start fail, closing this end is also what ends the copying.
 		defer w.Close()
-		if p.User != nil {
-			// Only a pipe's owner can open it again, as a script does with /dev/stderr.
-			_ = w.Chown(p.User.UID, p.User.GID)
-		}
+		stdio.GiveTo(p.User, w)
 		// Fd leaves the pipe in blocking mode, which is what programs expect.
 		files = append(files, w.Fd())
 	}
-	if err := p.fork(paths, files); err != nil {
+	l := launch{paths: paths, args: p.Command, env: p.Env, files: files, sys: taskAttributes()}
+	if err := p.connectInput(&l, p.Input, func() (io.WriteCloser, error) { return duplicate(writers[0]) }); err != nil {
+		return 0, err
+	}
+	p.pid, p.exited, err = p.fork(l)
+	if err != nil {
 		return 0, err
 	}
 
@@ -92,13 +100,14 @@ func (p *instance) Start() (int, error) {
 	return p.pid, nil
 }
 
-// fork starts the first of paths that the attempt's user may execute.
-func (p *instance) fork(paths []string, files []uintptr) (err error) {
-	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Files: files, Sys: taskAttributes()}
+// fork starts the first of a launch's paths that the attempt's user may execute.
+func (p *instance) fork(l launch) (pid int, exited <-chan proc.Exit, err error) {
+	defer l.terminal.Close()
+	attr := &syscall.ProcAttr{Dir: p.Dir, Env: l.env, Files: l.files, Sys: l.sys}
 	attr.Sys.Credential = p.User.Credential()
 	tryEach := func() {
-		for _, path := range paths {
-			p.pid, p.exited, err = p.driver.reaper.start(path, p.Command, attr)
+		for _, path := range l.paths {
+			pid, exited, err = p.driver.reaper.start(path, l.args, attr)
 			if !errors.Is(err, syscall.EACCES) {
 				return
 			}
@@ -107,12 +116,14 @@ func (p *instance) fork(paths []string, files []uintptr) (err error) {
 	if p.cgroup == nil {
 		tryEach()
 	} else if err := p.cgroup.Enter(attr.Sys, tryEach); err != nil {
-		return fmt.Errorf("enter a cgroup: %w", err)
+		return 0, nil, fmt.Errorf("enter a cgroup: %w", err)
 	}
 	if err != nil {
-		return command.StartError(p.Command[0], err, attr, p.cgroup)
+		// The process that failed may have taken the terminal with it.
+		attr.Sys.Setctty = false
+		return 0, nil, command.StartError(l.args[0], err, attr, p.cgroup)
 	}
-	return nil
+	return pid, exited, nil
 }
 
 func (p *instance) Writes() workdir.Writes {

@@ -67,10 +67,14 @@ func (p *instance) detachedInSession() (pids []int) {
 	return pids
 }
 
-// unownedGroups describes the live processes of the supervisor's session by process group.
+// unownedGroups describes the live processes of the attempt's session by process group. That session is the supervisor's,
+// unless the attempt has a terminal.
 // It leaves out the supervisor's own group, and the main group of each attempt.
 func (p *instance) unownedGroups() map[int][]proc.Info {
 	ownSession, _ := unix.Getsid(0)
+	if p.Input.Terminal() != nil {
+		ownSession = p.pid
+	}
 	ownGroup := syscall.Getpgrp()
 	groups := map[int][]proc.Info{}
 	for _, pid := range proc.All() {

@@ -52,18 +52,21 @@ func (p *instance) await() (driver.Cause, proc.Exit) {
 	var cause driver.Cause
 	select {
 	case exit := <-p.exited:
+		p.execs.end()
 		defer killGroup(p.pid)
 		if !p.Task {
 			return driver.Exited, exit
 		}
 		return p.finishBackground(timeout), exit
 	case <-p.kill:
+		defer p.execs.end()
 		return driver.Killed, p.killAll()
 	case <-p.stop:
 		cause = driver.Stopped
 	case <-timeout:
 		cause = driver.TimedOut
 	}
+	p.execs.end()
 	if len(p.exited) > 0 && p.Task {
 		// The main process had exited first, so the rules for background processes apply.
 		defer killGroup(p.pid)

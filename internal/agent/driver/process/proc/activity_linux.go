@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 )
 
 // Sample returns what it can see, which is nothing for a process that has just ended.
@@ -42,11 +44,16 @@ func CommandLine(pid int) (args []string, dir string) {
 }
 
 // pipeAt returns the name of the pipe that a descriptor's link stands for, or "" for anything else.
+// The pipe from the task's caller does not count, since to inherit it makes no process a filter.
 func pipeAt(link string) string {
-	if target, _ := os.Readlink(link); strings.HasPrefix(target, "pipe:") {
-		return target
+	target, _ := os.Readlink(link)
+	if !strings.HasPrefix(target, "pipe:") {
+		return ""
 	}
-	return ""
+	if info, err := os.Stat(link); err == nil && info.Mode().Perm() == stdio.PipeMode {
+		return ""
+	}
+	return target
 }
 
 // Transferred returns how many bytes a process, and the children that it has waited for, have read and written.
