@@ -73,6 +73,7 @@ func TestAPoolWorksWithinAServersLimits(t *testing.T) {
 			second := c.AddWorker("--http", address)
 			c.AwaitHost(c.AddAgent(), api.HostUp)
 			c.CheckRanOnce(ids...)
+			awaitOutputSent(c, "h1")
 			awaitReadiness(c, address, "200 ok")
 			for _, w := range []*harness.Process{first, second} {
 				for _, line := range w.LogLinesWith(`"error"`) {

@@ -24,7 +24,7 @@ const Logs bus.Stream = "logs"
 
 // By default the stream takes 1/logsParts of the server's room, within these bounds.
 const (
-	logsParts          = 4
+	logsParts          = 16
 	minLogsBytes       = 1 << 20
 	maxFittedLogsBytes = 1 << 30
 	defaultLogsAge     = 7 * 24 * time.Hour
