@@ -152,6 +152,9 @@ func TestContentIsFetchedOnceForEachOwner(t *testing.T) {
 		if report := r.wantEnd("a0", protocol.Stopped, -1); report.Started {
 			t.Error("the stopped attempt started")
 		}
+		// A refusal that follows the stop shows that its last request has been answered.
+		s.allow(0)
+		s.awaitRefusal()
 		s.allow(unlimited)
 		for _, a := range attempts[1:] {
 			r.wantEnd(a.Key, protocol.Exited, 0)
@@ -203,9 +206,9 @@ func TestFetchIsReportedAndResumedAfterAKill(t *testing.T) {
 	kill()
 
 	r.update(func() { r.beat = protocol.Heartbeat{} })
-	s.allow(unlimited)
 	r.startAgent()
 	r.resync(protocol.Order{Start: []protocol.Attempt{a}, Stop: []string{"cancelled"}})
+	s.allow(unlimited)
 	r.wantEnd("cancelled", protocol.Stopped, -1)
 	if report := r.wantEnd("a", protocol.Exited, 0); report.Transfer != "" {
 		t.Errorf("its last report says %q", report.Transfer)
@@ -353,7 +356,8 @@ func TestInputsOnASmallDisk(t *testing.T) {
 	r.wantReason(r.wantEnd("declined", protocol.Declined, -1).Reason, "no room")
 	r.release("first")
 	r.wantEnd("first", protocol.Exited, 0)
+	r.run(withInputs(script("second", "true"), second))
 
-	r.start(withOutputs(withInputs(script("filler", "cat /dev/zero >big; "+untilReleased), second), "big"))
+	r.start(withOutputs(withInputs(script("filler", "cat /dev/zero >big; "+untilReleased), sized(4)), "big"))
 	r.wantReason(r.wantEnd("filler", protocol.Exited, 137).Reason, "filled the host's disk", "which were removed")
 }

@@ -26,6 +26,8 @@ type Cache struct {
 	warn  func(error)
 	// grown receives when there may be something to remove.
 	grown chan struct{}
+	// freeing is held while items are removed.
+	freeing sync.Mutex
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -77,7 +79,10 @@ func (c *Cache) Has(name string) bool {
 }
 
 // Free removes items that are not held, until it has freed an amount or none is left.
+// It also waits for the removals that are under way.
 func (c *Cache) Free(amount diskspace.Amount) {
+	c.freeing.Lock()
+	defer c.freeing.Unlock()
 	var freed diskspace.Amount
 	for {
 		victims := c.takeOldest(amount.Minus(freed))

@@ -72,8 +72,11 @@ func lacks(disk diskspace.Disk, room diskspace.Amount) diskspace.Amount {
 
 // noRoom tells inputs that will fit once other attempts have gone from those that never will.
 func (f *Fetcher) noRoom(needed diskspace.Amount) error {
+	before := f.Dir.Disk().Free
+	passing := f.Dir.PassingUse()
 	disk := f.Dir.Disk()
-	disk.Free = disk.Free.Plus(f.Dir.AttemptsUse()).Plus(f.cache.Used())
+	// What was written or removed during the count must not make the disk seem smaller.
+	disk.Free = before.Plus(disk.Free.Minus(before)).Plus(passing)
 	most := disk.Free.Minus(disk.Wants(diskspace.WorkMargin()))
 	switch lacking := lacks(disk, needed); {
 	case lacking.Bytes > 0:

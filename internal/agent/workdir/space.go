@@ -12,10 +12,11 @@ import (
 // Disk measures the file system on which attempts run.
 func (l Layout) Disk() diskspace.Disk { return diskspace.Measure(l.path("tasks")) }
 
-// AttemptsUse measures what the directories of attempts take, running and ended.
-func (l Layout) AttemptsUse() diskspace.Amount {
-	used, _ := diskspace.Used(l.path("tasks"), time.Time{})
-	return used
+// PassingUse measures what will be free again in time: the cache, and the directories of attempts.
+func (l Layout) PassingUse() diskspace.Amount {
+	attempts, _ := diskspace.Used(l.path("tasks"), time.Time{})
+	cache, _ := diskspace.Used(l.Cache(), time.Time{})
+	return attempts.Plus(cache)
 }
 
 // Shortage names what the host lacks on its disk to take new work, or returns "".
