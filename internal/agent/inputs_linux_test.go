@@ -358,6 +358,8 @@ func TestInputsOnASmallDisk(t *testing.T) {
 	r.wantEnd("first", protocol.Exited, 0)
 	r.run(withInputs(script("second", "true"), second))
 
-	r.start(withOutputs(withInputs(script("filler", "cat /dev/zero >big; "+untilReleased), sized(4)), "big"))
+	// It also takes the room that the cache gives up.
+	filler := script("filler", "while :; do cat /dev/zero >>big 2>/dev/null; sleep 0.05; done")
+	r.start(withOutputs(withInputs(filler, sized(4)), "big"))
 	r.wantReason(r.wantEnd("filler", protocol.Exited, 137).Reason, "filled the host's disk", "which were removed")
 }
