@@ -153,14 +153,19 @@ func (f *feeder) next() protocol.SessionRequest {
 	consumed := f.stream.Offset()
 	request := protocol.SessionRequest{Offset: f.received, Consumed: consumed, Wait: true}
 	if f.failure == nil && !f.ended {
-		limit := f.maxData()
+		limit := protocol.InputWindow
 		if consumed == 0 {
-			limit = min(limit, firstWindow)
+			limit = firstWindow
 		}
 		var data []byte
 		data, request.EOF, f.failure = f.stream.Peek(limit)
 		request.Data = data[min(f.received-consumed, int64(len(data))):]
 		request.Wait = request.EOF || f.stream.Stuck()
+		if len(request.Data) > f.maxData() {
+			request.Data = request.Data[:f.maxData()]
+			request.EOF = false
+			request.Wait = false
+		}
 	}
 	if f.failure != nil {
 		request.Leave = f.failure.Error()

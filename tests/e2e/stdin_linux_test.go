@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
@@ -219,7 +220,7 @@ func TestInputAndExecWithAReleasedAgent(t *testing.T) {
 	idle.await("the task had no standard input")
 
 	late := startPiped(t, c.BilletCommand("run", append([]string{"--id", "late", "--"}, c.HeldTask("late").Command...)...))
-	c.AwaitState("late", api.Running)
+	c.AwaitMark("start", "late")
 	late.write("data\n")
 	c.Release("late")
 	late.checkExit(125)
@@ -236,4 +237,26 @@ func TestInputAndExecWithAReleasedAgent(t *testing.T) {
 		t.Errorf("a command beside a task of the released supervisor gave %v", err)
 	}
 	c.Finish("old")
+}
+
+func TestAKilledCallerFailsOnlyTheTaskThatReads(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	for _, task := range []api.Task{c.ScriptTask("ignores", "echo half; hold"), c.ScriptTask("reads", "cat; mark eof")} {
+		run := startPiped(t, c.BilletCommand("run", append([]string{"--id", task.ID, "--"}, task.Command...)...))
+		run.write("half\n")
+		run.await("half\n")
+		expect.NoError(t, run.cmd.Process.Kill())
+		run.checkExit(-1)
+	}
+	expect.Within(t, protocol.CallerTimeout+expect.Timeout, func() error {
+		return expect.That(c.Status("reads").State.Final(), "the task that reads goes on")
+	})
+	if status := c.AwaitState("reads", api.Failed); !strings.Contains(status.Reason, "its caller has gone") {
+		t.Errorf("it failed with %q", status.Reason)
+	}
+	if len(c.Marks().Where("eof", "reads")) > 0 {
+		t.Error("the task saw an end of file")
+	}
+	c.Finish("ignores")
 }

@@ -7,3 +7,6 @@ const FIONREAD = 0x4004667f
 
 // openPipe returns nil, since only Linux can peek at a pipe.
 func openPipe(*os.File) source { return nil }
+
+// GrowPipe does nothing, since a pipe's size is fixed here.
+func GrowPipe(int) error { return nil }

@@ -26,24 +26,26 @@ func openPipe(file *os.File) source {
 		}
 		return unix.Read(ends[0], buf[:n])
 	}
-	// No more can be in flight than the pipe holds. So it grows, once its data has proved to be wanted.
-	grow := func(fd int) error {
-		if size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err != nil || size >= largePipe {
-			return err
-		}
-		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipe)
-		return err
-	}
 	return &queued{
 		file: file,
 		look: look,
+		// No more can be in flight than the pipe holds. So it grows, once its data has proved to be wanted.
 		onConsume: sync.OnceFunc(func() {
-			_ = grow(ends[1])
-			_ = control(file, grow)
+			_ = GrowPipe(ends[1])
+			_ = control(file, GrowPipe)
 		}),
 		onClose: func() {
 			_ = unix.Close(ends[0])
 			_ = unix.Close(ends[1])
 		},
 	}
+}
+
+// GrowPipe makes a pipe hold as much as the system allows by default.
+func GrowPipe(fd int) error {
+	if size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err != nil || size >= largePipe {
+		return err
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipe)
+	return err
 }

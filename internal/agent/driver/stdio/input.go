@@ -29,6 +29,9 @@ const (
 	longestPause = 50 * time.Millisecond
 )
 
+// heavyInput is how much a pipe carries before it is made larger. Large pipes count towards a limit for each user.
+const heavyInput = 1 << 20
+
 // Input is a process's standard input. It takes data from before the process starts, and is safe for concurrent use.
 type Input struct {
 	// changed fires when data arrives or is written, and at the end.
@@ -46,6 +49,7 @@ type Input struct {
 	pending []byte
 	written int64
 	eof     bool
+	grown   bool
 	// unreadAtClose is what the pipe held in the end.
 	unreadAtClose int64
 	caller        caller
@@ -108,6 +112,10 @@ func (in *Input) writePending(fd int) (done, ended bool) {
 	defer in.mu.Unlock()
 	if in.caller.probed || in.isClosed() {
 		return true, false
+	}
+	if in.written >= heavyInput && !in.grown && in.terminal == nil {
+		in.grown = true
+		_ = peek.GrowPipe(fd)
 	}
 	for len(in.pending) > 0 {
 		n, err := syscall.Write(fd, in.pending)
