@@ -12,7 +12,7 @@ import (
 )
 
 // memoryInterval is the time between looks at the processes. The kernel tells a peak only while the process lives.
-const memoryInterval = 50 * time.Millisecond
+const memoryInterval = 200 * time.Millisecond
 
 // MemoryGrowth is how far a program's resident memory rose, in bytes.
 type MemoryGrowth struct {

@@ -12,7 +12,7 @@ import (
 )
 
 // otherUserInterval is the time between the other user's submissions.
-const otherUserInterval = 50 * time.Millisecond
+const otherUserInterval = 100 * time.Millisecond
 
 // Delays are the times from a call of Submit to the task's `assigned` event at a JetStream subscriber.
 type Delays struct {
