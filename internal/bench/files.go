@@ -62,7 +62,9 @@ type Comparison struct {
 }
 
 func compareTimes(billet, baseline []time.Duration) Comparison {
-	median := func(times []time.Duration) float64 { return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() }
+	median := func(times []time.Duration) float64 {
+		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
+	}
 	return Comparison{median(billet), median(baseline), median(billet) / median(baseline)}
 }
 

@@ -61,11 +61,12 @@ func (r *filesRun) writeRandom(name string) error {
 	return errors.Join(err, file.Close())
 }
 
-// timePlainWrite writes one random block over and over, so that only the writing is timed.
+// timePlainWrite writes one random block over and over, so that only the writing is timed. The file
+// stays, as Billet's do: on a virtual machine, page cache that was just freed can be several times as quick to fill.
 func (r *filesRun) timePlainWrite() (time.Duration, error) {
 	block := make([]byte, writeSize)
 	_, _ = rand.Read(block) // It never fails.
-	file, err := os.Create(filepath.Join(r.dir, "plain"))
+	file, err := os.CreateTemp(r.dir, "plain")
 	if err != nil {
 		return 0, err
 	}
@@ -79,6 +80,5 @@ func (r *filesRun) timePlainWrite() (time.Duration, error) {
 		}
 	}
 	err = file.Sync()
-	took := time.Since(began)
-	return took, errors.Join(err, os.Remove(file.Name()))
+	return time.Since(began), err
 }

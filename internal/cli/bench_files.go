@@ -26,7 +26,7 @@ it, and again after one edit. Each is timed to the task's start, in turn with a 
 "rsync -a", which must be installed. Then time a random file as an input and as an
 output, against a plain write and sync. Meanwhile another user submits small tasks.
 The command fails unless exactly the files that were sent arrive. Under --data-dir it
-needs room for eight times --size, and for three times DIR in each run.`,
+needs room for ten times --size, and for three times DIR in each run.`,
 		Example: `  billet bench files
   billet bench files examples --size 64Mi --runs 3`,
 		Args:              cmdline.Takes("DIR", 0, 1),
