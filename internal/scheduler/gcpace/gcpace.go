@@ -15,6 +15,9 @@ import (
 
 // A heap may grow by its own size, but by at least minGrowth and at most maxGrowth.
 // A very large one may still grow by minPercent.
+//
+// Its size counts as at most twice the part that has pointers. Buffers cost a collection nothing, and those that
+// an embedded server has finished with stay live for a collection or two, so room for them would only make more of them.
 const (
 	minGrowth  = 64 << 20
 	maxGrowth  = 256 << 20
@@ -32,13 +35,14 @@ func Start() {
 
 // adjust sets the pace, and has itself called again after the next collection.
 func adjust(struct{}) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(percent(live[0].Value.Uint64()))
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(heap)
+	debug.SetGCPercent(percent(heap[0].Value.Uint64(), heap[1].Value.Uint64()))
 	runtime.AddCleanup(new(*byte), adjust, struct{}{})
 }
 
-func percent(live uint64) int {
-	growth := min(max(live, minGrowth), maxGrowth)
+func percent(live, withPointers uint64) int {
+	size := min(live, 2*withPointers)
+	growth := min(max(size, minGrowth), maxGrowth)
 	return int(min(max(100*growth/max(1, live), minPercent), maxPercent))
 }
