@@ -127,9 +127,11 @@ func Store(ctx context.Context, job Job, store files.Store, progress files.Progr
 
 // serve answers the helper's requests until its last frame.
 func serve(ctx context.Context, in io.Reader, out *frameWriter, store files.Store, progress files.Progress) (Result, error) {
+	// Decoding copies what it keeps, so one buffer serves every frame.
+	var frame bytes.Buffer
 	for {
 		var r request
-		err := codec.ReadFrame(in, new(bytes.Buffer), &r)
+		err := codec.ReadFrame(in, &frame, &r)
 		switch {
 		case r.Result != nil:
 			return *r.Result, nil

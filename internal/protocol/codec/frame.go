@@ -9,12 +9,11 @@ import (
 
 // WriteFrame writes one of Billet's own types in one call: a 32-bit length, and then MessagePack.
 func WriteFrame(w io.Writer, v any) error {
-	body := MustMarshal(v)
-	frame := make([]byte, 0, 4+len(body))
-	frame = binary.BigEndian.AppendUint32(frame, uint32(len(body)))
-	frame = append(frame, body...)
-	_, err := w.Write(frame)
-	return err
+	return Lend(v, func(body []byte) error {
+		size := binary.BigEndian.AppendUint32(nil, uint32(len(body)))
+		_, err := w.Write(append(size, body...))
+		return err
+	})
 }
 
 // ReadFrame decodes the next frame into v, and leaves its MessagePack in body. The error
