@@ -114,6 +114,8 @@ type feeder struct {
 	stream *peek.Stream
 	// received is how much the host is known to have. sent is more while a request is unanswered.
 	received, sent int64
+	// read is how much the process is known to have read.
+	read int64
 	// answered means that the host has had a request, and ended that it has had the end of the stream.
 	answered, ended bool
 	// early means that the attempt had not started at the last request, so it is no use to send data yet.
@@ -151,7 +153,7 @@ func (f *feeder) step(ctx context.Context) (*protocol.SessionReply, error) {
 // next returns the request for what the stream has now.
 func (f *feeder) next() protocol.SessionRequest {
 	consumed := f.stream.Offset()
-	request := protocol.SessionRequest{Offset: f.received, Consumed: consumed, Wait: true}
+	request := protocol.SessionRequest{Offset: f.received, Consumed: f.read, Wait: true}
 	if f.failure == nil && !f.ended {
 		limit := protocol.InputWindow
 		if consumed == 0 {
@@ -175,6 +177,7 @@ func (f *feeder) next() protocol.SessionRequest {
 }
 
 func (f *feeder) consume(state protocol.SessionState) {
+	f.read = max(f.read, state.Consumed)
 	if err := f.stream.ConsumeTo(state.Consumed); f.failure == nil {
 		f.failure = err
 	}

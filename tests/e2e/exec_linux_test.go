@@ -149,4 +149,12 @@ func TestSessionsOnASecuredPool(t *testing.T) {
 	}
 	expect.NoError(t, c.Client.Feed(c.Context(), task, strings.NewReader("ann"), nil))
 	checkWhole(t, c.Run("billet", as("ann", "logs", "fed")...), "ann")
+
+	// A reader may have the name of an owner.
+	c.MustRun("billet", as("bob", append([]string{"run", "--detach", "--id", "bobs", "--"}, c.HeldTask("bobs").Command...)...)...)
+	c.AwaitState("bobs", api.Running)
+	c.MustRun("billet", "setup", "revoke", c.Path("secure"), "submitter", "bob")
+	c.MustRun("billet", "setup", "add", c.Path("secure"), "reader", "bob")
+	c.CheckRefuses("the command was not run", "billet", as("bob", "exec", "bobs", "--", "true")...)
+	c.Finish("bobs")
 }
