@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -121,11 +122,26 @@ func (l *listing) addFiltered(dir found, f filter) error {
 	if err := l.addUnignored(children, f); err != nil {
 		return err
 	}
+	if dir.name != "." {
+		return nil
+	}
 	// A directory such as .venv keeps all its contents from git. Whoever names it wants them.
-	if dir.name == "." && !has(".git") && !slices.ContainsFunc(l.entries, isContent) {
-		return l.addUnignored(children, f.withoutBlanketRules())
+	if l.allIgnored() && !has(".git") {
+		l.leftOut = ""
+		if err := l.addUnignored(children, f.withoutBlanketRules()); err != nil {
+			return err
+		}
+	}
+	if l.allIgnored() {
+		return fmt.Errorf(`everything in it is ignored, such as %q: name the files that you want, or list them after "!" in a %s`,
+			l.leftOut, billetIgnore)
 	}
 	return nil
+}
+
+// allIgnored reports whether the rules have left out something, and let nothing through that counts.
+func (l *listing) allIgnored() bool {
+	return l.leftOut != "" && !slices.ContainsFunc(l.entries, isContent)
 }
 
 // isContent is false for a directory, and for a file that only keeps one in a repository.
@@ -145,10 +161,15 @@ func (l *listing) addUnignored(children []found, f filter) error {
 	return nil
 }
 
-func (l *listing) addUnlessIgnored(child found, f filter) error {
+func (l *listing) addUnlessIgnored(child found, f filter) (err error) {
 	file := path.Join(f.dir, child.info.Name())
 	excluded := f.exclusionOf(file, child.info.IsDir())
-	wanted := excluded == notExcluded || excluded == excludedByGit && f.repository.tracks(file)
+	wanted := excluded == notExcluded
+	if excluded == excludedByGit {
+		if wanted, err = f.repository.tracks(file); err != nil {
+			return err
+		}
+	}
 	if child.info.IsDir() && (wanted || f.billet.includeBeneath(file)) {
 		before := len(l.entries)
 		f.dir = file
@@ -163,6 +184,7 @@ func (l *listing) addUnlessIgnored(child found, f filter) error {
 		wanted = wanted || len(l.entries) > before
 	}
 	if !wanted {
+		l.leftOut = child.name
 		return nil
 	}
 	return l.add(child)

@@ -51,15 +51,20 @@ func git(t *testing.T, dir string, args ...string) string {
 	return string(out)
 }
 
-func wantAsGit(t *testing.T, dir string) {
+func listedByGit(t *testing.T, dir string) []string {
 	t.Helper()
 	listed := git(t, dir, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-	wantSent(t, dir, strings.FieldsFunc(listed, func(r rune) bool { return r == 0 })...)
+	return strings.FieldsFunc(listed, func(r rune) bool { return r == 0 })
+}
+
+func wantAsGit(t *testing.T, dir string) {
+	t.Helper()
+	wantSent(t, dir, listedByGit(t, dir)...)
 }
 
 func TestPatternsMeanWhatTheyDoToGit(t *testing.T) {
 	withoutUsersGitSettings(t)
-	l := layout{"link": "-> a"}
+	l := layout{"link": "-> a", "tracked": ""}
 	for _, dir := range []string{"", "a/", "a/b/", "a/b/c/", "b/", "b/a/", "doc.d/"} {
 		for _, name := range []string{"x.o", "x.c", "X1", "#h", "!i", "sp ", "{a,b}", "[z]", "]", "-", ".env", "é"} {
 			l[dir+name] = ""
@@ -67,6 +72,8 @@ func TestPatternsMeanWhatTheyDoToGit(t *testing.T) {
 	}
 	dir := l.write(t)
 	git(t, dir, "init", "-q")
+	// With this, no rule leaves the directory empty.
+	git(t, dir, "add", "tracked")
 	for _, rules := range []string{
 		"*.o", "/x.o", "a/x.o", "a", "a/", "/a/", "b/a", "link/", "link", "*.d/", "a/*", "a/*/", "a/**", "a/**/", "**/b", "**/b/x.o", "a/**/x.o", "a/**/c/**",
 		"**", "*", "/*\n!/a", "*\n!*/\n!*.c", "a/\n!a/x.c", "a/*\n!a/b", "*.o\n!a/**", "!x.o\n*.o", "x**", "*/x.o", "x.?", "x.[oc]", "x.[!o]", "x.[^o]",
@@ -129,15 +136,33 @@ func TestADirectoryThatIsNamedIsSent(t *testing.T) {
 	dir := layout{
 		".git/": "", ".gitignore": "build/\n*.o\ndata/*\n!data/.gitkeep\n.env\n", ".billetignore": "large/**\n",
 		"build/a.o": "", "build/deep/b.o": "", "data/.gitkeep": "", "data/sub/a.csv": "", "data/.env": "", "large/a": "",
-		".venv/.gitignore": "*", ".venv/bin/python": "", "secret/.env": "", "closed/.billetignore": "*", "closed/a": "",
+		".venv/.gitignore": "*", ".venv/bin/python": "",
 	}.write(t)
 	wantSent(t, dir+"/build", "a.o", "deep/b.o")
 	wantSent(t, dir+"/build/deep", "b.o")
 	wantSent(t, dir+"/data", ".gitkeep", "sub/a.csv")
 	wantSent(t, dir+"/large", "a")
 	wantSent(t, dir+"/.venv", ".gitignore", "bin/python")
-	wantSent(t, dir+"/secret")
-	wantSent(t, dir+"/closed")
+}
+
+func TestADirectoryThatTheRulesLeaveEmptyIsRefused(t *testing.T) {
+	withoutUsersGitSettings(t)
+	dir := layout{
+		".git/": "", ".gitignore": "*.csv", "data/.gitkeep": "", "data/2024/a.csv": "",
+		"closed/.billetignore": "*", "closed/a": "", "empty/.gitkeep": "",
+	}.write(t)
+	_, err := files.ScanDirectory(t.Context(), dir+"/data")
+	wantError(t, err, `everything in it is ignored, such as "2024/a.csv"`)
+	_, err = files.ScanDirectory(t.Context(), dir+"/closed")
+	wantError(t, err, "everything in it is ignored")
+	wantSent(t, dir+"/empty", ".gitkeep")
+}
+
+func TestAProjectInAHomeThatGitIgnoresIsSent(t *testing.T) {
+	for _, rules := range []string{"*", "/*", "*\n!*/"} {
+		home := layout{".git/": "", ".gitignore": rules, "p/.gitignore": ".env", "p/.env": "", "p/src/a.c": ""}.writeTo(t, withoutUsersGitSettings(t))
+		wantSent(t, home+"/p", ".gitignore", "src/a.c")
+	}
 }
 
 func TestRulesAreFoundFromADirectoryThatWasEnteredByALink(t *testing.T) {

@@ -24,6 +24,8 @@ type listing struct {
 	index   map[string]int
 	origins map[string]string
 	total   tally
+	// leftOut is the last path that a filter has left out.
+	leftOut string
 }
 
 // found is something in a local directory.

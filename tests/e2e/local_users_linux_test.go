@@ -369,6 +369,7 @@ func TestNoSecretGoesToAnotherUsersServerUnlessTold(t *testing.T) {
 			{"tasks", "--user", "ann", "--password", "secret"},
 			{"tasks", "--server", "ann:secret@" + address},
 		},
+		"read the files":  {{"run", "--in", service, "--", "true"}},
 		"read the backup": {{"restore", "--pool", "copy", backup}},
 	} {
 		for _, args := range commands {
