@@ -72,7 +72,7 @@ linters:
         # Only the programs wire the parts together.
         below-programs:
           list-mode: lax
-          files: ["**/internal/{agent,placement,platform,protocol,scheduler,setup,telemetry,text}/**", "**/pkg/**", "!$test"]
+          files: ["**/internal/{agent,files,placement,platform,protocol,scheduler,setup,telemetry,text}/**", "**/pkg/**", "!$test"]
           deny:
             - {pkg: github.com/billet-sched/billet/internal/bench, desc: "only a program may import this"}
             - {pkg: github.com/billet-sched/billet/internal/cli, desc: "only a program may import this"}
@@ -81,13 +81,13 @@ linters:
         # The scheduler and the agent meet only in package protocol.
         below-scheduler:
           list-mode: lax
-          files: ["**/internal/{agent,placement,platform,protocol,telemetry,text}/**", "**/pkg/**", "!$test"]
+          files: ["**/internal/{agent,files,placement,platform,protocol,telemetry,text}/**", "**/pkg/**", "!$test"]
           deny:
             - {pkg: github.com/billet-sched/billet/internal/scheduler, desc: "talk to the scheduler through package protocol"}
         # A program that joins a pool shares the reconciler, so pkg/client is not listed.
         below-agent:
           list-mode: lax
-          files: ["**/internal/{placement,platform,protocol,scheduler,telemetry,text}/**", "!$test"]
+          files: ["**/internal/{files,placement,platform,protocol,scheduler,telemetry,text}/**", "!$test"]
           deny:
             - {pkg: github.com/billet-sched/billet/internal/agent, desc: "talk to agents through package protocol"}
         # Helpers know nothing of scheduling.
