@@ -90,7 +90,8 @@ func notFetched(f client.Fetched, attempt int) error {
 
 // fetchAfterRun writes the outputs of a task that run has seen end beneath the current directory.
 func (a *app) fetchAfterRun(ctx context.Context, c *client.Client, task api.TaskStatus) error {
-	if len(task.Outputs) == 0 {
+	// A task that was never placed has stored nothing.
+	if len(task.Outputs) == 0 || task.Attempt == 0 {
 		return nil
 	}
 	fetched, err := c.Fetch(ctx, task.ID, ".", client.FetchOptions{})

@@ -3,13 +3,10 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
-	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -39,7 +36,8 @@ type Fetched struct {
 // Those of an array's tasks go to dir/0, dir/1 and so on. Only the task's owner and administrators may fetch.
 //
 // A file appears whole or not at all, and replaces a file of its name. Nothing is written through
-// a link, or outside what the task names as its outputs, and no directory is replaced.
+// a link, or outside what the task names as its outputs, and no directory is replaced. In the current
+// directory, a file that was edited after the submission stays, unless the task wrote it too or names it plainly.
 //
 // Fetch does not wait. It lists, without a Dir, the tasks that have not ended or stored nothing,
 // and that is no error. A task that names no outputs is one.
@@ -59,6 +57,7 @@ func (c *Client) Fetch(ctx context.Context, id, dir string, options FetchOptions
 }
 
 // FetchContext is Fetch for the tasks of a context that name outputs. Each task's go to dir/ID.
+// In that name, a slash, a percent sign and a leading dot are escaped as in a URL.
 func (c *Client) FetchContext(ctx context.Context, name, dir string) ([]Fetched, error) {
 	fetched, err := c.fetch(ctx, protocol.OutputsRequest{Context: name}, dir)
 	if err == nil && len(fetched) == 0 {
@@ -93,7 +92,7 @@ func (c *Client) fetch(ctx context.Context, request protocol.OutputsRequest, dir
 			continue
 		}
 		group.Go(func() error {
-			if err := t.fetchTask(ctx, outputs, status.Outputs, cmp.Or(dir, "."), &fetched[i]); err != nil {
+			if err := t.fetchTask(ctx, outputs, status, cmp.Or(dir, "."), &fetched[i]); err != nil {
 				return fmt.Errorf("fetch the outputs of task %s: %w", outputs.Task, err)
 			}
 			return nil
@@ -118,62 +117,50 @@ func (t *transfer) listOutputs(ctx context.Context, request protocol.OutputsRequ
 }
 
 // fetchTask writes one task's outputs. The patterns come from the worker, and the tree from a host, which is not trusted.
-func (t *transfer) fetchTask(ctx context.Context, outputs protocol.TaskOutputs, patterns []string, dir string, result *Fetched) error {
+func (t *transfer) fetchTask(ctx context.Context, outputs protocol.TaskOutputs, task api.TaskStatus, dir string, result *Fetched) error {
 	get := t.store.getter(protocol.Tree{Owner: outputs.Owner, Manifest: outputs.Manifest})
 	tree, err := files.Load(ctx, outputs.Manifest, get)
 	if err != nil {
 		return err
 	}
-	if err := tree.CheckOutputs(patterns); err != nil {
+	if err := tree.CheckOutputs(task.Outputs); err != nil {
 		return err
 	}
-	root, err := openTarget(dir, cmp.Or(outputs.Dir, "."))
+	name := directoryName(outputs.Dir)
+	root, err := openTarget(dir, name)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if overwritesRepository(tree, patterns, root) {
-		return errors.New("they have a .git, which would overwrite the repository here: fetch to another place")
+	if err := checkRepositories(tree, task.Outputs, root); err != nil {
+		return err
+	}
+	var keptFiles, keptBytes atomic.Int64
+	options := files.ExtractOptions{Into: files.InUse}
+	if isCurrentDirectory(root) {
+		options.Provide = func(e *files.Entry, dir *os.Root, name string) (bool, error) {
+			if !wouldUndoEdit(e, &task, dir, name) {
+				return false, nil
+			}
+			keptFiles.Add(1)
+			keptBytes.Add(e.Size)
+			return true, nil
+		}
 	}
 	err = t.move(ctx, tree, func(progress files.Progress) error {
-		return tree.Extract(ctx, root, get, files.ExtractOptions{Into: files.InUse, Progress: progress})
+		options.Progress = progress
+		return tree.Extract(ctx, root, get, options)
 	})
 	if err != nil {
 		return err
 	}
-	result.Dir = filepath.Join(dir, outputs.Dir)
-	result.Bytes = tree.Size()
+	result.Dir = filepath.Join(dir, name)
+	result.Bytes = tree.Size() - keptBytes.Load()
 	for _, e := range tree.Entries {
 		if !e.Mode.IsDir() {
 			result.Files++
 		}
 	}
+	result.Files -= int(keptFiles.Load())
 	return nil
-}
-
-// openTarget opens dir/beneath, which cannot lead out of dir, and creates what is missing of it.
-func openTarget(dir, beneath string) (*os.Root, error) {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil || beneath == "." {
-		return root, err
-	}
-	defer root.Close()
-	if err := root.MkdirAll(beneath, 0o777); err != nil {
-		return nil, err
-	}
-	return root.OpenRoot(beneath)
-}
-
-// overwritesRepository reports whether a .git that only a wildcard or "." names would be written over a
-// local one. That happens when a task runs "git init" in its copy of a working copy.
-func overwritesRepository(tree *files.Tree, patterns []string, root *os.Root) bool {
-	named := slices.ContainsFunc(patterns, func(pattern string) bool { return strings.HasPrefix(path.Clean(pattern)+"/", ".git/") })
-	if named || tree.Find(".git") == nil {
-		return false
-	}
-	_, err := root.Lstat(".git")
-	return err == nil
 }

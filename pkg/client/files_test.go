@@ -12,11 +12,13 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/internal/scheduler"
+	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
@@ -118,6 +120,42 @@ func TestTransfersOutlastTheirWorker(t *testing.T) {
 	})
 	if got, err := os.ReadFile(dir + "/copy"); err != nil || string(got) != content {
 		t.Errorf("the copy has %d of %d bytes, or other ones: %v", len(got), len(content), err)
+	}
+}
+
+func TestFilesThatTheStoreLosesBeforeTheDocumentArrivesAreSentAgain(t *testing.T) {
+	p := newPool(t)
+	stopWorker := p.worker(scheduler.Config{})
+	nc, err := nats.Connect(p.url)
+	p.check(err)
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	p.check(err)
+	loseFiles := func() {
+		stopWorker()
+		stream, err := js.Stream(p.ctx, bus.Pool(api.DefaultPool).StreamName(streams.Files))
+		p.check(err)
+		p.check(stream.Purge(p.ctx))
+		p.worker(scheduler.Config{})
+		// The worker checks no document until it has read its store, which another upload proves.
+		other, _ := p.copyTask(1)
+		other.ID = "other"
+		p.submit(p.client(client.Config{}), other)
+	}
+	var uploaded []int64
+	c := p.client(client.Config{OnTransfer: func(t client.Transfer) {
+		if !t.Ended {
+			return
+		}
+		uploaded = append(uploaded, t.Done)
+		if len(uploaded) == 1 {
+			loseFiles()
+		}
+	}})
+	task, _ := p.copyTask(1000)
+	p.submit(c, task)
+	if len(uploaded) != 2 || uploaded[1] < 1000 {
+		t.Errorf("the uploads took %v bytes, want the whole file twice", uploaded)
 	}
 }
 
