@@ -185,7 +185,7 @@ func (a *agent) start(attempt protocol.Attempt) {
 func (a *agent) end(p *process, outcome protocol.Outcome, code int) {
 	if a.processes[p.Key] == p && p.report.Outcome == "" {
 		p.report.Outcome, p.report.ExitCode = outcome, &code
-		if code == 0 {
+		if a.storeOutputs(p) && code == 0 {
 			a.successes[p.Command[0]+" "+p.Env["BILLET_INDEX"]] = true
 		}
 		a.observe(p)

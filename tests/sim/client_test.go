@@ -45,6 +45,7 @@ func (w *world) drawTask() api.Task {
 			t.After, t.AfterFailure = []string{before.ID}, w.chance(0.5)
 		}
 	}
+	w.drawFiles(&t)
 	return t
 }
 
@@ -115,15 +116,18 @@ func (w *world) configure() {
 	}
 }
 
-// deliver sends a document until it is acknowledged. One without ids is stored once at most, as nothing makes its repeat safe.
+// repeats reports whether a job may be stored twice. Only an id that the pool still has makes that safe.
+func (w *world) repeats(j *job) bool { return j.ID != "" && !w.forgets() }
+
+// deliver sends a document until it is acknowledged, or once if its repeat is not safe.
 func (w *world) deliver(j *job, doc api.Document) {
 	if j.acknowledged {
 		return
 	}
-	client, anonymous := &node{name: "ann"}, len(doc.Tasks) > 0 && j.ID == ""
+	client, once := &node{name: "ann"}, len(doc.Tasks) > 0 && !w.repeats(j)
 	sent := false
 	w.send(client, func() {
-		if anonymous && sent {
+		if once && sent {
 			return
 		}
 		sent = true
@@ -134,7 +138,7 @@ func (w *world) deliver(j *job, doc api.Document) {
 		w.news()
 		w.send(client, func() { j.acknowledged = true })
 	})
-	if !anonymous {
+	if !once {
 		w.after(time.Second, func() { w.deliver(j, doc) })
 	}
 }

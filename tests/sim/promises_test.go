@@ -23,6 +23,8 @@ type promises struct {
 	pool    *core.State
 	reader  ledger.Reader
 	commits [][]api.Event
+	// committed is the time of the last commit.
+	committed time.Time
 	// published is how far the relay is known to have come in commits.
 	published int
 	history
@@ -39,7 +41,7 @@ type promises struct {
 	latestSkew        time.Duration
 }
 
-func newPromises() promises {
+func newPromises(config core.Config) promises {
 	p := promises{
 		pool: core.New(config), history: newHistory(),
 		keys: map[string]bool{}, attempts: map[string]bool{}, starts: map[string]int{}, successes: map[string]bool{},
@@ -53,7 +55,7 @@ func newPromises() promises {
 // audit reads the ledger from a record on. From 0 it begins afresh.
 func (w *world) audit(from int) {
 	if from == 0 {
-		w.pool, w.reader, w.commits, w.published = core.New(config), ledger.Reader{}, nil, 0
+		w.pool, w.reader, w.commits, w.published = core.New(w.config), ledger.Reader{}, nil, 0
 		w.history = newHistory()
 	}
 	for i := from; i < len(w.store.ledger); i++ {
@@ -69,6 +71,7 @@ func (w *world) audit(from int) {
 		if commit == nil {
 			continue
 		}
+		w.committed = commit.Time
 		if from > 0 {
 			w.checkCommit(commit, w.commits[i])
 		}
@@ -87,8 +90,12 @@ func (w *world) checkCommit(commit *core.Commit, events []api.Event) {
 			w.logf("  event %d %s %s %s %s", e.Seq, e.Kind, e.Task, e.Host, e.Reason)
 		}
 	}
+	w.checkFiles(w.pool)
 	checked := map[string]bool{}
 	for _, c := range commit.Changes {
+		if c.Kind == "outputs-expired" {
+			w.seen["outputs expired"]++
+		}
 		switch {
 		case c.Why == nil:
 		case c.Why.Code == activity.Adopted:
@@ -224,10 +231,10 @@ func (w *world) unfinished() string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.jobs)) {
 		j := w.jobs[name]
-		if !j.acknowledged && j.ID != "" {
+		if !j.acknowledged && w.repeats(j) {
 			return name + " is not acknowledged"
 		}
-		if j.stored > 0 && kept[name] < max(1, j.Count) && !w.superseded(j) {
+		if j.stored > 0 && !w.forgets() && kept[name] < max(1, j.Count) && !w.superseded(j) {
 			w.failf("the submission of %s is lost", name)
 		}
 	}

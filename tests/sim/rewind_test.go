@@ -13,7 +13,7 @@ import (
 func TestAHostTellsOfHundredsOfTasksAfterARollback(t *testing.T) {
 	t.Parallel()
 	const count = 600
-	w := &world{Rand: newRand(1), jobs: map[string]*job{}, seen: map[string]int{}, promises: newPromises()}
+	w := emptyWorld(1, config.KeepFor)
 	w.addWorker()
 	w.runUntil(time.Second)
 	j := &job{Task: api.Task{ID: "t", Command: []string{"t"}, Count: count, Resources: api.Resources{api.CPU: 1}}}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -34,10 +35,16 @@ func TestPromisesHold(t *testing.T) {
 			t.Run(fmt.Sprint(lane), func(t *testing.T) {
 				t.Parallel()
 				for seed := *firstSeed + lane; seed < *firstSeed+*seeds && failures.Load() < maxFailures; seed += lanes {
-					w := newWorld(seed)
+					worlds := []*world{newWorld(seed)}
+					if seed%3 == 0 {
+						worlds = append(worlds, newForgetfulWorld(seed))
+					}
 					// Nothing can stop a step that never ends, but its seed can be named.
 					stuck := time.AfterFunc(5*time.Minute, func() { panic(fmt.Sprintf("seed %d does not end", seed)) })
-					broken := w.run()
+					broken := ""
+					for _, w := range worlds {
+						broken = cmp.Or(broken, w.run())
+					}
 					stuck.Stop()
 					if broken != "" {
 						if *until == "" {
@@ -48,8 +55,10 @@ func TestPromisesHold(t *testing.T) {
 						t.Errorf("seed %d: %s\nrepeat it with: go test ./tests/sim -run Promises -sim.seed %[1]d -sim.seeds 1 -sim.log", seed, broken)
 					}
 					mu.Lock()
-					for what, n := range w.seen {
-						total[what] += n
+					for _, w := range worlds {
+						for what, n := range w.seen {
+							total[what] += n
+						}
 					}
 					mu.Unlock()
 				}
@@ -63,7 +72,7 @@ func TestPromisesHold(t *testing.T) {
 	for _, what := range []string{
 		"fenced", "landed unacknowledged", "stale order", "gap order", "adopted", "restored", "host-lost", "pool-rewound", "role-taken", "preempting",
 		"wait ended", "success from a lost host", "reclaimed", "partition-waiting", "partition-resumed", "missed writes", "loss accepted",
-		"caught up",
+		"caught up", "outputs expired", "source kept for a dependent",
 	} {
 		if total[what] == 0 && *seeds >= 100 && !t.Failed() {
 			t.Errorf("no seed came to %q", what)

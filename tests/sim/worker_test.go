@@ -58,14 +58,15 @@ func (k *worker) cut() bool { return k.now < k.cutUntil }
 // boot begins a session, from the snapshot or from the start of the ledger.
 func (k *worker) boot() {
 	k.life, k.down = k.life+1, false
-	k.session = session{state: core.New(config), since: k.now, term: fmt.Sprint(k.name, "/", k.life), heard: map[directory]time.Duration{}}
+	k.session = session{state: core.New(k.config), since: k.now, term: fmt.Sprint(k.name, "/", k.life), heard: map[directory]time.Duration{}}
 	if s := k.store.snapshot; s != nil && k.chance(0.7) {
-		state, err := core.Restore(config, bytes.NewReader(s.data))
+		state, err := core.Restore(k.config, bytes.NewReader(s.data))
 		if err != nil {
 			k.failf("%v", err)
 		}
 		k.state, k.reader.Head = state, s.head
 		k.seen["restored"]++
+		k.checkFiles(state)
 	}
 	k.after(k.upTo(core.ProbeInterval), k.own(&k.node, k.tick))
 }

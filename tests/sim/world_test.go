@@ -22,6 +22,7 @@ var config = core.Config{HostTimeout: 5 * time.Second, ReserveAfter: 4 * time.Se
 // world is one run. Everything in it happens on one goroutine, in order of simulated time.
 type world struct {
 	*rand.Rand
+	config core.Config
 	now    time.Duration
 	agenda agenda
 	serial int
@@ -64,8 +65,24 @@ func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
 func (a *agenda) Push(x any)   { *a = append(*a, x.(happening)) }
 func (a *agenda) Pop() any     { last := (*a)[len(*a)-1]; *a = (*a)[:len(*a)-1]; return last }
 
+func emptyWorld(seed uint64, keepFor time.Duration) *world {
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), config: config, jobs: map[string]*job{}, seen: map[string]int{}}
+	w.config.KeepFor = keepFor
+	w.promises = newPromises(w.config)
+	return w
+}
+
 func newWorld(seed uint64) *world {
-	w := &world{Rand: newRand(seed), jobs: map[string]*job{}, seen: map[string]int{}, promises: newPromises()}
+	w := emptyWorld(seed, config.KeepFor)
+	w.populate()
+	if w.chance(0.5) {
+		w.addService()
+	}
+	return w
+}
+
+// populate adds the workers and the hosts.
+func (w *world) populate() {
 	w.trouble = pick(w, 0, 0.02, 0.1, 0.2)
 	for range 2 + w.IntN(2) {
 		w.addWorker()
@@ -77,13 +94,7 @@ func newWorld(seed uint64) *world {
 	if w.preempts {
 		w.after(0, w.configure)
 	}
-	if w.chance(0.5) {
-		w.addService()
-	}
-	return w
 }
-
-func newRand(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0)) }
 
 func pick[T any](w *world, from ...T) T { return from[w.IntN(len(from))] }
 
