@@ -69,7 +69,7 @@ func (m *Manager) expireOutputs() {
 			break
 		}
 		since, ended := t.OutputsSince()
-		if ended && old(since) && t.Announced() && !awaited[t.ID()] && !awaited[t.RequestID()] {
+		if ended && old(since) && t.Announced() && !awaited[t.RequestID()] {
 			ids = append(ids, t.ID())
 		}
 	}
@@ -82,6 +82,7 @@ func (m *Manager) expireOutputs() {
 }
 
 // awaitedOutputs returns the ids of the tasks and arrays whose outputs are inputs of open tasks.
+// An array is kept whole for the sake of any of its tasks.
 func (m *Manager) awaitedOutputs() map[string]bool {
 	awaited := map[string]bool{}
 	for t := range m.Tasks.WithFiles() {
@@ -89,7 +90,9 @@ func (m *Manager) awaitedOutputs() map[string]bool {
 			continue
 		}
 		for _, in := range t.Spec().Inputs {
-			awaited[in.Task] = true
+			if source := m.Tasks.Named(in.Task); source != nil {
+				awaited[source.RequestID()] = true
+			}
 		}
 	}
 	return awaited
