@@ -41,6 +41,10 @@ type Contents struct {
 // Backup copies a pool, which may be at work, to a file that only its owner can read.
 // The file appears under its name only once it is whole, on disk and read back.
 func Backup(ctx context.Context, nc *nats.Conn, pool bus.Pool, path string) (Contents, error) {
+	return backUp(ctx, nc, pool, path, time.Now)
+}
+
+func backUp(ctx context.Context, nc *nats.Conn, pool bus.Pool, path string, now func() time.Time) (Contents, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return Contents{}, fmt.Errorf("%s is not a regular file", path)
 	}
@@ -53,7 +57,7 @@ func Backup(ctx context.Context, nc *nats.Conn, pool bus.Pool, path string) (Con
 	for try := 1; ; try++ {
 		contents, err := writeFile(path, func(to io.Writer) error {
 			before := nc.Stats().Reconnects
-			err := (&copier{store: store, pool: pool, out: newEncoder(to)}).run(ctx)
+			err := (&copier{store: store, pool: pool, out: newEncoder(to), now: now}).run(ctx)
 			if nc.Stats().Reconnects != before { // The parts might be of two histories.
 				return errors.New("the connection to NATS was interrupted: try again")
 			}
@@ -89,13 +93,15 @@ type copier struct {
 	store *streams.Store
 	pool  bus.Pool
 	out   *encoder
+	now   func() time.Time
 }
 
 // run fixes the backup's moment by the ledger's end. The inbox is read after that, so it
 // has all that was acknowledged by then and not decided.
 func (c *copier) run(ctx context.Context) error {
 	files := &bulkCopy{stream: streams.Files}
-	if err := c.filesBeforeLedger(ctx, files); err != nil {
+	filesCopied, err := c.filesBeforeLedger(ctx, files)
+	if err != nil {
 		return err
 	}
 	loading, cancel := context.WithTimeout(ctx, 10*callLimit)
@@ -122,7 +128,7 @@ func (c *copier) run(ctx context.Context) error {
 	if err := c.inbox(ctx, bus.Control, at.Cursor.Control, at.Head.Decided.Control); err != nil {
 		return err
 	}
-	if err := c.bulkSection(ctx, files); err != nil {
+	if err := c.filesAfterInbox(ctx, files, filesCopied); err != nil {
 		return err
 	}
 	events, err := c.extent(ctx, bus.Events)

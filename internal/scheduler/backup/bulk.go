@@ -3,7 +3,10 @@ package backup
 import (
 	"context"
 	"fmt"
+	"math"
+	"time"
 
+	"github.com/billet-sched/billet/internal/scheduler/filestore"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -13,7 +16,11 @@ import (
 //
 // A backup must have every tree that its ledger or inbox names. The files are copied before the ledger,
 // which gets every object that is in use at the ledger's moment and was stored before the copy began. Those
-// stored since are copied after the inbox. The store keeps a new tree for an hour, so none is collected by then.
+// stored since are copied after the inbox. The store keeps a new tree for its lease, even when it is full, so none is
+// collected by then if those last steps are quick. A backup makes sure that they were.
+
+// filesWindow is how long those steps may take. The rest of the lease allows for a takeover and for workers' clocks.
+const filesWindow = filestore.DefaultLease / 2
 
 // bulkCopy is how far one of those streams has been copied.
 type bulkCopy struct {
@@ -22,12 +29,38 @@ type bulkCopy struct {
 	after, count uint64
 }
 
-// filesBeforeLedger makes a second pass, since the first could take more than that hour.
-func (c *copier) filesBeforeLedger(ctx context.Context, files *bulkCopy) error {
+// filesBeforeLedger makes passes until one is short, or is no shorter than the one before. It returns when the last began.
+func (c *copier) filesBeforeLedger(ctx context.Context, files *bulkCopy) (began time.Time, err error) {
+	began = c.now()
+	err = c.bulkSection(ctx, files)
+	for before := time.Duration(math.MaxInt64); err == nil; {
+		took := c.now().Sub(began)
+		if took < filesWindow/8 || took >= before {
+			break
+		}
+		before = took
+		began = c.now()
+		err = c.catchUp(ctx, files)
+	}
+	return began, err
+}
+
+// filesAfterInbox copies the files that were stored since a time, and fails if some could have been collected first.
+func (c *copier) filesAfterInbox(ctx context.Context, files *bulkCopy, since time.Time) error {
 	if err := c.bulkSection(ctx, files); err != nil {
 		return err
 	}
-	return c.catchUp(ctx, files)
+	took := c.now().Sub(since)
+	if took <= filesWindow {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	if stream, err := c.store.FindFiles(ctx); stream == nil {
+		return err
+	}
+	return fmt.Errorf("the backup could lack files that its tasks name, because it fell %s behind the pool's file store: "+
+		"try again over a faster link, or when the pool stores less", took.Round(time.Minute))
 }
 
 // bulkSection opens a section, and copies what the stream has gained.

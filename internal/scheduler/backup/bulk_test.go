@@ -5,8 +5,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
@@ -21,6 +25,7 @@ func TestBackupsOfFilesAndLogs(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T){
 		"they move under another name":             filesAndLogsMove,
 		"files that are replaced meanwhile are in": filesAreReplacedMeanwhile,
+		"a slow one catches up, or fails":          aSlowBackupCatchesUpOrFails,
 		"output gives way to the ledger":           logsGiveWay,
 	})
 }
@@ -98,6 +103,43 @@ func filesAreReplacedMeanwhile(t *testing.T) {
 	want := map[string]string{"files.00.old": "old", "files.00.new": "new"}
 	if diff := cmp.Diff(want, to.contents(name, streams.Files)); diff != "" {
 		t.Errorf("the files (-want +got):\n%s", diff)
+	}
+}
+
+func aSlowBackupCatchesUpOrFails(t *testing.T) {
+	p := newPool(t)
+	var hours atomic.Int64
+	path := filepath.Join(t.TempDir(), "backup")
+	// backUp has a stream's first reading take some hours, in which something else may happen.
+	backUp := func(slow bus.Stream, meanwhile func()) (backup.Contents, error) {
+		nc := p.dial(bus.AsClient("backup"), nats.SetCustomDialer(watchingDialer{
+			trigger: []byte("CONSUMER.CREATE." + name.StreamName(slow)),
+			act: sync.OnceFunc(func() {
+				hours.Add(3)
+				meanwhile()
+			}),
+		}))
+		return backup.BackupWithClock(p.ctx, nc, name, path, func() time.Time { return time.Unix(3600*hours.Load(), 0) })
+	}
+	p.worker(scheduler.Storage{})()
+	_, err := backUp(bus.Ledger, func() {})
+	p.check(err)
+	p.check(os.Remove(path))
+
+	files := p.emptyFiles()
+	p.check(files.Put(p.ctx, "00.old", []byte("old")))
+	_, err = backUp(bus.Ledger, func() {
+		p.check(files.Put(p.ctx, "00.brief", []byte("brief")))
+		p.check(files.Remove(p.ctx, "00.brief"))
+	})
+	p.checkError(err, "could lack files")
+	if left, _ := os.ReadDir(filepath.Dir(path)); len(left) > 0 {
+		t.Errorf("the failed backup has left %v", left)
+	}
+
+	contents, err := backUp(streams.Files, func() { p.check(files.Put(p.ctx, "00.new", []byte("new"))) })
+	if err != nil || contents.FilesBytes != int64(len("old"+"new")) {
+		t.Errorf("the backup has %+v: %v", contents, err)
 	}
 }
 

@@ -19,8 +19,8 @@ import (
 // billet.POOL.files.NAME. Package filestore chooses the names. A name's first token is two hexadecimal digits,
 // by which the stream is listed in parts. A name is never used twice, and nothing refers to a sequence or to the pool.
 //
-// A backup copies each message's NAME and data, in the order of the stream, after it has copied the ledger and the
-// inbox. It leaves out FilesFence, and has nothing to copy if the stream is missing. A restore calls EnsureFiles with
+// A backup copies each message's NAME and data, in the order of the stream, both before and after it copies the
+// ledger. It leaves out FilesFence, and has nothing to copy if the stream is missing. A restore calls EnsureFiles with
 // the total of the messages' sizes, subjects and FilesOverhead, and publishes each on FilesSubject, in the same order.
 
 // Files is the file store's stream. A pool has it only once a file has been stored, or a limit on files set.
