@@ -67,7 +67,7 @@ The output of a replica or a running task comes from its host, whose agent must 
 		if status.Owner != "" {
 			a.notef("other clients have used context %s too, and only the tasks of %s are shown", status.Name, status.Owner)
 		}
-		return a.manyLogs(ctx, c, client.TaskFilter{Context: contextName, Owner: status.Owner}, host, opts)
+		return a.manyLogs(ctx, c, client.TaskFilter{Context: contextName, Owner: status.Owner}, status.Counts, host, opts)
 	})
 	cmd.Flags().StringVar(&contextName, "context", "", "the tasks in the context of this `name`, in place of an id")
 	cmd.Flags().BoolVarP(&opts.Follow, "follow", "f", false,
@@ -91,7 +91,7 @@ func (a *app) logs(ctx context.Context, c *client.Client, name, host string, opt
 	case err != nil:
 		return err
 	case task.Counts != nil:
-		return a.manyLogs(ctx, c, client.TaskFilter{Array: task.ID}, host, opts)
+		return a.manyLogs(ctx, c, client.TaskFilter{Array: task.ID}, task.Counts, host, opts)
 	case host != "":
 		return usage(fmt.Errorf("--host is for replicas, and %s is a task", name))
 	}

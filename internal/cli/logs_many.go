@@ -18,7 +18,10 @@ import (
 const logsAhead = 32
 
 // manyLogs prints the output of an array's or a context's tasks, one task after another in order of arrival.
-func (a *app) manyLogs(ctx context.Context, c *client.Client, filter client.TaskFilter, host string, opts client.OutputOptions) error {
+// counts are those of its status, which has the forgotten tasks too.
+func (a *app) manyLogs(
+	ctx context.Context, c *client.Client, filter client.TaskFilter, counts map[api.TaskState]int, host string, opts client.OutputOptions,
+) error {
 	switch {
 	case opts.Follow:
 		return usage(errors.New(`--follow is for one task: for an array or a context, run "billet wait" first`))
@@ -61,10 +64,18 @@ func (a *app) manyLogs(ctx context.Context, c *client.Client, filter client.Task
 	if unstarted > 0 {
 		a.notef("%d of %d tasks had not started", unstarted, started+unstarted)
 	}
-	if failed > 0 {
-		return fmt.Errorf("the output of %d of %d tasks is missing or incomplete", failed, started)
+	total := 0
+	for _, n := range counts {
+		total += n
 	}
-	return nil
+	var missing []error
+	if forgotten := total - started - unstarted; forgotten > 0 {
+		missing = append(missing, fmt.Errorf("the pool has forgotten %d of %d tasks, so their output is missing", forgotten, total))
+	}
+	if failed > 0 {
+		missing = append(missing, fmt.Errorf("the output of %d of %d tasks is missing or incomplete", failed, started))
+	}
+	return errors.Join(missing...)
 }
 
 // labelledLogs prints a task's output with its id on each line. It asks for the output

@@ -35,7 +35,7 @@ func destroyHost(c *harness.Cluster, host string) {
 
 func TestOutputOutlivesItsHost(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "4s"}})
 	const lines, tooMany = 400_000, 5_500_000
 	c.Submit(
 		c.ScriptTask("turns", `echo out; until test -s ../stdout.0; do sleep 0.01; done
@@ -84,6 +84,46 @@ func TestOutputOutlivesItsHost(t *testing.T) {
 	r = c.Billet("logs", "--context", "sweep")
 	if r.Code != 1 || r.Stdout != parts || !strings.Contains(r.Stderr, "doomed") || !strings.Contains(r.Stderr, "1 of 41 tasks") {
 		t.Errorf("logs gave exit code %d:\n%s%s", r.Code, r.Stdout, r.Stderr)
+	}
+}
+
+func TestAHostsWholeOutputIsPreferredToTheCutCopy(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "10m"}})
+	const size = protocol.MaxStoredOutput + 4<<20
+	c.Submit(api.Task{ID: "flood", Command: []string{"head", "-c", fmt.Sprint(size), "/dev/zero"}})
+	c.AwaitState("flood", api.Succeeded)
+	awaitOutputSent(c, "h1")
+
+	// The agent comes back only once the reader has had all that the store has of the beginning.
+	c.Agents["h1"].Kill()
+	output, w := io.Pipe()
+	defer output.Close()
+	go func() {
+		_, err := c.Client.Output(c.Context(), "flood", w, io.Discard, client.OutputOptions{})
+		w.CloseWithError(err)
+	}()
+	head, err := io.CopyN(io.Discard, output, protocol.MaxStoredOutput/2)
+	expect.NoError(t, err)
+	c.Agents["h1"].Start()
+	if rest, err := io.Copy(io.Discard, output); err != nil || head+rest != size {
+		t.Errorf("the reader got %d of %d bytes: %v", head+rest, size, err)
+	}
+}
+
+func TestLogsTellsOfAnArraysForgottenTasks(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--keep-for", "1s"}})
+	parts := c.ScriptTask("parts", `echo $BILLET_INDEX; test $BILLET_INDEX = 0 || exec sleep 3600`)
+	parts.Count = 2
+	parts.Context = "sweep"
+	c.Submit(parts)
+	for _, name := range []string{"parts", "--context=sweep"} {
+		expect.Eventually(t, func() error {
+			r := c.Billet("logs", name)
+			told := r.Code == 1 && r.Stdout == "parts.1\t1\n" && strings.Contains(r.Stderr, "has forgotten 1 of 2 tasks")
+			return expect.That(told, "logs %s gave %+v", name, r)
+		})
 	}
 }
 

@@ -47,8 +47,9 @@ func (s *Server) endedOutput(ctx context.Context, where core.Whereabouts, reques
 	}
 	<-asked
 	answered := hostErr == nil && !isRefusal(answer)
-	// A follower is promised every byte across a restart of the agent, and asks again.
-	mayReturn := hostErr != nil && !where.HostLost && request.Reader.Follower != ""
+	// A follower, or any reader that has had a page, asks again for a while. So it waits out a restart of the agent.
+	asksAgain := request.Reader.Follower != "" || request.Stdout+request.Stderr > 0
+	mayReturn := hostErr != nil && !where.HostLost && asksAgain
 	if stored == nil || answered || mayReturn {
 		return answer, hostErr
 	}
