@@ -10,7 +10,7 @@ import (
 // newLogStore returns the store of tasks' output. The file store runs it, on its connection.
 func (w *writer) newLogStore() *logstore.Store {
 	return logstore.New(logstore.Config{
-		Pool: w.pool, Limits: w.Storage.Limits, Log: w.Log, DiskFull: w.Storage.DiskFull, Confirm: w.Confirm,
+		Pool: w.pool, Limits: w.Storage.Limits, KeepFor: w.KeepFor, Log: w.Log, DiskFull: w.Storage.DiskFull, Confirm: w.Confirm,
 		InLoop: func(ctx context.Context, read func(logstore.Ledger)) error {
 			return w.Read(ctx, func(filestore.State) { read(w.state) })
 		},

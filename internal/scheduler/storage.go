@@ -55,9 +55,6 @@ func (s Storage) validate() error {
 	if s.EventsBytes != 0 && s.EventsBytes < minStreamBytes {
 		faults = append(faults, fmt.Errorf("events size %d: use 1Mi or more", s.EventsBytes))
 	}
-	if s.LogsAge != 0 && s.LogsAge < time.Second {
-		faults = append(faults, fmt.Errorf("logs for %s: use 1s or more", s.LogsAge))
-	}
 	if s.LogsBytes != 0 && s.LogsBytes < minStreamBytes {
 		faults = append(faults, fmt.Errorf("logs size %d: use 1Mi or more", s.LogsBytes))
 	}

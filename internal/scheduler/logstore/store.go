@@ -29,6 +29,8 @@ const (
 	// Keys end in a count of the pool's events. Those that differ only in
 	// the last sharedDigits share a subject, which so has at most a thousand attempts.
 	sharedDigits = 3
+	// minAge lets a follower that lags finish, however soon the pool forgets its task.
+	minAge = 2 * time.Minute
 	// streamTimeout allows for an election among the NATS servers.
 	streamTimeout = 15 * time.Second
 )
@@ -37,7 +39,9 @@ const (
 type Config struct {
 	Pool   bus.Pool
 	Limits streams.Limits
-	Log    zerolog.Logger
+	// KeepFor is how long the pool keeps ended tasks, without which their output cannot be asked for.
+	KeepFor time.Duration
+	Log     zerolog.Logger
 	// InLoop has the writer's loop call read between two steps, and waits for that.
 	InLoop func(ctx context.Context, read func(Ledger)) error
 	// Confirm returns nil only if no other writer has taken over.
@@ -94,7 +98,7 @@ func (s *Store) open(ctx context.Context, create bool) (*streams.LogStream, erro
 	if stream == nil {
 		return nil, err
 	}
-	if err := stream.Limit(ctx, s.Limits); ctx.Err() != nil {
+	if err := stream.Limit(ctx, max(s.KeepFor, minAge), s.Limits.LogsBytes); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
 		s.Log.Warn().Err(err).Msg("the limits on stored output stay as they were")

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -47,6 +48,7 @@ type rig struct {
 	streams *streams.Store
 	stop    func()
 	deposed atomic.Bool
+	keepFor time.Duration
 }
 
 func newRig(t *testing.T, limits streams.Limits) *rig {
@@ -68,7 +70,7 @@ func newRig(t *testing.T, limits streams.Limits) *rig {
 func (r *rig) takeOver(limits streams.Limits) {
 	r.stop()
 	store := New(Config{
-		Pool: pool, Limits: limits, DiskFull: func() error { return nil },
+		Pool: pool, Limits: limits, KeepFor: r.keepFor, DiskFull: func() error { return nil },
 		Confirm: func(context.Context) error {
 			if r.deposed.Load() {
 				return errors.New("deposed")
@@ -297,5 +299,22 @@ func TestAFloodPushesOutOnlyItself(t *testing.T) {
 	r.check("eve/h2/215", fromEve)
 	if r.text(whereIs("eve/h2/214"), protocol.OutputRequest{}) == "?" {
 		t.Error("bob has kept more than his share")
+	}
+}
+
+func TestOutputIsKeptForAsLongAsTasks(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, streams.Limits{})
+	js, err := jetstream.New(r.nc)
+	expect.NoError(t, err)
+	for i, keepFor := range []time.Duration{24 * time.Hour, time.Millisecond, 720 * time.Hour} {
+		r.keepFor = keepFor
+		r.takeOver(streams.Limits{})
+		r.put("h1", fmt.Sprint("ann/h1/", i), whole("text"))
+		stream, err := js.Stream(t.Context(), pool.StreamName(streams.Logs))
+		expect.NoError(t, err)
+		if age := stream.CachedInfo().Config.MaxAge; age != max(keepFor, minAge) {
+			t.Errorf("tasks are kept for %s, and their output for %s", keepFor, age)
+		}
 	}
 }

@@ -54,7 +54,7 @@ func (s *Store) serve(ctx context.Context) error {
 	}
 	// This applies the limits. After a failure, the first request tries again.
 	opening, cancel := context.WithTimeout(ctx, streamTimeout)
-	_, _ = s.open(opening, s.Limits.LogsAge > 0 || s.Limits.LogsBytes > 0)
+	_, _ = s.open(opening, s.Limits.LogsBytes > 0)
 	cancel()
 	for {
 		requests, err := s.gather(ctx, sub)

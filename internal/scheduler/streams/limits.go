@@ -22,8 +22,7 @@ type Limits struct {
 	EventsBytes int64
 	// InboxBytes is for each of the two inbox streams.
 	InboxBytes int64
-	// LogsAge and LogsBytes are for the stored output of tasks.
-	LogsAge   time.Duration
+	// LogsBytes is for the stored output of tasks.
 	LogsBytes int64
 }
 

@@ -27,7 +27,6 @@ const (
 	logsParts          = 16
 	minLogsBytes       = 1 << 20
 	maxFittedLogsBytes = 1 << 30
-	defaultLogsAge     = 7 * 24 * time.Hour
 )
 
 func logSubject(p bus.Pool, rest string) string { return naming.Subject(p, "logs."+rest) }
@@ -51,7 +50,7 @@ func (s *Store) FindLogs(ctx context.Context) (*LogStream, error) {
 func (s *Store) EnsureLogs(ctx context.Context, bytes int64) (*LogStream, error) {
 	cfg := jetstream.StreamConfig{
 		Name: s.pool.StreamName(Logs), Subjects: []string{logSubject(s.pool, ">")}, Storage: jetstream.FileStorage,
-		DenyDelete: true, MaxAge: defaultLogsAge,
+		DenyDelete: true,
 	}
 	stream, err := s.EnsureFitted(ctx, cfg, Fit{Parts: logsParts, Least: max(minLogsBytes, bytes), Most: maxFittedLogsBytes})
 	if err != nil {
@@ -60,15 +59,13 @@ func (s *Store) EnsureLogs(ctx context.Context, bytes int64) (*LogStream, error)
 	return &LogStream{s, stream}, nil
 }
 
-// Limit applies those of the limits on logs that are set.
-func (l *LogStream) Limit(ctx context.Context, limits Limits) error {
+// Limit sets the stream's age, and its size unless that is zero.
+func (l *LogStream) Limit(ctx context.Context, age time.Duration, bytes int64) error {
 	return l.store.update(ctx, Logs, func(info *jetstream.StreamInfo) {
 		cfg := &info.Config
-		cfg.MaxBytes = cmp.Or(limits.LogsBytes, cfg.MaxBytes)
-		if limits.LogsAge > 0 {
-			cfg.MaxAge = limits.LogsAge
-			cfg.Duplicates = min(cfg.Duplicates, cfg.MaxAge)
-		}
+		cfg.MaxBytes = cmp.Or(bytes, cfg.MaxBytes)
+		cfg.MaxAge = age
+		cfg.Duplicates = min(cfg.Duplicates, age)
 	})
 }
 
