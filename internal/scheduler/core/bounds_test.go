@@ -43,6 +43,22 @@ func TestAFullPoolStillTakesAnotherOwnersFewTasks(t *testing.T) {
 	}
 }
 
+func TestEndedTasksWithOutputsAreLimitedWithoutShuttingOthersOut(t *testing.T) {
+	w := newWorld(t.Fatalf)
+	w.writer.cfg.MaxTasks = 1000
+	outputs := []string{"out"}
+	w.submit("ann", api.Task{ID: "sweep", Count: 1000, Outputs: outputs})
+	w.control(Control{Sender: "ann", Request: protocol.ControlRequest{Cancel: []string{"sweep"}}})
+	w.submit("ann", api.Task{ID: "more", Outputs: outputs})
+	w.submit("ann", api.Task{ID: "plain"})
+	w.submit("bob", api.Task{ID: "small", Outputs: outputs})
+	for id, want := range map[string]api.TaskState{"sweep": api.Cancelled, "more": "", "plain": api.Pending, "small": api.Pending} {
+		if state := w.writer.TaskState(id); state != want {
+			t.Errorf("%s is %q, want %q", id, state, want)
+		}
+	}
+}
+
 func TestAnOwnersBytesAreLimited(t *testing.T) {
 	env := map[string]string{"A": strings.Repeat("a", 120_000), "B": strings.Repeat("b", 120_000)}
 	const maxOwnerBytes, freeBytes = 128 << 20, 256

@@ -13,6 +13,8 @@ const freeBytes = 256
 type Account struct {
 	// Open counts those that have not ended. Bytes includes the ended ones that are kept.
 	Open, Bytes int
+	// WithOutputs counts those that name outputs and are kept, open or not.
+	WithOutputs int
 }
 
 // Account returns an owner's account.
@@ -21,11 +23,24 @@ func (x *Table) Account(owner string) Account { return x.accounts[owner] }
 // OpenCount counts the tasks that have not ended, created or not.
 func (x *Table) OpenCount() int { return x.open }
 
+// WithOutputsCount is the sum of the accounts' WithOutputs.
+func (x *Table) WithOutputsCount() int { return x.withOutputs }
+
+// withOutputs returns what the task's entry counts for in Account.WithOutputs.
+func (t *Task) withOutputs() int {
+	if t.NamesOutputs() {
+		return max(1, t.spec.Count)
+	}
+	return 0
+}
+
 func (s *Store) adjustAccount(owner string, by Account) {
 	a := s.accounts[owner]
 	a.Open += by.Open
 	a.Bytes += by.Bytes
+	a.WithOutputs += by.WithOutputs
 	s.open += by.Open
+	s.withOutputs += by.WithOutputs
 	if a == (Account{}) {
 		delete(s.accounts, owner)
 	} else {

@@ -138,13 +138,13 @@ func (s *Store) register(t *Task) {
 		s.withFiles[t] = struct{}{}
 	}
 	s.countMemberLike(t.id, 1)
-	s.adjustAccount(t.owner, Account{Bytes: t.Bytes()})
+	s.adjustAccount(t.owner, Account{Bytes: t.Bytes(), WithOutputs: t.withOutputs()})
 }
 
 func (s *Store) unregister(t *Task) {
 	delete(s.withFiles, t)
 	s.countMemberLike(t.id, -1)
-	s.adjustAccount(t.owner, Account{Bytes: -t.Bytes()})
+	s.adjustAccount(t.owner, Account{Bytes: -t.Bytes(), WithOutputs: -t.withOutputs()})
 }
 
 func (s *Store) countMemberLike(id string, n int) {

@@ -54,10 +54,10 @@ type Table struct {
 	// withFiles has the entries of arrivals that name inputs or outputs, and are not forgotten.
 	withFiles map[*Task]struct{}
 	// memberLike counts the ids in arrivals that look like those of an array's members, by what comes before the dot.
-	memberLike map[string]int
-	interned   internTable
-	accounts   map[string]Account
-	open       int
+	memberLike        map[string]int
+	interned          internTable
+	accounts          map[string]Account
+	open, withOutputs int
 
 	contexts map[string]*Context
 	// emptied lists the contexts that are kept without a task, oldest first.

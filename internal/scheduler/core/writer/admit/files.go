@@ -72,14 +72,14 @@ func differsOnlyInInputs(spec *api.Task, known *task.Task) bool {
 	return earlier.Equal(*spec)
 }
 
-// checkKeptOutputs bounds the memory of ended tasks that name outputs, since no other limit makes the pool forget them.
+// checkKeptOutputs bounds the memory of tasks that name outputs, since no other limit makes the pool forget them.
 func (g *Gate) checkKeptOutputs(d *document) error {
-	kept := len(g.Tasks.EndedWithOutputs())
+	kept, added := g.Tasks.WithOutputsCount(), d.newWithOutputs
 	limit := cmp.Or(g.Config.MaxTasks, DefaultMaxTasks)
-	if d.newWithOutputs == 0 || kept+d.newWithOutputs <= limit {
+	if added == 0 || kept+added <= limit || g.Tasks.Account(d.client).WithOutputs+added <= limit/smallShare {
 		return nil
 	}
 	return step.Refuse(protocol.CodeLimit,
-		"the pool keeps %d ended tasks for their outputs, each for %s, and %d more would pass its limit of %d: submit these later",
-		kept, api.Duration(g.Config.KeepFor), d.newWithOutputs, limit)
+		"the pool has %d tasks with outputs, which it keeps for %s after their end, and %d more would pass its limit of %d: submit these later",
+		kept, api.Duration(g.Config.KeepFor), added, limit)
 }
