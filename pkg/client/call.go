@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,11 +60,17 @@ func callWith[Request protocol.Query, Reply any](
 		*request.Header() = protocol.QueryHeader{Version: protocol.Version, After: position}
 		msg, err := try(ctx, &nats.Msg{Subject: subject, Data: codec.MustMarshal(request)})
 		if err != nil {
-			if err := retry.afterSilence(ctx, err); err != nil {
+			if errors.Is(err, nats.ErrNoResponders) && op.Name() != protocol.OpPing.Name() && c.answersPing(ctx) {
+				err = retry.afterUnserved(ctx, op.Name())
+			} else {
+				err = retry.afterSilence(ctx, err)
+			}
+			if err != nil {
 				return nil, err
 			}
 			continue
 		}
+		retry.unservedSince = time.Time{}
 		reply, err := op.DecodeReply(msg.Data)
 		failure, failed := errors.AsType[*protocol.Failure](err)
 		switch {
@@ -93,7 +100,9 @@ type queryRetry struct {
 	began  time.Time
 	// silentSince is when a worker last said that it was behind, or else when the call began.
 	silentSince time.Time
-	backoff     backoff
+	// unservedSince is when a worker began to answer pings but not the query, or else zero.
+	unservedSince time.Time
+	backoff       backoff
 }
 
 // afterSilence is for a try that got no reply.
@@ -101,6 +110,7 @@ func (r *queryRetry) afterSilence(ctx context.Context, err error) error {
 	if !isOutage(err) {
 		return err
 	}
+	r.unservedSince = time.Time{}
 	c := r.c
 	known := c.hasAnswered()
 	lasted := time.Since(r.silentSince)
@@ -118,6 +128,29 @@ func (r *queryRetry) afterSilence(ctx context.Context, err error) error {
 		return fmt.Errorf("%w (this server does not know the pool, so check its name too)", err)
 	}
 	return r.backoff.pause(ctx)
+}
+
+// afterUnserved is for a query that nobody listens to, though the pool has a worker. That
+// is an older worker, unless it has only just taken over.
+func (r *queryRetry) afterUnserved(ctx context.Context, name string) error {
+	r.silentSince = time.Now()
+	r.unservedSince = cmp.Or(r.unservedSince, r.silentSince)
+	limit := r.c.outageLimit()
+	if r.policy == untilCancelled {
+		limit = behindTimeouts * r.c.timeout
+	}
+	if time.Since(r.unservedSince) > limit {
+		return fmt.Errorf("the worker of pool %s does not serve the query %q: upgrade the schedulers, or see the worker's log", r.c.pool, name)
+	}
+	return r.backoff.pause(ctx)
+}
+
+// answersPing tries once.
+func (c *Client) answersPing(ctx context.Context) bool {
+	ping := &protocol.EmptyRequest{}
+	ping.Version = protocol.Version
+	_, err := c.request(ctx, &nats.Msg{Subject: c.pool.Query(c.name, protocol.OpPing.Name()), Data: codec.MustMarshal(ping)}, replyTimeout)
+	return err == nil
 }
 
 // afterFull is for a worker that can store nothing. It often makes room within a moment.
