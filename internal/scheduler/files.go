@@ -18,7 +18,7 @@ import (
 
 func (w *writer) newFileStore() *filestore.Store {
 	return filestore.New(filestore.Config{
-		Conn: w.Conn, Pool: w.pool, Streams: w.store, Writer: w, Log: w.Log, Limits: w.Storage.Files, Lease: w.Storage.FilesLease,
+		Conn: w.Conn, Pool: w.pool, Streams: w.store, Writer: w, Log: w.Log, Limits: w.Storage.Files,
 		Beside: w.queries.Logs.Serve,
 	})
 }
@@ -62,15 +62,26 @@ func (w *writer) Confirm(ctx context.Context) error {
 	return nil
 }
 
-// namesFiles reports whether a document has an input from the file store.
-func namesFiles(d api.Decoded) bool {
-	stored := func(in api.Input) bool { return in.Manifest != "" }
-	for i := range d.Document.Tasks {
-		if slices.ContainsFunc(d.Document.Tasks[i].Inputs, stored) {
-			return true
+// storedInputs returns the manifests that the tasks and services of some documents name.
+func storedInputs(documents []api.Decoded) (manifests []protocol.Digest) {
+	add := func(inputs []api.Input) {
+		for _, in := range inputs {
+			if in.Manifest != "" {
+				manifests = append(manifests, protocol.Digest(in.Manifest))
+			}
 		}
 	}
-	return slices.ContainsFunc(d.Document.Services, func(v api.Service) bool { return slices.ContainsFunc(v.Inputs, stored) })
+	for i := range documents {
+		doc := &documents[i].Document
+		for i := range doc.Tasks {
+			add(doc.Tasks[i].Inputs)
+		}
+		for i := range doc.Services {
+			add(doc.Services[i].Inputs)
+		}
+	}
+	slices.Sort(manifests)
+	return slices.Compact(manifests)
 }
 
 // holdInputs runs in the loop. It gives an error to each document that names files which its owner has not committed.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -77,10 +76,13 @@ func (w *writer) decodeSubmission(ctx context.Context, msg streams.Stored) input
 		decoded.Document.Traceparent = w.traceReceive(ctx, msg, client, decoded)
 	}
 	weight = max(weight, 1+len(msg.Data)/bytesPerWeight)
-	if !slices.ContainsFunc(m.Documents, namesFiles) {
+	manifests := storedInputs(m.Documents)
+	if len(manifests) == 0 {
 		return input{weight: weight, feed: func(s *core.State) { s.Submit(m) }}
 	}
-	w.files.AwaitIndex(ctx)
+	for _, manifest := range manifests {
+		w.files.LookUpInputs(ctx, manifest)
+	}
 	return input{weight: weight, feed: func(s *core.State) {
 		w.holdInputs(s, m)
 		s.Submit(m)
@@ -123,6 +125,9 @@ func (w *writer) decodeControl(ctx context.Context, msg streams.Stored) input {
 		m.Err = protocol.Decode(msg.Data, &reports, &reports.Version)
 		m.Reports = reports.Reports
 		m.Replicas = reports.Replicas
+		for i := range m.Reports {
+			w.files.LookUpOutputs(ctx, m.Reports[i].Outputs, sender, m.Reports[i].Key)
+		}
 	} else {
 		m.Trace = tracectx.Of(tracectx.With(ctx, bus.Traceparent(msg.Header)))
 		m.Err = errors.Join(api.CheckClient(sender), protocol.Decode(msg.Data, &m.Request, &m.Request.Version))

@@ -24,8 +24,6 @@ const minStreamBytes = 1 << 20
 type Storage struct {
 	streams.Limits
 	Files streams.FileLimits
-	// FilesLease is how long uploaded files are kept although nothing names them.
-	FilesLease time.Duration
 	// SnapshotAfter is the least growth of the ledger between snapshots, in bytes.
 	SnapshotAfter int64
 	// SnapshotEvery is the longest that a commit waits for a snapshot.

@@ -166,6 +166,17 @@ func TestAFullFileStoreStopsNothingElse(t *testing.T) {
 	checkCopied(c, "fits", content)
 }
 
+func TestAnOwnerCanKeepChangingALargeInput(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--files-size", "8Mi"}})
+	for i := range 4 {
+		task, _ := copyingTask(c, fmt.Sprint("try-", i), 3<<20)
+		task.Outputs = nil
+		c.Submit(task)
+		c.AwaitState(task.ID, api.Succeeded)
+	}
+}
+
 func TestTransfersOutliveTheWriter(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{Hosts: 1})

@@ -16,11 +16,12 @@ import (
 //
 // A backup must have every tree that its ledger or inbox names. The files are copied before the ledger,
 // which gets every object that is in use at the ledger's moment and was stored before the copy began. Those
-// stored since are copied after the inbox. The store keeps a new tree for its lease, even when it is full, so none is
-// collected by then if those last steps are quick. A backup makes sure that they were.
+// stored since are copied after the inbox. The store keeps a new tree for its lease, so none is collected by then if
+// those last steps are quick. A backup makes sure that they were. Only a full store removes one sooner, and then only
+// the input of a task that has ended by now, and that was submitted after the backup began.
 
 // filesWindow is how long those steps may take. The rest of the lease allows for a takeover and for workers' clocks.
-const filesWindow = filestore.DefaultLease / 2
+const filesWindow = filestore.Lease / 2
 
 // bulkCopy is how far one of those streams has been copied.
 type bulkCopy struct {

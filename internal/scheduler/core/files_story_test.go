@@ -37,6 +37,8 @@ func (s *story) doFiles(cmd string, names []string, args map[string]string) bool
 		}
 		slices.Sort(trees)
 		s.printf("%s\n", slices.Compact(trees))
+	case "only-ended-inputs":
+		s.printOnlyEndedInputs()
 	case "outputs":
 		s.printOutputs(args)
 	case "may-read":

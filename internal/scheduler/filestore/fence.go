@@ -92,9 +92,6 @@ func (s *Store) open(ctx context.Context, create bool) error {
 		}
 		return nil
 	}
-	if count, err := stream.Count(ctx); err == nil && count > quickLoad {
-		s.endLoadWait()
-	}
 	condemned, err := s.claim(ctx, stream)
 	if err != nil {
 		return err
@@ -108,13 +105,10 @@ func (s *Store) open(ctx context.Context, create bool) error {
 		s.fence.seq = 0
 		return err
 	}
-	listed := make(map[name]bool, len(names))
-	for _, n := range names {
-		listed[name(n)] = true
-	}
+	listed := nameSet(names)
 	s.fence.condemned = slices.DeleteFunc(condemned, func(n name) bool { return !listed[n] })
 	s.index.setLimits(limits)
-	s.index.merge(listed, setOf(s.fence.condemned), since)
+	s.index.merge(listed, nameSet(s.fence.condemned), since)
 	s.stream.Store(stream)
 	return nil
 }
@@ -243,10 +237,10 @@ func (x *index) garbageInOrder() []name {
 	return append(markers, chunks...)
 }
 
-func setOf[T comparable](items []T) map[T]bool {
-	set := make(map[T]bool, len(items))
-	for _, item := range items {
-		set[item] = true
+func nameSet[T ~string](names []T) map[name]bool {
+	set := make(map[name]bool, len(names))
+	for _, n := range names {
+		set[name(n)] = true
 	}
 	return set
 }

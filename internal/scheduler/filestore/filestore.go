@@ -4,6 +4,7 @@
 // received (receive.go), its sender's rights are looked up (rights.go), and its operation is carried
 // out (operations.go) on an index in memory (index.go) of the objects in the files stream (names.go).
 // A sweep finds the objects that nothing needs (sweep.go), and removes them behind a fence (fence.go).
+// When a sender lacks room (shortage.go), it also removes some that would only have saved time (spare.go).
 // The writer's loop has the store check and keep the trees that submissions and reports name (hold.go).
 package filestore
 
@@ -25,8 +26,8 @@ import (
 )
 
 const (
-	// DefaultLease is how long an upload is kept for its sender to finish it and submit it.
-	DefaultLease = time.Hour
+	// Lease is how long an upload is kept for its sender to finish it and submit it, unless it is abandoned and room is short.
+	Lease = time.Hour
 	// storeTimeout is for work on the stream, and allows for an election among the NATS servers.
 	storeTimeout = 15 * time.Second
 	retryPause   = time.Second
@@ -42,6 +43,7 @@ type State interface {
 	TakesOutputsOf(host, key, task string) bool
 	Outputs(task, context string, attempt int, after uint64) (iter.Seq2[uint64, protocol.TaskOutputs], bool)
 	TreesInUse() iter.Seq[protocol.Tree]
+	EndedInputs() iter.Seq2[protocol.Tree, time.Time]
 }
 
 // Writer is the pool's writer, in whose name the store acts.
@@ -54,7 +56,7 @@ type Writer interface {
 	Confirm(ctx context.Context) error
 }
 
-// Config describes a store. Only the last four fields are optional.
+// Config describes a store. Only the last three fields are optional.
 type Config struct {
 	// Conn is the worker's connection. The store makes another like it.
 	Conn    *nats.Conn
@@ -63,7 +65,6 @@ type Config struct {
 	Writer  Writer
 	Log     zerolog.Logger
 	Limits  streams.FileLimits
-	Lease   time.Duration
 	Now     func() time.Time
 	// Beside is other bulk work, which shares the store's connection until its context ends.
 	Beside func(context.Context, *nats.Conn, *streams.Store)
@@ -82,10 +83,9 @@ type Store struct {
 	// stream is nil while the pool has no files stream.
 	stream atomic.Pointer[streams.FileStream]
 	fence  fence
-	// loaded is closed once the index has what earlier writers stored. loadWait ends when nobody should wait for that.
-	loaded      chan struct{}
-	loadWait    context.Context
-	endLoadWait context.CancelFunc
+	// loaded is closed once the index has what earlier writers stored.
+	loaded chan struct{}
+	lookup lookup
 
 	sweeps sweeps
 }
@@ -95,23 +95,20 @@ func New(cfg Config) *Store {
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	cfg.Lease = cmp.Or(cfg.Lease, DefaultLease)
-	s := &Store{
+	return &Store{
 		Config: cfg,
-		index:  newIndex(cfg.Now, cfg.Lease),
+		index:  newIndex(cfg.Now),
 		trees:  newTreeCache(),
 		turns:  newFairQueue(),
 		fence:  fence{lock: make(chan struct{}, 1)},
 		loaded: make(chan struct{}),
-		sweeps: sweeps{wanted: make(chan struct{}, 1), short: map[sender]shortage{}},
+		lookup: lookup{streams: cfg.Streams, timeout: lookupTimeout},
+		sweeps: sweeps{wanted: make(chan struct{}, 1), short: map[sender]shortage{}, remove: cutoffs{}},
 	}
-	s.loadWait, s.endLoadWait = context.WithTimeout(context.Background(), maxLoadWait)
-	return s
 }
 
 // Run serves the store until ctx ends. It waits out whatever goes wrong, so that files never stop the scheduling.
 func (s *Store) Run(ctx context.Context) error {
-	defer s.endLoadWait()
 	if !s.untilDone(ctx, s.connect) {
 		return ctx.Err()
 	}

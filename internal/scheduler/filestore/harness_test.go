@@ -52,18 +52,25 @@ func wantFailure(t testing.TB, err error, code protocol.FailureCode) string {
 type fakeState struct {
 	cursor    protocol.Cursor
 	resyncing bool
-	inUse     map[protocol.Tree]bool
+	// inUse has the trees that are needed, and ended the inputs of ended tasks.
+	inUse map[protocol.Tree]bool
+	ended map[protocol.Tree]time.Time
 	// active has each attempt's owner, and inputs the tree that it may read.
 	active  map[attempt]string
 	inputs  map[attempt]protocol.Tree
 	outputs []protocol.TaskOutputs
 }
 
-func (f *fakeState) Cursor() protocol.Cursor             { return f.cursor }
-func (f *fakeState) Resyncing() bool                     { return f.resyncing }
-func (f *fakeState) MayTouch(client, owner string) bool  { return client == owner || client == "admin" }
-func (f *fakeState) TreesInUse() iter.Seq[protocol.Tree] { return maps.Keys(f.inUse) }
-func (f *fakeState) TakesOutputsOf(_, _, _ string) bool  { return false }
+func (f *fakeState) Cursor() protocol.Cursor            { return f.cursor }
+func (f *fakeState) Resyncing() bool                    { return f.resyncing }
+func (f *fakeState) MayTouch(client, owner string) bool { return client == owner || client == "admin" }
+func (f *fakeState) TakesOutputsOf(_, _, _ string) bool { return false }
+
+func (f *fakeState) EndedInputs() iter.Seq2[protocol.Tree, time.Time] { return maps.All(f.ended) }
+
+func (f *fakeState) TreesInUse() iter.Seq[protocol.Tree] {
+	return slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(f.inUse)), maps.Keys(f.ended)))
+}
 
 func (f *fakeState) MayStoreOutputs(host, key string) (string, bool) {
 	owner, ok := f.active[attempt{host, key}]
@@ -87,7 +94,9 @@ type fakeWriter struct {
 	mu sync.Mutex
 	fakeState
 	inboxEnd protocol.Cursor
-	deposed  atomic.Bool
+	// outages is how many of the next calls to InboxEnd fail.
+	outages atomic.Int64
+	deposed atomic.Bool
 	// afterRead, if set, runs after each Read, to do something in the middle of a sweep.
 	afterRead func()
 }
@@ -106,7 +115,12 @@ func (w *fakeWriter) Read(_ context.Context, read func(State)) error {
 	return nil
 }
 
-func (w *fakeWriter) InboxEnd(context.Context) (protocol.Cursor, error) { return w.inboxEnd, nil }
+func (w *fakeWriter) InboxEnd(context.Context) (protocol.Cursor, error) {
+	if w.outages.Add(-1) >= 0 {
+		return protocol.Cursor{}, nats.ErrTimeout
+	}
+	return w.inboxEnd, nil
+}
 
 func (w *fakeWriter) Confirm(context.Context) error {
 	if w.deposed.Load() {
@@ -123,6 +137,7 @@ type world struct {
 	nc      *nats.Conn
 	streams *streams.Store
 	limits  streams.FileLimits
+	began   time.Time
 	ahead   atomic.Int64
 	// writer and store are the present writer's.
 	writer *fakeWriter
@@ -132,7 +147,7 @@ type world struct {
 const testPool = bus.Pool("test")
 
 func newWorld(t testing.TB, limits streams.FileLimits) *world {
-	w := &world{t: t, dir: t.TempDir(), limits: limits}
+	w := &world{t: t, dir: t.TempDir(), limits: limits, began: time.Now()}
 	server := must(embedded.Start(embedded.Config{Listen: "127.0.0.1:0", DataDir: w.dir}))
 	t.Cleanup(server.Stop)
 	w.url = server.URL()
@@ -140,7 +155,8 @@ func newWorld(t testing.TB, limits streams.FileLimits) *world {
 	t.Cleanup(w.nc.Close)
 	w.streams = must(streams.Open(t.Context(), w.nc, testPool, streams.Options{}))
 	w.writer = &fakeWriter{fakeState: fakeState{
-		inUse: map[protocol.Tree]bool{}, active: map[attempt]string{}, inputs: map[attempt]protocol.Tree{},
+		inUse: map[protocol.Tree]bool{}, ended: map[protocol.Tree]time.Time{},
+		active: map[attempt]string{}, inputs: map[attempt]protocol.Tree{},
 	}}
 	return w
 }
@@ -151,10 +167,11 @@ func (w *world) newStore() {
 	w.writer.deposed.Store(true)
 	w.writer = &fakeWriter{fakeState: w.writer.fakeState}
 	w.writer.inUse = maps.Clone(w.writer.inUse)
+	w.writer.ended = maps.Clone(w.writer.ended)
 	w.writer.active = maps.Clone(w.writer.active)
 	w.store = New(Config{
 		Conn: w.nc, Pool: testPool, Streams: w.streams, Writer: w.writer, Limits: w.limits,
-		Now: func() time.Time { return time.Now().Add(time.Duration(w.ahead.Load())) },
+		Now: func() time.Time { return w.began.Add(time.Duration(w.ahead.Add(1))) },
 	})
 }
 
@@ -180,7 +197,7 @@ func (w *world) run() *world {
 
 func (w *world) sweep() {
 	w.t.Helper()
-	check(w.t, w.store.sweep(w.t.Context()))
+	check(w.t, w.store.sweep(w.t.Context(), w.store.sweeps.begin()))
 }
 
 // stored lists what the stream has.

@@ -9,8 +9,7 @@ import (
 
 // index is what the store knows of its objects. Its lock is never held for long, since the writer's loop takes it too.
 type index struct {
-	now   func() time.Time
-	lease time.Duration
+	now func() time.Time
 
 	mu      sync.Mutex
 	objects map[key]*object
@@ -22,6 +21,7 @@ type index struct {
 	uploads map[attempt]*upload
 	// refused has when each owner's client was last refused for lack of room, which ends its earlier chunks' leases.
 	refused map[string]time.Time
+	puts    map[string]puts
 	quotas
 	// sweep numbers the latest sweep that has begun, and added counts the objects that have been added.
 	sweep, added uint64
@@ -51,11 +51,11 @@ type sender struct {
 	attempt
 }
 
-func newIndex(now func() time.Time, lease time.Duration) *index {
+func newIndex(now func() time.Time) *index {
 	return &index{
-		now: now, lease: lease,
+		now:     now,
 		objects: map[key]*object{}, writing: map[key]chan struct{}{}, garbage: map[name]bool{},
-		uploads: map[attempt]*upload{}, refused: map[string]time.Time{},
+		uploads: map[attempt]*upload{}, refused: map[string]time.Time{}, puts: map[string]puts{},
 		quotas: quotas{byOwner: map[string]amount{}},
 	}
 }
@@ -130,6 +130,9 @@ type write struct {
 func (x *index) beginPut(by sender, chunk protocol.Digest, size int) (write, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	if by.isClient() {
+		x.notePut(by.owner)
+	}
 	k := chunkKey(by.owner, chunk)
 	if o := x.objects[k]; o != nil {
 		x.accept(by, o)
@@ -157,12 +160,24 @@ func (x *index) beginCommit(by sender, manifest protocol.Digest, chunks []protoc
 	}
 	x.use(k, o, by)
 	// A successor knows only the time in the marker's name, so an old marker is replaced if there is room.
-	if _, _, stored, _ := o.name.parse(); x.now().Sub(stored) > x.lease/4 {
+	if _, _, stored, _ := o.name.parse(); x.now().Sub(stored) > Lease/4 {
 		if w, err := x.reserve(k, 0); err == nil {
 			return w, nil
 		}
 	}
 	return write{}, nil
+}
+
+// committed ends the leases of a tree's chunks, since its marker keeps them now.
+func (x *index) committed(owner string, chunks []protocol.Digest) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for i, chunk := range chunks {
+		x.pause(i)
+		if o := x.objects[chunkKey(owner, chunk)]; o != nil {
+			o.used = 0
+		}
+	}
 }
 
 func (x *index) reserve(k key, size int) (write, error) {

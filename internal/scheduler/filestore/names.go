@@ -55,6 +55,13 @@ func markerKey(tree protocol.Tree, by attempt) key {
 	return newKey(kindOutputs, tree.Owner, tree.Manifest) + "." + key(base64.RawURLEncoding.EncodeToString([]byte(by.host+" "+by.key)))
 }
 
+// markersOfAnyOwner returns the pattern for the names of a tree's markers, whoever owns it.
+func markersOfAnyOwner(manifest protocol.Digest, by attempt) string {
+	tokens := strings.Split(string(markerKey(protocol.Tree{Manifest: manifest}, by)), ".")
+	tokens[2] = "*"
+	return strings.Join(tokens, ".") + ".>"
+}
+
 func (k key) isMarker() bool { return string(k[3:4]) != kindChunk }
 
 func (k key) owner() string {

@@ -36,15 +36,26 @@ func (s *Store) missing(ctx context.Context, c *call, req *protocol.MissingReque
 		s.index.abandon(by) // Puts that were on their way at the refusal have been stored since.
 	}
 	missing := s.index.missing(by, req.Chunks)
-	// The sender may give up for lack of room, so what it is told must not count garbage.
-	room, share := s.index.room(by)
-	morePages := len(req.Chunks) == protocol.MaxPage
-	mayNotFit := int64(len(missing))*files.MaxCompressed > room || morePages && room < share/2
-	if mayNotFit && room < share && by.isClient() && !s.sweeps.doneFor(by) && !s.sweeps.await(c.patience, by) {
-		return nil, errCollecting
+	room, err := s.roomFor(c, by, len(missing), len(req.Chunks) == protocol.MaxPage)
+	return &protocol.MissingReply{Missing: missing, Room: room}, err
+}
+
+// roomFor returns the room that a sender is told of. It may give up for lack of room, so what could be removed must
+// not count against it. A client therefore hears of less than its share only after a sweep that has left nothing spare.
+func (s *Store) roomFor(c *call, by sender, missing int, morePages bool) (int64, error) {
+	for {
+		swept, spare := s.sweeps.doneFor(by)
+		room, share := s.index.room(by)
+		mayNotFit := int64(missing)*files.MaxCompressed > room || morePages && room < share/2
+		switch {
+		case !by.isClient(), room == share, swept && spare[by.owner].IsZero():
+			return room, nil
+		case swept, !mayNotFit:
+			return share, nil
+		case !s.sweeps.await(c.patience, by):
+			return 0, errCollecting
+		}
 	}
-	room, _ = s.index.room(by)
-	return &protocol.MissingReply{Missing: missing, Room: room}, nil
 }
 
 func (s *Store) put(ctx context.Context, c *call, req *protocol.PutRequest) (*protocol.EmptyReply, error) {
@@ -71,11 +82,16 @@ func (s *Store) commit(ctx context.Context, c *call, req *protocol.CommitRequest
 		if err != nil {
 			return explainTree(err)
 		}
-		return s.write(ctx, c, by, nil, func() (write, error) { return s.index.beginCommit(by, req.Manifest, chunks) })
+		err = s.write(ctx, c, by, nil, func() (write, error) { return s.index.beginCommit(by, req.Manifest, chunks) })
+		if err == nil && by.isClient() {
+			s.index.committed(by.owner, chunks)
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	s.sweeps.noteCommit(by)
 	// A successor that takes over from now on finds the marker. One that already has may have removed the chunks.
 	return &protocol.EmptyReply{}, s.confirm(ctx)
 }
@@ -148,15 +164,22 @@ func (s *Store) inTurn(c *call, owner string, work func() error) error {
 
 var errCollecting = failure(protocol.Behind, "the pool's file store is removing unused files")
 
-// withRoom is inTurn for work that stores. If that finds no room, it is tried again after a sweep.
+// withRoom is inTurn for work that stores. If that finds no room, it is tried again
+// after a sweep, and then after each that removes spare objects, for as long as there are any.
 func (s *Store) withRoom(c *call, by sender, work func() error) error {
 	for {
-		swept := s.sweeps.doneFor(by)
+		swept, spare := s.sweeps.doneFor(by)
 		err := s.inTurn(c, by.owner, work)
 		if refusal, ok := errors.AsType[*protocol.Failure](err); !ok || refusal.Code != protocol.NoRoom {
 			return err
 		}
-		if swept {
+		whose := everyOwner
+		if errors.As(err, new(overShare)) {
+			whose = by.owner
+		}
+		if cutoff, ok := spare[whose]; ok {
+			s.sweeps.removeSpare(whose, cutoff)
+		} else if swept {
 			s.index.abandon(by)
 			s.sweeps.noteRefusal(by)
 			return err

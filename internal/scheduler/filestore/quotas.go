@@ -46,19 +46,24 @@ func (q *quotas) charge(n name, times int64) {
 	}
 }
 
+// overShare is a refusal that no removal of other owners' files would help.
+type overShare struct{ error }
+
+func (e overShare) Unwrap() error { return e.error }
+
 // checkRoom refuses a copy that would pass a limit. The refusal has no figure that depends on another owner's files.
 func (q *quotas) checkRoom(n name) error {
-	const wait = "or wait until ended tasks are forgotten (--keep-for)"
+	const wait = "or wait until tasks have ended and their outputs have expired (--keep-for)"
 	owner, cost := n.cost()
 	own := q.byOwner[owner].plus(cost, 1)
 	total := q.total.plus(cost, 1)
 	switch {
 	case own.bytes > q.share.bytes:
-		return failure(protocol.NoRoom, "the files of %s would take more than the %s of the pool's store that one owner may use: "+
-			"store less, raise the scheduler's --files-per-owner, %s", owner, sizeText(q.share.bytes), wait)
+		return overShare{failure(protocol.NoRoom, "the files of %s would take more than the %s of the pool's store that one owner may use: "+
+			"store less, raise the scheduler's --files-per-owner, %s", owner, sizeText(q.share.bytes), wait)}
 	case own.objects > q.share.objects:
-		return failure(protocol.NoRoom, "the files of %s would be more than the %d objects in the pool's store that one owner may have: "+
-			"keep files of fewer tasks, %s", owner, q.share.objects, wait)
+		return overShare{failure(protocol.NoRoom, "the files of %s would be more than the %d objects in the pool's store that one owner may have: "+
+			"keep files of fewer tasks, %s", owner, q.share.objects, wait)}
 	case total.bytes > q.limit.bytes-streams.FilesHeadroom:
 		return failure(protocol.NoRoom, "the pool's store is full, at its limit of %s: store less, raise the scheduler's --files-size, %s",
 			sizeText(q.limit.bytes), wait)

@@ -21,6 +21,8 @@ type sweeps struct {
 	// began and finished are the times of the last sweep that has ended.
 	began, finished time.Time
 	short           map[sender]shortage
+	// spare is the older half of what that sweep has left spare, and remove is what the next is to remove.
+	spare, remove cutoffs
 }
 
 // shortage is one sender's lack of room.
@@ -50,22 +52,51 @@ func (w *sweeps) await(ctx context.Context, by sender) bool {
 	}
 }
 
-// end notes that a sweep has ended.
-func (w *sweeps) end(began time.Time) {
+// removeSpare has the next sweep remove an owner's spare objects up to a cutoff.
+func (w *sweeps) removeSpare(owner string, cutoff time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.remove[owner] = cutoff
+}
+
+// begin returns what a sweep is to do with spare objects.
+func (w *sweeps) begin() *spares {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	remove := w.remove
+	w.remove = cutoffs{}
+	return &spares{remove: remove, kept: map[string][]time.Time{}}
+}
+
+// end notes that a sweep has ended.
+func (w *sweeps) end(began time.Time, spare cutoffs) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.spare = spare
 	w.began = began
 	w.finished = time.Now()
 	maps.DeleteFunc(w.short, func(_ sender, short shortage) bool { return began.Sub(short.since) > sweepInterval })
 	w.ended.Fire()
 }
 
-// doneFor reports whether a sender has just had its sweep.
-func (w *sweeps) doneFor(by sender) bool {
+// doneFor reports whether a sender has just had its sweep, and if so what that has left spare.
+func (w *sweeps) doneFor(by sender) (done bool, spare cutoffs) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	short, ok := w.short[by]
-	return ok && w.began.After(short.since) && time.Since(w.finished) < recentSweep
+	if !ok || !w.began.After(short.since) || time.Since(w.finished) >= recentSweep {
+		return false, nil
+	}
+	return true, w.spare
+}
+
+// noteCommit gives a sender's next upload a sweep of its own, since a task may have ended by then.
+func (w *sweeps) noteCommit(by sender) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.short[by].refused {
+		delete(w.short, by)
+	}
 }
 
 func (w *sweeps) noteRefusal(by sender) {

@@ -10,10 +10,12 @@ import (
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 )
 
 // A sweep keeps a tree that the pool's state names, or whose marker is leased or an active attempt's. It
 // keeps the chunks of those trees, the chunks that are leased, and those that an active attempt has put.
+// Of these, only the spare ones (spare.go) ever make way for others.
 //
 // The state is read only once it reflects every message that was in the inbox when the sweep began. A later
 // message that names a tree uses its marker while the sweep runs, as a commit uses its chunks, and the sweep
@@ -37,16 +39,23 @@ func (s *Store) keepSweeping(ctx context.Context) {
 			return
 		}
 		began := time.Now()
-		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
+		spare := s.sweeps.begin()
+		err := s.sweep(ctx, spare)
+		if err != nil && ctx.Err() == nil {
 			s.Log.Warn().Err(err).Msg("cannot collect unused files; trying again later")
 		}
-		s.sweeps.end(began)
+		if err != nil && !transport.StoreFull(err) && !transport.InboxFull(err) {
+			// Those who lack room go on waiting, since a passing fault must not fail an attempt.
+			wakeup.Sleep(ctx, retryPause)
+			continue
+		}
+		s.sweeps.end(began, spare.olderHalf())
 		wakeup.Sleep(ctx, min(recentSweep, sweepRest*time.Since(began)))
 	}
 }
 
 // sweep removes the objects that nothing needs.
-func (s *Store) sweep(ctx context.Context) error {
+func (s *Store) sweep(ctx context.Context, spare *spares) error {
 	if s.stream.Load() == nil {
 		return nil
 	}
@@ -62,18 +71,21 @@ func (s *Store) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var inUse []protocol.Tree
-	if err := s.Writer.Read(ctx, func(state State) { inUse = slices.Collect(state.TreesInUse()) }); err != nil {
+	named, err := s.readNamedTrees(ctx)
+	if err != nil {
 		return err
 	}
-	live := s.index.sweepMarkers(setOf(inUse), ended)
+	live := s.index.sweepMarkers(named, ended, spare)
 	maps.Copy(live, committing)
 	unreadable, err := s.keepChunks(ctx, live)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	s.index.sweepChunks(unreadable)
-	return errors.Join(err, s.removeGarbage(ctx))
+	if err != nil {
+		s.Log.Warn().Err(err).Msg("cannot read some stored files, so all of their owners' are kept for now")
+	}
+	s.index.sweepChunks(unreadable, spare)
+	return s.removeGarbage(ctx)
 }
 
 // awaitInbox returns once the state has all that is in the inbox now, and all that the hosts run.
@@ -155,23 +167,50 @@ func (x *index) attempts() []attempt {
 	return slices.Collect(maps.Keys(all))
 }
 
-// held reports whether an object stays whatever names it.
-func (x *index) held(k key, o *object) bool {
+// stays reports whether an object that nothing needs is kept. It is while its upload
+// goes on, and after that it is spare until its lease runs out.
+func (x *index) stays(k key, o *object, spare *spares) bool {
 	used := time.Unix(0, o.used)
-	leased := x.now().Sub(used) < x.lease && (k.isMarker() || used.After(x.refused[k.owner()]))
-	return leased || o.keptBy == x.sweep || x.writing[k] != nil
+	switch {
+	case x.usedInSweep(k, o):
+		return true
+	case x.now().Sub(used) >= Lease, !k.isMarker() && !used.After(x.refused[k.owner()]):
+		return false
+	}
+	return !used.Before(x.abandonedBefore(k.owner())) || spare.keep(k.owner(), used)
+}
+
+func (x *index) usedInSweep(k key, o *object) bool { return o.keptBy == x.sweep || x.writing[k] != nil }
+
+// markerStays reports whether a marker is kept, and with it its tree.
+func (x *index) markerStays(k key, o *object, named namedTrees, ended map[attempt]bool, spare *spares) bool {
+	tree, by := k.marker()
+	endedAt, ofEndedTasks := named.ended[tree]
+	used := time.Unix(0, o.used)
+	switch {
+	case x.usedInSweep(k, o), !by.isClient() && !ended[by]:
+		return true
+	case named.needed[tree]:
+		return by.isClient() || x.now().Sub(used) < Lease
+	case !by.isClient() || !ofEndedTasks:
+		return x.stays(k, o, spare)
+	case used.Before(endedAt):
+		return spare.keep(tree.Owner, endedAt)
+	}
+	// It has been committed again, for a submission that may yet come.
+	awaited := x.now().Sub(used) < Lease && !used.Before(x.abandonedBefore(tree.Owner))
+	return awaited || spare.keep(tree.Owner, used)
 }
 
 // sweepMarkers discards the markers and the uploads that are done with, and returns the trees to keep.
-func (x *index) sweepMarkers(inUse map[protocol.Tree]bool, ended map[attempt]bool) map[protocol.Tree]bool {
-	live := maps.Clone(inUse)
+func (x *index) sweepMarkers(named namedTrees, ended map[attempt]bool, spare *spares) map[protocol.Tree]bool {
+	live := maps.Clone(named.needed)
 	each(x, x.objects, func(k key, o *object) {
 		if !k.isMarker() {
 			return
 		}
-		tree, by := k.marker()
-		needed := by.isClient() && inUse[tree] || !by.isClient() && !ended[by]
-		if needed || x.held(k, o) {
+		if x.markerStays(k, o, named, ended, spare) {
+			tree, _ := k.marker()
 			live[tree] = true
 		} else {
 			x.discard(k, o)
@@ -205,15 +244,20 @@ func (x *index) keepKey(k key) {
 }
 
 // sweepChunks discards the chunks that the sweep has found no reason to keep, except those of some owners.
-func (x *index) sweepChunks(except map[string]bool) {
+func (x *index) sweepChunks(except map[string]bool, spare *spares) {
 	each(x, x.objects, func(k key, o *object) {
-		if !k.isMarker() && !x.held(k, o) && !except[k.owner()] {
+		if !k.isMarker() && !except[k.owner()] && !x.stays(k, o, spare) {
 			x.discard(k, o)
 		}
 	})
 	each(x, x.refused, func(owner string, at time.Time) {
-		if x.now().Sub(at) > x.lease {
+		if x.now().Sub(at) > Lease {
 			delete(x.refused, owner)
+		}
+	})
+	each(x, x.puts, func(owner string, p puts) {
+		if x.now().Sub(p.last) > uploadPause {
+			delete(x.puts, owner)
 		}
 	})
 }

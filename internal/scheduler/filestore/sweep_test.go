@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -20,7 +21,7 @@ import (
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 )
 
-const pastLease = DefaultLease + time.Minute
+const pastLease = Lease + time.Minute
 
 func (w *world) checkEmpty() {
 	w.t.Helper()
@@ -34,7 +35,7 @@ func TestAnInterruptedUploadResumesAfterATakeover(t *testing.T) {
 	w := newWorld(t, streams.FileLimits{}).takeOver()
 	chunks := []protocol.Digest{files.Sum(ownChunk(1)), files.Sum(ownChunk(2))}
 	check(t, w.client("ann").Put(t.Context(), chunks[0], files.Compress(ownChunk(1))))
-	w.advance(DefaultLease / 2)
+	w.advance(Lease / 2)
 	w.takeOver().sweep()
 	if got := must(w.client("ann").Missing(t.Context(), chunks)).Missing; !slices.Equal(got, []int{1}) {
 		t.Errorf("the chunks %v are missing, want only the second", got)
@@ -104,10 +105,10 @@ func TestADeposedWriterRemovesNothingThatItsSuccessorUses(t *testing.T) {
 	w.advance(pastLease)
 	paused := w.store
 	tree := w.takeOver().upload("ann", source)
-	if err := paused.sweep(ctx); err == nil {
+	if err := paused.sweep(ctx, paused.sweeps.begin()); err == nil {
 		t.Error("a deposed writer has swept")
 	}
-	if err := paused.sweep(ctx); err == nil {
+	if err := paused.sweep(ctx, paused.sweeps.begin()); err == nil {
 		t.Error("a deposed writer has claimed the stream again")
 	}
 	w.checkWhole(tree)
@@ -187,6 +188,8 @@ type history struct {
 	committed  map[protocol.Tree]time.Time
 	unreported map[attempt]protocol.Tree
 	attempts   int
+	// short is set during a sweep that removes all that is spare.
+	short bool
 }
 
 func pick[T any](h *history, from []T) T { return from[h.random.IntN(len(from))] }
@@ -203,7 +206,7 @@ func (h *history) act(ctx context.Context) {
 		tree := protocol.Tree{Owner: owner, Manifest: source.Manifest}
 		if h.store.HoldInputs(tree) {
 			h.writer.inUse[tree] = true
-		} else if h.store.Now().Sub(h.committed[tree]) < DefaultLease/2 {
+		} else if h.store.Now().Sub(h.committed[tree]) < Lease/2 {
 			h.t.Fatalf("%v is refused soon after its commit", tree)
 		}
 	case 3:
@@ -225,11 +228,21 @@ func (h *history) act(ctx context.Context) {
 		for _, tree := range sorted(h.writer.inUse) {
 			if h.random.IntN(3) > 0 {
 				delete(h.writer.inUse, tree)
+				h.writer.ended[tree] = h.store.Now()
+				delete(h.committed, tree)
 			}
 		}
 	case 6:
-		h.advance(pick(h, []time.Duration{DefaultLease / 3, pastLease, pastLease}))
+		h.advance(pick(h, []time.Duration{Lease / 3, pastLease, pastLease}))
+		if h.short {
+			h.forgetAbandoned()
+		}
 	}
+}
+
+// forgetAbandoned stops expecting the trees that were committed and not submitted in time.
+func (h *history) forgetAbandoned() {
+	maps.DeleteFunc(h.committed, func(_ protocol.Tree, at time.Time) bool { return h.store.Now().Sub(at) > uploadPause })
 }
 
 func (h *history) step(ctx context.Context) {
@@ -239,7 +252,9 @@ func (h *history) step(ctx context.Context) {
 		h.takeOver()
 	case 1:
 		if len(h.deposed) > 0 {
-			_ = pick(h, h.deposed).sweep(ctx) // It fails if it finds anything to remove.
+			deposed := pick(h, h.deposed)
+			deposed.sweeps.removeSpare(everyOwner, deposed.Now())
+			_ = deposed.sweep(ctx, deposed.sweeps.begin()) // It fails if it finds anything to remove.
 		}
 	case 2, 3, 4:
 		var interleave func()
@@ -250,9 +265,14 @@ func (h *history) step(ctx context.Context) {
 			}
 			h.writer.afterRead = interleave
 		}
+		if h.short = h.random.IntN(2) == 0; h.short {
+			h.store.sweeps.removeSpare(everyOwner, h.store.Now().Add(24*time.Hour))
+			h.forgetAbandoned()
+		}
 		h.writer.afterRead = interleave
 		h.sweep()
 		h.writer.afterRead = nil
+		h.short = false
 		for tree := range h.writer.inUse {
 			h.checkWhole(tree)
 		}
@@ -277,6 +297,7 @@ func TestNothingInUseIsEverRemoved(t *testing.T) {
 				h.step(t.Context())
 			}
 			clear(h.writer.inUse)
+			clear(h.writer.ended)
 			clear(h.writer.active)
 			h.advance(pastLease)
 			h.sweep()

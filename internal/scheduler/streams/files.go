@@ -190,6 +190,15 @@ func (f *FileStream) Names(ctx context.Context) ([]string, error) {
 	return all, nil
 }
 
+// FileNames lists the objects that match a pattern, of which a pool without a files stream has none.
+func (s *Store) FileNames(ctx context.Context, pattern string) ([]string, error) {
+	stream, err := s.find(ctx, s.pool.StreamName(Files))
+	if stream == nil {
+		return nil, err
+	}
+	return (&FileStream{s, stream}).list(ctx, pattern)
+}
+
 // list asks the stream's leader for the names that match a pattern.
 func (f *FileStream) list(ctx context.Context, pattern string) ([]string, error) {
 	info, err := untilAnswered(ctx, func(ctx context.Context) (*jetstream.StreamInfo, error) {
