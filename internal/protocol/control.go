@@ -22,10 +22,9 @@ type ControlRequest struct {
 	Rebalance  bool          `json:"rebalance,omitempty"`
 	AcceptLoss *AcceptLoss   `json:"accept_loss,omitempty"`
 	Settings   *api.Settings `json:"settings,omitempty"`
-	// Upload announces that the client is about to store files. Whoever may query can reach the file
-	// store, but only those who may submit can send this, so the store takes files only from them.
-	// A client also sends it before it runs a command beside a task.
-	Upload bool `json:"upload,omitempty"`
+	// Announce changes nothing, and shows the writer that the client may submit, since no other can send a
+	// ControlRequest. The queries that store files or start a command need that, because a reader can send them too.
+	Announce bool `json:"announce,omitempty"`
 }
 
 // Validate checks that a request asks for exactly one thing.
@@ -33,7 +32,7 @@ func (r *ControlRequest) Validate() error {
 	kinds := 0
 	for _, given := range []bool{
 		len(r.Cancel) > 0, r.Scale != nil, r.CancelContext != "", r.Delete != "",
-		r.Drain != nil, r.Rebalance, r.AcceptLoss != nil, r.Settings != nil, r.Upload,
+		r.Drain != nil, r.Rebalance, r.AcceptLoss != nil, r.Settings != nil, r.Announce,
 	} {
 		if given {
 			kinds++

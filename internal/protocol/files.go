@@ -34,7 +34,7 @@ const (
 const (
 	// NoRoom means that the store or the owner's share of it is full. Asking again does not help.
 	NoRoom FailureCode = "no-room"
-	// Unannounced means that a client must send a ControlRequest with Upload, and then ask again.
+	// Unannounced means that a client must send a ControlRequest with Announce, and then ask again.
 	Unannounced FailureCode = "unannounced"
 )
 

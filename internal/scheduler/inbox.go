@@ -134,7 +134,7 @@ func (w *writer) decodeControl(ctx context.Context, msg streams.Stored) input {
 		if m.Err == nil {
 			m.Err = checkKnownFields(msg.Data)
 		}
-		if m.Err == nil && m.Request.Upload {
+		if m.Err == nil && m.Request.Announce {
 			w.files.Announce(sender)
 		}
 	}

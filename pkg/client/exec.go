@@ -80,7 +80,7 @@ func (s *session) startExec(ctx context.Context, opts ExecOptions) (*protocol.Se
 		case !failed || time.Since(began) > agentRestartTimeouts*s.c.timeout:
 			return reply, err
 		case failure.Code == protocol.Unannounced:
-			err = s.c.control(ctx, protocol.ControlRequest{Upload: true}, "request", "the command was not run")
+			err = s.c.control(ctx, protocol.ControlRequest{Announce: true}, "request", "the command was not run")
 		case failure.Code == protocol.Unavailable:
 			err = retry.pause(ctx)
 		}

@@ -78,7 +78,7 @@ func (s *fileStore) try(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
 // announce shows the store that this client may submit.
 func (s *fileStore) announce(ctx context.Context) error {
 	_, err, _ := s.announcing.Do("", func() (any, error) {
-		return nil, s.c.control(ctx, protocol.ControlRequest{Upload: true}, "request to upload", "the files were not stored")
+		return nil, s.c.control(ctx, protocol.ControlRequest{Announce: true}, "request to upload", "the files were not stored")
 	})
 	if ctx.Err() != nil {
 		return ctx.Err()

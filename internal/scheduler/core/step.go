@@ -91,8 +91,8 @@ func (w *writer) request(r *protocol.ControlRequest, client, trace string) error
 			w.explainer.RecordAll()
 		}
 		return err
-	case r.Upload:
-		// The file store has taken note, and there is nothing to decide.
+	case r.Announce:
+		// The writer has taken note, and there is nothing to decide.
 		return nil
 	case r.Rebalance:
 		return w.replicas.RequestRebalance(client, trace)

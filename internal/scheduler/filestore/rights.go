@@ -17,7 +17,7 @@ const (
 	maxGrants = 1 << 16
 	// maxScope is more bytes than the names in any real scope have.
 	maxScope = 1024
-	// announcementLife is how long a client may store files after it has announced that.
+	// announcementLife is how long a client counts as one that may submit, once it has shown that.
 	announcementLife = time.Hour
 	// A request that waits for the state to change looks again after firstPoll, and then ever less often.
 	firstPoll, longestPoll = time.Millisecond, 100 * time.Millisecond
@@ -26,7 +26,7 @@ const (
 // rights remembers what senders may do, so that the writer's loop is not asked about each chunk.
 type rights struct {
 	mu sync.Mutex
-	// announced has when each client last announced an upload.
+	// announced has when each client last showed that it may submit.
 	announced map[string]time.Time
 	// grants has whose files each right is to. It is emptied at grantsUntil.
 	grants      map[right]string
@@ -41,7 +41,7 @@ type right struct {
 	manifest     protocol.Digest
 }
 
-// Announce lets a client store files. Call it when the client's ControlRequest with Upload is read.
+// Announce notes that a client may submit. Call it when the client's ControlRequest with Announce is read.
 func (s *Store) Announce(client string) {
 	r := &s.rights
 	now := s.Now()
