@@ -7,6 +7,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/platform/peek"
 	"github.com/billet-sched/billet/internal/platform/peer"
+	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/api"
@@ -16,6 +17,10 @@ const reasonLeft = "its caller has left"
 
 // firstWindow is how much input is sent before the process has read any.
 const firstWindow = 64 << 10
+
+// endDelay holds back the end of a pipe. Ctrl-C ends the pipe's writer as it signals this
+// program, and must take effect before a process can take half its input for the whole.
+const endDelay = 100 * time.Millisecond
 
 // session is the caller's end of one attempt's input, or of one command. Once it has its key, it is safe for concurrent use.
 type session struct {
@@ -134,6 +139,9 @@ func (f *feeder) step(ctx context.Context) (*protocol.SessionReply, error) {
 	if idle && f.answered && !f.early && f.stream.Await(ctx, time.Second) {
 		request = f.next()
 	}
+	if request.EOF && f.answered && f.stream.Piped() && !wakeup.Sleep(ctx, endDelay) {
+		return nil, ctx.Err()
+	}
 	f.sent = max(f.sent, request.Offset+int64(len(request.Data)))
 	reply, err := f.ask(ctx, request, untilCancelled)
 	if err != nil {
@@ -170,8 +178,11 @@ func (f *feeder) next() protocol.SessionRequest {
 		}
 	}
 	if f.failure != nil {
-		request.Leave = f.failure.Error()
 		request.Wait = true
+	}
+	// A process that has the whole input, or has yet to read what it has, may need no more.
+	if f.failure != nil && !f.ended && f.read >= f.received {
+		request.Leave = f.failure.Error()
 	}
 	return request
 }

@@ -113,6 +113,7 @@ func TestStandardInput(t *testing.T) {
 		"a loop on a pipe": {`cat list | while read x; do billet run -- echo $x; done`, "one\ntwo\nthree\n"},
 		"part of a file":   {`{ read x; billet run -- sh -c 'read x; echo task $x'; cat; } < list`, "task two\nthree\n"},
 		"part of a pipe":   {`cat list | { billet run -- sh -c 'read x; echo task $x'; cat; }`, "task one\ntwo\nthree\n"},
+		"a directory":      {`billet run -- echo ignored < /; billet run -- wc -c < / 2>&1 | grep -c 'failed: .* is a directory'`, "ignored\n1\n"},
 		"an endless pipe":  {`yes | billet run -- head -n 1`, "y\n"},
 		"detached": {`cat list | while read x; do billet run --detach --id $x -- true 2>>notes; done; grep -c -m 1 'no standard input' notes`,
 			"one\ntwo\nthree\n1\n"},

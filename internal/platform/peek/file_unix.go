@@ -3,6 +3,7 @@
 package peek
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"syscall"
@@ -23,7 +24,7 @@ func openFile(file *os.File) source {
 	case info.Mode()&fs.ModeNamedPipe != 0:
 		return openPipe(file)
 	case info.Mode()&fs.ModeSocket != 0:
-		return &queued{file: file, look: lookAtSocket}
+		return openSocket(file)
 	}
 	return nil
 }
@@ -33,13 +34,13 @@ type Kind int
 
 // The kinds.
 const (
-	// Empty files have ended or cannot be read, as /dev/null has.
+	// Empty files have ended, as /dev/null has, or are not open for reading.
 	Empty Kind = iota
 	// Terminal is a terminal, whose input cannot be peeked at.
 	Terminal
 	// Idle is a pipe or a socket that is open, and has no data yet.
 	Idle
-	// Ready files have data.
+	// Ready files have data, or an error for whoever reads them.
 	Ready
 	// Unpeekable is a pipe on a system that cannot peek at one.
 	Unpeekable
@@ -48,8 +49,11 @@ const (
 // Probe tells a file's kind. It neither waits nor consumes.
 func Probe(file *os.File) Kind {
 	info, err := file.Stat()
-	if err != nil || info.IsDir() {
+	if err != nil {
 		return Empty
+	}
+	if info.IsDir() {
+		return Ready
 	}
 	if info.Mode()&fs.ModeDevice != 0 {
 		return probeDevice(file, info)
@@ -64,10 +68,10 @@ func Probe(file *os.File) Kind {
 	defer s.close()
 	n, last, err := s.peek(make([]byte, 1))
 	switch {
-	case n > 0:
-		return Ready
-	case last || err != nil:
+	case n == 0 && last, errors.Is(err, unix.EBADF), errors.Is(err, unix.ENOTCONN):
 		return Empty
+	case n > 0, err != nil:
+		return Ready
 	}
 	return Idle
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-var errShared = errors.New("another process is reading the same input")
+var errShared = errors.New("another process is reading or changing the same input")
 
 // source is a stream from its first byte that has not been consumed.
 type source interface {

@@ -19,8 +19,7 @@ func openPipe(file *os.File) source {
 	if unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
 		return nil
 	}
-	look := func(fd int, buf []byte) (int, error) {
-		n, err := unix.Tee(fd, ends[1], len(buf), unix.SPLICE_F_NONBLOCK)
+	collect := func(buf []byte, n int, err error) (int, error) {
 		if n <= 0 {
 			return 0, err
 		}
@@ -28,7 +27,14 @@ func openPipe(file *os.File) source {
 	}
 	return &queued{
 		file: file,
-		look: look,
+		look: func(fd int, buf []byte) (int, error) {
+			n, err := unix.Tee(fd, ends[1], len(buf), unix.SPLICE_F_NONBLOCK)
+			return collect(buf, int(n), err)
+		},
+		take: func(fd int, buf []byte) (int, error) {
+			n, err := unix.Splice(fd, nil, ends[1], nil, len(buf), unix.SPLICE_F_NONBLOCK)
+			return collect(buf, int(n), err)
+		},
 		// No more can be in flight than the pipe holds. So it grows, once its data has proved to be wanted.
 		onConsume: sync.OnceFunc(func() {
 			_ = GrowPipe(ends[1])

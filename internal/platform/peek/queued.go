@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"slices"
 	"time"
@@ -18,15 +17,21 @@ import (
 type queued struct {
 	file *os.File
 	// look copies the head without waiting. It fails with EAGAIN for an empty queue, and gives nothing at the end.
-	look func(fd int, buf []byte) (int, error)
+	// take does the same, and removes what it copies.
+	look, take func(fd int, buf []byte) (int, error)
 	// onConsume and onClose may be nil.
 	onConsume, onClose func()
 	scratch            []byte
 }
 
-func lookAtSocket(fd int, buf []byte) (int, error) {
-	n, _, err := unix.Recvfrom(fd, buf, unix.MSG_PEEK|unix.MSG_DONTWAIT)
-	return n, err
+func openSocket(file *os.File) source {
+	receive := func(flags int) func(int, []byte) (int, error) {
+		return func(fd int, buf []byte) (int, error) {
+			n, _, err := unix.Recvfrom(fd, buf, flags|unix.MSG_DONTWAIT)
+			return n, err
+		}
+	}
+	return &queued{file: file, look: receive(unix.MSG_PEEK), take: receive(0)}
 }
 
 func (q *queued) peek(buf []byte) (n int, last bool, err error) {
@@ -50,10 +55,16 @@ func (q *queued) consume(data []byte) error {
 		return errShared
 	}
 	q.scratch = slices.Grow(q.scratch[:0], len(data))[:len(data)]
-	if _, err := io.ReadFull(q.file, q.scratch); err != nil {
+	// This must not wait, since another reader may have taken the data just now.
+	var n int
+	err := control(q.file, func(fd int) (err error) {
+		n, err = q.take(fd, q.scratch)
+		return err
+	})
+	if err != nil && !errors.Is(err, unix.EAGAIN) {
 		return err
 	}
-	if !bytes.Equal(q.scratch, data) {
+	if n != len(data) || !bytes.Equal(q.scratch, data) {
 		return errShared
 	}
 	if q.onConsume != nil {

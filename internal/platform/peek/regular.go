@@ -15,6 +15,8 @@ type regular struct {
 	// opened describes the file as it was at first, when its offset was start.
 	opened        fs.FileInfo
 	start, offset int64
+	// shared means that another process has moved the file's offset.
+	shared bool
 }
 
 func openRegular(file *os.File, info fs.FileInfo) source {
@@ -33,9 +35,17 @@ func (r *regular) peek(buf []byte) (int, bool, error) {
 	return n, false, err
 }
 
-func (r *regular) consume(data []byte) error {
-	r.offset += int64(len(data))
-	_, err := r.file.Seek(r.offset, io.SeekStart)
+func (r *regular) consume(data []byte) error { return r.moveTo(r.offset + int64(len(data))) }
+
+// moveTo leaves the file's offset alone once another process has moved it. To put it back would have that process read lines twice.
+func (r *regular) moveTo(offset int64) error {
+	now, err := r.file.Seek(0, io.SeekCurrent)
+	r.shared = r.shared || now != r.offset
+	r.offset = offset
+	if err != nil || r.shared {
+		return err
+	}
+	_, err = r.file.Seek(offset, io.SeekStart)
 	return err
 }
 
@@ -44,14 +54,13 @@ func (r *regular) rewind() error {
 	if err != nil {
 		return err
 	}
-	if r.offset > r.start && (now.Size() != r.opened.Size() || !now.ModTime().Equal(r.opened.ModTime())) {
-		return errors.New("the file has changed")
-	}
 	if r.offset == r.start {
 		return nil
 	}
-	r.offset = r.start
-	return r.consume(nil)
+	if now.Size() != r.opened.Size() || !now.ModTime().Equal(r.opened.ModTime()) {
+		return errors.New("the file has changed")
+	}
+	return r.moveTo(r.start)
 }
 
 func (*regular) await(context.Context, time.Duration) bool { return true }

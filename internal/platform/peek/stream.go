@@ -1,6 +1,8 @@
 package peek
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +16,9 @@ import (
 // One goroutine at a time may use it.
 type Stream struct {
 	source source
-	// view is what Peek last returned, less what has been consumed since.
-	buf, view []byte
+	// view is what Peek last returned, less what has been consumed since. It lies in buf, and the next will in spare.
+	buf, spare, view []byte
+	piped            bool
 	// offset is the position of the next byte, and taken how much of the source has been consumed.
 	// After Rewind, the bytes between them come from the spool.
 	offset, taken int64
@@ -26,18 +29,31 @@ type Stream struct {
 }
 
 // New returns a stream that can be rewound until more than keep bytes are consumed, or always for a regular file.
-func New(r io.Reader, keep int64) *Stream { return &Stream{source: open(r), keep: keep} }
+func New(r io.Reader, keep int64) *Stream {
+	s := &Stream{source: open(r), keep: keep}
+	_, isFile := r.(*os.File)
+	_, isRegular := s.source.(*regular)
+	s.piped = isFile && !isRegular
+	return s
+}
 
-// Peek returns up to limit of the next bytes without waiting, and reports whether the stream
-// ends after them. They are valid until the next Peek.
+// Piped reports whether the stream may come from another process, and so end because that was killed.
+func (s *Stream) Piped() bool { return s.piped }
+
+// Peek returns up to limit of the next bytes without waiting, and reports whether the stream ends after them.
+// They are valid until the next Peek, which fails unless it finds them again. So the limit must cover them.
 func (s *Stream) Peek(limit int) (data []byte, last bool, err error) {
-	s.buf = slices.Grow(s.buf[:0], limit)[:limit]
+	s.spare = slices.Grow(s.spare[:0], limit)[:limit]
 	var n int
 	if s.replaying() {
-		n, err = s.spool.ReadAt(s.buf[:min(int64(limit), s.taken-s.offset)], s.offset)
+		n, err = s.spool.ReadAt(s.spare[:min(int64(limit), s.taken-s.offset)], s.offset)
 	} else {
-		n, last, err = s.source.peek(s.buf)
+		n, last, err = s.source.peek(s.spare)
 	}
+	if !bytes.HasPrefix(s.spare[:n], s.view) {
+		return nil, false, cmp.Or(err, errShared)
+	}
+	s.buf, s.spare = s.spare, s.buf
 	s.view = s.buf[:n]
 	return s.view, last, err
 }

@@ -1,6 +1,7 @@
 package peek
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,5 +47,26 @@ func TestAFileThatHasChangedIsNotRewound(t *testing.T) {
 	expect.NoError(t, os.WriteFile(path, []byte("after"), 0o600))
 	if s.Rewind() == nil {
 		t.Error("it went back in a file that has changed")
+	}
+}
+
+func TestASharedFilesOffsetIsNeverPutBack(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "input")
+	expect.NoError(t, os.WriteFile(path, []byte("abcdef"), 0o600))
+	file, err := os.Open(path)
+	expect.NoError(t, err)
+	defer file.Close()
+	s := New(file, 0)
+	defer s.Close()
+	checkPeek(t, s, "abc")
+	_, err = file.Read(make([]byte, 4))
+	expect.NoError(t, err)
+	expect.NoError(t, s.ConsumeTo(2))
+	checkPeek(t, s, "cdef")
+	expect.NoError(t, s.ConsumeTo(4))
+	expect.NoError(t, s.Rewind())
+	checkPeek(t, s, "abcdef")
+	if rest, _ := io.ReadAll(file); string(rest) != "ef" {
+		t.Errorf("the other reader goes on with %q", rest)
 	}
 }
