@@ -63,6 +63,7 @@ type agent struct {
 	tmp  string
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
+	callers callers
 	fileState
 
 	spans    map[string]trace.Span
@@ -162,6 +163,7 @@ func (a *agent) restore(stored journal.Contents, known []supervisor.Status, same
 	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, sameBoot)
 	adopted := a.reconciler.Running() + a.reconciler.Replicas.Running()
+	a.callers.heard.Store(adopted > 0)
 	a.Log.Info().Str("host", a.Host.ID).Str("pool", a.Pool).Stringer("capacity", a.Host.Capacity).
 		Str("data_dir", a.DataDir).Int("adopted", adopted).Msg("agent started")
 }

@@ -32,7 +32,7 @@ const (
 func (a *agent) serveOutput(ctx context.Context, requests <-chan *nats.Msg) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	readers.Go(func() { a.excuseCallers(ctx) })
+	readers.Go(func() { a.callers.excuse(ctx, a.store.Answers, a.supervisor.ExcuseCallers) })
 	slots := make(chan struct{}, maxReaders)
 	for {
 		select {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,6 +15,7 @@ import (
 
 // answerSession passes a caller's request to the supervisor. If that fails it stays silent, and the caller asks again.
 func (a *agent) answerSession(ctx context.Context, msg *nats.Msg, request protocol.SessionRequest, ended bool) {
+	a.callers.heard.Store(true)
 	ctx, cancel := context.WithTimeout(ctx, 2*protocol.MaxHold)
 	defer cancel()
 	request.Read = min(request.Read, transport.PartSize(a.Conn)-protocol.SessionOverhead)
@@ -40,11 +42,26 @@ func (a *agent) answerSession(ctx context.Context, msg *nats.Msg, request protoc
 	}
 }
 
-// excuseCallers keeps callers from counting as gone while the agent has no server, and so cannot hear them.
-func (a *agent) excuseCallers(ctx context.Context) {
-	for wakeup.Sleep(ctx, protocol.CallerTimeout/6) {
-		if !a.Conn.IsConnected() {
-			a.supervisor.ExcuseCallers()
+// callers tells callers that are silent from a pool that passes nothing on.
+type callers struct {
+	// heard means that the host may have had a caller since the last check.
+	heard atomic.Bool
+}
+
+// excuse keeps callers from counting as gone while no writer can be reached, since their requests come through one.
+// It asks for a writer only from when their requests stop until one has answered, so a host without callers sends nothing.
+func (c *callers) excuse(ctx context.Context, writerAnswers func(context.Context) bool, excuse func()) {
+	const interval = protocol.CallerTimeout / 6
+	for inDoubt := false; wakeup.Sleep(ctx, interval); {
+		if c.heard.Swap(false) {
+			inDoubt = true
+		} else if inDoubt {
+			asking, cancel := context.WithTimeout(ctx, interval)
+			inDoubt = !writerAnswers(asking)
+			cancel()
+			if inDoubt {
+				excuse()
+			}
 		}
 	}
 }

@@ -148,6 +148,10 @@ func (f *feeder) step(ctx context.Context) (*protocol.SessionReply, error) {
 		return reply, err
 	}
 	f.early = reply.Key == "" || reply.State.Unstarted
+	if f.early && !f.answered {
+		// The host has kept nothing, so the input may still change.
+		_ = f.stream.Rewind()
+	}
 	if f.early {
 		return reply, nil
 	}

@@ -13,8 +13,11 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/nats-io/nats.go"
+
+	"github.com/billet-sched/billet/internal/agent/storeclient"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
@@ -154,6 +157,23 @@ func TestStandardInput(t *testing.T) {
 		first.checkExit(0)
 		checkWhole(t, c.Billet("logs", "shared"), "first\n")
 	})
+	// What becomes of a task that waits for long is tested in package stdio, on a fake clock.
+	t.Run("a killed caller", func(t *testing.T) {
+		c := pool.For(t)
+		for _, task := range []api.Task{c.ScriptTask("reads", "cat; mark eof"), c.ScriptTask("ignores", "echo half; hold")} {
+			run := startPiped(t, c.BilletCommand("run", append([]string{"--id", task.ID, "--"}, task.Command...)...))
+			run.write("half\n")
+			run.await("half\n")
+			expect.NoError(t, run.cmd.Process.Kill())
+			run.checkExit(-1)
+		}
+		c.Finish("ignores")
+		expect.NoError(t, c.Client.Cancel(c.Context(), "reads"))
+		c.AwaitState("reads", api.Cancelled)
+		if len(c.Marks().Where("eof", "reads")) > 0 {
+			t.Error("the task saw an end of file")
+		}
+	})
 	t.Run("an input that breaks off", func(t *testing.T) {
 		c := pool.For(t)
 		for id, test := range map[string]struct {
@@ -185,6 +205,14 @@ func TestInputAndExecOutlastATakeoverAndRestarts(t *testing.T) {
 	beside := startPiped(t, c.BilletCommand("exec", "copy", "--", "sed", "-u", "s/^/beside /"))
 	beside.write("0\n")
 	beside.await("beside 0\n")
+
+	// This is how an agent tells a silent caller from a pool that has no writer.
+	asHost, err := nats.Connect(c.URL, nats.CustomInboxPrefix(bus.AsHost("h1").InboxPrefix()), nats.Timeout(expect.Timeout))
+	expect.NoError(t, err)
+	store := storeclient.New(asHost, harness.Pool, "h1")
+	expect.Eventually(t, func() error { return expect.That(store.Answers(c.Context()), "the writer does not answer") })
+	expect.NoError(t, expect.That(!storeclient.New(asHost, "unserved", "h1").Answers(c.Context()), "a pool with no worker answers"))
+	asHost.Close()
 
 	for i, process := range []*harness.Process{c.Writer(), c.Agents["h1"], c.Server} {
 		process.Kill()
@@ -238,26 +266,4 @@ func TestInputAndExecWithAReleasedAgent(t *testing.T) {
 		t.Errorf("a command beside a task of the released supervisor gave %v", err)
 	}
 	c.Finish("old")
-}
-
-func TestAKilledCallerFailsOnlyTheTaskThatReads(t *testing.T) {
-	t.Parallel()
-	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
-	for _, task := range []api.Task{c.ScriptTask("ignores", "echo half; hold"), c.ScriptTask("reads", "cat; mark eof")} {
-		run := startPiped(t, c.BilletCommand("run", append([]string{"--id", task.ID, "--"}, task.Command...)...))
-		run.write("half\n")
-		run.await("half\n")
-		expect.NoError(t, run.cmd.Process.Kill())
-		run.checkExit(-1)
-	}
-	expect.Within(t, protocol.CallerTimeout+expect.Timeout, func() error {
-		return expect.That(c.Status("reads").State.Final(), "the task that reads goes on")
-	})
-	if status := c.AwaitState("reads", api.Failed); !strings.Contains(status.Reason, "its caller has gone") {
-		t.Errorf("it failed with %q", status.Reason)
-	}
-	if len(c.Marks().Where("eof", "reads")) > 0 {
-		t.Error("the task saw an end of file")
-	}
-	c.Finish("ignores")
 }

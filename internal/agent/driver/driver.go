@@ -67,7 +67,7 @@ type Driver interface {
 
 // Instance is one prepared attempt. One goroutine calls Start, then Wait if that
 // succeeded, and Close in any case. Others may call Signal at any time, even after
-// Close, and Writes and Exec once Start has succeeded.
+// Close, and Writes, Observe and Exec once Start has succeeded.
 type Instance interface {
 	// Handle returns what Recover would need now. It changes with Start and Wait.
 	Handle() Handle
@@ -78,6 +78,8 @@ type Instance interface {
 	Signal(Signal)
 	// Writes describes what the attempt is writing to. It is empty once Wait has returned.
 	Writes() workdir.Writes
+	// Observe returns a function that reports whether a task has since written anything, or done heavy work.
+	Observe() (worked func() bool)
 	// Exec starts a command beside the attempt, as that runs. It is no part of the attempt's
 	// result, and is killed when the attempt's own command ends. Its errors are as Start's.
 	Exec(Exec) (Process, error)

@@ -143,6 +143,18 @@ func (c *Client) send(ctx context.Context, subject string, request any, timeout 
 	return answer, err
 }
 
+// Answers reports whether the pool has a writer that the agent's own connection reaches. A refusal shows that too.
+func (c *Client) Answers(ctx context.Context) bool {
+	request := &protocol.OutputsRequest{}
+	request.Version = protocol.Version
+	reply, err := c.control.RequestWithContext(ctx, c.pool.Chunk(c.host, protocol.OpFilesOutputs.Name()), codec.MustMarshal(request))
+	if err != nil {
+		return false
+	}
+	_, err = protocol.OpFilesOutputs.DecodeReply(reply.Data)
+	return !isPassing(err)
+}
+
 // Get returns one compressed chunk of a tree.
 func (c *Client) Get(ctx context.Context, scope protocol.FileScope, manifest, chunk protocol.Digest) ([]byte, error) {
 	reply, err := ask(ctx, c, protocol.OpFilesGet, &protocol.GetRequest{Scope: scope, Manifest: manifest, Chunk: chunk})

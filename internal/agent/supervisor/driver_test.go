@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/workdir"
+	"github.com/billet-sched/billet/internal/protocol"
 )
 
 // traceDriver runs nothing. It notes each call, with the handle that is on disk at that moment.
@@ -54,6 +57,7 @@ func (d *traceDriver) Exec(driver.Exec) (driver.Process, error) { return nil, d.
 
 func (d *traceDriver) Signal(driver.Signal)   { _ = d.note("signal") }
 func (d *traceDriver) Writes() workdir.Writes { return workdir.Writes{} }
+func (d *traceDriver) Observe() func() bool   { return nil }
 func (d *traceDriver) Close()                 { _ = d.note("close") }
 
 func newTracedServer(t *testing.T) (*server, *traceDriver) {
@@ -111,4 +115,20 @@ func TestDriverRecoversOnlyAttemptsOfThisBoot(t *testing.T) {
 			t.Errorf("for boot %q it stored %+v", boot, stored)
 		}
 	}
+}
+
+func TestACallerIsGoneOnlyOnceItCouldHaveBeenHeard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var x sessions
+		seen := time.Now()
+		for range 2 {
+			x.excuse(0)
+			time.Sleep(protocol.CallerTimeout)
+			early := x.expired(seen)
+			time.Sleep(time.Second)
+			if early || !x.expired(seen) || x.expired(time.Now()) {
+				t.Errorf("after %s, the caller is gone at the wrong time", time.Since(seen))
+			}
+		}
+	})
 }

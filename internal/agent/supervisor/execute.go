@@ -34,7 +34,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
 	if a.input != nil {
-		go a.input.Watch(s.sessions.expired, spec.KillGrace, func() { a.kill(reasonNoCaller) })
+		go a.input.Watch(s.sessions.expired, instance.Observe, spec.KillGrace, func() { a.kill(reasonNoCaller) })
 	}
 	s.storeAndNotify(a, r)
 

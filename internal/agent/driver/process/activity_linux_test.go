@@ -3,11 +3,13 @@ package process
 import (
 	"math"
 	"os/exec"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 func TestComputingCountsAsWork(t *testing.T) {
@@ -40,4 +42,23 @@ func TestProcessThatIsKeptWaitingIsNotIdle(t *testing.T) {
 			t.Errorf("%+v: quiet is %t, and starved %t", info, a.quietSince(a), a.starvedSince(a))
 		}
 	}
+}
+
+func TestWaitingForInputIsNoWorkAndWritingIs(t *testing.T) {
+	cat := exec.Command("cat")
+	cat.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	stdin, err := cat.StdinPipe()
+	expect.NoError(t, err)
+	expect.NoError(t, cat.Start())
+	defer func() {
+		_ = stdin.Close()
+		_ = cat.Wait()
+	}()
+	p := &instance{pid: cat.Process.Pid}
+	p.Output = output.NewLog(t.TempDir(), 0, nil)
+	worked := p.Observe()
+	expect.Eventually(t, func() error { return expect.That(!worked(), "it works with no input") })
+	_, err = stdin.Write([]byte("x"))
+	expect.NoError(t, err)
+	expect.Eventually(t, func() error { return expect.That(worked(), "its write is not seen") })
 }

@@ -142,6 +142,14 @@ func (p *instance) Writes() workdir.Writes {
 	return writes
 }
 
+func (p *instance) Observe() (worked func() bool) {
+	before := sampleActivity(p.liveProcesses(), p.Output, p.Dir, activity{})
+	return func() bool {
+		now := sampleActivity(p.liveProcesses(), p.Output, p.Dir, before)
+		return now.wroteSince(before) || now.heavySince(before)
+	}
+}
+
 func (p *instance) Close() {
 	p.release()
 	switch {

@@ -11,6 +11,12 @@ import (
 // When a caller goes before the end of its input, the pipe stays open, since an end of file would pass half
 // the input for all of it. A process that does not read goes on. One that has read all there is would wait
 // for ever, and fails. An empty pipe that never had data does not show which kind it has, so it gets a probe.
+//
+// A silent caller may be only suspended or offline, and a process may read without needing more, as ffmpeg and
+// mpirun do. So unless the caller has said that it leaves, none of this happens until the process is idle.
+
+// idleTimeout is how long a process with a silent caller must do no work.
+const idleTimeout = 10 * time.Minute
 
 // probe is the byte that shows whether a process reads. It is ASCII's end of transmission, which ends no line or record.
 const probe = "\x04"
@@ -81,10 +87,13 @@ func (in *Input) AwaitAbsence(expired Expired, stop <-chan struct{}) string {
 	}
 }
 
+// Observe begins to observe a process. Its result reports whether that has done any work since.
+type Observe func() (worked func() bool)
+
 // Watch calls kill if an open Input's process cannot go on for want of its caller. A terminal is
 // hung up first, a grace before. Watch returns by the time that the Input is closed.
-func (in *Input) Watch(expired Expired, grace time.Duration, kill func()) {
-	for {
+func (in *Input) Watch(expired Expired, observe Observe, grace time.Duration, kill func()) {
+	for !in.isClosed() {
 		why := in.AwaitAbsence(expired, in.closed)
 		switch {
 		case why == "":
@@ -94,13 +103,44 @@ func (in *Input) Watch(expired Expired, grace time.Duration, kill func()) {
 				kill()
 			}
 			return
+		case in.mayGoOn(expired, observe):
 		case in.starved(why):
 			kill()
 			return
-		case !in.sleep(longestPause):
-			return
+		default:
+			in.sleep(longestPause)
 		}
 	}
+}
+
+// mayGoOn reports whether a silent caller returns, or the process does work, within idleTimeout.
+func (in *Input) mayGoOn(expired Expired, observe Observe) bool {
+	before := in.currentCaller()
+	if before.left != "" || before.probed {
+		return false
+	}
+	worked := observe()
+	timeout := time.After(idleTimeout)
+	for timedOut := false; ; {
+		changed := in.changed.Next()
+		if in.currentCaller() != before || in.isClosed() {
+			return true
+		}
+		if timedOut {
+			return !expired(before.seen) || worked()
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			timedOut = true
+		}
+	}
+}
+
+func (in *Input) currentCaller() caller {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.caller
 }
 
 // sleep reports false if the Input is closed meanwhile.

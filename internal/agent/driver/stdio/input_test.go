@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/billet-sched/billet/internal/protocol"
@@ -67,37 +68,80 @@ func TestRequestsAreSafeToRepeat(t *testing.T) {
 	}
 }
 
-func TestASilentCallerFailsOnlyAProcessThatReads(t *testing.T) {
+// watch runs Watch for a process that works while the flag is set. It needs a synctest bubble.
+func (f fixture) watch(works *atomic.Bool) (killed *atomic.Bool) {
+	killed = new(atomic.Bool)
+	expired := func(seen time.Time) bool { return time.Since(seen) > protocol.CallerTimeout }
+	go f.Watch(expired, func() func() bool { return works.Load }, 0, func() { killed.Store(true) })
+	return killed
+}
+
+func TestASilentCallerFailsOnlyAnIdleProcessThatReads(t *testing.T) {
 	for name, test := range map[string]struct {
-		sent, read string
-		eof, fails bool
+		sent, read        string
+		eof, works, fails bool
 	}{
 		"nothing sent or read": {},
 		"nothing read":         {sent: "half"},
 		"some left":            {sent: "half", read: "h"},
 		"all sent":             {sent: "w", read: "w", eof: true},
 		"all read":             {sent: "h", read: "h", fails: true},
+		"all read, at work":    {sent: "h", read: "h", works: true},
 		"waits for any":        {read: probe, fails: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := open(t)
-			f.send(0, test.sent, test.eof)
-			var looks atomic.Int32
-			var killed atomic.Bool
-			go f.Watch(func(time.Time) bool { return looks.Add(1) > 0 }, 0, func() { killed.Store(true) })
-			if test.read != "" {
-				f.read(test.read)
-			}
-			before := looks.Load()
-			expect.Eventually(t, func() error { return expect.That(killed.Load() || looks.Load() > before+2, "it has not looked") })
-			if test.fails {
-				if n, err := syscall.Read(f.fd, make([]byte, 1)); !errors.Is(err, syscall.EAGAIN) {
-					t.Errorf("a further read gave %d and %v", n, err)
+			synctest.Test(t, func(t *testing.T) {
+				f := open(t)
+				f.send(0, test.sent, test.eof)
+				var works atomic.Bool
+				works.Store(test.works)
+				killed := f.watch(&works)
+				time.Sleep(idleTimeout + time.Minute)
+				if test.read != "" {
+					f.read(test.read)
 				}
-			}
-			if _, failure := f.Close(); killed.Load() != test.fails || (failure != "") != test.fails {
-				t.Errorf("killed is %v, and the failure is %q", killed.Load(), failure)
-			}
+				time.Sleep(idleTimeout + time.Minute)
+				if test.fails {
+					f.checkEmpty()
+				}
+				if _, failure := f.Close(); killed.Load() != test.fails || (failure != "") != test.fails {
+					t.Errorf("killed is %v, and the failure is %q", killed.Load(), failure)
+				}
+			})
 		})
 	}
+}
+
+// checkEmpty fails the test if the pipe has data, or has ended.
+func (f fixture) checkEmpty() {
+	f.t.Helper()
+	if n, err := syscall.Read(f.fd, make([]byte, 1)); !errors.Is(err, syscall.EAGAIN) {
+		f.t.Errorf("a further read gave %d and %v", n, err)
+	}
+}
+
+func TestASuspendedCallerGoesOnWhereItWas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t)
+		var works atomic.Bool
+		killed := f.watch(&works)
+		works.Store(true)
+		time.Sleep(24 * time.Hour)
+		f.checkEmpty()
+		works.Store(false)
+		for offset := range int64(3) {
+			f.Heard(protocol.SessionRequest{})
+			f.send(offset, "x", false)
+			f.read("x")
+			time.Sleep(idleTimeout)
+		}
+		if killed.Load() {
+			t.Fatal("it was killed")
+		}
+		f.Heard(protocol.SessionRequest{Leave: "it has left"})
+		synctest.Wait()
+		if !killed.Load() {
+			t.Error("it waits for a caller that has left")
+		}
+	})
 }
