@@ -55,6 +55,12 @@ func requireOutputs(t *task.Task, r protocol.Report) protocol.Report {
 	return r
 }
 
+// unprepared reports whether an attempt has failed before its start, for want of its inputs or its workdir.
+func unprepared(t *task.Task, r protocol.Report) bool {
+	return t.State() == api.Assigned && r.ExitCode != nil && *r.ExitCode == exitIncomplete &&
+		(len(t.Spec().Inputs) > 0 || t.Spec().Workdir != "")
+}
+
 // expireOutputs forgets the tasks whose outputs have been kept for long enough, unless an open task takes them.
 func (m *Manager) expireOutputs() {
 	tasks := m.Tasks.EndedWithOutputs()

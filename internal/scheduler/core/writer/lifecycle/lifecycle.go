@@ -13,7 +13,7 @@ import (
 
 // Outcomes hears how attempts that nobody stopped have ended.
 type Outcomes interface {
-	NoteOutcome(t *task.Task, succeeded bool)
+	NoteOutcome(t *task.Task, succeeded, unprepared bool)
 }
 
 // Manager has the rules, and the writer's progress in the work that they do in slices.

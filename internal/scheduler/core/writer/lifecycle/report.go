@@ -45,7 +45,7 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	success := exited && r.ExitCode != nil && *r.ExitCode == 0
 	// A gang's members fail each other, and an adopted attempt ended at an unknown time. Neither says anything of the host.
 	if (exited || r.Outcome == protocol.Lost) && !t.Stopping() && t.Gang() == nil && !t.Adopted() {
-		m.outcomes.NoteOutcome(t, success)
+		m.outcomes.NoteOutcome(t, success, unprepared(t, r))
 	}
 	reason := step.Bounded(r.Reason)
 	result := func(exitCode *int, reason string) change.Result {

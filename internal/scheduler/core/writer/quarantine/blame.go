@@ -31,6 +31,7 @@ func (m *Monitor) blame(h *host.Host) (guilty, open int) {
 		switch {
 		case same.flaky > 0, same.failed > 0 && same.well == 0:
 			return true
+		case t.unprepared:
 		case same.well > 0:
 			guilty++
 		case same.young > 0:

@@ -71,7 +71,7 @@ func (m *Monitor) weighFailure(t *failure) {
 	default:
 		p.failure = t
 		p.failedAt = m.Now()
-		if t.Task == p.trial && p.fair {
+		if t.Task == p.trial && p.fair && !t.unprepared {
 			p.failedTrials++
 		}
 		if p.failedTrials >= flakyTrials || p.failedTrials >= fairTrials && elsewhere.flaky == 0 {
@@ -110,7 +110,7 @@ func (m *Monitor) weighSuccess(t *task.Task) {
 		if slices.Contains(m.against(p.host).streak, m.failures[t]) {
 			m.judge(p.host) // A retry has succeeded with the very input that failed there.
 		}
-		if relatedWork(t, p.failure.Task) && t.Last().Since.After(p.failedAt) && slices.Contains(m.probations, p) {
+		if !p.failure.unprepared && relatedWork(t, p.failure.Task) && t.Last().Since.After(p.failedAt) && slices.Contains(m.probations, p) {
 			m.openTrial(p, true)
 		}
 	}
@@ -129,7 +129,7 @@ func (m *Monitor) reviewProbations() {
 		switch {
 		case h.Lost || !m.Tasks.ContextOpen(t.Context()) || m.clears(m.verdictOn(t, h, peers, relatedWork), h, t):
 			m.endProbation(p)
-		case slices.ContainsFunc(peers, wellSince):
+		case !t.unprepared && slices.ContainsFunc(peers, wellSince):
 			m.openTrial(p, true)
 		case !p.open && !m.Now().Before(p.nextTrial):
 			p.pauses++

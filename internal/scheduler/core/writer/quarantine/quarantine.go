@@ -65,6 +65,9 @@ type failure struct {
 	*task.Task
 	// took is the length of the last attempt that did so.
 	took time.Duration
+	// unprepared means that the host could not give that attempt its inputs or its workdir. That keeps
+	// the task's context off the host, but says nothing of other work, and so never leads to quarantine.
+	unprepared bool
 }
 
 type outcome struct {
@@ -146,7 +149,7 @@ func (m *Monitor) Placed(t *task.Task) {
 }
 
 // NoteOutcome weighs the end of an attempt that nobody stopped.
-func (m *Monitor) NoteOutcome(t *task.Task, succeeded bool) {
+func (m *Monitor) NoteOutcome(t *task.Task, succeeded, unprepared bool) {
 	h, took := t.Host(), m.Now().Sub(t.Last().Since)
 	e := m.against(h)
 	// Only quick failures matter: a host that keeps a task running cannot fail a whole queue's tasks in moments.
@@ -160,6 +163,7 @@ func (m *Monitor) NoteOutcome(t *task.Task, succeeded bool) {
 			m.failures[t] = f
 		}
 		f.took = took
+		f.unprepared = unprepared
 		e.streak = append(e.streak[max(0, len(e.streak)+1-maxStreak):], f)
 		m.judge(h)
 		m.weighFailure(f)
