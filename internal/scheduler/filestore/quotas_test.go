@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
@@ -68,6 +69,19 @@ func TestPutsThatFollowARefusalLeaveNothingInTheWay(t *testing.T) {
 		check(t, w.client("ann").Put(t.Context(), files.Sum(content), files.Compress(content)))
 	}
 	w.checkWhole(w.upload("ann", sourceOf(t, noise(1, 3<<20))))
+}
+
+func TestALatePutDoesNotHideARefusal(t *testing.T) {
+	w := &New(Config{}).sweeps
+	ann := sender{owner: "ann"}
+	w.end(time.Now(), nil)
+	w.noteRefusal(ann)
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	w.await(cancelled, ann)
+	if !w.beginsAgain(ann) {
+		t.Error("her next upload would be judged by the last one's sweep")
+	}
 }
 
 func TestObjectsAreCountedToo(t *testing.T) {

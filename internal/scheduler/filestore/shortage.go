@@ -39,7 +39,7 @@ func (w *sweeps) request() { wakeup.Poke(w.wanted) }
 func (w *sweeps) await(ctx context.Context, by sender) bool {
 	w.mu.Lock()
 	if short, ok := w.short[by]; !ok || w.began.After(short.since) {
-		w.short[by] = shortage{since: time.Now()}
+		w.short[by] = shortage{since: time.Now(), refused: short.refused}
 	}
 	ended := w.ended.Next()
 	w.mu.Unlock()
