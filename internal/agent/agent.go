@@ -256,6 +256,7 @@ func (a *agent) act(ctx context.Context) error {
 		}
 		a.updatePins(*effects.Store)
 	}
+	a.forgetFiles(effects.Release)
 	endedAtOnce := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
 		if err := a.prepareTask(ctx, attempt); err != nil {

@@ -65,7 +65,7 @@ func (a *agent) observeTask(s supervisor.Status, outputs protocol.Digest) {
 		Reason:   link.BoundedReason(s.Reason),
 	})
 	if s.Over() {
-		a.releaseFiles(s)
+		a.endFiles(s)
 		a.logAndTraceEnd(s)
 	}
 }

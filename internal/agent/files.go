@@ -180,17 +180,27 @@ func (a *agent) checkWorkdir(dir string) error {
 	return fault("cannot be entered by user " + a.user.Name)
 }
 
-// releaseFiles is for an attempt that has ended.
-func (a *agent) releaseFiles(s supervisor.Status) {
+// endFiles is for an attempt that has ended.
+func (a *agent) endFiles(s supervisor.Status) {
 	if a.transfers.active[s.Key] != nil {
 		return // The end is observed again when the transfer has finished.
 	}
-	a.inputs.Release(s.Key)
 	if s.PID == 0 {
 		a.transfers.goroutines.Go(func() { _ = a.dir.Unstage(s.Key) })
 	}
 	if s.Outcome == supervisor.HostFault && strings.Contains(s.Reason, workdir.ErrMount.Error()) {
 		a.inputs.MountFailed()
+	}
+}
+
+// forgetFiles lets go of the inputs of attempts whose ends are in the journal. Until then, a later
+// agent might store their outputs again, and an unchanged input may be among those.
+func (a *agent) forgetFiles(keys []string) {
+	for _, key := range keys {
+		// A transfer that is still active observes the end again when it has finished.
+		if a.transfers.active[key] == nil && a.inputs.Forget(key) {
+			a.transfers.goroutines.Go(a.inputs.RemoveCopies)
+		}
 	}
 }
 

@@ -109,6 +109,10 @@ func TestAttemptChangesOnlyItsOwnViewAndItsOutputsShowThat(t *testing.T) {
 		if data, _ := os.ReadFile(filepath.Join(r.workDir("a"), "x")); string(data) != "same\nmore\n" {
 			t.Errorf("the file that it changed is left as %q", data)
 		}
+		r.eventually("the inputs that an ended attempt left unchanged have gone", func() bool {
+			_, err := os.Stat(filepath.Join(r.workDir("before"), "large"))
+			return os.IsNotExist(err)
+		})
 		reach := script("reach", `for path; do test ! -e "$path" || echo "$path"; done`)
 		reach.Command = slices.Concat(reach.Command, []string{"sh"}, r.cached("*/*/*"))
 		if reached := r.run(reach); reached != "" {
@@ -331,9 +335,23 @@ func TestDataDirectoryThatCannotBeAnUpperLayerGetsCopies(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = overlay.RemoveMountPoint(dir) })
 	r := joined(t, func(c *agent.Config) { c.DataDir = dir })
-	r.run(withInputs(script("a", "test -s large"), r.serveFiles().source("true").large().input()))
-	if _, err := os.Stat(filepath.Join(r.workDir("a"), "large")); err != nil {
-		t.Errorf("it had no copy: %v", err)
+	// An overlay of its own would be another device than the attempt's directory.
+	r.run(withInputs(script("a", `test -s large && test "$(stat -c %d .)" = "$(stat -c %d ..)"`), r.serveFiles().source("true").large().input()))
+}
+
+func TestCopiesOfEndedAttemptsLeaveRoomForTheNext(t *testing.T) {
+	t.Parallel()
+	disk := need.SmallDisk(t, 32<<20)
+	r := joined(t, func(c *agent.Config) {
+		c.DataDir = disk
+		c.NoOverlay = true
+	})
+	in := r.serveFiles().source("head -c 12M /dev/urandom >f; echo old >edited").input()
+	for i := range 5 {
+		r.run(withOutputs(withInputs(script(fmt.Sprint("a", i), "echo new >edited"), in), "edited"))
+	}
+	if data, _ := os.ReadFile(filepath.Join(r.workDir("a0"), "edited")); string(data) != "new\n" {
+		t.Errorf("the file that it changed is left as %q", data)
 	}
 }
 

@@ -17,8 +17,13 @@ func (t *transfer) stageCopy(ctx context.Context, work string) error {
 	if err != nil {
 		return err
 	}
-	if costOf(p) >= minLayerCost && t.canClone() {
-		return t.stageClones(ctx, work, p)
+	if costOf(p) >= minLayerCost {
+		if err := t.noteCopies(p); err != nil {
+			return err
+		}
+		if t.canClone() {
+			return t.stageClones(ctx, work, p)
+		}
 	}
 	done, err := t.reserve(p)
 	if err != nil {

@@ -1,8 +1,8 @@
 // Package inputs puts the inputs of attempts and replicas in their directories.
 //
 // It fetches chunks through a cache (chunks.go), and merges the inputs into one listing (plan.go).
-// An attempt gets a copy of that, or an overlay on cached layers (layers.go). A replica's directory
-// is brought up to date in place (install.go).
+// An attempt gets a copy of that, or an overlay on cached layers (layers.go). Large copies go when
+// it has ended (spent.go). A replica's directory is brought up to date in place (install.go).
 //
 // Nothing in the cache is synced. A chunk is checked against its digest whenever it is used,
 // and a layer is offered only by the process that built it.
@@ -70,9 +70,15 @@ type Fetcher struct {
 	canOverlay, canClone func() bool
 	mountFailed          atomic.Bool
 
+	// removing is held while the copies of spent attempts are removed.
+	removing sync.Mutex
+
 	mu sync.Mutex
 	// held has what each key keeps in the cache until Release.
 	held map[string]*cache.Hold
+	// hasCopies has the attempts that may have a note of their copies, until Forget moves them to spent.
+	hasCopies map[string]bool
+	spent     []string
 	// bases has the latest whole layers, newest first.
 	bases []*base
 	// reserved is the room that transfers in progress are going to take.
@@ -80,14 +86,16 @@ type Fetcher struct {
 }
 
 // New returns a Fetcher, which does nothing until Run. known has the keys of the attempts
-// that the supervisor has. What they use is kept until Release.
+// that the supervisor has. What they use is kept until Forget.
 func New(cfg Config, known []string) *Fetcher {
 	f := &Fetcher{Config: cfg, opened: make(chan struct{}), adopted: map[string]bool{}, held: map[string]*cache.Hold{}}
+	f.hasCopies = map[string]bool{}
 	f.cache = cache.New(cfg.CacheSize, func(err error) { f.Log.Warn().Err(err).Msg("cannot remove cached inputs") })
 	f.canOverlay = sync.OnceValue(f.probeOverlay)
 	f.canClone = sync.OnceValue(f.probeClone)
 	for _, key := range known {
 		f.holdLayersOf(key)
+		f.hasCopies[key] = true
 	}
 	return f
 }
@@ -130,7 +138,7 @@ func (f *Fetcher) keep(key string, hold *cache.Hold) {
 // Release lets the cache remove what an attempt or a replica was using. It does no I/O.
 func (f *Fetcher) Release(key string) { f.keep(key, nil) }
 
-// Stage prepares the directory of an attempt, for the supervisor to claim. Unless it fails, the caller must call Release.
+// Stage prepares the directory of an attempt, for the supervisor to claim. The caller must call Forget in the end.
 func (f *Fetcher) Stage(ctx context.Context, r Request) error {
 	err := f.transfer(ctx, r, (*transfer).stage)
 	if err != nil {

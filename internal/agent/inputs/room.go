@@ -22,6 +22,10 @@ func (t *transfer) reserve(p plan) (done func(), err error) {
 	}
 	done, lacking := t.tryReserve(withChunks)
 	if done == nil {
+		t.RemoveCopies()
+		done, lacking = t.tryReserve(withChunks)
+	}
+	if done == nil {
 		t.cache.Free(lacking)
 		done, _ = t.tryReserve(withChunks)
 	}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 )
 
@@ -198,7 +197,7 @@ func (g *Guard) Finish(key string) (reason string) {
 	}
 	g.offender = ""
 	work := g.dir.Work(key)
-	if !g.inWork || holdsMount(work, g.dir.mounts(machine.MountPoints())) || RemoveAll(work) != nil {
+	if !g.inWork || g.dir.WorkHoldsMount(key) || RemoveAll(work) != nil {
 		return g.reason
 	}
 	return g.reason + ", which were removed"

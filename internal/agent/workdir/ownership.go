@@ -75,7 +75,9 @@ func (c *Cleaner) madeBySupervisor(dir string) bool {
 // onlyOutput recognises a directory whose record or marker was lost in a power cut.
 func onlyOutput(dir string) bool {
 	entries, _ := os.ReadDir(dir)
-	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "work" || e.Name() == overlayDir })
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool {
+		return e.Name() == "work" || e.Name() == overlayDir || e.Name() == copiesFile
+	})
 	return len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
 		return !e.Type().IsRegular() || !output.IsSegmentName(e.Name())
 	})

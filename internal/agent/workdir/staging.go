@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/overlay"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
@@ -29,6 +30,9 @@ const (
 	upperDir   = "overlay/upper"
 	kernelDir  = "overlay/work"
 )
+
+// copiesFile lies beside a working directory that holds a large copy, and lists its files.
+const copiesFile = "copies"
 
 // ErrMount marks a failure to mount an attempt's overlay.
 var ErrMount = errors.New("cannot mount its inputs")
@@ -50,6 +54,17 @@ func (l Layout) Stage(key string) (work string, err error) {
 		return "", err
 	}
 	return work, os.MkdirAll(work, 0o700)
+}
+
+// StagedCopiesNote is where to write what will be a staged attempt's CopiesNote.
+func (l Layout) StagedCopiesNote(key string) string { return l.staged(key, copiesFile) }
+
+// CopiesNote is the file that says which inputs were copied into an attempt's working directory.
+func (l Layout) CopiesNote(key string) string { return l.path("tasks", key, copiesFile) }
+
+// WorkHoldsMount reports whether a file system is mounted in an attempt's working directory.
+func (l Layout) WorkHoldsMount(key string) bool {
+	return holdsMount(l.Work(key), l.mounts(machine.MountPoints()))
 }
 
 // StageOverlay has a staged attempt work in an overlay on some layers, topmost first.
