@@ -102,6 +102,7 @@ func (s *Store) EnsureFiles(ctx context.Context, bytes int64) (*FileStream, erro
 // A server drops the oldest messages of a stream whose limit falls below what it holds. So the stream keeps
 // its higher limit until it is well within the lower one, which the file store enforces meanwhile.
 func (f *FileStream) Limit(ctx context.Context, asked FileLimits) (FileLimits, error) {
+	defer f.store.sharingRoom()()
 	before := f.stream.CachedInfo().Config
 	after := before
 	err := f.store.update(ctx, Files, func(info *jetstream.StreamInfo) {

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
@@ -51,6 +52,28 @@ func TestTheFilesDefaultLimitFitsTheServer(t *testing.T) {
 		reserved := must(must(jetstream.New(nc)).Stream(t.Context(), pool.StreamName(streams.Files))).CachedInfo().Config.MaxBytes
 		if limits.Bytes < c.least || limits.Bytes > c.most || limits.OwnerBytes != limits.Bytes/2 || reserved != limits.Bytes {
 			t.Errorf("a server with %d MiB gives the limits %+v, and sets %d bytes aside", c.room>>20, limits, reserved)
+		}
+	}
+}
+
+func TestFittingAStreamTakesNoRoomFromOtherLimits(t *testing.T) {
+	t.Parallel()
+	nc, _ := setupWithRoom(t, 64<<30)
+	js := must(jetstream.New(nc))
+	for i := range 4 {
+		other := bus.Pool(fmt.Sprint("pool", i))
+		store := must(streams.Open(t.Context(), nc, other, streams.Options{}))
+		var group errgroup.Group
+		group.Go(func() error { return store.Limit(t.Context(), streams.Limits{}) })
+		group.Go(func() error {
+			_, err := store.EnsureFiles(t.Context(), 0)
+			return err
+		})
+		if err := group.Wait(); err != nil {
+			t.Fatal(err)
+		}
+		if limit := must(js.Stream(t.Context(), other.StreamName(bus.Events))).CachedInfo().Config.MaxBytes; limit != streams.DefaultEventsBytes {
+			t.Errorf("the events of %s have a limit of %d", other, limit)
 		}
 	}
 }

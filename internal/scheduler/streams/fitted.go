@@ -24,8 +24,22 @@ type Fit struct {
 // fittedKey names the metadata that has a new stream's limit, while it still has the larger one that it was created with.
 const fittedKey = "billet.fitted_bytes"
 
-// fitting keeps two streams from measuring the server's room at once, since the first takes it all for a moment.
-var fitting sync.Mutex
+// roomLocks has a lock for each cluster or lone server, which all pools of this process share.
+var roomLocks sync.Map
+
+// roomLock guards the server's room. Fitting a stream takes nearly all of that for a moment, and holds the
+// lock. Whatever else sets room aside holds it for reading, or it would be refused, or find too little.
+func (s *Store) roomLock() *sync.RWMutex {
+	lock, _ := roomLocks.LoadOrStore(cmp.Or(s.nc.ConnectedClusterName(), s.nc.ConnectedServerId()), new(sync.RWMutex))
+	return lock.(*sync.RWMutex)
+}
+
+// sharingRoom holds roomLock for reading, until the result is called.
+func (s *Store) sharingRoom() (done func()) {
+	lock := s.roomLock()
+	lock.RLock()
+	return lock.RUnlock
+}
 
 // EnsureFitted opens a stream that a pool has only once it needs it, and creates it if it is missing. The stream has
 // as many replicas as the ledger, and a limit that fit chooses unless cfg has one. It may be called concurrently.
@@ -34,8 +48,9 @@ func (s *Store) EnsureFitted(ctx context.Context, cfg jetstream.StreamConfig, fi
 	if stream != nil || err != nil {
 		return stream, err
 	}
-	fitting.Lock()
-	defer fitting.Unlock()
+	lock := s.roomLock()
+	lock.Lock()
+	defer lock.Unlock()
 	if cfg.MaxBytes > 0 {
 		stream, err = s.create(ctx, cfg, s.ledgerReplicas())
 	} else {
@@ -89,6 +104,11 @@ func (s *Store) settle(ctx context.Context, stream jetstream.Stream) (jetstream.
 	settled, err := s.reconfigure(ctx, cfg)
 	if fitted == 0 && transport.HasCode(err, codeNoPeers) { // A server is away, and the stream works meanwhile.
 		return stream, nil
+	}
+	if fitted != 0 && tooLarge(err) {
+		// A server grants two requests for the same room if they come at once, and then refuses even to
+		// lower a limit. The stream is still empty, so it is removed, and the next try starts afresh.
+		return nil, cmp.Or(s.js.DeleteStream(ctx, cfg.Name), fmt.Errorf("another stream took the room for stream %s", cfg.Name))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("give stream %s %d bytes and %d replicas: %w", cfg.Name, cfg.MaxBytes, replicas, explainLimit(err))

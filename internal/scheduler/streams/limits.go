@@ -46,6 +46,7 @@ const (
 // Limit applies limits. Defaults are halved until they fill at most half of what the
 // server can set aside, since the ledger and the snapshots have no limit.
 func (s *Store) Limit(ctx context.Context, limits Limits) error {
+	defer s.sharingRoom()()
 	events, err := s.Extent(ctx, bus.Events)
 	if err != nil {
 		return err

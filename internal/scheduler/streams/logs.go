@@ -61,6 +61,7 @@ func (s *Store) EnsureLogs(ctx context.Context, bytes int64) (*LogStream, error)
 
 // Limit sets the stream's age, and its size unless that is zero.
 func (l *LogStream) Limit(ctx context.Context, age time.Duration, bytes int64) error {
+	defer l.store.sharingRoom()()
 	return l.store.update(ctx, Logs, func(info *jetstream.StreamInfo) {
 		cfg := &info.Config
 		cfg.MaxBytes = cmp.Or(bytes, cfg.MaxBytes)

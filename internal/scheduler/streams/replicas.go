@@ -45,6 +45,7 @@ func (s *Store) createOrRaise(ctx context.Context, cfg jetstream.StreamConfig, s
 	var err error
 	switch {
 	case stream == nil:
+		defer s.sharingRoom()()
 		stream, err = s.create(ctx, cfg, cmp.Or(s.options.Replicas, ClusterReplicas))
 		if s.options.Replicas == 0 && s.refusedByLoneServer(err) {
 			stream, err = s.create(ctx, cfg, 1)
