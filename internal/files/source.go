@@ -61,8 +61,9 @@ func (s *Source) scanOnce(ctx context.Context) error {
 
 	groups := packs(found.entries)
 	chunks := make([][]Chunk, len(groups))
+	helpers := make(chan struct{}, parallelism())
 	err = inParallel(ctx, parallelism(), len(groups), func(ctx context.Context, i int) (err error) {
-		chunks[i], err = s.hash(ctx, root, groups[i])
+		chunks[i], err = s.hash(ctx, root, groups[i], newChunker(helpers))
 		return err
 	})
 	if err != nil {
@@ -76,12 +77,9 @@ func (s *Source) scanOnce(ctx context.Context) error {
 }
 
 // hash reads a group of files, and returns their chunks.
-func (s *Source) hash(ctx context.Context, root *os.Root, group []Entry) ([]Chunk, error) {
-	buffer := buffers.Get().(*[MaxCompressed]byte)
-	defer buffers.Put(buffer)
+func (s *Source) hash(ctx context.Context, root *os.Root, group []Entry, c *chunker) ([]Chunk, error) {
 	at := cursor{root: root}
 	defer at.close()
-	c := chunker{pending: buffer[:0:MaxChunk]}
 	for i := range group {
 		e := &group[i]
 		if e.Size == 0 {
@@ -99,44 +97,7 @@ func (s *Source) hash(ctx context.Context, root *os.Root, group []Entry) ([]Chun
 			return nil, s.readError(e, err)
 		}
 	}
-	c.cut(len(c.pending))
-	return c.chunks, nil
-}
-
-// chunker cuts what it reads into chunks, and keeps only their digests.
-type chunker struct {
-	pending []byte
-	chunks  []Chunk
-}
-
-func (c *chunker) add(ctx context.Context, file io.Reader, size int64) error {
-	if size > MaxBytes {
-		return ErrTooLarge
-	}
-	for size > 0 {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if len(c.pending) == MaxChunk {
-			c.cut(cutPoint(c.pending))
-		}
-		held := len(c.pending)
-		more := min(size, int64(MaxChunk-held))
-		c.pending = c.pending[:held+int(more)]
-		if _, err := io.ReadFull(file, c.pending[held:]); err != nil {
-			return err
-		}
-		size -= more
-	}
-	return nil
-}
-
-func (c *chunker) cut(length int) {
-	if length == 0 {
-		return
-	}
-	c.chunks = append(c.chunks, Chunk{Digest: Sum(c.pending[:length]), Size: length})
-	c.pending = append(c.pending[:0], c.pending[length:]...)
+	return c.finish(), nil
 }
 
 // filesIn returns the entries from the first to the last that have bytes in the chunk.

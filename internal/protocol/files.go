@@ -3,6 +3,7 @@ package protocol
 import (
 	"strings"
 
+	"github.com/billet-sched/billet/internal/protocol/codec"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -69,7 +70,7 @@ type PutRequest struct {
 	Scope FileScope `json:"scope"`
 	Chunk Digest    `json:"chunk"`
 	// Data is compressed.
-	Data []byte `json:"data"`
+	Data codec.Bulk `json:"data"`
 }
 
 // CommitRequest makes a tree of chunks that are stored, so that a document or a report can name it.
@@ -90,7 +91,7 @@ type GetRequest struct {
 
 // GetReply has the chunk, compressed.
 type GetReply struct {
-	Data []byte `json:"data"`
+	Data codec.Bulk `json:"data"`
 }
 
 // OutputsRequest lists the outputs of a task, of an array's tasks, or of a context's.

@@ -58,7 +58,11 @@ func callWith[Request protocol.Query, Reply any](
 	for {
 		position := c.position()
 		*request.Header() = protocol.QueryHeader{Version: protocol.Version, After: position}
-		msg, err := try(ctx, &nats.Msg{Subject: subject, Data: codec.MustMarshal(request)})
+		var msg *nats.Msg
+		err := codec.Lend(request, func(data []byte) (err error) {
+			msg, err = try(ctx, &nats.Msg{Subject: subject, Data: data})
+			return err
+		})
 		if err != nil {
 			if errors.Is(err, nats.ErrNoResponders) && op.Name() != protocol.OpPing.Name() && c.answersPing(ctx) {
 				err = retry.afterUnserved(ctx, op.Name())

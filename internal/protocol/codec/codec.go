@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -58,6 +59,19 @@ func Lend(v any, use func(data []byte) error) error {
 // Raw is a value that is encoded already.
 type Raw = msgpack.RawMessage
 
+// Bulk is bytes that are too many to copy. Once decoded, it is a part of the message, which must then stay as it is.
+type Bulk []byte
+
+// DecodeMsgpack works only within Unmarshal, which has checked the length.
+func (b *Bulk) DecodeMsgpack(dec *msgpack.Decoder) error {
+	n, err := dec.DecodeBytesLen()
+	if err != nil || n < 0 {
+		return err
+	}
+	*b = slices.Clip(dec.Buffered().(*bytes.Buffer).Next(n))
+	return nil
+}
+
 // MustMarshal is Marshal for Billet's own types, which always encode.
 func MustMarshal(v any) []byte {
 	data, err := Marshal(v)
@@ -87,7 +101,7 @@ func unmarshal(data []byte, v any, strict bool) (err error) {
 		}
 		msgpack.PutDecoder(dec)
 	}()
-	dec.Reset(bytes.NewReader(data))
+	dec.Reset(bytes.NewBuffer(data))
 	dec.SetCustomStructTag(tag)
 	dec.DisallowUnknownFields(strict)
 	return dec.Decode(v)

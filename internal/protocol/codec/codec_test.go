@@ -112,3 +112,28 @@ func TestNilIsEncodedAsTheLibraryDoes(t *testing.T) {
 		t.Errorf("got %x, %v; want %x", got, err, want)
 	}
 }
+
+func TestBulkIsBytesWithoutACopy(t *testing.T) {
+	type plain struct {
+		Data  []byte `json:"data"`
+		After int    `json:"after"`
+	}
+	type bulk struct {
+		Data  Bulk `json:"data"`
+		After int  `json:"after"`
+	}
+	for _, data := range [][]byte{nil, {}, []byte("abc"), bytes.Repeat([]byte("x"), 70_000)} {
+		message := MustMarshal(plain{data, 7})
+		if !bytes.Equal(message, MustMarshal(bulk{data, 7})) {
+			t.Errorf("%d bytes are encoded differently as Bulk", len(data))
+		}
+		var got bulk
+		if err := Unmarshal(message, &got); err != nil || !bytes.Equal(got.Data, data) || got.After != 7 {
+			t.Errorf("%d bytes are decoded as %d, followed by %d: %v", len(data), len(got.Data), got.After, err)
+		}
+		clear(message)
+		if len(data) > 0 && got.Data[0] != 0 {
+			t.Errorf("%d bytes were copied", len(data))
+		}
+	}
+}

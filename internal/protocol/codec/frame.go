@@ -5,13 +5,20 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"sync"
 )
+
+var frames = sync.Pool{New: func() any { return new([]byte) }}
 
 // WriteFrame writes one of Billet's own types in one call: a 32-bit length, and then MessagePack.
 func WriteFrame(w io.Writer, v any) error {
 	return Lend(v, func(body []byte) error {
-		size := binary.BigEndian.AppendUint32(nil, uint32(len(body)))
-		_, err := w.Write(append(size, body...))
+		frame := frames.Get().(*[]byte)
+		*frame = append(binary.BigEndian.AppendUint32((*frame)[:0], uint32(len(body))), body...)
+		if len(body) <= maxPooled {
+			defer frames.Put(frame)
+		}
+		_, err := w.Write(*frame)
 		return err
 	})
 }
