@@ -64,6 +64,9 @@ func (a *agent) observeTask(s supervisor.Status, outputs protocol.Digest) {
 		Outputs:  outputs,
 		Reason:   link.BoundedReason(s.Reason),
 	})
+	if s.Silent {
+		a.shipper.NoteSilent(s.Key)
+	}
 	if s.Over() {
 		a.endFiles(s)
 		a.logAndTraceEnd(s)

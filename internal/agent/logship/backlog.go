@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -15,6 +16,8 @@ type attempt struct {
 	Key    string `json:"key"`
 	Task   string `json:"task"`
 	Number int    `json:"number"`
+	// Silent means that it is known to have no output, so that nothing need be read.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // backlog is the attempts whose output is unsent, oldest first. Its file has a line of JSON for each, and
@@ -82,7 +85,8 @@ func writeLines(path string, flag int, attempts []attempt) error {
 		// The leading newline keeps a torn line from spoiling this one.
 		lines = append(append(lines, '\n'), line...)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flag, 0o600)
+	// O_NONBLOCK only saves the system calls with which Go would try to set it.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NONBLOCK|flag, 0o600)
 	if err != nil {
 		return err
 	}

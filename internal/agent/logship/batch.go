@@ -41,7 +41,7 @@ func (s *Shipper) readBatch(waiting []attempt) *batch {
 	room := min(logbatch.MaxSize, transport.PartSize(s.Conn))
 	for b.finished < len(waiting) {
 		a := waiting[b.finished]
-		out, after, err := s.readPage(a.Key, s.progress)
+		out, after, err := s.readPage(a, s.progress)
 		if err != nil && !errors.Is(err, output.ErrUnknownAttempt) {
 			s.Log.Warn().Err(err).Str("key", a.Key).Msg("cannot send a task's output to the pool")
 		}
@@ -64,11 +64,14 @@ func (s *Shipper) readBatch(waiting []attempt) *batch {
 }
 
 // readPage returns the next page that the pool is to store, and the progress after it.
-func (s *Shipper) readPage(key string, p progress) (protocol.Output, progress, error) {
+func (s *Shipper) readPage(a attempt, p progress) (protocol.Output, progress, error) {
+	if a.Silent {
+		return protocol.Output{Done: true}, p, nil
+	}
 	from := p.next
 	if p.read >= keptPart && !p.skipped {
 		p.skipped = true
-		tail := s.Tail(key, keptPart)
+		tail := s.Tail(a.Key, keptPart)
 		if tail.Stdout-from.Stdout > keptAside {
 			from.Stdout = tail.Stdout
 		}
@@ -76,7 +79,7 @@ func (s *Shipper) readPage(key string, p progress) (protocol.Output, progress, e
 			from.Stderr = tail.Stderr
 		}
 	}
-	out, err := s.Read(key, from)
+	out, err := s.Read(a.Key, from)
 	next := output.Offsets{Stdout: out.Stdout.Next, Stderr: out.Stderr.Next}
 	if err == nil && next == from && !out.Done {
 		err = errors.New("it has no end")

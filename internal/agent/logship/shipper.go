@@ -58,8 +58,9 @@ type Shipper struct {
 
 	mu      sync.Mutex
 	backlog *backlog
-	// running has the attempts that have not ended, and exclusive those of them that run alone.
-	running, exclusive map[string]bool
+	// running has the attempts that have not ended, exclusive those of them that
+	// run alone, and silent those that are about to end without output.
+	running, exclusive, silent map[string]bool
 	// lastCall lets one batch go, although an exclusive attempt is starting.
 	lastCall bool
 	joined   bool
@@ -80,6 +81,7 @@ func New(cfg Config, stored reconcile.State) *Shipper {
 		backlog:   openBacklog(cfg.Path),
 		running:   map[string]bool{},
 		exclusive: map[string]bool{},
+		silent:    map[string]bool{},
 	}
 	var held reconcile.Change
 	for key, e := range stored.Entries {
@@ -99,10 +101,11 @@ func (s *Shipper) Note(change reconcile.Change) {
 	var ended []attempt
 	end := func(e protocol.InventoryEntry) {
 		if s.running[e.Key] && e.Task != "" && e.Outcome != protocol.Declined {
-			ended = append(ended, attempt{Key: e.Key, Task: e.Task, Number: e.Number})
+			ended = append(ended, attempt{Key: e.Key, Task: e.Task, Number: e.Number, Silent: s.silent[e.Key]})
 		}
 		delete(s.running, e.Key)
 		delete(s.exclusive, e.Key)
+		delete(s.silent, e.Key)
 	}
 	for _, e := range change.Put {
 		if e.Ended() {
@@ -131,6 +134,15 @@ func (s *Shipper) Note(change reconcile.Change) {
 	wakeup.Poke(s.wake)
 	if s.lastCall {
 		wakeup.Poke(s.hurry)
+	}
+}
+
+// NoteSilent says that an attempt has no output. Call it before Note is told of its end.
+func (s *Shipper) NoteSilent(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running[key] {
+		s.silent[key] = true
 	}
 }
 

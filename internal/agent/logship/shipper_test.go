@@ -92,6 +92,26 @@ func TestUnsentOutputSurvivesARestart(t *testing.T) {
 	check()
 }
 
+func TestASilentAttemptIsSentWithoutBeingRead(t *testing.T) {
+	t.Parallel()
+	cfg := testConfig(t)
+	var read []string
+	cfg.Read = func(key string, _ output.Offsets) (protocol.Output, error) {
+		read = append(read, key)
+		return protocol.Output{Done: true}, nil
+	}
+	check := listen(t, cfg)
+	s := joined(cfg)
+	put(s, entry("silent", "", ""), entry("other", "", ""))
+	s.NoteSilent("silent")
+	put(s, entry("silent", "", protocol.Exited), entry("other", "", protocol.Exited))
+	s.Flush()
+	check("silent", "other")
+	if !slices.Equal(read, []string{"other"}) {
+		t.Errorf("read the output of %q", read)
+	}
+}
+
 func TestAnExclusiveTaskHoldsOutputBack(t *testing.T) {
 	t.Parallel()
 	cfg := testConfig(t)

@@ -18,7 +18,21 @@ const (
 
 // MarkLate records that the log lacks its end. It ignores failure, since the directory may have been removed.
 func (o *Log) MarkLate() {
+	o.noteOutlived()
 	_ = os.WriteFile(filepath.Join(o.dir(), lateFile), nil, 0o600)
+}
+
+func (o *Log) noteOutlived() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.outlived = true
+}
+
+// Silent reports whether nothing was printed to a closed log, and no daemon is left that could.
+func (o *Log) Silent() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.position() == Offsets{} && o.err == nil && !o.outlived
 }
 
 // Late says why the log in dir lacks its end, or returns "".

@@ -51,6 +51,8 @@ type Log struct {
 	// watched means that onGrowth is due at the next write.
 	watched bool
 	resumed bool
+	// outlived means that a daemon has printed, or may yet print, what the log does not store.
+	outlived bool
 	// err is the first failure that lost output.
 	err error
 

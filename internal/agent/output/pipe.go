@@ -47,6 +47,7 @@ func (p *Pipes) Close() {
 // discarded, and the log, which must not be nil, is marked as lacking it.
 func (p *Pipes) Detach() {
 	for _, pipe := range p.finish() {
+		p.log.noteOutlived()
 		go p.log.discardLate(pipe)
 	}
 }

@@ -39,7 +39,9 @@ func TestDaemonThatHoldsThePipesIsPartOfTheOutput(t *testing.T) {
 		t.Error("the output of a daemon that was still printing passes for whole")
 	}
 
-	f.wantEnd("silent", Exited, 0, note)
+	if f.wantEnd("silent", Exited, 0, note).Silent {
+		t.Error("a task whose daemon may yet print passes for silent")
+	}
 	if cut("silent") != "" {
 		t.Error("output is missing though none was printed")
 	}

@@ -59,6 +59,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 		if err := a.output.Close(); err != nil {
 			r.OutputError = err.Error()
 		}
+		r.Silent = a.output.Silent()
 	}
 
 	r.setResult(result, spec.Timeout, a.killReason())

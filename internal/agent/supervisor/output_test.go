@@ -69,7 +69,13 @@ func TestSilentAttemptHasNoOutputFiles(t *testing.T) {
 	t.Parallel()
 	f := open(t, t.TempDir())
 	f.start(script("a", "true"))
-	f.ended("a")
+	if !f.ended("a").Silent {
+		t.Error("a task that printed nothing is not known to be silent")
+	}
+	f.start(script("b", "echo >&2"))
+	if f.ended("b").Silent {
+		t.Error("a task that printed passes for silent")
+	}
 	if files, _ := filepath.Glob(filepath.Join(f.dir.Attempt("a"), "std*")); len(files) > 0 {
 		t.Errorf("found %v", files)
 	}

@@ -101,6 +101,8 @@ type Status struct {
 	Reason string `json:"reason,omitempty"`
 	// OutputError is the first failure to store output. The attempt carried on.
 	OutputError string `json:"output_error,omitempty"`
+	// Silent means that an ended task is known to have no output.
+	Silent bool `json:"silent,omitempty"`
 	// Note is that of the attempt's Tag.
 	Note []byte `json:"note,omitempty"`
 }
