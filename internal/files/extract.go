@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -95,6 +96,8 @@ type incoming struct {
 	partial string
 	// left counts the bytes that are not yet written.
 	left atomic.Int64
+	// writing makes the writers of a file wait here. They would spin on its lock in the kernel.
+	writing sync.Mutex
 }
 
 // write is a piece of a file.
@@ -300,7 +303,9 @@ func (x *extraction) writePiece(at *cursor, f *incoming, offset int64, data []by
 	if err != nil {
 		return err
 	}
+	f.writing.Lock()
 	_, err = file.WriteAt(data, offset)
+	f.writing.Unlock()
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}

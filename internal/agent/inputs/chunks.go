@@ -48,7 +48,7 @@ func (t *transfer) getter(p *part) files.Getter {
 				if err != nil {
 					return cache.Item{}, err
 				}
-				return cache.Item{Path: path, Size: sizeOfFile(int64(len(fetched)))}, writeChunk(path, fetched)
+				return cache.Item{Path: path, Size: sizeOfFile(int64(len(fetched)))}, t.writeChunk(path, fetched)
 			})
 			if err != nil || fetched != nil {
 				return fetched, err
@@ -80,11 +80,15 @@ func (t *transfer) readChunk(path string, chunk protocol.Digest) (_ []byte, ok b
 	return data, true
 }
 
-func writeChunk(path string, data []byte) error {
+func (t *transfer) writeChunk(path string, data []byte) error {
+	write := os.WriteFile
+	if t.largeLayer {
+		write = writeFileUncached
+	}
 	partial := path + ".partial"
-	err := os.WriteFile(partial, data, 0o600)
+	err := write(partial, data, 0o600)
 	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
-		err = os.WriteFile(partial, data, 0o600)
+		err = write(partial, data, 0o600)
 	}
 	if err == nil {
 		err = os.Rename(partial, path)

@@ -158,7 +158,9 @@ type transfer struct {
 	verify bool
 	// bypass means that the disk has no room to cache the chunks.
 	bypass bool
-	parts  []*part
+	// largeLayer means that attempts will read a layer and not its chunks, which are too many to keep in memory as well.
+	largeLayer bool
+	parts      []*part
 	// loaded is nil until the manifests have been read.
 	loaded plan
 }

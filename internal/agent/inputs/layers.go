@@ -22,6 +22,8 @@ const (
 	fileCost = 32 << 10
 	// minLayerCost is the cost below which a copy is as quick as a layer.
 	minLayerCost = 4 << 20
+	// minLargeLayer is the size from which a layer's chunks are kept out of the page cache.
+	minLargeLayer = 256 << 20
 	// A plan gets a base of its own if its difference from every other costs over 1/maxDeltaShare of that.
 	maxDeltaShare = 4
 	// maxBases and maxBaseEntries bound the listings that are kept in memory. The newest always is.
@@ -116,6 +118,7 @@ func (t *transfer) writeLayer(ctx context.Context, d delta) (cache.Item, error) 
 	if err != nil {
 		return cache.Item{}, err
 	}
+	t.largeLayer = d.changed.size().Bytes >= minLargeLayer
 	if err := t.write(ctx, dir, d.changed, writeOptions{hidden: d.hidden}); err != nil {
 		t.remove(dir)
 		return cache.Item{}, err

@@ -30,6 +30,7 @@ func RunHelper([]string) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	widenPipe(os.Stdout)
 	agent := &agentStore{out: frameWriter{pipe: os.Stdout}}
 	go func() {
 		defer cancel()

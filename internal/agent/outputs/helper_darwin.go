@@ -1,5 +1,10 @@
 package outputs
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
 func helperAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+func widenPipe(*os.File) {}
