@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
-	"syscall"
 	"time"
 )
 
@@ -25,6 +24,8 @@ type attempt struct {
 // written, only a restart loses the list.
 type backlog struct {
 	path string
+	// file is open for appending, or nil.
+	file *os.File
 	// waiting is never changed in place, so a copy of the slice stays valid.
 	waiting []attempt
 	// since says when each of them was added.
@@ -57,8 +58,14 @@ func (b *backlog) add(ended []attempt) {
 	for _, a := range ended {
 		b.enqueue(a)
 	}
-	if len(b.waiting) > before {
-		_ = writeLines(b.path, os.O_APPEND, b.waiting[before:])
+	if len(b.waiting) == before {
+		return
+	}
+	if b.file == nil {
+		b.file, _ = os.OpenFile(b.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	}
+	if _, err := b.file.Write(linesOf(b.waiting[before:])); err != nil {
+		b.close()
 	}
 }
 
@@ -73,24 +80,23 @@ func (b *backlog) remove(n int) {
 		return
 	}
 	b.stale = 0
-	if next := b.path + ".new"; writeLines(next, os.O_TRUNC, b.waiting) == nil {
+	b.close()
+	if next := b.path + ".new"; os.WriteFile(next, linesOf(b.waiting), 0o600) == nil {
 		_ = os.Rename(next, b.path)
 	}
 }
 
-func writeLines(path string, flag int, attempts []attempt) error {
-	var lines []byte
+// close closes the file, if it is open. The next add opens it again.
+func (b *backlog) close() {
+	_ = b.file.Close()
+	b.file = nil
+}
+
+func linesOf(attempts []attempt) (lines []byte) {
 	for _, a := range attempts {
 		line, _ := json.Marshal(a) // It always encodes.
 		// The leading newline keeps a torn line from spoiling this one.
 		lines = append(append(lines, '\n'), line...)
 	}
-	// O_NONBLOCK only saves the system calls with which Go would try to set it.
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NONBLOCK|flag, 0o600)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = file.Write(lines)
-	return err
+	return lines
 }

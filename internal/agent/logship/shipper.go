@@ -231,6 +231,9 @@ func (s *Shipper) Flush() {
 	for more {
 		more, _ = s.sendBatch(ctx)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backlog.close()
 }
 
 // sendBatch sends the oldest output that is waiting. more says that not all of it fitted.
