@@ -15,6 +15,7 @@ import (
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -51,16 +52,8 @@ type Client struct {
 
 // New returns a client that connects as control did, once it has a request to make.
 func New(control *nats.Conn, pool bus.Pool, host string) *Client {
-	options := control.Opts
-	options.Name += " files"
+	options := transport.SecondOptions(control, "files")
 	options.PingInterval = pingInterval
-	// What becomes of this connection is no news of the agent's own.
-	options.ConnectedCB = nil
-	options.ReconnectedCB = nil
-	options.ReconnectErrCB = nil
-	options.DisconnectedErrCB = nil
-	options.ClosedCB = nil
-	options.RetryOnFailedConnect = false
 	return &Client{control: control, options: options, pool: pool, host: host, slots: make(chan struct{}, window)}
 }
 

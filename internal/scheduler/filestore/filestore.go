@@ -21,6 +21,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 	"github.com/billet-sched/billet/pkg/bus"
 )
@@ -149,14 +150,10 @@ func (s *Store) untilDone(ctx context.Context, work func(context.Context) error)
 // connect makes the store's connection, so that no commit queues behind a chunk. It goes to the
 // worker's own server if it can, since the worker leaves a server that is cut off from the others.
 func (s *Store) connect(context.Context) error {
-	options := s.Conn.Opts
-	options.Name += " files"
+	options := transport.SecondOptions(s.Conn, "files")
 	options.Url = cmp.Or(s.Conn.ConnectedUrl(), options.Url)
 	options.NoRandomize = true
-	options.RetryOnFailedConnect = false
 	options.IgnoreAuthErrorAbort = true
-	// The callbacks act on the worker's connection.
-	options.ConnectedCB, options.ReconnectedCB, options.DisconnectedErrCB, options.ReconnectErrCB, options.ClosedCB = nil, nil, nil, nil, nil
 	sampled := s.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		sampled.Warn().Err(err).Msg("the file store's connection has a fault")
