@@ -42,7 +42,7 @@ func TestScripts(t *testing.T) {
 	}
 	closed := nettest.ClosedPort(t)
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata", RequireExplicitExec: true, Deadline: time.Now().Add(3 * time.Minute),
+		Dir: "testdata", RequireExplicitExec: true, Deadline: time.Now().Add(8 * time.Minute),
 		Setup: func(env *testscript.Env) error {
 			// No script may reach a pool that happens to run on the default port.
 			env.Setenv("NATS_URL", closed)

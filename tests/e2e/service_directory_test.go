@@ -86,6 +86,7 @@ func TestDirectoriesOfTheReleasedAgent(t *testing.T) {
 	deleteAs(c, "ann", "deleted")
 	startAppender(c, "early", "ann", "a", "a")
 	worker.Upgrade()
+	c.Retry(func() error { return c.Client.Ping(c.Context()) })
 	startAppender(c, "late", "ann", "a", "a")
 
 	// A drain leaves the directories without replicas while the agent is upgraded.

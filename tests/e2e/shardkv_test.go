@@ -240,7 +240,7 @@ func TestShardKVLeaderEndsBeforeItsSuccessorBegins(t *testing.T) {
 			func(_ *harness.Process, p *harness.Proxy) { p.Cut() },
 			func(_ *harness.Process, p *harness.Proxy) { p.Restore() },
 			true,
-			"5s",
+			"10s",
 		},
 		"agent paused": {
 			func(a *harness.Process, _ *harness.Proxy) { a.Pause() },

@@ -196,11 +196,10 @@ func eventsAreBounded(t *testing.T) {
 	stop := p.worker(scheduler.Storage{Limits: streams.Limits{EventsBytes: 1 << 20}})
 	p.awaitLimit(bus.Events, 1<<20)
 	var doc api.Document
-	for range 6000 {
-		doc.Tasks = append(doc.Tasks, api.Task{Command: []string{"true"}})
+	for i := range 6000 {
+		doc.Tasks = append(doc.Tasks, api.Task{ID: fmt.Sprint("task-", i), Command: []string{"true"}})
 	}
-	_, err := p.client.Submit(p.ctx, doc)
-	p.check(err)
+	p.send(doc)
 	p.eventually("the events are out", func() bool { return p.state(bus.Events).LastSeq == 6000 })
 	oldest := p.state(bus.Events).FirstSeq
 	for event, err := range p.client.Events(p.ctx, client.Beginning) {

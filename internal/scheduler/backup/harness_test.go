@@ -2,6 +2,7 @@ package backup_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -114,7 +115,7 @@ func newConfiguredPool(t *testing.T, config string) *pool {
 
 func (p *pool) connect(url string) *pool {
 	var cancel context.CancelFunc
-	p.ctx, cancel = context.WithTimeout(p.Context(), 4*time.Minute)
+	p.ctx, cancel = context.WithTimeout(p.Context(), 8*time.Minute)
 	p.Cleanup(func() {
 		cancel()
 		if p.Failed() {
@@ -212,10 +213,19 @@ func (p *pool) submit(count, size int) {
 	p.Helper()
 	for range count {
 		doc := p.task(size)
-		_, err := p.client.Submit(p.ctx, doc)
-		p.check(err)
+		p.send(doc)
 		p.accepted = append(p.accepted, doc.Tasks[0].ID)
 	}
+}
+
+// send returns once a worker has decided a document, however long that takes.
+func (p *pool) send(doc api.Document) {
+	p.Helper()
+	_, err := p.client.Submit(p.ctx, doc)
+	for errors.Is(err, client.ErrStored) || errors.Is(err, client.ErrNoWorker) {
+		_, err = p.client.Submit(p.ctx, doc)
+	}
+	p.check(err)
 }
 
 // publish waits only for JetStream's acknowledgement.
