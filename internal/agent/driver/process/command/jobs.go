@@ -1,7 +1,9 @@
 package command
 
 import (
+	"regexp"
 	"slices"
+	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 )
@@ -86,7 +88,7 @@ func isProgram(call *syntax.CallExpr, env []string) bool {
 
 var (
 	// watchdogCommands may follow a watchdog's first sleep.
-	watchdogCommands = []string{":", "date", "echo", "exit", "kill", "pkill", "printf", "sleep", "true"}
+	watchdogCommands = []string{":", "[", "date", "echo", "exit", "kill", "pkill", "printf", "ps", "sleep", "test", "true"}
 	// reportCommands may stand beside the monitorPrograms in a loop that only reports on the host.
 	reportCommands = []string{":", "cut", "date", "echo", "false", "grep", "head", "kill", "printf", "sleep", "tail", "tee", "true"}
 )
@@ -150,7 +152,7 @@ func (s shellScript) endsInEndlessLoop(stmts []*syntax.Stmt) bool {
 	return false
 }
 
-// alwaysRepeats counts "while kill -0 PID" too, since that loop only keeps another process company.
+// alwaysRepeats counts "while kill -0 PID" and the like too, since that loop only keeps another process company.
 func alwaysRepeats(loop *syntax.WhileClause) bool {
 	if len(loop.Cond) == 0 {
 		return false
@@ -158,20 +160,60 @@ func alwaysRepeats(loop *syntax.WhileClause) bool {
 	condition := loop.Cond[len(loop.Cond)-1]
 	call, simple := condition.Cmd.(*syntax.CallExpr)
 	switch {
+	case loop.Until != condition.Negated:
+		return simple && isOneOf(call, "false")
+	case checksProcess(condition):
+		return true
 	case !simple:
 		return false
-	case loop.Until != condition.Negated:
-		return isOneOf(call, "false")
-	case isOneOf(call, "kill"):
-		return argument(call, 1) == "-0"
 	case isOneOf(call, "["):
 		return argument(call, 1) != "" && argument(call, 2) == "]"
 	}
 	return isOneOf(call, "true", ":", "sleep")
 }
 
+// checksProcess reports whether a command, leaving aside a "!", succeeds for as long as some process lives.
+func checksProcess(stmt *syntax.Stmt) bool {
+	call, simple := stmt.Cmd.(*syntax.CallExpr)
+	switch {
+	case !simple:
+		return false
+	case isOneOf(call, "kill"):
+		return argument(call, 1) == "-0"
+	case isOneOf(call, "ps"):
+		return argument(call, 1) == "-p"
+	case isOneOf(call, "[", "test") && len(call.Args) > 2 && len(call.Args) < 5:
+		var path strings.Builder
+		_ = syntax.NewPrinter().Print(&path, call.Args[2]) // A word prints without fail.
+		return slices.Contains([]string{"-d", "-e"}, argument(call, 1)) && processDir.MatchString(path.String())
+	}
+	return false
+}
+
+var processDir = regexp.MustCompile(`^"?/proc/"?\$[^/]*$`)
+
+// hasWayOut reports whether a loop's body can end the loop, other than by "kill -0 PID || exit" or the like.
 func (s shellScript) hasWayOut(body []*syntax.Stmt) bool {
+	body = slices.DeleteFunc(slices.Clone(body), leavesWithProcess)
+	for _, stmt := range body {
+		for node := range syntax.Preorder(stmt) {
+			// Only the loop's own return ends it. One in a function that it calls does not.
+			if call, ok := node.(*syntax.CallExpr); ok && isOneOf(call, "return") {
+				return true
+			}
+		}
+	}
 	return slices.ContainsFunc(s.calls(body), func(call *syntax.CallExpr) bool {
-		return isOneOf(call, "break", "exec", "exit", "return")
+		return isOneOf(call, "break", "exec", "exit")
 	})
+}
+
+// leavesWithProcess reports whether a statement does nothing but end a loop once some process has gone.
+func leavesWithProcess(stmt *syntax.Stmt) bool {
+	or, ok := stmt.Cmd.(*syntax.BinaryCmd)
+	if !ok || or.Op != syntax.OrStmt || or.X.Negated || !checksProcess(or.X) {
+		return false
+	}
+	call, simple := or.Y.Cmd.(*syntax.CallExpr)
+	return simple && isOneOf(call, "break", "exit", "return")
 }

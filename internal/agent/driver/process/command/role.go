@@ -96,22 +96,3 @@ func (p Process) interpretedText() string {
 	}
 	return ""
 }
-
-var (
-	// mainLoop matches an unconditional loop that the program is sure to reach: in Python, one at the top level or
-	// in the usual main block, and in Perl, one outside any block.
-	mainLoop = regexp.MustCompile(`(?m)` +
-		`^(?:(?:def main\(|if __name__|with |try:).*\n(?:(?:[ \t].*)?\n)*?[ \t]+)?while (?:True|1):` +
-		`|\A[^{]*\bwhile ?\(1\)\s*\{`)
-	wayOut = regexp.MustCompile(`\b(?:break|return|yield|raise|assert|except|_?exit|quit|kill|last|die|goto)\b|\n[ \t]*(?:else|elif)\b`)
-)
-
-// loopsForEver reports whether a Python or Perl program has a main loop that sleeps, and nothing from there on that could end it.
-func loopsForEver(text string) bool {
-	loop := mainLoop.FindStringIndex(text)
-	if loop == nil {
-		return false
-	}
-	rest, _, _ := strings.Cut(text[loop[1]:], "except KeyboardInterrupt")
-	return strings.Contains(rest, "sleep") && !wayOut.MatchString(rest)
-}
