@@ -12,7 +12,8 @@ func registerStorage(cmd *cobra.Command, s *scheduler.Storage) {
 	flags := cmd.Flags()
 	flags.DurationVar(&s.EventsAge, "events-for", 0, "how long events are kept (default: as it is, at first 168h)")
 	flags.Var((*size)(&s.EventsBytes), "events-size", "how much of the events is kept (default: as it is, at first 1Gi)")
-	flags.Var((*size)(&s.LogsBytes), "logs-size", "how much of tasks' stdout and stderr is stored (default: as it is, at first 1Gi)")
+	flags.Var((*size)(&s.LogsBytes), "logs-size",
+		"how much of tasks' stdout and stderr is stored (default: as it is, at first a sixteenth of the server's free storage, up to 1Gi)")
 	flags.Var((*size)(&s.InboxBytes), "inbox-size",
 		"how much each inbox stream holds before it refuses more (default: as it is, at first 256Mi)")
 	flags.Var((*size)(&s.Files.Bytes), "files-size",
