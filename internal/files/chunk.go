@@ -14,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -40,11 +39,6 @@ func corrupt(format string, args ...any) error {
 func Sum(content []byte) protocol.Digest {
 	sum := sha256.Sum256(content)
 	return protocol.Digest(hex.EncodeToString(sum[:]))
-}
-
-// ValidDigest reports whether d has the form of a digest, and so is safe in a subject or a file name.
-func ValidDigest(d protocol.Digest) bool {
-	return len(d) == 2*sha256.Size && strings.Trim(string(d), "0123456789abcdef") == ""
 }
 
 // parallelism is how many chunks are hashed or compressed at once. The bound keeps memory small on a large machine.

@@ -17,7 +17,7 @@ import (
 // Digest is the SHA-256 of a chunk's uncompressed content, in lower-case hexadecimal.
 type Digest string
 
-// Valid reports whether the digest is well formed.
+// Valid reports whether the digest is well formed, and so is safe in a subject or a file name.
 func (d Digest) Valid() bool {
 	return len(d) == 64 && strings.Trim(string(d), "0123456789abcdef") == ""
 }
@@ -109,6 +109,22 @@ type OutputsRequest struct {
 type OutputsReply struct {
 	Outputs []TaskOutputs `json:"outputs,omitempty"`
 	Page    string        `json:"page,omitempty"`
+}
+
+// AllOutputs sends a request through ask, once for each page, and joins the replies.
+func AllOutputs(request OutputsRequest, ask func(*OutputsRequest) (*OutputsReply, error)) ([]TaskOutputs, error) {
+	var all []TaskOutputs
+	for {
+		reply, err := ask(&request)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, reply.Outputs...)
+		if reply.Page == "" {
+			return all, nil
+		}
+		request.Page = reply.Page
+	}
 }
 
 // TaskOutputs is where one task's outputs are.

@@ -102,18 +102,9 @@ func (c *Client) fetch(ctx context.Context, request protocol.OutputsRequest, dir
 }
 
 func (t *transfer) listOutputs(ctx context.Context, request protocol.OutputsRequest) ([]protocol.TaskOutputs, error) {
-	var all []protocol.TaskOutputs
-	for {
-		reply, err := ask(ctx, &t.store, protocol.OpFilesOutputs, &request)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, reply.Outputs...)
-		if reply.Page == "" {
-			return all, nil
-		}
-		request.Page = reply.Page
-	}
+	return protocol.AllOutputs(request, func(page *protocol.OutputsRequest) (*protocol.OutputsReply, error) {
+		return ask(ctx, &t.store, protocol.OpFilesOutputs, page)
+	})
 }
 
 // fetchTask writes one task's outputs. The patterns come from the worker, and the tree from a host, which is not trusted.

@@ -34,7 +34,7 @@ func (t *transfer) chunkPath(chunk protocol.Digest) string {
 // getter reads a part's chunks from the cache, and fetches those that are not there.
 func (t *transfer) getter(p *part) files.Getter {
 	return func(ctx context.Context, chunk protocol.Digest) ([]byte, error) {
-		if !files.ValidDigest(chunk) {
+		if !chunk.Valid() {
 			return nil, files.ErrCorrupt
 		}
 		path := t.chunkPath(chunk)
@@ -110,7 +110,7 @@ func (f *Fetcher) listOldChunks(ctx context.Context) {
 		if err != nil || entry.IsDir() {
 			return ctx.Err()
 		}
-		if info, err := entry.Info(); err == nil && files.ValidDigest(protocol.Digest(entry.Name())) {
+		if info, err := entry.Info(); err == nil && protocol.Digest(entry.Name()).Valid() {
 			found = append(found, chunk{cache.Item{Path: path, Size: sizeOfFile(info.Size())}, info.ModTime()})
 		} else {
 			f.remove(path)

@@ -127,7 +127,7 @@ func Store(ctx context.Context, job Job, store files.Store, progress files.Progr
 
 // serve answers the helper's requests until its last frame.
 func serve(ctx context.Context, in io.Reader, out *frameWriter, store files.Store, progress files.Progress) (Result, error) {
-	// Decoding copies what it keeps, so one buffer serves every frame.
+	// A request has no codec.Bulk, so decoding copies what it keeps, and one buffer serves every frame.
 	var frame bytes.Buffer
 	for {
 		var r request

@@ -158,19 +158,11 @@ func (c *Client) Get(ctx context.Context, scope protocol.FileScope, manifest, ch
 }
 
 // Outputs lists the outputs of a task or an array that an attempt takes as inputs.
-func (c *Client) Outputs(ctx context.Context, key, task string) (all []protocol.TaskOutputs, err error) {
-	request := &protocol.OutputsRequest{Scope: protocol.FileScope{Key: key}, Task: task}
-	for {
-		reply, err := ask(ctx, c, protocol.OpFilesOutputs, request)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, reply.Outputs...)
-		if reply.Page == "" {
-			return all, nil
-		}
-		request.Page = reply.Page
-	}
+func (c *Client) Outputs(ctx context.Context, key, task string) ([]protocol.TaskOutputs, error) {
+	request := protocol.OutputsRequest{Scope: protocol.FileScope{Key: key}, Task: task}
+	return protocol.AllOutputs(request, func(page *protocol.OutputsRequest) (*protocol.OutputsReply, error) {
+		return ask(ctx, c, protocol.OpFilesOutputs, page)
+	})
 }
 
 // For returns the store that takes an attempt's outputs.

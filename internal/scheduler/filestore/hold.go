@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/streams"
 )
@@ -37,7 +36,7 @@ func (s *Store) LookUpOutputs(ctx context.Context, manifest protocol.Digest, hos
 }
 
 func (s *Store) lookUp(ctx context.Context, manifest protocol.Digest, by attempt) {
-	if s.isLoaded() || s.lookup.failed.Load() || !files.ValidDigest(manifest) || len(by.key) > maxScope {
+	if s.isLoaded() || s.lookup.failed.Load() || !manifest.Valid() || len(by.key) > maxScope {
 		return
 	}
 	asking, cancel := context.WithTimeout(ctx, s.lookup.timeout)

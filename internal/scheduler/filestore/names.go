@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/naming"
 )
@@ -88,7 +87,7 @@ func (n name) parse() (k key, size int, at time.Time, ok bool) {
 	tokens := strings.Split(string(n), ".")
 	keyTokens := len(tokens) - 3
 	known := keyTokens == 4 && (tokens[1] == kindChunk || tokens[1] == kindInputs) || keyTokens == 5 && tokens[1] == kindOutputs
-	if !known || len(tokens[0]) != 2 || !files.ValidDigest(protocol.Digest(tokens[3])) {
+	if !known || len(tokens[0]) != 2 || !protocol.Digest(tokens[3]).Valid() {
 		return "", 0, at, false
 	}
 	size, sizeErr := strconv.Atoi(tokens[keyTokens])

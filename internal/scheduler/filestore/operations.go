@@ -138,7 +138,7 @@ func (s *Store) beginUpload(
 
 func checkDigests(digests ...protocol.Digest) error {
 	for _, digest := range digests {
-		if !files.ValidDigest(digest) {
+		if !digest.Valid() {
 			return failure(protocol.BadQuery, "%.80q is not a SHA-256 digest in hexadecimal", digest)
 		}
 	}
