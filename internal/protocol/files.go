@@ -137,6 +137,8 @@ type TaskOutputs struct {
 	Dir string `json:"dir,omitempty"`
 	// Manifest is empty if the attempt stored none, or the task has had no attempt that ended.
 	Manifest Digest `json:"manifest,omitempty"`
+	// Inputs are given for a single task, so that a client can tell which outputs are unchanged inputs.
+	Inputs []api.Input `json:"inputs,omitempty"`
 }
 
 // Tree names a stored tree of files.

@@ -37,7 +37,7 @@ type Fetched struct {
 //
 // A file appears whole or not at all, and replaces a file of its name. Nothing is written through
 // a link, or outside what the task names as its outputs, and no directory is replaced. In the current
-// directory, a file that was edited after the submission stays, unless the task wrote it too or names it plainly.
+// directory, an input that was edited after it was sent stays, unless the task wrote it too or names it plainly.
 //
 // Fetch does not wait. It lists, without a Dir, the tasks that have not ended or stored nothing,
 // and that is no error. A task that names no outputs is one.
@@ -129,9 +129,10 @@ func (t *transfer) fetchTask(ctx context.Context, outputs protocol.TaskOutputs, 
 	var keptFiles, keptBytes atomic.Int64
 	options := files.ExtractOptions{Into: files.InUse}
 	if isCurrentDirectory(root) {
+		edits := t.newEditGuard(ctx, outputs, &task)
 		options.Provide = func(e *files.Entry, dir *os.Root, name string) (bool, error) {
-			if !wouldUndoEdit(e, &task, dir, name) {
-				return false, nil
+			if keep, err := edits.wouldUndoEdit(e, dir, name); !keep {
+				return false, err
 			}
 			keptFiles.Add(1)
 			keptBytes.Add(e.Size)

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/internal/files"
-	"github.com/billet-sched/billet/pkg/api"
 )
 
 // These rules say where outputs are written, and what they must not replace there.
@@ -63,15 +62,4 @@ func isCurrentDirectory(root *os.Root) bool {
 	here, err := os.Stat(".")
 	there, rootErr := root.Stat(".")
 	return err == nil && rootErr == nil && os.SameFile(here, there)
-}
-
-// wouldUndoEdit reports whether an output is older than its task, as an input that comes back unchanged is, while
-// the local file of its name was modified after the task was submitted. An output that is named plainly is always wanted.
-func wouldUndoEdit(output *files.Entry, task *api.TaskStatus, dir *os.Root, name string) bool {
-	namesIt := func(pattern string) bool { return path.Clean(pattern) == output.Path }
-	if !output.ModTime.Before(task.Submitted) || slices.ContainsFunc(task.Outputs, namesIt) {
-		return false
-	}
-	local, err := dir.Lstat(name)
-	return err == nil && local.ModTime().After(task.Submitted)
 }

@@ -84,6 +84,9 @@ func (s *State) Outputs(id, context string, attempt int, after uint64) (iter.Seq
 	return func(yield func(uint64, protocol.TaskOutputs) bool) {
 		for t := range tasks {
 			outputs := protocol.TaskOutputs{Task: t.ID(), Owner: t.Owner(), State: t.State(), Dir: dir(t), Manifest: t.Outputs(attempt)}
+			if outputs.Dir == "" {
+				outputs.Inputs = t.Spec().Inputs
+			}
 			if t.NamesOutputs() && t.Serial() > after && !yield(t.Serial(), outputs) {
 				return
 			}
