@@ -298,33 +298,20 @@ func TestRollout(t *testing.T) {
 	c.CheckOneLeader()
 }
 
-func TestScalingTellsReplicasTheNumberOfPartitions(t *testing.T) {
+func TestScalingRestartsNoCommand(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "1m"}})
-	note := func(word string) string {
-		return `echo ` + word + ` $BILLET_PARTITIONS >>"$0/$BILLET_SERVICE-$BILLET_PARTITION"`
-	}
-	for _, test := range []struct {
-		service string
-		hook    []string
-		want    string
-	}{
-		{"hook", []string{"sh", "-c", note("told"), c.Dir}, "start 2\ntold 3\n"},
-		{"failing-hook", []string{"false"}, "start 2\nstart 3\n"},
-		{"no-hook", nil, "start 2\n"},
-	} {
-		c.Deploy(api.Service{
-			Name: test.service, Partitions: 2, OnRoleChange: test.hook,
-			Command: []string{"sh", "-c", note("start") + "; : >up.$$; exec sleep 600", c.Dir},
-			Ready:   []string{"sh", "-c", "[ -e up.$BILLET_PID ]"},
-		})
-		c.AwaitSettled(test.service)
-		expect.NoError(t, c.Client.Scale(c.Context(), api.Scale{Service: test.service, Partitions: 3}))
-		c.AwaitSettled(test.service)
-		for partition, want := range map[string]string{"0": test.want, "1": test.want, "2": "start 3\n"} {
-			if got, err := os.ReadFile(c.Path(test.service + "-" + partition)); err != nil || string(got) != want {
-				t.Errorf("%s/%s has noted %q, want %q: %v", test.service, partition, got, want, err)
-			}
+	c.Deploy(api.Service{
+		Name: "db", Partitions: 2, OnRoleChange: []string{"false"},
+		Command: []string{"sh", "-c", `echo $BILLET_PARTITIONS >>"$0/db-$BILLET_PARTITION"; : >up.$$; exec sleep 600`, c.Dir},
+		Ready:   []string{"sh", "-c", "[ -e up.$BILLET_PID ]"},
+	})
+	c.AwaitSettled("db")
+	expect.NoError(t, c.Client.Scale(c.Context(), api.Scale{Service: "db", Partitions: 3}))
+	c.AwaitSettled("db")
+	for partition, want := range map[string]string{"0": "2\n", "1": "2\n", "2": "3\n"} {
+		if got, err := os.ReadFile(c.Path("db-" + partition)); err != nil || string(got) != want {
+			t.Errorf("db/%s has noted %q, want %q: %v", partition, got, want, err)
 		}
 	}
 }

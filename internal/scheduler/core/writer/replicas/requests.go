@@ -50,15 +50,14 @@ func (c *Controller) Put(spec *api.Service, client, trace string) {
 	}
 }
 
-// announcePartitions gives replicas their roles again, so that on_role_change or a program's ChangeRole
-// tells them the new number of partitions. One without the hook is left alone, as it would be restarted.
+// announcePartitions gives Go programs' replicas their roles again, so that ChangeRole tells them the new number of
+// partitions. Commands are left alone: if their hook refused a role that they have, all copies would restart at once.
 func (c *Controller) announcePartitions(v *service.Service) {
 	reason := "the service has " + phrase.Counted(len(v.Wanted()), "partition") + " now"
 	for _, p := range v.Wanted() {
 		for _, r := range p.Members() {
-			listens := len(r.Spec().OnRoleChange) > 0 || r.Host().IsProgram()
 			// A leader whose role was renamed or removed is about to get another anyway.
-			if listens && r.Top() == v.IsTop(r.Role()) {
+			if r.Host().IsProgram() && r.Top() == v.IsTop(r.Role()) {
 				c.giveRoleAs(activity.Rebalanced, r, r.Role(), reason)
 			}
 		}
