@@ -93,6 +93,9 @@ func (a *agent) check(action replica.Action) {
 		a.failingUntil = a.now + a.upTo(20*time.Second)
 	}
 	a.after(a.upTo(pick(a.world, 20*ms, 20*ms, 2*time.Second)), a.own(&a.node, func() {
+		if !a.runs[run.ID] {
+			return // It was killed, and proves nothing.
+		}
 		if a.now < a.failingUntil {
 			a.endRun(run, replica.End{Reason: "exited with code 1"})
 			return
