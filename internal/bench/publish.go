@@ -19,9 +19,6 @@ import (
 // At most so many tasks, and so many messages, await their acknowledgement.
 const tasksInFlight, messagesInFlight = 8192, 512
 
-// codeNoPeers is JetStream's refusal of a stream for which it knows too few servers.
-const codeNoPeers jetstream.ErrorCode = 10005
-
 // publisher stores messages in order with many in flight, as a bulk user of plain NATS would.
 type publisher struct {
 	harness *harness
@@ -99,7 +96,7 @@ func (p *publisher) rawRate(tasks []api.Task) (float64, error) {
 	cfg.Subjects = []string{"billet." + string(p.harness.pool) + ".raw"}
 	raw, err := js.CreateStream(ctx, cfg)
 	// A server that gains a route forgets that peer's room until its next report, and places nothing there meanwhile.
-	for transport.HasCode(err, codeNoPeers) && wakeup.Sleep(ctx, 100*time.Millisecond) {
+	for streams.LacksServers(err) && wakeup.Sleep(ctx, 100*time.Millisecond) {
 		raw, err = js.CreateStream(ctx, cfg)
 	}
 	if err != nil {

@@ -47,8 +47,8 @@ type writer struct {
 	// jobs takes a rebalance to the goroutine that solves it. The core has one out at a time.
 	jobs    chan *core.Job
 	queries *rpc.Server
+	files   *filestore.Store
 	// reads has the file store's work on the state.
-	files      *filestore.Store
 	reads      chan func()
 	relay      *relay
 	activity   *activityPublisher

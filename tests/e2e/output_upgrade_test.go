@@ -16,8 +16,9 @@ import (
 	"github.com/billet-sched/billet/tests/harness"
 )
 
-func TestNewWorkGoesToANewSupervisorBesideTheReleasedOne(t *testing.T) {
-	t.Parallel()
+// startWithReleasedAgent starts a pool whose only host in service, h2, has an agent of the last release.
+func startWithReleasedAgent(t *testing.T) (*harness.Cluster, *harness.Process) {
+	t.Helper()
 	harness.BuildReleased(t)
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
 	c.Drain("h1")
@@ -27,6 +28,12 @@ func TestNewWorkGoesToANewSupervisorBesideTheReleasedOne(t *testing.T) {
 	agent.Stop()
 	agent.Program = harness.Released + agent.Program
 	agent.Start()
+	return c, agent
+}
+
+func TestNewWorkGoesToANewSupervisorBesideTheReleasedOne(t *testing.T) {
+	t.Parallel()
+	c, agent := startWithReleasedAgent(t)
 
 	supervisorOf := func(m harness.Mark) int32 {
 		parent, err := (&ps.Process{Pid: int32(m.PID)}).Ppid()

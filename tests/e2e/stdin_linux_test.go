@@ -232,15 +232,7 @@ func TestInputAndExecOutlastATakeoverAndRestarts(t *testing.T) {
 
 func TestInputAndExecWithAReleasedAgent(t *testing.T) {
 	t.Parallel()
-	harness.BuildReleased(t)
-	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
-	c.Drain("h1")
-	c.AddAgent()
-	agent := c.Agents["h2"]
-	c.AwaitHost("h2", api.HostUp)
-	agent.Stop()
-	agent.Program = harness.Released + agent.Program
-	agent.Start()
+	c, agent := startWithReleasedAgent(t)
 	c.StartTask(c.HeldTask("old"))
 	c.CheckRefuses("earlier release", "billet", "exec", "--server", c.URL, "--client", harness.ClientName, "old", "--", "true")
 

@@ -102,7 +102,7 @@ func (s *Store) ensureBucket(ctx context.Context, want jetstream.StreamConfig) (
 func (s *Store) createBucket(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	if cfg.Replicas > 1 {
 		bucket, err := s.create(ctx, cfg, cfg.Replicas)
-		if transport.HasCode(err, codeNoPeers) {
+		if LacksServers(err) {
 			// NATS places nothing on a server that it has not heard from since it started.
 			return s.create(ctx, cfg, cfg.Replicas/2+1)
 		}
@@ -110,7 +110,7 @@ func (s *Store) createBucket(ctx context.Context, cfg jetstream.StreamConfig) (j
 	}
 	cfg.Storage = jetstream.MemoryStorage
 	bucket, err := s.create(ctx, cfg, 1)
-	if transport.HasCode(err, codeNoMemory) || transport.HasCode(err, codeNoPeers) {
+	if transport.HasCode(err, codeNoMemory) || LacksServers(err) {
 		cfg.Storage = jetstream.FileStorage
 		cfg.PersistMode = jetstream.AsyncPersistMode
 		return s.create(ctx, cfg, 1)
@@ -133,7 +133,7 @@ func (s *Store) updateBucket(ctx context.Context, found, want jetstream.StreamCo
 	raised := found
 	raised.Replicas = want.Replicas
 	_, err := s.reconfigure(ctx, raised)
-	if transport.HasCode(err, codeNoPeers) {
+	if LacksServers(err) {
 		return found, nil
 	}
 	return raised, err

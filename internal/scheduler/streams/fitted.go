@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/billet-sched/billet/internal/protocol/transport"
 	"github.com/billet-sched/billet/pkg/bus"
 )
 
@@ -83,7 +82,7 @@ func (s *Store) createFitted(ctx context.Context, cfg jetstream.StreamConfig, fi
 		cfg.MaxBytes = room
 		cfg.Metadata = withMetadata(cfg.Metadata, fittedKey, limit)
 		stream, err := s.create(ctx, cfg, s.ledgerReplicas())
-		noServerHasRoom := transport.HasCode(err, codeNoPeers) && strings.Contains(err.Error(), "insufficient storage")
+		noServerHasRoom := LacksServers(err) && strings.Contains(err.Error(), "insufficient storage")
 		if room == fit.Least || !tooLarge(err) && !noServerHasRoom {
 			return stream, err
 		}
@@ -102,7 +101,7 @@ func (s *Store) settle(ctx context.Context, stream jetstream.Stream) (jetstream.
 	cfg.Metadata = withMetadata(cfg.Metadata, fittedKey, 0)
 	cfg.Replicas = replicas
 	settled, err := s.reconfigure(ctx, cfg)
-	if fitted == 0 && transport.HasCode(err, codeNoPeers) { // A server is away, and the stream works meanwhile.
+	if fitted == 0 && LacksServers(err) { // A server is away, and the stream works meanwhile.
 		return stream, nil
 	}
 	if fitted != 0 && tooLarge(err) {

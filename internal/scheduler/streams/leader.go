@@ -167,6 +167,9 @@ func Reach(ctx context.Context, nc *nats.Conn, pool bus.Pool) error {
 	return nil
 }
 
+// LacksServers reports whether a cluster has found too few suitable servers for a stream.
+func LacksServers(err error) bool { return transport.HasCode(err, codeNoPeers) }
+
 // AwaitListener returns once messages reach a new stream. In a cluster, it exists before it
 // has a leader whose subscriptions this server knows of. The stream refuses the probe for
 // naming another, and stores nothing.
