@@ -117,12 +117,14 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	spec := supervisor.Spec{
 		Key: run.ID,
 		Spec: driver.Spec{
-			ExecSpec:  protocol.ExecSpec{Env: of.Env, Timeout: start.Timeout},
+			ExecSpec:  protocol.ExecSpec{Env: of.Env, Timeout: start.Timeout, Image: of.Image},
+			Owner:     of.Owner,
 			Dir:       a.dir.Partition(of.Service, of.Partition),
 			KillGrace: helperGrace,
 		},
-		Log: of.Key,
-		Tag: tagOf(run),
+		Beside: start.Main,
+		Log:    of.Key,
+		Tag:    tagOf(run),
 	}
 	switch run.Kind {
 	case replica.Main:
@@ -130,6 +132,8 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 			return err
 		}
 		spec.Command = of.Command
+		spec.Entrypoint = of.Entrypoint
+		spec.Mounts = of.Mounts
 		spec.KillGrace = a.KillGrace
 	case replica.Change:
 		spec.Command = of.OnRoleChange

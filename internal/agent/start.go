@@ -59,6 +59,7 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
 		Key: attempt.Key,
 		Spec: driver.Spec{
 			ExecSpec:  attempt.ExecSpec,
+			Owner:     attempt.Owner,
 			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
 		},

@@ -38,11 +38,17 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 126 or 127 if the command cannot be started.`,
 		Example: `  billet run -- uname -a
   billet run --in . --out report.xml -- ./run-tests
+  billet run --image golang:1.26 --in . -- go test ./...
   billet run -- sort < names.txt
   billet run --tty --gpu 1 -- bash
   billet run --cpu 4 --memory 8Gi --gpu 1 --require gpu_model=A10,T4 -- /opt/ml/train --fast
   billet run --exclusivity exclusive --timeout 30m --detach -- sh -c 'cd /srv/app && make bench'`,
-		Args:              cmdline.Takes("COMMAND, as in: billet run -- echo hello", 1, -1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if f.task.Image != "" {
+				return nil // The image has a command of its own.
+			}
+			return cmdline.Takes("COMMAND, as in: billet run -- echo hello", 1, -1)(cmd, args)
+		},
 		ValidArgsFunction: cmdline.CompletePath("file"),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			doc, err = f.document(args)

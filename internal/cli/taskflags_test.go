@@ -20,7 +20,8 @@ func TestRunHasAFlagForEveryTaskField(t *testing.T) {
 	flags.register(cmd)
 	err := cmd.ParseFlags(strings.Fields(`--id a --cpu 2 --env A=b --context c --exclusivity exclusive --require k=v --tag t
 		--zone z --pod p --cluster c --avoid-host h --planner pack --queue q --preemptible --priority 1
-		--retries 1 --retry-delay 1s --lost-after 1s --timeout 1s --out o --workdir /w`))
+		--retries 1 --retry-delay 1s --lost-after 1s --timeout 1s --out o --workdir /w
+		--dedicated-cores --image i --entrypoint e --mount /m`))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -139,6 +139,9 @@ type Attempt struct {
 	Resources   api.Resources   `json:"resources"`
 	GPUs        []int           `json:"gpus,omitempty"`
 	ExecSpec
+	// ImageDigest is the image to run. While it is empty, the host only finds out what the tag stands for, and
+	// reports that. The pool keeps the first digest that it hears of, and orders the attempt again with that one.
+	ImageDigest string `json:"image_digest,omitempty"`
 	Traceparent string `json:"trace,omitempty"`
 }
 
@@ -171,6 +174,8 @@ type Report struct {
 	RunTime time.Duration `json:"run_time,omitempty"`
 	// Outputs is the manifest of an ended attempt's outputs, which are stored before the report is sent.
 	Outputs Digest `json:"outputs,omitempty"`
+	// ImageDigest is what the tag stands for, from an attempt that waits for Attempt.ImageDigest.
+	ImageDigest string `json:"image_digest,omitempty"`
 	// Transfer describes the transfer that an attempt which has not ended is waiting for, as in
 	// "fetching its inputs: 12 MiB of 1 GiB". It is shown in the task's status, and is not stored.
 	Transfer string `json:"transfer,omitempty"`

@@ -19,6 +19,12 @@ type ExecSpec struct {
 	Outputs []string    `json:"outputs,omitempty"`
 	Workdir string      `json:"workdir,omitempty"`
 	Stdin   *api.Stdin  `json:"stdin,omitempty"`
+	// DedicatedCores counts in the attempt's cpu request.
+	DedicatedCores bool `json:"dedicated_cores,omitempty"`
+	// Image is as the document has it. The attempt's ImageDigest says which image that stands for.
+	Image      string   `json:"image,omitempty"`
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Mounts     []string `json:"mounts,omitempty"`
 }
 
 // ExecSpecOf returns the part of a task that is for its host. It shares the task's slices and maps.
@@ -26,12 +32,13 @@ func ExecSpecOf(t *api.Task) ExecSpec {
 	return ExecSpec{
 		Command: t.Command, Env: t.Env, Timeout: time.Duration(t.Timeout),
 		Inputs: t.Inputs, Outputs: t.Outputs, Workdir: t.Workdir, Stdin: t.Stdin,
+		DedicatedCores: t.DedicatedCores, Image: t.Image, Entrypoint: t.Entrypoint, Mounts: t.Mounts,
 	}
 }
 
 // ExecRevision rises with each release that adds to ExecSpec. A supervisor outlives the upgrade of its
 // agent, and one that was built with a lower revision is given no new work.
-const ExecRevision = 1
+const ExecRevision = 2
 
 // The features that a task may need of an agent. features.go has the rules for all features.
 const (
@@ -41,9 +48,13 @@ const (
 	FeatureFiles = "files"
 	// FeatureSessions means that the agent acts on stdin, and runs commands beside tasks and replicas.
 	FeatureSessions = "sessions"
+	// FeatureImages means that the host has a container runtime, for tasks and replicas.
+	FeatureImages = "images"
+	// FeatureDedicatedCores means that the host can keep other work off a task's cores.
+	FeatureDedicatedCores = "dedicated-cores"
 )
 
-// taskFeatures returns those of them that this release's agent has.
+// taskFeatures returns those of them that this release's agent has on every host.
 func taskFeatures() []string { return []string{FeatureRunTime, FeatureFiles, FeatureSessions} }
 
 // NeededFeatures returns what an agent must list to run a task.
@@ -58,6 +69,12 @@ func NeededFeatures(t *api.Task) (needs []string) {
 	}
 	if t.Stdin != nil && !t.Stdin.Optional {
 		needs = append(needs, FeatureSessions)
+	}
+	if t.Image != "" {
+		needs = append(needs, FeatureImages)
+	}
+	if t.DedicatedCores {
+		needs = append(needs, FeatureDedicatedCores)
 	}
 	return needs
 }

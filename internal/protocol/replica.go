@@ -42,14 +42,19 @@ type Replica struct {
 	Recheck   uint64        `json:"recheck,omitempty"`
 	Resources api.Resources `json:"resources,omitempty"`
 	GPUs      []int         `json:"gpus,omitempty"`
-	// Version names the next five fields. A new one restarts the process.
+	// Version names the next eight fields. A new one restarts the process.
 	Version      int               `json:"version"`
 	Command      []string          `json:"command,omitempty"`
 	Env          map[string]string `json:"env,omitempty"`
+	Image        string            `json:"image,omitempty"`
+	Entrypoint   []string          `json:"entrypoint,omitempty"`
+	Mounts       []string          `json:"mounts,omitempty"`
 	Inputs       []api.Input       `json:"inputs,omitempty"`
 	Ready        []string          `json:"ready,omitempty"`
 	OnRoleChange []string          `json:"on_role_change,omitempty"`
-	Traceparent  string            `json:"trace,omitempty"`
+	// ImageDigest is as in an Attempt, and holds for the whole version.
+	ImageDigest string `json:"image_digest,omitempty"`
+	Traceparent string `json:"trace,omitempty"`
 }
 
 // The states that only reports have.
@@ -77,6 +82,9 @@ type ReplicaReport struct {
 	AsOf uint64 `json:"as_of,omitempty"`
 	// CheckFailed comes with the state ready. The last check failed, but too few have for the state failing.
 	CheckFailed bool `json:"check_failed,omitempty"`
+	// ImageDigest is what the tag of version ImageVersion stands for, from a replica that waits for Replica.ImageDigest.
+	ImageDigest  string `json:"image_digest,omitempty"`
+	ImageVersion int    `json:"image_version,omitempty"`
 	// Restarts counts the times that it ended unasked.
 	Restarts int `json:"restarts,omitempty"`
 	// Reason is published. It must not quote the service's environment.

@@ -37,6 +37,9 @@ type Host struct {
 	// Features lists what the host's agent can do. A task goes only to a host that lists all it needs.
 	//schema:hidden
 	Features []string `json:"features,omitempty"`
+	// Enforces lists what the host's agent enforces: separation, cpu, memory, processes, disk and gpus.
+	//schema:hidden
+	Enforces []string `json:"enforces,omitempty"`
 	// KillGrace is the agent's time from SIGTERM to SIGKILL. Nil means that it did not say.
 	//schema:hidden
 	KillGrace *Duration `json:"kill_grace,omitempty"`
@@ -50,6 +53,7 @@ func (Host) fieldOptions() optionsByName {
 		// Only an agent or a joined program gives these.
 		"serves":     {hidden: true},
 		"features":   {hidden: true},
+		"enforces":   {hidden: true},
 		"kill_grace": {hidden: true},
 	}
 }

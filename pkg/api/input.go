@@ -68,7 +68,7 @@ func (v *validator) serviceFiles(s *Service) {
 	v.inputs(s.Inputs, func(string) error {
 		return errors.New("a service cannot wait for a task: fetch its outputs, and give their path")
 	})
-	v.refuse("inputs", len(s.Inputs) > 0 && len(s.Command) == 0 && !v.refused("command"),
+	v.refuse("inputs", len(s.Inputs) > 0 && !s.runsOnAgents() && !v.refused("command"),
 		"inputs are for a command: add one, or remove inputs")
 }
 

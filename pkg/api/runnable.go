@@ -18,6 +18,7 @@ const maxExecBytes = 128<<10 - 1
 func (v *validator) runnableTask(t *Task) {
 	v.enoughMemory("resources", t.Resources)
 	v.argumentSizes("command", t.Command)
+	v.argumentSizes("entrypoint", t.Entrypoint)
 	v.variableSizes(t.Env)
 }
 
@@ -26,7 +27,7 @@ func (v *validator) runnableServices(services []Service) {
 	defer v.leave()
 	for i := range services[:min(len(services), maxTasks)] {
 		// Without a command, no process is started or limited.
-		if s := &services[i]; len(s.Command) > 0 && !v.full() {
+		if s := &services[i]; s.runsOnAgents() && !v.full() {
 			v.enterItem(i)
 			v.runnableService(s)
 			v.leave()
@@ -42,6 +43,7 @@ func (v *validator) runnableService(s *Service) {
 	}
 	v.leave()
 	v.argumentSizes("command", s.Command)
+	v.argumentSizes("entrypoint", s.Entrypoint)
 	v.argumentSizes("ready", s.Ready)
 	v.argumentSizes("on_role_change", s.OnRoleChange)
 	v.variableSizes(s.Env)

@@ -42,13 +42,19 @@ type Service struct {
 	//schema:host one-or-more
 	Barred map[int][]string `json:"barred,omitempty"`
 
-	// Command is what agents keep running for each replica. Without one, replicas
+	// Command is what agents keep running for each replica. Without one or an image, replicas
 	// go to the Go programs that have joined the pool to serve this service.
 	//schema:command
 	Command []string `json:"command,omitempty"`
 	// Env holds variables for the command and its hooks.
 	//schema:env
 	Env map[string]string `json:"env,omitempty"`
+	// Image is a container image to run in, such as registry.example/tools/go:1.26.
+	Image string `json:"image,omitempty"`
+	// Entrypoint replaces the image's entrypoint and its default command. [""] stands for none.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	// Mounts are paths of the host to show in the container, each as PATH or PATH:TO, with :ro to make it read-only.
+	Mounts []string `json:"mounts,omitempty"`
 	// Inputs are put in each replica's directory before its command starts. Changed inputs are a new version.
 	//schema:short-for-text
 	Inputs []Input `json:"inputs,omitempty"`
@@ -92,7 +98,9 @@ func (Service) fieldOptions() optionsByName {
 		"spread":         {read: reads(readSpread), equal: withDefault(SpreadHost), size: stringSize},
 		"max_per_host":   {ifZero: "0 is ambiguous: omit max_per_host for no limit"},
 		"command":        commandOptions(),
+		"entrypoint":     commandOptions(),
 		"env":            envOptions(),
+		"image":          {size: optionalTextSize},
 		"inputs":         inputsOptions(),
 		"ready":          commandOptions(),
 		"on_role_change": commandOptions(),

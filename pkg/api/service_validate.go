@@ -155,7 +155,8 @@ func (v *validator) process(s *Service, p Purpose) {
 	checkEntries(v, "env", s.Env, v.variable)
 	v.command("ready", s.Ready)
 	v.command("on_role_change", s.OnRoleChange)
-	if p != ForPlan && len(s.Command) == 0 && !v.refused("command") {
+	v.container(s.Image, s.Entrypoint, s.Command, s.Mounts)
+	if p != ForPlan && !s.runsOnAgents() && !v.refused("command") {
 		const needsCommand = "this is for a service with a command: add one, or remove this if Go programs serve the replicas"
 		v.refuse("env", len(s.Env) > 0, needsCommand)
 		v.refuse("ready", len(s.Ready) > 0, needsCommand)

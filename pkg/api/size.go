@@ -70,6 +70,9 @@ func (v *validator) demands(tags []string, require Selector, resources Resources
 // textSize counts one byte more than the text has, so that empty texts are not free.
 func textSize(text string) int { return len(text) + 1 }
 
+// optionalTextSize counts nothing for a field that is left out.
+func optionalTextSize(p unsafe.Pointer) int { return len(*(*string)(p)) }
+
 func stringSize(p unsafe.Pointer) int { return textSize(*(*string)(p)) }
 func numberSize(unsafe.Pointer) int   { return numberBytes }
 

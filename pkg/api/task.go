@@ -13,11 +13,18 @@ type Task struct {
 	//schema:word
 	ID string `json:"id,omitempty"`
 	// Command is the program and its arguments. No shell reads it; for one, write [sh, -c, "..."].
+	// With an image it follows the entrypoint, and is by default the image's own.
 	//schema:command
 	Command []string `json:"command,omitempty"`
 	// Env holds variables for the process. BILLET_*, CUDA_VISIBLE_DEVICES and TRACEPARENT are reserved.
 	//schema:env
 	Env map[string]string `json:"env,omitempty"`
+	// Image is a container image to run in, such as registry.example/tools/go:1.26.
+	Image string `json:"image,omitempty"`
+	// Entrypoint replaces the image's entrypoint and its default command. [""] stands for none.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	// Mounts are paths of the host to show in the container, each as PATH or PATH:TO, with :ro to make it read-only.
+	Mounts []string `json:"mounts,omitempty"`
 	// Inputs are put in the working directory before the command starts.
 	//schema:short-for-text
 	Inputs []Input `json:"inputs,omitempty"`
@@ -37,6 +44,8 @@ type Task struct {
 	Exclusivity Exclusivity `json:"exclusivity,omitempty"`
 	// Resources is what the task asks for: by default 1 cpu and nothing else.
 	Resources Resources `json:"resources,omitempty"`
+	// DedicatedCores gives the task whole cores that no other work may use. Its cpu must be a whole number.
+	DedicatedCores bool `json:"dedicated_cores,omitempty"`
 	// Require is what the host's labels must be, as in {gpu_model: [A10, T4]}.
 	Require Selector `json:"require,omitempty"`
 	// Tags are tags that the host must have.
@@ -96,9 +105,11 @@ func (Task) fieldOptions() optionsByName {
 	return optionsByName{
 		"id":          {read: reads((*decoder).id)},
 		"command":     commandOptions(),
+		"entrypoint":  commandOptions(),
 		"env":         envOptions(),
 		"inputs":      inputsOptions(),
-		"workdir":     {size: measures(func(dir string) int { return len(dir) })},
+		"workdir":     {size: optionalTextSize},
+		"image":       {size: optionalTextSize},
 		"stdin":       stdinOptions(),
 		"exclusivity": {equal: withDefault(Shared)},
 		"resources":   {equal: compares(sameRequest)},
@@ -139,9 +150,10 @@ func (v *validator) task(t *Task, p Purpose) {
 	if t.ID != "" {
 		v.check("id", checkID("task id", t.ID))
 	}
-	v.refuse("command", len(t.Command) == 0 && p != ForPlan, "a task needs a command, such as [echo, hello]")
+	v.refuse("command", len(t.Command) == 0 && t.Image == "" && p != ForPlan, "a task needs a command, such as [echo, hello]")
 	v.command("command", t.Command)
 	checkEntries(v, "env", t.Env, v.variable)
+	v.container(t.Image, t.Entrypoint, t.Command, t.Mounts)
 	v.taskFiles(t)
 	v.stdin(t)
 	if t.Context != "" {
@@ -151,6 +163,9 @@ func (v *validator) task(t *Task, p Purpose) {
 		v.check("exclusivity", checkChoice("exclusivity", t.Exclusivity, []Exclusivity{Shared, ContextExclusive, Exclusive}))
 	}
 	v.resources("resources", t.Resources, checkTaskGPU)
+	if cpu, given := t.Resources[CPU]; t.DedicatedCores && given && (cpu == 0 || cpu%Core != 0) {
+		v.failField("dedicated_cores", "a cpu of %s is not a number of cores: ask for 1, 2 or more", cpu.Text(CPU))
+	}
 	checkEntries(v, "require", t.Require, v.requirement)
 	v.place(t.Zone, t.Pod, t.Cluster, t.Tags)
 	v.avoid(t.Avoid)

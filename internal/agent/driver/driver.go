@@ -32,6 +32,12 @@ type Spec struct {
 	// OOMScoreAdj ranks the attempt for the host's out-of-memory killer. Zero stands for
 	// an attempt with no memory request, which is killed first.
 	OOMScoreAdj int `json:"oom_score_adj,omitempty"`
+	// Owner is who submitted it. It is empty for a replica that the first release's worker has ordered.
+	Owner string `json:"owner,omitempty"`
+	// Root, if set, is the image to run in. A hook or a check has none, and runs where its replica does.
+	Root *Image `json:"root,omitempty"`
+	// TempDir, if set, is the attempt's own temporary directory on the host. It exists from before Prepare until after Close.
+	TempDir string `json:"temp_dir,omitempty"`
 	// User, if set, is who it runs as. That user must be able to search the data directory.
 	User *taskuser.User `json:"user,omitempty"`
 	// Dir is the working directory.
@@ -41,6 +47,10 @@ type Spec struct {
 // Attempt is what the supervisor asks a driver to run.
 type Attempt struct {
 	Spec
+	// Home is the attempt's own directory, which is also Dir unless it has a Workdir.
+	Home string
+	// Beside is set for a hook or a check, and is its replica's process. That may end at any time.
+	Beside Instance
 	// Input is its standard input, or nil for none. The driver opens it, and the supervisor closes it.
 	Input *stdio.Input
 	// Output takes what it prints. It may be nil unless Task is set.

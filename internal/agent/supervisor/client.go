@@ -94,7 +94,7 @@ func (c *Client) Start(spec Spec) error {
 	if err := workdir.CheckName(spec.Key); err != nil {
 		return err
 	}
-	if len(spec.Command) == 0 {
+	if len(spec.Command) == 0 && spec.Root == nil {
 		return errors.New("it has no command")
 	}
 	spec.KillGrace = cmp.Or(spec.KillGrace, DefaultKillGrace)

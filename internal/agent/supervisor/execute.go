@@ -93,7 +93,8 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	if err := s.dir.MakeWorkDir(request.Dir, spec.User); err != nil {
 		return nil, r.unstarted(err)
 	}
-	// The attempt's own directory is still its home.
+	request.Home = request.Dir
+	request.Beside = s.instanceOf(spec.Beside)
 	request.Dir = cmp.Or(spec.Workdir, request.Dir)
 	instance, err := s.driver.Prepare(request)
 	if err != nil {
@@ -107,6 +108,17 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 		return nil, r
 	}
 	return instance, r
+}
+
+// instanceOf returns nil unless the attempt has been started by this supervisor.
+func (s *server) instanceOf(key string) driver.Instance {
+	a := s.find(key)
+	if a == nil {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.instance
 }
 
 // claim makes a task's directory, or takes the one in which the agent has staged its inputs.

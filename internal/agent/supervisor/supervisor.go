@@ -35,6 +35,8 @@ type Spec struct {
 	OutputLimit int64 `json:"output_limit,omitempty"`
 	// FollowerWait is how long after the start no output is dropped, so that a follower has time to arrive.
 	FollowerWait time.Duration `json:"follower_wait,omitempty"`
+	// Beside is set for a hook or a check, and is the key of its replica's process.
+	Beside string `json:"beside,omitempty"`
 	// Log names an open log that takes the output of a replica's process. Without
 	// one, the output is thrown away.
 	Log string `json:"log,omitempty"`

@@ -246,13 +246,11 @@ func (rc *Reconciler) start(r *replica, kind Kind, role Role, timeout time.Durat
 	}
 	rc.owners[run.ID] = r
 	rc.occupants[r.slot()] = r
-	rc.effects.Actions = append(rc.effects.Actions, Action{
-		Op:      Start,
-		Run:     *run,
-		Replica: *r.spec,
-		PID:     r.pid,
-		Timeout: timeout,
-	})
+	start := Action{Op: Start, Run: *run, Replica: *r.spec, PID: r.pid, Timeout: timeout}
+	if r.main != nil {
+		start.Main = r.main.ID
+	}
+	rc.effects.Actions = append(rc.effects.Actions, start)
 	return run
 }
 

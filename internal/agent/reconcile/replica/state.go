@@ -110,8 +110,9 @@ const (
 type Action struct {
 	Op  Op
 	Run Run
-	// The rest is set for Start, and Replica for Claim too. PID is that of the replica's Main, if it has one.
+	// The rest is set for Start, and Replica for Claim too. Main and PID name the replica's Main, if it has one.
 	Replica protocol.Replica
+	Main    string
 	PID     int
 	Timeout time.Duration
 }
