@@ -4,17 +4,18 @@ import "github.com/billet-sched/billet/internal/protocol"
 
 // Files is what an agent must remember of an attempt's files, to finish their transfers after a restart.
 type Files struct {
-	// Inputs means that it has some. An order lists them again for as long as it has not started.
+	// Inputs and Image mean that it has those. An order names them again for as long as it has not started.
+	Image   bool     `json:"image,omitempty"`
 	Inputs  bool     `json:"inputs,omitempty"`
 	Outputs []string `json:"outputs,omitempty"`
 	Workdir string   `json:"workdir,omitempty"`
 }
 
 func filesOf(a protocol.Attempt) *Files {
-	if len(a.Inputs)+len(a.Outputs) == 0 && a.Workdir == "" {
+	if len(a.Inputs)+len(a.Outputs) == 0 && a.Workdir == "" && a.Image == "" {
 		return nil
 	}
-	return &Files{Inputs: len(a.Inputs) > 0, Outputs: a.Outputs, Workdir: a.Workdir}
+	return &Files{Image: a.Image != "", Inputs: len(a.Inputs) > 0, Outputs: a.Outputs, Workdir: a.Workdir}
 }
 
 // Active returns the entry of an attempt that has not ended.
@@ -33,10 +34,11 @@ func (rc *Reconciler) Transferring(key, description string) {
 	}
 }
 
-// resume has an interrupted attempt started, now that an order has brought its command again.
+// resume has an attempt started, if an order has brought what it waited for: its command, or its image's digest.
 func (rc *Reconciler) resume(e *entry, a protocol.Attempt) {
-	if e.interrupted {
+	if e.interrupted || e.resolved != "" && a.ImageDigest != "" {
 		e.interrupted = false
+		e.resolved = ""
 		rc.effects.Start = append(rc.effects.Start, a)
 	}
 }

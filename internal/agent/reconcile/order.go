@@ -169,7 +169,11 @@ func (rc *Reconciler) compareWithFull(o protocol.Order) {
 			e.Orphan = false
 			rc.changed[e.Key] = true
 		}
-		if e.Ended() || awaited && e.Started || e.transfer != "" {
+		if !awaited && e.resolved != "" {
+			// The pool will not order it again.
+			e.interrupted = true
+		}
+		if e.Ended() || awaited && e.Started || e.transfer != "" || e.resolved != "" {
 			rc.report(e)
 		}
 	}

@@ -56,13 +56,18 @@ type Reconciler struct {
 
 type entry struct {
 	Entry
-	// ticks counts from the last sending of the final report.
+	// ticks counts from the last sending of its report.
 	ticks int
 	// transfer describes the transfer that it is waiting for, if any.
 	transfer string
-	// interrupted means that the last agent ended while it fetched the inputs, and no order has come since.
+	// interrupted means that the last agent ended while it fetched the inputs or the image, and no order has come since.
 	interrupted bool
+	// resolved is what its image's tag stands for, while it waits for the pool's digest.
+	resolved string
 }
+
+// awaitsOrder reports whether nothing is being done for the attempt until an order lists it in Start.
+func (e *entry) awaitsOrder() bool { return e.interrupted || e.resolved != "" }
 
 // New returns the reconciler of an agent that has just started. For each of stored's
 // entries that has not ended, the caller must then call Observe or Missing.
@@ -188,13 +193,13 @@ func (rc *Reconciler) Resync() {
 }
 
 // Tick marks one heartbeat interval. It asks for a heartbeat, and repeats the
-// final reports that have waited too long.
+// reports that have waited too long for their answer.
 func (rc *Reconciler) Tick() {
 	rc.effects.Heartbeat = true
 	rc.auditRequest = nil
 	rc.resync = rc.resync || rc.Replicas.Declined() > maxDeclined
 	for _, e := range rc.sorted() {
-		if !e.Ended() {
+		if !e.Ended() && e.resolved == "" {
 			continue
 		}
 		e.ticks++
@@ -238,8 +243,8 @@ func (rc *Reconciler) Missing(key string, neverRan bool) {
 		})
 	case e.Stopping:
 		rc.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
-	case e.Files != nil && e.Files.Inputs:
-		// This host may have most of the inputs, so it keeps the attempt.
+	case e.Files != nil && (e.Files.Inputs || e.Files.Image):
+		// This host may have most of them, so it keeps the attempt.
 		e.interrupted = true
 	default:
 		rc.end(e, protocol.Report{Outcome: protocol.Declined, Reason: reasonRestarted})
@@ -270,6 +275,7 @@ func (rc *Reconciler) end(e *entry, r protocol.Report) {
 	e.Report = r
 	e.transfer = ""
 	e.interrupted = false
+	e.resolved = ""
 	rc.changed[e.Key] = true
 	rc.capacity.Release(e.claimName())
 	if e.Orphan {
@@ -287,12 +293,13 @@ func (rc *Reconciler) report(e *entry) {
 	if !e.Orphan {
 		report := e.Report
 		report.Transfer = e.transfer
+		report.ImageDigest = e.resolved
 		rc.effects.Reports = append(rc.effects.Reports, report)
 	}
 }
 
 func (rc *Reconciler) stop(e *entry) {
-	if e.interrupted {
+	if e.awaitsOrder() {
 		rc.end(e, protocol.Report{Outcome: protocol.Stopped, Reason: reasonNeverStarted})
 	}
 	if !e.Ended() && !e.Stopping {

@@ -14,7 +14,7 @@ type Entry struct {
 	Stopping                bool                      `json:"stopping,omitempty"`
 	// Orphan means that the pool does not know of the attempt, and wants no report.
 	Orphan bool `json:"stray,omitempty"`
-	// Files is nil unless the attempt has inputs, outputs or a workdir.
+	// Files is nil unless the attempt has an image, inputs, outputs or a workdir.
 	Files *Files `json:"files,omitempty"`
 }
 

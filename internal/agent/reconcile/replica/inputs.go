@@ -1,21 +1,26 @@
 package replica
 
-// fetch is the state of the latest Fetch of a replica's inputs.
+// fetch is the state of the latest Fetch of a replica's inputs and image.
 type fetch struct {
 	version          int
 	pending, fetched bool
 	progress         string
+	// resolved is what the image's tag stands for, while the replica waits for the pool's digest.
+	resolved string
 }
 
-// hasInputs reports whether the host has the inputs of a replica's version, and has them fetched if not.
+// hasInputs reports whether the host has the inputs and the image of a replica's version, and has them fetched if not.
 func (rc *Reconciler) hasInputs(r *replica) bool {
 	if r.fetch.version != r.spec.Version {
 		r.fetch = fetch{version: r.spec.Version}
 	}
-	if len(r.spec.Inputs) == 0 || r.fetch.fetched {
+	if len(r.spec.Inputs) == 0 && r.spec.Image == "" || r.fetch.fetched {
 		return true
 	}
-	if !r.fetch.pending && rc.due(r.retry) {
+	if r.spec.ImageDigest != "" {
+		r.fetch.resolved = ""
+	}
+	if !r.fetch.pending && r.fetch.resolved == "" && rc.due(r.retry) {
 		r.fetch.pending = true
 		rc.effects.Actions = append(rc.effects.Actions, Action{Op: Fetch, Replica: *r.spec})
 	}
@@ -35,6 +40,15 @@ func (rc *Reconciler) awaitsInputs(r *replica) bool {
 func (rc *Reconciler) Fetching(key, progress string) {
 	if r := rc.byKey[key]; r != nil {
 		r.fetch.progress = progress
+	}
+}
+
+// Resolved ends a Fetch that had no digest, with what the image's tag stands for.
+// Another Fetch follows once an order gives the pool's digest.
+func (rc *Reconciler) Resolved(now Time, key string, version int, digest string) {
+	rc.now = now
+	if r := rc.byKey[key]; r != nil && r.fetch.version == version && r.fetch.pending {
+		r.fetch = fetch{version: version, resolved: digest}
 	}
 }
 

@@ -117,7 +117,7 @@ func (rc *Reconciler) admit(spec protocol.Replica, term string, check func(fleet
 		record.Declined = fmt.Sprintf("key %.200q, service %.200q or partition %d is not valid", spec.Key, spec.Service, spec.Partition)
 	case rc.cfg.Calls && !slices.Contains(rc.capacity.Spec().Serves, spec.Service):
 		record.Declined = "this program does not serve " + spec.Service
-	case !rc.cfg.Calls && len(spec.Command) == 0:
+	case !rc.cfg.Calls && len(spec.Command) == 0 && spec.Image == "":
 		record.Declined = "the service has no command"
 	case spec.Known:
 		record.Declined = "it was dropped here, so its data may be out of date"

@@ -294,6 +294,10 @@ func (rc *Reconciler) report(r *replica) {
 		Restarts: r.Restarts,
 		Reason:   cmp.Or(r.fetch.progress, r.note),
 	}
+	if r.fetch.resolved != "" {
+		report.ImageDigest = r.fetch.resolved
+		report.ImageVersion = r.fetch.version
+	}
 	switch {
 	case r.Declined != "":
 		report = protocol.ReplicaReport{Key: r.Key, State: protocol.ReplicaDeclined, Reason: r.Declined}

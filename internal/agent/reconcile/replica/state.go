@@ -100,7 +100,8 @@ const (
 	Release Op = "release"
 	// Claim says that a replica which was found running has its directory for Replica.Owner.
 	Claim Op = "claim"
-	// Fetch brings Replica's inputs to the host, in place of any earlier Fetch for it. It has no run, and leads to Fetched.
+	// Fetch brings Replica's inputs and image to the host, in place of any earlier Fetch for it.
+	// It has no run, and leads to Fetched or Resolved.
 	Fetch Op = "fetch"
 	// Revoke withdraws the top role that a call gave to Run.Key.
 	Revoke Op = "revoke"
