@@ -51,6 +51,8 @@ type Config struct {
 	User string
 	// SecretFiles are the agent's credentials and keys, which User must be unable to read.
 	SecretFiles []string
+	// TrustedUsers runs every owner's work in the host's own namespaces, where each can reach the others'.
+	TrustedUsers bool
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
 	// CacheSize is how many bytes of inputs stay cached while nothing uses them. It defaults to DefaultCacheSize.

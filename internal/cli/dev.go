@@ -32,7 +32,7 @@ const (
 type devFlags struct {
 	listen, dataDir        string
 	capacity, labels, tags []string
-	insecure               bool
+	insecure, trustedUsers bool
 	http                   httpd.Config
 }
 
@@ -59,6 +59,7 @@ Only you and root can use the pool and its dashboard.`,
 		"`HOST:PORT` for NATS (default "+embedded.DefaultListen+", or a free port for a FILE without services)")
 	set.BoolVar(&f.insecure, "insecure", false,
 		"let in every local user, and allow a --listen address beyond loopback; anyone who connects can run commands as you")
+	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
 	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
@@ -121,6 +122,7 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	}
 	staysUp := len(args) == 0 || len(doc.Services) > 0
 	pool := localPool{listen: cmp.Or(f.listen, freePort), dataDir: f.dataDir, host: host, insecure: f.insecure}
+	pool.trustedUsers = f.trustedUsers
 	if staysUp {
 		pool.listen = cmp.Or(f.listen, embedded.DefaultListen)
 	}

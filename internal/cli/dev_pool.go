@@ -31,9 +31,9 @@ const startPoll = 10 * time.Millisecond
 type localPool struct {
 	listen string
 	// dataDir is empty for a temporary one.
-	dataDir  string
-	host     api.Host
-	insecure bool
+	dataDir                string
+	host                   api.Host
+	insecure, trustedUsers bool
 	// site is where to serve the dashboard and metrics, or nil. The caller closes it.
 	site *httpd.Server
 }
@@ -77,6 +77,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 	agentCfg := agent.Config{
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
+		TrustedUsers: p.trustedUsers,
 	}
 	closePages, err := p.serveHTTP(server, &workerCfg, agentCfg.Health)
 	if err != nil {

@@ -28,6 +28,7 @@ type flags struct {
 	killGrace             time.Duration
 	outputLimit, logLevel string
 	user                  string
+	trustedUsers          bool
 	noCgroups             bool
 	keep                  workdir.Retention
 	keepSize, cacheSize   string
@@ -56,6 +57,7 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(supervisor.DefaultOutputLimit).Text(api.Memory),
 		"`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
+	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
 	set.StringVar(&f.cacheSize, "cache-size", api.Quantity(agent.DefaultCacheSize).Text(api.Memory),
 		"`size` of the fetched inputs to keep for later tasks")
@@ -80,14 +82,15 @@ func (f flags) config() (agent.Config, error) {
 		}
 	}
 	cfg := agent.Config{
-		Pool:      f.pool,
-		Host:      f.host,
-		DataDir:   f.dataDir,
-		KillGrace: f.killGrace,
-		User:      f.user,
-		NoCgroups: f.noCgroups,
-		NoOverlay: f.noOverlay,
-		Retention: &f.keep,
+		Pool:         f.pool,
+		Host:         f.host,
+		DataDir:      f.dataDir,
+		KillGrace:    f.killGrace,
+		User:         f.user,
+		TrustedUsers: f.trustedUsers,
+		NoCgroups:    f.noCgroups,
+		NoOverlay:    f.noOverlay,
+		Retention:    &f.keep,
 	}
 	check("pool", api.CheckPool(f.pool))
 
