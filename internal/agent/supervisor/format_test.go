@@ -43,7 +43,7 @@ func storeFixture(t *testing.T, to string) {
 	must(t, os.CopyFS(to, os.DirFS(string(f.dir))))
 	// No later run may take its processes or cgroups for those of the running machine.
 	path := workdir.Layout(to).Record("running")
-	elsewhere := strings.NewReplacer(machine.BootID(), "an-earlier-boot", cmp.Or(cgroup.Own().Memory, "\x00"), "/sys/fs/cgroup/memory")
+	elsewhere := strings.NewReplacer(machine.BootID(), "an-earlier-boot", cmp.Or(cgroup.Own().V1["memory"], "\x00"), "/sys/fs/cgroup/memory")
 	must(t, os.WriteFile(path, []byte(elsewhere.Replace(contents(t, to)[path])), 0o644))
 }
 

@@ -19,7 +19,7 @@ import (
 // host with little of something. It returns the directory. tests/vm covers v2.
 func smallHost(t *testing.T, controller string) (*fixture, string) {
 	needCgroups(t)
-	home := map[string]string{"memory": cgroup.Own().Memory, "pids": cgroup.Own().PIDs}[controller]
+	home := cgroup.Own().V1[controller]
 	if home == "" {
 		t.Skipf("this host has no v1 %s controller", controller)
 	}

@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 // onKernel runs a test in each version of cgroups that this host has.
 func onKernel(t *testing.T, test func(*testing.T, *Tree)) {
 	own := Own()
-	for name, home := range map[string]Home{"v1": {CPU: own.CPU, Memory: own.Memory, PIDs: own.PIDs}, "v2": {Unified: own.Unified}} {
+	for name, home := range map[string]Home{"v1": {V1: own.V1}, "v2": {Unified: own.Unified}} {
 		t.Run(name, func(t *testing.T) {
 			need.Root(t)
 			tree, err := home.Open(rand.Text())
@@ -96,8 +96,8 @@ func TestGroupIsUsedAgainWithItsNewWeight(t *testing.T) {
 		if second != first {
 			t.Error("a clean group was not used again")
 		}
-		dir := filepath.Join(tree.cpu, second.name)
-		if got := read(dir, "cpu.shares") + read(dir, "cpu.weight"); tree.cpu != "" && got != "1024\n" && got != "100\n" {
+		dir := second.dirOf(cpu)
+		if got := read(dir, "cpu.shares") + read(dir, "cpu.weight"); tree.has(cpu) && got != "1024\n" && got != "100\n" {
 			t.Errorf("its weight is %q", got)
 		}
 		must(t, second.Release())
@@ -106,12 +106,12 @@ func TestGroupIsUsedAgainWithItsNewWeight(t *testing.T) {
 
 func TestLimitsReachTheKernel(t *testing.T) {
 	onKernel(t, func(t *testing.T, tree *Tree) {
-		if tree.cpu == "" || tree.memory == "" {
+		if !tree.has(cpu) || !tree.has(memory) {
 			t.Skip("this hierarchy lacks the cpu or memory controller")
 		}
 		g := acquire(t, tree, Limits{MilliCPU: 250, Memory: 16 << 20})
-		cpu := filepath.Join(tree.cpu, g.name)
-		if got := read(cpu, "cpu.shares") + read(cpu, "cpu.weight"); got != "256\n" && got != "25\n" {
+		dir := g.dirOf(cpu)
+		if got := read(dir, "cpu.shares") + read(dir, "cpu.weight"); got != "256\n" && got != "25\n" {
 			t.Errorf("its weight is %q", got)
 		}
 		run(t, g, "true")
@@ -164,7 +164,7 @@ func TestV2MovesOnlyAnAgentThatIsAlone(t *testing.T) {
 func TestV2Files(t *testing.T) {
 	home := fakeV2(t, "unit", "")
 	must(t, write(home.Unified, "cgroup.subtree_control", "cpu memory pids\n"))
-	tree := &Tree{}
+	tree := newTree()
 	must(t, tree.addV2(home.Unified, "tree"))
 	must(t, tree.configure())
 	g := acquire(t, tree, Limits{MilliCPU: 2500, Memory: 1 << 30})
@@ -187,14 +187,14 @@ func TestV2Files(t *testing.T) {
 
 func TestPrepareSaysWhatItCannotEnforce(t *testing.T) {
 	absent := filepath.Join(t.TempDir(), "absent")
-	homes := map[Home]string{
-		{}:                            "process group: this system has no cgroups",
-		{CPU: absent, Memory: absent}: "process group: open " + absent,
+	homes := map[string]Home{
+		"process group: this system has no cgroups": {},
+		"process group: open " + absent:             {V1: map[string]string{cpu: absent, memory: absent}},
 	}
-	if own := Own(); os.Geteuid() == 0 && own.CPU != own.Memory && (Home{CPU: own.CPU, Memory: own.Memory}).Prepare() == nil {
-		homes[Home{CPU: own.CPU, Memory: absent}] = "cannot enforce memory requests: open " + absent
+	if own := Own().V1; os.Geteuid() == 0 && own[cpu] != own[memory] && (Home{V1: own}).Prepare() == nil {
+		homes["cannot enforce memory requests: open "+absent] = Home{V1: map[string]string{cpu: own[cpu], memory: absent}}
 	}
-	for home, want := range homes {
+	for want, home := range homes {
 		if err := home.Prepare(); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%+v: %v, want %q", home, err, want)
 		}

@@ -34,7 +34,7 @@ func (g *Group) Enter(attr *syscall.SysProcAttr, fork func()) (err error) {
 		fork()
 	}
 	g.noReuse = g.noReuse || err != nil
-	if stuck := moveThread(g.tree.homeTasks); stuck != nil {
+	if stuck := moveThread(g.exitFiles); stuck != nil {
 		// The thread would charge later work to this attempt, and keep it from ending.
 		panic(fmt.Sprintf("a thread cannot return to its own cgroup: %v", stuck))
 	}

@@ -1,18 +1,9 @@
 package cgroup
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-)
-
-const (
-	core = 1000
-	// MinMemory is the lowest limit set. Under less, the kernel fails to create the
-	// process at all, which would look like a fault of the host.
-	MinMemory = 8 << 20
 )
 
 // Limits are an attempt's.
@@ -31,7 +22,11 @@ type Group struct {
 	// entryFiles are the open files by which a process gets in: the tasks file of each v1
 	// hierarchy, or the v2 directory.
 	entryFiles []*os.File
-	limits     Limits
+	// exitFiles are the v1 files by which a thread gets out again.
+	exitFiles []*os.File
+	// limits are the last that were asked for, and memoryLimit is the one in force.
+	limits      Limits
+	memoryLimit int64
 	// noReuse means that Release destroys the group.
 	noReuse bool
 	// excused counts the kills for memory that were not of the attempt's own processes.
@@ -41,66 +36,69 @@ type Group struct {
 	treeOOMsBefore uint64
 }
 
-func (g *Group) create() error {
-	for _, parent := range g.tree.dirs {
-		dir := filepath.Join(parent, g.name)
-		if err := os.Mkdir(dir, 0o755); err != nil {
-			return err
-		}
-		g.dirs = append(g.dirs, dir)
-		path := filepath.Join(dir, "tasks")
-		mode := os.O_WRONLY
-		if g.tree.v2 {
-			path = dir
-			mode = os.O_RDONLY
-		}
-		file, err := os.OpenFile(path, mode, 0)
-		if err != nil {
-			return err
-		}
-		g.entryFiles = append(g.entryFiles, file)
-	}
-	return g.limitProcesses()
+// dirOf returns the directory that holds the group's files of a controller which the tree has.
+func (g *Group) dirOf(controller string) string {
+	return filepath.Join(g.tree.dirOf[controller], g.name)
 }
 
+// limit makes the directories that the group lacks, and sets its limits.
 func (g *Group) limit(to Limits) error {
-	t := g.tree
-	to.MilliCPU = cmp.Or(to.MilliCPU, core)
-	if t.cpu != "" && to.MilliCPU != cmp.Or(g.limits.MilliCPU, core) {
-		if err := t.setWeight(filepath.Join(t.cpu, g.name), to.MilliCPU); err != nil {
+	if g.tree.v2 {
+		if err := g.create(g.tree.dirs[0]); err != nil {
+			return err
+		}
+	}
+	for _, c := range controllers {
+		if !g.tree.has(c.name) {
+			continue
+		}
+		if c.neededFor == nil || c.neededFor(to) {
+			if err := g.create(g.tree.dirOf[c.name]); err != nil {
+				return err
+			}
+		}
+		dir := g.dirOf(c.name)
+		if c.limit == nil || !slices.Contains(g.dirs, dir) {
+			continue
+		}
+		if err := c.limit(g, dir, g.limits, to); err != nil {
 			return err
 		}
 	}
 	g.limits = to
-	if to.Memory <= 0 {
+	return nil
+}
+
+// create makes the group's directory in one of the tree's, unless it has done so.
+func (g *Group) create(parent string) error {
+	dir := filepath.Join(parent, g.name)
+	if slices.Contains(g.dirs, dir) {
 		return nil
 	}
-	g.limits.Memory = max(to.Memory, MinMemory)
-	g.noReuse = true
-	dir := g.memoryDir()
-	bytes := strconv.FormatInt(g.limits.Memory, 10)
-	file := "memory.limit_in_bytes"
-	swapFile := "memory.memsw.limit_in_bytes"
-	swap := bytes
-	if t.v2 {
-		file = "memory.max"
-		swapFile = "memory.swap.max"
-		swap = "0"
-	}
-	if err := write(dir, file, bytes); err != nil {
+	if err := g.tree.restore(); err != nil {
 		return err
 	}
-	// A kernel that does not account for swap has no such file.
-	_ = write(dir, swapFile, swap)
-	g.watchOOMs()
+	err := os.Mkdir(dir, 0o755)
+	if err != nil {
+		return err
+	}
+	g.dirs = append(g.dirs, dir)
+	var entry *os.File
+	if g.tree.v2 {
+		entry, err = os.Open(dir)
+	} else {
+		entry, err = os.OpenFile(filepath.Join(dir, "tasks"), os.O_WRONLY, 0)
+		g.exitFiles = append(g.exitFiles, g.tree.homeTasks[parent])
+	}
+	if err != nil {
+		return err
+	}
+	g.entryFiles = append(g.entryFiles, entry)
 	return nil
 }
 
 // Dirs returns what Destroy needs to end the group, from any process.
 func (g *Group) Dirs() []string { return g.dirs }
-
-// MemoryLimit returns the limit in force, or zero.
-func (g *Group) MemoryLimit() int64 { return g.limits.Memory }
 
 // Processes lists the live processes in the group.
 func (g *Group) Processes() []int { return processes(g.dirs[0]) }
@@ -115,8 +113,8 @@ func (g *Group) Release() error {
 
 // empty is false if in doubt.
 func (g *Group) empty() bool {
-	pids, err := tryRead(g.dirs[0], "cgroup.procs")
-	return err == nil && len(parsePIDs(pids)) == 0 && len(children(g.dirs[0])) == 0
+	procs, err := tryRead(g.dirs[0], "cgroup.procs")
+	return err == nil && len(parsePIDs(procs)) == 0 && len(children(g.dirs[0])) == 0
 }
 
 // gone reports whether something else has removed the group. systemd removes every

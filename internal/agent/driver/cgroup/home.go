@@ -21,15 +21,13 @@ import (
 // processes can give no controller to its children.
 const leaf = "billet-agent"
 
-var controllers = []string{"cpu", "memory", "pids"}
-
 const serviceAdvice = "run it as a system service with Delegate=yes, as the packages do"
 
 // Home is where groups can be made. A directory is empty if there is none.
 type Home struct {
-	// CPU, Memory and PIDs are in v1 hierarchies, and may be the same.
-	CPU, Memory, PIDs string
-	// Unified is in the v2 hierarchy. It is used only if neither CPU nor Memory can be.
+	// V1 has a directory for each controller. Several may have the same.
+	V1 map[string]string
+	// Unified is in the v2 hierarchy. It is used only if neither cpu nor memory can be in v1.
 	Unified string
 }
 
@@ -41,11 +39,12 @@ func Own() Home {
 
 // findOwn fails only for a shortage, which says nothing about whether there are cgroups.
 func findOwn() (Home, error) {
-	dirs, err := machine.CgroupDirs("cpu", "memory", "pids", "")
+	dirs, err := machine.CgroupDirs(append(controllerNames(), "")...)
 	if IsShortage(err) {
 		return Home{}, err
 	}
-	h := Home{CPU: dirs["cpu"], Memory: dirs["memory"], PIDs: dirs["pids"], Unified: dirs[""]}
+	h := Home{V1: dirs, Unified: dirs[""]}
+	delete(h.V1, "")
 	if filepath.Base(h.Unified) == leaf {
 		h.Unified = filepath.Dir(h.Unified)
 	}
@@ -69,10 +68,10 @@ func (h Home) Prepare() error {
 	}
 	defer t.Close()
 	var missing []string
-	if t.cpu == "" {
+	if !t.has(cpu) {
 		missing = append(missing, "CPU")
 	}
-	if t.memory == "" {
+	if !t.has(memory) {
 		missing = append(missing, "memory")
 	}
 	if len(missing) == 0 {
@@ -123,8 +122,12 @@ func (h Home) moveToLeaf(service *systemd.Service) error {
 }
 
 // listed returns those of the controllers that a v2 file names.
-func listed(dir, file string) []string {
-	return slices.DeleteFunc(strings.Fields(read(dir, file)), func(c string) bool { return !slices.Contains(controllers, c) })
+func listed(dir, file string) []string { return known(read(dir, file)) }
+
+// known returns those of the controllers that are among the words of text.
+func known(text string) []string {
+	names := controllerNames()
+	return slices.DeleteFunc(strings.Fields(text), func(c string) bool { return !slices.Contains(names, c) })
 }
 
 func enable(dir string, names []string) error {

@@ -2,7 +2,6 @@ package cgroup
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +11,7 @@ import (
 // Kills counts the processes that the kernel has killed for memory in h itself, and in
 // any group beneath it that lacks the memory controller. ok is false if it is not known.
 func (h Home) Kills() (kills uint64, ok bool) {
-	dir := h.Memory
+	dir := h.V1[memory]
 	file := "memory.oom_control"
 	if dir == "" {
 		dir = h.Unified
@@ -27,14 +26,14 @@ func (h Home) Kills() (kills uint64, ok bool) {
 
 // Killable lists the other processes whose kills Kills would count. On v2 it may list more.
 func (h Home) Killable() []int {
-	if h.Memory == "" {
+	if h.V1[memory] == "" {
 		return processes(h.Unified)
 	}
-	return slices.DeleteFunc(parsePIDs(read(h.Memory, "cgroup.procs")), func(pid int) bool { return pid == os.Getpid() })
+	return slices.DeleteFunc(parsePIDs(read(h.V1[memory], "cgroup.procs")), func(pid int) bool { return pid == os.Getpid() })
 }
 
 // CountsKills reports whether OutOfMemory can tell.
-func (g *Group) CountsKills() bool { return g.tree.memory != "" }
+func (g *Group) CountsKills() bool { return g.tree.has(memory) }
 
 // OutOfMemory reports whether the kernel has killed a process of the group for lack
 // of memory. Whoever has run a process in the group must ask before Release.
@@ -44,7 +43,7 @@ func (g *Group) OutOfMemory() bool {
 	}
 	killed := g.Kills() > g.excused
 	if !g.tree.v2 {
-		killed = killed || killedBeneath(g.memoryDir())
+		killed = killed || killedBeneath(g.dirOf(memory))
 	}
 	g.noReuse = g.noReuse || killed
 	return killed
@@ -72,7 +71,7 @@ func (g *Group) counter(name string) uint64 {
 		file = "memory.events"
 	}
 	for {
-		text, err := tryRead(g.memoryDir(), file)
+		text, err := tryRead(g.dirOf(memory), file)
 		if !IsShortage(err) {
 			return count(text, name)
 		}
@@ -93,7 +92,7 @@ func killedBeneath(dir string) bool {
 // limit. Otherwise the machine ran out, or a cgroup above the tree did.
 func (g *Group) ExceededLimit() bool {
 	switch {
-	case g.limits.Memory <= 0:
+	case g.memoryLimit <= 0:
 		return false
 	case g.tree.v2:
 		return g.counter("oom") > 0
@@ -110,12 +109,10 @@ func (g *Group) ExceededLimit() bool {
 func (g *Group) watchOOMs() {
 	g.treeOOMs = g.tree.ooms.Load()
 	if g.treeOOMs != nil {
-		g.ooms = newOOMCounter(g.memoryDir())
+		g.ooms = newOOMCounter(g.dirOf(memory))
 		g.treeOOMsBefore = g.treeOOMs.total()
 	}
 }
-
-func (g *Group) memoryDir() string { return filepath.Join(g.tree.memory, g.name) }
 
 // count reads one line of a file such as memory.events.
 func count(text, name string) uint64 {

@@ -32,23 +32,20 @@ func treeSlots(dir string) int64 {
 }
 
 // limitProcesses caps the tree.
-func (t *Tree) limitProcesses() error {
-	if t.pids == "" {
-		return nil
-	}
-	slots := treeSlots(t.pids)
+func (t *Tree) limitProcesses(dir string) error {
+	slots := treeSlots(dir)
 	t.slots.Store(slots)
 	if slots == 0 {
 		return nil
 	}
-	return write(t.pids, "pids.max", strconv.FormatInt(slots, 10))
+	return write(dir, "pids.max", strconv.FormatInt(slots, 10))
 }
 
 // limitProcesses caps a new group, so that one which forks without end leaves slots for its neighbours.
-func (g *Group) limitProcesses() error {
+func (g *Group) limitProcesses(dir string, _, _ Limits) error {
 	slots := g.tree.slots.Load()
 	if slots == 0 {
 		return nil
 	}
-	return write(filepath.Join(g.tree.pids, g.name), "pids.max", strconv.FormatInt(slots-slots/4, 10))
+	return write(dir, "pids.max", strconv.FormatInt(slots-slots/4, 10))
 }

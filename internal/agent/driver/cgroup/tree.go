@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,14 +26,15 @@ const (
 // for concurrent use.
 type Tree struct {
 	v2 bool
-	// dirs has a directory for each hierarchy. cpu, memory and pids are among them, or
-	// empty without that controller.
-	dirs              []string
-	cpu, memory, pids string
+	// dirs has a directory for each hierarchy. dirOf has one of those for each controller that the tree has.
+	dirs  []string
+	dirOf map[string]string
+	// given lists the controllers that a v2 tree passes on to its groups.
+	given []string
 	// slots is the tree's limit on processes and threads, or zero.
 	slots atomic.Int64
-	// homeTasks are the tasks files of the process's own v1 groups, by which a thread returns.
-	homeTasks []*os.File
+	// homeTasks has, for each v1 directory, the tasks file of the process's own group, by which a thread returns.
+	homeTasks map[string]*os.File
 	// failure is why a hierarchy could not be used.
 	failure error
 	// ooms is set on v1 with the memory controller.
@@ -50,11 +51,13 @@ type Tree struct {
 // must be this process's alone for as long as it lives.
 func (h Home) Open(name string) (*Tree, error) {
 	name = fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
-	t := &Tree{}
-	t.memory = t.addV1(h.Memory, name)
-	t.cpu = t.addV1(h.CPU, name)
+	t := newTree()
+	t.addV1(h, memory, name)
+	t.addV1(h, cpu, name)
 	if len(t.dirs) > 0 {
-		t.pids = t.addV1(h.PIDs, name)
+		for _, c := range controllers {
+			t.addV1(h, c.name, name)
+		}
 	} else if h.Unified != "" {
 		t.noteFailure(t.addV2(h.Unified, name))
 	}
@@ -70,6 +73,13 @@ func (h Home) Open(name string) (*Tree, error) {
 	}
 	return t, nil
 }
+
+func newTree() *Tree {
+	return &Tree{dirOf: map[string]string{}, homeTasks: map[string]*os.File{}}
+}
+
+// has reports whether the tree has the controller.
+func (t *Tree) has(controller string) bool { return t.dirOf[controller] != "" }
 
 // noteFailure keeps the first reason why a hierarchy cannot be used, or else a shortage.
 func (t *Tree) noteFailure(err error) {
@@ -87,7 +97,7 @@ func IsShortage(err error) bool {
 // StaleTrees returns the trees that other processes made under the name.
 func (h Home) StaleTrees(name string) (dirs []string) {
 	own := fmt.Sprintf("%s%s.%d", prefix, name, os.Getpid())
-	for _, home := range []string{h.Memory, h.CPU, h.PIDs, h.Unified} {
+	for _, home := range append(slices.Collect(maps.Values(h.V1)), h.Unified) {
 		for _, dir := range children(home) {
 			if base := filepath.Base(dir); base != own && strings.HasPrefix(base, prefix+name+".") {
 				dirs = append(dirs, dir)
@@ -105,27 +115,28 @@ func mkdir(dir string) error {
 	return os.Mkdir(dir, 0o755)
 }
 
-func (t *Tree) addV1(home, name string) string {
+// addV1 makes the tree's directory in the controller's hierarchy, which it may share with others.
+func (t *Tree) addV1(h Home, controller, name string) {
+	home := h.V1[controller]
 	if home == "" {
-		return ""
+		return
 	}
 	dir := filepath.Join(home, name)
-	if slices.Contains(t.dirs, dir) {
-		return dir
+	if !slices.Contains(t.dirs, dir) {
+		tasks, err := os.OpenFile(filepath.Join(home, "tasks"), os.O_WRONLY, 0)
+		if err != nil {
+			t.noteFailure(err)
+			return
+		}
+		if err := mkdir(dir); err != nil {
+			_ = tasks.Close()
+			t.noteFailure(err)
+			return
+		}
+		t.dirs = append(t.dirs, dir)
+		t.homeTasks[dir] = tasks
 	}
-	tasks, err := os.OpenFile(filepath.Join(home, "tasks"), os.O_WRONLY, 0)
-	if err != nil {
-		t.noteFailure(err)
-		return ""
-	}
-	if err := mkdir(dir); err != nil {
-		_ = tasks.Close()
-		t.noteFailure(err)
-		return ""
-	}
-	t.dirs = append(t.dirs, dir)
-	t.homeTasks = append(t.homeTasks, tasks)
-	return dir
+	t.dirOf[controller] = dir
 }
 
 func (t *Tree) addV2(home, name string) error {
@@ -139,46 +150,29 @@ func (t *Tree) addV2(home, name string) error {
 	if err != nil {
 		return err
 	}
-	given := strings.Fields(string(enabled))
-	if slices.Contains(given, "cpu") {
-		t.cpu = dir
-	}
-	if slices.Contains(given, "memory") {
-		t.memory = dir
-	}
-	if slices.Contains(given, "pids") {
-		t.pids = dir
+	t.given = known(string(enabled))
+	for _, controller := range t.given {
+		t.dirOf[controller] = dir
 	}
 	return nil
 }
 
-// configure sets up the tree's new directories. It weighs the tree as one busy thread for each
-// core, so that its tasks together can neither starve the agent nor be starved by a single neighbour.
+// configure sets up the tree's new directories.
 func (t *Tree) configure() error {
 	if t.v2 {
-		var given []string
-		if t.cpu != "" {
-			given = append(given, "cpu")
-		}
-		if t.memory != "" {
-			given = append(given, "memory")
-		}
-		if t.pids != "" {
-			given = append(given, "pids")
-		}
-		if err := enable(t.dirs[0], given); err != nil {
+		if err := enable(t.dirs[0], t.given); err != nil {
 			return err
 		}
-	} else if t.memory != "" {
-		t.ooms.Swap(newOOMCounter(t.memory)).close()
 	}
-	if err := t.limitProcesses(); err != nil {
-		return err
+	for _, c := range controllers {
+		if !t.has(c.name) || c.configure == nil {
+			continue
+		}
+		if err := c.configure(t, t.dirOf[c.name]); err != nil {
+			return err
+		}
 	}
-	if t.cpu == "" {
-		return nil
-	}
-	return t.setWeight(t.cpu, int64(runtime.NumCPU())*core)
+	return nil
 }
 
 // try proves that a process can be started in the tree.
@@ -251,7 +245,7 @@ func (t *Tree) Close() error {
 // Acquire returns an empty group with the limits. One with a memory limit is always
 // new, since files that an earlier attempt left in a tmpfs would count against it.
 func (t *Tree) Acquire(limits Limits) (*Group, error) {
-	if t.memory == "" {
+	if !t.has(memory) {
 		limits.Memory = 0
 	}
 	g := t.take(limits)
@@ -259,17 +253,7 @@ func (t *Tree) Acquire(limits Limits) (*Group, error) {
 		_ = g.destroy()
 		g = t.take(limits)
 	}
-	var err error
-	if g.dirs == nil {
-		err = t.restore()
-		if err == nil {
-			err = g.create()
-		}
-	}
-	if err == nil {
-		err = g.limit(limits)
-	}
-	if err != nil {
+	if err := g.limit(limits); err != nil {
 		return nil, errors.Join(err, g.destroy())
 	}
 	return g, nil
@@ -297,20 +281,4 @@ func (t *Tree) keep(g *Group) bool {
 	}
 	t.idle = append(t.idle, g)
 	return true
-}
-
-// setWeight gives one core the kernel's default weight, within the kernel's range.
-func (t *Tree) setWeight(dir string, milliCPU int64) error {
-	type weightScale struct {
-		file                 string
-		perCore, least, most int64
-	}
-	scale := weightScale{file: "cpu.shares", perCore: 1024, least: 2, most: 1 << 18}
-	if t.v2 {
-		scale = weightScale{file: "cpu.weight", perCore: 100, least: 1, most: 10000}
-	}
-	// The first bound keeps the product from overflowing.
-	weight := min(milliCPU, scale.most*core) * scale.perCore / core
-	weight = min(max(weight, scale.least), scale.most)
-	return write(dir, scale.file, strconv.FormatInt(weight, 10))
 }
