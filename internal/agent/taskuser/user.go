@@ -1,12 +1,9 @@
-// Package taskuser owns the account that a root agent runs tasks as (--task-user):
-// looking it up, and asking the kernel what it may do.
+// Package taskuser owns the accounts that a root agent runs tasks as: looking them up, and asking
+// the kernel what they may do.
 package taskuser
 
 import (
 	"errors"
-	"fmt"
-	"os/user"
-	"strconv"
 	"syscall"
 )
 
@@ -16,30 +13,9 @@ type User struct {
 	UID    int    `json:"uid"`
 	GID    int    `json:"gid"`
 	Groups []int  `json:"groups,omitempty"`
-}
-
-// Lookup finds a user by name, or else by number.
-func Lookup(name string) (*User, error) {
-	account, err := user.Lookup(name)
-	if _, notNumber := strconv.Atoi(name); err != nil && notNumber == nil {
-		account, err = user.LookupId(name)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("find user %q: %w", name, err)
-	}
-	groups, err := account.GroupIds()
-	if err != nil {
-		return nil, fmt.Errorf("find the groups of user %q: %w", name, err)
-	}
-	var ids []int
-	for _, text := range append([]string{account.Uid, account.Gid}, groups...) {
-		id, err := strconv.Atoi(text)
-		if err != nil {
-			return nil, fmt.Errorf("read the ids of user %q: %w", name, err)
-		}
-		ids = append(ids, id)
-	}
-	return &User{Name: account.Username, UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
+	// Home and Shell are as the account has them. Shell is empty if it is not known.
+	Home  string `json:"home,omitempty"`
+	Shell string `json:"shell,omitempty"`
 }
 
 // Become makes the calling process u's for good. It does nothing for a nil user. Unlike a child that

@@ -36,6 +36,9 @@ func (l Layout) DevicesFile() string { return l.path("supervisor", "gpus") }
 // UnsentOutput is where an agent lists the attempts whose output the pool has yet to store.
 func (l Layout) UnsentOutput() string { return l.path("supervisor", "unsent") }
 
+// TempRoots holds a link to each directory in which a supervisor keeps the temporary directories of attempts.
+func (l Layout) TempRoots() string { return l.path("supervisor", "tmp") }
+
 func (l Layout) reserve() string { return l.path("supervisor", "reserve") }
 
 // Retired holds the lock and the socket of an earlier release's supervisor, until its attempts have ended.
