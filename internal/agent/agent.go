@@ -58,9 +58,10 @@ type agent struct {
 	cleaner    *workdir.Cleaner
 	shipper    *logship.Shipper
 	link       *link.Link
-	// user is nil if tasks run as the agent does. tmp is their temporary directory.
-	user *taskuser.User
-	tmp  string
+	// sharedUser is the --task-user, or nil if that is self, the agent's own. See userFor.
+	sharedUser, self *taskuser.User
+	// tempBase is where the temporary directories of attempts go, or "" if they can have none.
+	tempBase string
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
 	callers callers
@@ -81,7 +82,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	user, err := cfg.chooseUser()
+	user, err := cfg.chooseUser(ctx)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
@@ -95,11 +96,12 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 
 	a := &agent{
-		Config:  cfg,
-		user:    user,
-		pool:    bus.Pool(cfg.Pool),
-		machine: machine.Detect(ctx, cfg.Host),
-		spans:   map[string]trace.Span{},
+		Config:     cfg,
+		sharedUser: user,
+		self:       taskuser.Self(ctx),
+		pool:       bus.Pool(cfg.Pool),
+		machine:    machine.Detect(ctx, cfg.Host),
+		spans:      map[string]trace.Span{},
 	}
 	a.Host = a.machine.Host
 	a.Host.Features = protocol.AgentFeatures()
@@ -117,10 +119,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 			err = errors.Join(err, undo())
 		}
 	}()
-	a.tmp, err = cfg.checkUser(user)
-	if err != nil {
+	if err := cfg.checkUser(user); err != nil {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
+	a.tempBase = cfg.chooseTempBase(user)
 
 	boot := machine.BootID()
 	var stored journal.Contents

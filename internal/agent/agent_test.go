@@ -64,9 +64,9 @@ func TestEnvironment(t *testing.T) {
 		"BILLET_ATTEMPT=1", "BILLET_CONTEXT=c", "BILLET_CPU=1.5", "BILLET_GPU=0.25", "BILLET_HOST=" + hostID,
 		"BILLET_MEMORY=1048576", "BILLET_POOL=default", "BILLET_TASK=task-gpu", "BILLET_TASK_DIR=" + r.workDir("gpu"),
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.workDir("gpu"), "LANG=C", "MODE=quick",
-		"PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "TRACEPARENT=" + traceparent, "",
+		"PATH=" + os.Getenv("PATH"), "TRACEPARENT=" + traceparent, "",
 	}
-	if diff := cmp.Diff(want, strings.Split(got, "\n")); diff != "" {
+	if diff := cmp.Diff(want, withoutLogin(t, got)); diff != "" {
 		t.Error(diff)
 	}
 	if got, _ := r.follow("plain"); !strings.Contains(got, "\nCUDA_VISIBLE_DEVICES=\n") || strings.Contains(got, "TRACEPARENT") {

@@ -17,9 +17,9 @@ const fallbackPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/b
 
 // envInputs is what the environments of tasks and replicas are both made from.
 type envInputs struct {
-	dir, traceparent string
-	resources        api.Resources
-	gpus             []int
+	owner, dir, traceparent string
+	resources               api.Resources
+	gpus                    []int
 	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
 	userEnv, billetEnv map[string]string
 }
@@ -36,6 +36,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []
 		billetEnv["PWD"] = path.Clean(attempt.Workdir)
 	}
 	return a.environment(envInputs{
+		owner:       attempt.Owner,
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   attempt.Resources,
@@ -59,6 +60,7 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 		billetEnv["BILLET_PID"] = strconv.Itoa(start.PID)
 	}
 	return a.environment(envInputs{
+		owner:       spec.Owner,
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   spec.Resources,
@@ -68,20 +70,23 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 	})
 }
 
-// environment is all that a process is given. Of the agent's own variables, which
-// may hold credentials, it takes only PATH and TMPDIR.
+// loginEnvironment has the variables that a login would set, any of which a document's env may replace.
+func (a *agent) loginEnvironment(owner, dir string) map[string]string {
+	user := cmp.Or(a.userFor(owner), a.self)
+	return map[string]string{
+		"PATH":    cmp.Or(os.Getenv("PATH"), fallbackPath),
+		"HOME":    dir,
+		"USER":    user.Name,
+		"LOGNAME": user.Name,
+		"SHELL":   user.WorkingShell(),
+		"LANG":    "C.UTF-8",
+	}
+}
+
+// environment is all that a process is given, but for the TMPDIR that the supervisor adds.
+// Of the agent's own variables, which may hold credentials, it takes only PATH.
 func (a *agent) environment(p envInputs) []string {
-	env := map[string]string{
-		"PATH": cmp.Or(os.Getenv("PATH"), fallbackPath),
-		"HOME": p.dir,
-		// Not the process's directory: programs put unix sockets here, whose paths must be short.
-		"TMPDIR": a.tmp,
-		"LANG":   "C.UTF-8",
-	}
-	if a.user != nil {
-		env["USER"] = a.user.Name
-		env["LOGNAME"] = a.user.Name
-	}
+	env := a.loginEnvironment(p.owner, p.dir)
 	maps.Copy(env, p.userEnv)
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent

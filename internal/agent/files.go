@@ -16,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/storeclient"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
@@ -60,7 +61,7 @@ func (a *agent) setUpFiles(known []supervisor.Status) {
 	a.inputs = inputs.New(inputs.Config{
 		Dir:       a.dir,
 		Store:     a.store,
-		User:      a.user,
+		User:      a.sharedUser,
 		CacheSize: a.CacheSize,
 		NoOverlay: a.NoOverlay,
 		MakeRoom:  a.cleaner.MakeRoom,
@@ -100,7 +101,9 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 	}
 	if attempt.Workdir != "" {
 		t.doing = "waiting for its workdir"
-		t.work = func(ctx context.Context, _ files.Progress) error { return a.awaitWorkdir(ctx, attempt.Workdir) }
+		t.work = func(ctx context.Context, _ files.Progress) error {
+			return a.awaitWorkdir(ctx, attempt.Workdir, a.userFor(attempt.Owner))
+		}
 	}
 	t.stop = func() {
 		t.abort()
@@ -141,9 +144,9 @@ func unprepared(key string, err error) supervisor.Status {
 }
 
 // awaitWorkdir is checkWorkdir, but gives up when ctx ends, since shared storage can hang.
-func (a *agent) awaitWorkdir(ctx context.Context, dir string) error {
+func (a *agent) awaitWorkdir(ctx context.Context, dir string, user *taskuser.User) error {
 	checked := make(chan error, 1)
-	go func() { checked <- a.checkWorkdir(dir) }()
+	go func() { checked <- a.checkWorkdir(dir, user) }()
 	select {
 	case err := <-checked:
 		return err
@@ -154,7 +157,7 @@ func (a *agent) awaitWorkdir(ctx context.Context, dir string) error {
 
 // checkWorkdir says why a task cannot run in a directory. It asks as the tasks' user, whom
 // shared storage may allow more than it does root.
-func (a *agent) checkWorkdir(dir string) error {
+func (a *agent) checkWorkdir(dir string, user *taskuser.User) error {
 	fault := func(why string) error { return fmt.Errorf("its workdir %s %s on host %s", dir, why, a.Host.ID) }
 	if a.dir.Contains(dir) {
 		return fault("is in the agent's data directory")
@@ -162,8 +165,8 @@ func (a *agent) checkWorkdir(dir string) error {
 	inside := dir + "/."
 	_, err := os.Stat(inside)
 	enters := err == nil
-	if a.user != nil {
-		rights, err := a.user.Rights(inside)
+	if user != nil {
+		rights, err := user.Rights(inside)
 		if err != nil {
 			return err
 		}
@@ -177,7 +180,7 @@ func (a *agent) checkWorkdir(dir string) error {
 	case pathErr != nil:
 		return fault("cannot be entered (" + pathErr.Err.Error() + ")")
 	}
-	return fault("cannot be entered by user " + a.user.Name)
+	return fault("cannot be entered by user " + user.Name)
 }
 
 // endFiles is for an attempt that has ended.
@@ -241,7 +244,7 @@ func (a *agent) storeOutputs(s supervisor.Status) bool {
 		return ok
 	}
 	a.reconciler.Observe(protocol.Report{Key: s.Key, Started: true})
-	job := outputs.Job{Dir: a.dir, Key: s.Key, Patterns: entry.Files.Outputs, Workdir: entry.Files.Workdir, User: a.user}
+	job := outputs.Job{Dir: a.dir, Key: s.Key, Patterns: entry.Files.Outputs, Workdir: entry.Files.Workdir, User: a.sharedUser}
 	var result outputs.Result
 	t := &transfer{doing: "storing its outputs", progress: func(text string) { a.reconciler.Transferring(s.Key, text) }}
 	t.work = func(ctx context.Context, progress files.Progress) (err error) {

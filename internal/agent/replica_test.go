@@ -195,10 +195,10 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 		"BILLET_CPU=0", "BILLET_EPOCH=2", "BILLET_GPU=1", "BILLET_HOST=" + hostID, "BILLET_MEMORY=0", "BILLET_PARTITION=0", "BILLET_PARTITIONS=8",
 		fmt.Sprint("BILLET_PID=", r.pidIn("a", "pid")), "BILLET_POOL=default", "BILLET_REPLICA=a", "BILLET_ROLE=leader", "BILLET_SERVICE=a",
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.file("a", ""), "LANG=C.UTF-8",
-		"PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "TOKEN=hunter2",
+		"PATH=" + os.Getenv("PATH"), "TOKEN=hunter2",
 		fmt.Sprintf("TRACEPARENT=00-%s-%s-01", last.SpanContext().TraceID(), last.SpanContext().SpanID()), "",
 	}
-	if diff := cmp.Diff(want, strings.Split(string(r.ask(protocol.OutputRequest{Key: "a"}).Stdout.Data), "\n")); diff != "" {
+	if diff := cmp.Diff(want, withoutLogin(t, string(r.ask(protocol.OutputRequest{Key: "a"}).Stdout.Data))); diff != "" {
 		t.Error(diff)
 	}
 	if journal, err := os.ReadFile(filepath.Join(r.cfg.DataDir, "journal")); err != nil || strings.Contains(string(journal), "hunter2") {

@@ -36,7 +36,8 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 			return fmt.Errorf("its env has a variable with no proper name, which begins %q", before)
 		}
 	}
-	spec.User = a.user
+	spec.User = a.userFor(spec.Owner)
+	spec.TempBase = a.tempBase
 	spec.OOMScoreAdj = oom.ScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
 	if !a.NoCgroups {
 		spec.Limits = &cgroup.Limits{MilliCPU: int64(request[api.CPU]), Memory: int64(request[api.Memory])}

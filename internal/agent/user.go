@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,8 +17,11 @@ import (
 // ErrUser marks a refusal to run tasks as the configured user, or for want of one.
 var ErrUser = errors.New("--task-user")
 
+// userFor returns who an owner's work runs as, or nil for the agent's own user. It does no I/O, and is safe for concurrent use.
+func (a *agent) userFor(string) *taskuser.User { return a.sharedUser }
+
 // chooseUser returns who tasks run as, or nil for the agent's own user.
-func (c Config) chooseUser() (*taskuser.User, error) {
+func (c Config) chooseUser(ctx context.Context) (*taskuser.User, error) {
 	root := os.Geteuid() == 0
 	if c.User == "" {
 		if root && c.hasCredentials() {
@@ -29,7 +33,7 @@ func (c Config) chooseUser() (*taskuser.User, error) {
 		}
 		return nil, nil
 	}
-	user, err := taskuser.Lookup(c.User)
+	user, err := taskuser.Lookup(ctx, c.User)
 	switch {
 	case err != nil:
 		return nil, err
@@ -81,16 +85,16 @@ func (c Config) allowTraversal(user *taskuser.User) (undo func() error, err erro
 }
 
 // checkUser checks that the user gains nothing by allowTraversal but the way to the tasks'
-// directories. It returns the temporary directory that tasks are to use.
-func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
+// directories.
+func (c Config) checkUser(user *taskuser.User) error {
 	if user == nil {
-		return os.TempDir(), nil
+		return nil
 	}
 	// Whoever can change a directory or a link on the way to a file can put another in its place.
 	passed := traversal{dirs: map[string]bool{}, links: map[string]uint32{}}
 	data, err := passed.follow(c.DataDir)
 	if err != nil {
-		return "", err
+		return err
 	}
 	passed.dirs[data] = true
 
@@ -103,7 +107,7 @@ func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
 	private := slices.Clone(c.SecretFiles)
 	entries, err := os.ReadDir(data)
 	if err != nil {
-		return "", err
+		return err
 	}
 	for _, entry := range entries {
 		private = append(private, filepath.Join(data, entry.Name()))
@@ -111,7 +115,7 @@ func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
 	for i, path := range private {
 		private[i], err = passed.follow(path)
 		if err != nil {
-			return "", err
+			return err
 		}
 	}
 	for _, link := range slices.Sorted(maps.Keys(passed.links)) {
@@ -122,9 +126,9 @@ func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
 	given, _ := filepath.Abs(c.DataDir)
 
 	dirs := slices.Sorted(maps.Keys(passed.dirs))
-	rights, err := user.Rights(slices.Concat(private, dirs, []string{given, os.TempDir()})...)
+	rights, err := user.Rights(slices.Concat(private, dirs, []string{given})...)
 	if err != nil {
-		return "", err
+		return err
 	}
 	for _, path := range private {
 		if may := rights[path]; may.Read || may.Write {
@@ -143,11 +147,7 @@ func (c Config) checkUser(user *taskuser.User) (tmp string, err error) {
 		fault("user %s cannot reach the data directory %s; "+
 			"let it pass through the directories above, or choose a --data-dir such as /var/lib/billet-agent", user.Name, given)
 	}
-	tmp = os.TempDir()
-	if !rights[tmp].Write {
-		tmp = "/tmp"
-	}
-	return tmp, errors.Join(faults...)
+	return errors.Join(faults...)
 }
 
 // maxLinks is as many as Linux follows in one path.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -152,4 +153,27 @@ func TestTheUserPassesThroughParentsThatTheAgentMakes(t *testing.T) {
 	r.startAgent()
 	r.resync(protocol.Order{Replicas: []protocol.Replica{follower("s")}})
 	r.wantReplica("s", api.ReplicaReady, 1)
+}
+
+// withoutLogin checks the lines of an environment that depend on the agent's account, and returns the others.
+func withoutLogin(t *testing.T, env string) (rest []string) {
+	t.Helper()
+	self, err := user.Current()
+	if err != nil {
+		t.Fatal(err)
+	}
+	login := map[string]string{}
+	for line := range strings.SplitSeq(env, "\n") {
+		switch name, value, _ := strings.Cut(line, "="); name {
+		case "USER", "LOGNAME", "SHELL", "TMPDIR":
+			login[name] = value
+		default:
+			rest = append(rest, line)
+		}
+	}
+	shellWorks := exec.Command(login["SHELL"], "-c", "exit 0").Run() == nil
+	if login["USER"] != self.Username || login["LOGNAME"] != self.Username || !shellWorks || !strings.Contains(login["TMPDIR"], "/billet-") {
+		t.Errorf("user %s got %v", self.Username, login)
+	}
+	return rest
 }

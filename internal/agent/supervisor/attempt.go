@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/tempdir"
 )
 
 // attempt is an entry of the server's table.
@@ -23,6 +25,8 @@ type attempt struct {
 	caller string
 	// record is its open file, or nil. It belongs to the goroutine that executes the attempt.
 	record *os.File
+	// temp is its temporary directory, once it has one.
+	temp atomic.Pointer[tempdir.Dir]
 
 	mu sync.Mutex
 	// instance is nil until the attempt is about to start.

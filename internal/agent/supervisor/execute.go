@@ -96,6 +96,9 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 	request.Home = request.Dir
 	request.Beside = s.instanceOf(spec.Beside)
 	request.Dir = cmp.Or(spec.Workdir, request.Dir)
+	if err := s.provideTempDir(a, spec, &request); err != nil {
+		return nil, r.unstarted(err)
+	}
 	instance, err := s.driver.Prepare(request)
 	if err != nil {
 		return nil, r.unstarted(err)

@@ -59,6 +59,8 @@ func supervise(args []string) error {
 	if err := s.recoverAttempts(); err != nil {
 		return fmt.Errorf("recover attempts: %w", err)
 	}
+	// The next agent waits for this process to exit.
+	defer s.temp.Close(attachTimeout / 2)
 	s.run(listener)
 	return s.syncResults()
 }

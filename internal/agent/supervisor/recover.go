@@ -1,6 +1,9 @@
 package supervisor
 
-import "os"
+import (
+	"os"
+	"sync"
+)
 
 // recoverAttempts takes over the records of earlier supervisors. An attempt
 // without an end was cut off from its parent, the only process that could have
@@ -15,6 +18,7 @@ func (s *server) recoverAttempts() error {
 	retired := err == nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var abandoning sync.WaitGroup
 	for _, entry := range entries {
 		if s.attempts[entry.Name()] != nil {
 			continue
@@ -25,9 +29,15 @@ func (s *server) recoverAttempts() error {
 		}
 		a := s.add(r.Status)
 		if !r.Over() {
-			go func() { s.storeAndNotify(a, s.abandon(r)) }()
+			abandoning.Go(func() { s.storeAndNotify(a, s.abandon(r)) })
 		}
 	}
+	s.firstRecovery.Do(func() {
+		go func() {
+			abandoning.Wait()
+			s.temp.RemoveAbandoned()
+		}()
+	})
 	return nil
 }
 

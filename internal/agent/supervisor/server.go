@@ -16,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/tempdir"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/platform/fsync"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
@@ -38,6 +39,9 @@ type server struct {
 	boot   string
 	driver driver.Driver
 	disk   *workdir.Guard
+	temp   *tempdir.Tree
+	// firstRecovery removes the temporary directories of earlier supervisors.
+	firstRecovery sync.Once
 	// launching bounds concurrent launches, each of which occupies a thread.
 	launching chan struct{}
 	ended     chan struct{}
@@ -63,6 +67,7 @@ func newServer(dir workdir.Layout, d driver.Driver) *server {
 		boot:             machine.BootID(),
 		driver:           d,
 		disk:             workdir.NewGuard(dir),
+		temp:             tempdir.NewTree(dir),
 		launching:        make(chan struct{}, maxLaunches),
 		ended:            make(chan struct{}, 1),
 		deadlinesChanged: make(chan struct{}, 1),
@@ -229,6 +234,7 @@ func (s *server) start(spec Spec) {
 	}
 	go func() {
 		last := s.execute(a, spec)
+		a.temp.Load().Release()
 		s.storeAndNotify(a, last)
 	}()
 }

@@ -37,6 +37,9 @@ type Spec struct {
 	FollowerWait time.Duration `json:"follower_wait,omitempty"`
 	// Beside is set for a hook or a check, and is the key of its replica's process.
 	Beside string `json:"beside,omitempty"`
+	// TempBase, if set, is the directory beneath which the supervisor makes the attempt's TempDir.
+	// That is also its TMPDIR, unless Env has one.
+	TempBase string `json:"temp_base,omitempty"`
 	// Log names an open log that takes the output of a replica's process. Without
 	// one, the output is thrown away.
 	Log string `json:"log,omitempty"`
