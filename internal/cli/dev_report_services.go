@@ -123,7 +123,7 @@ func (rep *serviceReporter) reportStatus(ctx context.Context, services []api.Ser
 }
 
 func (rep *serviceReporter) copyReplicaOutput(ctx context.Context, s api.ServiceStatus) error {
-	if len(s.Command) == 0 {
+	if len(s.Command) == 0 && s.Image == "" {
 		return nil // Go programs keep their own output.
 	}
 	for r, err := range rep.c.Replicas(ctx, s.Name) {

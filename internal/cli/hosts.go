@@ -41,7 +41,9 @@ func newHosts(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "hosts",
 		Short: "List the pool's hosts, with what is taken of each",
-		Long:  `List the hosts that match every filter, with what their tasks and replicas have asked for against what they offer.`,
+		Long: `List the hosts that match every filter, with what their tasks and replicas have asked for against what they offer.
+
+ENFORCES lists the limits that a host enforces, and "separation" if it keeps owners apart.`,
 		Example: `  billet hosts
   billet hosts --state lost,quarantined
   billet hosts --zone eu-1 --label gpu_model=A10,T4 --tag ssd`,
@@ -117,7 +119,7 @@ func printHosts(out *output.Stream, hosts []api.HostStatus) {
 	for _, name := range resources {
 		heading = append(heading, strings.ToUpper(name))
 	}
-	list := output.NewTable(append(heading, "HOLD", "PLACE", "TAGS", "LABELS")...)
+	list := output.NewTable(append(heading, "HOLD", "PLACE", "TAGS", "LABELS", "ENFORCES")...)
 	for _, h := range hosts {
 		row := []string{h.ID, string(h.State), strconv.Itoa(h.Tasks), strconv.Itoa(h.Replicas)}
 		if h.MaxTasks > 0 {
@@ -127,7 +129,8 @@ func printHosts(out *output.Stream, hosts []api.HostStatus) {
 		for _, name := range resources {
 			row = append(row, usageCell(h, name))
 		}
-		list.Row(append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))...)
+		row = append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))
+		list.Row(append(row, orDash(strings.Join(h.Enforces, ",")))...)
 	}
 	list.Print(out)
 	for _, h := range hosts {

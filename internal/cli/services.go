@@ -116,6 +116,7 @@ func (a *app) service(ctx context.Context, c *client.Client, name string, f serv
 	output.PrintFields(a.stdout, [][2]string{
 		{"name", s.Name}, {"state", serviceState(s)}, {"ready", fmt.Sprintf("%d of %d", s.Ready, s.Wanted)},
 		{"partitions", strconv.Itoa(s.Partitions)}, {"roles", roleList(s.Roles)},
+		{"image", s.Image}, {"digest", s.ImageDigest},
 		{"command", phrase.Command(s.Command)}, {"version", strconv.Itoa(s.Version)}, {"owner", s.Owner},
 	})
 	if len(replicas) > 0 {

@@ -49,6 +49,8 @@ func (a *app) status(ctx context.Context, c *client.Client, args []string) error
 		{"host", t.Host},
 		{"attempt", nonZeroText(t.Attempt)},
 		{"gpus", numbers(t.GPUs)},
+		{"image", t.Image},
+		{"digest", t.ImageDigest},
 		{"command", phrase.Command(t.Command)},
 		{"resources", t.Resources.String()},
 		{"exclusivity", string(t.Exclusivity)},

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -113,7 +114,7 @@ func printTasks(out *output.Stream, tasks []api.TaskStatus) {
 	list := output.NewTable("ID", "STATE", "HOST", "EXIT", "TIME", "QUEUE", "CONTEXT", "OWNER", "COMMAND", "REASON")
 	for _, t := range tasks {
 		list.Row(append(outcomeCells(t), t.Queue, t.Context, t.Owner,
-			clipped(phrase.Command(t.Command), commandWidth), clipped(statusDetail(t), reasonWidth))...)
+			clipped(cmp.Or(phrase.Command(t.Command), t.Image), commandWidth), clipped(statusDetail(t), reasonWidth))...)
 	}
 	list.Print(out)
 }

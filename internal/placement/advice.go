@@ -30,7 +30,7 @@ func remedy(h *fleet.Host, d *Demand) string {
 		case activity.HostDisabled:
 			steps = append(steps, "it is disabled, so take \"disabled\" out of its description")
 		case activity.MissingFeature:
-			steps = append(steps, "its agent lacks feature "+r.subject+", so upgrade the agent")
+			steps = append(steps, "its agent lacks feature "+r.subject+", so "+fleet.Remedy(r.subject))
 		case activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
 			steps = append(steps, fmt.Sprintf(`it is %s, %s, which "billet settings apply" can enable`, r.phrase(), foundInstead(r, h)[0]))
 		}

@@ -119,7 +119,7 @@ func detailOnHost(r refusal, h *fleet.Host, d *Demand) string {
 	case activity.ServesOnly:
 		return "the host is a program that serves only " + listed(h.Spec().Serves, false)
 	case activity.MissingFeature:
-		return "needs feature " + r.subject + ", which the host's agent lacks: upgrade the agent"
+		return "needs feature " + r.subject + ", which the host's agent lacks: " + fleet.Remedy(r.subject)
 	case activity.HostPaused:
 		if h.ShortOf != "" {
 			return "the host is paused: it is short of " + h.ShortOf
@@ -178,7 +178,7 @@ func detailOverHosts(c *causeTally, d *Demand) string {
 		activity.ClusterAvoided, activity.ZoneDisabled, activity.PodDisabled, activity.ClusterDisabled:
 		return "each host is " + c.phrase() + ": " + listed(c.values, c.moreValues)
 	case activity.MissingFeature:
-		return "needs feature " + c.subject + ", which the agents of these hosts lack: upgrade them"
+		return "needs feature " + c.subject + ", which the agents of these hosts lack: " + fleet.Remedy(c.subject)
 	case activity.HostPaused:
 		if len(c.values) > 0 {
 			return "these hosts are paused, and some or all are short of " + listed(c.values, c.moreValues)

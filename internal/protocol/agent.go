@@ -97,6 +97,8 @@ type Order struct {
 	Capacity api.Resources `json:"capacity,omitempty"`
 	// Start lists attempts to begin, in order, unless the agent knows them already.
 	Start []Attempt `json:"start,omitempty"`
+	// Resume lists attempts that wait for their ImageDigest. The agent starts none that it does not know.
+	Resume []Attempt `json:"resume,omitempty"`
 	// Keep lists attempts that may have started. One that the agent does not know
 	// is reported as Lost, and never started.
 	Keep []string `json:"keep,omitempty"`
@@ -140,7 +142,7 @@ type Attempt struct {
 	GPUs        []int           `json:"gpus,omitempty"`
 	ExecSpec
 	// ImageDigest is the image to run. While it is empty, the host only finds out what the tag stands for, and
-	// reports that. The pool keeps the first digest that it hears of, and orders the attempt again with that one.
+	// reports that. The pool keeps the first digest that it hears of, and sends the attempt again with that one, in Order.Resume.
 	ImageDigest string `json:"image_digest,omitempty"`
 	Traceparent string `json:"trace,omitempty"`
 }

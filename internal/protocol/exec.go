@@ -3,6 +3,7 @@ package protocol
 import (
 	"time"
 
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -49,9 +50,9 @@ const (
 	// FeatureSessions means that the agent acts on stdin, and runs commands beside tasks and replicas.
 	FeatureSessions = "sessions"
 	// FeatureImages means that the host has a container runtime, for tasks and replicas.
-	FeatureImages = "images"
+	FeatureImages = fleet.FeatureImages
 	// FeatureDedicatedCores means that the host can keep other work off a task's cores.
-	FeatureDedicatedCores = "dedicated-cores"
+	FeatureDedicatedCores = fleet.FeatureDedicatedCores
 )
 
 // taskFeatures returns those of them that this release's agent has on every host.

@@ -39,7 +39,7 @@ const (
 	WrongCluster  Code = "wrong-cluster"
 	MissingTag    Code = "missing-tag"
 	LabelMismatch Code = "label-mismatch"
-	// MissingFeature is for a host whose agent is too old for something that the task asks for.
+	// MissingFeature is for a host whose agent is too old, or lacks the means, for something that the task asks for.
 	MissingFeature Code = "missing-feature"
 )
 

@@ -9,7 +9,10 @@ type ServiceStatus struct {
 	Partitions int      `json:"partitions"`
 	Roles      []Role   `json:"roles"`
 	Command    []string `json:"command,omitempty"`
-	// Version rises when the command, its environment or a hook changes.
+	// Image is this version's image, and ImageDigest what that stands for, once a host has asked its registry.
+	Image       string `json:"image,omitempty"`
+	ImageDigest string `json:"image_digest,omitempty"`
+	// Version rises when the command, its image, inputs or environment, or a hook changes.
 	Version int `json:"version"`
 	// Wanted counts the replicas asked for, Placed those that have a host, and Ready
 	// those that are ready. A replica that moves counts once.

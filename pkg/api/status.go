@@ -32,6 +32,9 @@ type TaskStatus struct {
 	Resources   Resources   `json:"resources"`
 	Priority    int         `json:"priority,omitempty"`
 	Queue       string      `json:"queue"`
+	// Image is the task's image, and ImageDigest what that stands for, once a host has asked its registry.
+	Image       string `json:"image,omitempty"`
+	ImageDigest string `json:"image_digest,omitempty"`
 	// Outputs are the paths and patterns that the task names as its outputs.
 	Outputs []string `json:"outputs,omitempty"`
 	// Array is the id of the array that the task is in, and Gang the name of its gang.

@@ -60,7 +60,7 @@ var phrases = map[activity.Code]string{
 	activity.Busy:            "short of free %s",
 	activity.TooSmall:        "too small in %s",
 	activity.MissingTag:      "without tag %s",
-	activity.MissingFeature:  "with an agent that is too old",
+	activity.MissingFeature:  "with an agent that lacks a feature",
 	activity.LabelMismatch:   "with label %s not as required",
 	activity.SameHost:        "holding the partition already",
 	activity.SameDomain:      "in a %s that has the partition",

@@ -42,7 +42,7 @@ type process struct {
 }
 
 func (w *world) join(host api.Host) {
-	host.Features = protocol.AgentFeatures()
+	host.Features = append(protocol.AgentFeatures(), protocol.FeatureImages)
 	a := &agent{world: w, node: node{name: host.ID, down: true}, host: host, instance: "first", processes: map[string]*process{}}
 	w.agents = append(w.agents, a)
 	w.after(w.upTo(pick(w, time.Second, time.Second, 20*time.Second)), a.boot)
@@ -170,6 +170,10 @@ func (a *agent) act() {
 }
 
 func (a *agent) start(attempt protocol.Attempt) {
+	if attempt.Image != "" && attempt.ImageDigest == "" {
+		a.resolve(attempt)
+		return
+	}
 	p := &process{attempt, protocol.Report{Key: attempt.Key, Started: true}}
 	a.logf("%s starts %s attempt %d", a.name, attempt.Task, attempt.Number)
 	a.checkStart(a, attempt)

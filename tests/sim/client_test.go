@@ -14,6 +14,8 @@ const largeArray = 300
 
 // job is one entry of a document. Its command is its name, so a start shows whose it is whatever the pool calls it.
 type job struct {
+	// digest is the image that its attempts have run.
+	digest string
 	api.Task
 	// stored counts its copies in the submissions stream.
 	stored       int
@@ -44,6 +46,9 @@ func (w *world) drawTask() api.Task {
 		if before := w.jobs[fmt.Sprint("t", w.IntN(len(w.jobs)))]; before.acknowledged && before.ID != "" && !w.rolledBack {
 			t.After, t.AfterFailure = []string{before.ID}, w.chance(0.5)
 		}
+	}
+	if len(w.jobs)%5 == 2 && t.Count < largeArray {
+		t.Image = "tools"
 	}
 	w.drawFiles(&t)
 	return t

@@ -156,6 +156,7 @@ func (w *world) checkStart(a *agent, attempt protocol.Attempt) {
 	case w.starts[task] > 1+j.Retries && j.Gang == "" && !j.Preemptible && !w.rough:
 		w.failf("%s has %d retries, and start %d runs it twice", attempt.Task, j.Retries, w.starts[task])
 	}
+	w.checkImage(j, attempt)
 	w.keys[attempt.Key], w.attempts[numbered] = true, true
 	running := []protocol.Attempt{attempt}
 	for _, key := range slices.Sorted(maps.Keys(a.processes)) {

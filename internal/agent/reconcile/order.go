@@ -55,7 +55,7 @@ func (rc *Reconciler) Order(o protocol.Order) Verdict {
 		return verdict
 	}
 	// An order that only confirms results need not be synced to the journal at once.
-	confirmsOnly := len(o.Forget) > 0 && len(o.Start)+len(o.Keep)+len(o.Stop)+len(o.Replicas)+len(o.Drop) == 0
+	confirmsOnly := len(o.Forget) > 0 && len(o.Start)+len(o.Resume)+len(o.Keep)+len(o.Stop)+len(o.Replicas)+len(o.Drop) == 0
 	rc.flushNow = rc.flushNow || !confirmsOnly || o.Full || o.Token.Writer != rc.token.Writer
 	rc.token = o.Token
 	rc.number = o.Number
@@ -107,6 +107,11 @@ func (rc *Reconciler) apply(o protocol.Order) {
 			continue
 		}
 		rc.admit(a)
+	}
+	for _, a := range o.Resume {
+		if e := rc.entries[a.Key]; e != nil {
+			rc.resume(e, a)
+		}
 	}
 	for _, key := range o.Forget {
 		if e := rc.entries[key]; e != nil {

@@ -66,7 +66,7 @@ type entry struct {
 	resolved string
 }
 
-// awaitsOrder reports whether nothing is being done for the attempt until an order lists it in Start.
+// awaitsOrder reports whether nothing is being done for the attempt until an order brings it again.
 func (e *entry) awaitsOrder() bool { return e.interrupted || e.resolved != "" }
 
 // New returns the reconciler of an agent that has just started. For each of stored's

@@ -46,7 +46,8 @@ func (s *story) run(_ *testing.T, d *datadriven.TestData) string {
 			args[arg.Key] = arg.Vals[0]
 		}
 	}
-	if !s.doService(d.Cmd, names, args, d.Input) && !s.doSharing(d.Cmd, names) && !s.doFiles(d.Cmd, names, args) {
+	if !s.doService(d.Cmd, names, args, d.Input) && !s.doSharing(d.Cmd, names) && !s.doFiles(d.Cmd, names, args) &&
+		!s.doImages(d.Cmd, names, args) {
 		s.do(d.Cmd, names, args, d.Input)
 	}
 	s.quiesce()
@@ -77,6 +78,9 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 		for _, h := range s.read("hosts", input).Hosts {
 			if args["released"] == "" {
 				h.Features = protocol.AgentFeatures()
+			}
+			if args["with"] != "" {
+				h.Features = append(h.Features, args["with"])
 			}
 			s.join(h)
 		}
@@ -245,7 +249,10 @@ func (s *story) printOrders() {
 			s.printf(" full")
 		}
 		for _, a := range o.Start {
-			s.printf(" start:%s", a.Task)
+			s.printf(" start:%s%s", a.Task, strings.TrimSuffix(imageName(a.ImageDigest), "@"))
+		}
+		for _, a := range o.Resume {
+			s.printf(" resume:%s%s", a.Task, imageName(a.ImageDigest))
 		}
 		for i, keys := range [][]string{o.Keep, o.Stop, o.Forget} {
 			for _, key := range keys {

@@ -69,3 +69,9 @@ func ParseReference(text string) (Reference, error) {
 func IsDigest(text string) bool {
 	return len(text) == len("sha256:")+64 && patterns().digest.MatchString(text)
 }
+
+// DigestIn returns the digest that a valid reference names, or "".
+func DigestIn(reference string) string {
+	_, digest, _ := strings.Cut(reference, "@")
+	return digest
+}

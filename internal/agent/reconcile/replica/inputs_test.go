@@ -49,3 +49,31 @@ func TestOldVersionRunsThroughAFetchOnlyInItsRole(t *testing.T) {
 		t.Error("the old process runs on in a role that it has lost")
 	}
 }
+
+func TestReplicaStartsOnlyWithThePoolsDigest(t *testing.T) {
+	w := holding(t, false, plain)
+	old := w.live("a", Main)[0]
+	spec := plain
+	spec.Version++
+	spec.Image = "tools"
+	w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+	w.step()
+	w.Resolved(w.time, "a", spec.Version, "mine")
+	w.pass(maxBackoff)
+	w.step()
+	if got := w.byKey["a"].reported; got.ImageDigest != "mine" || got.ImageVersion != spec.Version || w.fetches != 1 || old.stopped {
+		t.Fatalf("it reported %+v after %d fetches, and the old process was stopped: %v", got, w.fetches, old.stopped)
+	}
+
+	spec.ImageDigest = "the pool's"
+	w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+	w.step()
+	if w.fetches != 2 || old.stopped {
+		t.Fatalf("there were %d fetches, and the old process was stopped: %v", w.fetches, old.stopped)
+	}
+	w.Fetched(w.time, "a", spec.Version, End{OK: true})
+	w.step()
+	if !old.stopped {
+		t.Error("the old process runs on, though the image is here")
+	}
+}

@@ -32,6 +32,7 @@ var kinds = newTable(
 	row[Unreserved](api.EventUnreserved, oneEvent),
 	row[Preempting](api.EventPreempting, oneEvent),
 	row[Assigned](api.EventAssigned, oneEvent),
+	row[ImagePinned]("image-pinned", noEvent),
 	row[Started](api.EventStarted, oneEvent),
 	row[Stopping]("stopping", noEvent),
 	row[Retrying](api.EventRetrying, oneEvent),
@@ -68,6 +69,7 @@ var kinds = newTable(
 
 	row[ServiceUpdated](api.EventServiceUpdated, oneEvent),
 	row[ServiceDeleted](api.EventServiceDeleted, oneEvent),
+	row[ServiceImagePinned]("service-image-pinned", noEvent),
 	row[PartitionWaiting](api.EventPartitionWaiting, oneEvent),
 	row[PartitionResumed](api.EventPartitionResumed, oneEvent),
 	row[ReplicaAdded](api.EventReplicaAdded, oneEvent),
@@ -132,6 +134,8 @@ type Record struct {
 	Settings     *api.Settings   `json:"settings,omitempty"`
 	Outputs      protocol.Digest `json:"outputs,omitempty"`
 	OwnerAfresh  bool            `json:"owner_afresh,omitempty"`
+	SameImageAs  string          `json:"same_image_as,omitempty"`
+	ImageDigest  string          `json:"image_digest,omitempty"`
 }
 
 type agentRecord struct {

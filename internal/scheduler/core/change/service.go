@@ -38,6 +38,19 @@ func (c *ServiceUpdated) bind(b *binder) {
 	link(b, &c.Version, &b.Version)
 }
 
+// ServiceImagePinned says which image a version's tag stands for, and tells the hosts of its replicas.
+type ServiceImagePinned struct {
+	ServiceRef
+	Version int
+	Digest  string
+}
+
+func (c *ServiceImagePinned) bind(b *binder) {
+	c.ServiceRef.bind(b)
+	link(b, &c.Version, &b.Version)
+	link(b, &c.Digest, &b.ImageDigest)
+}
+
 // ServiceDeleted has a service go once its last replica has.
 type ServiceDeleted struct {
 	ServiceRef

@@ -66,6 +66,8 @@ type Accepted struct {
 	Queue string
 	// Gang is the id of the first request of its gang.
 	Gang string
+	// SameImageAs is the id of the first entry of its document with the same image, if that is another.
+	SameImageAs string
 	// Lazy marks an array whose members are created as they are needed. Format 1 created them all at once.
 	Lazy bool
 	// ResetsContext means that its context no longer counts its forgotten tasks.
@@ -81,6 +83,7 @@ func (c *Accepted) bind(b *binder) {
 	link(b, &c.Fingerprint, &b.Fingerprint)
 	link(b, &c.Queue, &b.Queue)
 	link(b, &c.Gang, &b.Gang)
+	link(b, &c.SameImageAs, &b.SameImageAs)
 	link(b, &c.Lazy, &b.Lazy)
 	link(b, &c.ResetsContext, &b.Afresh)
 	link(b, &c.ResetsOwner, &b.OwnerAfresh)
@@ -271,6 +274,18 @@ type Cancellation struct {
 	Context string   `json:"context,omitempty"`
 	// Serial is that of the last task that had arrived. Later ones are left alone.
 	Serial uint64 `json:"serial"`
+}
+
+// ImagePinned gives an attempt's host the digest of its image. The first one holds for all
+// the tasks of the document that name that image.
+type ImagePinned struct {
+	TaskRef
+	Digest string
+}
+
+func (c *ImagePinned) bind(b *binder) {
+	c.TaskRef.bind(b)
+	link(b, &c.Digest, &b.ImageDigest)
 }
 
 // CancellationBegun stores a cancellation that is too large for one step.

@@ -153,6 +153,9 @@ type Origin struct {
 	Owner     string  `json:"o"`
 	Trace     string  `json:"trace,omitempty"`
 	Submitted Instant `json:"at"`
+	// Pin is set with an image. Origins with the same one share their ImageDigest, which is empty until it is known.
+	Pin         uint64 `json:"pin,omitempty"`
+	ImageDigest string `json:"image_digest,omitempty"`
 }
 
 // Request is what a task shares with the other members of its array.
@@ -247,6 +250,14 @@ type Service struct {
 	Created    uint64         `json:"created,omitempty"`
 	// Waiting lists the partitions that wait for a copy.
 	Waiting []int `json:"waiting,omitempty"`
+	// Images lists by version what the tags of its images stand for.
+	Images []VersionImage `json:"images,omitempty"`
+}
+
+// VersionImage is the image of one version of a service.
+type VersionImage struct {
+	Version int    `json:"version"`
+	Digest  string `json:"digest"`
 }
 
 // Replica belongs to the last Service before it.

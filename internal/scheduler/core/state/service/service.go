@@ -24,6 +24,8 @@ type Service struct {
 	deleting bool
 	created  uint64
 	allowed  *placement.Demand
+	// digests has, by version, what the tag of the image stands for.
+	digests map[int]string
 	// partitions never shrinks, since those beyond the count may still be stopping.
 	partitions                   []*Partition
 	replicas, outdated, updating int

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/billet-sched/billet/internal/placement/fleet"
@@ -28,6 +29,9 @@ func (v *Service) image() (*snapshot.Service, []snapshot.Replica) {
 	image := &snapshot.Service{
 		Specs: v.SpecsInUse(), Owner: v.owner, Version: v.version,
 		Partitions: len(v.partitions), Deleting: v.deleting, Created: v.created,
+	}
+	for _, version := range slices.Sorted(maps.Keys(v.digests)) {
+		image.Images = append(image.Images, snapshot.VersionImage{Version: version, Digest: v.digests[version]})
 	}
 	replicas := make([]snapshot.Replica, 0, v.replicas)
 	for _, p := range v.partitions {
@@ -85,6 +89,10 @@ func (l *Loader) Load(part *snapshot.Part) error {
 		v.grow(image.Partitions)
 		for _, number := range image.Waiting {
 			v.partitions[number].waiting = true
+		}
+		v.digests = map[int]string{}
+		for _, pinned := range image.Images {
+			v.digests[pinned.Version] = pinned.Digest
 		}
 		l.service = v
 		l.specs = image.Specs

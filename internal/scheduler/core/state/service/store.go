@@ -50,6 +50,11 @@ func (s *Store) Apply(c change.OfService) bool {
 			s.delete(v)
 		}
 		return v != nil
+	case *change.ServiceImagePinned:
+		if v != nil {
+			s.pinImage(v, c.Version, c.Digest)
+		}
+		return v != nil
 	case *change.PartitionWaiting:
 		return s.setWaiting(c.PartitionRef, true)
 	case *change.PartitionResumed:

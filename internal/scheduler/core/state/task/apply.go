@@ -69,6 +69,8 @@ func (s *Store) applyTo(t *Task, c ofOneTask) bool {
 		return t.Active() && !c.StopAt.IsZero() && s.warn(t, s.byID[c.For], c.StopAt)
 	case *change.Assigned:
 		return s.assign(t, c)
+	case *change.ImagePinned:
+		return s.pinImage(t, c.Digest)
 	case *change.Started:
 		return s.start(t)
 	case *change.Stopping:
@@ -95,7 +97,7 @@ func (s *Store) accept(c *change.Accepted) bool {
 	}
 	size := max(1, c.Spec.Count)
 	t := &Task{
-		origin: s.interned.origin(c.Spec, c.Context, c.Owner, c.Trace, s.at.Now),
+		origin: s.interned.origin(c.Spec, c.Context, c.Owner, c.Trace, s.at.Now, s.pinFor(c)),
 		id:     c.Task, anonymous: c.Spec.ID == "", command: c.Spec.Command, env: c.Spec.Env,
 		serial: s.serial + 1, fingerprint: c.Fingerprint, queue: s.queues.Get(c.Queue), state: api.Pending,
 	}

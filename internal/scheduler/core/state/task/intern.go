@@ -12,14 +12,16 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// A pool has many tasks and few different specs, so tasks share what they can. What is shared
-// never changes, and whether two tasks happen to share it makes no difference to any decision.
+// A pool has many tasks and few different specs, so tasks share what they can. What is shared,
+// but for an image's pin, never changes, and whether two tasks happen to share it makes no difference to any decision.
 
 // origin is what the like tasks of one document have in common.
 type origin struct {
 	*sharedSpec
 	context, owner, trace string
 	submitted             time.Time
+	// pin is nil without an image.
+	pin *imagePin
 }
 
 // sharedSpec is a spec without its id, command and environment, and what follows from it.
@@ -73,12 +75,12 @@ func bucketOf(spec *api.Task) int {
 	return int(bucket)
 }
 
-func (x *internTable) origin(spec *api.Task, context, owner, trace string, submitted time.Time) *origin {
+func (x *internTable) origin(spec *api.Task, context, owner, trace string, submitted time.Time, pin *imagePin) *origin {
 	bucket := bucketOf(spec)
 	last := x.origins[bucket]
 	var shared *sharedSpec
 	if last != nil && x.sameSpec(last.spec, spec) {
-		if context == last.context && owner == last.owner && trace == last.trace && submitted.Equal(last.submitted) {
+		if context == last.context && owner == last.owner && trace == last.trace && submitted.Equal(last.submitted) && pin == last.pin {
 			return last
 		}
 		shared = last.sharedSpec
@@ -87,7 +89,7 @@ func (x *internTable) origin(spec *api.Task, context, owner, trace string, submi
 		resources := own.Request()
 		shared = &sharedSpec{spec: &own, resources: resources, need: fleet.AmountsOf(resources), textBytes: specBytes(&own), bucket: bucket}
 	}
-	x.origins[bucket] = &origin{sharedSpec: shared, context: context, owner: owner, trace: trace, submitted: submitted}
+	x.origins[bucket] = &origin{sharedSpec: shared, context: context, owner: owner, trace: trace, submitted: submitted, pin: pin}
 	return x.origins[bucket]
 }
 

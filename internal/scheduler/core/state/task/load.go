@@ -21,6 +21,7 @@ type Loader struct {
 	all        []*Task
 	remainders map[uint64]*Task
 	gangs      map[uint64]*Gang
+	pins       map[uint64]*imagePin
 	// origins are those of the part in hand. request and array are the last that were read.
 	origins []*origin
 	request *snapshot.Request
@@ -33,14 +34,21 @@ func (s *Store) Loader(pool *snapshot.Pool) *Loader {
 	s.byID = make(map[string]*Task, room)
 	s.arrivals = make([]*Task, 0, room)
 	s.serial = pool.Serial
-	return &Loader{s: s, all: make([]*Task, 0, room), remainders: map[uint64]*Task{}, gangs: map[uint64]*Gang{}}
+	return &Loader{
+		s: s, all: make([]*Task, 0, room),
+		remainders: map[uint64]*Task{}, gangs: map[uint64]*Gang{}, pins: map[uint64]*imagePin{},
+	}
 }
 
 // Load adds the tasks of a part.
 func (l *Loader) Load(part *snapshot.Part) {
 	l.origins = l.origins[:0]
 	for _, o := range part.Origins {
-		l.origins = append(l.origins, l.s.interned.origin(part.Specs[o.Spec], o.Context, o.Owner, o.Trace, o.Submitted.Time()))
+		if o.Pin != 0 && l.pins[o.Pin] == nil {
+			l.pins[o.Pin] = &imagePin{first: o.Pin, digest: o.ImageDigest}
+		}
+		shared := l.s.interned.origin(part.Specs[o.Spec], o.Context, o.Owner, o.Trace, o.Submitted.Time(), l.pins[o.Pin])
+		l.origins = append(l.origins, shared)
 	}
 	for i := range part.Tasks {
 		l.add(&part.Tasks[i])

@@ -174,13 +174,20 @@ func partOf(tasks []*Task, gangs map[*Gang]uint64) snapshot.Part {
 			}
 			at = len(part.Origins)
 			origins[t.origin] = at
-			part.Origins = append(part.Origins, snapshot.Origin{
-				Spec: specs[t.spec], Context: t.context, Owner: t.owner, Trace: t.trace, Submitted: snapshot.At(t.submitted),
-			})
+			part.Origins = append(part.Origins, t.originImage(specs[t.spec]))
 		}
 		part.Tasks[i].Request = t.requestImage(at, gangs[t.gang])
 	}
 	return part
+}
+
+func (t *Task) originImage(spec int) snapshot.Origin {
+	o := snapshot.Origin{Spec: spec, Context: t.context, Owner: t.owner, Trace: t.trace, Submitted: snapshot.At(t.submitted)}
+	if t.pin != nil {
+		o.Pin = t.pin.first
+		o.ImageDigest = t.pin.digest
+	}
+	return o
 }
 
 func (t *Task) image() snapshot.Task {

@@ -147,7 +147,7 @@ func (t *Task) status() api.TaskStatus {
 	status := api.TaskStatus{
 		ID: t.id, State: t.state, Context: t.context, Owner: t.owner, Command: t.command,
 		Exclusivity: cmp.Or(t.spec.Exclusivity, api.Shared), Resources: t.resources, Priority: t.spec.Priority,
-		Queue: t.queue.Path(), Gang: t.spec.Gang, Outputs: t.spec.Outputs,
+		Queue: t.queue.Path(), Gang: t.spec.Gang, Outputs: t.spec.Outputs, Image: t.spec.Image, ImageDigest: t.ImageDigest(),
 		Attempt: len(t.attempts), ExitCode: t.exitCode, Reason: t.Reason(),
 		Submitted: t.submitted.UTC(), Started: OptionalTime(started), Ended: OptionalTime(ended), TraceID: TraceID(t.trace),
 	}

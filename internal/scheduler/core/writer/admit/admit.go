@@ -118,9 +118,9 @@ func (g *Gate) admit(d *document) error {
 	}
 	g.Expect(2 * len(d.Tasks)) // Each is accepted, and then assigned or queued.
 	before := len(g.Tasks.Entries())
-	gangs := map[string]string{}
+	first := firstIDs{ofGang: map[string]string{}, withImage: map[string]string{}}
 	for i := range d.Tasks {
-		g.accept(d, i, gangs)
+		g.accept(d, i, first)
 	}
 	for _, entry := range g.Tasks.Entries()[before:] {
 		g.lifecycle.Admitted(entry)
@@ -128,8 +128,11 @@ func (g *Gate) admit(d *document) error {
 	return nil
 }
 
-// accept adds a document's entry, unless the pool has it already. gangs maps the name of each gang to its first id.
-func (g *Gate) accept(d *document, index int, gangs map[string]string) {
+// firstIDs has the first entry of a document that was accepted for each gang, and with each image.
+type firstIDs struct{ ofGang, withImage map[string]string }
+
+// accept adds a document's entry, unless the pool has it already.
+func (g *Gate) accept(d *document, index int, first firstIDs) {
 	spec := &d.Tasks[index]
 	id := spec.ID
 	if id == "" || mutation.On(mutation.AcceptDuplicates) && g.Tasks.Named(id) != nil {
@@ -152,8 +155,12 @@ func (g *Gate) accept(d *document, index int, gangs map[string]string) {
 		c.Queue = q.Path()
 	}
 	if spec.Gang != "" {
-		gangs[spec.Gang] = cmp.Or(gangs[spec.Gang], id)
-		c.Gang = gangs[spec.Gang]
+		first.ofGang[spec.Gang] = cmp.Or(first.ofGang[spec.Gang], id)
+		c.Gang = first.ofGang[spec.Gang]
+	}
+	if spec.Image != "" {
+		c.SameImageAs = first.withImage[spec.Image]
+		first.withImage[spec.Image] = cmp.Or(c.SameImageAs, id)
 	}
 	g.Decide(c)
 }

@@ -81,6 +81,7 @@ func (g *Gate) checkServiceBytes(d *document) error {
 
 func serviceBytes(v *api.Service) int {
 	return task.BytesOf(&api.Task{
-		Command: slices.Concat(v.Command, v.Ready, v.OnRoleChange), Env: v.Env, Inputs: v.Inputs, Tags: v.Tags, Require: v.Require,
+		Command: slices.Concat(v.Entrypoint, v.Command, v.Ready, v.OnRoleChange),
+		Env:     v.Env, Inputs: v.Inputs, Mounts: v.Mounts, Tags: v.Tags, Require: v.Require,
 	})
 }

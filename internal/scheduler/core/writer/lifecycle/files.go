@@ -28,6 +28,9 @@ func (m *Manager) Transfer(t *task.Task) string {
 	if latest := m.transfers[t]; latest.key == t.Key() {
 		return latest.text
 	}
+	if t.State() == api.Assigned && t.Spec().Image != "" {
+		return "fetching its image"
+	}
 	if t.State() == api.Assigned && len(t.Spec().Inputs) > 0 {
 		return "fetching its inputs"
 	}
@@ -55,10 +58,10 @@ func requireOutputs(t *task.Task, r protocol.Report) protocol.Report {
 	return r
 }
 
-// unprepared reports whether an attempt has failed before its start, for want of its inputs or its workdir.
+// unprepared reports whether an attempt has failed before its start, for want of its image, its inputs or its workdir.
 func unprepared(t *task.Task, r protocol.Report) bool {
 	return t.State() == api.Assigned && r.ExitCode != nil && *r.ExitCode == exitIncomplete &&
-		(len(t.Spec().Inputs) > 0 || t.Spec().Workdir != "")
+		(t.Spec().Image != "" || len(t.Spec().Inputs) > 0 || t.Spec().Workdir != "")
 }
 
 // expireOutputs forgets the tasks whose outputs have been kept for long enough, unless an open task takes them.

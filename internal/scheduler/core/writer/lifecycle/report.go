@@ -33,6 +33,7 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	}
 	m.noteTransfer(t, r)
 	if r.Outcome == "" {
+		m.pinImage(t, r.ImageDigest)
 		return
 	}
 	r = requireOutputs(t, r)

@@ -57,6 +57,7 @@ func sameWork(a, b *task.Task) bool {
 
 func sameProgram(a, b *task.Task) bool {
 	return a.Owner() == b.Owner() && slices.Equal(a.Command(), b.Command()) && a.Spec().Workdir == b.Spec().Workdir &&
+		a.Spec().Image == b.Spec().Image && a.ImageDigest() == b.ImageDigest() && slices.Equal(a.Spec().Entrypoint, b.Spec().Entrypoint) &&
 		maps.Equal(a.Env(), b.Env()) && maps.Equal(a.Resources(), b.Resources())
 }
 

@@ -221,6 +221,7 @@ func (c *Controller) Describe(r *service.Replica) protocol.Replica {
 		Key: r.Key(), Service: v.Name(), Owner: v.Owner(), Partition: p.Number(), Partitions: v.Spec().PartitionCount(),
 		Role: r.Role(), Epoch: r.Epoch(), Resources: v.Spec().Request(p.Number()), GPUs: r.GPUs(), Version: r.Version(),
 		Command: spec.Command, Env: spec.Env, Inputs: spec.Inputs, Ready: spec.Ready, OnRoleChange: spec.OnRoleChange,
+		Image: spec.Image, ImageDigest: r.ImageDigest(), Entrypoint: spec.Entrypoint, Mounts: spec.Mounts,
 		Traceparent: c.traceOf(p), Recheck: c.recheckToOrder(r),
 		Known: v.WaitsForCopy() && r.InSync() && !r.Relocated(),
 		// A service that came after the agent began to note owners has no directory from before that.

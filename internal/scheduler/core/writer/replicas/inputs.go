@@ -31,13 +31,9 @@ func checkInputs(v *service.Service, spec *api.Service, client string) error {
 		return step.Refuse(protocol.CodeForbidden, "a service's files are stored as its owner's, so only %s can change the inputs of %s",
 			v.Owner(), spec.Name)
 	}
-	for _, p := range v.Partitions() {
-		for _, r := range p.Members() {
-			if h := r.Host(); !h.IsProgram() && !h.Has(protocol.FeatureFiles) {
-				return step.Refuse(protocol.CodeConflict,
-					"a replica is on host %s, whose agent cannot fetch inputs: upgrade the agent, or drain the host", h.ID())
-			}
-		}
+	if h := agentWithout(v, protocol.FeatureFiles); h != "" {
+		return step.Refuse(protocol.CodeConflict,
+			"a replica is on host %s, whose agent cannot fetch inputs: upgrade the agent, or drain the host", h)
 	}
 	return nil
 }

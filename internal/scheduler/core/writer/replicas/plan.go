@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/billet-sched/billet/internal/placement/fleet"
 	"github.com/billet-sched/billet/internal/platform/boolcmp"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/scheduler/core/change"
@@ -279,15 +280,18 @@ func (c *Controller) appendReplicas(current []api.Replica, p *service.Partition)
 
 // runsThere keeps commands to agents that can run them, and services without one to their programs.
 func runsThere(spec *api.Service, h *api.Host) solver.Refusal {
+	forAgents := len(spec.Command) > 0 || spec.Image != ""
 	switch program := len(h.Serves) > 0; {
-	case program && len(spec.Command) > 0:
+	case program && forAgents:
 		return solver.Refusal{Code: activity.ServesOnly, Detail: "the host is a Go program, and runs no commands"}
 	case program && !slices.Contains(h.Serves, spec.Name):
 		return solver.Refusal{Code: activity.ServesOnly, Detail: "the host is a program that serves only " + strings.Join(h.Serves, ", ")}
-	case !program && len(spec.Command) == 0:
+	case !program && !forAgents:
 		return solver.Refusal{Code: activity.NoCommand, Detail: "the service has no command, so only a Go program that joins to serve it can run it"}
 	case len(spec.Inputs) > 0 && !slices.Contains(h.Features, protocol.FeatureFiles):
 		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host's agent cannot fetch inputs: upgrade the agent"}
+	case spec.Image != "" && !slices.Contains(h.Features, protocol.FeatureImages):
+		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host cannot run images: " + fleet.Remedy(protocol.FeatureImages)}
 	}
 	return solver.Refusal{}
 }

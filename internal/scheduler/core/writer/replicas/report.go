@@ -15,11 +15,14 @@ func (c *Controller) Report(h *host.Host, report protocol.ReplicaReport) {
 	if r == nil || r.Host() != h || h.Lost {
 		return
 	}
+	c.pinImage(r, report.ImageVersion, report.ImageDigest)
 	if report.State == api.ReplicaReady && !c.noteReadiness(r, report.AsOf) {
 		return
 	}
 	report.Key = ""
 	report.AsOf = 0
+	report.ImageDigest = ""
+	report.ImageVersion = 0
 	report.Reason = step.Bounded(report.Reason)
 	p, declined := r.Partition(), report.State == protocol.ReplicaDeclined
 	switch {

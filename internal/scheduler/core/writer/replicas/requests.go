@@ -65,7 +65,7 @@ func (c *Controller) announcePartitions(v *service.Service) {
 }
 
 func sameProcess(a, b *api.Service) bool {
-	return slices.Equal(a.Command, b.Command) && maps.Equal(a.Env, b.Env) && sameInputs(a, b) &&
+	return slices.Equal(a.Command, b.Command) && maps.Equal(a.Env, b.Env) && sameInputs(a, b) && sameContainer(a, b) &&
 		slices.Equal(a.Ready, b.Ready) && slices.Equal(a.OnRoleChange, b.OnRoleChange)
 }
 
@@ -177,6 +177,9 @@ func (c *Controller) CheckUpdate(spec *api.Service, client string) (field string
 	}
 	if err := checkInputs(v, spec, client); err != nil {
 		return "inputs", err
+	}
+	if err := checkImage(v, spec); err != nil {
+		return "image", err
 	}
 	becomesTop := func(role api.Role) bool { return len(spec.Roles) > 0 && role.Name == spec.Roles[0].Name }
 	if v.ReplicaCount() > 0 && slices.ContainsFunc(v.LowerRoles(), becomesTop) {

@@ -15,7 +15,7 @@ func (c *Controller) Status(v *service.Service) api.ServiceStatus {
 	status := api.ServiceStatus{
 		Name: v.Name(), Owner: v.Owner(), Partitions: v.Spec().PartitionCount(), Roles: v.Spec().AllRoles(), Command: v.Spec().Command,
 		Version: v.Version(), Wanted: len(v.Wanted()) * v.Spec().ReplicaCount(), Outdated: v.Outdated() + v.Updating(),
-		Deleting: v.Deleting(), Waiting: v.WaitingCount(),
+		Image: v.Spec().Image, ImageDigest: v.ImageDigest(), Deleting: v.Deleting(), Waiting: v.WaitingCount(),
 	}
 	steady := 0
 	for _, p := range v.Wanted() {

@@ -75,6 +75,12 @@ func (s *Step) OrderStart(t *task.Task) {
 	order.Start = append(order.Start, s.attemptOf(t))
 }
 
+// OrderResume gives a task's host the attempt that it has again, now with its image's digest.
+func (s *Step) OrderResume(t *task.Task) {
+	order := s.Order(t.Host())
+	order.Resume = append(order.Resume, s.attemptOf(t))
+}
+
 // OrderReplica has the order for a replica's host say how the replica is at the end of the step.
 func (s *Step) OrderReplica(r *service.Replica) {
 	s.Order(r.Host())
@@ -187,7 +193,7 @@ func (s *Step) attemptOf(t *task.Task) protocol.Attempt {
 	return protocol.Attempt{
 		Key: t.Key(), Task: t.ID(), Number: t.Attempts(), Context: t.Context(), Owner: t.Owner(), Fingerprint: t.Fingerprint(),
 		Exclusivity: spec.Exclusivity, Resources: t.Resources(), GPUs: t.Last().GPUs, ExecSpec: protocol.ExecSpecOf(&spec),
-		Traceparent: t.Trace(), MAC: s.AttemptMAC(t.Host(), &signed),
+		ImageDigest: t.ImageDigest(), Traceparent: t.Trace(), MAC: s.AttemptMAC(t.Host(), &signed),
 	}
 }
 
