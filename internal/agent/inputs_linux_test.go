@@ -19,6 +19,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // listAll prints all that a task can tell of its directory's contents.
@@ -285,13 +286,9 @@ func TestOverlayIsUnmountedAfterItsSupervisorDies(t *testing.T) {
 	needOverlay(t)
 	r := joined(t)
 	s := r.serveFiles()
-	r.start(withInputs(script("a", "echo $PPID >parent.new; mv parent.new parent; "+untilReleased), s.source("true").large().input()))
-	var parent int
-	r.eventually("it has started", func() bool {
-		data, _ := os.ReadFile(filepath.Join(r.workDir("a"), "parent"))
-		parent, _ = strconv.Atoi(strings.TrimSpace(string(data)))
-		return parent > 1
-	})
+	r.start(withInputs(script("a", "echo "+pids.Self+" >pid; "+untilReleased), s.source("true").large().input()))
+	parent, err := r.processIn("a", "pid").Parent()
+	r.must(err)
 	if len(r.mounts()) != 1 {
 		t.Errorf("mounted: %q", r.mounts())
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/bus"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // agentProcess is an agent that a test can kill or pause.
@@ -47,7 +48,7 @@ func TestLapseWithdrawsTopRoles(t *testing.T) {
 	r := joined(t, func(c *agent.Config) { c.KillGrace = time.Hour })
 	hooked, deaf, stuck, rising := follower("hooked"), follower("deaf"), follower("stuck"), follower("rising")
 	deaf.Command, deaf.OnRoleChange = sh(`[ $BILLET_ROLE = follower ] || trap "" TERM; `+serve), nil
-	stuck.OnRoleChange = sh("echo $$ > hook; exec sleep 600")
+	stuck.OnRoleChange = sh("echo " + pids.Self + " > hook; exec sleep 600")
 	rising.OnRoleChange = stuck.OnRoleChange
 	all := []protocol.Replica{leading(hooked, 2), leading(deaf, 2), leading(stuck, 2), rising}
 	r.place(all...)
@@ -56,7 +57,7 @@ func TestLapseWithdrawsTopRoles(t *testing.T) {
 	}
 	all[3] = leading(rising, 2)
 	r.place(all[3])
-	doomed := []int{r.pidIn("rising", "hook"), r.pidIn("rising", "pid"), r.pidIn("deaf", "pid"), r.pidIn("stuck", "pid")}
+	doomed := []pids.Process{r.pidIn("rising", "hook"), r.pidIn("rising", "pid"), r.pidIn("deaf", "pid"), r.pidIn("stuck", "pid")}
 
 	r.acknowledgeBeats(false)
 	r.shortenLease(all...)
@@ -66,8 +67,8 @@ func TestLapseWithdrawsTopRoles(t *testing.T) {
 		}
 	}
 	for _, pid := range append(doomed, r.pidIn("stuck", "hook")) {
-		if alive(pid) {
-			t.Errorf("process %d of %v outlived the withdrawal", pid, doomed)
+		if pid.Alive() {
+			t.Errorf("process %v of %v outlived the withdrawal", pid, doomed)
 		}
 	}
 	r.wantStory("deaf", "start leader 2", "start follower 0")
@@ -98,18 +99,18 @@ func TestSupervisorFencesWithoutItsAgent(t *testing.T) {
 			process, kill := r.spawnAgent()
 			r.resync(protocol.Order{})
 			leader, rising, other := leading(follower("leader"), 2), follower("rising"), follower("other")
-			leader.OnRoleChange = sh("echo $$ > hook; exec sleep 600")
+			leader.OnRoleChange = sh("echo " + pids.Self + " > hook; exec sleep 600")
 			rising.OnRoleChange = leader.OnRoleChange
 			r.place(leader, rising, other)
 			for _, spec := range []protocol.Replica{leader, rising, other} {
 				r.wantReplica(spec.Key, api.ReplicaReady, spec.Epoch)
 			}
 			r.place(leading(rising, 2))
-			doomed := []int{r.pidIn("leader", "pid"), r.pidIn("rising", "pid"), r.pidIn("rising", "hook")}
+			doomed := []pids.Process{r.pidIn("leader", "pid"), r.pidIn("rising", "pid"), r.pidIn("rising", "hook")}
 			r.shortenLease(leader, leading(rising, 2), other)
 			r.must(process.Signal(signal))
 			for _, pid := range doomed {
-				r.eventually("the fence kills", func() bool { return !alive(pid) })
+				r.eventually("the fence kills", func() bool { return !pid.Alive() })
 			}
 
 			kill()
@@ -131,7 +132,7 @@ func TestQuickRestartKeepsALeaderAndItsHook(t *testing.T) {
 	_, kill := r.spawnAgent()
 	r.resync(protocol.Order{})
 	kept, falling := leading(follower("kept"), 2), leading(follower("falling"), 2)
-	falling.OnRoleChange = sh("echo $$ > hook; " + untilReleased + hook)
+	falling.OnRoleChange = sh("echo " + pids.Self + " > hook; " + untilReleased + hook)
 	r.place(kept, falling)
 	r.wantReplica("kept", api.ReplicaReady, 2)
 	r.wantReplica("falling", api.ReplicaReady, 2)
@@ -150,7 +151,7 @@ func TestQuickRestartKeepsALeaderAndItsHook(t *testing.T) {
 	r.must(os.WriteFile(r.file("falling", "released"), nil, 0o600))
 	r.wantReplica("falling", api.ReplicaReady, 3)
 	r.wantStory("falling", "start leader 2", "hook follower 3")
-	if !alive(r.pidIn("kept", "pid")) {
+	if !r.pidIn("kept", "pid").Alive() {
 		t.Error("the leader was not kept")
 	}
 	r.place(following(kept, 5))
@@ -172,7 +173,7 @@ func TestShutdownHandsOverOrWithdraws(t *testing.T) {
 	r.wantReplica("left", api.ReplicaReady, 0)
 	r.wantStory("handed", "start leader 2", "hook follower 3")
 	r.wantStory("left", "start leader 2", "hook follower 0")
-	if !alive(r.pidIn("handed", "pid")) || !alive(r.pidIn("left", "pid")) {
+	if !r.pidIn("handed", "pid").Alive() || !r.pidIn("left", "pid").Alive() {
 		t.Error("a replica did not outlive the agent")
 	}
 	r.cfg.StopTasks = true

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -64,7 +63,7 @@ func TestNewVersionReplacesOnlyTheOldInputs(t *testing.T) {
 	r.awaitReplica("s", "the fetch", func(got protocol.ReplicaReport) bool {
 		return got.State == api.ReplicaStarting && strings.HasPrefix(got.Reason, "fetching its inputs")
 	})
-	if !alive(first) {
+	if !first.Alive() {
 		t.Error("the old process was stopped before the inputs had come")
 	}
 	s.allow(unlimited)
@@ -91,7 +90,7 @@ func TestReplicaRestartsWithoutTheStore(t *testing.T) {
 	r.place(spec)
 	r.awaitVersion("s", 1, 0)
 	s.allow(0)
-	r.must(syscall.Kill(r.pidIn("s", "pid"), syscall.SIGKILL))
+	r.must(r.pidIn("s", "pid").Kill())
 	r.awaitVersion("s", 1, 1)
 
 	r.stopAgent()
@@ -111,7 +110,7 @@ func TestOldVersionRunsOnIfTheNewInputsAreGone(t *testing.T) {
 	pid := r.pidIn("s", "pid")
 	r.place(atVersion(follower("s"), 2, api.Input{Manifest: strings.Repeat("0", 64)}))
 	r.wantReason(r.wantReplica("s", api.ReplicaFailing, 1).Reason, "its inputs cannot be fetched")
-	if !alive(pid) {
+	if !pid.Alive() {
 		t.Error("the old process was stopped")
 	}
 }

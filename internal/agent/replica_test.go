@@ -5,9 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,12 +16,15 @@ import (
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
-const (
+var (
 	// serve and hook write what they were told to the file "story".
-	serve = `echo "start $BILLET_ROLE $BILLET_EPOCH" >> story; echo $$ > pid; touch "up$$"; exec sleep 600`
+	serve = `self=` + pids.Self + `; echo "start $BILLET_ROLE $BILLET_EPOCH" >> story; echo $self > pid; touch up$self; exec sleep 600`
 	hook  = `echo "hook $BILLET_ROLE $BILLET_EPOCH" >> story`
+	// isUp succeeds once serve has written its files.
+	isUp = "test -e up" + pids.Of("$BILLET_PID")
 )
 
 func sh(text string) []string { return []string{"sh", "-c", text} }
@@ -32,7 +33,7 @@ func sh(text string) []string { return []string{"sh", "-c", text} }
 func follower(key string) protocol.Replica {
 	return protocol.Replica{
 		Key: key, Service: key, Partitions: 1, Role: "follower", Epoch: 1, Version: 1,
-		Command: sh(serve), Ready: sh(`test -e "up$BILLET_PID"`), OnRoleChange: sh(hook),
+		Command: sh(serve), Ready: sh(isUp), OnRoleChange: sh(hook),
 	}
 }
 
@@ -74,17 +75,21 @@ func (r *rig) eventually(what string, holds func() bool) {
 	}
 }
 
-func (r *rig) pidIn(service, name string) (pid int) {
+// processAt waits for a script to name a process in a file.
+func (r *rig) processAt(path string) (process pids.Process) {
 	r.t.Helper()
-	r.eventually(name+" is written", func() bool {
-		data, _ := os.ReadFile(r.file(service, name))
-		pid, _ = strconv.Atoi(strings.TrimSpace(string(data)))
-		return pid != 0
+	r.eventually(path+" is written", func() bool {
+		var err error
+		process, err = pids.Read(path)
+		return err == nil
 	})
-	return pid
+	return process
 }
 
-func alive(pid int) bool { return syscall.Kill(pid, 0) == nil }
+func (r *rig) pidIn(service, name string) pids.Process {
+	r.t.Helper()
+	return r.processAt(r.file(service, name))
+}
 
 func (r *rig) wantStory(service string, want ...string) {
 	r.t.Helper()
@@ -106,13 +111,13 @@ func TestReplicaLife(t *testing.T) {
 
 	a.Version, a.Command = 2, sh(`trap "" TERM; `+serve)
 	r.place(leading(a, 2))
-	if report := r.wantReplica("a", api.ReplicaReady, 2); report.Version != 2 || report.Restarts != 0 || alive(first) {
-		t.Errorf("after a new version: %+v, and the old process lives: %v", report, alive(first))
+	if report := r.wantReplica("a", api.ReplicaReady, 2); report.Version != 2 || report.Restarts != 0 || first.Alive() {
+		t.Errorf("after a new version: %+v, and the old process lives: %v", report, first.Alive())
 	}
 	r.order(protocol.Order{Drop: []string{"a", "unknown"}})
 	r.wantReplica("unknown", protocol.ReplicaGone, 0)
 	r.wantReplica("a", protocol.ReplicaGone, 0)
-	if alive(r.pidIn("a", "pid")) {
+	if r.pidIn("a", "pid").Alive() {
 		t.Error("it is gone, and its process lives")
 	}
 	r.wantStory("a", "start follower 1", "hook leader 2", "start leader 2")
@@ -123,7 +128,7 @@ func TestRoleChangeByRestart(t *testing.T) {
 	r := joined(t)
 	plain, broken, slow := follower("plain"), follower("broken"), follower("slow")
 	plain.OnRoleChange, broken.OnRoleChange = nil, sh("exit 3")
-	slow.Ready = sh(`test -e "up$BILLET_PID" -a $BILLET_ROLE = leader`)
+	slow.Ready = sh(isUp + " -a $BILLET_ROLE = leader")
 	r.place(plain, broken, slow)
 	r.wantReplica("plain", api.ReplicaReady, 1)
 	r.wantReplica("broken", api.ReplicaReady, 1)
@@ -193,7 +198,7 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 	}
 	want := []string{
 		"BILLET_CPU=0", "BILLET_EPOCH=2", "BILLET_GPU=1", "BILLET_HOST=" + hostID, "BILLET_MEMORY=0", "BILLET_PARTITION=0", "BILLET_PARTITIONS=8",
-		fmt.Sprint("BILLET_PID=", r.pidIn("a", "pid")), "BILLET_POOL=default", "BILLET_REPLICA=a", "BILLET_ROLE=leader", "BILLET_SERVICE=a",
+		fmt.Sprint("BILLET_PID=", r.pidIn("a", "pid").PID), "BILLET_POOL=default", "BILLET_REPLICA=a", "BILLET_ROLE=leader", "BILLET_SERVICE=a",
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.file("a", ""), "LANG=C.UTF-8",
 		"PATH=" + os.Getenv("PATH"), "TOKEN=hunter2",
 		fmt.Sprintf("TRACEPARENT=00-%s-%s-01", last.SpanContext().TraceID(), last.SpanContext().SpanID()), "",
@@ -223,12 +228,12 @@ func TestRestartAdoptsReplicasAndStopsOrphans(t *testing.T) {
 	r.wantReplica("a", api.ReplicaReady, 2)
 	r.wantStory("a", "start follower 1", "hook leader 2")
 	r.await("the orphan's end", func() bool { return r.beat.Running == 0 })
-	if alive(r.pidIn("orphan", "pid")) {
+	if r.pidIn("orphan", "pid").Alive() {
 		t.Error("the orphan lives")
 	}
 	r.place(following(a, 3))
 	r.stopAgent()
-	if alive(r.pidIn("a", "pid")) {
+	if r.pidIn("a", "pid").Alive() {
 		t.Error("StopTasks left a replica running")
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 func needCgroups(t testing.TB) {
@@ -26,20 +26,15 @@ func needCgroups(t testing.TB) {
 	}
 }
 
-// numberIn waits for an attempt to write a number to a file.
-func (r *rig) numberIn(key, name string) (n int) {
+// processIn waits for an attempt to name a process in a file.
+func (r *rig) processIn(key, name string) pids.Process {
 	r.t.Helper()
-	r.eventually(name+" is written", func() bool {
-		data, _ := os.ReadFile(filepath.Join(r.workDir(key), name))
-		n, _ = strconv.Atoi(strings.TrimSpace(string(data)))
-		return n != 0
-	})
-	return n
+	return r.processAt(filepath.Join(r.workDir(key), name))
 }
 
 // running is false for a zombie too, which an orphan may stay for a while. It needs Linux.
-func running(pid int) bool {
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+func running(process pids.Process) bool {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", process.HostPID()))
 	return len(line) > 0
 }
 
@@ -47,8 +42,8 @@ func TestCancelEndsAStubbornShellAndItsDetachedChildBeforeFreeingCapacity(t *tes
 	needCgroups(t)
 	t.Parallel()
 	r := joined(t, func(c *agent.Config) { c.KillGrace, c.Host.Capacity[api.CPU] = 300*time.Millisecond, api.Core })
-	r.start(script("a", `trap "" TERM; (setsid sh -c 'echo $$ > child; exec sleep 600' &); echo $$ > shell; sleep 600`))
-	shell, child := r.numberIn("a", "shell"), r.numberIn("a", "child")
+	r.start(script("a", `trap "" TERM; (setsid sh -c 'echo `+pids.Self+` > child; exec sleep 600' &); echo `+pids.Self+` > shell; sleep 600`))
+	shell, child := r.processIn("a", "shell"), r.processIn("a", "child")
 	asked := time.Now()
 	r.order(protocol.Order{Stop: []string{"a"}, Start: []protocol.Attempt{script("early", "true")}})
 	r.wantEnd("early", protocol.Declined, -1)
@@ -75,12 +70,12 @@ func TestGPUTasksOutliveTheirAgent(t *testing.T) {
 			}
 			onGPU := func(key string, device int) protocol.Attempt {
 				const say = `echo "$$ on $CUDA_VISIBLE_DEVICES"; `
-				a := script(key, say+"echo $$ > pid; "+untilReleased+say+"exit 3")
+				a := script(key, say+"echo "+pids.Self+" > pid; "+untilReleased+say+"exit 3")
 				a.Resources, a.GPUs = api.Resources{api.GPU: api.Device}, []int{device}
 				return a
 			}
 			r.resync(protocol.Order{Start: []protocol.Attempt{onGPU("finishes", 0), onGPU("cancelled", 1)}})
-			finishes, cancelled := r.numberIn("finishes", "pid"), r.numberIn("cancelled", "pid")
+			finishes, cancelled := r.processIn("finishes", "pid"), r.processIn("cancelled", "pid")
 			end()
 
 			r.must(r.worker.Flush())
@@ -90,7 +85,7 @@ func TestGPUTasksOutliveTheirAgent(t *testing.T) {
 			r.resync(protocol.Order{Keep: []string{"finishes", "cancelled"}})
 			r.start(onGPU("rival", 1))
 			r.wantEnd("rival", protocol.Declined, -1)
-			if !alive(finishes) || !alive(cancelled) {
+			if !finishes.Alive() || !cancelled.Alive() {
 				t.Error("a process did not outlive the agent")
 			}
 			r.release("finishes")
@@ -98,8 +93,8 @@ func TestGPUTasksOutliveTheirAgent(t *testing.T) {
 			r.wantEnd("finishes", protocol.Exited, 3)
 			r.wantEnd("cancelled", protocol.Stopped, 143)
 			got, _ := r.follow("finishes")
-			if first, second, _ := strings.Cut(got, "\n"); !strings.HasPrefix(first, fmt.Sprint(finishes, " on ")) || strings.HasSuffix(first, " ") || second != first+"\n" {
-				t.Errorf("process %d printed %q", finishes, got)
+			if first, second, _ := strings.Cut(got, "\n"); !strings.HasPrefix(first, fmt.Sprint(finishes.PID, " on ")) || strings.HasSuffix(first, " ") || second != first+"\n" {
+				t.Errorf("process %d printed %q", finishes.PID, got)
 			}
 		})
 	}
@@ -128,8 +123,10 @@ func TestConfirmedTaskIsNotRunAgainAfterARestart(t *testing.T) {
 func TestKilledSupervisorMeansLostWithAReason(t *testing.T) {
 	t.Parallel()
 	r := joined(t)
-	r.start(script("a", "echo $PPID > supervisor; "+untilReleased+"exit 0"))
-	r.must(syscall.Kill(r.numberIn("a", "supervisor"), syscall.SIGKILL))
+	r.start(script("a", "echo "+pids.Self+" > pid; "+untilReleased+"exit 0"))
+	parent, err := r.processIn("a", "pid").Parent()
+	r.must(err)
+	r.must(syscall.Kill(parent, syscall.SIGKILL))
 	if report := r.wantEnd("a", protocol.Lost, -1); !strings.Contains(report.Reason, "supervisor") {
 		t.Errorf("reason = %q", report.Reason)
 	}

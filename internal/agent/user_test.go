@@ -43,7 +43,7 @@ func TestTasksRunAsTheUserAndReachOnlyTheirDirectory(t *testing.T) {
 	r.startAgent()
 
 	spec := follower("s")
-	spec.Ready, spec.OnRoleChange = sh(`id -un > ready; test -e "up$BILLET_PID"`), sh("id -un > hook")
+	spec.Ready, spec.OnRoleChange = sh("id -un > ready; "+isUp), sh("id -un > hook")
 	r.resync(protocol.Order{Replicas: []protocol.Replica{spec}})
 	r.wantReplica("s", api.ReplicaReady, 1)
 	r.place(following(spec, 2))

@@ -27,6 +27,7 @@ import (
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/nettest"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 func TestMain(m *testing.M) {
@@ -47,10 +48,12 @@ func TestScripts(t *testing.T) {
 			// No script may reach a pool that happens to run on the default port.
 			env.Setenv("NATS_URL", closed)
 			env.Setenv("EXAMPLES", examples)
+			env.Setenv("PRINT_PID", "echo "+pids.Self)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"pool": startPool, "host": startHost, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,
+			"alive": alive,
 		},
 	})
 }
@@ -122,6 +125,15 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// alive FILE checks for the process of a task that has run $PRINT_PID into the file.
+func alive(ts *testscript.TestScript, negated bool, args []string) {
+	process, err := pids.Read(ts.MkAbs(args[0]))
+	ts.Check(err)
+	if process.Alive() == negated {
+		ts.Fatalf("the process is alive: %t", negated)
 	}
 }
 

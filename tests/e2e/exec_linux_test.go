@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,15 +12,16 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
-// awaitKilled waits for the end of the process whose id is in a file of the cluster's.
+// awaitKilled waits for the end of the process that a file of the cluster's names.
 func awaitKilled(c *harness.Cluster, name string) {
 	c.T.Helper()
-	pid, err := strconv.Atoi(strings.TrimSpace(harness.ReadFile(c.T, c.Path(name))))
+	process, err := pids.Read(c.Path(name))
 	expect.NoError(c.T, err)
 	expect.Eventually(c.T, func() error {
-		return expect.That(errors.Is(syscall.Kill(pid, 0), syscall.ESRCH), "the process in %s lives", name)
+		return expect.That(!process.Alive(), "the process in %s lives", name)
 	})
 }
 
@@ -53,7 +52,8 @@ func TestExec(t *testing.T) {
 		expect.NoError(t, signalled.cmd.Process.Signal(syscall.SIGINT))
 		signalled.checkExit(9)
 
-		busy := startPiped(t, shellCommand(c, `billet exec alone -- sh -c "setsid sh -c 'echo \$\$ >$dir/daemon; echo ready; exec sleep 600' & wait"`))
+		daemon := `setsid sh -c 'echo ` + pids.Self + ` >"$0/daemon"; echo ready; exec sleep 600' "$0" & wait`
+		busy := startPiped(t, c.BilletCommand("exec", "alone", "--", "sh", "-c", daemon, c.Dir))
 		busy.await("ready")
 		c.Release("alone")
 		if status := c.AwaitState("alone", api.Succeeded); status.Reason != "" {
@@ -96,7 +96,7 @@ func TestExec(t *testing.T) {
 		c.StartTask(c.HeldTask("crowded"))
 		ctx, leave := context.WithCancel(c.Context())
 		var callers sync.WaitGroup
-		script := `echo $$ >"$0/last"; echo >>"$0/count"; exec sleep 600`
+		script := `echo ` + pids.Self + ` >"$0/last"; echo >>"$0/count"; exec sleep 600`
 		opts := client.ExecOptions{Task: "crowded", Command: []string{"sh", "-c", script, c.Dir}}
 		for range supervisor.MaxExecs {
 			callers.Go(func() {

@@ -6,10 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
-
-	ps "github.com/shirou/gopsutil/v4/process"
 
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/tests/expect"
@@ -35,8 +32,8 @@ func TestNewWorkGoesToANewSupervisorBesideTheReleasedOne(t *testing.T) {
 	t.Parallel()
 	c, agent := startWithReleasedAgent(t)
 
-	supervisorOf := func(m harness.Mark) int32 {
-		parent, err := (&ps.Process{Pid: int32(m.PID)}).Ppid()
+	supervisorOf := func(m harness.Mark) int {
+		parent, err := m.Parent()
 		expect.NoError(t, err)
 		return parent
 	}
@@ -64,7 +61,7 @@ func TestNewWorkGoesToANewSupervisorBesideTheReleasedOne(t *testing.T) {
 	if supervisorOf(first) != old {
 		t.Fatal("the replica did not stay under the released supervisor")
 	}
-	expect.NoError(t, syscall.Kill(first.PID, syscall.SIGKILL))
+	expect.NoError(t, first.Kill())
 	expect.Eventually(t, func() error {
 		var log strings.Builder
 		err := c.Client.ReplicaOutput(c.Context(), replica.ID, &log, io.Discard, false)

@@ -63,7 +63,7 @@ func TestARetriedGangRunsAllItsMembersAgain(t *testing.T) {
 	// Each rank needs the mark of the one before it from the same attempt. The first exits at once, and the last fails once.
 	gang := c.ScriptTask("m", `mark "$BILLET_RANK in $BILLET_ATTEMPT"; mark "$BILLET_GANG_HOSTS"
 [ "$BILLET_RANK" = 0 ] && exit 0
-until grep -q "^$((BILLET_RANK - 1)) in $BILLET_ATTEMPT|" "$dir/marks"; do kill -0 "$tester" || exit 1; sleep 0.05; done
+until grep -q "^$((BILLET_RANK - 1)) in $BILLET_ATTEMPT|" "$dir/marks"; do [ -e "$tester" ] || exit 1; sleep 0.05; done
 [ "$BILLET_ATTEMPT" = 2 ] || { hold; exit 1; }`)
 	gang.Gang = "g"
 	gang.Count = 3

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // startAppender submits a service that adds a word to a file in its directory each time that it
@@ -21,9 +21,9 @@ func startAppender(c *harness.Cluster, service, owner, word, want string) {
 	document := c.Path(service + ".yaml")
 	expect.NoError(c.T, os.WriteFile(document, fmt.Appendf(nil, `services:
   - name: %s
-    command: [sh, -c, 'printf %%s $0 >>words; : >started.$$; while kill -0 $1; do sleep 1 & wait; done', %s, %q]
-    ready: [sh, -c, 'test -e started.$BILLET_PID']
-`, service, word, strconv.Itoa(os.Getpid())), 0o600))
+    command: [sh, -c, 'printf %%s $0 >>words; : >started.%s; while [ -e $1 ]; do sleep 1 & wait; done', %s, %q]
+    ready: [sh, -c, 'test -e started.%s']
+`, service, pids.Self, word, harness.BinDir(), pids.Of("$BILLET_PID")), 0o600))
 	billetAs(c, owner, "submit", "--wait", document)
 	checkAppended(c, service, want)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 func TestWriterPausedAsItHandsOnATopRole(t *testing.T) {
@@ -303,8 +304,8 @@ func TestScalingRestartsNoCommand(t *testing.T) {
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "1m"}})
 	c.Deploy(api.Service{
 		Name: "db", Partitions: 2, OnRoleChange: []string{"false"},
-		Command: []string{"sh", "-c", `echo $BILLET_PARTITIONS >>"$0/db-$BILLET_PARTITION"; : >up.$$; exec sleep 600`, c.Dir},
-		Ready:   []string{"sh", "-c", "[ -e up.$BILLET_PID ]"},
+		Command: []string{"sh", "-c", `echo $BILLET_PARTITIONS >>"$0/db-$BILLET_PARTITION"; : >up.` + pids.Self + `; exec sleep 600`, c.Dir},
+		Ready:   []string{"sh", "-c", "test -e up." + pids.Of("$BILLET_PID")},
 	})
 	c.AwaitSettled("db")
 	expect.NoError(t, c.Client.Scale(c.Context(), api.Scale{Service: "db", Partitions: 3}))

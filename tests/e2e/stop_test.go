@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,7 +25,7 @@ func TestCancelKillsTaskThatIgnoresTERM(t *testing.T) {
 	task := harness.OnHost("h1", withExclusivity(api.Exclusive, "", c.StubbornTask("stubborn")))
 	task.Retries = 3
 	process := c.StartTask(task)
-	c.Submit(harness.OnHost("h1", c.ScriptTask("next", `! kill -0 `+strconv.Itoa(process.PID))))
+	c.Submit(harness.OnHost("h1", c.ScriptTask("next", process.Ended())))
 
 	c.Cancel("stubborn")
 

@@ -14,7 +14,7 @@ import (
 // counting prints numbers on both streams until it is released, notes the last, and exits with 7.
 const counting = `mark start; n=0
 until [ -e "$dir/release-$BILLET_TASK" ]; do
-	kill -0 "$tester" || exit 1
+	[ -e "$tester" ] || exit 1
 	n=$((n + 1)); echo "out $n"; echo "err $n" >&2; sleep 0.05
 done
 echo $n >"$dir/count-$BILLET_TASK"; exit 7`

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/billet-sched/billet/tests/expect"
@@ -41,19 +42,34 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// BinDir returns the directory of the built programs. Every user may run them.
+// BinDir returns the directory of the built programs. Every user may run them. It is removed
+// however the test binary ends, so a task that cannot see that process can watch the directory.
 func BinDir() string { return binDir() }
 
 var binDir = sync.OnceValue(func() string {
 	dir, err := os.MkdirTemp("", "billet-bin")
 	if err == nil {
-		err = os.Chmod(dir, 0o755)
+		err = errors.Join(os.Chmod(dir, 0o755), removeAtExit(dir))
 	}
 	if err != nil {
 		panic(err)
 	}
 	return dir
 })
+
+// removeAtExit starts a process that reads from a pipe, which this process never closes.
+func removeAtExit(dir string) error {
+	cmd := exec.Command("sh", "-c", `read line; rm -rf "$0"`, dir)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if _, err := cmd.StdinPipe(); err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }() // This keeps the pipe from the garbage collector.
+	return nil
+}
 
 // RaceDetector reports whether the tests, and so Billet's programs, are built with -race.
 func RaceDetector() bool {

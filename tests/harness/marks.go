@@ -1,12 +1,11 @@
 package harness
 
 import (
-	"errors"
 	"fmt"
 	"strings"
-	"syscall"
 
 	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // MarksFile is in the cluster's directory. All tasks and replicas append to it, so the order
@@ -23,13 +22,11 @@ type Mark struct {
 	Task    string
 	Attempt int
 	Host    string
-	PID     int
+	// Process wrote the mark. For a hook's mark, it is the replica.
+	pids.Process
 	// GPUs is the process's CUDA_VISIBLE_DEVICES.
 	GPUs string
 }
-
-// Alive reports whether the process that wrote the mark still exists.
-func (m Mark) Alive() bool { return !errors.Is(syscall.Kill(m.PID, 0), syscall.ESRCH) }
 
 // Marks are in the order in which they were written.
 type Marks []Mark
@@ -45,7 +42,9 @@ func (c *Cluster) Marks() Marks {
 		}
 		fields := strings.Split(line, "|")
 		m := Mark{Order: len(all), Word: fields[0], Task: fields[1], Host: fields[3], GPUs: fields[5]}
-		_, err := fmt.Sscan(fields[2]+" "+fields[4], &m.Attempt, &m.PID)
+		_, err := fmt.Sscan(fields[2], &m.Attempt)
+		expect.NoError(c.T, err)
+		m.Process, err = pids.Parse(fields[4])
 		expect.NoError(c.T, err)
 		all = append(all, m)
 	}

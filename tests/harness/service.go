@@ -9,6 +9,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // The roles of a ScriptedService.
@@ -19,13 +20,13 @@ const (
 
 // replicaPrelude defines `mark WORD` for replicas, and `gate STEP`, which waits for as long
 // as the test stalls that step on this host.
-const replicaPrelude = `dir=$1 tester=$2
+var replicaPrelude = `dir=$1 tester=$2 self=` + pids.Of("${BILLET_PID:-$$}") + `
 mark() {
-	echo "$1|$BILLET_SERVICE/$BILLET_PARTITION|$BILLET_EPOCH|$BILLET_HOST|${BILLET_PID:-$$}|" >>"$dir/` + MarksFile + `"
+	echo "$1|$BILLET_SERVICE/$BILLET_PARTITION|$BILLET_EPOCH|$BILLET_HOST|$self|" >>"$dir/` + MarksFile + `"
 }
 gate() {
 	while [ -e "$dir/stall-$1-$BILLET_HOST" ]; do
-		kill -0 "$tester" || exit 1
+		[ -e "$tester" ] || exit 1
 		sleep 0.02
 	done
 }
@@ -35,16 +36,16 @@ const replicaScript = `trap 'mark term; gate stop; mark end; exit' TERM
 mark start
 mark to-$BILLET_ROLE
 mark $BILLET_ROLE
-: >started.$$
-while kill -0 "$tester"; do sleep 1 & wait; done
+: >started.$self
+while [ -e "$tester" ]; do sleep 1 & wait; done
 `
 
-const readyScript = `[ -e ready.$BILLET_PID ] && exit
-[ -e started.$BILLET_PID ] || exit 1
+const readyScript = `[ -e ready.$self ] && exit
+[ -e started.$self ] || exit 1
 [ -e "$dir/stall-ready-$BILLET_HOST" ] && exit 1
 [ -n "$BROKEN" ] && exit 1
 mark ready
-: >ready.$BILLET_PID
+: >ready.$self
 `
 
 const roleChangeScript = `mark to-$BILLET_ROLE
@@ -113,7 +114,7 @@ func (c *Cluster) CheckOneLeader() {
 		last := lastLeader[m.Task]
 		switch m.Word {
 		case "to-" + Leader:
-			overlaps := stillLeads[m.Task] && m.PID != last.PID
+			overlaps := stillLeads[m.Task] && m.Process != last.Process
 			staleEpoch := m.Attempt < last.Attempt || m.Attempt == last.Attempt && m.Host != last.Host
 			if overlaps || staleEpoch {
 				c.T.Errorf("%+v takes the lead from %+v, which still leads: %t", m, last, stillLeads[m.Task])
@@ -121,7 +122,7 @@ func (c *Cluster) CheckOneLeader() {
 			lastLeader[m.Task] = m
 			stillLeads[m.Task] = true
 		case Follower, api.StandbyRole, "end":
-			if m.PID == last.PID {
+			if m.Process == last.Process {
 				stillLeads[m.Task] = false
 			}
 		}

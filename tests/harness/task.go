@@ -1,22 +1,20 @@
 package harness
 
 import (
-	"os"
-	"strconv"
-
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // taskPrelude defines what ScriptTask promises.
-const taskPrelude = `dir=$1 tester=$2
+var taskPrelude = `dir=$1 tester=$2 self=` + pids.Self + `
 mark() {
-	echo "$1|$BILLET_TASK|$BILLET_ATTEMPT|$BILLET_HOST|$$|$CUDA_VISIBLE_DEVICES" >>"$dir/` + MarksFile + `"
+	echo "$1|$BILLET_TASK|$BILLET_ATTEMPT|$BILLET_HOST|$self|$CUDA_VISIBLE_DEVICES" >>"$dir/` + MarksFile + `"
 }
 hold() {
 	until [ -e "$dir/release-$BILLET_TASK" ]; do
-		kill -0 "$tester" || exit 1
+		[ -e "$tester" ] || exit 1
 		sleep 0.05
 	done
 }
@@ -25,7 +23,7 @@ hold() {
 // ScriptTask returns a task that runs a shell script, which can use:
 //
 //	$dir        the cluster's directory
-//	$tester     the pid of the test binary
+//	$tester     a file that exists for as long as the test binary runs
 //	mark WORD   append a Mark
 //	hold        wait until the test calls Release, or exit if the test binary has died
 func (c *Cluster) ScriptTask(id, script string) api.Task {
@@ -33,7 +31,7 @@ func (c *Cluster) ScriptTask(id, script string) api.Task {
 }
 
 func (c *Cluster) shellCommand(name, script string) []string {
-	return []string{"sh", "-c", script, name, c.Dir, strconv.Itoa(os.Getpid())}
+	return []string{"sh", "-c", script, name, c.Dir, BinDir()}
 }
 
 // QuickTask returns a task that marks "start" and "end", and ends at once.
