@@ -18,6 +18,7 @@ func newRun(a *app) *cobra.Command {
 	var stdin stdinFlags
 	var doc api.Document
 	var detach, reuse bool
+	var logins registryLogins
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run one command in the pool, as if it ran here",
@@ -59,6 +60,9 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 			if err := a.checkUserFlag(); err != nil {
 				return withCode(exitNoCode, err)
 			}
+			if err := logins.addTo(ctx, &doc); err != nil {
+				return withCode(exitNoCode, err)
+			}
 			input, err := stdin.input()
 			if err != nil {
 				return err
@@ -75,6 +79,7 @@ exit code is then 130. It is 125 if Billet fails or the task has no code to give
 	// Whatever follows the command's name is the command's, even without "--".
 	cmd.Flags().SetInterspersed(false)
 	f.register(cmd)
+	logins.register(cmd)
 	stdin.register(cmd, "")
 	a.completeFlags(cmd, nameFlags{
 		"context":       contextNames,

@@ -16,6 +16,7 @@ import (
 
 func newSubmit(a *app) *cobra.Command {
 	var wait, reuse bool
+	var logins registryLogins
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
 		Short: "Submit a document of tasks and services",
@@ -40,12 +41,16 @@ before they were sent. Ctrl-C leaves the work going.`,
 			if err != nil {
 				return err
 			}
+			if err := logins.addTo(ctx, &doc); err != nil {
+				return err
+			}
 			return a.connected(ctx, func(c *client.Client) error { return a.submit(ctx, c, doc, wait, reuse) })
 		},
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false,
 		"wait until the services are settled and the tasks have ended, and exit 0 only if all succeed")
 	cmd.Flags().BoolVar(&reuse, "reuse", false, "with --wait, if every task had ended already, give those results instead of an error")
+	logins.register(cmd)
 	return cmd
 }
 

@@ -8,6 +8,10 @@ import (
 	"sync"
 )
 
+// LoginVariable is the variable in the env of work with an image that holds its owner's login for the
+// registry, in the format of Docker's config.json. The container does not get it.
+const LoginVariable = "DOCKER_AUTH_CONFIG"
+
 // maxName and maxTag are the limits of the OCI distribution specification.
 const (
 	maxName = 255
