@@ -62,6 +62,7 @@ type agent struct {
 	sharedUser, self *taskuser.User
 	// tempBase is where the temporary directories of attempts go, or "" if they can have none.
 	tempBase string
+	enforced enforcement
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
 	callers callers

@@ -61,7 +61,7 @@ func TestEnvironment(t *testing.T) {
 
 	got, _ := r.follow("gpu")
 	want := []string{
-		"BILLET_ATTEMPT=1", "BILLET_CONTEXT=c", "BILLET_CPU=1.5", "BILLET_GPU=0.25", "BILLET_HOST=" + hostID,
+		"BILLET_ATTEMPT=1", "BILLET_CONTEXT=c", "BILLET_CPU=1.5", "BILLET_GPU=0.25", "BILLET_GPU_IDS=6", "BILLET_HOST=" + hostID,
 		"BILLET_MEMORY=1048576", "BILLET_POOL=default", "BILLET_TASK=task-gpu", "BILLET_TASK_DIR=" + r.workDir("gpu"),
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.workDir("gpu"), "LANG=C", "MODE=quick",
 		"PATH=" + os.Getenv("PATH"), "TRACEPARENT=" + traceparent, "",

@@ -55,6 +55,8 @@ type Config struct {
 	TrustedUsers bool
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
+	// MaxProcesses bounds the processes and threads of each attempt. By default that follows from its cpu request.
+	MaxProcesses int
 	// CacheSize is how many bytes of inputs stay cached while nothing uses them. It defaults to DefaultCacheSize.
 	CacheSize int64
 	// NoOverlay gives every attempt a copy of its inputs, even where an overlay could be mounted.

@@ -94,14 +94,13 @@ func (a *agent) environment(p envInputs) []string {
 	// These come last, so that a user's env cannot point a process at another's cards.
 	maps.Copy(env, p.billetEnv)
 	maps.Copy(env, map[string]string{
-		"BILLET_POOL":          a.Pool,
-		"BILLET_HOST":          a.Host.ID,
-		"BILLET_CPU":           decimal(p.resources[api.CPU], api.Core),
-		"BILLET_MEMORY":        strconv.FormatInt(int64(p.resources[api.Memory]), 10),
-		"BILLET_GPU":           decimal(p.resources[api.GPU], api.Device),
-		"CUDA_VISIBLE_DEVICES": a.machine.VisibleDevices(p.gpus),
-		"CUDA_DEVICE_ORDER":    "PCI_BUS_ID",
+		"BILLET_POOL":   a.Pool,
+		"BILLET_HOST":   a.Host.ID,
+		"BILLET_CPU":    decimal(p.resources[api.CPU], api.Core),
+		"BILLET_MEMORY": strconv.FormatInt(int64(p.resources[api.Memory]), 10),
+		"BILLET_GPU":    decimal(p.resources[api.GPU], api.Device),
 	})
+	maps.Copy(env, a.machine.GPUEnvironment(p.gpus, a.enforced.hidesGPUs))
 
 	list := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {

@@ -121,6 +121,7 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 			Owner:     of.Owner,
 			Dir:       a.dir.Partition(of.Service, of.Partition),
 			KillGrace: helperGrace,
+			Limits:    a.limits(of.Resources, of.GPUs),
 		},
 		Beside: start.Main,
 		Log:    of.Key,

@@ -197,7 +197,7 @@ func TestReplicaEnvironmentAndSpans(t *testing.T) {
 		t.Fatalf("spans: %q", names)
 	}
 	want := []string{
-		"BILLET_CPU=0", "BILLET_EPOCH=2", "BILLET_GPU=1", "BILLET_HOST=" + hostID, "BILLET_MEMORY=0", "BILLET_PARTITION=0", "BILLET_PARTITIONS=8",
+		"BILLET_CPU=0", "BILLET_EPOCH=2", "BILLET_GPU=1", "BILLET_GPU_IDS=6", "BILLET_HOST=" + hostID, "BILLET_MEMORY=0", "BILLET_PARTITION=0", "BILLET_PARTITIONS=8",
 		fmt.Sprint("BILLET_PID=", r.pidIn("a", "pid").PID), "BILLET_POOL=default", "BILLET_REPLICA=a", "BILLET_ROLE=leader", "BILLET_SERVICE=a",
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=6", "HOME=" + r.file("a", ""), "LANG=C.UTF-8",
 		"PATH=" + os.Getenv("PATH"), "TOKEN=hunter2",

@@ -21,7 +21,7 @@ import (
 
 func needCgroups(t testing.TB) {
 	need.Root(t)
-	if err := cgroup.Own().Prepare(); err != nil {
+	if _, err := cgroup.Own().Prepare(); err != nil {
 		t.Skip(err)
 	}
 }

@@ -9,24 +9,12 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
-	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/telemetry/tracectx"
 	"github.com/billet-sched/billet/pkg/api"
 )
-
-// prepareCgroups must come before the supervisor starts, which inherits the agent's cgroups.
-func (a *agent) prepareCgroups() {
-	supervisor.ReserveThreads()
-	if a.NoCgroups {
-		return
-	}
-	if err := cgroup.Own().Prepare(); err != nil {
-		a.Log.Warn().Msg(err.Error())
-	}
-}
 
 // startProcess starts a process of a task or a replica, as the tasks' user and under its request.
 func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error {
@@ -39,9 +27,6 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 	spec.User = a.userFor(spec.Owner)
 	spec.TempBase = a.tempBase
 	spec.OOMScoreAdj = oom.ScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
-	if !a.NoCgroups {
-		spec.Limits = &cgroup.Limits{MilliCPU: int64(request[api.CPU]), Memory: int64(request[api.Memory])}
-	}
 	return a.supervisor.Start(spec)
 }
 
@@ -63,6 +48,7 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
 			Owner:     attempt.Owner,
 			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
+			Limits:    a.limits(attempt.Resources, attempt.GPUs),
 		},
 		OutputLimit:  a.OutputLimit,
 		FollowerWait: followerWait,

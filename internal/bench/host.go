@@ -58,7 +58,8 @@ func (r *harness) runAgent(events *subscriber, cores int) (cgroups bool, err err
 	if os.Geteuid() == 0 {
 		cfg.User = "root"
 	}
-	cgroups = cgroup.Own().Prepare() == nil
+	_, unenforced := cgroup.Own().Prepare()
+	cgroups = unenforced == nil
 	r.running.Go(func() {
 		if err := realagent.Run(r.ctx, cfg); err != nil {
 			r.fail(fmt.Errorf("the agent failed: %w", err))

@@ -1,24 +1,42 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/billet-sched/billet/pkg/api"
 )
 
+// The variables that choose among NVIDIA's cards, and among AMD's.
+const (
+	cudaVariable = "CUDA_VISIBLE_DEVICES"
+	rocrVariable = "ROCR_VISIBLE_DEVICES"
+)
+
 // card is one GPU.
 type card struct {
-	// id is how CUDA_VISIBLE_DEVICES names the card.
+	// id is how its vendor's variable names the card, for a process that can open all cards.
 	id   string
 	uuid string
 	name string
-	// index is nvidia-smi's.
-	index int
+	// index is nvidia-smi's, or ROCm's. cdiIndex is how the vendor's CDI specification numbers the card.
+	index    int
+	cdiIndex string
+	// address is on the PCI bus. memory is in bytes, or zero if unknown.
+	address string
+	memory  int64
+	// devices are the files that a process needs for this card and for no other, if they are known.
+	devices []Device
+	// integrated cards are part of the host's processor.
+	integrated bool
 	// mig cards are split into instances, and cannot be used whole.
 	mig bool
 }
@@ -33,13 +51,45 @@ type gpus struct {
 	restricted bool
 	// partial means that the host may have cards which cannot be used.
 	partial bool
+	// amd means that the cards are AMD's. A host offers those of one vendor.
+	amd bool
+	// devices are the files of all that vendor's cards, on offer or not.
+	devices []Device
 }
 
-func (m *Machine) detectGPUs(ctx context.Context) {
-	visible, restricted := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+func (g gpus) vendor() string {
+	if g.amd {
+		return "amd"
+	}
+	return "nvidia"
+}
+
+// detectGPUs looks for AMD's cards only if there are none of NVIDIA's.
+func (m *Machine) detectGPUs(ctx context.Context, root fs.FS) {
+	byAddress := nvidiaCards(root)
+	for _, address := range slices.Sorted(maps.Keys(byAddress)) {
+		m.gpus.addDevices(byAddress[address])
+	}
+	offered, set := m.Host.Capacity[api.GPU]
+	wanted := int((offered + api.Device - 1) / api.Device)
+	answered := false
+	if !set || wanted > 0 {
+		answered = m.detectNVIDIA(ctx, root, byAddress)
+	}
+	if !answered && len(byAddress) == 0 {
+		m.detectAMD(amdCards(root), wanted)
+	}
+	if set {
+		m.offerGPUs(wanted)
+	}
+}
+
+// detectNVIDIA reports whether nvidia-smi has listed a card. byAddress is the result of nvidiaCards.
+func (m *Machine) detectNVIDIA(ctx context.Context, root fs.FS, byAddress map[string][]Device) (answered bool) {
+	visible, restricted := os.LookupEnv(cudaVariable)
 	m.gpus.restricted = restricted
 	if restricted && strings.TrimSpace(visible) == "" {
-		return
+		return false
 	}
 	_, offered := m.Host.Capacity[api.GPU]
 
@@ -54,7 +104,11 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 	for _, problem := range found.problems {
 		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", problem)
 	}
-	m.gpus.partial = len(found.problems) > 0 || slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
+	for i, c := range found.cards {
+		found.cards[i].devices = byAddress[c.address]
+	}
+	split := slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
+	m.gpus.partial = len(found.problems) > 0 || split
 	switch {
 	case !restricted:
 		m.gpus.cards = found.cards
@@ -62,11 +116,7 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 		if len(found.problems) > 0 {
 			visible = m.skipUnresponsive(found.cards, visible)
 		}
-		var bad string
-		m.gpus.cards, bad = selectCards(found.cards, visible)
-		if bad != "" && bad != "-1" {
-			m.warn("CUDA_VISIBLE_DEVICES: %q does not name one further card, so it and what follows are ignored", bad)
-		}
+		m.gpus.cards = m.choose(found.cards, cudaVariable, visible)
 	case offered:
 		// With nothing to check the list against, it is taken as given.
 		for id := range strings.SplitSeq(visible, ",") {
@@ -77,11 +127,34 @@ func (m *Machine) detectGPUs(ctx context.Context) {
 			m.gpus.cards = append(m.gpus.cards, card{id: id})
 		}
 	}
+	if split {
+		m.describeInstances(migInstances(ctx, root, found.cards))
+	}
 	m.leaveOutMIG()
 	if m.gpus.partial {
 		// CUDA numbers only the cards that it can use, so its indexes may not be nvidia-smi's.
 		for i := range m.gpus.cards {
 			m.gpus.cards[i].id = m.gpus.cards[i].uuid
+		}
+	}
+	return len(found.cards) > 0
+}
+
+// choose returns the cards that a variable of the agent's own names.
+func (m *Machine) choose(all []card, variable, visible string) []card {
+	chosen, bad := selectCards(all, visible)
+	if bad != "" && bad != "-1" {
+		m.warn("%s: %q does not name one further card, so it and what follows are ignored", variable, bad)
+	}
+	return chosen
+}
+
+// describeInstances completes the MIG instances on offer, which are known only by their UUIDs.
+func (m *Machine) describeInstances(instances []card) {
+	for _, instance := range instances {
+		m.gpus.addDevices(instance.devices)
+		if i := slices.IndexFunc(m.gpus.cards, func(c card) bool { return c.uuid == instance.uuid }); i >= 0 {
+			m.gpus.cards[i] = instance
 		}
 	}
 }
@@ -117,9 +190,9 @@ func (m *Machine) offerGPUs(devices int) {
 	case devices <= found:
 		m.gpus.cards = m.gpus.cards[:devices]
 	case m.gpus.restricted:
-		m.warn("the capacity has %d GPUs but CUDA_VISIBLE_DEVICES allows %d; tasks on the others will see no card", devices, found)
+		m.warn("the capacity has %d GPUs but the agent's environment allows %d; tasks on the others will see no card", devices, found)
 	case found > 0 || m.gpus.partial:
-		m.warn("the capacity has %d GPUs but nvidia-smi lists %d that can be used; tasks on the others will see no card", devices, found)
+		m.warn("the capacity has %d GPUs but the driver lists %d that can be used; tasks on the others will see no card", devices, found)
 	}
 }
 
@@ -138,7 +211,7 @@ func selectCards(all []card, visible string) (chosen []card, bad string) {
 			// The query lists whole cards only, so a partition is taken on trust.
 			matches = []card{{id: entry, uuid: entry}}
 		}
-		if len(matches) != 1 || slices.ContainsFunc(chosen, func(c card) bool { return c.uuid == matches[0].uuid }) {
+		if len(matches) != 1 || slices.ContainsFunc(chosen, func(c card) bool { return c.identity() == matches[0].identity() }) {
 			return chosen, entry
 		}
 		if matches[0].id != entry {
@@ -163,6 +236,24 @@ func (g gpus) model() string {
 	return model
 }
 
+// labels describes what all the cards have in common.
+func (g gpus) labels() map[string]string {
+	labels := map[string]string{}
+	if !slices.ContainsFunc(g.cards, func(c card) bool { return c.uuid != "" || g.amd }) {
+		return labels
+	}
+	labels[LabelGPUVendor] = g.vendor()
+	if model := g.model(); model != "" {
+		labels[LabelGPUModel] = model
+	}
+	// Drivers keep a little for themselves, so the size is rounded to the nearest.
+	smallest := slices.MinFunc(g.cards, func(a, b card) int { return cmp.Compare(a.memory, b.memory) })
+	if gib := (smallest.memory + 1<<29) >> 30; gib > 0 {
+		labels[LabelGPUMemory] = strconv.FormatInt(gib, 10)
+	}
+	return labels
+}
+
 // shortName drops the maker, brand, memory size and form factor from a product
 // name: "NVIDIA A100-SXM4-80GB" is A100, and "NVIDIA GeForce RTX 4070 Ti" is RTX-4070-Ti.
 func shortName(product string) string {
@@ -173,7 +264,7 @@ func shortName(product string) string {
 	numbered := false
 	for _, word := range strings.FieldsFunc(product, func(r rune) bool { return r == ' ' || r == '-' }) {
 		switch upper := strings.ToUpper(word); {
-		case slices.Contains([]string{"NVIDIA", "TESLA", "GEFORCE", "QUADRO", "GRID"}, upper):
+		case slices.Contains([]string{"NVIDIA", "TESLA", "GEFORCE", "QUADRO", "GRID", "AMD", "INSTINCT", "RADEON"}, upper):
 		case !numbered || slices.Contains([]string{"TI", "SUPER", "ADA"}, upper):
 			kept = append(kept, word)
 			numbered = numbered || strings.ContainsAny(word, "0123456789")

@@ -5,12 +5,12 @@ package machine
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/shirou/gopsutil/v4/cpu"
 	"github.com/shirou/gopsutil/v4/mem"
@@ -20,9 +20,11 @@ import (
 
 // The labels that Detect gives a host.
 const (
-	LabelOS       = "os"
-	LabelArch     = "arch"
-	LabelGPUModel = "gpu_model"
+	LabelOS        = "os"
+	LabelArch      = "arch"
+	LabelGPUModel  = "gpu_model"
+	LabelGPUVendor = "gpu_vendor"
+	LabelGPUMemory = "gpu_memory_gib"
 )
 
 // Machine is the result of Detect.
@@ -43,8 +45,10 @@ type Machine struct {
 
 // Detect fills in the capacity and labels that given leaves out. It does not
 // change given's maps.
-func Detect(ctx context.Context, given api.Host) *Machine {
-	m := &Machine{Host: given, cgroups: ownCgroups(os.DirFS("/"))}
+func Detect(ctx context.Context, given api.Host) *Machine { return detect(ctx, given, os.DirFS("/")) }
+
+func detect(ctx context.Context, given api.Host, root fs.FS) *Machine {
+	m := &Machine{Host: given, cgroups: ownCgroups(root)}
 	capacity := api.Resources{api.CPU: m.detectCPU(ctx)}
 	labels := map[string]string{LabelOS: runtime.GOOS, LabelArch: runtime.GOARCH}
 
@@ -55,18 +59,11 @@ func Detect(ctx context.Context, given api.Host) *Machine {
 		m.warn("cannot detect memory, so tasks that ask for some will not come here; set it with --capacity memory=SIZE: %v", err)
 	}
 
-	if offered, set := given.Capacity[api.GPU]; !set || offered > 0 {
-		m.detectGPUs(ctx)
-		if set {
-			m.offerGPUs(int((offered + api.Device - 1) / api.Device))
-		}
-		if n := len(m.gpus.cards); n > 0 {
-			capacity[api.GPU] = api.Quantity(n) * api.Device
-		}
-		if model := m.gpus.model(); model != "" {
-			labels[LabelGPUModel] = model
-		}
+	m.detectGPUs(ctx, root)
+	if n := len(m.gpus.cards); n > 0 {
+		capacity[api.GPU] = api.Quantity(n) * api.Device
 	}
+	maps.Copy(labels, m.gpus.labels())
 
 	maps.Copy(capacity, given.Capacity)
 	maps.Copy(labels, given.Labels)
@@ -150,23 +147,4 @@ func fullest(whole MemoryUse, groups []cgroup) MemoryUse {
 		}
 	}
 	return use
-}
-
-// VisibleDevices returns the CUDA_VISIBLE_DEVICES of a task that holds the
-// given devices, numbered from 0 as the scheduler numbers them. It is meant to
-// be read with CUDA_DEVICE_ORDER=PCI_BUS_ID, the order that nvidia-smi shows.
-func (m *Machine) VisibleDevices(devices []int) string {
-	names := make([]string, 0, len(devices))
-	for _, device := range devices {
-		withheld, isWithheld := m.gpus.withheld[device]
-		switch {
-		case isWithheld:
-			names = append(names, withheld.id)
-		case device >= 0 && device < len(m.gpus.cards):
-			names = append(names, m.gpus.cards[device].id)
-		case !m.gpus.restricted && !m.gpus.partial:
-			names = append(names, strconv.Itoa(device))
-		}
-	}
-	return strings.Join(names, ",")
 }

@@ -79,7 +79,7 @@ func TestWhatTheUserGaveStands(t *testing.T) {
 		Labels:   map[string]string{LabelOS: "plan9", LabelGPUModel: "old"},
 	}
 	want := given
-	want.Labels = map[string]string{LabelOS: "plan9", LabelGPUModel: "old", LabelArch: runtime.GOARCH}
+	want.Labels = map[string]string{LabelOS: "plan9", LabelGPUModel: "old", LabelArch: runtime.GOARCH, LabelGPUVendor: "nvidia"}
 	if diff := cmp.Diff(want, Detect(t.Context(), given).Host); diff != "" || len(given.Labels) != 2 {
 		t.Errorf("given labels are now %v; diff:\n%s", given.Labels, diff)
 	}
@@ -129,7 +129,7 @@ func TestGPUs(t *testing.T) {
 			}
 			m := Detect(t.Context(), api.Host{Capacity: c.given})
 			gpus := int(m.Host.Capacity[api.GPU] / api.Device)
-			devices, model := m.VisibleDevices([]int{0, 1, 2}[:gpus]), m.Host.Labels[LabelGPUModel]
+			devices, model := m.GPUEnvironment([]int{0, 1, 2}[:gpus], false)[cudaVariable], m.Host.Labels[LabelGPUModel]
 			if gpus != c.gpus || devices != c.devices || model != c.model {
 				t.Errorf("got %d GPUs %q of model %q; want %d %q %q", gpus, devices, model, c.gpus, c.devices, c.model)
 			}

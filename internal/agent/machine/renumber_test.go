@@ -27,11 +27,11 @@ func TestDevicesInUseKeepTheirCards(t *testing.T) {
 			m.gpus.cards = append(m.gpus.cards, card{id: string(letter), uuid: string(letter), index: int(letter - 'a')})
 		}
 		identities := m.KeepDevices(c.inUse, c.earlier)
-		if got := m.VisibleDevices([]int{0, 1, 2, 3}); got != c.want || m.Host.Capacity[api.GPU] != c.offered*api.Device {
+		if got := m.GPUEnvironment([]int{0, 1, 2, 3}, false)[cudaVariable]; got != c.want || m.Host.Capacity[api.GPU] != c.offered*api.Device {
 			t.Errorf("%s: the devices are %s, with the capacity %v", name, got, m.Host.Capacity)
 		}
 		for _, device := range c.inUse {
-			if identities[device] != m.VisibleDevices([]int{device}) {
+			if identities[device] != m.GPUEnvironment([]int{device}, false)[cudaVariable] {
 				t.Errorf("%s: it would remember %v", name, identities)
 			}
 		}

@@ -38,11 +38,11 @@ func (inv *inventory) addProblem(line string) {
 func queryCards(ctx context.Context) (inventory, error) {
 	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
 	defer cancel()
-	query := []string{"--query-gpu=index,uuid,name,mig.mode.current", "--format=csv,noheader"}
+	query := []string{"--query-gpu=index,uuid,name,memory.total,pci.bus_id,mig.mode.current", "--format=csv,noheader"}
 	output, err := runSMI(ctx, query...)
 	if err != nil && strings.Contains(output, "mig.mode.current") {
 		// The driver is older than MIG, and has refused the field.
-		query[0] = "--query-gpu=index,uuid,name"
+		query[0] = "--query-gpu=index,uuid,name,memory.total,pci.bus_id"
 		output, err = runSMI(ctx, query...)
 	}
 	var inv inventory
@@ -117,7 +117,7 @@ func runSMI(ctx context.Context, args ...string) (string, error) {
 	}
 }
 
-// parse adds lines such as "0, GPU-8932f937-…, NVIDIA A100-SXM4-80GB, Disabled".
+// parse adds lines such as "0, GPU-8932f937-…, NVIDIA A100-SXM4-80GB, 81920 MiB, 00000000:3B:00.0, Disabled".
 func (inv *inventory) parse(output string) {
 	for line := range strings.Lines(output) {
 		line = strings.TrimSpace(line)
@@ -130,10 +130,15 @@ func (inv *inventory) parse(output string) {
 			inv.addProblem(line)
 			continue
 		}
-		if !inv.has(fields[1]) {
-			mig := fields[len(fields)-1] == "Enabled"
-			inv.cards = append(inv.cards, card{index: index, id: fields[0], uuid: fields[1], name: fields[2], mig: mig})
+		if inv.has(fields[1]) {
+			continue
 		}
+		c := card{index: index, id: fields[0], cdiIndex: fields[0], uuid: fields[1], name: fields[2], mig: fields[len(fields)-1] == "Enabled"}
+		if len(fields) > 4 {
+			c.memory = parseMiB(fields[3])
+			c.address = pciAddress(fields[4])
+		}
+		inv.cards = append(inv.cards, c)
 	}
 }
 

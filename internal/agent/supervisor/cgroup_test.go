@@ -14,7 +14,10 @@ import (
 	"github.com/billet-sched/billet/tests/need"
 )
 
-var cgroupsMissing = sync.OnceValue(func() error { return cgroup.Own().Prepare() })
+var cgroupsMissing = sync.OnceValue(func() error {
+	_, err := cgroup.Own().Prepare()
+	return err
+})
 
 func needCgroups(t testing.TB) {
 	need.Root(t)

@@ -21,6 +21,9 @@ import (
 // minOutputLimit keeps output from being stored in files of a few bytes each.
 const minOutputLimit = 4 << 10
 
+// minProcesses leaves room for the threads that start a process or a container, whose failure would look like the host's.
+const minProcesses = 32
+
 type flags struct {
 	pool, dataDir         string
 	host                  api.Host
@@ -30,6 +33,7 @@ type flags struct {
 	user                  string
 	trustedUsers          bool
 	noCgroups             bool
+	maxProcesses          int
 	keep                  workdir.Retention
 	keepSize, cacheSize   string
 	noOverlay             bool
@@ -58,7 +62,9 @@ func (f *flags) register(cmd *cobra.Command) {
 		"`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
 	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
-	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not enforce CPU and memory requests, or catch detached children")
+	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not limit CPU, memory or processes, hide GPUs, or catch detached children")
+	set.IntVar(&f.maxProcesses, "max-processes", 0,
+		"most `processes` and threads of each attempt or replica (default a share of the host's)")
 	set.StringVar(&f.cacheSize, "cache-size", api.Quantity(agent.DefaultCacheSize).Text(api.Memory),
 		"`size` of the fetched inputs to keep for later tasks")
 	set.BoolVar(&f.noOverlay, "no-overlay", false, "give every attempt a copy of its inputs, and mount nothing")
@@ -89,6 +95,7 @@ func (f flags) config() (agent.Config, error) {
 		User:         f.user,
 		TrustedUsers: f.trustedUsers,
 		NoCgroups:    f.noCgroups,
+		MaxProcesses: f.maxProcesses,
 		NoOverlay:    f.noOverlay,
 		Retention:    &f.keep,
 	}
@@ -112,6 +119,13 @@ func (f flags) config() (agent.Config, error) {
 		check(flagOf(fault.Field), errors.New(fault.Message))
 	}
 
+	switch {
+	case f.maxProcesses == 0:
+	case f.maxProcesses < minProcesses:
+		check("max-processes", fmt.Errorf("%d is too few: use %d or more", f.maxProcesses, minProcesses))
+	case f.noCgroups:
+		check("max-processes", errors.New("it needs cgroups: remove it or --no-cgroups"))
+	}
 	if f.killGrace <= 0 {
 		check("kill-grace", errors.New("use a time above zero, such as 10s"))
 	}

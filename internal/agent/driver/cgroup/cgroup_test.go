@@ -191,11 +191,16 @@ func TestPrepareSaysWhatItCannotEnforce(t *testing.T) {
 		"process group: this system has no cgroups": {},
 		"process group: open " + absent:             {V1: map[string]string{cpu: absent, memory: absent}},
 	}
-	if own := Own().V1; os.Geteuid() == 0 && own[cpu] != own[memory] && (Home{V1: own}).Prepare() == nil {
-		homes["cannot enforce memory requests: open "+absent] = Home{V1: map[string]string{cpu: own[cpu], memory: absent}}
+	own := Own().V1
+	if all, _ := (Home{V1: own}).Prepare(); len(all) == 3 && own[cpu] != own[memory] {
+		partial := Home{V1: map[string]string{cpu: own[cpu], memory: absent, pids: own[pids]}}
+		homes["cannot enforce memory requests: open "+absent] = partial
+		if got, _ := partial.Prepare(); !slices.Equal(got, []string{cpu, pids}) {
+			t.Errorf("without memory, it has the controllers %q", got)
+		}
 	}
 	for want, home := range homes {
-		if err := home.Prepare(); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := home.Prepare(); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%+v: %v, want %q", home, err, want)
 		}
 	}

@@ -5,8 +5,8 @@ package cgroup
 type controller struct {
 	// name is the kernel's.
 	name string
-	// neededFor, if set, says which groups use the controller. It spares the others
-	// a v1 hierarchy, which costs time at every start.
+	// neededFor, if set, says which groups use the controller. It spares the others a v1 hierarchy,
+	// which costs time at every start.
 	neededFor func(Limits) bool
 	// configure sets up a tree's new directory.
 	configure func(t *Tree, dir string) error
@@ -17,9 +17,10 @@ type controller struct {
 
 // The names of the controllers.
 const (
-	cpu    = "cpu"
-	memory = "memory"
-	pids   = "pids"
+	cpu     = "cpu"
+	memory  = "memory"
+	pids    = "pids"
+	devices = "devices"
 )
 
 // controllers begins with those that every group uses.
@@ -27,6 +28,7 @@ var controllers = []controller{
 	{name: memory, configure: (*Tree).countOOMs, limit: (*Group).limitMemory},
 	{name: cpu, configure: (*Tree).weigh, limit: (*Group).weigh},
 	{name: pids, configure: (*Tree).limitProcesses, limit: (*Group).limitProcesses},
+	{name: devices, neededFor: hidesDevices, limit: (*Group).hideDevices},
 }
 
 func controllerNames() (names []string) {

@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/billet-sched/billet/internal/agent/machine"
 )
 
 // Limits are an attempt's.
@@ -12,7 +14,26 @@ type Limits struct {
 	MilliCPU int64 `json:"milli_cpu,omitempty"`
 	// Memory is in bytes, swap included. Zero means no limit.
 	Memory int64 `json:"memory,omitempty"`
+	// Processes bounds its processes and threads. Zero stands for the default, which
+	// follows from the share that MilliCPU is of HostMilliCPU.
+	Processes    int64 `json:"processes,omitempty"`
+	HostMilliCPU int64 `json:"host_milli_cpu,omitempty"`
+	// HiddenDevices are those that it cannot open. It does not start where they cannot be hidden.
+	HiddenDevices []machine.Device `json:"hidden_devices,omitempty"`
+	// Required names the controllers that it does not start without. Others are used if the tree has them.
+	Required []string `json:"required,omitempty"`
 }
+
+// required returns the controllers that the attempt does not start without.
+func (l Limits) required() []string {
+	if hidesDevices(l) {
+		return append(slices.Clone(l.Required), devices)
+	}
+	return l.Required
+}
+
+// NeedCgroup reports whether the attempt must not run outside a cgroup of its own.
+func (l Limits) NeedCgroup() bool { return len(l.required()) > 0 }
 
 // Group holds the processes of one attempt. One goroutine at a time may use it.
 type Group struct {
@@ -24,9 +45,9 @@ type Group struct {
 	entryFiles []*os.File
 	// exitFiles are the v1 files by which a thread gets out again.
 	exitFiles []*os.File
-	// limits are the last that were asked for, and memoryLimit is the one in force.
-	limits      Limits
-	memoryLimit int64
+	// limits are the last that were asked for, and memoryLimit and processLimit are in force.
+	limits                    Limits
+	memoryLimit, processLimit int64
 	// noReuse means that Release destroys the group.
 	noReuse bool
 	// excused counts the kills for memory that were not of the attempt's own processes.
@@ -75,7 +96,7 @@ func (g *Group) create(parent string) error {
 	if slices.Contains(g.dirs, dir) {
 		return nil
 	}
-	if err := g.tree.restore(); err != nil {
+	if err := g.tree.restore(parent); err != nil {
 		return err
 	}
 	err := os.Mkdir(dir, 0o755)

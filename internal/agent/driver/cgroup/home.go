@@ -51,35 +51,43 @@ func findOwn() (Home, error) {
 	return h, nil
 }
 
-// Prepare readies h for Open, in this process or one that it starts later, and
-// tries it out. The error says what cannot be enforced, and why.
-func (h Home) Prepare() error {
+// Prepare readies h for Open, in this process or one that it starts later, and tries it out. It returns
+// those of the controllers cpu, memory and pids that a tree will have. The error says what cannot be enforced, and why.
+func (h Home) Prepare() (controllers []string, err error) {
 	service, delegation := h.directService()
-	if needsScope(service) {
-		// The supervisor makes its own home, in ForSupervisor.
-		return nil
-	}
-	if delegation == nil {
+	inScope := needsScope(service)
+	if delegation == nil && !inScope {
 		delegation = h.delegate(service)
 	}
-	t, err := h.Open(rand.Text())
+	t, err := h.openForTrial()
 	if err != nil {
-		return fmt.Errorf("cannot enforce CPU and memory requests, or kill children that leave a task's process group: %w", err)
+		return nil, fmt.Errorf("cannot enforce CPU and memory requests, or kill children that leave a task's process group: %w", err)
 	}
 	defer t.Close()
-	var missing []string
-	if !t.has(cpu) {
-		missing = append(missing, "CPU")
+	has := t.has
+	if inScope {
+		// The supervisor makes its own home, in ForSupervisor. That is beside the service, and is given the same controllers.
+		has = func(name string) bool { return slices.Contains(listed(h.Unified, "cgroup.controllers"), name) }
 	}
-	if !t.has(memory) {
-		missing = append(missing, "memory")
+	var missing []string
+	for _, c := range []struct{ name, enforces string }{
+		{cpu, "CPU requests"}, {memory, "memory requests"}, {pids, "a limit on processes"},
+	} {
+		if has(c.name) {
+			controllers = append(controllers, c.name)
+		} else {
+			missing = append(missing, c.enforces)
+		}
 	}
 	if len(missing) == 0 {
-		return nil
+		return controllers, nil
 	}
-	return fmt.Errorf("cannot enforce %s requests: %w", strings.Join(missing, " and "),
+	return controllers, fmt.Errorf("cannot enforce %s: %w", strings.Join(missing, " or "),
 		cmp.Or(t.failure, delegation, errors.New("the agent's cgroup lacks the controller")))
 }
+
+// openForTrial opens a tree under a name that no supervisor has.
+func (h Home) openForTrial() (*Tree, error) { return h.Open(rand.Text()) }
 
 // delegate lets the children of the v2 group have the controllers that it has itself.
 // service is the result of directService.

@@ -29,9 +29,12 @@ type Tree struct {
 	// dirs has a directory for each hierarchy. dirOf has one of those for each controller that the tree has.
 	dirs  []string
 	dirOf map[string]string
+	// unmade is the v1 directory for devices, until a group needs it. While a cgroup has
+	// children there, the kernel does not let systemd replace its rules.
+	unmade string
 	// given lists the controllers that a v2 tree passes on to its groups.
 	given []string
-	// slots is the tree's limit on processes and threads, or zero.
+	// slots is the tree's limit on processes and threads.
 	slots atomic.Int64
 	// homeTasks has, for each v1 directory, the tasks file of the process's own group, by which a thread returns.
 	homeTasks map[string]*os.File
@@ -128,7 +131,9 @@ func (t *Tree) addV1(h Home, controller, name string) {
 			t.noteFailure(err)
 			return
 		}
-		if err := mkdir(dir); err != nil {
+		if controller == devices {
+			t.unmade = dir
+		} else if err := mkdir(dir); err != nil {
 			_ = tasks.Close()
 			t.noteFailure(err)
 			return
@@ -154,6 +159,8 @@ func (t *Tree) addV2(home, name string) error {
 	for _, controller := range t.given {
 		t.dirOf[controller] = dir
 	}
+	// A BPF program does this controller's work, in any group.
+	t.dirOf[devices] = dir
 	return nil
 }
 
@@ -204,12 +211,15 @@ func TryFork(attr *syscall.ProcAttr) error {
 	return err
 }
 
-// restore makes the tree's directories again if something else has removed them.
-func (t *Tree) restore() error {
+// restore makes the tree's directories again if something else has removed them. needed is about to be used.
+func (t *Tree) restore(needed string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if needed == t.unmade {
+		t.unmade = ""
+	}
 	for _, dir := range t.dirs {
-		if !missing(dir) {
+		if dir == t.unmade || !missing(dir) {
 			continue
 		}
 		t.unconfigured = true
@@ -245,6 +255,11 @@ func (t *Tree) Close() error {
 // Acquire returns an empty group with the limits. One with a memory limit is always
 // new, since files that an earlier attempt left in a tmpfs would count against it.
 func (t *Tree) Acquire(limits Limits) (*Group, error) {
+	for _, controller := range limits.required() {
+		if !t.has(controller) {
+			return nil, fmt.Errorf("the supervisor's cgroup lacks the %s controller", controller)
+		}
+	}
 	if !t.has(memory) {
 		limits.Memory = 0
 	}
@@ -263,10 +278,11 @@ func (t *Tree) Acquire(limits Limits) (*Group, error) {
 func (t *Tree) take(limits Limits) *Group {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if last := len(t.idle) - 1; last >= 0 && limits.Memory <= 0 {
-		g := t.idle[last]
-		t.idle = t.idle[:last]
-		return g
+	for i, g := range slices.Backward(t.idle) {
+		if limits.Memory <= 0 && slices.Equal(g.limits.HiddenDevices, limits.HiddenDevices) {
+			t.idle = slices.Delete(t.idle, i, i+1)
+			return g
+		}
 	}
 	t.made++
 	return &Group{tree: t, name: strconv.Itoa(t.made)}

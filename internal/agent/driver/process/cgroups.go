@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"log"
 	"sync"
 
@@ -33,7 +34,7 @@ func (c *cgroups) acquire(limits *cgroup.Limits) (*cgroup.Group, error) {
 	if limits == nil {
 		return nil, nil
 	}
-	tree, err := c.open()
+	tree, err := c.open(limits.NeedCgroup())
 	if tree == nil {
 		return nil, err
 	}
@@ -42,10 +43,11 @@ func (c *cgroups) acquire(limits *cgroup.Limits) (*cgroup.Group, error) {
 
 // open makes the tree once. A failure that may pass is returned, and the next attempt
 // tries again, since going on without a tree would leave every later attempt unlimited.
-func (c *cgroups) open() (*cgroup.Tree, error) {
+// If the tree is required, every failure is returned.
+func (c *cgroups) open(required bool) (*cgroup.Tree, error) {
 	c.opening.Lock()
 	defer c.opening.Unlock()
-	if c.opened {
+	if c.tree != nil || c.opened && !required {
 		return c.tree, nil
 	}
 	home, err := cgroup.ForSupervisor()
@@ -53,8 +55,8 @@ func (c *cgroups) open() (*cgroup.Tree, error) {
 		return nil, err
 	}
 	c.tree, err = home.Open(c.name)
-	if cgroup.IsShortage(err) {
-		return nil, err
+	if err != nil && (required || cgroup.IsShortage(err)) {
+		return nil, fmt.Errorf("make a cgroup: %w", err)
 	}
 	c.opened = true
 	if err != nil {

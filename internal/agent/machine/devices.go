@@ -1,0 +1,134 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// Device is the number of a character device.
+type Device struct {
+	Major uint32 `json:"major"`
+	Minor uint32 `json:"minor"`
+}
+
+func (d Device) String() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) }
+
+// drmDevices returns what /dev/dri has for the device in a directory of sysfs.
+func drmDevices(root fs.FS, dir string) (devices []Device) {
+	files, _ := fs.Glob(root, path.Join(dir, "drm/*/dev"))
+	for _, file := range files {
+		var d Device
+		if _, err := fmt.Sscanf(readText(root, file), "%d:%d", &d.Major, &d.Minor); err == nil && !slices.Contains(devices, d) {
+			devices = append(devices, d)
+		}
+	}
+	return devices
+}
+
+// readText returns nothing for a file that cannot be read.
+func readText(root fs.FS, file string) string {
+	text, _ := fs.ReadFile(root, file)
+	return strings.TrimSpace(string(text))
+}
+
+// addDevices adds to the device files of the host's cards.
+func (g *gpus) addDevices(devices []Device) {
+	for _, d := range devices {
+		if !slices.Contains(g.devices, d) {
+			g.devices = append(g.devices, d)
+		}
+	}
+}
+
+// held returns the cards of the scheduler's devices. One that was not detected is taken for the
+// card of that index, unless that could be the wrong one, and is then left out.
+func (g gpus) held(devices []int) (cards []card) {
+	for _, device := range devices {
+		withheld, isWithheld := g.withheld[device]
+		switch {
+		case isWithheld:
+			cards = append(cards, withheld)
+		case device >= 0 && device < len(g.cards):
+			cards = append(cards, g.cards[device])
+		case !g.restricted && !g.partial:
+			cards = append(cards, card{id: strconv.Itoa(device)})
+		}
+	}
+	return cards
+}
+
+// CheckGPUDevices returns an error unless the device files of every GPU on offer are known.
+// Hiding the others could otherwise take its own card from a task.
+func (m *Machine) CheckGPUDevices() error {
+	if len(m.gpus.cards) == 0 && m.Host.Capacity[api.GPU] > 0 {
+		return errors.New("the GPUs in --capacity were not detected")
+	}
+	for _, c := range m.gpus.cards {
+		if len(c.devices) == 0 {
+			return fmt.Errorf("the driver does not say which device files GPU %s has", c.identity())
+		}
+	}
+	return nil
+}
+
+// OtherGPUDevices returns the device files of all the host's GPUs, on offer or not, but for those
+// that a holder of the given devices needs. Files that all cards share, such as /dev/kfd, are not among them.
+func (m *Machine) OtherGPUDevices(devices []int) []Device {
+	others := slices.Clone(m.gpus.devices)
+	for _, own := range m.gpus.held(devices) {
+		others = slices.DeleteFunc(others, func(d Device) bool { return slices.Contains(own.devices, d) })
+	}
+	return others
+}
+
+// CDINames returns, for each card of the devices, the names that it may have in the
+// specifications of the Container Device Interface. The first is the surest.
+func (m *Machine) CDINames(devices []int) (names [][]string) {
+	for _, c := range m.gpus.held(devices) {
+		var aliases []string
+		for _, name := range []string{c.uuid, cmp.Or(c.cdiIndex, c.id)} {
+			if name != "" {
+				aliases = append(aliases, m.gpus.vendor()+".com/gpu="+name)
+			}
+		}
+		names = append(names, aliases)
+	}
+	return names
+}
+
+// GPUEnvironment returns the variables that tell the holder of the devices which cards to use.
+// alone says that it can open no other card, and then the drivers number its own from 0.
+func (m *Machine) GPUEnvironment(devices []int, alone bool) map[string]string {
+	var visible, ordinals, identities []string
+	for i, c := range m.gpus.held(devices) {
+		ordinal := strconv.Itoa(i)
+		ordinals = append(ordinals, ordinal)
+		identities = append(identities, c.identity())
+		if alone && c.id != c.uuid {
+			c.id = ordinal
+		}
+		visible = append(visible, c.id)
+	}
+	env := map[string]string{
+		cudaVariable: strings.Join(visible, ","),
+		// This is the order that nvidia-smi shows.
+		"CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+	}
+	if len(identities) > 0 {
+		env["BILLET_GPU_IDS"] = strings.Join(identities, ",")
+	}
+	if m.gpus.amd {
+		// HIP reads CUDA_VISIBLE_DEVICES too, and counts in it only the cards that the other variable has left.
+		env[rocrVariable] = strings.Join(visible, ",")
+		env[cudaVariable] = strings.Join(ordinals, ",")
+	}
+	return env
+}
