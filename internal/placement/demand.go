@@ -71,6 +71,7 @@ func newDemand(t *api.Task, features []string) *Demand {
 			Context:     t.Context,
 			Exclusivity: cmp.Or(t.Exclusivity, api.Shared),
 			Need:        fleet.RequestOf(t),
+			Dedicated:   t.DedicatedCores,
 		},
 		Timeout: time.Duration(t.Timeout),
 		where:   constraint.New(t, features),
@@ -118,6 +119,9 @@ func (d *Demand) claimOn(devices []int) fleet.Claim {
 // leastRoom returns the least fleet.Host.Room with which a host can fit.
 func (d *Demand) leastRoom(empty bool) rangetree.Point {
 	p := d.Need.Point()
+	if d.Dedicated {
+		p[fleet.DedicatedAxis] = int64(d.Need.CPU)
+	}
 	if !d.entersDisabled {
 		p[fleet.EnabledAxis] = 1
 	}
@@ -134,6 +138,7 @@ func (d *Demand) Shape() string {
 	key = appendText(key, string(d.planner))
 	key = appendBool(key, d.entersDisabled)
 	key = appendBool(key, d.thresholds)
+	key = appendBool(key, d.Dedicated)
 	for _, q := range [...]api.Quantity{d.Need.CPU, d.Need.Memory, d.Need.GPU} {
 		key = binary.AppendVarint(key, int64(q))
 	}

@@ -16,7 +16,7 @@ func TestShapesDifferAsDemandsDo(t *testing.T) {
 		{Task: api.Task{Resources: api.Resources{api.GPU: 1}}}, {Task: api.Task{Resources: api.Resources{"seat": 1}}},
 		{Task: api.Task{Resources: api.Resources{"seat": 2}}}, {Task: api.Task{Exclusivity: api.Exclusive}}, {Task: api.Task{Zone: "a"}},
 		{Task: api.Task{Avoid: &api.Avoid{Hosts: []string{"ab"}}}}, {History: History{Failed: []string{"ab"}}}, {History: History{Failed: []string{"a", "b"}}},
-		{Task: api.Task{Planner: api.FirstFit}}, {api.Task{Planner: api.FirstFit}, History{Owner: "ann"}},
+		{Task: api.Task{DedicatedCores: true}}, {Task: api.Task{Planner: api.FirstFit}}, {api.Task{Planner: api.FirstFit}, History{Owner: "ann"}},
 	} {
 		shape := index.Demand(c.Task, c.History).Shape()
 		if other, known := seen[shape]; known {

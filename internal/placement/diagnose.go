@@ -156,7 +156,7 @@ func (c *causeTally) add(h *fleet.Host, d *Demand) (short int64) {
 		if c.mostAt == nil || has > c.most {
 			c.most, c.mostAt = has, h
 		}
-		return 1000 - int64(1000*float64(has)/float64(d.Need.Of(c.subject)))
+		return 1000 - int64(1000*float64(has)/float64(max(1, d.Need.Of(c.subject))))
 	}
 	if c.moreValues {
 		return 0
@@ -186,7 +186,7 @@ func (c *causeTally) reason(d *Demand) activity.Reason {
 // offered returns what h has of the resource that r is about.
 func offered(r refusal, h *fleet.Host, d *Demand) api.Quantity {
 	if r.code == activity.TooSmall {
-		return h.Capacity().Of(r.subject)
+		return capacityFor(h, d, r.subject)
 	}
 	return available(h, d, r.subject)
 }
@@ -230,6 +230,8 @@ func nearHost(h *fleet.Host, d *Demand) activity.NearHost {
 		switch r.code { //nolint:exhaustive // No task is behind the other causes.
 		case activity.Busy:
 			short = append(short, r.subject)
+			// Even work that asks for no cpu keeps a core from being dedicated.
+			everyone = everyone || d.Dedicated && r.subject == api.CPU
 		case activity.HeldByTask, activity.HeldByContext, activity.NotEmpty, activity.TaskLimit:
 			everyone = true
 		}
@@ -246,7 +248,7 @@ func nearHost(h *fleet.Host, d *Demand) activity.NearHost {
 		slices.SortStableFunc(claims, func(a, b fleet.Claim) int { return cmp.Compare(b.Need.Of(short[0]), a.Need.Of(short[0])) })
 	}
 	for _, c := range claims[:min(len(claims), maxHolders)] {
-		near.Holders = append(near.Holders, activity.Holder{Task: c.Task, Context: c.Context, Resources: c.Need.Resources()})
+		near.Holders = append(near.Holders, activity.Holder{Task: c.Task, Context: c.Context, Resources: h.Booked(c).Resources()})
 	}
 	return near
 }

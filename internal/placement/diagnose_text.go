@@ -80,6 +80,9 @@ func (x *Index) summary(s survey, d *Demand) string {
 func asked(r refusal, d *Demand) string {
 	switch r.code { //nolint:exhaustive // The other causes are about the host alone.
 	case activity.Busy, activity.TooSmall:
+		if d.Dedicated && r.subject == api.CPU {
+			return "asks for cpu " + d.Need.CPU.Text(api.CPU) + " in dedicated cores"
+		}
 		return "asks for " + r.subject + " " + d.Need.Of(r.subject).Text(r.subject)
 	case activity.WrongZone:
 		return "asks for zone " + d.where.Pins()[fleet.Zone]
@@ -97,6 +100,9 @@ func asked(r refusal, d *Demand) string {
 
 // detailOnHost gives the detail of one cause on one host.
 func detailOnHost(r refusal, h *fleet.Host, d *Demand) string {
+	if detail := coresDetail(r, h, d); detail != "" {
+		return detail
+	}
 	switch r.code { //nolint:exhaustive // The rest are mismatches, below.
 	case activity.HostLost:
 		return "the host sends no heartbeats"
@@ -163,6 +169,9 @@ func detailOverHosts(c *causeTally, d *Demand) string {
 	}
 	switch c.code { //nolint:exhaustive // The rest are mismatches or need no more words, below.
 	case activity.Busy:
+		if d.Need.Of(c.subject) == 0 {
+			return "every core of these hosts is dedicated to a task"
+		}
 		return fmt.Sprintf("%s; the most free on these hosts is %s, on %s", asked(c.refusal, d), amount(c.most, c.subject), c.mostAt.ID())
 	case activity.TooSmall:
 		if c.most == 0 {

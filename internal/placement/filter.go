@@ -89,12 +89,16 @@ func filterExclusivity(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool
 }
 
 func filterResources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
+	// Work that asks for no cpu still needs one to run on.
+	if !check(d.Need.CPU == 0 && h.Cores().Exhausted(), activity.Busy, api.CPU, refuse) {
+		return false
+	}
 	for name, need := range d.Need.All() {
 		if need <= available(h, d, name) {
 			continue
 		}
 		code := activity.Busy
-		if need > h.Capacity().Of(name) {
+		if need > capacityFor(h, d, name) {
 			code = activity.TooSmall
 		}
 		if !refuse(refusal{code, name}) {
@@ -104,9 +108,21 @@ func filterResources(h *fleet.Host, d *Demand, refuse func(refusal) bool) bool {
 	return true
 }
 
+// capacityFor returns the most of a resource that h can give d when it is empty.
+func capacityFor(h *fleet.Host, d *Demand, resource string) api.Quantity {
+	if d.Dedicated && resource == api.CPU {
+		return h.DedicatedCapacity()
+	}
+	return h.Capacity().Of(resource)
+}
+
 // available returns the most of a resource that h can give d now.
 func available(h *fleet.Host, d *Demand, resource string) api.Quantity {
 	switch {
+	case d.Dedicated && resource == api.CPU:
+		return h.LargestDedicated()
+	case resource == api.CPU && h.Cores().Exhausted():
+		return 0
 	case resource != api.GPU:
 		return h.Free(resource)
 	case d.GPUs == nil:

@@ -240,6 +240,9 @@ func (s *search) initialState(at int) string {
 		for name := range g.demand.Need.All() {
 			key = binary.AppendVarint(key, int64(h.Free(name)))
 		}
+		if g.demand.Dedicated {
+			key = appendCores(key, h.Cores())
+		}
 	}
 	for _, freed := range s.freedBy(b) {
 		key = binary.AppendVarint(key, int64(freed))
@@ -253,6 +256,14 @@ func (s *search) initialState(at int) string {
 		key = binary.AppendVarint(key, int64(free))
 	}
 	return string(key)
+}
+
+func appendCores(key []byte, cores fleet.Cores) []byte {
+	for _, n := range [...]int64{cores.Count - cores.Held, int64(cores.Size), int64(cores.Cost)} {
+		key = binary.AppendVarint(key, n)
+	}
+	key = appendBool(key, cores.Spare)
+	return appendBool(key, cores.Sharers > 0)
 }
 
 // freedBy returns what a bin's cluster gains if the bin gets its first member.
@@ -380,7 +391,9 @@ func slots(h *fleet.Host, d *Demand, most int) int {
 	}
 	for name, need := range d.Need.All() {
 		n := h.Free(name) / need
-		if name == api.GPU && need >= api.Device {
+		if cores := h.Cores(); name == api.CPU && d.Dedicated {
+			n = h.LargestDedicated() / cores.Size / api.Quantity(cores.Needed(need))
+		} else if name == api.GPU && need >= api.Device {
 			n = h.LargestGPU() / need
 		} else if name == api.GPU {
 			n = 0

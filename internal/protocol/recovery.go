@@ -39,9 +39,10 @@ type InventoryEntry struct {
 	// Token is that of the order which started it.
 	Token FencingToken `json:"stamp"`
 	// The rest is dropped once the pool has confirmed the attempt's end.
-	Exclusivity api.Exclusivity `json:"exclusivity,omitempty"`
-	Resources   api.Resources   `json:"resources,omitempty"`
-	GPUs        []int           `json:"gpus,omitempty"`
+	Exclusivity    api.Exclusivity `json:"exclusivity,omitempty"`
+	Resources      api.Resources   `json:"resources,omitempty"`
+	GPUs           []int           `json:"gpus,omitempty"`
+	DedicatedCores bool            `json:"dedicated_cores,omitempty"`
 }
 
 // Ended reports whether the attempt has an outcome.

@@ -40,6 +40,12 @@ type Host struct {
 	// Enforces lists what the host's agent enforces: separation, cpu, memory, processes, disk and gpus.
 	//schema:hidden
 	Enforces []string `json:"enforces,omitempty"`
+	// CPUs counts the logical CPUs of a host that has dedicated cores.
+	//schema:hidden
+	CPUs int `json:"cpus,omitempty"`
+	// CPUsPerCore is how many of those are dedicated to a task at a time.
+	//schema:hidden
+	CPUsPerCore int `json:"cpus_per_core,omitempty"`
 	// KillGrace is the agent's time from SIGTERM to SIGKILL. Nil means that it did not say.
 	//schema:hidden
 	KillGrace *Duration `json:"kill_grace,omitempty"`
@@ -51,10 +57,12 @@ func (Host) fieldOptions() optionsByName {
 		"max_tasks":        {ifZero: "0 is ambiguous: omit max_tasks for no limit, or use disabled: true for no tasks"},
 		"memory_threshold": {ifZero: "0 is out of range: use 20 to 100"},
 		// Only an agent or a joined program gives these.
-		"serves":     {hidden: true},
-		"features":   {hidden: true},
-		"enforces":   {hidden: true},
-		"kill_grace": {hidden: true},
+		"serves":        {hidden: true},
+		"features":      {hidden: true},
+		"enforces":      {hidden: true},
+		"cpus":          {hidden: true},
+		"cpus_per_core": {hidden: true},
+		"kill_grace":    {hidden: true},
 	}
 }
 
@@ -74,6 +82,8 @@ func (v *validator) host(h *Host) {
 		v.check(name, checkLabelValue(value))
 	})
 	v.optional("max_tasks", h.MaxTasks, 1, maxCount)
+	v.optional("cpus", h.CPUs, 1, maxCount)
+	v.optional("cpus_per_core", h.CPUsPerCore, 1, maxCount)
 	v.optional("memory_threshold", h.MemoryThreshold, 20, 100)
 	v.checkItems("serves", h.Serves, checkServiceName)
 	v.hostSize(h)

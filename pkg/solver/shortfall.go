@@ -205,6 +205,8 @@ func (d *diagnoser) serviceFindings(service int32) []finding {
 	svc := &d.services[service]
 	d.byService[service] = d.askEveryHost(svc, func(h int32, refuse func(cause) bool) {
 		switch at := d.hosts[h]; {
+		case at.Closed == activity.Busy:
+			refuse(cause{code: at.Closed, subject: api.CPU, detail: "every core is dedicated to a task"})
 		case at.Closed != "":
 			refuse(cause{code: at.Closed})
 		case at.Disabled:

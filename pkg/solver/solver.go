@@ -29,7 +29,7 @@ type Host struct {
 	Fixed      api.Resources
 	FixedTasks int
 	// Closed, if set, is why the host takes no further replica. Those that it has may stay.
-	// On a disabled host it is why that is emptied.
+	// On a disabled host it is why that is emptied. Busy means that all its cores are dedicated to tasks.
 	Closed activity.Code
 	// Offline hosts are out of touch, and expected back. Their replicas stay, none of
 	// them is given a top role, and the host plays no part in the balance.

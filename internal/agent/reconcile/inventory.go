@@ -33,6 +33,7 @@ func (rc *Reconciler) archive(e *entry) {
 		h.Exclusivity = ""
 		h.Resources = nil
 		h.GPUs = nil
+		h.DedicatedCores = false
 		rc.history = appendHistory(rc.history, h)
 		rc.newHistory = append(rc.newHistory, h)
 	}

@@ -192,17 +192,18 @@ func (rc *Reconciler) endUnstarted(key string, outcome protocol.Outcome, reason 
 // admit has an attempt started, or declines it if it fails the host's own check.
 func (rc *Reconciler) admit(a protocol.Attempt) {
 	e := Entry{InventoryEntry: protocol.InventoryEntry{
-		Report:      protocol.Report{Key: a.Key},
-		Task:        a.Task,
-		Number:      a.Number,
-		Fingerprint: a.Fingerprint,
-		MAC:         a.MAC,
-		Token:       rc.token,
-		Owner:       a.Owner,
-		Context:     a.Context,
-		Exclusivity: cmp.Or(a.Exclusivity, api.Shared),
-		Resources:   a.Resources,
-		GPUs:        a.GPUs,
+		Report:         protocol.Report{Key: a.Key},
+		Task:           a.Task,
+		Number:         a.Number,
+		Fingerprint:    a.Fingerprint,
+		MAC:            a.MAC,
+		Token:          rc.token,
+		Owner:          a.Owner,
+		Context:        a.Context,
+		Exclusivity:    cmp.Or(a.Exclusivity, api.Shared),
+		Resources:      a.Resources,
+		GPUs:           a.GPUs,
+		DedicatedCores: a.DedicatedCores,
 	}, Files: filesOf(a)}
 	if refusals := rc.check(e.claim()); len(refusals) > 0 {
 		rc.endUnstarted(a.Key, protocol.Declined, strings.Join(refusals, "; "))

@@ -29,6 +29,7 @@ func (e *Entry) claim() fleet.Claim {
 		Exclusivity: e.Exclusivity,
 		Need:        fleet.AmountsOf(e.Resources),
 		GPUs:        e.GPUs,
+		Dedicated:   e.DedicatedCores,
 	}
 }
 

@@ -20,6 +20,8 @@ type Claim struct {
 	// GPUs lists the devices that Need.GPU is taken from.
 	GPUs    []int
 	Replica bool
+	// Dedicated means that Need.CPU is taken in whole cores, which other claims stay off.
+	Dedicated bool
 }
 
 // ReplicaClaim returns the claim of a replica, which counts as a shared task. Its
@@ -113,7 +115,12 @@ func (h *Host) account(c Claim, sign api.Quantity) {
 	if c.Replica {
 		h.replicas += int(sign)
 	}
-	for name, q := range c.Need.All() {
+	if c.Dedicated {
+		h.cores.Held += int64(sign) * h.cores.Needed(c.Need.CPU)
+	} else {
+		h.cores.Sharers += int64(sign)
+	}
+	for name, q := range h.Booked(c).All() {
 		h.used.add(name, sign*q)
 	}
 	for _, device := range c.GPUs {

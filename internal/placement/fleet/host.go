@@ -34,6 +34,7 @@ type Host struct {
 	overcommit api.Ratios
 	used       Amounts
 	devices    []api.Quantity // in use, by device index
+	cores      Cores
 	claims     map[string]Claim
 	hold       Hold
 	replicas   int
@@ -61,6 +62,8 @@ func (h *Host) Emptied() *Host {
 	c.claims = map[string]Claim{}
 	c.devices = make([]api.Quantity, len(h.devices))
 	c.used = Amounts{}
+	c.cores.Held = 0
+	c.cores.Sharers = 0
 	c.hold = Hold{}
 	c.replicas = 0
 	return &c
@@ -80,6 +83,7 @@ func (h *Host) Overcommit(ratios api.Ratios) {
 	h.capacity = AmountsOf(h.spec.Capacity)
 	h.capacity.CPU = times(h.capacity.CPU, ratios.CPU)
 	h.capacity.Memory = times(h.capacity.Memory, ratios.Memory)
+	h.describeCores()
 }
 
 func times(q api.Quantity, ratio float64) api.Quantity {

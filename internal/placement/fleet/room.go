@@ -15,6 +15,8 @@ const (
 	GPUAxis
 	CPUAxis
 	MemoryAxis
+	// DedicatedAxis has the cpu that can be had in dedicated cores.
+	DedicatedAxis
 	// Other resources share the remaining axes by a hash of their names. A collision can only
 	// let through a host that the filters then refuse.
 	firstOtherAxis
@@ -29,9 +31,10 @@ func otherAxis(resource string) int {
 // Room returns what the host has free, as a point.
 func (h *Host) Room() rangetree.Point {
 	p := rangetree.Point{
-		GPUAxis:    int64(h.LargestGPU()),
-		CPUAxis:    int64(max(0, h.capacity.CPU-h.used.CPU)),
-		MemoryAxis: int64(max(0, h.capacity.Memory-h.used.Memory)),
+		GPUAxis:       int64(h.LargestGPU()),
+		CPUAxis:       int64(max(0, h.capacity.CPU-h.used.CPU)),
+		MemoryAxis:    int64(max(0, h.capacity.Memory-h.used.Memory)),
+		DedicatedAxis: int64(h.LargestDedicated()),
 	}
 	if h.DisabledBy == "" {
 		p[EnabledAxis] = 1

@@ -31,7 +31,8 @@ func (h *Host) State() api.HostState {
 
 // TakesWork reports whether any task without a reservation could go to the host.
 func (h *Host) TakesWork() bool {
-	return h.State() == api.HostUp && !h.Full() && h.hold.Task == "" && h.ReservedFor == "" && len(h.spec.Serves) == 0
+	return h.State() == api.HostUp && !h.Full() && !h.cores.Exhausted() &&
+		h.hold.Task == "" && h.ReservedFor == "" && len(h.spec.Serves) == 0
 }
 
 // MemoryUse is a measurement of a host's memory, in bytes.
@@ -61,7 +62,7 @@ func (h *Host) TaskLoad() api.Resources {
 	devices := map[int]bool{}
 	for _, c := range h.claims {
 		if !c.Replica {
-			load = load.Plus(c.Need)
+			load = load.Plus(h.Booked(c))
 			for _, device := range c.GPUs {
 				devices[device] = true
 			}
@@ -86,6 +87,8 @@ func (h *Host) Closed() activity.Code {
 		return activity.HostReserved
 	case h.Measured.Overloaded(h.MemoryThreshold()):
 		return activity.MemoryOverload
+	case h.cores.Exhausted():
+		return activity.Busy
 	}
 	return ""
 }

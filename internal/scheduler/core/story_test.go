@@ -82,6 +82,11 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 			if args["with"] != "" {
 				h.Features = append(h.Features, args["with"])
 			}
+			if args["cpus"] != "" {
+				h.Features = append(h.Features, protocol.FeatureDedicatedCores)
+				h.CPUs = number("cpus")
+				h.CPUsPerCore = number("threads")
+			}
 			s.join(h)
 		}
 	case "pool":

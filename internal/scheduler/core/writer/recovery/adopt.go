@@ -163,7 +163,7 @@ func (a adoption) taskOf(held heldAttempt) *task.Task {
 			return a.lifecycle.Created(id)
 		}
 	}
-	spec := api.Task{Exclusivity: held.Exclusivity, Resources: held.Resources}
+	spec := api.Task{Exclusivity: held.Exclusivity, Resources: held.Resources, DedicatedCores: held.DedicatedCores}
 	if (api.Document{Tasks: []api.Task{spec}}).Validate(api.ForPlan) != nil || !a.plausible(held) {
 		return nil
 	}
