@@ -60,6 +60,9 @@ type agent struct {
 	link       *link.Link
 	// sharedUser is the --task-user, or nil if that is self, the agent's own. See userFor.
 	sharedUser, self *taskuser.User
+	// submitters is nil without RunAsSubmitter. replicaUsers has the user of each running process of a replica, by its key.
+	submitters   *taskuser.Submitters
+	replicaUsers map[string]*taskuser.User
 	// tempBase is where the temporary directories of attempts go, or "" if they can have none.
 	tempBase string
 	enforced enforcement
@@ -97,12 +100,13 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 
 	a := &agent{
-		Config:     cfg,
-		sharedUser: user,
-		self:       taskuser.Self(ctx),
-		pool:       bus.Pool(cfg.Pool),
-		machine:    machine.Detect(ctx, cfg.Host),
-		spans:      map[string]trace.Span{},
+		Config:       cfg,
+		sharedUser:   user,
+		replicaUsers: map[string]*taskuser.User{},
+		self:         taskuser.Self(ctx),
+		pool:         bus.Pool(cfg.Pool),
+		machine:      machine.Detect(ctx, cfg.Host),
+		spans:        map[string]trace.Span{},
 	}
 	a.Host = a.machine.Host
 	a.Host.Features = protocol.AgentFeatures()
@@ -111,6 +115,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return fmt.Errorf("describe this host: %w", err)
 	}
 
+	if err := a.setUpSubmitters(); err != nil {
+		return err
+	}
+	// With RunAsSubmitter this stands for the submitters, each of whom is checked in turn.
+	user = a.userFor("")
 	undo, err := cfg.allowTraversal(user)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUser, err)
@@ -262,7 +271,7 @@ func (a *agent) act(ctx context.Context) error {
 	a.forgetFiles(effects.Release)
 	endedAtOnce := !a.actOnReplicas(ctx, effects)
 	for _, attempt := range effects.Start {
-		if err := a.prepareTask(ctx, attempt); err != nil {
+		if err := a.beginTask(ctx, attempt); err != nil {
 			endedAtOnce = true
 			a.observe([]supervisor.Status{{Key: attempt.Key, Outcome: supervisor.Exited, Reason: err.Error()}})
 		}

@@ -49,6 +49,9 @@ type Config struct {
 	// User is the name or id of the user that an agent running as root runs everything
 	// as. Such an agent must have one, if only "root", when it has credentials.
 	User string
+	// RunAsSubmitter runs each owner's work as the local account of that name, in place of User.
+	// The caller must know that the pool lets nobody submit under another's name.
+	RunAsSubmitter bool
 	// SecretFiles are the agent's credentials and keys, which User must be unable to read.
 	SecretFiles []string
 	// TrustedUsers runs every owner's work in the host's own namespaces, where each can reach the others'.

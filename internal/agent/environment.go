@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -17,14 +18,16 @@ const fallbackPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/b
 
 // envInputs is what the environments of tasks and replicas are both made from.
 type envInputs struct {
-	owner, dir, traceparent string
-	resources               api.Resources
-	gpus                    []int
+	// user is nil for the agent's own.
+	user             *taskuser.User
+	dir, traceparent string
+	resources        api.Resources
+	gpus             []int
 	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
 	userEnv, billetEnv map[string]string
 }
 
-func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []string {
+func (a *agent) taskEnvironment(attempt protocol.Attempt, user *taskuser.User, traceparent string) []string {
 	dir := a.dir.Work(attempt.Key)
 	billetEnv := map[string]string{
 		"BILLET_TASK":     attempt.Task,
@@ -36,7 +39,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []
 		billetEnv["PWD"] = path.Clean(attempt.Workdir)
 	}
 	return a.environment(envInputs{
-		owner:       attempt.Owner,
+		user:        user,
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   attempt.Resources,
@@ -46,7 +49,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, traceparent string) []
 	})
 }
 
-func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string) []string {
+func (a *agent) replicaEnvironment(start replica.Action, user *taskuser.User, dir, traceparent string) []string {
 	spec := start.Replica
 	billetEnv := map[string]string{
 		"BILLET_SERVICE":    spec.Service,
@@ -60,7 +63,7 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 		billetEnv["BILLET_PID"] = strconv.Itoa(start.PID)
 	}
 	return a.environment(envInputs{
-		owner:       spec.Owner,
+		user:        user,
 		dir:         dir,
 		traceparent: traceparent,
 		resources:   spec.Resources,
@@ -71,11 +74,15 @@ func (a *agent) replicaEnvironment(start replica.Action, dir, traceparent string
 }
 
 // loginEnvironment has the variables that a login would set, any of which a document's env may replace.
-func (a *agent) loginEnvironment(owner, dir string) map[string]string {
-	user := cmp.Or(a.userFor(owner), a.self)
+func (a *agent) loginEnvironment(user *taskuser.User, dir string) map[string]string {
+	user = cmp.Or(user, a.self)
+	home := dir
+	if user.Personal {
+		home = cmp.Or(user.Home, dir)
+	}
 	return map[string]string{
 		"PATH":    cmp.Or(os.Getenv("PATH"), fallbackPath),
-		"HOME":    dir,
+		"HOME":    home,
 		"USER":    user.Name,
 		"LOGNAME": user.Name,
 		"SHELL":   user.WorkingShell(),
@@ -86,7 +93,7 @@ func (a *agent) loginEnvironment(owner, dir string) map[string]string {
 // environment is all that a process is given, but for the TMPDIR that the supervisor adds.
 // Of the agent's own variables, which may hold credentials, it takes only PATH.
 func (a *agent) environment(p envInputs) []string {
-	env := a.loginEnvironment(p.owner, p.dir)
+	env := a.loginEnvironment(p.user, p.dir)
 	maps.Copy(env, p.userEnv)
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent

@@ -21,6 +21,7 @@ import (
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/pkg/api"
 )
 
 const (
@@ -61,7 +62,6 @@ func (a *agent) setUpFiles(known []supervisor.Status) {
 	a.inputs = inputs.New(inputs.Config{
 		Dir:       a.dir,
 		Store:     a.store,
-		User:      a.sharedUser,
 		CacheSize: a.CacheSize,
 		NoOverlay: a.NoOverlay,
 		MakeRoom:  a.cleaner.MakeRoom,
@@ -96,8 +96,7 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 	key := attempt.Key
 	t := &transfer{doing: fetchingInputs, progress: func(text string) { a.reconciler.Transferring(key, text) }}
 	t.work = func(ctx context.Context, progress files.Progress) error {
-		err := a.inputs.Stage(ctx, inputs.Request{Key: key, Owner: attempt.Owner, Inputs: attempt.Inputs, Progress: progress})
-		return a.fetchError(err)
+		return a.fetchError(a.inputs.Stage(ctx, a.inputsRequest(key, attempt.Owner, attempt.Inputs, progress)))
 	}
 	if attempt.Workdir != "" {
 		t.doing = "waiting for its workdir"
@@ -126,6 +125,10 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 	}
 	a.transfers.start(key, t)
 	return nil
+}
+
+func (a *agent) inputsRequest(key, owner string, list []api.Input, progress files.Progress) inputs.Request {
+	return inputs.Request{Key: key, Owner: owner, User: a.userFor(owner), Inputs: list, Progress: progress}
 }
 
 func (a *agent) fetchError(err error) error {
@@ -244,7 +247,7 @@ func (a *agent) storeOutputs(s supervisor.Status) bool {
 		return ok
 	}
 	a.reconciler.Observe(protocol.Report{Key: s.Key, Started: true})
-	job := outputs.Job{Dir: a.dir, Key: s.Key, Patterns: entry.Files.Outputs, Workdir: entry.Files.Workdir, User: a.sharedUser}
+	job := outputs.Job{Dir: a.dir, Key: s.Key, Patterns: entry.Files.Outputs, Workdir: entry.Files.Workdir, User: a.userOf(s)}
 	var result outputs.Result
 	t := &transfer{doing: "storing its outputs", progress: func(text string) { a.reconciler.Transferring(s.Key, text) }}
 	t.work = func(ctx context.Context, progress files.Progress) (err error) {

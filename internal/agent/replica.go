@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -148,10 +149,14 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		ctx, a.spans[run.ID] = a.link.Span(ctx, a.Tracer, start)
 		traceparent = tracectx.Of(ctx)
 	}
-	spec.Env = a.replicaEnvironment(start, spec.Dir, traceparent)
 	if run.Kind == replica.Main {
-		return a.startMain(spec, of)
+		return a.beginMain(spec, of, func(spec supervisor.Spec) error {
+			spec.Env = a.replicaEnvironment(start, spec.User, spec.Dir, traceparent)
+			return a.startMain(spec, of)
+		})
 	}
+	spec.User = cmp.Or(a.replicaUsers[start.Main], a.sharedUser)
+	spec.Env = a.replicaEnvironment(start, spec.User, spec.Dir, traceparent)
 	return a.startProcess(spec, of.Resources)
 }
 
@@ -176,8 +181,10 @@ func (a *agent) observeRun(s supervisor.Status) {
 		a.reconciler.Replicas.Started(uptime.Now(), s.Key, s.PID)
 	}
 	if !s.Over() {
+		a.replicaUsers[s.Key] = a.userOf(s)
 		return
 	}
+	delete(a.replicaUsers, s.Key)
 	end := replica.End{
 		OK:        s.Outcome == supervisor.Exited && s.Reason == "",
 		Stopped:   s.Outcome == supervisor.Stopped,

@@ -18,7 +18,7 @@ func (a *agent) replicaTransfer(of protocol.Replica, do func(context.Context, in
 	return &transfer{
 		doing: fetchingInputs,
 		work: func(ctx context.Context, progress files.Progress) error {
-			return a.fetchError(do(ctx, inputs.Request{Key: of.Key, Owner: of.Owner, Inputs: of.Inputs, Progress: progress}, dir))
+			return a.fetchError(do(ctx, a.inputsRequest(of.Key, of.Owner, of.Inputs, progress), dir))
 		},
 		progress: func(text string) { a.reconciler.Replicas.Fetching(of.Key, text) },
 	}

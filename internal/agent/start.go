@@ -16,7 +16,7 @@ import (
 	"github.com/billet-sched/billet/pkg/api"
 )
 
-// startProcess starts a process of a task or a replica, as the tasks' user and under its request.
+// startProcess starts a process of a task or a replica, under its request.
 func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error {
 	for name := range spec.ExecSpec.Env {
 		// With an '=' in it, a name could pass for one of those that the agent sets.
@@ -24,7 +24,6 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 			return fmt.Errorf("its env has a variable with no proper name, which begins %q", before)
 		}
 	}
-	spec.User = a.userFor(spec.Owner)
 	spec.TempBase = a.tempBase
 	spec.OOMScoreAdj = oom.ScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
 	return a.supervisor.Start(spec)
@@ -41,12 +40,14 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
 	))
 	a.spans[attempt.Key] = span
 	a.Log.Debug().Str("key", attempt.Key).Str("task", attempt.Task).Int("attempt", attempt.Number).Msg("starting")
+	user := a.userFor(attempt.Owner)
 	return a.startProcess(supervisor.Spec{
 		Key: attempt.Key,
 		Spec: driver.Spec{
 			ExecSpec:  attempt.ExecSpec,
 			Owner:     attempt.Owner,
-			Env:       a.taskEnvironment(attempt, tracectx.Of(ctx)),
+			User:      user,
+			Env:       a.taskEnvironment(attempt, user, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
 			Limits:    a.limits(attempt.Resources, attempt.GPUs),
 		},

@@ -20,6 +20,9 @@ const systemTemp = "/tmp"
 // chooseTempBase returns the directory beneath which attempts get their temporary directories:
 // the agent's own, or else /tmp. It returns "" if neither will do.
 func (c Config) chooseTempBase(user *taskuser.User) string {
+	if c.RunAsSubmitter {
+		user = taskuser.Nobody()
+	}
 	candidates := slices.Compact([]string{os.TempDir(), systemTemp})
 	if runtime.GOOS == "darwin" && strings.HasPrefix(candidates[0], "/var/folders/") {
 		// The default of macOS is so long that it would leave no room for the name of a socket.

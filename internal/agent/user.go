@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,13 +18,13 @@ import (
 // ErrUser marks a refusal to run tasks as the configured user, or for want of one.
 var ErrUser = errors.New("--task-user")
 
-// userFor returns who an owner's work runs as, or nil for the agent's own user. It does no I/O, and is safe for concurrent use.
-func (a *agent) userFor(string) *taskuser.User { return a.sharedUser }
-
 // chooseUser returns who tasks run as, or nil for the agent's own user.
 func (c Config) chooseUser(ctx context.Context) (*taskuser.User, error) {
 	root := os.Geteuid() == 0
 	if c.User == "" {
+		if c.RunAsSubmitter {
+			return nil, nil
+		}
 		if root && c.hasCredentials() {
 			return nil, errors.New("tasks would run as root, and could read the agent's credentials: " +
 				"name an unprivileged user, or accept that with --task-user root")
@@ -114,7 +115,8 @@ func (c Config) checkUser(user *taskuser.User) error {
 	}
 	for i, path := range private {
 		private[i], err = passed.follow(path)
-		if err != nil {
+		// A running agent's files come and go.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

@@ -181,6 +181,9 @@ type Report struct {
 	// Transfer describes the transfer that an attempt which has not ended is waiting for, as in
 	// "fetching its inputs: 12 MiB of 1 GiB". It is shown in the task's status, and is not stored.
 	Transfer string `json:"transfer,omitempty"`
+	// Unsuitable means that the attempt failed before its start for a cause that another host may not have,
+	// and that says nothing of other owners' work. The host has no account for its owner, for example.
+	Unsuitable bool `json:"unsuitable,omitempty"`
 	// Reason is published. It must not quote the task's environment.
 	Reason string `json:"reason,omitempty"`
 }

@@ -37,7 +37,7 @@ func (t *transfer) stageClones(ctx context.Context, work string, p plan) error {
 	hold := t.cache.Hold()
 	defer hold.Release()
 	wanted := p.listing()
-	name := t.identity()
+	name := t.layerName()
 	has := wanted
 	b, d := t.closestBase(p, wanted, hold)
 	if b != nil {

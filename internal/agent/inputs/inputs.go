@@ -40,8 +40,6 @@ type Store interface {
 type Config struct {
 	Dir   workdir.Layout
 	Store Store
-	// User is nil if tasks run as the agent does.
-	User *taskuser.User
 	// CacheSize is how many bytes stay cached while nothing uses them.
 	CacheSize int64
 	// NoOverlay gives every attempt a copy.
@@ -54,8 +52,10 @@ type Config struct {
 // Request names the inputs of one attempt or replica.
 type Request struct {
 	Key, Owner string
-	Inputs     []api.Input
-	Progress   files.Progress
+	// User is who the files are for, or nil for the agent's own user.
+	User     *taskuser.User
+	Inputs   []api.Input
+	Progress files.Progress
 }
 
 // Fetcher is safe for concurrent use.

@@ -3,6 +3,7 @@ package inputs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -36,8 +37,8 @@ var errSmall = errors.New("the inputs are too small for a layer")
 // base is a layer that holds a whole plan.
 type base struct {
 	// name is the layer's in the cache.
-	name, owner string
-	listing     listing
+	name, holder string
+	listing      listing
 }
 
 // delta is how a plan differs from a base.
@@ -45,6 +46,12 @@ type delta struct {
 	changed plan
 	hidden  []string
 }
+
+// holder is equal for requests that may share layers: they have one owner, and their files one user and group.
+func (r Request) holder() string { return fmt.Sprintf("%q %v", r.Owner, r.owner()) }
+
+// layerName is the name in the cache of the layer that shows the inputs.
+func (t *transfer) layerName() string { return t.identity() + " " + t.holder() }
 
 func costOf(p plan) int64 {
 	size := p.size()
@@ -71,7 +78,7 @@ func (f *Fetcher) MountFailed() { f.mountFailed.Store(true) }
 func (t *transfer) stageOverlay(ctx context.Context) error {
 	hold := t.cache.Hold()
 	t.keep(t.Key, hold)
-	top, err := hold.Get(ctx, t.identity(), func() (cache.Item, error) { return t.buildLayer(ctx, hold) })
+	top, err := hold.Get(ctx, t.layerName(), func() (cache.Item, error) { return t.buildLayer(ctx, hold) })
 	if err != nil {
 		return err
 	}
@@ -103,7 +110,7 @@ func (t *transfer) buildLayer(ctx context.Context, hold *cache.Hold) (cache.Item
 func (t *transfer) writeBase(ctx context.Context, p plan, l listing) (cache.Item, error) {
 	layer, err := t.writeLayer(ctx, delta{changed: p})
 	if err == nil {
-		t.addBase(&base{name: t.identity(), owner: t.Owner, listing: l})
+		t.addBase(&base{name: t.layerName(), holder: t.holder(), listing: l})
 	}
 	return layer, err
 }
@@ -157,7 +164,7 @@ func (t *transfer) closestBase(p plan, wanted listing, hold *cache.Hold) (closes
 	t.mu.Unlock()
 	limit := costOf(p) / maxDeltaShare
 	for _, b := range bases {
-		if b.owner != t.Owner || !t.cache.Has(b.name) {
+		if b.holder != t.holder() || !t.cache.Has(b.name) {
 			continue
 		}
 		if d := difference(p, wanted, b.listing); d.cost() <= limit {

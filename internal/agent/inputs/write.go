@@ -70,11 +70,11 @@ func awaitForks() {
 	defer syscall.ForkLock.RUnlock()
 }
 
-func (f *Fetcher) owner() *files.Owner {
-	if f.User == nil {
+func (r Request) owner() *files.Owner {
+	if r.User == nil {
 		return nil
 	}
-	return &files.Owner{UID: f.User.UID, GID: f.User.GID}
+	return &files.Owner{UID: r.User.UID, GID: r.User.GID}
 }
 
 // meter adds up the progress of several goroutines.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
 // Defaults for the zero values of a Spec.
@@ -108,6 +109,8 @@ type Status struct {
 	OutputError string `json:"output_error,omitempty"`
 	// Silent means that an ended task is known to have no output.
 	Silent bool `json:"silent,omitempty"`
+	// Submitter is who it runs as, if that is its owner's own account.
+	Submitter *taskuser.User `json:"submitter,omitempty"`
 	// Note is that of the attempt's Tag.
 	Note []byte `json:"note,omitempty"`
 }

@@ -16,6 +16,8 @@ type User struct {
 	// Home and Shell are as the account has them. Shell is empty if it is not known.
 	Home  string `json:"home,omitempty"`
 	Shell string `json:"shell,omitempty"`
+	// Personal means that it is the account of the work's owner, and no other owner's work runs as it.
+	Personal bool `json:"personal,omitempty"`
 }
 
 // Become makes the calling process u's for good. It does nothing for a nil user. Unlike a child that

@@ -86,6 +86,9 @@ func (o *options) logIn() (err error) {
 	case o.login.Grant.Role == bus.WorkerRole:
 		return errors.New("the credentials are a worker's, which a task could use to take over the pool: " +
 			"make a host's with billet setup add")
+	case o.runAsSubmitter && o.login.Grant.Role != bus.HostRole:
+		// Only the permissions that billet setup writes are known to keep each client to its own name.
+		return errors.New("--run-as-submitter: give --creds of a secured pool, or anyone could submit under any name; " + remedy)
 	}
 	return nil
 }
@@ -112,7 +115,7 @@ func (o *options) run(ctx context.Context) error {
 	cfg.Tracer = tracer
 	cfg.OnStart = daemon.Started
 	err = agent.Run(ctx, cfg)
-	if errors.Is(err, agent.ErrUser) {
+	if errors.Is(err, agent.ErrUser) || errors.Is(err, agent.ErrSubmitter) {
 		return daemon.BadSettings(err)
 	}
 	if err != nil && conn.IsClosed() {

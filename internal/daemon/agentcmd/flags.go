@@ -31,6 +31,7 @@ type flags struct {
 	killGrace             time.Duration
 	outputLimit, logLevel string
 	user                  string
+	runAsSubmitter        bool
 	trustedUsers          bool
 	noCgroups             bool
 	maxProcesses          int
@@ -61,6 +62,7 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.StringVar(&f.outputLimit, "output-limit", api.Quantity(supervisor.DefaultOutputLimit).Text(api.Memory),
 		"`size` of the output to keep for each attempt or replica; past it, the beginning and the end")
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
+	set.BoolVar(&f.runAsSubmitter, "run-as-submitter", false, "run each owner's tasks and replicas as the local account of that name")
 	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not limit CPU, memory or processes, hide GPUs, or catch detached children")
 	set.IntVar(&f.maxProcesses, "max-processes", 0,
@@ -99,6 +101,7 @@ func (f flags) config() (agent.Config, error) {
 		NoOverlay:    f.noOverlay,
 		Retention:    &f.keep,
 	}
+	cfg.RunAsSubmitter = f.runAsSubmitter
 	check("pool", api.CheckPool(f.pool))
 
 	var err error

@@ -46,7 +46,7 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	success := exited && r.ExitCode != nil && *r.ExitCode == 0
 	// A gang's members fail each other, and an adopted attempt ended at an unknown time. Neither says anything of the host.
 	if (exited || r.Outcome == protocol.Lost) && !t.Stopping() && t.Gang() == nil && !t.Adopted() {
-		m.outcomes.NoteOutcome(t, success, unprepared(t, r))
+		m.outcomes.NoteOutcome(t, success, r.Unsuitable || unprepared(t, r))
 	}
 	reason := step.Bounded(r.Reason)
 	result := func(exitCode *int, reason string) change.Result {
@@ -60,6 +60,10 @@ func (m *Manager) AttemptReport(t *task.Task, r protocol.Report) {
 	case t.Displaced() && (stopped || exited):
 		// A member of a gang may well fail for want of the one that was stopped first.
 		m.retry(t, &change.Retrying{Result: result(nil, t.StopReason()), Free: true, Avoid: t.FailedOn()})
+	case r.Unsuitable && t.State() == api.Assigned && !t.Stopping():
+		if !m.tryElsewhere(t, result(nil, reason)) {
+			m.fail(t, api.Failed, result(r.ExitCode, reason))
+		}
 	case exited && r.ExitCode != nil:
 		m.fail(t, api.Failed, result(r.ExitCode, cmp.Or(reason, fmt.Sprintf("exited with code %d", *r.ExitCode))))
 	case r.Outcome == protocol.TimedOut:
