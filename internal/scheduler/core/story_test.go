@@ -107,7 +107,7 @@ func (s *story) do(cmd string, names []string, args map[string]string, input str
 	case "transfer":
 		reports(protocol.Report{Transfer: input})
 	case "report":
-		r := protocol.Report{Outcome: protocol.Outcome(args["outcome"]), Reason: input}
+		r := protocol.Report{Outcome: protocol.Outcome(args["outcome"]), Reason: input, Unsuitable: args["unsuitable"] != ""}
 		if r.Outcome == protocol.Exited {
 			r.ExitCode = new(number("code"))
 		}

@@ -1,0 +1,106 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/accounts"
+	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/harness"
+	"github.com/billet-sched/billet/tests/need"
+)
+
+// submitterPool returns a secured pool whose hosts run work as its submitter. Only h2 has an account for ann.
+func submitterPool(t *testing.T) (c harness.Secured, home string) {
+	need.Root(t)
+	c = harness.StartSecured(t, false)
+	expect.NoError(t, os.Chmod(filepath.Dir(c.Dir), 0o711))
+	expect.NoError(t, os.Chmod(c.Dir, 0o711))
+	c.Agents["h1"].Stop()
+	for _, id := range []string{"h1", "h2"} {
+		directory := accounts.New(t)
+		if id == "h2" {
+			home = directory.Add("ann", 52001)
+		}
+		c.Env = []string{"PATH=" + directory.Path()}
+		c.Agents[id] = c.Launch(id+"-submitter", "runtime-agent", append(c.AgentArgs(id, id), "--server", c.URL, "--run-as-submitter"))
+		expect.Eventually(t, func() error { return expect.That(len(c.Agents[id].LogLines("joined the pool")) > 0, "%s has not joined", id) })
+		c.AwaitHost(id, api.HostUp)
+	}
+	c.Env = nil
+	return c, home
+}
+
+func TestRunAsSubmitter(t *testing.T) {
+	t.Parallel()
+	pool, home := submitterPool(t)
+	billet := func(c harness.Secured, client, command string, args ...string) harness.Result {
+		return c.Run("billet", slices.Concat([]string{command, "--creds", c.Creds("clients/" + client)}, args)...)
+	}
+
+	t.Run("has the account's ids, home and files", func(t *testing.T) {
+		c := pool.For(t)
+		got := billet(c, "ann", "run", "--zone", "h2", "--workdir", home, "--", "sh", "-c",
+			`echo $(id -u) $(id -G) $USER $LOGNAME $SHELL $HOME; touch made "$TMPDIR/made" "$BILLET_TASK_DIR/made"`)
+		checkWhole(t, got, fmt.Sprintf("52001 52001 %d ann ann /bin/bash %s\n", accounts.Team, home))
+	})
+
+	t.Run("with inputs, exec and outputs, through a restart of the agent", func(t *testing.T) {
+		c := pool.For(t)
+		expect.NoError(t, os.Mkdir(c.Path("in"), 0o700))
+		// This is enough for a cached layer.
+		c.WriteFile("in/data", strings.Repeat("x", 5<<20))
+		script := `umask 077; stat -c %u data >result; echo >>data; until [ -e "$HOME/go" ]; do sleep 0.02; done`
+		c.MustRun("billet", "run", "--creds", c.Creds("clients/ann"), "--detach", "--id", "files", "--zone", "h2",
+			"--in", c.Path("in")+":.", "--out", "result", "--", "sh", "-ec", script)
+		c.AwaitState("files", api.Running)
+		checkWhole(t, billet(c, "ann", "exec", "files", "--", "id", "-u"), "52001\n")
+		c.Agents["h2"].Stop()
+		expect.NoError(t, os.WriteFile(filepath.Join(home, "go"), nil, 0o600))
+		c.Agents["h2"].Start()
+		c.AwaitState("files", api.Succeeded)
+		c.MustRun("billet", "fetch", "--creds", c.Creds("clients/ann"), "files", "--to", c.Path("out"))
+		if got := harness.ReadFile(t, c.Path("out/result")); got != "52001\n" {
+			t.Errorf("its input was user %q's", got)
+		}
+		c.AwaitHost("h2", api.HostUp)
+	})
+
+	t.Run("on the hosts that have the account", func(t *testing.T) {
+		c := pool.For(t)
+		c.Submit(api.Task{ID: "sweep", Count: 20, Command: []string{"true"}})
+		for i := range 20 {
+			if status := c.AwaitState(api.MemberID("sweep", i), api.Succeeded); status.Host != "h2" {
+				t.Errorf("%s ran on %s", status.ID, status.Host)
+			}
+		}
+		if got := billet(c, "bob", "run", "--", "true"); got.Code != 125 || !strings.Contains(got.Stderr, `"bob": the host has no account`) {
+			t.Errorf("an owner without an account got %+v", got)
+		}
+		c.Deploy(api.Service{Name: "db", Command: []string{"sleep", "600"}, Barred: map[int][]string{0: {"h2"}}})
+		c.AwaitReplicas("db", "a replica that says why it fails", func(all harness.Replicas) bool {
+			return len(all) == 1 && strings.Contains(all[0].Reason, "no account")
+		})
+		c.DeleteService("db")
+		for _, event := range c.Events() {
+			if event.Kind == api.EventHostQuarantined {
+				t.Errorf("got %+v", event)
+			}
+		}
+	})
+
+	t.Run("is refused without a set-up's credentials", func(t *testing.T) {
+		c := pool.For(t)
+		for _, login := range [][]string{nil, {"--user", "h3", "--password", "secret"}} {
+			got := c.Run("runtime-agent", append(login, "--server", c.URL, "--data-dir", c.Path("h3"), "--run-as-submitter")...)
+			if got.Code != 78 || !strings.Contains(got.Stderr, "anyone could submit under any name") {
+				t.Errorf("with %q, it gave %+v", login, got)
+			}
+		}
+	})
+}
