@@ -177,3 +177,21 @@ func withoutLogin(t *testing.T, env string) (rest []string) {
 	}
 	return rest
 }
+
+func TestTempDirsAreNotMadeWhereAnyUserCouldReplaceThem(t *testing.T) {
+	for mode, used := range map[os.FileMode]bool{0o777: false, 0o777 | os.ModeSticky: true} {
+		base, err := filepath.EvalSymlinks(t.TempDir())
+		if err != nil {
+			t.Fatal(err)
+		}
+		r := newRig(t)
+		r.must(os.Chmod(base, mode))
+		t.Setenv("TMPDIR", base)
+		r.startAgent()
+		r.resync(protocol.Order{Start: []protocol.Attempt{script("a", `mktemp "$TMPDIR/XXXXXX"`)}})
+		r.wantEnd("a", protocol.Exited, 0)
+		if got, _ := r.follow("a"); strings.HasPrefix(got, base) != used || (r.logged("sticky bit") == 0) != used {
+			t.Errorf("with a TMPDIR of mode %s, the task made %s", mode, got)
+		}
+	}
+}

@@ -31,6 +31,8 @@ type directory struct {
 	*os.Root
 	file *os.File
 	info fs.FileInfo
+	// spares has a part's directories that wait for an attempt.
+	spares chan *Dir
 }
 
 func randomName(length int) string { return strings.ToLower(rand.Text()[:length]) }

@@ -41,12 +41,12 @@ type Tree struct {
 	notes    string
 	removals sync.WaitGroup
 	removing chan struct{}
+	named    atomic.Uint64
 
 	mu sync.Mutex
 	// root is nil until the first directory is made. parts is by owner.
 	root  *directory
 	parts map[string]*directory
-	made  uint64
 }
 
 // NewTree returns a Tree that notes its roots in a data directory.
@@ -60,17 +60,17 @@ type Dir struct {
 	part  *directory
 	name  string
 	users atomic.Int32
+	// unused describes it as it was made.
+	unused fs.FileInfo
 }
 
 // Make returns a new directory that only user, or the caller's own user for nil, can enter.
 // base counts only when a root has to be made.
 func (t *Tree) Make(base, owner string, user *taskuser.User) (*Dir, error) {
-	d, err := t.next(base, owner)
+	part, err := t.partOf(base, owner)
+	var d *Dir
 	if err == nil {
-		err = d.part.Mkdir(d.name, 0o700)
-	}
-	if err == nil && user != nil {
-		err = d.part.Lchown(d.name, user.UID, user.GID)
+		d, err = t.makeIn(part, user)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make its temporary directory in %s: %w", base, err)
@@ -79,8 +79,26 @@ func (t *Tree) Make(base, owner string, user *taskuser.User) (*Dir, error) {
 	return d, nil
 }
 
-// next names a directory, and makes those above it if they are not in place.
-func (t *Tree) next(base, owner string) (_ *Dir, err error) {
+func (t *Tree) makeIn(part *directory, user *taskuser.User) (*Dir, error) {
+	if spare := part.takeSpare(user); spare != nil {
+		return spare, nil
+	}
+	d := &Dir{tree: t, part: part, name: t.newName()}
+	if err := part.Mkdir(d.name, 0o700); err != nil {
+		return nil, err
+	}
+	if user != nil {
+		if err := part.Lchown(d.name, user.UID, user.GID); err != nil {
+			return nil, err
+		}
+	}
+	return d, d.markUnused()
+}
+
+func (t *Tree) newName() string { return strconv.FormatUint(t.named.Add(1), 36) }
+
+// partOf makes an owner's part, and the root, unless they are in place.
+func (t *Tree) partOf(base, owner string) (_ *directory, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	part := t.parts[owner]
@@ -96,10 +114,10 @@ func (t *Tree) next(base, owner string) (_ *Dir, err error) {
 		if err != nil {
 			return nil, err
 		}
+		part.spares = make(chan *Dir, maxSpares)
 		t.parts[owner] = part
 	}
-	t.made++
-	return &Dir{tree: t, part: part, name: strconv.FormatUint(t.made, 36)}, nil
+	return part, nil
 }
 
 // Close removes all the directories. It leaves what takes longer than patience to the next supervisor.
@@ -141,9 +159,12 @@ func (d *Dir) Share() bool {
 
 // Release removes the directory once its last user has let go: at once if it is empty, and otherwise in the background.
 func (d *Dir) Release() {
-	if d == nil || d.users.Add(-1) > 0 {
-		return
+	if d != nil && d.users.Add(-1) == 0 && !d.keepSpare() {
+		d.remove()
 	}
+}
+
+func (d *Dir) remove() {
 	if err := d.part.rmdir(d.name); err == nil || errors.Is(err, fs.ErrNotExist) {
 		return
 	}
