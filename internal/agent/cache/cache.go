@@ -22,6 +22,9 @@ type Item struct {
 
 // Cache is safe for concurrent use.
 type Cache struct {
+	// Remove takes an item off the disk. It may be replaced before the cache is used.
+	Remove func(path string) error
+
 	limit int64
 	warn  func(error)
 	// grown receives when there may be something to remove.
@@ -48,7 +51,7 @@ type entry struct {
 
 // New returns an empty cache that keeps limit bytes, and more only while they are held.
 func New(limit int64, warn func(error)) *Cache {
-	return &Cache{limit: limit, warn: warn, grown: make(chan struct{}, 1), entries: map[string]*entry{}}
+	return &Cache{Remove: workdir.RemoveAll, limit: limit, warn: warn, grown: make(chan struct{}, 1), entries: map[string]*entry{}}
 }
 
 // Run keeps the cache within its limit until ctx ends.
@@ -90,7 +93,7 @@ func (c *Cache) Free(amount diskspace.Amount) {
 			return
 		}
 		for _, item := range victims {
-			if err := workdir.RemoveAll(item.Path); err != nil {
+			if err := c.Remove(item.Path); err != nil {
 				c.warn(err)
 			}
 			freed = freed.Plus(item.Size)

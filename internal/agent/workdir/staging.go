@@ -40,6 +40,9 @@ var ErrMount = errors.New("cannot mount its inputs")
 // Cache holds the inputs that the host has fetched.
 func (l Layout) Cache() string { return l.path("supervisor", "cache") }
 
+// Images holds the container images that the host has pulled.
+func (l Layout) Images() string { return l.path("supervisor", "images") }
+
 // Staging holds the directories of attempts that have not started. It is beside those that have, so that they can be moved.
 func (l Layout) Staging() string { return l.path("tasks", ".staging") }
 
