@@ -6,6 +6,7 @@
 //   - supervisor runs the attempts, through a driver, in a process that outlives the agent.
 //   - output and workdir keep what the attempts print and leave on disk.
 //   - inputs and outputs move their files, through storeclient.
+//   - image pulls the container images that they run in.
 //   - logship sends what ended attempts printed to the pool.
 //   - machine detects what the host has to offer.
 //
@@ -170,7 +171,7 @@ func (a *agent) restore(stored journal.Contents, known []supervisor.Status, same
 		a.Log.Warn().Msg(warning)
 	}
 	a.setUpCleaner(stored.State)
-	a.setUpFiles(known)
+	a.setUpFiles(stored.State, known)
 	a.setUpShipper(stored.State)
 	a.reconciler = reconcile.New(a.Host, stored.Instance, stored.State)
 	a.adopt(stored.State, known, sameBoot)

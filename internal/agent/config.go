@@ -62,6 +62,12 @@ type Config struct {
 	MaxProcesses int
 	// CacheSize is how many bytes of inputs stay cached while nothing uses them. It defaults to DefaultCacheSize.
 	CacheSize int64
+	// ImageCacheSize is the same for container images. It defaults to DefaultImageCacheSize.
+	ImageCacheSize int64
+	// RegistryAuth, if set, is the Docker config file with the host's logins. It must be among SecretFiles.
+	RegistryAuth string
+	// InsecureRegistries need neither TLS nor a good certificate.
+	InsecureRegistries []string
 	// NoOverlay gives every attempt a copy of its inputs, even where an overlay could be mounted.
 	NoOverlay bool
 	// Retention defaults to DefaultRetention.
@@ -84,6 +90,7 @@ func (c Config) withDefaults() (_ Config, err error) {
 	c.KillGrace = cmp.Or(c.KillGrace, supervisor.DefaultKillGrace)
 	c.OutputLimit = cmp.Or(c.OutputLimit, supervisor.DefaultOutputLimit)
 	c.CacheSize = cmp.Or(c.CacheSize, DefaultCacheSize)
+	c.ImageCacheSize = cmp.Or(c.ImageCacheSize, DefaultImageCacheSize)
 	keep := DefaultRetention()
 	if c.Temporary {
 		keep.Count = 1000

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/image"
 	"github.com/billet-sched/billet/internal/agent/inputs"
 	"github.com/billet-sched/billet/internal/agent/outputs"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
@@ -44,13 +45,14 @@ type fileState struct {
 	transfers *transfers
 	store     *storeclient.Client
 	inputs    *inputs.Fetcher
+	images    *image.Store
 	storing   chan struct{}
-	// installing has the runs that start once their inputs are in place.
+	// installing has the runs that start once their image and inputs are in place.
 	installing map[string]*supervisor.Spec
 }
 
 // setUpFiles follows setUpCleaner, and comes before any status is observed.
-func (a *agent) setUpFiles(known []supervisor.Status) {
+func (a *agent) setUpFiles(stored reconcile.State, known []supervisor.Status) {
 	var keys []string
 	for _, s := range known {
 		keys = append(keys, s.Key)
@@ -67,7 +69,8 @@ func (a *agent) setUpFiles(known []supervisor.Status) {
 		MakeRoom:  a.cleaner.MakeRoom,
 		Log:       a.Log,
 	}, keys)
-	a.cleaner.FreeCache = a.inputs.Free
+	a.setUpImages(stored, keys)
+	a.cleaner.FreeCache = a.freeCaches
 	abandoned := a.dir.AbandonStaged(func(key string) bool { return slices.Contains(keys, key) })
 	a.transfers.goroutines.Go(func() { a.inputs.Run(a.transfers.ctx, abandoned) })
 }
@@ -88,15 +91,17 @@ func (a *agent) finishTransfers() {
 	}
 }
 
-// prepareTask starts an attempt once its directory is ready, which for most is at once.
+// prepareTask starts an attempt once its image and its directory are ready, which for most is at once.
 func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error {
-	if len(attempt.Inputs) == 0 && attempt.Workdir == "" {
-		return a.startTask(ctx, attempt)
+	if len(attempt.Inputs) == 0 && attempt.Workdir == "" && attempt.Image == "" {
+		return a.startTask(ctx, attempt, nil)
 	}
 	key := attempt.Key
 	t := &transfer{doing: fetchingInputs, progress: func(text string) { a.reconciler.Transferring(key, text) }}
-	t.work = func(ctx context.Context, progress files.Progress) error {
-		return a.fetchError(a.inputs.Stage(ctx, a.inputsRequest(key, attempt.Owner, attempt.Inputs, progress)))
+	if len(attempt.Inputs) > 0 {
+		t.work = func(ctx context.Context, progress files.Progress) error {
+			return a.fetchError(a.inputs.Stage(ctx, a.inputsRequest(key, attempt.Owner, attempt.Inputs, progress)))
+		}
 	}
 	if attempt.Workdir != "" {
 		t.doing = "waiting for its workdir"
@@ -104,6 +109,8 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 			return a.awaitWorkdir(ctx, attempt.Workdir, a.userFor(attempt.Owner))
 		}
 	}
+	pulled := a.addImage(t, taskImage(attempt))
+	attempt.Env = withoutRegistryAuth(attempt.Image, attempt.Env)
 	t.stop = func() {
 		t.abort()
 		a.observeTask(supervisor.Status{Key: key, Outcome: supervisor.Stopped, Reason: neverStarted}, "")
@@ -115,8 +122,12 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 			a.observeTask(supervisor.Status{Key: key, Outcome: supervisor.Stopped, Reason: neverStarted}, "")
 			return
 		}
+		if err == nil && pulled.digest != "" {
+			a.reconciler.Resolved(key, pulled.digest)
+			return
+		}
 		if err == nil {
-			err = a.startTask(ctx, attempt)
+			err = a.startTask(ctx, attempt, pulled.root)
 			a.started.Fire()
 		}
 		if err != nil {
@@ -199,12 +210,16 @@ func (a *agent) endFiles(s supervisor.Status) {
 	}
 }
 
-// forgetFiles lets go of the inputs of attempts whose ends are in the journal. Until then, a later
+// forgetFiles lets go of the images and inputs of attempts whose ends are in the journal. Until then, a later
 // agent might store their outputs again, and an unchanged input may be among those.
 func (a *agent) forgetFiles(keys []string) {
 	for _, key := range keys {
 		// A transfer that is still active observes the end again when it has finished.
-		if a.transfers.active[key] == nil && a.inputs.Forget(key) {
+		if a.transfers.active[key] != nil {
+			continue
+		}
+		a.images.Release(key)
+		if a.inputs.Forget(key) {
 			a.transfers.goroutines.Go(a.inputs.RemoveCopies)
 		}
 	}

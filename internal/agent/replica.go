@@ -61,7 +61,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 		}
 		for _, key := range stored.DropReplicas {
 			a.supervisor.CloseLog(key)
-			a.dropInputs(key)
+			a.dropFetched(key)
 		}
 	}
 	for _, action := range effects.Actions {
@@ -90,6 +90,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 			a.supervisor.Kill(run.ID)
 		case replica.Release:
 			a.supervisor.Forget(run.ID)
+			a.images.Release(run.ID)
 		case replica.Claim:
 			of := action.Replica
 			if err := a.dir.NotePartitionOwner(of.Service, of.Partition, of.Owner); err != nil {
@@ -115,10 +116,11 @@ func tagOf(run replica.Run) supervisor.Tag {
 func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 	run := start.Run
 	of := start.Replica
+	start.Replica.Env = withoutRegistryAuth(of.Image, of.Env)
 	spec := supervisor.Spec{
 		Key: run.ID,
 		Spec: driver.Spec{
-			ExecSpec:  protocol.ExecSpec{Env: of.Env, Timeout: start.Timeout, Image: of.Image},
+			ExecSpec:  protocol.ExecSpec{Env: start.Replica.Env, Timeout: start.Timeout, Image: of.Image},
 			Owner:     of.Owner,
 			Dir:       a.dir.Partition(of.Service, of.Partition),
 			KillGrace: helperGrace,

@@ -24,14 +24,22 @@ func (a *agent) replicaTransfer(of protocol.Replica, do func(context.Context, in
 	}
 }
 
-// prefetch brings a version's inputs to the host, while the process of the last version may still run.
+// prefetch brings a version's image and inputs to the host, while the process of the last version may still run.
 func (a *agent) prefetch(of protocol.Replica) {
 	t := a.replicaTransfer(of, a.inputs.Prefetch)
+	if len(of.Inputs) == 0 {
+		t.work = nil
+	}
+	pulled := a.addImage(t, replicaImage(of.Key, of))
 	t.finish = func(err error) {
 		if t.cancelled {
 			if a.transfers.active[of.Key] == nil {
-				a.inputs.Release(of.Key)
+				a.dropFetched(of.Key)
 			}
+			return
+		}
+		if err == nil && pulled.digest != "" {
+			a.reconciler.Replicas.Resolved(uptime.Now(), of.Key, of.Version, pulled.digest)
 			return
 		}
 		end := replica.End{OK: err == nil, HostFault: inputs.HostFault(err)}
@@ -43,23 +51,35 @@ func (a *agent) prefetch(of protocol.Replica) {
 	a.transfers.start(of.Key, t)
 }
 
-// dropInputs is for a replica that has been removed, or has no inputs any more.
-func (a *agent) dropInputs(key string) {
+// dropFetched is for a replica that has been removed, or has neither inputs nor an image any more.
+func (a *agent) dropFetched(key string) {
 	if !a.transfers.stop(key) {
 		a.inputs.Release(key)
+		a.images.Release(key)
 	}
 }
 
 // startMain starts a replica's command, once its directory holds its inputs and no earlier version's.
 func (a *agent) startMain(spec supervisor.Spec, of protocol.Replica) error {
-	if len(of.Inputs) == 0 {
-		a.dropInputs(of.Key)
+	switch {
+	case len(of.Inputs) == 0 && of.Image == "":
+		a.dropFetched(of.Key)
+	case len(of.Inputs) == 0:
+		a.inputs.Release(of.Key)
+	case of.Image == "":
+		a.images.Release(of.Key)
 	}
-	if len(of.Inputs) == 0 && !a.inputs.HasInputs(spec.Dir) {
+	installs := len(of.Inputs) > 0 || a.inputs.HasInputs(spec.Dir)
+	if !installs && of.Image == "" {
 		return a.startProcess(spec, of.Resources)
 	}
 	a.installing[spec.Key] = &spec
 	t := a.replicaTransfer(of, a.inputs.Install)
+	if !installs {
+		t.work = nil
+	}
+	// The run holds its image itself, since the replica's hold passes to the next version while this one still runs.
+	pulled := a.addImage(t, replicaImage(spec.Key, of))
 	// Even a stopped run ends only here, so that the next cannot write to the directory beside it.
 	t.finish = func(err error) {
 		delete(a.installing, spec.Key)
@@ -69,6 +89,7 @@ func (a *agent) startMain(spec supervisor.Spec, of protocol.Replica) error {
 			return
 		}
 		if err == nil {
+			spec.Root = pulled.root
 			err = a.startProcess(spec, of.Resources)
 		}
 		if err != nil {

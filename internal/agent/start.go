@@ -30,7 +30,7 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 }
 
 // startTask hands a task's attempt to the supervisor.
-func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
+func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt, root *driver.Image) error {
 	// A span in the agent's own context must not adopt an attempt that has no trace.
 	ctx = tracectx.With(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), attempt.Traceparent)
 	ctx, span := a.Tracer.Start(ctx, "run", trace.WithAttributes(
@@ -47,6 +47,7 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt) error {
 			ExecSpec:  attempt.ExecSpec,
 			Owner:     attempt.Owner,
 			User:      user,
+			Root:      root,
 			Env:       a.taskEnvironment(attempt, user, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
 			Limits:    a.limits(attempt.Resources, attempt.GPUs),

@@ -46,6 +46,8 @@ type transfer struct {
 	cancel      context.CancelFunc
 	cancelled   bool
 	done, total atomic.Int64
+	// describer, while it points to a function, takes the place of doing, done and total.
+	describer atomic.Pointer[func() string]
 }
 
 func newTransfers() *transfers {
@@ -102,7 +104,13 @@ func (t *transfer) abort() {
 	t.cancel()
 }
 
+// describeAs is for work that has a description of its own. Nil ends that.
+func (t *transfer) describeAs(describer func() string) { t.describer.Store(&describer) }
+
 func (t *transfer) describe() string {
+	if describer := t.describer.Load(); describer != nil && *describer != nil {
+		return (*describer)()
+	}
 	total := t.total.Load()
 	if total == 0 {
 		return t.doing

@@ -51,6 +51,8 @@ type Request struct {
 	Auth string
 	// User is nil if it runs as the agent does.
 	User *taskuser.User
+	// Watch, if set, is given a function that returns the request's progress.
+	Watch func(func() Progress)
 }
 
 // Store is safe for concurrent use. An error from it wraps a syscall.Errno only if the host is at fault.
@@ -67,9 +69,9 @@ type Store struct {
 	mu sync.Mutex
 	// held has what each key keeps in the cache until Release.
 	held map[string]*cache.Hold
-	// jobs has the work in progress by what it is for, and awaited by the keys that wait for it.
-	jobs, awaited map[string]*job
-	accounts      map[int]layer.Account
+	// jobs has the work in progress by what it is for.
+	jobs     map[string]*job
+	accounts map[int]layer.Account
 }
 
 // New returns a Store, which does nothing until Run. What the known keys held under an earlier agent is kept until Release.
@@ -84,7 +86,6 @@ func New(cfg Config, known []string) *Store {
 		unpacking:  make(chan struct{}, maxUnpacking),
 		held:       map[string]*cache.Hold{},
 		jobs:       map[string]*job{},
-		awaited:    map[string]*job{},
 		accounts:   map[int]layer.Account{},
 	}
 	s.cache.Remove = removeItem
@@ -121,7 +122,7 @@ func (s *Store) Resolve(ctx context.Context, r Request) (string, error) {
 	}
 	arrived := time.Now()
 	for {
-		j, err := s.await(ctx, r.Key, nameOf("tag", r.Owner, r.Auth, ref), func(ctx context.Context, j *job) error {
+		j, err := s.await(ctx, r, nameOf("tag", r.Owner, r.Auth, ref), func(ctx context.Context, j *job) error {
 			repository, err := s.registries.Open(ref, r.Auth)
 			if err != nil {
 				j.asked = time.Now()
@@ -136,7 +137,7 @@ func (s *Store) Resolve(ctx context.Context, r Request) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		s.leave(r.Key, j)
+		s.leave(j)
 		// The answer to an earlier question may be from before the tag was pushed.
 		if !j.asked.Before(arrived) {
 			return j.digest, j.err
@@ -157,7 +158,7 @@ func (s *Store) Pull(ctx context.Context, r Request) (*driver.Image, error) {
 		return nil, ctx.Err()
 	}
 	account := s.accountOf(r.User)
-	j, err := s.await(ctx, r.Key, nameOf("pull", r.Owner, r.Auth, ref, r.Digest, account), func(ctx context.Context, j *job) error {
+	j, err := s.await(ctx, r, nameOf("pull", r.Owner, r.Auth, ref, r.Digest, account), func(ctx context.Context, j *job) error {
 		repository, err := s.registries.Open(ref, r.Auth)
 		if err != nil {
 			return err
@@ -168,7 +169,7 @@ func (s *Store) Pull(ctx context.Context, r Request) (*driver.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer s.leave(r.Key, j)
+	defer s.leave(j)
 	if j.err != nil {
 		return nil, j.err
 	}

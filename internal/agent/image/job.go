@@ -52,36 +52,31 @@ type Progress struct {
 	Away string
 }
 
-// Progress reports false unless a request with the key is waiting.
-func (s *Store) Progress(key string) (_ Progress, ok bool) {
-	s.mu.Lock()
-	j := s.awaited[key]
-	s.mu.Unlock()
-	if j == nil {
-		return Progress{}, false
-	}
+func (j *job) progress() Progress {
 	p := Progress{Done: j.done.Load(), Total: j.total.Load(), Unpacking: j.unpacking.Load() > 0}
 	if away := j.away.Load(); away != nil {
 		p.Away = away.Reason
 	}
-	return p, true
+	return p
 }
 
 // await returns a job once it has ended, and starts it unless it is in progress. The caller must then leave it.
-func (s *Store) await(ctx context.Context, key, name string, work func(context.Context, *job) error) (*job, error) {
+func (s *Store) await(ctx context.Context, r Request, name string, work func(context.Context, *job) error) (*job, error) {
 	s.mu.Lock()
 	j := s.jobs[name]
 	if j == nil {
 		j = s.start(name, work)
 	}
 	j.waiting++
-	s.awaited[key] = j
 	s.mu.Unlock()
+	if r.Watch != nil {
+		r.Watch(j.progress)
+	}
 	select {
 	case <-j.ended:
 		return j, nil
 	case <-ctx.Done():
-		s.leave(key, j)
+		s.leave(j)
 		return nil, ctx.Err()
 	}
 }
@@ -102,12 +97,9 @@ func (s *Store) start(name string, work func(context.Context, *job) error) *job 
 	return j
 }
 
-func (s *Store) leave(key string, j *job) {
+func (s *Store) leave(j *job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.awaited[key] == j {
-		delete(s.awaited, key)
-	}
 	j.waiting--
 	s.settle(j)
 }

@@ -61,6 +61,9 @@ type Request struct {
 // Fetcher is safe for concurrent use.
 type Fetcher struct {
 	Config
+	// FreeImages, if set before the first request, empties the other cache on the disk.
+	FreeImages func(diskspace.Amount)
+
 	cache *cache.Cache
 	// opened closes once the cache lists what earlier agents left.
 	opened chan struct{}

@@ -37,6 +37,10 @@ func (t *transfer) reserve(p plan) (done func(), err error) {
 	if done == nil {
 		t.chunks.Release()
 		t.cache.Free(lacking)
+		done, lacking = t.tryReserve(needed)
+	}
+	if done == nil && t.FreeImages != nil {
+		t.FreeImages(lacking)
 		done, _ = t.tryReserve(needed)
 	}
 	if done == nil {

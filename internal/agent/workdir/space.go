@@ -12,11 +12,12 @@ import (
 // Disk measures the file system on which attempts run.
 func (l Layout) Disk() diskspace.Disk { return diskspace.Measure(l.path("tasks")) }
 
-// PassingUse measures what will be free again in time: the cache, and the directories of attempts.
+// PassingUse measures what will be free again in time: the caches, and the directories of attempts.
 func (l Layout) PassingUse() diskspace.Amount {
 	attempts, _ := diskspace.Used(l.path("tasks"), time.Time{})
 	cache, _ := diskspace.Used(l.Cache(), time.Time{})
-	return attempts.Plus(cache)
+	images, _ := diskspace.Used(l.Images(), time.Time{})
+	return attempts.Plus(cache).Plus(images)
 }
 
 // Shortage names what the host lacks on its disk to take new work, or returns "".

@@ -68,6 +68,7 @@ func (o *options) check(poolNamed bool, secretFile string) error {
 	o.cfg, err = o.config()
 	// The token is often the scheduler's too, which shows every task's output.
 	secrets := slices.Concat(o.login.Secrets, []string{secretFile, o.http.TokenFile})
+	secrets = append(secrets, o.cfg.RegistryAuth)
 	o.cfg.SecretFiles = slices.DeleteFunc(secrets, func(path string) bool { return path == "" })
 	return errors.Join(loginErr, err, grant.Check(bus.AsHost(o.cfg.Host.ID), o.cfg.Pool), o.http.Check())
 }

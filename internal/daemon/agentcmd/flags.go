@@ -38,6 +38,7 @@ type flags struct {
 	keep                  workdir.Retention
 	keepSize, cacheSize   string
 	noOverlay             bool
+	images                imageFlags
 	http                  httpd.Config
 }
 
@@ -70,6 +71,7 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.StringVar(&f.cacheSize, "cache-size", api.Quantity(agent.DefaultCacheSize).Text(api.Memory),
 		"`size` of the fetched inputs to keep for later tasks")
 	set.BoolVar(&f.noOverlay, "no-overlay", false, "give every attempt a copy of its inputs, and mount nothing")
+	f.images.register(set)
 	keep := agent.DefaultRetention()
 	set.DurationVar(&f.keep.Age, "keep-age", keep.Age,
 		"`time` to keep the directory of an ended attempt or a dropped replica's log; 0 is for ever")
@@ -145,6 +147,7 @@ func (f flags) config() (agent.Config, error) {
 	check("cache-size", err)
 	// Zero in a Config is the default, and nothing fits in one byte.
 	cfg.CacheSize = max(int64(size), 1)
+	f.images.apply(&cfg, check)
 	check("keep-age", notNegative(int64(f.keep.Age)))
 	check("keep-count", notNegative(int64(f.keep.Count)))
 	check("keep-partitions", notNegative(int64(f.keep.PartitionAge)))

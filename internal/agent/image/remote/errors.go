@@ -11,6 +11,8 @@ import (
 	"unicode"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/billet-sched/billet/internal/text/imagespec"
 )
 
 // maxQuote bounds what an error repeats of a registry's words.
@@ -63,7 +65,7 @@ func (r *Repository) loginHint(status int) string {
 	case status != http.StatusUnauthorized && status != http.StatusForbidden:
 		return ""
 	case r.ownLogin != nil:
-		return " (to the login in " + AuthVariable + ")"
+		return " (to the login in " + imagespec.LoginVariable + ")"
 	}
 	return " (if the image is private, send your login with --with-registry-auth)"
 }

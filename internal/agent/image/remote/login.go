@@ -15,10 +15,9 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-)
 
-// AuthVariable is the variable in a task's or a service's env that holds its owner's Docker config file.
-const AuthVariable = "DOCKER_AUTH_CONFIG"
+	"github.com/billet-sched/billet/internal/text/imagespec"
+)
 
 const helperTimeout = time.Minute
 
@@ -43,7 +42,7 @@ func ownLogin(text string, repository name.Repository) (*authn.AuthConfig, error
 	if text == "" {
 		return nil, nil
 	}
-	config, err := parseConfig([]byte(text), AuthVariable)
+	config, err := parseConfig([]byte(text), imagespec.LoginVariable)
 	return config.stored(repository), err
 }
 

@@ -31,6 +31,14 @@ type Config struct {
 	StallTime time.Duration
 }
 
+// CheckRegistry says why a text cannot be one of Config.Insecure.
+func CheckRegistry(text string) error {
+	if ref, err := imagespec.ParseReference(text + "/image"); err != nil || ref.Registry != text {
+		return fmt.Errorf("%q is not a registry as an image's name has it, such as registry.example:5000", text)
+	}
+	return nil
+}
+
 // Client is safe for concurrent use.
 type Client struct {
 	Config
