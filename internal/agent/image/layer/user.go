@@ -59,8 +59,7 @@ func LookUpUser(layers []string, spec string) (driver.ImageUser, error) {
 		return driver.ImageUser{}, fmt.Errorf("its USER %.100q has an id that is out of range", spec)
 	}
 	result := driver.ImageUser{UID: found.Uid, GID: found.Gid, Home: found.Home}
-	slices.Sort(found.Sgids)
-	result.Groups = slices.Compact(found.Sgids)
+	result.Groups = slices.Compact(slices.Sorted(slices.Values(found.Sgids)))
 	named, _ := user.ParsePasswdFilter(bytes.NewReader(passwd), func(u user.User) bool { return u.Uid == found.Uid })
 	if len(named) > 0 {
 		result.Name = named[0].Name
