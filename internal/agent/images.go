@@ -78,10 +78,17 @@ func (a *agent) addImage(t *transfer, r image.Request) *imageResult {
 	rest := t.work
 	t.work = func(ctx context.Context, progress files.Progress) (err error) {
 		t.describeAs(func() string { return pullingImage })
+		r.User = a.sharedUser
+		if a.submitters != nil {
+			// A replica's image is fetched before anything else has needed the account.
+			r.User, err = a.findAccount(ctx, r.Owner)
+			if err != nil {
+				return err
+			}
+		}
 		if r.Digest == "" {
 			result.digest, err = a.images.Resolve(ctx, r)
 		} else {
-			r.User = a.userFor(r.Owner)
 			result.root, err = a.images.Pull(ctx, r)
 		}
 		if err != nil {
