@@ -1,6 +1,6 @@
 // Package driver defines how the supervisor runs an attempt: prepare, start, wait, signal and
 // recover. The supervisor decides when, and keeps the records; a driver knows how.
-// Package process is the driver for plain processes.
+// Package process is the driver, for plain processes and for those in containers.
 package driver
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
+	"github.com/billet-sched/billet/internal/agent/overlay"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/internal/protocol"
@@ -36,6 +37,8 @@ type Spec struct {
 	Owner string `json:"owner,omitempty"`
 	// Root, if set, is the image to run in. A hook or a check has none, and runs where its replica does.
 	Root *Image `json:"root,omitempty"`
+	// Container comes with Root.
+	Container *ContainerConfig `json:"container,omitempty"`
 	// TempDir, if set, is the attempt's own temporary directory on the host. It exists from before Prepare until after Close.
 	TempDir string `json:"temp_dir,omitempty"`
 	// User, if set, is who it runs as. That user must be able to search the data directory.
@@ -49,6 +52,10 @@ type Attempt struct {
 	Spec
 	// Home is the attempt's own directory, which is also Dir unless it has a Workdir.
 	Home string
+	// Layers and Scratch come with Root. Layers make up Home, and are not mounted. Scratch is
+	// where the driver may make a directory for the container, which it must remove again.
+	Layers  overlay.Layers
+	Scratch string
 	// Beside is set for a hook or a check, and is its replica's process. That may end at any time.
 	Beside Instance
 	// Input is its standard input, or nil for none. The driver opens it, and the supervisor closes it.

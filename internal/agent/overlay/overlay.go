@@ -16,6 +16,10 @@ type Layers struct {
 	// Upper takes all changes. Work is an empty directory on the same file system, for the kernel's
 	// own use. Without them the overlay is read-only, and needs two lower layers.
 	Upper, Work string
+	// Durable has syncs reach the disk. Otherwise they do nothing, and Upper cannot be trusted after a reboot.
+	Durable bool
+	// NoRedirect has the renaming of a lower directory fail with EXDEV, so that Upper never refers to a lower layer's paths.
+	NoRedirect bool
 }
 
 // Probe returns why no overlay with its upper layer in dir would behave as a plain directory does, or nil.
@@ -43,8 +47,8 @@ func Probe(dir string) error {
 	}
 	defer top.Close()
 	// On a file system without extended attributes the mount succeeds, and this fails.
-	return os.Rename(pathOf(top)+"/old", pathOf(top)+"/new")
+	return os.Rename(PathOf(top)+"/old", PathOf(top)+"/new")
 }
 
-// pathOf returns a short path, with no special characters, that leads to an open directory.
-func pathOf(dir *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) }
+// PathOf returns a short path, with no special characters, that leads to an open file.
+func PathOf(dir *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) }

@@ -9,10 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Open returns the top directory of a new overlay that is mounted nowhere. It lasts for as long as
-// something in it is open.
-func Open(layers Layers) (*os.File, error) {
-	// The kernel takes at most 256 bytes for an option, and gives ':' and ',' a meaning.
+// configuration is what the kernel is told of an overlay.
+type configuration struct {
+	// options are each NAME or NAME=VALUE.
+	options []string
+	// dirs are the layers, topmost first. The options name them by their descriptors, since
+	// the kernel takes only so many bytes, and gives ':' and ',' a meaning.
+	dirs []*os.File
+}
+
+// configure opens the layers. The caller closes the result, even after a failure.
+func configure(layers Layers) (c configuration, _ error) {
 	var paths []string
 	for _, name := range append([]string{layers.Upper, layers.Work}, layers.Lower...) {
 		if name == "" {
@@ -20,30 +27,59 @@ func Open(layers Layers) (*os.File, error) {
 		}
 		dir, err := os.Open(name)
 		if err != nil {
-			return nil, err
+			return c, err
 		}
-		defer dir.Close()
-		paths = append(paths, pathOf(dir))
+		c.dirs = append(c.dirs, dir)
+		paths = append(paths, PathOf(dir))
+	}
+	// These let the upper layer serve as a lower one later.
+	c.options = []string{"index=off", "metacopy=off"}
+	switch {
+	case os.Geteuid() != 0:
+		// In a user namespace the kernel can keep its marks only in a user's attributes, and trusts no redirect there.
+		c.options = append(c.options, "userxattr")
+	case layers.NoRedirect:
+		c.options = append(c.options, "redirect_dir=off")
+	default:
+		c.options = append(c.options, "redirect_dir=on")
+	}
+	if layers.Upper != "" {
+		c.options = append(c.options, "upperdir="+paths[0], "workdir="+paths[1])
+		paths = paths[2:]
+		if !layers.Durable && hasVolatile() {
+			// Otherwise each first write to a file waits for the disk, and unmounting syncs the whole of it.
+			c.options = append(c.options, "volatile")
+		}
+	}
+	c.options = append(c.options, "lowerdir="+strings.Join(paths, ":"))
+	return c, nil
+}
+
+func (c configuration) close() {
+	for _, dir := range c.dirs {
+		_ = dir.Close()
+	}
+}
+
+// Open returns the top directory of a new overlay of a few layers that is mounted nowhere. It lasts for as long as
+// something in it is open.
+func Open(layers Layers) (*os.File, error) {
+	c, err := configure(layers)
+	defer c.close()
+	if err != nil {
+		return nil, err
 	}
 	fs, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("open the overlay file system: %w", err)
 	}
 	defer unix.Close(fs)
-
-	// redirect_dir lets a lower directory be renamed. The others let the upper layer serve as a lower one later.
-	options := [][2]string{{"redirect_dir", "on"}, {"index", "off"}, {"metacopy", "off"}}
-	if layers.Upper != "" {
-		options = append(options, [2]string{"upperdir", paths[0]}, [2]string{"workdir", paths[1]})
-		paths = paths[2:]
-		if hasVolatile() {
-			// Otherwise each first write to a file waits for the disk, and unmounting syncs the whole of it.
-			err = unix.FsconfigSetFlag(fs, "volatile")
+	for _, option := range c.options {
+		if name, value, hasValue := strings.Cut(option, "="); hasValue {
+			err = errors.Join(err, unix.FsconfigSetString(fs, name, value))
+		} else {
+			err = errors.Join(err, unix.FsconfigSetFlag(fs, name))
 		}
-	}
-	options = append(options, [2]string{"lowerdir", strings.Join(paths, ":")})
-	for _, option := range options {
-		err = errors.Join(err, unix.FsconfigSetString(fs, option[0], option[1]))
 	}
 	if err == nil {
 		err = unix.FsconfigCreate(fs)
@@ -51,7 +87,7 @@ func Open(layers Layers) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create an overlay: %w", err)
 	}
-	top, err := unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, restrictionsOf(paths[0]))
+	top, err := unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("mount an overlay: %w", err)
 	}
@@ -67,31 +103,30 @@ func hasVolatile() bool {
 	return major > 5 || major == 5 && minor >= 10
 }
 
-// restrictionsOf returns the mount attributes that keep an overlay from allowing more than a layer's own mount does.
-func restrictionsOf(dir string) (attributes int) {
+// restrictionsOf returns the mount flags that keep an overlay from allowing more than a layer's own mount does.
+func restrictionsOf(dir *os.File) uintptr {
 	var stat unix.Statfs_t
-	_ = unix.Statfs(dir, &stat)
-	for flag, attribute := range map[int64]int{
-		unix.ST_NOSUID: unix.MOUNT_ATTR_NOSUID,
-		unix.ST_NODEV:  unix.MOUNT_ATTR_NODEV,
-		unix.ST_NOEXEC: unix.MOUNT_ATTR_NOEXEC,
-	} {
-		if int64(stat.Flags)&flag != 0 { //nolint:unconvert // Its type varies.
-			attributes |= attribute
-		}
-	}
-	return attributes
+	_ = unix.Fstatfs(int(dir.Fd()), &stat)
+	// statfs has the same numbers for these.
+	return uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
 }
+
+// ErrTooManyLayers is for an overlay whose options do not fit in the page that the kernel reads. There is room for 190 layers or more.
+var ErrTooManyLayers = errors.New("too many layers")
 
 // Mount mounts a new overlay on a directory, in the caller's mount namespace.
 func Mount(layers Layers, on string) error {
-	top, err := Open(layers)
+	c, err := configure(layers)
+	defer c.close()
 	if err != nil {
 		return err
 	}
-	defer top.Close()
-	err = unix.MoveMount(int(top.Fd()), "", unix.AT_FDCWD, on, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	return os.NewSyscallError("move_mount", err)
+	options := strings.Join(c.options, ",")
+	if len(options) >= os.Getpagesize() {
+		return ErrTooManyLayers
+	}
+	// The newer calls take only 256 bytes for an option.
+	return os.NewSyscallError("mount", unix.Mount("overlay", on, "overlay", restrictionsOf(c.dirs[0]), options))
 }
 
 // RemoveMountPoint removes an empty directory and what is mounted on it, in every mount namespace.

@@ -93,10 +93,17 @@ func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
 		}
 		request.Dir = s.dir.Work(spec.Key)
 	}
-	if err := s.dir.MakeWorkDir(request.Dir, spec.User); err != nil {
-		return nil, r.unstarted(err)
+	// The directory of a container that runs is the container's to give away.
+	if joinsContainer := spec.Image != "" && spec.Root == nil; !joinsContainer {
+		if err := s.dir.MakeWorkDir(request.Dir, spec.User); err != nil {
+			return nil, r.unstarted(err)
+		}
 	}
 	request.Home = request.Dir
+	if spec.Root != nil {
+		request.Layers = s.dir.ContainerLayers(spec.Key, request.Home)
+		request.Scratch = s.dir.Container(spec.Key)
+	}
 	request.Beside = s.instanceOf(spec.Beside)
 	request.Dir = cmp.Or(spec.Workdir, request.Dir)
 	if err := s.provideTempDir(a, spec, &request); err != nil {
@@ -157,7 +164,7 @@ func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, 
 		a.record, err = createRecord(s.dir, r)
 		return err
 	})
-	if err == nil && len(spec.Inputs) > 0 {
+	if err == nil && len(spec.Inputs) > 0 && spec.Root == nil {
 		err = s.dir.MountInputs(spec.Key)
 	}
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process"
 	"github.com/billet-sched/billet/internal/agent/outputs"
 	"github.com/billet-sched/billet/internal/agent/reexec"
@@ -30,10 +31,12 @@ const (
 // its helpers: then it does that job and exits. Call it first in main, and in TestMain.
 func Main() {
 	reexec.Dispatch(map[string]reexec.Helper{
-		supervisorName:     supervise,
-		process.WardenName: process.RunWarden,
-		taskuser.ProbeName: taskuser.RunProbe,
-		outputs.HelperName: outputs.RunHelper,
+		supervisorName:             supervise,
+		process.WardenName:         process.RunWarden,
+		taskuser.ProbeName:         taskuser.RunProbe,
+		outputs.HelperName:         outputs.RunHelper,
+		container.InitName:         container.RunInit,
+		process.ContainerProbeName: process.RunContainerProbe,
 	})
 }
 
@@ -55,6 +58,7 @@ func supervise(args []string) error {
 
 	processes := process.New(lockID())
 	defer processes.Close()
+	processes.RemoveAbandonedContainers(workdir.Layout(args[0]).Containers())
 	s := newServer(workdir.Layout(args[0]), processes)
 	if err := s.recoverAttempts(); err != nil {
 		return fmt.Errorf("recover attempts: %w", err)

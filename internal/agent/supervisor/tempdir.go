@@ -11,7 +11,8 @@ import (
 // provideTempDir gives an attempt its temporary directory, which for a hook or a check is its replica's.
 // The caller releases a.temp once nothing of the attempt runs.
 func (s *server) provideTempDir(a *attempt, spec Spec, request *driver.Attempt) (err error) {
-	if spec.TempBase == "" {
+	// A container has a /tmp of its own.
+	if spec.TempBase == "" || spec.Image != "" {
 		return nil
 	}
 	var dir *tempdir.Dir
@@ -27,8 +28,7 @@ func (s *server) provideTempDir(a *attempt, spec Spec, request *driver.Attempt) 
 	a.temp.Store(dir)
 	request.TempDir = dir.Path()
 	replaced := slices.ContainsFunc(request.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") })
-	// A container has the directory at a path of its own.
-	if !replaced && spec.Image == "" {
+	if !replaced {
 		request.Env = append(slices.Clip(request.Env), "TMPDIR="+request.TempDir)
 	}
 	return nil

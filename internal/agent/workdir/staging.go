@@ -132,10 +132,14 @@ func (l Layout) Layers(key string) (layers []string) {
 
 func (l Layout) upper(key string) string { return l.path("tasks", key, upperDir) }
 
+func (l Layout) inputLayers(key string) overlay.Layers {
+	return overlay.Layers{Lower: l.Layers(key), Upper: l.upper(key), Work: l.path("tasks", key, kernelDir)}
+}
+
 // MountInputs mounts an attempt's overlay, if it has one. The attempt must have a record, so
 // that UnmountInputs is called even after a crash.
 func (l Layout) MountInputs(key string) error {
-	layers := overlay.Layers{Lower: l.Layers(key), Upper: l.upper(key), Work: l.path("tasks", key, kernelDir)}
+	layers := l.inputLayers(key)
 	if len(layers.Lower) == 0 {
 		return nil
 	}

@@ -3,6 +3,7 @@ package process
 import (
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
@@ -82,6 +83,7 @@ func (p *instance) finishBackground(timeout <-chan struct{}) driver.Cause {
 		if !w.stopAsked.IsZero() {
 			graceLeft -= time.Since(w.stopAsked)
 		}
+		p.terminateAll()
 		grace, cancel := p.beginGrace(graceLeft)
 		defer cancel()
 		p.awaitRest(grace)
@@ -107,7 +109,7 @@ func (p *instance) terminatePipelineHeads() bool {
 	if len(heads) == 0 || len(heads) == len(pids) {
 		return false
 	}
-	terminate(heads)
+	signalAll(heads, syscall.SIGTERM)
 	return true
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
@@ -21,8 +22,9 @@ import (
 // Driver implements driver.Driver. It waits for all the program's children, so a program
 // may have only one, and cannot also wait for a child through os/exec.
 type Driver struct {
-	reaper  *reaper
-	cgroups *cgroups
+	reaper     *reaper
+	cgroups    *cgroups
+	containers *container.Host
 	// oomKills is for the attempts that get no memory cgroup.
 	oomKills oom.Watcher
 }
@@ -37,23 +39,28 @@ func New(name string) *Driver {
 		log.Printf("cannot adopt the orphans of tasks: %v", err)
 	}
 	reaper := startReaper()
-	return &Driver{reaper: reaper, cgroups: newCgroups(name, reaper)}
+	return &Driver{reaper: reaper, cgroups: newCgroups(name, reaper), containers: &container.Host{Fork: reaper.start}}
 }
 
-// Prepare gives the attempt its cgroup, if it is to have one.
+// Prepare gives the attempt its cgroup and its container, if it is to have them.
 func (d *Driver) Prepare(attempt driver.Attempt) (driver.Instance, error) {
 	group, err := d.cgroups.acquire(attempt.Limits)
 	if err != nil {
 		return nil, err
 	}
-	return &instance{
+	p := &instance{
 		Attempt:  attempt,
 		driver:   d,
 		cgroup:   group,
 		identity: identityOf(attempt.Env),
 		stop:     make(chan struct{}, 1),
 		kill:     make(chan struct{}),
-	}, nil
+	}
+	if err := p.prepareContainer(); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
 }
 
 // Recover destroys the attempt's cgroup, and kills its process group if that is still the attempt's.
@@ -74,8 +81,14 @@ func ownsGroup(pid int, h driver.Handle) bool {
 	return len(live) > 0 && !slices.ContainsFunc(live, foreign)
 }
 
-// Close removes the driver's cgroups.
-func (d *Driver) Close() { d.cgroups.close() }
+// RemoveAbandonedContainers removes what dead supervisors' containers have left in a directory. It must come before any Prepare.
+func (d *Driver) RemoveAbandonedContainers(dir string) { d.containers.RemoveAbandoned(dir) }
+
+// Close removes the driver's cgroups, and waits for its containers to be removed.
+func (d *Driver) Close() {
+	d.cgroups.close()
+	d.containers.Close()
+}
 
 func logFailure(err error) {
 	if err != nil {

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
-	"github.com/billet-sched/billet/internal/agent/driver/process/command"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
@@ -52,7 +51,7 @@ func (p *instance) Exec(c driver.Exec) (_ driver.Process, err error) {
 	if p.execs.closed {
 		return nil, errors.New("it is ending")
 	}
-	paths, err := command.Find(command.Line{Args: c.Command, Env: p.Env, Dir: p.Dir}, p.User != nil)
+	paths, err := p.find(c.Command)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process/command"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
@@ -25,6 +26,8 @@ type instance struct {
 	driver *Driver
 	// cgroup is nil if it has none.
 	cgroup *cgroup.Group
+	// container is nil unless it has an image.
+	container *container.Container
 	// identity has the variables by which its descendants are known without a cgroup.
 	identity []string
 	execs    execs
@@ -50,7 +53,7 @@ type instance struct {
 
 func (p *instance) Handle() driver.Handle {
 	h := driver.Handle{Session: os.Getpid(), Birth: p.birth}
-	if p.Input.Terminal() != nil {
+	if p.leadsSession() {
 		h.Session = p.pid
 	}
 	if p.cgroup != nil && !p.released.Load() {
@@ -59,13 +62,27 @@ func (p *instance) Handle() driver.Handle {
 	return h
 }
 
+// leadsSession reports whether the main process has a session of its own, rather than the supervisor's.
+func (p *instance) leadsSession() bool { return p.Input.Terminal() != nil || p.container != nil }
+
+// find returns the files to try for a command.
+func (p *instance) find(args []string) (paths []string, err error) {
+	err = p.look(func() (err error) {
+		paths, err = command.Find(command.Line{Args: args, Env: p.Env, Dir: p.Dir, InImage: p.container != nil}, p.User != nil)
+		return err
+	})
+	return paths, err
+}
+
 func (p *instance) Start() (int, error) {
-	line := command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir}
-	paths, err := command.Find(line, p.User != nil)
+	paths, err := p.find(p.Command)
 	if err != nil {
 		return 0, err
 	}
-	p.lateScripts, err = command.CheckScripts(paths[0], line)
+	err = p.look(func() (err error) {
+		p.lateScripts, err = command.CheckScripts(paths[0], command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir})
+		return err
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -102,6 +119,9 @@ func (p *instance) Start() (int, error) {
 
 // fork starts the first of a launch's paths that the attempt's user may execute.
 func (p *instance) fork(l launch) (pid int, exited <-chan proc.Exit, err error) {
+	if p.container != nil {
+		return p.forkInContainer(l)
+	}
 	defer l.terminal.Close()
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: l.env, Files: l.files, Sys: l.sys}
 	attr.Sys.Credential = p.User.Credential()
@@ -152,6 +172,9 @@ func (p *instance) Observe() (worked func() bool) {
 
 func (p *instance) Close() {
 	p.release()
+	if p.ownsContainer() {
+		p.container.Close()
+	}
 	switch {
 	case p.pipes == nil:
 	case p.Task:
@@ -169,6 +192,9 @@ func (p *instance) release() {
 	}
 	if p.stopRanking != nil {
 		p.stopRanking()
+	}
+	if p.ownsContainer() {
+		logFailure(p.container.End())
 	}
 	if p.cgroup != nil {
 		logFailure(p.cgroup.Release())

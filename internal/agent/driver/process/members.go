@@ -11,10 +11,21 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
 
+// enclosure returns what lists all the attempt's processes, or nil if nothing holds them together.
+func (p *instance) enclosure() (processes func() []int) {
+	switch {
+	case p.cgroup != nil:
+		return p.cgroup.Processes
+	case p.ownsContainer():
+		return p.container.Processes
+	}
+	return nil
+}
+
 // liveProcesses lists the attempt's live processes, which include the main one until it exits.
 func (p *instance) liveProcesses() (pids []int) {
-	if p.cgroup != nil {
-		return p.cgroup.Processes()
+	if all := p.enclosure(); all != nil {
+		return all()
 	}
 	// A process can leave the group between the two searches, but not join it.
 	if syscall.Kill(-p.pid, 0) == nil {
@@ -43,10 +54,11 @@ func identityOf(env []string) []string {
 
 // detached lists the attempt's processes that have left its process group.
 func (p *instance) detached() []int {
-	if p.cgroup == nil {
+	all := p.enclosure()
+	if all == nil {
 		return p.detachedInSession()
 	}
-	return slices.DeleteFunc(p.cgroup.Processes(), func(pid int) bool {
+	return slices.DeleteFunc(all(), func(pid int) bool {
 		group, err := syscall.Getpgid(pid)
 		return err != nil || group == p.pid
 	})
@@ -68,11 +80,11 @@ func (p *instance) detachedInSession() (pids []int) {
 }
 
 // unownedGroups describes the live processes of the attempt's session by process group. That session is the supervisor's,
-// unless the attempt has a terminal.
+// unless the attempt leads one.
 // It leaves out the supervisor's own group, and the main group of each attempt.
 func (p *instance) unownedGroups() map[int][]proc.Info {
 	ownSession, _ := unix.Getsid(0)
-	if p.Input.Terminal() != nil {
+	if p.leadsSession() {
 		ownSession = p.pid
 	}
 	ownGroup := syscall.Getpgrp()
@@ -95,8 +107,8 @@ func (p *instance) unownedGroups() map[int][]proc.Info {
 // processesToRank lists the processes for oom.Rank. Without a cgroup it follows parents as well as the
 // environment, since a replica has no identity, and one process left unranked gets other attempts killed in its place.
 func (p *instance) processesToRank() []int {
-	if p.cgroup != nil {
-		return p.cgroup.Processes()
+	if all := p.enclosure(); all != nil {
+		return all()
 	}
 	pids := idsOf(proc.Members(p.pid))
 	belongs := func(member proc.Info) bool {

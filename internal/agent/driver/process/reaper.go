@@ -17,10 +17,12 @@ type reaper struct {
 	starting sync.RWMutex
 	// waiting maps a pid to the channel for its status.
 	waiting sync.Map
+	// watches is guarded by starting.
+	watches map[*orphanWatch]bool
 }
 
 func startReaper() *reaper {
-	r := &reaper{}
+	r := &reaper{watches: map[*orphanWatch]bool{}}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGCHLD)
 	go func() {
@@ -60,15 +62,19 @@ func (r *reaper) reap() {
 		if pid <= 0 {
 			return
 		}
+		exit := proc.Exit{WaitStatus: status, Peak: proc.PeakOf(&usage)}
 		exited, ok := r.waiting.LoadAndDelete(pid)
 		if !ok {
 			// An orphan, or a child so quick that start has not entered it yet.
 			r.starting.Lock()
 			exited, ok = r.waiting.LoadAndDelete(pid)
+			for watch := range r.watches {
+				watch.ended[pid] = exit
+			}
 			r.starting.Unlock()
 		}
 		if ok {
-			exited.(chan proc.Exit) <- proc.Exit{WaitStatus: status, Peak: proc.PeakOf(&usage)}
+			exited.(chan proc.Exit) <- exit
 		}
 	}
 }

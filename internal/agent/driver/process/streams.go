@@ -21,6 +21,9 @@ type launch struct {
 	sys   *syscall.SysProcAttr
 	// terminal, unless nil, is to be closed after the start.
 	terminal *os.File
+	// input and screen are set in its place if a container's runtime is to make the terminal.
+	input  *stdio.Input
+	screen io.WriteCloser
 }
 
 // inOwnSession makes the process the leader of a session, and so of a process group too.
@@ -44,6 +47,15 @@ func (p *instance) connectInput(l *launch, input *stdio.Input, screen func() (io
 	if err != nil {
 		return err
 	}
+	hasType := slices.ContainsFunc(l.env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") })
+	if terminal.Type != "" && !hasType {
+		l.env = append(slices.Clone(l.env), "TERM="+terminal.Type)
+	}
+	if p.container != nil {
+		l.input = input
+		l.screen = to
+		return nil
+	}
 	l.terminal, err = input.OpenTerminal(p.User, to)
 	if err != nil {
 		return err
@@ -51,10 +63,6 @@ func (p *instance) connectInput(l *launch, input *stdio.Input, screen func() (io
 	l.files = slices.Repeat([]uintptr{l.terminal.Fd()}, 3)
 	l.inOwnSession()
 	l.sys.Setctty = true
-	hasType := slices.ContainsFunc(l.env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") })
-	if terminal.Type != "" && !hasType {
-		l.env = append(slices.Clone(l.env), "TERM="+terminal.Type)
-	}
 	return nil
 }
 

@@ -40,10 +40,16 @@ func (p *instance) Wait() driver.Result {
 
 // checkLateScripts fails an attempt that ran a broken script, which a shell does without failing.
 func (p *instance) checkLateScripts() {
-	if fault := p.lateScripts.Check(); fault != nil {
-		p.result.ExitCode = cmp.Or(p.result.ExitCode, fault.Code)
-		p.result.Reason = driver.JoinReasons(p.result.Reason, fault.Reason)
+	if len(p.lateScripts) == 0 {
+		return
 	}
+	logFailure(p.look(func() error {
+		if fault := p.lateScripts.Check(); fault != nil {
+			p.result.ExitCode = cmp.Or(p.result.ExitCode, fault.Code)
+			p.result.Reason = driver.JoinReasons(p.result.Reason, fault.Reason)
+		}
+		return nil
+	}))
 }
 
 // await returns once the main process and its whole process group are gone.
@@ -84,10 +90,20 @@ func (p *instance) await() (driver.Cause, proc.Exit) {
 		return driver.Exited, <-p.exited
 	}
 
+	// A program with a stop signal of its own stops its children itself.
+	signal := p.stopSignal()
+	if signal == syscall.SIGTERM {
+		p.terminateAll()
+	} else {
+		signalAll([]int{p.pid}, signal)
+	}
 	grace, cancel := p.beginGrace(p.KillGrace)
 	defer cancel()
 	select {
 	case exit := <-p.exited:
+		if signal != syscall.SIGTERM {
+			p.terminateAll()
+		}
 		// A wrapping shell dies at once, but the program under it may be saving its work.
 		p.awaitRest(grace)
 		return cause, exit
@@ -96,9 +112,10 @@ func (p *instance) await() (driver.Cause, proc.Exit) {
 	}
 }
 
-// beginGrace sends SIGTERM to all the processes. The context ends when they are to be killed.
+func (p *instance) terminateAll() { signalAll(append(p.detached(), -p.pid), syscall.SIGTERM) }
+
+// beginGrace returns a context that ends when the processes are to be killed.
 func (p *instance) beginGrace(length time.Duration) (context.Context, context.CancelFunc) {
-	terminate(append(p.detached(), -p.pid))
 	grace, cancel := context.WithTimeout(context.Background(), length)
 	go func() {
 		select {
@@ -110,10 +127,10 @@ func (p *instance) beginGrace(length time.Duration) (context.Context, context.Ca
 	return grace, cancel
 }
 
-func terminate(targets []int) {
+func signalAll(targets []int, signal syscall.Signal) {
 	for _, target := range targets {
-		_ = syscall.Kill(target, syscall.SIGTERM)
-		// A suspended process acts on SIGTERM only when it runs again.
+		_ = syscall.Kill(target, signal)
+		// A suspended process acts on a signal only when it runs again.
 		_ = syscall.Kill(target, syscall.SIGCONT)
 	}
 }

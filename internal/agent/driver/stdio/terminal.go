@@ -31,13 +31,18 @@ func (in *Input) OpenTerminal(owner *taskuser.User, screen io.WriteCloser) (*os.
 		return nil, errors.Join(fmt.Errorf("open a pseudo-terminal: %w", err), screen.Close())
 	}
 	GiveTo(owner, terminal)
+	in.UseTerminal(master, screen)
+	return terminal, nil
+}
+
+// UseTerminal is OpenTerminal for a terminal that another program has made. Its master must not block.
+func (in *Input) UseTerminal(master *os.File, screen io.WriteCloser) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.writer = master
 	in.resize(*in.terminal)
 	in.screen = Copy(screen, master)
 	go in.pump(master)
-	return terminal, nil
 }
 
 // openPseudoTerminal returns a master that does not block, so that closing it interrupts a read.

@@ -23,6 +23,8 @@ type Line struct {
 	Args []string
 	Env  []string
 	Dir  string
+	// InImage means that its paths are those of a container.
+	InImage bool
 }
 
 // The exit codes that a shell gives to a command that it cannot run.
@@ -31,7 +33,8 @@ const (
 	exitNotFound      = 127
 )
 
-func notExecutable(name string, why any) *driver.CommandError {
+// NotExecutable is the failure of a command that exists.
+func NotExecutable(name string, why any) *driver.CommandError {
 	return notRunnable(fmt.Sprintf("command %q cannot be executed: %v", name, why))
 }
 
@@ -43,6 +46,9 @@ func Find(c Line, all bool) ([]string, error) {
 		// A relative command cannot be found in a directory that has gone.
 		if _, dirErr := os.Stat(c.Dir); dirErr != nil {
 			return nil, dirErr
+		}
+		if missing, ok := errors.AsType[*driver.CommandError](err); ok && c.InImage && missing.Code == exitNotFound {
+			missing.Reason = fmt.Sprintf("command %q not found in its image%s", c.Args[0], splitHint(c.Args[0]))
 		}
 		return nil, err
 	}
@@ -56,12 +62,9 @@ func lookPath(name string, env []string, dir string, all bool) (found []string, 
 	hint := ""
 	if !strings.Contains(name, "/") {
 		candidates = nil
-		hint = " in its PATH"
+		hint = " in its PATH" + splitHint(name)
 		for _, entry := range filepath.SplitList(getenv(env, "PATH")) {
 			candidates = append(candidates, filepath.Join(entry, name))
-		}
-		if strings.Contains(name, " ") {
-			hint += "; a command is a list of words, so split it or use sh -c"
 		}
 	} else if !filepath.IsAbs(name) {
 		hint = "; a relative path starts from the process's own directory, which at first holds only its inputs"
@@ -84,9 +87,9 @@ func lookPath(name string, env []string, dir string, all bool) (found []string, 
 			failure = err
 		case failure != nil:
 		case err == nil && !info.IsDir(), errors.Is(err, fs.ErrPermission) && len(candidates) == 1:
-			failure = notExecutable(name, "permission denied")
+			failure = NotExecutable(name, "permission denied")
 		case err == nil && strings.Contains(name, "/"):
-			failure = notExecutable(name, "it is a directory")
+			failure = NotExecutable(name, "it is a directory")
 		}
 	}
 	if found != nil {
@@ -96,6 +99,13 @@ func lookPath(name string, env []string, dir string, all bool) (found []string, 
 		return nil, failure
 	}
 	return nil, &driver.CommandError{Code: exitNotFound, Reason: fmt.Sprintf("command %q not found%s", name, hint)}
+}
+
+func splitHint(name string) string {
+	if strings.Contains(name, " ") {
+		return "; a command is a list of words, so split it or use sh -c"
+	}
+	return ""
 }
 
 func getenv(env []string, name string) string {
@@ -126,6 +136,11 @@ func StartError(name string, err error, attr *syscall.ProcAttr, group *cgroup.Gr
 	if err := tryFork(*attr, group); err != nil {
 		return fmt.Errorf("create a process in its cgroup and directory: %w", err)
 	}
+	return refusedByKernel(name, err)
+}
+
+// refusedByKernel explains why a command that exists was not executed.
+func refusedByKernel(name string, err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOENT):
 		return &driver.CommandError{
@@ -133,11 +148,11 @@ func StartError(name string, err error, attr *syscall.ProcAttr, group *cgroup.Gr
 			Reason: fmt.Sprintf("the interpreter of command %q was not found; check its #! line", name),
 		}
 	case errors.Is(err, syscall.ENOEXEC):
-		return notExecutable(name, "it is neither a program for this machine nor a script with a #! line")
+		return NotExecutable(name, "it is neither a program for this machine nor a script with a #! line")
 	case errors.Is(err, syscall.E2BIG):
-		return notExecutable(name, "its arguments and environment are too long for this host, together or one by one")
+		return NotExecutable(name, "its arguments and environment are too long for this host, together or one by one")
 	}
-	return notExecutable(name, err)
+	return NotExecutable(name, err)
 }
 
 // tryFork repeats a start without anything that the command's author chose.

@@ -37,7 +37,7 @@ type script struct {
 func (s script) check() *driver.CommandError {
 	if s.shell == "" {
 		if fault := executableFault(s.path); fault != "" {
-			return notExecutable(s.name, fault)
+			return NotExecutable(s.name, fault)
 		}
 	} else if fault := shellScriptFault(s.path); fault != "" {
 		return notRunnable(fmt.Sprintf("script %q cannot be run by %s: %s", s.name, s.shell, fault))

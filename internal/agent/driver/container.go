@@ -1,0 +1,22 @@
+package driver
+
+// ContainerConfig is what the host contributes to an attempt's container.
+type ContainerConfig struct {
+	// Runtime is the path of the OCI runtime.
+	Runtime     string         `json:"runtime"`
+	AllowMounts []AllowedMount `json:"allow_mounts,omitempty"`
+	// Hidden are the host's paths, without links, that no mount may show.
+	Hidden []string `json:"hidden,omitempty"`
+	// Devices has the CDI names by which each of the attempt's GPUs may be known, best first.
+	Devices [][]string `json:"devices,omitempty"`
+	// CDIDirs, if set, replace the usual directories of CDI specs.
+	CDIDirs []string `json:"cdi_dirs,omitempty"`
+}
+
+// AllowedMount is a path of the host that containers may mount, with all that is beneath it.
+type AllowedMount struct {
+	Path string `json:"path"`
+	// Resolved is Path without links, as it was when the agent started.
+	Resolved string `json:"resolved"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}

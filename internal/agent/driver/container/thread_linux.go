@@ -1,0 +1,81 @@
+package container
+
+import (
+	"errors"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/billet-sched/billet/internal/agent/taskuser"
+)
+
+// onOwnThread calls do on a thread that ends afterwards, and may so change its mount namespace, root and identity.
+func onOwnThread(do func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() {
+			// The main thread cannot end. While this goroutine holds it, another cannot get it.
+			done <- onOwnThread(do)
+			runtime.UnlockOSThread()
+			return
+		}
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			done <- os.NewSyscallError("unshare", err)
+			return
+		}
+		done <- do()
+	}()
+	return <-done
+}
+
+// inBundle calls do on a thread in the bundle's mount namespace.
+func (c *Container) inBundle(do func() error) error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.namespace == nil {
+		return ErrEnded
+	}
+	return onOwnThread(func() error {
+		if err := unix.Setns(int(c.namespace.Fd()), unix.CLONE_NEWNS); err != nil {
+			return os.NewSyscallError("setns", err)
+		}
+		return do()
+	})
+}
+
+// Look calls do on a thread to which paths mean what they do in the container, except that /proc, /sys and /dev are empty.
+func (c *Container) Look(do func() error) error {
+	return c.inBundle(func() error { return inRoot(do) })
+}
+
+// inRoot is for a thread in a bundle's namespace. While do runs, no path or link leads out of the container's root.
+func inRoot(do func() error) error {
+	outside, err := os.Open("/")
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
+	if err := errors.Join(unix.Chroot(rootDir), unix.Chdir("/")); err != nil {
+		return err
+	}
+	failure := do()
+	if err := errors.Join(outside.Chdir(), unix.Chroot(".")); err != nil {
+		return err
+	}
+	return failure
+}
+
+// asUser is for a thread of its own. While do runs, the thread has a user's access to files, or its own for a nil user.
+func asUser(user *taskuser.User, do func() error) error {
+	if user == nil {
+		return do()
+	}
+	// Unlike those of package syscall, these calls change one thread alone.
+	err := errors.Join(unix.Setgroups(user.Groups), unix.Setfsgid(user.GID), unix.Setfsuid(user.UID))
+	if err == nil {
+		err = do()
+	}
+	return errors.Join(err, unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(nil))
+}
