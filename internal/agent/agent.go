@@ -27,6 +27,7 @@ import (
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/journal"
 	"github.com/billet-sched/billet/internal/agent/link"
 	"github.com/billet-sched/billet/internal/agent/logship"
@@ -67,6 +68,8 @@ type agent struct {
 	// tempBase is where the temporary directories of attempts go, or "" if they can have none.
 	tempBase string
 	enforced enforcement
+	// containers is empty if the host runs none.
+	containers driver.ContainerConfig
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
 	callers callers
@@ -152,6 +155,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, a.supervisor.Close()) }()
 	a.dir = a.supervisor.Dir()
+	if err := a.prepareContainers(ctx); err != nil {
+		return err
+	}
 
 	sameBoot := boot != "" && boot == stored.Owner.Boot
 	a.restore(stored, known, sameBoot)

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/pkg/api"
@@ -56,6 +57,12 @@ type Config struct {
 	SecretFiles []string
 	// TrustedUsers runs every owner's work in the host's own namespaces, where each can reach the others'.
 	TrustedUsers bool
+	// OCIRuntime is the name or path of the program that runs containers, or NoRuntime. By default it is runc, or else crun.
+	OCIRuntime string
+	// AllowMounts are the paths that containers may mount.
+	AllowMounts []driver.AllowedMount
+	// CDIDirs, if set, replace the usual directories of the specs that describe GPUs to containers.
+	CDIDirs []string
 	// NoCgroups runs everything in the agent's own cgroup, with no limits.
 	NoCgroups bool
 	// MaxProcesses bounds the processes and threads of each attempt. By default that follows from its cpu request.

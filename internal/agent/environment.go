@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/protocol"
+	"github.com/billet-sched/billet/internal/text/imagespec"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -23,6 +24,8 @@ type envInputs struct {
 	dir, traceparent string
 	resources        api.Resources
 	gpus             []int
+	// contained means that the process runs in an image.
+	contained bool
 	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
 	userEnv, billetEnv map[string]string
 }
@@ -44,6 +47,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, user *taskuser.User, t
 		traceparent: traceparent,
 		resources:   attempt.Resources,
 		gpus:        attempt.GPUs,
+		contained:   attempt.Image != "",
 		userEnv:     attempt.Env,
 		billetEnv:   billetEnv,
 	})
@@ -68,6 +72,7 @@ func (a *agent) replicaEnvironment(start replica.Action, user *taskuser.User, di
 		traceparent: traceparent,
 		resources:   spec.Resources,
 		gpus:        spec.GPUs,
+		contained:   spec.Image != "",
 		userEnv:     spec.Env,
 		billetEnv:   billetEnv,
 	})
@@ -94,7 +99,14 @@ func (a *agent) loginEnvironment(user *taskuser.User, dir string) map[string]str
 // Of the agent's own variables, which may hold credentials, it takes only PATH.
 func (a *agent) environment(p envInputs) []string {
 	env := a.loginEnvironment(p.user, p.dir)
+	if p.contained {
+		// The image has its own.
+		clear(env)
+	}
 	maps.Copy(env, p.userEnv)
+	if p.contained {
+		delete(env, imagespec.LoginVariable)
+	}
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent
 	}
@@ -107,7 +119,7 @@ func (a *agent) environment(p envInputs) []string {
 		"BILLET_MEMORY": strconv.FormatInt(int64(p.resources[api.Memory]), 10),
 		"BILLET_GPU":    decimal(p.resources[api.GPU], api.Device),
 	})
-	maps.Copy(env, a.machine.GPUEnvironment(p.gpus, a.enforced.hidesGPUs))
+	maps.Copy(env, a.machine.GPUEnvironment(p.gpus, a.enforced.hidesGPUs || p.contained))
 
 	list := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {

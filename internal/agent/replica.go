@@ -138,6 +138,7 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 		spec.Command = of.Command
 		spec.Entrypoint = of.Entrypoint
 		spec.Mounts = of.Mounts
+		spec.Container = a.containerFor(of.Image, of.GPUs)
 		spec.KillGrace = a.KillGrace
 	case replica.Change:
 		spec.Command = of.OnRoleChange

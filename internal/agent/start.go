@@ -50,6 +50,7 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt, root *d
 			Root:      root,
 			Env:       a.taskEnvironment(attempt, user, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
+			Container: a.containerFor(attempt.Image, attempt.GPUs),
 			Limits:    a.limits(attempt.Resources, attempt.GPUs),
 		},
 		OutputLimit:  a.OutputLimit,

@@ -5,7 +5,7 @@ type ContainerConfig struct {
 	// Runtime is the path of the OCI runtime.
 	Runtime     string         `json:"runtime"`
 	AllowMounts []AllowedMount `json:"allow_mounts,omitempty"`
-	// Hidden are the host's paths, without links, that no mount may show.
+	// Hidden are the host's paths that no mount may show.
 	Hidden []string `json:"hidden,omitempty"`
 	// Devices has the CDI names by which each of the attempt's GPUs may be known, best first.
 	Devices [][]string `json:"devices,omitempty"`

@@ -11,8 +11,7 @@ import (
 // provideTempDir gives an attempt its temporary directory, which for a hook or a check is its replica's.
 // The caller releases a.temp once nothing of the attempt runs.
 func (s *server) provideTempDir(a *attempt, spec Spec, request *driver.Attempt) (err error) {
-	// A container has a /tmp of its own.
-	if spec.TempBase == "" || spec.Image != "" {
+	if spec.TempBase == "" {
 		return nil
 	}
 	var dir *tempdir.Dir
@@ -28,7 +27,8 @@ func (s *server) provideTempDir(a *attempt, spec Spec, request *driver.Attempt) 
 	a.temp.Store(dir)
 	request.TempDir = dir.Path()
 	replaced := slices.ContainsFunc(request.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") })
-	if !replaced {
+	// A container has a /tmp of its own.
+	if !replaced && spec.Image == "" {
 		request.Env = append(slices.Clip(request.Env), "TMPDIR="+request.TempDir)
 	}
 	return nil

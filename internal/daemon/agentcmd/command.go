@@ -116,7 +116,7 @@ func (o *options) run(ctx context.Context) error {
 	cfg.Tracer = tracer
 	cfg.OnStart = daemon.Started
 	err = agent.Run(ctx, cfg)
-	if errors.Is(err, agent.ErrUser) || errors.Is(err, agent.ErrSubmitter) {
+	if errors.Is(err, agent.ErrUser) || errors.Is(err, agent.ErrSubmitter) || errors.Is(err, agent.ErrRuntime) {
 		return daemon.BadSettings(err)
 	}
 	if err != nil && conn.IsClosed() {

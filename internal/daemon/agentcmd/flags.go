@@ -33,6 +33,8 @@ type flags struct {
 	user                  string
 	runAsSubmitter        bool
 	trustedUsers          bool
+	ociRuntime            string
+	allowMounts, cdiDirs  []string
 	noCgroups             bool
 	maxProcesses          int
 	keep                  workdir.Retention
@@ -65,6 +67,10 @@ func (f *flags) register(cmd *cobra.Command) {
 	set.StringVar(&f.user, "task-user", "", "`name` of the user that an agent running as root runs tasks and replicas as")
 	set.BoolVar(&f.runAsSubmitter, "run-as-submitter", false, "run each owner's tasks and replicas as the local account of that name")
 	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
+	set.StringVar(&f.ociRuntime, "oci-runtime", "", "`program` that runs containers, or none (default runc, else crun, if it works here)")
+	set.StringArrayVar(&f.allowMounts, "allow-mount", nil, "a path that containers may mount, as `PATH[:ro]`; repeat for more")
+	set.StringArrayVar(&f.cdiDirs, "cdi-dir", nil,
+		"a `directory` of CDI specs, which describe GPUs to containers; repeat for more (default /etc/cdi and /var/run/cdi)")
 	set.BoolVar(&f.noCgroups, "no-cgroups", false, "do not limit CPU, memory or processes, hide GPUs, or catch detached children")
 	set.IntVar(&f.maxProcesses, "max-processes", 0,
 		"most `processes` and threads of each attempt or replica (default a share of the host's)")
@@ -98,6 +104,8 @@ func (f flags) config() (agent.Config, error) {
 		KillGrace:    f.killGrace,
 		User:         f.user,
 		TrustedUsers: f.trustedUsers,
+		OCIRuntime:   f.ociRuntime,
+		CDIDirs:      f.cdiDirs,
 		NoCgroups:    f.noCgroups,
 		MaxProcesses: f.maxProcesses,
 		NoOverlay:    f.noOverlay,
@@ -115,6 +123,8 @@ func (f flags) config() (agent.Config, error) {
 	check("capacity", err)
 	cfg.Host.Labels, err = agent.ParseLabels(f.labels)
 	check("label", err)
+	cfg.AllowMounts, err = agent.ParseAllowedMounts(f.allowMounts)
+	check("allow-mount", err)
 	if cfg.Host.MemoryThreshold == 0 {
 		// A document uses zero for the default, but typed here it would mislead.
 		check("memory-threshold", errors.New("use a percentage from 20 to 100"))

@@ -50,7 +50,9 @@ type Container struct {
 	// own is where the attempt's own directory appears inside. overImage means that the image has files there.
 	own       string
 	overImage bool
-	init      *initProcess
+	// hidden has the paths that its mounts must not show.
+	hidden []string
+	init   *initProcess
 	// scratch is open, and locked, for as long as the container exists.
 	scratch *os.File
 

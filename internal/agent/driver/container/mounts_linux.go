@@ -14,7 +14,9 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/overlay"
+	"github.com/billet-sched/billet/internal/agent/tempdir"
 	"github.com/billet-sched/billet/internal/text/imagespec"
 )
 
@@ -65,6 +67,10 @@ func (c *Container) openBinds() (binds []bind, err error) {
 	if err != nil {
 		return binds, err
 	}
+	if len(asked) == 0 {
+		return binds, nil
+	}
+	c.hidden = hiddenFrom(c.attempt)
 	// A directory on the way that is closed to the task's user stays so.
 	err = asUser(c.attempt.User, func() error {
 		for _, m := range asked {
@@ -93,7 +99,7 @@ func (c *Container) openAllowed(m imagespec.Mount) (bind, error) {
 		return bind{}, fmt.Errorf("mount %s: %w", m.Source, err)
 	}
 	err = CheckAllowed(m, b.Source, config.AllowMounts)
-	if slices.ContainsFunc(c.hidden(), func(hidden string) bool { return within(b.Source, hidden) }) {
+	if slices.ContainsFunc(c.hidden, func(hidden string) bool { return within(b.Source, hidden) }) {
 		err = refusal("%s cannot be mounted, whatever --allow-mount says, since it holds the agent's files or other work's", m.Source)
 	}
 	if err != nil {
@@ -106,9 +112,17 @@ func isPathFault(errno unix.Errno) bool {
 	return slices.Contains([]unix.Errno{unix.EACCES, unix.EINVAL, unix.ELOOP, unix.ENAMETOOLONG, unix.ENOENT, unix.ENOTDIR}, errno)
 }
 
-// hidden returns the paths that no mount may show, without links.
-func (c *Container) hidden() []string {
-	return slices.Concat(alwaysHidden, c.attempt.Container.Hidden)
+// hiddenFrom returns the paths that none of an attempt's mounts may show, without links.
+func hiddenFrom(attempt driver.Attempt) (hidden []string) {
+	paths := slices.Concat(alwaysHidden, attempt.Container.Hidden)
+	if attempt.TempDir != "" {
+		paths = append(paths, tempdir.RootOf(attempt.TempDir))
+	}
+	for _, name := range paths {
+		resolved, _ := filepath.EvalSymlinks(name)
+		hidden = append(hidden, cmp.Or(resolved, name))
+	}
+	return hidden
 }
 
 func openBind(m imagespec.Mount) (bind, error) {
@@ -214,7 +228,7 @@ func (c *Container) stage(b bind, point string) error {
 			}
 		}
 	}
-	for _, hidden := range c.hidden() {
+	for _, hidden := range c.hidden {
 		if err := coverBeneath(b, hidden, emptyCover); err != nil {
 			return err
 		}

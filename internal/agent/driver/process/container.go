@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"syscall"
 
@@ -129,6 +130,8 @@ const ContainerProbeName = "billet-oci-probe"
 
 // RunContainerProbe is the main function of that process. Its arguments are the runtime, and a directory to work in.
 func RunContainerProbe(args []string) error {
+	// The agent quotes the error.
+	log.SetFlags(0)
 	if err := adoptOrphans(); err != nil {
 		return err
 	}
