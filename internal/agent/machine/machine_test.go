@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -50,8 +51,10 @@ WARNING: infoROM is corrupted at gpu 0000:00:04.0'; exit 14`
 func fakeSMI(t *testing.T, script string) {
 	dir := t.TempDir()
 	t.Setenv("PATH", dir)
-	t.Setenv("CUDA_VISIBLE_DEVICES", "")
-	_ = os.Unsetenv("CUDA_VISIBLE_DEVICES")
+	for _, variable := range []string{cudaVariable, rocrVariable} {
+		t.Setenv(variable, "")
+		_ = os.Unsetenv(variable)
+	}
 	if script == "" {
 		return
 	}
@@ -127,7 +130,7 @@ func TestGPUs(t *testing.T) {
 			if c.visible != unset {
 				t.Setenv("CUDA_VISIBLE_DEVICES", c.visible)
 			}
-			m := Detect(t.Context(), api.Host{Capacity: c.given})
+			m := detect(t.Context(), api.Host{Capacity: c.given}, fstest.MapFS{})
 			gpus := int(m.Host.Capacity[api.GPU] / api.Device)
 			devices, model := m.GPUEnvironment([]int{0, 1, 2}[:gpus], false)[cudaVariable], m.Host.Labels[LabelGPUModel]
 			if gpus != c.gpus || devices != c.devices || model != c.model {

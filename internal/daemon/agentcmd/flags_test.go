@@ -55,6 +55,7 @@ func TestEveryBadFlagIsNamed(t *testing.T) {
 	for _, line := range []string{
 		"--pool=a.b --id=a/b --capacity=memory=8Gx --label=rack --max-tasks=-1 --memory-threshold=0 --kill-grace=0s --output-limit=10B --log-level=loud",
 		"--capacity=gpu=1.5 --label==x --memory-threshold=19 --output-limit=lots --keep-age=-1h --keep-count=-1 --keep-size=lots --keep-partitions=-1s",
+		"--max-processes=31",
 	} {
 		_, err := parse(t, line)
 		for _, arg := range strings.Fields(line) {
