@@ -90,7 +90,9 @@ func TestWorkOpensOnlyItsOwnGPUs(t *testing.T) {
 	want("no GPU", "told  for , opens zero", "run", "--zone", "gpu")
 	want("both", "told 0,1 for GPU-a,GPU-b, opens GPU-a GPU-b zero", "run", "--gpu", "2")
 
-	c.StartTask(asking(api.Resources{api.GPU: api.Device}, c.HeldTask("first")))
+	first := c.HeldTask("first")
+	first.Resources = api.Resources{api.GPU: api.Device}
+	c.StartTask(first)
 	want("exec", "told 0 for GPU-a, opens GPU-a zero", "exec", "first")
 	want("the second", "told 0 for GPU-b, opens GPU-b zero", "run", "--gpu", "0.5", "--require", "gpu_memory_gib=15")
 

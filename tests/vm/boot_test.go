@@ -74,7 +74,7 @@ func TestUnderSystemd(t *testing.T) {
 	need.Tool(t, "cpio")
 	cache, err := os.UserCacheDir()
 	expect.NoError(t, err)
-	guest := filepath.Join(cache, "billet", "vm-1")
+	guest := filepath.Join(cache, "billet", "vm-2"+os.Getenv("BILLET_TEST_GUEST"))
 	if _, err := os.Stat(guest); err != nil {
 		need.Lacks(t, "the guest that tests/vm/fetch downloads")
 	}

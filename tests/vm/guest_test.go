@@ -5,6 +5,7 @@ package vm
 import (
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,9 +18,11 @@ func checkGuest(t *testing.T) {
 		}
 	})
 	version := sh(t, "systemctl --version")
-	if !strings.HasPrefix(version, "systemd 252 ") || !exists("/sys/fs/cgroup/cgroup.controllers") {
-		t.Fatalf("the guest must have cgroups v2 and systemd 252, and has %s", version)
+	if !regexp.MustCompile(`^systemd (247|252) `).MatchString(version) || !exists("/sys/fs/cgroup/cgroup.controllers") {
+		t.Fatalf("the guest must have cgroups v2 and systemd 247 or 252, and has %s", version)
 	}
+	t.Log(sh(t, "systemctl --version | head -n 1; uname -r; insmod /usr/lib/overlay.ko*"))
+	gpuProbe := addGPUs(t)
 	// These are the steps of docs/install.md.
 	sh(t, `billet setup secure --servers 127.0.0.1 --hosts h1 --submitters ann
 		mkdir -p /etc/billet/server
@@ -32,11 +35,14 @@ func checkGuest(t *testing.T) {
 	t.Setenv("NATS_CREDS", "secure/clients/ann.creds")
 
 	t.Run("restart and kill", checkRestarts)
+	t.Run("what it enforces", checkEnforces)
+	t.Run("GPUs", func(t *testing.T) { checkGPUs(t, gpuProbe) })
 	t.Run("full host", checkFullHost)
 	t.Run("no process slots", checkNoSlots)
 	t.Run("dead supervisor", checkDeadSupervisor)
-	t.Run("limits of the unit", checkUnitLimits)
+	t.Run("limits of the unit", func(t *testing.T) { checkUnitLimits(t, gpuProbe) })
 	t.Run("unit that kills its tasks", checkKillingUnit)
+	t.Run("limit on processes", checkProcessLimit)
 }
 
 func checkRestarts(t *testing.T) {
@@ -112,7 +118,7 @@ func checkDeadSupervisor(t *testing.T) {
 }
 
 // checkUnitLimits also does without the system bus, as a minimal host does.
-func checkUnitLimits(t *testing.T) {
+func checkUnitLimits(t *testing.T, gpuProbe string) {
 	sh(t, "systemctl stop dbus.socket dbus.service; rm -f /run/dbus/system_bus_socket")
 	reconfigure(t, "MemoryMax=200M\nCPUQuota=90%\nIPAddressDeny=192.0.2.0/24\nDeviceAllow=/dev/kmsg r")
 	probe := start(t, "probe", "")
@@ -125,6 +131,8 @@ func checkUnitLimits(t *testing.T) {
 		}
 	}
 	probe.finish(t)
+	// A task's own filter of devices adds to the unit's, which allows no card.
+	wantPrinted(t, "told 0 for GPU-a, opens zero", gpuProbe, "--gpu", "1")
 
 	sh(t, `systemctl set-property --runtime "$1" MemoryMax=80M`, unit)
 	wantOutOfMemory(t, "modest", "100M", "the host ran out, and the kernel killed one of its processes, though it was within its request", "--memory", "128Mi")
@@ -133,6 +141,7 @@ func checkUnitLimits(t *testing.T) {
 // checkKillingUnit has systemd's default KillMode, under which tasks must not leave the service.
 func checkKillingUnit(t *testing.T) {
 	reconfigure(t, "KillMode=control-group")
+	checkEnforces(t)
 	doomed := start(t, "doomed", "", "--memory", "64Mi")
 	wantFile(t, doomed.cgroup+"/memory.max", strconv.Itoa(64<<20))
 

@@ -9,11 +9,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/pids"
 )
 
 // Everything in this file runs in the guest.
@@ -70,12 +72,14 @@ func start(t *testing.T, id, script string, flags ...string) task {
 	t.Helper()
 	gate := filepath.Join(gates, id)
 	sh(t, `mkfifo -m 666 "$1"`, gate)
-	script += "\necho before; echo $$ > $0.new; mv $0.new $0.pid; read word < $0; echo $word; kill $(jobs -p) 2>/dev/null; exit 0"
+	script += "\necho before; echo " + pids.Self + " > $0.new; mv $0.new $0.pid; read word < $0; echo $word; kill $(jobs -p) 2>/dev/null; exit 0"
 	billet(t, slices.Concat([]string{
 		"run", "--detach", "--id", id, "--cpu", "0.1",
 	}, flags, []string{"--", "sh", "-c", script, gate})...)
 	eventually(t, id+" runs", func() bool { return exists(gate + ".pid") })
-	pid := strings.TrimSpace(string(readFile(t, gate+".pid")))
+	process, err := pids.Read(gate + ".pid")
+	expect.NoError(t, err)
+	pid := strconv.Itoa(process.HostPID())
 	group := strings.TrimPrefix(strings.TrimSpace(string(readFile(t, "/proc/"+pid+"/cgroup"))), "0::")
 	return task{id: id, pid: pid, cgroup: "/sys/fs/cgroup" + group}
 }
@@ -106,6 +110,14 @@ func await(t *testing.T, id string) (s status) {
 	t.Helper()
 	expect.NoError(t, json.Unmarshal([]byte(sh(t, `billet wait "$1" >/dev/null || true; billet status -o json "$1"`, id)), &s))
 	return s
+}
+
+// wantPrinted runs a script as a task.
+func wantPrinted(t *testing.T, want, script string, flags ...string) {
+	t.Helper()
+	if got := billet(t, slices.Concat([]string{"run", "--cpu", "0.1"}, flags, []string{"--", "sh", "-c", script})...); got != want {
+		t.Errorf("with %q it printed %q, want %q", flags, got, want)
+	}
 }
 
 // wantOutOfMemory runs a script whose shell exits 0 although a child is killed.
