@@ -77,6 +77,7 @@ func (a *agent) setUpFiles(stored reconcile.State, known []supervisor.Status) {
 
 func (a *agent) closeFiles() {
 	a.transfers.close()
+	a.images.Close()
 	a.store.Close()
 }
 

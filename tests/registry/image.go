@@ -140,7 +140,7 @@ func (r *Registry) pushImage(repository, tag string, image Image) v1.Descriptor 
 	config := v1.ConfigFile{OS: platform.OS, Architecture: platform.Architecture, Variant: platform.Variant, Config: image.Config}
 	config.RootFS.Type = "layers"
 	for _, layer := range image.Layers {
-		archive := layer.archive(r.t)
+		archive := layer.Archive(r.t)
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, describe("", archive).Digest)
 		manifest.Layers = append(manifest.Layers, r.pushBlob(repository, layerType, compress(r.t, archive, image.Zstd)))
 	}
@@ -177,7 +177,8 @@ func describe(mediaType types.MediaType, content []byte) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Digest: digest, Size: size}
 }
 
-func (l Layer) archive(t testing.TB) []byte {
+// Archive returns the layer without compression.
+func (l Layer) Archive(t testing.TB) []byte {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, entry := range l {

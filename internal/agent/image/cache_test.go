@@ -76,6 +76,14 @@ func TestLayerWithoutItsNoteIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestCacheEmptiedByHand(t *testing.T) {
+	h := setup(t)
+	r := h.request(h.registry.Push("a:1", withFile("back")))
+	h.pull(r)
+	expect.NoError(t, os.RemoveAll(h.Dir.Images()))
+	equal(t, content(t, h.pull(r)), "back")
+}
+
 func TestShortDisk(t *testing.T) {
 	var asked diskspace.Amount
 	h := setup(t, func(c *Config) {

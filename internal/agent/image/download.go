@@ -44,6 +44,9 @@ func (p *pull) planDownloads(layers []remote.Layer) error {
 func (p *pull) count(d *download, bytes int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if bytes > d.counted {
+		p.job.away.Store(nil)
+	}
 	p.job.done.Add(bytes - d.counted)
 	d.counted = bytes
 }
@@ -105,7 +108,6 @@ func (p *pull) download(ctx context.Context, l remote.Layer, d *download) (err e
 		if readErr != nil {
 			return readErr
 		}
-		p.job.away.Store(nil)
 	}
 	if fmt.Sprintf("sha256:%x", d.hash.Sum(nil)) != l.Digest {
 		return remote.Mismatch(l.Digest)

@@ -25,7 +25,6 @@ import (
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
-	"github.com/billet-sched/billet/internal/text/imagespec"
 )
 
 // maxUnpacking bounds the layers that a host unpacks at once, and so the memory for that.
@@ -93,7 +92,7 @@ func New(cfg Config, known []string) *Store {
 	return s
 }
 
-// Run keeps the cache until ctx ends, and returns once all requests have.
+// Run keeps the cache until ctx ends.
 func (s *Store) Run(ctx context.Context) {
 	abandoned := s.listItems()
 	close(s.opened)
@@ -104,6 +103,10 @@ func (s *Store) Run(ctx context.Context) {
 		}
 	}
 	s.cache.Run(ctx)
+}
+
+// Close waits for the work that cancelled requests have left. Run and all requests must have returned.
+func (s *Store) Close() {
 	s.running.Wait()
 	s.registries.Close()
 }
@@ -113,24 +116,16 @@ func (s *Store) Free(amount diskspace.Amount) { s.cache.Free(amount) }
 
 // Resolve returns the digest that the tag of an image stands for. It waits for a registry that is away.
 func (s *Store) Resolve(ctx context.Context, r Request) (string, error) {
-	ref, err := imagespec.ParseReference(r.Image)
+	repository, err := s.registries.Open(r.Image, r.Auth)
 	if err != nil {
 		return "", err
 	}
-	if ref.Tag == "" {
-		ref.Tag = "latest"
-	}
 	arrived := time.Now()
 	for {
-		j, err := s.await(ctx, r, nameOf("tag", r.Owner, r.Auth, ref), func(ctx context.Context, j *job) error {
-			repository, err := s.registries.Open(ref, r.Auth)
-			if err != nil {
-				j.asked = time.Now()
-				return err
-			}
+		j, err := s.await(ctx, r, nameOf("tag", r.Owner, r.Auth, r.Image), func(ctx context.Context, j *job) error {
 			return j.persist(ctx, repository, func() (err error) {
 				j.asked = time.Now()
-				j.digest, err = repository.Resolve(ctx, ref.Tag)
+				j.digest, err = repository.Resolve(ctx)
 				return err
 			})
 		})
@@ -148,7 +143,7 @@ func (s *Store) Resolve(ctx context.Context, r Request) (string, error) {
 // Pull makes an image ready, and keeps it until the key is released or pulls another. It waits for a
 // registry that is away, and asks none for an image that is cached for this owner.
 func (s *Store) Pull(ctx context.Context, r Request) (*driver.Image, error) {
-	ref, err := imagespec.ParseReference(r.Image)
+	repository, err := s.registries.Open(r.Image, r.Auth)
 	if err != nil {
 		return nil, err
 	}
@@ -158,11 +153,7 @@ func (s *Store) Pull(ctx context.Context, r Request) (*driver.Image, error) {
 		return nil, ctx.Err()
 	}
 	account := s.accountOf(r.User)
-	j, err := s.await(ctx, r, nameOf("pull", r.Owner, r.Auth, ref, r.Digest, account), func(ctx context.Context, j *job) error {
-		repository, err := s.registries.Open(ref, r.Auth)
-		if err != nil {
-			return err
-		}
+	j, err := s.await(ctx, r, nameOf("pull", r.Owner, r.Auth, r.Image, r.Digest, account), func(ctx context.Context, j *job) error {
 		p := &pull{Store: s, job: j, repository: repository, owner: r.Owner, digest: r.Digest, account: account}
 		return p.run(ctx)
 	})

@@ -60,6 +60,7 @@ func (h *host) start(cfg Config, known ...string) {
 	h.stop = func() {
 		cancel()
 		running.Wait()
+		store.Close()
 	}
 	h.t.Cleanup(h.stop)
 }
@@ -202,12 +203,12 @@ func TestSettingsAndManyLayers(t *testing.T) {
 	for i := range 130 {
 		image.Layers = append(image.Layers, registry.Layer{registry.File("file", fmt.Sprint(i))}, nil)
 	}
-	h.fails(h.request(h.registry.Push("deep:1", image)), "it has 260 layers, and an image must have 1 to 256")
-	image.Layers = image.Layers[:255]
+	h.fails(h.request(h.registry.Push("deep:1", image)), "it has 260 layers, and an image must have 1 to 190")
+	image.Layers = image.Layers[:189]
 	got := h.pull(h.request(h.registry.Push("deep:2", image)))
-	equal(t, content(t, got), "127")
+	equal(t, content(t, got), "94")
 	// An overlay cannot have the empty layer twice.
-	equal(t, len(got.Layers), 129)
+	equal(t, len(got.Layers), 96)
 	got.Layers, got.UIDs, got.GIDs = nil, nil, nil
 	want := &driver.Image{
 		Entrypoint: []string{"/init"}, Cmd: []string{"a", "b"}, Env: []string{"A=1"}, WorkingDir: "/app", StopSignal: "SIGQUIT",

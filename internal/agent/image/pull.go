@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -19,8 +21,8 @@ import (
 	"github.com/billet-sched/billet/internal/agent/image/remote"
 )
 
-// parallelLayers is how many layers one pull works on at once.
-const parallelLayers = 4
+// parallelLayers is how many layers one pull works on at once. It leaves one of maxUnpacking to the others.
+const parallelLayers = 3
 
 // everyone is the audience of what was fetched with the host's login or with none.
 const everyone = "for-everyone"
@@ -119,6 +121,10 @@ func (p *pull) find(name string) (content string, ok bool) {
 		if _, err := os.Lstat(filepath.Join(item.Path, audience)); err == nil {
 			return p.use(name, item), true
 		}
+	}
+	if _, err := os.Lstat(item.Path); errors.Is(err, fs.ErrNotExist) {
+		// Someone has emptied the cache by hand.
+		p.job.hold.Discard(name)
 	}
 	return "", false
 }

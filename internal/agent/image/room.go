@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/billet-sched/billet/internal/agent/image/layer"
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 )
 
@@ -69,7 +69,7 @@ func (p *pull) spender(ctx context.Context, usersOnly bool) func(diskspace.Amoun
 
 // findRoom makes sure that the host can still take work after some bytes more. It empties the caches if need be.
 func (s *Store) findRoom(bytes int64) error {
-	// The host must not be short even for a moment, while several pulls write.
+	// Twice the margin keeps the host from being short even for a moment, while several pulls write.
 	lacking := func() diskspace.Amount {
 		disk := s.Dir.Disk()
 		margin := disk.Wants(diskspace.WorkMargin())
@@ -89,7 +89,7 @@ func (s *Store) findRoom(bytes int64) error {
 }
 
 // hostErrors are those that no image can cause.
-var hostErrors = []syscall.Errno{syscall.EIO, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOTSUP, syscall.EPERM}
+var hostErrors = []syscall.Errno{syscall.EIO, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
 
 // blame returns an error that wraps a syscall.Errno only if another host, or this one later, may do better.
 // Otherwise one bad image would go from host to host.
@@ -101,9 +101,7 @@ func (p *pull) blame(err error) error {
 		return p.noRoom()
 	}
 	errno, _ := errors.AsType[syscall.Errno](err)
-	// A hard link to a directory is refused with EPERM.
-	_, isLink := errors.AsType[*os.LinkError](err)
-	if slices.Contains(hostErrors, errno) && (!isLink || errno != syscall.EPERM) {
+	if slices.Contains(hostErrors, errno) || errors.Is(err, layer.ErrNoMarks) {
 		return err
 	}
 	// The names in a layer may be anything.

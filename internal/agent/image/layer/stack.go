@@ -1,7 +1,6 @@
 package layer
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,8 +11,8 @@ import (
 )
 
 const (
-	// maxLinks is how many symbolic links Linux follows in one path.
-	maxLinks = 40
+	// maxSteps bounds the names on the way to a file, with those in symbolic links.
+	maxSteps = 256
 	// maxTable bounds /etc/passwd and /etc/group.
 	maxTable = 4 << 20
 )
@@ -58,10 +57,14 @@ func readFile(layers []string, name string) ([]byte, error) {
 	stacks := [][]string{layers}
 	dir := "/"
 	rest := strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
+	for steps := 0; len(rest) > 0; steps++ {
+		if steps == maxSteps {
+			return nil, fmt.Errorf("too many links lead to its %s", name)
+		}
 		next := path.Join(dir, rest[0])
 		rest = rest[1:]
 		if len(next) <= len(dir) {
+			// The name was ".", ".." or empty.
 			dir = next
 			stacks = stacks[:1+strings.Count(strings.TrimSuffix(dir, "/"), "/")]
 			continue
@@ -74,10 +77,9 @@ func readFile(layers []string, name string) ([]byte, error) {
 			dir = next
 			stacks = append(stacks, having)
 		case info.Mode()&fs.ModeSymlink != 0:
-			links++
 			target, err := os.Readlink(filepath.Join(having[0], next))
-			if err != nil || links > maxLinks {
-				return nil, errors.Join(err, fmt.Errorf("the links at its %s cannot be followed", name))
+			if err != nil {
+				return nil, err
 			}
 			if path.IsAbs(target) {
 				dir = "/"

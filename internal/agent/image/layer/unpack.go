@@ -25,9 +25,10 @@ import (
 const (
 	// maxName is the longest path that Linux takes.
 	maxName = 4095
-	// maxRemembered bounds the memory for a layer's directories and links, each of which takes its name and perName.
-	maxRemembered = 256 << 20
-	perName       = 400
+	// maxRemembered bounds the memory for one layer's entries. Each takes its name, and about this much more.
+	maxRemembered = 128 << 20
+	perFile       = 100
+	perParent     = 400
 	// maxWindow bounds the memory for zstd, as that program does by default.
 	maxWindow = 128 << 20
 	// blockSize is about what a file takes on disk beyond its length, and writeStep how much is written between two calls of Spend.
@@ -108,7 +109,6 @@ type filter struct {
 func filterArchive(plain io.Reader, sink io.Writer, o Options) error {
 	hash := sha256.New()
 	plain = io.TeeReader(plain, hash)
-	// Closing out would make the library stop reading while there is still something to write.
 	buffered := bufio.NewWriterSize(sink, 64<<10)
 	f := filter{Options: o, out: tar.NewWriter(buffered), buffer: make([]byte, 64<<10), parents: map[string]bool{".": true}}
 	entries := tar.NewReader(plain)
@@ -180,10 +180,12 @@ func (f *filter) addParent(name string, child *tar.Header) error {
 func (f *filter) writeHeader(h *tar.Header) error {
 	if h.Typeflag == tar.TypeDir || h.Typeflag == tar.TypeSymlink {
 		f.parents[h.Name] = true
-		f.remembered += len(h.Name) + perName
+		f.remembered += len(h.Name) + perParent
+	} else {
+		f.remembered += len(path.Base(h.Name)) + perFile
 	}
 	if f.remembered > maxRemembered {
-		return errors.New("it has too many directories and links: a layer can have about 500,000")
+		return errors.New("it has too many entries: a layer has room for about a million files, or 250,000 directories and links")
 	}
 	if err := f.Spend(diskspace.Amount{Bytes: blockSize, Inodes: 1}); err != nil {
 		return err

@@ -24,8 +24,18 @@ func opaqueAttribute() string {
 	return "user.overlay.opaque"
 }
 
+// ErrNoMarks is for a host that cannot store what a layer deletes.
+var ErrNoMarks = errors.New("the file system of the data directory cannot hold an overlay's marks")
+
+func markError(err error) error {
+	if errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w: %w", ErrNoMarks, err)
+	}
+	return err
+}
+
 func makeOpaque(dir string) error {
-	return os.NewSyscallError("mark a directory as opaque", unix.Lsetxattr(dir, opaqueAttribute(), []byte("y"), 0))
+	return markError(unix.Lsetxattr(dir, opaqueAttribute(), []byte("y"), 0))
 }
 
 func isOpaque(dir string) bool {
@@ -83,7 +93,7 @@ func convertWhiteout(dir, name string, covered bool) error {
 	replacement, err := os.Lstat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return overlay.Hide(path)
+		return markError(overlay.Hide(path))
 	case err == nil && replacement.IsDir():
 		return makeOpaque(path)
 	}

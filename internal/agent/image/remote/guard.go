@@ -20,7 +20,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-const defaultStallTime = time.Minute
+// stallTime is how long a registry may stay silent before it counts as away.
+const stallTime = time.Minute
 
 // newTransport uses the host's certificate authorities, and the proxy that the agent's variables name.
 func newTransport(verify bool) *http.Transport {
@@ -66,15 +67,14 @@ func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	g.hide(credential)
 
 	ctx, cancel := context.WithCancelCause(req.Context())
-	limit := cmp.Or(g.stallTime, defaultStallTime)
-	silence := time.AfterFunc(limit, func() { cancel(fmt.Errorf("it has sent nothing for %s", limit)) })
+	silence := time.AfterFunc(g.stallTime, func() { cancel(fmt.Errorf("it has sent nothing for %s", g.stallTime)) })
 	resp, err := g.next.RoundTrip(req.WithContext(ctx))
 	silence.Stop()
 	if err != nil {
 		defer cancel(nil)
 		return nil, g.classify(cmp.Or(context.Cause(ctx), err))
 	}
-	resp.Body = &watchedBody{guard: g, body: resp.Body, ctx: ctx, cancel: cancel, silence: silence, limit: limit}
+	resp.Body = &watchedBody{guard: g, body: resp.Body, ctx: ctx, cancel: cancel, silence: silence}
 	if !isPassing(resp.StatusCode) {
 		return resp, nil
 	}
@@ -137,11 +137,10 @@ type watchedBody struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	silence *time.Timer
-	limit   time.Duration
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	b.silence.Reset(b.limit)
+	b.silence.Reset(b.guard.stallTime)
 	n, err := b.body.Read(p)
 	b.silence.Stop()
 	if err != nil && err != io.EOF {

@@ -20,8 +20,8 @@ const (
 	// maxDocument bounds a manifest, as registries do, and a configuration. maxSettings bounds the part that a process is given.
 	maxDocument = 4 << 20
 	maxSettings = 256 << 10
-	// maxLayers is twice what Docker can build.
-	maxLayers = 256
+	// maxLayers always fit in the options of one mount. Docker builds at most 127.
+	maxLayers = 190
 	// maxIndexes bounds the indexes within indexes.
 	maxIndexes = 4
 )
@@ -74,8 +74,8 @@ type configuration struct {
 }
 
 func acceptManifests() http.Header {
-	accepted := []types.MediaType{types.OCIImageIndex, types.DockerManifestList, types.OCIManifestSchema1, types.DockerManifestSchema2}
-	return http.Header{"Accept": {fmt.Sprintf("%s, %s, %s, %s", accepted[0], accepted[1], accepted[2], accepted[3])}}
+	const accepted = types.OCIImageIndex + "," + types.DockerManifestList + "," + types.OCIManifestSchema1 + "," + types.DockerManifestSchema2
+	return http.Header{"Accept": {string(accepted)}}
 }
 
 // Image returns the image that a digest stands for on this host's platform.

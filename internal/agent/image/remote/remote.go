@@ -3,6 +3,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -12,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -27,8 +27,6 @@ type Config struct {
 	AuthFile string
 	// Insecure has the registries, as HOST or HOST:PORT, that need neither TLS nor a good certificate.
 	Insecure []string
-	// StallTime is how long a registry may stay silent before it counts as away. It defaults to a minute.
-	StallTime time.Duration
 }
 
 // CheckRegistry says why a text cannot be one of Config.Insecure.
@@ -59,6 +57,7 @@ func (c *Client) Close() {
 // Repository is one owner's access to a repository. It is safe for concurrent use.
 type Repository struct {
 	name     name.Repository
+	tag      string
 	authFile string
 	// ownLogin is nil unless the owner has given one for this repository.
 	ownLogin *authn.AuthConfig
@@ -69,13 +68,17 @@ type Repository struct {
 	session *http.Client
 }
 
-// Open does no I/O. ownAuth is the text of the owner's Docker config file, or empty.
-func (c *Client) Open(ref imagespec.Reference, ownAuth string) (*Repository, error) {
+// Open returns the repository of an image, and does no I/O. ownAuth is the text of the owner's Docker config file, or empty.
+func (c *Client) Open(image, ownAuth string) (*Repository, error) {
+	ref, err := imagespec.ParseReference(image)
+	if err != nil {
+		return nil, err
+	}
 	registry, err := name.NewRegistry(ref.Registry)
 	if err != nil {
 		return nil, err
 	}
-	g := &guard{next: c.verified, stallTime: c.StallTime, local: isLoopback(registry.Name())}
+	g := &guard{next: c.verified, stallTime: stallTime, local: isLoopback(registry.Name())}
 	if slices.Contains(c.Insecure, registry.Name()) {
 		g.next = c.unverified
 		g.insecure = true
@@ -83,7 +86,7 @@ func (c *Client) Open(ref imagespec.Reference, ownAuth string) (*Repository, err
 	if g.insecure || g.local {
 		registry, _ = name.NewRegistry(ref.Registry, name.Insecure)
 	}
-	r := &Repository{name: registry.Repo(ref.Repository), authFile: c.AuthFile, guard: g}
+	r := &Repository{name: registry.Repo(ref.Repository), tag: cmp.Or(ref.Tag, "latest"), authFile: c.AuthFile, guard: g}
 	r.ownLogin, err = ownLogin(ownAuth, r.name)
 	return r, err
 }
@@ -179,10 +182,10 @@ func Mismatch(digest string) error {
 	return errors.New("what the registry sent does not match the digest " + digest)
 }
 
-// Resolve returns the digest that a tag stands for now.
-func (r *Repository) Resolve(ctx context.Context, tag string) (string, error) {
+// Resolve returns the digest that the image's tag stands for now.
+func (r *Repository) Resolve(ctx context.Context) (string, error) {
 	// Registries do not count a HEAD against their limits on pulls.
-	resp, err := r.request(ctx, http.MethodHead, "manifests/"+tag, acceptManifests())
+	resp, err := r.request(ctx, http.MethodHead, "manifests/"+r.tag, acceptManifests())
 	if err == nil {
 		_ = resp.Body.Close()
 		if digest := resp.Header.Get("Docker-Content-Digest"); imagespec.IsDigest(digest) {
@@ -193,7 +196,7 @@ func (r *Repository) Resolve(ctx context.Context, tag string) (string, error) {
 		return "", err
 	}
 	// Only a GET is told the reason for a refusal.
-	manifest, err := r.read(ctx, "manifests/"+tag)
+	manifest, err := r.read(ctx, "manifests/"+r.tag)
 	return digestOf(manifest), err
 }
 
