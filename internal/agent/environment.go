@@ -28,6 +28,8 @@ type envInputs struct {
 	contained bool
 	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
 	userEnv, billetEnv map[string]string
+	// defaults are further variables that userEnv may replace.
+	defaults map[string]string
 }
 
 func (a *agent) taskEnvironment(attempt protocol.Attempt, user *taskuser.User, traceparent string) []string {
@@ -49,6 +51,7 @@ func (a *agent) taskEnvironment(attempt protocol.Attempt, user *taskuser.User, t
 		gpus:        attempt.GPUs,
 		contained:   attempt.Image != "",
 		userEnv:     attempt.Env,
+		defaults:    threadEnvironment(attempt),
 		billetEnv:   billetEnv,
 	})
 }
@@ -103,6 +106,7 @@ func (a *agent) environment(p envInputs) []string {
 		// The image has its own.
 		clear(env)
 	}
+	maps.Copy(env, p.defaults)
 	maps.Copy(env, p.userEnv)
 	if p.contained {
 		delete(env, imagespec.LoginVariable)

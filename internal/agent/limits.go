@@ -2,6 +2,7 @@ package agent
 
 import (
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/machine/cores"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
@@ -11,6 +12,8 @@ import (
 type enforcement struct {
 	controllers []string
 	hidesGPUs   bool
+	// cores is empty unless tasks can have dedicated cores.
+	cores cores.Topology
 }
 
 // enforcedBy names what each controller enforces.
@@ -36,6 +39,7 @@ func (a *agent) prepareCgroups() {
 		a.Host.Enforces = append(a.Host.Enforces, enforcedBy[controller])
 	}
 	a.prepareHidingGPUs(home)
+	a.prepareDedicatedCores(home)
 }
 
 func (a *agent) prepareHidingGPUs(home cgroup.Home) {

@@ -51,7 +51,7 @@ func (a *agent) startTask(ctx context.Context, attempt protocol.Attempt, root *d
 			Env:       a.taskEnvironment(attempt, user, tracectx.Of(ctx)),
 			KillGrace: a.KillGrace,
 			Container: a.containerFor(attempt.Image, attempt.GPUs),
-			Limits:    a.limits(attempt.Resources, attempt.GPUs),
+			Limits:    a.taskLimits(attempt),
 		},
 		OutputLimit:  a.OutputLimit,
 		FollowerWait: followerWait,

@@ -29,7 +29,9 @@ func submitterPool(t *testing.T) (c harness.Secured, home string) {
 		}
 		c.Env = []string{"PATH=" + directory.Path()}
 		c.Agents[id] = c.Launch(id+"-submitter", "runtime-agent", append(c.AgentArgs(id, id), "--server", c.URL, "--run-as-submitter"))
-		expect.Eventually(t, func() error { return expect.That(len(c.Agents[id].LogLines("joined the pool")) > 0, "%s has not joined", id) })
+		expect.Eventually(t, func() error {
+			return expect.That(len(c.Agents[id].LogLines("joined the pool")) > 0, "%s has not joined", id)
+		})
 		c.AwaitHost(id, api.HostUp)
 	}
 	c.Env = nil

@@ -59,6 +59,7 @@ func supervise(args []string) error {
 	processes := process.New(lockID())
 	defer processes.Close()
 	processes.RemoveAbandonedContainers(workdir.Layout(args[0]).Containers())
+	processes.ShareCoresWith(retiredCgroup(workdir.Layout(args[0])))
 	s := newServer(workdir.Layout(args[0]), processes)
 	if err := s.recoverAttempts(); err != nil {
 		return fmt.Errorf("recover attempts: %w", err)

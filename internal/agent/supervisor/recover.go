@@ -24,7 +24,7 @@ func (s *server) recoverAttempts() error {
 			continue
 		}
 		r := readRecord(s.dir.Record(entry.Name()), entry.Name())
-		if retired && !r.Over() && r.Revision < revision {
+		if retired && r.ofRetired() {
 			continue
 		}
 		a := s.add(r.Status)

@@ -96,7 +96,11 @@ func removeAll(dir string) error {
 func Destroy(dirs ...string) error {
 	var errs []error
 	for _, dir := range dirs {
-		if strings.HasPrefix(filepath.Base(dir), prefix) || strings.HasPrefix(filepath.Base(filepath.Dir(dir)), prefix) {
+		isTree := strings.HasPrefix(filepath.Base(dir), prefix)
+		if isTree {
+			vacate(dir)
+		}
+		if isTree || strings.HasPrefix(filepath.Base(filepath.Dir(dir)), prefix) {
 			errs = append(errs, destroy(dir))
 		}
 	}

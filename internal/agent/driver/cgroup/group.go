@@ -1,11 +1,13 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/billet-sched/billet/internal/agent/machine"
+	"github.com/billet-sched/billet/internal/agent/machine/cores"
 )
 
 // Limits are an attempt's.
@@ -20,6 +22,8 @@ type Limits struct {
 	HostMilliCPU int64 `json:"host_milli_cpu,omitempty"`
 	// HiddenDevices are those that it cannot open. It does not start where they cannot be hidden.
 	HiddenDevices []machine.Device `json:"hidden_devices,omitempty"`
+	// Cores, if set, gives it MilliCPU in whole cores of that topology, which all other attempts stay off.
+	Cores *cores.Topology `json:"cores,omitempty"`
 	// Required names the controllers that it does not start without. Others are used if the tree has them.
 	Required []string `json:"required,omitempty"`
 }
@@ -33,7 +37,7 @@ func (l Limits) required() []string {
 }
 
 // NeedCgroup reports whether the attempt must not run outside a cgroup of its own.
-func (l Limits) NeedCgroup() bool { return len(l.required()) > 0 }
+func (l Limits) NeedCgroup() bool { return len(l.required()) > 0 || l.Cores != nil }
 
 // Group holds the processes of one attempt. One goroutine at a time may use it.
 type Group struct {
@@ -87,7 +91,7 @@ func (g *Group) limit(to Limits) error {
 		}
 	}
 	g.limits = to
-	return nil
+	return g.tree.cpusets.limit(g, to)
 }
 
 // create makes the group's directory in one of the tree's, unless it has done so.
@@ -147,7 +151,11 @@ func (g *Group) gone() bool {
 func (g *Group) destroy() error {
 	g.ooms.close()
 	g.closeEntryFiles()
-	return Destroy(g.dirs...)
+	err := Destroy(g.dirs...)
+	if g.limits.Cores != nil {
+		err = errors.Join(err, g.tree.cpusets.release())
+	}
+	return err
 }
 
 func (g *Group) closeEntryFiles() {

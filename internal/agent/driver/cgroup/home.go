@@ -39,7 +39,7 @@ func Own() Home {
 
 // findOwn fails only for a shortage, which says nothing about whether there are cgroups.
 func findOwn() (Home, error) {
-	dirs, err := machine.CgroupDirs(append(controllerNames(), "")...)
+	dirs, err := machine.CgroupDirs(append(controllerNames(), cpuset, "")...)
 	if IsShortage(err) {
 		return Home{}, err
 	}

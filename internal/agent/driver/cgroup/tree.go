@@ -41,7 +41,8 @@ type Tree struct {
 	// failure is why a hierarchy could not be used.
 	failure error
 	// ooms is set on v1 with the memory controller.
-	ooms atomic.Pointer[oomCounter]
+	ooms    atomic.Pointer[oomCounter]
+	cpusets cpusets
 
 	mu   sync.Mutex
 	made int
@@ -71,6 +72,7 @@ func (h Home) Open(name string) (*Tree, error) {
 	if len(t.dirs) == 0 {
 		return nil, cmp.Or(t.failure, errors.New("this system has no cgroups"))
 	}
+	t.cpusets.own = newCpusetTree(t.v2, h.V1[cpuset], t.dirs[0])
 	if err := t.try(); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
@@ -236,7 +238,7 @@ func (t *Tree) restore(needed string) error {
 }
 
 // Dirs returns what Destroy needs to end the whole tree.
-func (t *Tree) Dirs() []string { return t.dirs }
+func (t *Tree) Dirs() []string { return slices.Concat(t.dirs, t.cpusets.dirs()) }
 
 // Close destroys the tree.
 func (t *Tree) Close() error {
@@ -249,7 +251,8 @@ func (t *Tree) Close() error {
 		_ = file.Close()
 	}
 	t.ooms.Load().close()
-	return Destroy(t.dirs...)
+	t.cpusets.close()
+	return Destroy(t.Dirs()...)
 }
 
 // Acquire returns an empty group with the limits. One with a memory limit is always
@@ -278,6 +281,10 @@ func (t *Tree) Acquire(limits Limits) (*Group, error) {
 func (t *Tree) take(limits Limits) *Group {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if limits.Cores != nil {
+		t.made++
+		return &Group{tree: t, name: dedicatedPrefix + strconv.Itoa(t.made)}
+	}
 	for i, g := range slices.Backward(t.idle) {
 		if limits.Memory <= 0 && slices.Equal(g.limits.HiddenDevices, limits.HiddenDevices) {
 			t.idle = slices.Delete(t.idle, i, i+1)

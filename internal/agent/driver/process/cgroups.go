@@ -12,6 +12,8 @@ import (
 type cgroups struct {
 	reaper *reaper
 	name   string
+	// retired is the cgroup of an attempt of a retired supervisor, or empty.
+	retired string
 
 	// opening is held while the tree is made, and guards opened and tree.
 	opening sync.Mutex
@@ -28,6 +30,10 @@ func newCgroups(name string, reaper *reaper) *cgroups {
 	c.background.Go(func() { logFailure(cgroup.Destroy(cgroup.Own().StaleTrees(name)...)) })
 	return c
 }
+
+// ShareCoresWith names the cgroup of any attempt of a retired supervisor, so that the attempts
+// of both stay off each other's dedicated cores. It must come before any Prepare.
+func (d *Driver) ShareCoresWith(retired string) { d.cgroups.retired = retired }
 
 // acquire returns nil for an attempt that runs in no cgroup of its own.
 func (c *cgroups) acquire(limits *cgroup.Limits) (*cgroup.Group, error) {
@@ -62,6 +68,10 @@ func (c *cgroups) open(required bool) (*cgroup.Tree, error) {
 	if err != nil {
 		log.Printf("attempts run without cgroups: %v", err)
 		return nil, nil
+	}
+	if c.retired != "" {
+		follow := c.tree.ShareCoresWith(c.retired)
+		c.background.Go(func() { follow(c.closing) })
 	}
 	tried := make(chan struct{}, 1)
 	c.background.Go(func() { c.maintainWarden(tried) })
