@@ -25,7 +25,7 @@ const (
 
 // kernelArguments leave out what only makes the guest slower. With norandmaps, QEMU can
 // use its translation of a program again.
-const kernelArguments = "console=ttyS0 loglevel=4 panic=-1 mitigations=off cryptomgr.notests norandmaps rdinit=/lib/systemd/systemd " +
+const kernelArguments = "console=ttyS0 loglevel=4 panic=-1 mitigations=off cryptomgr.notests norandmaps maxcpus=1 rdinit=/lib/systemd/systemd " +
 	"systemd.unit=test.service systemd.show_status=error systemd.mask=modprobe@.service " +
 	"systemd.mask=systemd-modules-load.service systemd.mask=systemd-sysusers.service systemd.mask=systemd-random-seed.service " +
 	"systemd.mask=systemd-journal-flush.service systemd.mask=systemd-update-utmp.service"
@@ -88,7 +88,7 @@ func TestUnderSystemd(t *testing.T) {
 	defer cancel()
 	// With -icount the guest's clock counts its instructions and skips its idle time, so
 	// its timeouts mean the same however busy this machine is.
-	cmd := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-icount", "shift=1,sleep=off", "-nic", "none", "-m", "1024", "-smp", "1",
+	cmd := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-icount", "shift=1,sleep=off", "-nic", "none", "-m", "1024", "-smp", "2",
 		"-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:"+console, "-serial", "file:"+results,
 		"-kernel", filepath.Join(guest, "vmlinuz"), "-initrd", initramfs,
 		"-append", kernelArguments)

@@ -43,6 +43,7 @@ func checkGuest(t *testing.T) {
 	t.Run("limits of the unit", func(t *testing.T) { checkUnitLimits(t, gpuProbe) })
 	t.Run("unit that kills its tasks", checkKillingUnit)
 	t.Run("limit on processes", checkProcessLimit)
+	t.Run("dedicated cores", checkDedicatedCores)
 }
 
 func checkRestarts(t *testing.T) {
