@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -12,10 +13,11 @@ import (
 	"strings"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process"
 	"github.com/billet-sched/billet/internal/agent/reexec"
+	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
-	"github.com/billet-sched/billet/internal/text/imagespec"
 )
 
 // NoRuntime is the Config.OCIRuntime of a host that is to run no containers.
@@ -27,15 +29,11 @@ var ErrRuntime = errors.New("--oci-runtime")
 // ParseAllowedMounts reads entries of the form PATH or PATH:ro.
 func ParseAllowedMounts(entries []string) (allowed []driver.AllowedMount, _ error) {
 	for _, entry := range entries {
-		m, err := imagespec.ParseMount(entry)
-		if entry == "/" || entry == "/:ro" || entry == "/:rw" {
-			// No task can mount it on itself, but it can be allowed.
-			m, err = imagespec.Mount{Source: "/", Target: "/", ReadOnly: entry == "/:ro"}, nil
-		}
-		if err != nil || m.Source != m.Target {
+		path, readOnly := strings.CutSuffix(entry, ":ro")
+		if !filepath.IsAbs(path) || strings.Contains(path, ":") {
 			return nil, fmt.Errorf("%q: write a whole path, as in /srv/data, and add :ro to allow only reading", entry)
 		}
-		allowed = append(allowed, driver.AllowedMount{Path: m.Source, ReadOnly: m.ReadOnly})
+		allowed = append(allowed, driver.AllowedMount{Path: filepath.Clean(path), ReadOnly: readOnly})
 	}
 	return allowed, nil
 }
@@ -131,4 +129,34 @@ func (a *agent) containerFor(image string, gpus []int) *driver.ContainerConfig {
 	config := a.containers
 	config.Devices = a.machine.CDINames(gpus)
 	return &config
+}
+
+// addMounts has a transfer begin by checking the host paths of work with an image. That spares a pull for work which
+// would be refused, and keeps storage that hangs from holding up the supervisor, whose own check is the one that counts.
+func (a *agent) addMounts(t *transfer, work protocol.ExecSpec) {
+	if work.Image == "" || len(work.Mounts) == 0 && work.Workdir == "" {
+		return
+	}
+	rest := t.work
+	t.work = func(ctx context.Context, progress files.Progress) error {
+		t.describeAs(func() string { return "waiting for its mounts" })
+		if err := awaitCheck(ctx, func() error { return a.checkMounts(work) }); err != nil {
+			return err
+		}
+		return rest(ctx, progress)
+	}
+}
+
+func (a *agent) checkMounts(work protocol.ExecSpec) error {
+	mounts, err := container.Mounts(work)
+	if err != nil {
+		return err
+	}
+	for _, m := range mounts {
+		if err := container.CheckAllowed(m, m.Source, a.containers.AllowMounts); err != nil {
+			return err
+		}
+		_, _ = os.Stat(m.Source + "/.")
+	}
+	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/protocol"
-	"github.com/billet-sched/billet/internal/text/imagespec"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -108,9 +107,6 @@ func (a *agent) environment(p envInputs) []string {
 	}
 	maps.Copy(env, p.defaults)
 	maps.Copy(env, p.userEnv)
-	if p.contained {
-		delete(env, imagespec.LoginVariable)
-	}
 	if p.traceparent != "" {
 		env["TRACEPARENT"] = p.traceparent
 	}

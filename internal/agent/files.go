@@ -111,6 +111,7 @@ func (a *agent) prepareTask(ctx context.Context, attempt protocol.Attempt) error
 		}
 	}
 	pulled := a.addImage(t, taskImage(attempt))
+	a.addMounts(t, attempt.ExecSpec)
 	attempt.Env = withoutRegistryAuth(attempt.Image, attempt.Env)
 	t.stop = func() {
 		t.abort()
@@ -160,8 +161,12 @@ func unprepared(key string, err error) supervisor.Status {
 
 // awaitWorkdir is checkWorkdir, but gives up when ctx ends, since shared storage can hang.
 func (a *agent) awaitWorkdir(ctx context.Context, dir string, user *taskuser.User) error {
+	return awaitCheck(ctx, func() error { return a.checkWorkdir(dir, user) })
+}
+
+func awaitCheck(ctx context.Context, check func() error) error {
 	checked := make(chan error, 1)
-	go func() { checked <- a.checkWorkdir(dir, user) }()
+	go func() { checked <- check() }()
 	select {
 	case err := <-checked:
 		return err

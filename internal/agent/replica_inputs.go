@@ -31,6 +31,7 @@ func (a *agent) prefetch(of protocol.Replica) {
 		t.work = nil
 	}
 	pulled := a.addImage(t, replicaImage(of.Key, of))
+	a.addMounts(t, protocol.ExecSpec{Image: of.Image, Mounts: of.Mounts})
 	t.finish = func(err error) {
 		if t.cancelled {
 			if a.transfers.active[of.Key] == nil {
@@ -80,6 +81,7 @@ func (a *agent) startMain(spec supervisor.Spec, of protocol.Replica) error {
 	}
 	// The run holds its image itself, since the replica's hold passes to the next version while this one still runs.
 	pulled := a.addImage(t, replicaImage(spec.Key, of))
+	a.addMounts(t, spec.ExecSpec)
 	// Even a stopped run ends only here, so that the next cannot write to the directory beside it.
 	t.finish = func(err error) {
 		delete(a.installing, spec.Key)
