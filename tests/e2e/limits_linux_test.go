@@ -13,6 +13,7 @@ import (
 	"github.com/billet-sched/billet/tests/fakegpu"
 	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/registry"
 )
 
 func needLimits(t *testing.T) {
@@ -57,7 +58,7 @@ func TestTaskThatFailsAtItsLimitOnProcessesIsToldSo(t *testing.T) {
 }
 
 // addGPUHost starts an agent that sees the cards of package fakegpu, and returns that package's probe.
-func addGPUHost(t *testing.T, c *harness.Cluster, id string, flags ...string) (probe string) {
+func addGPUHost(t *testing.T, c *harness.Cluster, id string) (probe string) {
 	if err := cgroup.Own().TryHiding([]machine.Device{{Major: 195}}); err != nil {
 		t.Skip(err)
 	}
@@ -66,11 +67,12 @@ func addGPUHost(t *testing.T, c *harness.Cluster, id string, flags ...string) (p
 	if _, err := os.Open(filepath.Join(dir, "GPU-a")); os.IsPermission(err) {
 		t.Skip(err)
 	}
-	const launcher = `mount --bind "$0/driver" /proc/driver && PATH="$0/bin:$PATH" exec runtime-agent "$@"`
-	c.Agents[id] = c.Launch(id, need.Tool(t, "unshare"), append([]string{
+	const launcher = fakegpu.Mount + ` && PATH="$0/bin:$PATH" exec runtime-agent "$@"`
+	c.Agents[id] = c.Launch(id, need.Tool(t, "unshare"), []string{
 		"--mount", "sh", "-c", launcher, dir,
 		"--server", c.URL, "--id", id, "--zone", id, "--data-dir", c.Path(id), "--capacity", "cpu=4", "--memory-threshold", "100",
-	}, flags...))
+		"--cdi-dir", filepath.Join(dir, "cdi"),
+	})
 	c.AwaitHost(id, api.HostUp)
 	return probe
 }
@@ -107,5 +109,22 @@ func TestWorkOpensOnlyItsOwnGPUs(t *testing.T) {
 		Ready:      []string{"sh", "-c", asExpected + " && [ -e passed ]"},
 	})
 	c.AwaitSettled("serve")
+	c.Finish("first")
+}
+
+func TestContainerGetsItsOwnGPUWhateverTheSpecCallsIt(t *testing.T) {
+	t.Parallel()
+	needLimits(t)
+	need.Tool(t, "runc")
+	image := registry.Start(t).Push("busybox:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}})
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	addGPUHost(t, c, "gpu")
+	first := c.HeldTask("first")
+	first.Resources = api.Resources{api.GPU: api.Device}
+	c.StartTask(first)
+	got := c.Billet("run", "--gpu", "1", "--image", image.Name, "--", "sh", "-c", fakegpu.InContainer)
+	if got.Stdout != fakegpu.SecondInContainer+"\n" {
+		t.Errorf("it ended as %+v", got)
+	}
 	c.Finish("first")
 }

@@ -10,13 +10,14 @@ import (
 
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/fakegpu"
+	"github.com/billet-sched/billet/tests/registry"
 )
 
 // addGPUs gives the guest two cards, before the agent starts. It returns the probe of package fakegpu.
 func addGPUs(t *testing.T) string {
 	const dir = "/dev/cards"
 	probe := fakegpu.Make(t, dir)
-	sh(t, `cp "$1"/bin/nvidia-smi /usr/bin; mount --bind "$1"/driver /proc/driver`, dir)
+	sh(t, `cp "$1"/bin/nvidia-smi /usr/bin; cp -r "$1"/cdi /etc; sh -c "$2" "$1"`, dir, fakegpu.Mount)
 	return probe
 }
 
@@ -50,5 +51,10 @@ func checkGPUs(t *testing.T, probe string) {
 	if got := billet(t, "exec", "first-card", "--", "sh", "-c", probe); got != "told 0 for GPU-a, opens GPU-a zero" {
 		t.Errorf("beside the first task it printed %q", got)
 	}
+
+	image := registry.Start(t).Push("busybox:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}})
+	const limits = `; cd /sys/fs/cgroup; cat memory.max cpu.weight; { echo max > memory.max; } 2>/dev/null || echo fixed`
+	wantPrinted(t, fakegpu.SecondInContainer+"\n67108864\n10\nfixed", fakegpu.InContainer+limits,
+		"--image", image.Name, "--gpu", "1", "--memory", "64Mi")
 	first.finish(t)
 }

@@ -8,6 +8,7 @@ type ContainerConfig struct {
 	// Hidden are the host's paths that no mount may show.
 	Hidden []string `json:"hidden,omitempty"`
 	// Devices has the CDI names by which each of the attempt's GPUs may be known, best first.
+	// A path stands for the name of the device that has that file.
 	Devices [][]string `json:"devices,omitempty"`
 	// CDIDirs, if set, replace the usual directories of CDI specs.
 	CDIDirs []string `json:"cdi_dirs,omitempty"`

@@ -17,7 +17,6 @@ const kfdNodes = "sys/class/kfd/kfd/topology/nodes"
 // that this process's cgroup or container keeps from it. A partition of a card counts as a card.
 func amdCards(root fs.FS) (cards []card) {
 	nodes, _ := fs.ReadDir(root, kfdNodes)
-	gpus := 0
 	for number := range nodes {
 		node := path.Join(kfdNodes, strconv.Itoa(number))
 		properties := readText(root, path.Join(node, "properties"))
@@ -25,13 +24,8 @@ func amdCards(root fs.FS) (cards []card) {
 			value, _ := numberAfter(properties, name)
 			return value
 		}
-		// The properties of a card that is kept from this process cannot be read.
-		if properties != "" && property("simd_count") == 0 {
-			continue
-		}
-		gpus++
 		render := fmt.Sprintf("renderD%d", property("drm_render_minor"))
-		if _, err := fs.Stat(root, path.Join("dev/dri", render)); err != nil {
+		if _, err := fs.Stat(root, path.Join("dev/dri", render)); err != nil || property("simd_count") == 0 {
 			continue
 		}
 		dir := path.Join("sys/class/drm", render, "device")
@@ -39,7 +33,7 @@ func amdCards(root fs.FS) (cards []card) {
 		northbridge, _ := fs.Glob(root, path.Join(dir, "hwmon/*/in1_label"))
 		c := card{
 			id:         strconv.Itoa(len(cards)),
-			cdiIndex:   strconv.Itoa(gpus - 1),
+			file:       "/dev/dri/" + render,
 			index:      len(cards),
 			name:       cmp.Or(readText(root, path.Join(dir, "product_name")), gfxName(property("gfx_target_version"))),
 			memory:     videoMemory(root, node),

@@ -89,17 +89,16 @@ func (m *Machine) OtherGPUDevices(devices []int) []Device {
 	return others
 }
 
-// CDINames returns, for each card of the devices, the names that it may have in the
-// specifications of the Container Device Interface. The first is the surest.
+// CDINames returns, for each card of the devices, what to look for in the specs of the Container Device Interface, best first:
+// its name by UUID, and the path of its device file. Its name by index is a last resort, since a spec may number cards its own way.
 func (m *Machine) CDINames(devices []int) (names [][]string) {
+	kind := m.gpus.vendor() + ".com/gpu="
 	for _, c := range m.gpus.held(devices) {
 		var aliases []string
-		for _, name := range []string{c.uuid, cmp.Or(c.cdiIndex, c.id)} {
-			if name != "" {
-				aliases = append(aliases, m.gpus.vendor()+".com/gpu="+name)
-			}
+		if c.uuid != "" {
+			aliases = append(aliases, kind+c.uuid)
 		}
-		names = append(names, aliases)
+		names = append(names, slices.Compact(append(aliases, cmp.Or(c.file, kind+c.id))))
 	}
 	return names
 }

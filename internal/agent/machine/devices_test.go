@@ -118,16 +118,16 @@ func TestCardsAndTheirDeviceFiles(t *testing.T) {
 		want     []string
 	}{
 		"NVIDIA": {host: twoNVIDIA(), smi: twoWhole, want: []string{
-			"2 nvidia  15", "hides [195:1 226:2 226:130]", "cuda=1 rocr= ids=GPU-bb", "cuda=0 rocr= ids=GPU-bb", "[[nvidia.com/gpu=GPU-bb nvidia.com/gpu=1]]",
+			"2 nvidia  15", "hides [195:1 226:2 226:130]", "cuda=1 rocr= ids=GPU-bb", "cuda=0 rocr= ids=GPU-bb", "[[nvidia.com/gpu=GPU-bb /dev/nvidia0]]",
 		}},
 		"a card that is not on offer is hidden too": {host: twoNVIDIA(), smi: twoWhole, env: "CUDA_VISIBLE_DEVICES=GPU-b", want: []string{
-			"1 nvidia H100 80", "hides [195:1 226:2 226:130]", "cuda=GPU-bb rocr= ids=GPU-bb", "cuda=GPU-bb rocr= ids=GPU-bb", "[[nvidia.com/gpu=GPU-bb nvidia.com/gpu=1]]",
+			"1 nvidia H100 80", "hides [195:1 226:2 226:130]", "cuda=GPU-bb rocr= ids=GPU-bb", "cuda=GPU-bb rocr= ids=GPU-bb", "[[nvidia.com/gpu=GPU-bb /dev/nvidia0]]",
 		}},
 		"none on offer": {host: twoNVIDIA(), smi: "exit 9", capacity: api.Resources{api.GPU: 0}, want: []string{
 			"0", "hides [195:1 226:2 226:130 195:0]",
 		}},
 		"MIG": {host: twoNVIDIA(), smi: firstSplit, env: "CUDA_VISIBLE_DEVICES=MIG-x,MIG-y", want: []string{
-			"2 nvidia  20", "hides [226:2 226:130 195:0 237:147 237:148]", "cuda=MIG-y rocr= ids=MIG-y", "cuda=MIG-y rocr= ids=MIG-y", "[[nvidia.com/gpu=MIG-y nvidia.com/gpu=0:1]]",
+			"2 nvidia  20", "hides [226:2 226:130 195:0 237:147 237:148]", "cuda=MIG-y rocr= ids=MIG-y", "cuda=MIG-y rocr= ids=MIG-y", "[[nvidia.com/gpu=MIG-y /dev/nvidia-caps/nvidia-cap157]]",
 		}},
 		"an unknown MIG instance": {host: twoNVIDIA(), smi: firstSplit, env: "CUDA_VISIBLE_DEVICES=MIG-z", want: []string{
 			"1 nvidia", "the driver does not say which device files GPU MIG-z has",
@@ -136,29 +136,29 @@ func TestCardsAndTheirDeviceFiles(t *testing.T) {
 			"2", "the GPUs in --capacity were not detected",
 		}},
 		"AMD": {host: withAMD(host{}, instinct(0xa), instinct(0xb)), want: []string{
-			"2 amd MI210 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=GPU-000000000000000b", "cuda=0 rocr=0 ids=GPU-000000000000000b", "[[amd.com/gpu=GPU-000000000000000b amd.com/gpu=1]]",
+			"2 amd MI210 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=GPU-000000000000000b", "cuda=0 rocr=0 ids=GPU-000000000000000b", "[[amd.com/gpu=GPU-000000000000000b /dev/dri/renderD129]]",
 		}},
 		"AMD by UUID": {host: withAMD(host{}, instinct(0xa), instinct(0xb)), env: "ROCR_VISIBLE_DEVICES=GPU-000000000000000a", want: []string{
-			"1 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "[[amd.com/gpu=GPU-000000000000000a amd.com/gpu=0]]",
+			"1 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "[[amd.com/gpu=GPU-000000000000000a /dev/dri/renderD128]]",
 		}},
 		"partitions with one UUID": {host: withAMD(host{}, instinct(7), instinct(7)), env: "CUDA_VISIBLE_DEVICES=1,0", want: []string{
-			"2 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[amd.com/gpu=0]]",
+			"2 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD128]]",
 		}},
 		"a card beside a processor's": {host: withAMD(host{}, laptop, amdCard{}), want: []string{
-			"1 amd gfx90a 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=1", "cuda=0 rocr=0 ids=1", "[[amd.com/gpu=1]]",
+			"1 amd gfx90a 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=1", "cuda=0 rocr=0 ids=1", "[[/dev/dri/renderD129]]",
 		}},
 		"a card that the agent is denied": {host: withAMD(host{}, amdCard{denied: true}, amdCard{}), want: []string{
-			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[amd.com/gpu=1]]",
+			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD129]]",
 		}},
 		"a laptop": {host: withAMD(host{}, laptop), env: "CUDA_VISIBLE_DEVICES=0", want: []string{"0", "hides []"}},
 		"a laptop that plays a larger host": {host: withAMD(host{}, laptop), capacity: api.Resources{api.GPU: 4000}, want: []string{
 			"4", "the GPUs in --capacity were not detected",
 		}},
 		"a laptop that offers its GPU": {host: withAMD(host{}, laptop), env: "ROCR_VISIBLE_DEVICES=0", want: []string{
-			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[amd.com/gpu=0]]",
+			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD128]]",
 		}},
 		"both vendors": {host: withAMD(twoNVIDIA(), amdCard{}), smi: twoWhole, capacity: api.Resources{api.GPU: 1000}, want: []string{
-			"1 nvidia T4 15", "hides [195:0]", "cuda=0 rocr= ids=GPU-aa", "cuda=0 rocr= ids=GPU-aa", "[[nvidia.com/gpu=GPU-aa nvidia.com/gpu=0]]",
+			"1 nvidia T4 15", "hides [195:0]", "cuda=0 rocr= ids=GPU-aa", "cuda=0 rocr= ids=GPU-aa", "[[nvidia.com/gpu=GPU-aa /dev/nvidia1]]",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

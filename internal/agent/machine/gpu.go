@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -27,9 +28,10 @@ type card struct {
 	id   string
 	uuid string
 	name string
-	// index is nvidia-smi's, or ROCm's. cdiIndex is how the vendor's CDI specification numbers the card.
-	index    int
-	cdiIndex string
+	// index is nvidia-smi's, or ROCm's.
+	index int
+	// file is the path of a device file that is this card's alone, if that is known.
+	file string
 	// address is on the PCI bus. memory is in bytes, or zero if unknown.
 	address string
 	memory  int64
@@ -105,7 +107,10 @@ func (m *Machine) detectNVIDIA(ctx context.Context, root fs.FS, byAddress map[st
 		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", problem)
 	}
 	for i, c := range found.cards {
-		found.cards[i].devices = byAddress[c.address]
+		if devices, ok := byAddress[c.address]; ok {
+			found.cards[i].devices = devices
+			found.cards[i].file = fmt.Sprintf("/dev/nvidia%d", devices[0].Minor)
+		}
 	}
 	split := slices.ContainsFunc(found.cards, func(c card) bool { return c.mig })
 	m.gpus.partial = len(found.problems) > 0 || split

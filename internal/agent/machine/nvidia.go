@@ -97,11 +97,11 @@ func migInstances(ctx context.Context, root fs.FS, cards []card) (instances []ca
 			}
 			uuid := uuids[parent.uuid][instance.Index]
 			instances = append(instances, card{
-				id:       uuid,
-				uuid:     uuid,
-				cdiIndex: fmt.Sprintf("%d:%d", parent.index, instance.Index),
-				memory:   parseMiB(instance.Memory),
-				devices:  []Device{parent.devices[0], {major, uint32(gpu)}, {major, uint32(compute)}},
+				id:      uuid,
+				uuid:    uuid,
+				file:    fmt.Sprintf("/dev/nvidia-caps/nvidia-cap%d", compute),
+				memory:  parseMiB(instance.Memory),
+				devices: []Device{parent.devices[0], {major, uint32(gpu)}, {major, uint32(compute)}},
 			})
 		}
 	}

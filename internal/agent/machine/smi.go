@@ -133,7 +133,7 @@ func (inv *inventory) parse(output string) {
 		if inv.has(fields[1]) {
 			continue
 		}
-		c := card{index: index, id: fields[0], cdiIndex: fields[0], uuid: fields[1], name: fields[2], mig: fields[len(fields)-1] == "Enabled"}
+		c := card{index: index, id: fields[0], uuid: fields[1], name: fields[2], mig: fields[len(fields)-1] == "Enabled"}
 		if len(fields) > 4 {
 			c.memory = parseMiB(fields[3])
 			c.address = pciAddress(fields[4])

@@ -28,11 +28,11 @@ func addDevices(spec *oci.Spec, config *driver.ContainerConfig) error {
 	}
 	var names []string
 	for _, aliases := range config.Devices {
-		known := slices.IndexFunc(aliases, func(name string) bool { return specs.GetDevice(name) != nil })
-		if known < 0 {
+		name := findDevice(specs, aliases)
+		if name == "" {
 			return undescribed(aliases, dirs, specs)
 		}
-		names = append(names, aliases[known])
+		names = append(names, name)
 	}
 	if _, err := specs.InjectDevices(spec, names...); err != nil {
 		return fmt.Errorf("apply the CDI spec of its GPUs: %w", err)
@@ -50,6 +50,29 @@ func addDevices(spec *oci.Spec, config *driver.ContainerConfig) error {
 		}
 	}
 	return nil
+}
+
+// findDevice returns the name of the device that the first known alias stands for, or "".
+func findDevice(specs *cdi.Cache, aliases []string) string {
+	for _, alias := range aliases {
+		for _, name := range specs.ListDevices() {
+			device := specs.GetDevice(name)
+			// The vendors' tools add a device that has every card.
+			if name == alias || device.Name != "all" && hasFile(device, alias) {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+func hasFile(device *cdi.Device, path string) bool {
+	for _, node := range device.ContainerEdits.DeviceNodes {
+		if node.Path == path {
+			return true
+		}
+	}
+	return false
 }
 
 // undescribed is the failure of an attempt that has a GPU for which the host has no CDI spec.
