@@ -62,7 +62,8 @@ x-agent: &agent
   user: "0:0"
   cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID]
   # The agents share a machine, so each offers a fixed part of it. A container may not
-  # make cgroups, so the memory limit is on all its tasks together.
+  # make cgroups, so the memory limit is on all its tasks together. Nor may it make the
+  # namespaces that keep owners apart.
   entrypoint:
     - runtime-agent
     - --creds=/var/lib/billet/host.creds
@@ -70,6 +71,7 @@ x-agent: &agent
     - --task-user=nobody
     - --capacity=cpu=2,memory=2Gi
     - --no-cgroups
+    - --trusted-users
     - --http=127.0.0.1:4280
   mem_limit: 2g
   depends_on:

@@ -28,6 +28,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/journal"
 	"github.com/billet-sched/billet/internal/agent/link"
 	"github.com/billet-sched/billet/internal/agent/logship"
@@ -70,6 +71,8 @@ type agent struct {
 	enforced enforcement
 	// containers is empty if the host runs none.
 	containers driver.ContainerConfig
+	// policy says what sandboxes hide. Its mode is off if there are none.
+	policy sandbox.Policy
 	// started fires after each batch of starts.
 	started wakeup.Broadcast
 	callers callers
@@ -137,6 +140,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return fmt.Errorf("%w: %w", ErrUser, err)
 	}
 	a.tempBase = cfg.chooseTempBase(user)
+	if err := a.setUpSeparation(); err != nil {
+		return err
+	}
 
 	boot := machine.BootID()
 	var stored journal.Contents
@@ -149,7 +155,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	a.journal.OnFull = a.awaitRoom
 	a.prepareCgroups()
 	var known []supervisor.Status
-	a.supervisor, known, err = supervisor.Open(cfg.DataDir)
+	a.supervisor, known, err = supervisor.Open(cfg.DataDir, a.policy)
 	if err != nil {
 		return err
 	}
@@ -176,6 +182,7 @@ func (a *agent) restore(stored journal.Contents, known []supervisor.Status, same
 	for _, warning := range a.machine.Warnings {
 		a.Log.Warn().Msg(warning)
 	}
+	a.warnOfUnseparated()
 	a.setUpCleaner(stored.State)
 	a.setUpFiles(stored.State, known)
 	a.setUpShipper(stored.State)

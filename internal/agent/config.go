@@ -55,6 +55,9 @@ type Config struct {
 	RunAsSubmitter bool
 	// SecretFiles are the agent's credentials and keys, which User must be unable to read.
 	SecretFiles []string
+	// ConfigFile, if set, and PrivateDirs are hidden from sandboxes, as SecretFiles are.
+	ConfigFile  string
+	PrivateDirs []string
 	// TrustedUsers runs every owner's work in the host's own namespaces, where each can reach the others'.
 	TrustedUsers bool
 	// OCIRuntime is the name or path of the program that runs containers, or NoRuntime. By default it is runc, or else crun.

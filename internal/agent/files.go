@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -179,8 +180,13 @@ func awaitCheck(ctx context.Context, check func() error) error {
 // shared storage may allow more than it does root.
 func (a *agent) checkWorkdir(dir string, user *taskuser.User) error {
 	fault := func(why string) error { return fmt.Errorf("its workdir %s %s on host %s", dir, why, a.Host.ID) }
-	if a.dir.Contains(dir) {
+	hidden := a.leadsOutOfSight(dir)
+	// Of a hidden path only the spelling is judged, so that the reason does not tell what exists there.
+	if !hidden && a.dir.Contains(dir) || strings.HasPrefix(filepath.Clean(dir)+"/", string(a.dir)+"/") {
 		return fault("is in the agent's data directory")
+	}
+	if hidden {
+		return fault("leads into the agent's data directory, or to something else that tasks cannot see,")
 	}
 	inside := dir + "/."
 	_, err := os.Stat(inside)
@@ -269,6 +275,7 @@ func (a *agent) storeOutputs(s supervisor.Status) bool {
 	}
 	a.reconciler.Observe(protocol.Report{Key: s.Key, Started: true})
 	job := outputs.Job{Dir: a.dir, Key: s.Key, Patterns: entry.Files.Outputs, Workdir: entry.Files.Workdir, User: a.userOf(s)}
+	job.Policy = a.policy
 	var result outputs.Result
 	t := &transfer{doing: "storing its outputs", progress: func(text string) { a.reconciler.Transferring(s.Key, text) }}
 	t.work = func(ctx context.Context, progress files.Progress) (err error) {

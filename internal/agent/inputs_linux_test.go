@@ -332,8 +332,12 @@ func TestDataDirectoryThatCannotBeAnUpperLayerGetsCopies(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = overlay.RemoveMountPoint(dir) })
 	r := joined(t, func(c *agent.Config) { c.DataDir = dir })
-	// An overlay of its own would be another device than the attempt's directory.
-	r.run(withInputs(script("a", `test -s large && test "$(stat -c %d .)" = "$(stat -c %d ..)"`), r.serveFiles().source("true").large().input()))
+	// An overlay of its own would be another device than the data directory.
+	device, err := exec.Command("stat", "-c", "%d", dir).Output()
+	r.must(err)
+	if got := r.run(withInputs(script("a", "test -s large && stat -c %d ."), r.serveFiles().source("true").large().input())); got != string(device) {
+		t.Errorf("it ran on device %q, want %q", got, device)
+	}
 }
 
 func TestCopiesOfEndedAttemptsLeaveRoomForTheNext(t *testing.T) {

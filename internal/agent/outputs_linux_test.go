@@ -162,7 +162,7 @@ func TestWorkdir(t *testing.T) {
 	r.wantReason(r.wantEnd("missing", protocol.Exited, 125).Reason, missing+" does not exist on host "+hostID)
 	r.wantReason(r.wantEnd("file", protocol.Exited, 125).Reason, "not a directory")
 	r.wantReason(r.wantEnd("inside", protocol.Exited, 125).Reason, "the agent's data directory")
-	r.wantReason(r.wantEnd("above", protocol.Exited, 125).Reason, "the agent's data directory")
+	r.wantReason(r.wantEnd("above", protocol.Exited, 125).Reason, "a link to something that does not exist")
 	if _, err := os.Stat(missing); err == nil {
 		t.Error("the missing workdir was created")
 	}

@@ -77,7 +77,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 	agentCfg := agent.Config{
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
-		TrustedUsers: p.trustedUsers,
+		TrustedUsers: p.trustedUsers, PrivateDirs: []string{filepath.Join(p.dataDir, "nats")},
 	}
 	closePages, err := p.serveHTTP(server, &workerCfg, agentCfg.Health)
 	if err != nil {

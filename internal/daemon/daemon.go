@@ -62,6 +62,9 @@ wins over its variable, that over the file, and the file over a NATS_ variable.`
 	return cmd
 }
 
+// ConfigFile returns the file that a command's settings were read from, or "".
+func ConfigFile(cmd *cobra.Command) string { return cmd.Flags().Lookup(configFlag).Value.String() }
+
 func (p Program) configure(cmd *cobra.Command) error {
 	s := sources{Program: p, flags: cmd.Flags(), origins: map[string]string{}}
 	s.readEnvironment(os.Environ())

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/internal/protocol/codec"
@@ -46,6 +47,11 @@ func RunHelper([]string) error {
 func send(ctx context.Context, job Job, agent *agentStore) (Result, error) {
 	if job.hasOverlay() {
 		if err := job.Dir.MountEnded(job.Key); err != nil {
+			return Result{}, err
+		}
+	}
+	if job.confined() {
+		if err := sandbox.Confine(job.Policy); err != nil {
 			return Result{}, err
 		}
 	}

@@ -1,7 +1,7 @@
 // Package outputs stores the outputs of an attempt that has ended.
 //
-// A helper process reads them. It runs as the tasks' user, so the kernel lets it read nothing that
-// the task could not. It has no credentials, and the agent passes its requests on to the store.
+// A helper process reads them. It runs as the tasks' user, and without what sandboxes hide, so the kernel lets it read
+// nothing that the task could not. It has no credentials, and the agent passes its requests on to the store.
 package outputs
 
 import (
@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"sync"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -32,6 +33,8 @@ type Job struct {
 	// Workdir is empty if the attempt ran in its own directory.
 	Workdir string         `json:"workdir,omitempty"`
 	User    *taskuser.User `json:"user,omitempty"`
+	// Policy is that of the attempt's sandbox.
+	Policy sandbox.Policy `json:"policy"`
 }
 
 // Path returns the directory that holds the outputs.
@@ -41,6 +44,9 @@ func (j Job) Path() string {
 	}
 	return j.Dir.Work(j.Key)
 }
+
+// confined reports whether the helper must see no more than a sandbox does. An attempt's own directory holds nothing hidden.
+func (j Job) confined() bool { return j.Workdir != "" && j.Policy.Mode != sandbox.Off }
 
 func (j Job) hasOverlay() bool { return len(j.Dir.Layers(j.Key)) > 0 }
 
@@ -106,6 +112,9 @@ func Store(ctx context.Context, job Job, store files.Store, progress files.Progr
 	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"}
 	cmd.Dir = "/"
 	cmd.SysProcAttr = helperAttributes(job.hasOverlay())
+	if job.confined() {
+		sandbox.Isolate(cmd.SysProcAttr)
+	}
 	replies, inErr := cmd.StdinPipe()
 	requests, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {

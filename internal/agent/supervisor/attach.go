@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -37,7 +38,7 @@ type connection struct {
 
 // attach connects to dir's supervisor, and starts one if none holds the lock.
 // It has to retry only if a supervisor is just exiting.
-func attach(dir workdir.Layout) (*connection, error) {
+func attach(dir workdir.Layout, mode sandbox.Mode) (*connection, error) {
 	deadline := time.Now().Add(attachTimeout)
 	for spawns := 0; ; time.Sleep(retryPause) {
 		lock, err := tryLock(dir.Lock())
@@ -47,10 +48,10 @@ func attach(dir workdir.Layout) (*connection, error) {
 		c := &connection{}
 		if lock != nil {
 			spawns++
-			c.reaped, err = spawnSupervisor(dir, lock)
+			c.reaped, err = spawnSupervisor(dir, mode, lock)
 			if diskspace.IsFull(err) {
 				dir.FreeReserve()
-				c.reaped, err = spawnSupervisor(dir, lock)
+				c.reaped, err = spawnSupervisor(dir, mode, lock)
 			}
 			_ = lock.Close()
 			if err != nil {
@@ -103,7 +104,7 @@ func tryLock(path string) (*os.File, error) {
 
 // spawnSupervisor hands the child the lock, already held, and the socket,
 // already listening. So there is never a second one, and no wait for it to be ready.
-func spawnSupervisor(dir workdir.Layout, lock *os.File) (reaped chan struct{}, err error) {
+func spawnSupervisor(dir workdir.Layout, mode sandbox.Mode, lock *os.File) (reaped chan struct{}, err error) {
 	binary, err := reexec.Binary()
 	if err != nil {
 		return nil, err
@@ -127,6 +128,10 @@ func spawnSupervisor(dir workdir.Layout, lock *os.File) (reaped chan struct{}, e
 		Stderr:      logFile,
 		ExtraFiles:  []*os.File{lockFD - 3: lock, socketFD - 3: socket},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if mode != sandbox.Off {
+		cmd.Args = append(cmd.Args, string(mode))
+		sandbox.GrantRights(cmd.SysProcAttr)
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
@@ -144,7 +145,7 @@ func TestSomeoneElsesDirectoryIsRefusedAndLeftUntouched(t *testing.T) {
 		dir := t.TempDir()
 		plant(t, workdir.Layout(dir), name)
 		before := contents(t, dir)
-		_, _, err := Open(dir)
+		_, _, err := Open(dir, sandbox.Policy{})
 		if err == nil || !strings.Contains(err.Error(), "not made by an agent") || workdir.CheckFormat(dir) == nil || !maps.Equal(before, contents(t, dir)) {
 			t.Errorf("with %s, Open gave %v and left %q", name, err, contents(t, dir))
 		}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 )
@@ -19,6 +20,7 @@ import (
 // concurrent use. Start, Stop and Forget queue their work and never block.
 type Client struct {
 	dir     workdir.Layout
+	policy  sandbox.Policy
 	updates *queue[Status]
 	closing chan struct{}
 	once    sync.Once
@@ -54,8 +56,8 @@ type liveAttempt struct {
 // every attempt that has not been forgotten, running or ended. Since the machine
 // last started, no other key has run unless it was forgotten.
 //
-// Only one Client at a time may have dir open.
-func Open(dir string) (*Client, []Status, error) {
+// Attempts that start from now on run in sandboxes, unless the policy's mode is off. Only one Client at a time may have dir open.
+func Open(dir string, policy sandbox.Policy) (*Client, []Status, error) {
 	if _, err := reexec.Binary(); err != nil {
 		return nil, nil, err
 	}
@@ -65,6 +67,7 @@ func Open(dir string) (*Client, []Status, error) {
 	}
 	c := &Client{
 		dir:       workdir.Layout(abs),
+		policy:    policy,
 		updates:   newQueue[Status](),
 		closing:   make(chan struct{}),
 		done:      make(chan struct{}),
@@ -75,7 +78,7 @@ func Open(dir string) (*Client, []Status, error) {
 	if err := c.dir.Create(); err != nil {
 		return nil, nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
-	s, err := attachAll(c.dir)
+	s, err := attachAll(c.dir, policy.Mode)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/protocol/codec"
 )
 
@@ -23,7 +24,7 @@ func (c *Client) run(s supervisors) (err error) {
 			return nil
 		default:
 		}
-		s, err = attachAll(c.dir)
+		s, err = attachAll(c.dir, c.policy.Mode)
 		if err != nil {
 			return fmt.Errorf("replace a dead supervisor: %w", err)
 		}
@@ -118,6 +119,9 @@ func (c *Client) resync(s supervisors) {
 	if s.retired != nil {
 		c.retired = newRetiredSupervisor(s.retired.hello)
 		attempts = slices.Concat(s.retired.hello.Attempts, attempts)
+	}
+	if c.policy.Mode != sandbox.Off {
+		c.put(command{Policy: &c.policy})
 	}
 	if c.deadline.Term != "" {
 		c.put(command{Deadline: new(c.deadline)})

@@ -78,7 +78,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 
 // launch prepares and starts an attempt. If it returns no instance, the record says why.
 func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
-	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision}
+	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision, Supervisor: s.id}
 	if spec.User != nil && spec.User.Personal {
 		r.Submitter = spec.User
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -97,7 +98,7 @@ func TestNewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
 		dir := copyFixture(t, formatVersion)
 		must(t, os.WriteFile(filepath.Join(dir, "format"), []byte(text), 0o600))
 		before := contents(t, dir)
-		if _, _, err := Open(dir); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Open(dir, sandbox.Policy{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Open: %v, want %q", err, want)
 		}
 		if after := contents(t, dir); !maps.Equal(before, after) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/protocol"
 )
@@ -58,7 +59,7 @@ func helper(role string, args []string) {
 		child.Stdout = os.Stdout
 		_ = child.Run()
 	case "agent":
-		r, _, err := Open(args[0])
+		r, _, err := Open(args[0], sandbox.Policy{})
 		if err != nil {
 			panic(err)
 		}
@@ -95,7 +96,7 @@ type fixture struct {
 // open attaches to dir. When the test ends, so does all that still runs there.
 func open(t testing.TB, dir string) *fixture {
 	t.Helper()
-	r, known, err := Open(dir)
+	r, known, err := Open(dir, sandbox.Policy{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/outputs"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
@@ -37,17 +38,17 @@ func Main() {
 		outputs.HelperName:         outputs.RunHelper,
 		container.InitName:         container.RunInit,
 		process.ContainerProbeName: process.RunContainerProbe,
+		sandbox.InitName:           sandbox.RunInit,
 	})
 }
 
-// supervise is the main function of the supervisor. Its argument is the data directory.
+// supervise is the main function of the supervisor. Its arguments are the data directory and, unless that is off, the sandboxes' mode.
 func supervise(args []string) error {
-	if len(args) != 1 {
+	if len(args) == 0 {
 		return errors.New("only an agent can start a supervisor")
 	}
 	syscall.CloseOnExec(lockFD)
 	closeInheritedFiles()
-	ReserveThreads()
 
 	socket := os.NewFile(socketFD, socketName)
 	listener, err := net.FileListener(socket)
@@ -61,6 +62,14 @@ func supervise(args []string) error {
 	processes.RemoveAbandonedContainers(workdir.Layout(args[0]).Containers())
 	processes.ShareCoresWith(retiredCgroup(workdir.Layout(args[0])))
 	s := newServer(workdir.Layout(args[0]), processes)
+	s.setPolicy = processes.SetPolicy
+	if len(args) > 1 {
+		s.mode = sandbox.Mode(args[1])
+		if err := processes.Separate(s.mode, maxLaunches); err != nil {
+			return fmt.Errorf("prepare for sandboxes: %w", err)
+		}
+	}
+	ReserveThreads()
 	if err := s.recoverAttempts(); err != nil {
 		return fmt.Errorf("recover attempts: %w", err)
 	}
@@ -75,8 +84,10 @@ func supervise(args []string) error {
 func lockID() string {
 	var lock unix.Stat_t
 	_ = unix.Fstat(lockFD, &lock)
-	return fmt.Sprintf("%x-%x", lock.Dev, lock.Ino)
+	return inodeID(&lock)
 }
+
+func inodeID(file *unix.Stat_t) string { return fmt.Sprintf("%x-%x", file.Dev, file.Ino) }
 
 // closeInheritedFiles closes what the agent's own parent leaked into it. Tasks must
 // not see those files, and a pipe held open here would keep its reader waiting.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/protocol"
 )
@@ -21,6 +22,8 @@ type hello struct {
 	Revision int      `json:"revision,omitempty"`
 	PID      int      `json:"pid"`
 	Attempts []Status `json:"attempts"`
+	// Sandboxes says whether, and how, it keeps owners apart.
+	Sandboxes sandbox.Mode `json:"sandboxes,omitempty"`
 }
 
 // command has one of its parts set.
@@ -30,6 +33,8 @@ type command struct {
 	Kill     string    `json:"kill,omitempty"`
 	Forget   string    `json:"forget,omitempty"`
 	Deadline *Deadline `json:"fence,omitempty"`
+	// Policy comes before any Start, for a supervisor that has sandboxes.
+	Policy *sandbox.Policy `json:"policy,omitempty"`
 	// Retag gives an attempt Tag.
 	Retag string `json:"retag,omitempty"`
 	Tag   *Tag   `json:"tag,omitempty"`

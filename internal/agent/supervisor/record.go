@@ -22,6 +22,8 @@ type record struct {
 	driver.Handle
 	// Revision is that of the supervisor that started it.
 	Revision int `json:"revision,omitempty"`
+	// Supervisor is that one's lockID.
+	Supervisor string `json:"supervisor,omitempty"`
 	// Printed is how much an ended attempt printed, whether or not that could be stored.
 	Printed output.Offsets `json:"printed,omitzero"`
 	// Consumed is how much an ended attempt read of the standard input that Caller gave it.

@@ -14,8 +14,7 @@ func (s *server) recoverAttempts() error {
 	if err != nil {
 		return err
 	}
-	_, err = os.Lstat(s.dir.RetiredLock())
-	retired := err == nil
+	retired := retiredID(s.dir)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var abandoning sync.WaitGroup
@@ -24,7 +23,7 @@ func (s *server) recoverAttempts() error {
 			continue
 		}
 		r := readRecord(s.dir.Record(entry.Name()), entry.Name())
-		if retired && r.ofRetired() {
+		if r.ofRetired(retired) {
 			continue
 		}
 		a := s.add(r.Status)

@@ -8,33 +8,43 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
-// A supervisor cannot hand its children over, so one of an earlier revision is retired: it keeps
+// A supervisor cannot hand its children over, so one of an earlier revision, or with another mode of sandboxes, is retired: it keeps
 // the attempts that it has, under a lock and a socket that are moved aside, while a new supervisor
 // takes all further work. They share the directory of records.
 
 // supervisors are those that a Client is attached to. Usually retired is nil.
 type supervisors struct{ current, retired *connection }
 
-func attachAll(dir workdir.Layout) (s supervisors, err error) {
+func attachAll(dir workdir.Layout, mode sandbox.Mode) (s supervisors, err error) {
 	s.retired, err = attachRetired(dir)
 	if err != nil {
 		return s, err
 	}
-	s.current, err = attach(dir)
+	s.current, err = attach(dir, mode)
 	if err != nil {
 		if s.retired != nil {
 			_ = s.retired.conn.Close()
 		}
 		return s, err
 	}
-	outdated := s.current.hello.Revision < revision && s.current.reaped == nil
-	// One that cannot be retired yet goes on serving.
+	otherMode := s.current.hello.Sandboxes != mode
+	outdated := (s.current.hello.Revision < revision || otherMode) && s.current.reaped == nil
 	if outdated && s.retired == nil && retire(dir) == nil {
 		_ = s.current.conn.Close()
-		return attachAll(dir)
+		return attachAll(dir, mode)
+	}
+	// One that cannot be retired yet goes on serving, unless it would run work in the wrong kind of sandbox, or in none.
+	if otherMode {
+		_ = s.current.conn.Close()
+		if s.retired != nil {
+			_ = s.retired.conn.Close()
+		}
+		return s, fmt.Errorf("the supervisor (pid %d) was started with another --trusted-users, --task-user or --run-as-submitter, "+
+			"and cannot be replaced until its tasks or an earlier supervisor's have ended", s.current.hello.PID)
 	}
 	return s, nil
 }
@@ -84,8 +94,9 @@ func attachRetired(dir workdir.Layout) (*connection, error) {
 
 // retiredSupervisor is a Client's side of a retired supervisor.
 type retiredSupervisor struct {
-	commands *queue[command]
-	revision int
+	commands  *queue[command]
+	revision  int
+	sandboxes sandbox.Mode
 	// running has the keys of its attempts that have not ended. finished closes when there are none.
 	running  map[string]bool
 	finished chan struct{}
@@ -93,10 +104,11 @@ type retiredSupervisor struct {
 
 func newRetiredSupervisor(h hello) *retiredSupervisor {
 	r := &retiredSupervisor{
-		commands: newQueue[command](),
-		revision: h.Revision,
-		running:  map[string]bool{},
-		finished: make(chan struct{}),
+		commands:  newQueue[command](),
+		revision:  h.Revision,
+		sandboxes: h.Sandboxes,
+		running:   map[string]bool{},
+		finished:  make(chan struct{}),
 	}
 	for _, status := range h.Attempts {
 		if !status.Over() {
@@ -114,6 +126,16 @@ func (r *retiredSupervisor) ended(key string) {
 	if len(r.running) == 0 {
 		close(r.finished)
 	}
+}
+
+// Unseparated counts the attempts that a retired supervisor runs outside any sandbox.
+func (c *Client) Unseparated() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.retired == nil || c.retired.sandboxes != sandbox.Off {
+		return 0
+	}
+	return len(c.retired.running)
 }
 
 // AdoptLog names the log that an attempt from before Open writes to.
@@ -134,8 +156,8 @@ func (c *Client) put(cmd command) {
 	case cmd.Start == nil:
 		c.commands.put(cmd)
 		c.retired.commands.put(cmd)
-	case c.retiredWritesTo(cmd.Start.Log):
-		// A log has one writer, so a hook runs beside its replica.
+	case c.retiredWritesTo(cmd.Start.Log) || c.retired.running[cmd.Start.Beside]:
+		// A log has one writer, and a sandbox one supervisor. So hooks and checks run beside their replica.
 		c.retired.running[cmd.Start.Key] = true
 		c.retired.commands.put(cmd)
 	default:

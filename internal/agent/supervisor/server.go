@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/internal/agent/output"
@@ -35,13 +36,18 @@ const maxLaunches = 8
 
 // server is the state of the supervisor process. It keeps the table of attempts, and serves one agent at a time.
 type server struct {
-	dir    workdir.Layout
-	boot   string
+	dir  workdir.Layout
+	boot string
+	// id is its lockID.
+	id     string
 	driver driver.Driver
 	disk   *workdir.Guard
 	temp   *tempdir.Tree
 	// firstRecovery removes the temporary directories of earlier supervisors.
 	firstRecovery sync.Once
+	// mode is that of the driver's sandboxes, and setPolicy tells it what they hide.
+	mode      sandbox.Mode
+	setPolicy func(sandbox.Policy)
 	// launching bounds concurrent launches, each of which occupies a thread.
 	launching chan struct{}
 	ended     chan struct{}
@@ -65,6 +71,7 @@ func newServer(dir workdir.Layout, d driver.Driver) *server {
 	return &server{
 		dir:              dir,
 		boot:             machine.BootID(),
+		id:               lockID(),
 		driver:           d,
 		disk:             workdir.NewGuard(dir),
 		temp:             tempdir.NewTree(dir),
@@ -129,7 +136,7 @@ func (s *server) serve(conn net.Conn) {
 	defer s.sessions.excuse(agentAbsence)
 
 	events := newQueue[event]()
-	greeting := hello{Version: protocolVersion, Revision: revision, PID: os.Getpid()}
+	greeting := hello{Version: protocolVersion, Revision: revision, PID: os.Getpid(), Sandboxes: s.mode}
 	s.mu.Lock()
 	for _, a := range s.attempts {
 		greeting.Attempts = append(greeting.Attempts, a.status)
@@ -177,6 +184,8 @@ func (s *server) handle(c command) {
 		if a := s.find(c.Kill); a != nil {
 			a.kill("stopped")
 		}
+	case c.Policy != nil:
+		s.setPolicy(*c.Policy)
 	case c.Deadline != nil:
 		s.setDeadline(*c.Deadline)
 	case c.Tag != nil:

@@ -21,6 +21,11 @@ func (l Layout) path(parts ...string) string {
 	return filepath.Join(string(l), filepath.Join(parts...))
 }
 
+// Parts are the directories at the top.
+func (l Layout) Parts() []string {
+	return []string{l.Private(), l.path("tasks"), l.path("replicas"), l.path("services")}
+}
+
 // Private holds the socket, so its mode decides who may start processes.
 func (l Layout) Private() string { return l.path("supervisor") }
 

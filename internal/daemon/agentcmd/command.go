@@ -52,8 +52,12 @@ everything running; started again on the same data directory, it adopts them.`,
 	return daemon.Command(cmd, daemon.Program{
 		Prefix: "BILLET_AGENT_",
 		Pairs:  []string{"capacity", "label"},
-		Check:  func(secretFile string) error { return o.check(set.Changed("pool"), secretFile) },
-		Run:    o.run,
+		Check: func(secretFile string) error {
+			err := o.check(set.Changed("pool"), secretFile)
+			o.cfg.ConfigFile = daemon.ConfigFile(cmd)
+			return err
+		},
+		Run: o.run,
 	})
 }
 
@@ -116,7 +120,8 @@ func (o *options) run(ctx context.Context) error {
 	cfg.Tracer = tracer
 	cfg.OnStart = daemon.Started
 	err = agent.Run(ctx, cfg)
-	if errors.Is(err, agent.ErrUser) || errors.Is(err, agent.ErrSubmitter) || errors.Is(err, agent.ErrRuntime) {
+	refusals := []error{agent.ErrUser, agent.ErrSubmitter, agent.ErrRuntime, agent.ErrSeparation}
+	if slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) }) {
 		return daemon.BadSettings(err)
 	}
 	if err != nil && conn.IsClosed() {

@@ -44,12 +44,15 @@ func (p *instance) prepareContainer() (err error) {
 // ownsContainer reports whether the attempt's container ends with it.
 func (p *instance) ownsContainer() bool { return p.container != nil && p.Root != nil }
 
-// look calls do where paths mean what they do to the attempt's processes.
+// look calls do where paths mean what they do to the attempt's processes. Whatever reads a path that the owner has chosen needs it.
 func (p *instance) look(do func() error) error {
-	if p.container == nil {
-		return do()
+	switch {
+	case p.container != nil:
+		return p.container.Look(do)
+	case p.sandbox != nil:
+		return p.sandbox.Run("/", do, func() error { return nil })
 	}
-	return p.container.Look(do)
+	return do()
 }
 
 // forkInContainer is fork for an attempt with a container.

@@ -6,6 +6,7 @@
 package process
 
 import (
+	"errors"
 	"log"
 	"os"
 	"os/signal"
@@ -17,6 +18,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 )
 
 // Driver implements driver.Driver. It waits for all the program's children, so a program
@@ -25,6 +27,8 @@ type Driver struct {
 	reaper     *reaper
 	cgroups    *cgroups
 	containers *container.Host
+	// sandboxes is nil unless owners are kept apart.
+	sandboxes *sandbox.Pool
 	// oomKills is for the attempts that get no memory cgroup.
 	oomKills oom.Watcher
 }
@@ -56,7 +60,7 @@ func (d *Driver) Prepare(attempt driver.Attempt) (driver.Instance, error) {
 		stop:     make(chan struct{}, 1),
 		kill:     make(chan struct{}),
 	}
-	if err := p.prepareContainer(); err != nil {
+	if err := errors.Join(p.prepareContainer(), p.joinSandbox()); err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -84,8 +88,11 @@ func ownsGroup(pid int, h driver.Handle) bool {
 // RemoveAbandonedContainers removes what dead supervisors' containers have left in a directory. It must come before any Prepare.
 func (d *Driver) RemoveAbandonedContainers(dir string) { d.containers.RemoveAbandoned(dir) }
 
-// Close removes the driver's cgroups, and waits for its containers to be removed.
+// Close removes the driver's sandboxes and cgroups, and waits for its containers to be removed.
 func (d *Driver) Close() {
+	if d.sandboxes != nil {
+		d.sandboxes.Close()
+	}
 	d.cgroups.close()
 	d.containers.Close()
 }

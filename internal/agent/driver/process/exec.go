@@ -51,12 +51,8 @@ func (p *instance) Exec(c driver.Exec) (_ driver.Process, err error) {
 	if p.execs.closed {
 		return nil, errors.New("it is ending")
 	}
-	paths, err := p.find(c.Command)
-	if err != nil {
-		return nil, err
-	}
 	e := &execProcess{mark: execVariable + "=" + c.Name, gone: make(chan struct{}), execs: &p.execs}
-	l := launch{paths: paths, args: c.Command, env: append(slices.Clone(p.Env), e.mark), files: make([]uintptr, 3), sys: taskAttributes()}
+	l := launch{args: c.Command, env: append(slices.Clone(p.Env), e.mark), files: make([]uintptr, 3), sys: taskAttributes()}
 	l.inOwnSession()
 	defer func() {
 		if err != nil {
@@ -75,13 +71,20 @@ func (p *instance) Exec(c driver.Exec) (_ driver.Process, err error) {
 			e.copiers = append(e.copiers, stdio.Copy(c.Output.Stream(stderr), reader))
 		}
 	}
-	if err := p.connectInput(&l, c.Input, func() (io.WriteCloser, error) { return c.Output.Stream(false), nil }); err != nil {
-		return nil, err
-	}
 	kills := p.memoryKills()
 	var exited <-chan proc.Exit
-	e.pid, exited, err = p.fork(l)
-	if err != nil {
+	look := func() (err error) {
+		l.paths, err = p.find(c.Command)
+		return err
+	}
+	start := func() (err error) {
+		err = p.connectInput(&l, c.Input, func() (io.WriteCloser, error) { return c.Output.Stream(false), nil })
+		if err == nil {
+			e.pid, exited, err = p.fork(l)
+		}
+		return err
+	}
+	if err := p.lookAndStart(look, start); err != nil {
 		return nil, err
 	}
 	p.execs.running = append(p.execs.running, e)

@@ -15,6 +15,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/command"
 	"github.com/billet-sched/billet/internal/agent/driver/process/oom"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/driver/stdio"
 	"github.com/billet-sched/billet/internal/agent/output"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -28,6 +29,8 @@ type instance struct {
 	cgroup *cgroup.Group
 	// container is nil unless it has an image.
 	container *container.Container
+	// sandbox is nil if it runs in the host's namespaces.
+	sandbox *sandbox.Member
 	// identity has the variables by which its descendants are known without a cgroup.
 	identity []string
 	execs    execs
@@ -38,6 +41,8 @@ type instance struct {
 
 	// Start sets these. pid is the id of the main process and of its group.
 	pid int
+	// innerPID is the id of a replica's main process in its sandbox.
+	innerPID int
 	// birth is zero if it ended before it could be inspected.
 	birth       uint64
 	exited      <-chan proc.Exit
@@ -65,27 +70,12 @@ func (p *instance) Handle() driver.Handle {
 // leadsSession reports whether the main process has a session of its own, rather than the supervisor's.
 func (p *instance) leadsSession() bool { return p.Input.Terminal() != nil || p.container != nil }
 
-// find returns the files to try for a command.
-func (p *instance) find(args []string) (paths []string, err error) {
-	err = p.look(func() (err error) {
-		paths, err = command.Find(command.Line{Args: args, Env: p.Env, Dir: p.Dir, InImage: p.container != nil}, p.User != nil)
-		return err
-	})
-	return paths, err
+// find returns the files to try for a command. It is for a function that look or lookAndStart calls.
+func (p *instance) find(args []string) ([]string, error) {
+	return command.Find(command.Line{Args: args, Env: p.Env, Dir: p.Dir, InImage: p.container != nil}, p.User != nil)
 }
 
 func (p *instance) Start() (int, error) {
-	paths, err := p.find(p.Command)
-	if err != nil {
-		return 0, err
-	}
-	err = p.look(func() (err error) {
-		p.lateScripts, err = command.CheckScripts(paths[0], command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir})
-		return err
-	})
-	if err != nil {
-		return 0, err
-	}
 	pipes, writers, err := output.OpenPipes(p.Output)
 	if err != nil {
 		return 0, err
@@ -99,15 +89,26 @@ func (p *instance) Start() (int, error) {
 		// Fd leaves the pipe in blocking mode, which is what programs expect.
 		files = append(files, w.Fd())
 	}
-	l := launch{paths: paths, args: p.Command, env: p.Env, files: files, sys: taskAttributes()}
-	if err := p.connectInput(&l, p.Input, func() (io.WriteCloser, error) { return duplicate(writers[0]) }); err != nil {
-		return 0, err
+	l := launch{args: p.Command, env: p.Env, files: files, sys: taskAttributes()}
+	look := func() (err error) {
+		l.paths, err = p.find(p.Command)
+		if err == nil {
+			p.lateScripts, err = command.CheckScripts(l.paths[0], command.Line{Args: p.Command, Env: p.Env, Dir: p.Dir})
+		}
+		return err
 	}
-	p.pid, p.exited, err = p.fork(l)
-	if err != nil {
+	start := func() (err error) {
+		err = p.connectInput(&l, p.Input, func() (io.WriteCloser, error) { return duplicate(writers[0]) })
+		if err == nil {
+			p.pid, p.exited, err = p.fork(l)
+		}
+		return err
+	}
+	if err := p.lookAndStart(look, start); err != nil {
 		return 0, err
 	}
 
+	p.noteInnerPID()
 	p.pipes = pipes
 	p.stopRanking = oom.Rank(p.pid, p.cgroup, p.OOMScoreAdj, p.processesToRank)
 	p.driver.oomKills.Watch(p.pid, p.cgroup)
@@ -125,6 +126,9 @@ func (p *instance) fork(l launch) (pid int, exited <-chan proc.Exit, err error) 
 	defer l.terminal.Close()
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: l.env, Files: l.files, Sys: l.sys}
 	attr.Sys.Credential = p.User.Credential()
+	if p.sandbox != nil {
+		p.sandbox.Restrict(attr)
+	}
 	tryEach := func() {
 		for _, path := range l.paths {
 			pid, exited, err = p.driver.reaper.start(path, l.args, attr)
@@ -150,7 +154,7 @@ func (p *instance) Writes() workdir.Writes {
 	var writes workdir.Writes
 	for _, pid := range p.liveProcesses() {
 		for link, path := range proc.OpenForWriting(pid) {
-			writes.Files = append(writes.Files, workdir.OpenFile{Link: link, Path: path, Append: proc.Appends(link)})
+			writes.Files = append(writes.Files, workdir.OpenFile{Link: link, Path: p.sandbox.HostPath(path), Append: proc.Appends(link)})
 		}
 		_, written := proc.Transferred(pid)
 		writes.Bytes += written
@@ -199,4 +203,5 @@ func (p *instance) release() {
 	if p.cgroup != nil {
 		logFailure(p.cgroup.Release())
 	}
+	p.leaveSandbox()
 }

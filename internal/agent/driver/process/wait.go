@@ -26,6 +26,7 @@ func (p *instance) Wait() driver.Result {
 	p.result.Cause = cause
 	p.result.ExitCode, p.result.Reason = exit.Describe()
 	if cause == driver.Exited {
+		p.checkSandbox()
 		p.checkLateScripts()
 	}
 	p.result.OutOfMemory = cmp.Or(oom.Reason(p.cgroup), hostOOM)
