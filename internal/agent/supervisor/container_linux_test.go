@@ -227,9 +227,9 @@ func TestContainerIsUnprivileged(t *testing.T) {
 			$try >/dev/null 2>&1 && echo "it could $try"
 		done
 		awk '$2 ~ "^/sys" && $3 != "tmpfs" && $4 !~ /^ro/' /proc/mounts
-		echo /proc/[0-9]* | wc -w
+		set -- /proc/[0-9]*; echo $#
 		mkdir /srv && chown app /srv && su app -c 'touch /srv/x && cd /work && id -u'`),
-		"CapBnd:\t00000000a00425fb\nNoNewPrivs:\t1\nSeccomp:\t2\n4\n1000\n")
+		"CapBnd:\t00000000a00425fb\nNoNewPrivs:\t1\nSeccomp:\t2\n2\n1000\n")
 }
 
 func TestOwnDirectoryLiesOverTheImages(t *testing.T) {
