@@ -15,8 +15,9 @@ func onOwnThread(do func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() {
-			// The main thread cannot end. While this goroutine holds it, another cannot get it.
+		if unix.Gettid() == os.Getpid() || threadHasChildren() {
+			// The main thread cannot end, and the end of a task's parent thread would kill the task.
+			// While this goroutine holds it, another cannot get it.
 			done <- onOwnThread(do)
 			runtime.UnlockOSThread()
 			return
@@ -28,6 +29,12 @@ func onOwnThread(do func() error) error {
 		done <- do()
 	}()
 	return <-done
+}
+
+// threadHasChildren reports whether the calling thread is the parent of a process. It reaps none.
+func threadHasChildren() bool {
+	var info unix.Siginfo
+	return unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WNOTHREAD, nil) == nil
 }
 
 // inBundle calls do on a thread in the bundle's mount namespace.

@@ -14,7 +14,7 @@ func adoptOrphans() error {
 
 // taskAttributes ties a task to the supervisor, which covers one that dies
 // before it has recorded the pid. The signal follows the forking thread, and Go
-// ends a thread only if a goroutine ends locked to it, which none here does.
+// ends a thread only if a goroutine ends locked to it. None may do so on a thread that has children.
 func taskAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
