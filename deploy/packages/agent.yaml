@@ -17,4 +17,16 @@ task-user: billet-task
 #  cpu: 30
 #  memory: 200Gi
 
+# Each owner's work runs in a sandbox of its own, unless the users trust each other.
+#trusted-users: true
+# Run each owner's work as the local account of that name.
+#run-as-submitter: true
+
+# The most processes and threads of each task. The default follows from its cpu.
+#max-processes: 4096
+
+# For tasks with an image: the paths that they may mount, and this host's logins for registries.
+#allow-mount: [/srv/data, "/opt/models:ro"]
+#registry-auth: /etc/billet/registry-auth.json
+
 #log-level: info

@@ -10,6 +10,9 @@ description: |-
   Billet runs commands on a pool of machines, and can say why a task waits.
   This package has the billet command, the scheduler and the agent.
 
+# Without it the agent runs no containers.
+recommends: [runc]
+
 overrides:
   deb:
     depends: [passwd]

@@ -101,7 +101,7 @@ func checkDeb(s shell, deb string) {
 	contains(s.t, list.String(), packaged...)
 	contains(s.t, list.String(), "/usr/share/zsh/vendor-completions/_billet\n")
 	// The tilde makes a release candidate older than its release.
-	contains(s.t, s.run("dpkg-deb", "--field", deb), "Version: 0.99.0~rc.1\n", "Architecture: "+runtime.GOARCH)
+	contains(s.t, s.run("dpkg-deb", "--field", deb), "Version: 0.99.0~rc.1\n", "Architecture: "+runtime.GOARCH, "Recommends: runc\n")
 	contains(s.t, s.run("dpkg-deb", "--info", deb, "conffiles"), "/etc/billet/agent.yaml\n", "/etc/billet/scheduler.yaml\n")
 	contains(s.t, s.run("dpkg-deb", "--info", deb, "preinst", "postinst", "prerm", "postrm"), scripts...)
 }
