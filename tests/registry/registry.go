@@ -59,8 +59,11 @@ func (r *Registry) Allow(repository, user, password string) string {
 
 // Login returns a Docker config file with a login for this registry, whether or not that is good.
 func (r *Registry) Login(user, password string) string {
-	return fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, r.Host, token(user+":"+password))
+	return fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, r.Host, r.Token(user, password))
 }
+
+// Token returns a login as a config file has it, and as the registry is sent it.
+func (r *Registry) Token(user, password string) string { return token(user + ":" + password) }
 
 func token(login string) string { return base64.StdEncoding.EncodeToString([]byte(login)) }
 
@@ -107,7 +110,7 @@ var repositoryPath = regexp.MustCompile(`^/v2/(.+)/(manifests|blobs)/[^/]+$`)
 func (r *Registry) serve(w http.ResponseWriter, req *http.Request) {
 	if req.URL.Path == "/token" {
 		user, password, _ := req.BasicAuth()
-		_, _ = fmt.Fprintf(w, `{"token":%q}`, token(user+":"+password))
+		_, _ = fmt.Fprintf(w, `{"token":%q}`, r.Token(user, password))
 		return
 	}
 	match := repositoryPath.FindStringSubmatch(req.URL.Path)
