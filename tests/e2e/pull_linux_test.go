@@ -101,8 +101,8 @@ func TestPullForTasks(t *testing.T) {
 		for _, task := range tasks {
 			c.AwaitState(task.ID, api.Succeeded)
 		}
-		// It needs a manifest and a configuration, and has the layers already.
-		if gets, heads := r.Requests("GET /v2/many/"), r.Requests("HEAD /v2/many/"); gets != 2 || heads > harness.CoresPerHost {
+		// Each of the first tasks may resolve the tag.
+		if gets, heads := r.Requests("GET /v2/many/manifests/"), r.Requests("HEAD /v2/many/"); gets != 1 || heads > harness.CoresPerHost {
 			t.Errorf("the registry had %d GET and %d HEAD requests", gets, heads)
 		}
 		c.CheckIdle()
@@ -150,7 +150,7 @@ func TestPullForServices(t *testing.T) {
 	pushed := r.Push("web:2", next)
 	service.Image = pushed.Name + "@" + pushed.Digest
 	c.Deploy(service)
-	awaitPrinted(c, "waiting for its image's registry", "status", "web")
+	awaitPrinted(c, "waiting for its image's registry", "why", "web")
 	checkWhole(t, c.Billet("exec", "web/0", "--", "cat", "/word"), "old\n")
 	r.Intercept(nil)
 	awaitPrinted(c, "next run 3.", "logs", "web/0")

@@ -2,6 +2,7 @@ package image
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -113,5 +114,23 @@ func TestShortDisk(t *testing.T) {
 	_, err := h.Pull(t.Context(), fourth)
 	if !errors.Is(err, syscall.ENOSPC) || asked.Bytes == 0 {
 		t.Errorf("got %v and a request for %v, want the host's fault and a request for room", err, asked)
+	}
+}
+
+func BenchmarkCachedPull(b *testing.B) {
+	for _, layers := range []int{5, 120} {
+		b.Run(fmt.Sprint(layers, " layers"), func(b *testing.B) {
+			h := setup(b)
+			image := registry.Image{Layers: []registry.Layer{registry.Busybox(b)}, Config: registry.Config{User: "app"}}
+			for i := range layers - 1 {
+				image.Layers = append(image.Layers, withFile(fmt.Sprint(i)).Layers...)
+			}
+			r := h.request(h.registry.Push("app:1", image))
+			h.pull(r)
+			for b.Loop() {
+				h.Release(r.Key)
+				h.pull(r)
+			}
+		})
 	}
 }

@@ -30,13 +30,13 @@ import (
 // host is a Store with a registry to pull from.
 type host struct {
 	*Store
-	t        *testing.T
+	t        testing.TB
 	registry *registry.Registry
 	stop     func()
 	keys     atomic.Int32
 }
 
-func setup(t *testing.T, edits ...func(*Config)) *host {
+func setup(t testing.TB, edits ...func(*Config)) *host {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux runs containers")
 	}
@@ -100,7 +100,7 @@ func (h *host) fails(r Request, want string) string {
 
 // pending is a pull that the test does not wait for.
 type pending struct {
-	t        *testing.T
+	t        testing.TB
 	cancel   context.CancelFunc
 	progress func() Progress
 	ended    chan error
