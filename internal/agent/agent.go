@@ -118,6 +118,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	a.Host = a.machine.Host
 	a.Host.Features = protocol.AgentFeatures()
 	a.Host.KillGrace = new(api.Duration(cfg.KillGrace))
+	a.offerDisk()
 	if err := a.Host.Validate(); err != nil {
 		return fmt.Errorf("describe this host: %w", err)
 	}

@@ -29,6 +29,8 @@ type Config struct {
 	// Host is what the user gave. The agent detects the capacity and labels that
 	// it leaves out, and its ID defaults to the hostname.
 	Host api.Host
+	// DiskWithoutUnit means that Host.Capacity has a disk that was given as a bare number, which may count anything.
+	DiskWithoutUnit bool
 	// DataDir holds the journal and the tasks' directories, and is for this agent
 	// alone. It defaults to billet/agents/<pool>/<id> in the user's state directory.
 	DataDir string

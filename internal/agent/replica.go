@@ -28,8 +28,9 @@ const helperGrace = 100 * time.Millisecond
 // adoptReplicas takes over the replicas' processes, which are those with a note.
 func (a *agent) adoptReplicas(stored reconcile.State, known []supervisor.Status) {
 	a.reconciler.Replicas.Begin(uptime.Now(), replica.Config{Seed: rand.Text()})
-	for key := range stored.Replicas {
+	for key, r := range stored.Replicas {
 		a.supervisor.OpenLog(key, a.OutputLimit)
+		a.supervisor.LimitDisk(key, a.diskLimit(r.Resources))
 	}
 	// Those that run come last, to take the place of any that a crash left unreleased.
 	for _, over := range []bool{true, false} {
@@ -58,6 +59,7 @@ func (a *agent) actOnReplicas(ctx context.Context, effects reconcile.Effects) (s
 	if stored := effects.Store; stored != nil {
 		for _, r := range stored.PutReplicas {
 			a.supervisor.OpenLog(r.Key, a.OutputLimit)
+			a.supervisor.LimitDisk(r.Key, a.diskLimit(r.Resources))
 		}
 		for _, key := range stored.DropReplicas {
 			a.supervisor.CloseLog(key)

@@ -25,6 +25,7 @@ func (a *agent) startProcess(spec supervisor.Spec, request api.Resources) error 
 		}
 	}
 	spec.TempBase = a.tempBase
+	spec.DiskLimit = a.diskLimit(request)
 	spec.OOMScoreAdj = oom.ScoreAdj(int64(request[api.Memory]), a.machine.TotalMemory)
 	return a.supervisor.Start(spec)
 }

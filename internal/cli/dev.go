@@ -123,6 +123,7 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	staysUp := len(args) == 0 || len(doc.Services) > 0
 	pool := localPool{listen: cmp.Or(f.listen, freePort), dataDir: f.dataDir, host: host, insecure: f.insecure}
 	pool.trustedUsers = f.trustedUsers
+	pool.diskWithoutUnit = sizeflag.DiskWithoutUnit(f.capacity)
 	if staysUp {
 		pool.listen = cmp.Or(f.listen, embedded.DefaultListen)
 	}

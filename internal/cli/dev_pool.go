@@ -34,6 +34,7 @@ type localPool struct {
 	dataDir                string
 	host                   api.Host
 	insecure, trustedUsers bool
+	diskWithoutUnit        bool
 	// site is where to serve the dashboard and metrics, or nil. The caller closes it.
 	site *httpd.Server
 }
@@ -78,6 +79,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
 		TrustedUsers: p.trustedUsers, PrivateDirs: []string{filepath.Join(p.dataDir, "nats")},
+		DiskWithoutUnit: p.diskWithoutUnit,
 	}
 	closePages, err := p.serveHTTP(server, &workerCfg, agentCfg.Health)
 	if err != nil {

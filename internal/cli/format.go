@@ -74,10 +74,10 @@ func timeBetween(start, end time.Time) string {
 	return api.Duration(d.Round(time.Second)).String()
 }
 
-// amount writes a quantity briefly. Memory is rounded, since a detected
+// amount writes a quantity briefly. Memory and disk are rounded, since a detected
 // capacity is seldom a whole number of any large unit.
 func amount(resource string, q api.Quantity) string {
-	if resource != api.Memory || q < 1<<20 {
+	if resource != api.Memory && resource != api.Disk || q < 1<<20 {
 		return q.Text(resource)
 	}
 	value := float64(q) / (1 << 20)

@@ -111,14 +111,14 @@ func asYAML(v any) ([]byte, error) {
 	return yaml.Dump(&root)
 }
 
-// addUnits rewrites the memory in a queue's amounts, which JSON has in bytes. n is the value of the given key.
+// addUnits rewrites the memory and disk in a queue's amounts, which JSON has in bytes. n is the value of the given key.
 func addUnits(n *yaml.Node, key string) {
 	for i, child := range n.Content {
 		name := ""
 		if n.Kind == yaml.MappingNode && i%2 == 1 {
 			name = n.Content[i-1].Value
 		}
-		if name == api.Memory && (key == "guarantee" || key == "max" || key == "owner_max") {
+		if (name == api.Memory || name == api.Disk) && (key == "guarantee" || key == "max" || key == "owner_max") {
 			if q, err := api.ParseQuantity(name, child.Value); err == nil {
 				child.Tag = ""
 				child.Value = q.Text(name)

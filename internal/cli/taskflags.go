@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-sched/billet/internal/cli/cmdline"
+	"github.com/billet-sched/billet/internal/text/bytesize"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -16,7 +17,7 @@ import (
 type taskFlags struct {
 	task                     api.Task
 	avoid                    api.Avoid
-	cpu, memory, gpu         string
+	cpu, memory, gpu, disk   string
 	timeout                  string
 	retryDelay, lostAfter    string
 	resources, env, requires []string
@@ -32,6 +33,7 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 	set.BoolVar(&t.DedicatedCores, "dedicated-cores", false, "give the task whole cores that no other work may use")
 	set.StringVar(&f.memory, "memory", "", "`size` of memory to ask for, such as 4Gi")
 	set.StringVar(&f.gpu, "gpu", "", "whole `devices`, or a share of one such as 0.5")
+	set.StringVar(&f.disk, "disk", "", "`size` of the files that it may write to its directory and its TMPDIR, such as 20Gi")
 	set.StringArrayVar(&f.resources, "resource", nil, "any other resource, as `NAME=AMOUNT`; repeat for more")
 	set.StringArrayVar(&f.env, "env", nil, "a variable, as `NAME=VALUE`, or NAME for its value here; repeat for more")
 	f.registerFiles(cmd)
@@ -104,7 +106,7 @@ func (f *taskFlags) parseResources(faults *flagFaults) api.Resources {
 	if err != nil {
 		resources = api.Resources{}
 	}
-	for _, flag := range [][2]string{{api.CPU, f.cpu}, {api.Memory, f.memory}, {api.GPU, f.gpu}} {
+	for _, flag := range [][2]string{{api.CPU, f.cpu}, {api.Memory, f.memory}, {api.GPU, f.gpu}, {api.Disk, f.disk}} {
 		name := flag[0]
 		text := flag[1]
 		if text == "" {
@@ -114,6 +116,9 @@ func (f *taskFlags) parseResources(faults *flagFaults) api.Resources {
 			faults.check(name, errors.New("--resource gives it too: keep one"))
 		}
 		resources[name], err = api.ParseQuantity(name, text)
+		if name == api.Disk && bytesize.TooSmall(int64(resources[name])) {
+			err = fmt.Errorf("%s is below 1Mi: give a size with its unit, such as 20Gi", text)
+		}
 		faults.check(name, err)
 	}
 	return resources

@@ -95,7 +95,10 @@ func rounded(resource string, value float64) string {
 		if value < 10 {
 			return strconv.FormatFloat(value, 'f', -1, 64)
 		}
-	case api.Memory:
+	case api.Memory, api.Disk:
+		if resource == api.Disk && value < 1<<20 {
+			break // It is a count.
+		}
 		for _, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi"} {
 			if value >= 1024 {
 				value /= 1024

@@ -77,5 +77,8 @@ func NeededFeatures(t *api.Task) (needs []string) {
 	if t.DedicatedCores {
 		needs = append(needs, FeatureDedicatedCores)
 	}
+	if fleet.CountsDisk(t.Resources) {
+		needs = append(needs, fleet.FeatureDeclaredDisk)
+	}
 	return needs
 }

@@ -19,7 +19,7 @@ type unit struct {
 	factor Quantity
 }
 
-// units are the suffixes of memory and of custom resources, largest first.
+// units are the suffixes of memory, disk and custom resources, largest first.
 var units = [...]unit{
 	{"Pi", 1 << 50}, {"P", 1e15}, {"Ti", 1 << 40}, {"T", 1e12}, {"Gi", 1 << 30}, {"G", 1e9},
 	{"Mi", 1 << 20}, {"M", 1e6}, {"Ki", 1 << 10}, {"k", 1e3},
@@ -83,7 +83,7 @@ func parseAmount(resource, text string) (Quantity, error) {
 		return q, nil
 	case fractional(resource):
 		return 0, errors.New("use at most three decimals: the smallest step is 0.001, or 1m")
-	case resource == Memory:
+	case resource == Memory || resource == Disk:
 		return 0, errors.New("not a whole number of bytes: use a unit such as Mi or Gi")
 	}
 	return 0, errors.New("use a whole number: only cpu and gpu come in fractions")

@@ -15,6 +15,7 @@ const (
 	CPU    = "cpu"
 	Memory = "memory"
 	GPU    = "gpu"
+	Disk   = "disk"
 )
 
 // Core and Device are one CPU and one GPU, in the thousandths that count them.
@@ -24,7 +25,7 @@ const (
 )
 
 // Quantity is an amount of one resource: thousandths for cpu and gpu, bytes for
-// memory, and whole units for the rest.
+// memory and disk, and whole units for the rest.
 type Quantity int64
 
 // Resources maps the names of resources to amounts.

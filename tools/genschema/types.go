@@ -66,6 +66,7 @@ func resources() *schema {
 	s := object(whole("Whole units of a resource that hosts declare."))
 	s.Properties.Set(api.CPU, thousandths("Cores, such as 2 or 500m."))
 	s.Properties.Set(api.Memory, whole("Bytes, such as 512Mi or 4G."))
+	s.Properties.Set(api.Disk, whole("Bytes of files in the working and temporary directories, such as 20Gi."))
 	s.Properties.Set(api.GPU, thousandths("Whole devices or, for a task, a share of one below 1."))
 	// These would otherwise pass as resources of the user's own.
 	refuseNames(s, `^(CPU|cpus|cores?|vcpus?|GPU|gpus|nvidia\.com/gpu|Memory|mem|ram)$`)

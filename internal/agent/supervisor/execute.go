@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
+	"slices"
 	"time"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
@@ -24,6 +25,7 @@ const (
 // execute takes an attempt through its life, and returns its last record.
 func (s *server) execute(a *attempt, spec Spec) record {
 	defer a.input.Close()
+	quota := s.quotaOf(spec)
 	s.launching <- struct{}{}
 	instance, r := s.launch(a, spec)
 	<-s.launching
@@ -33,6 +35,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	if spec.isTask() {
 		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
+	finishQuota := a.enforce(quota, instance, spec.isTask())
 	if a.input != nil {
 		go a.input.Watch(s.sessions.expired, instance.Observe, spec.KillGrace, func() { a.kill(reasonNoCaller) })
 	}
@@ -42,6 +45,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	r.RunTime = time.Since(r.Started)
 	r.Handle = instance.Handle()
 
+	overQuota := finishQuota()
 	var filledDisk string
 	if spec.isTask() {
 		s.unmountInputs(spec)
@@ -64,8 +68,8 @@ func (s *server) execute(a *attempt, spec Spec) record {
 
 	r.setResult(result, spec.Timeout, a.killReason())
 	switch {
-	case filledDisk != "":
-		r.fail(exitIncomplete, filledDisk)
+	case overQuota != "" || filledDisk != "":
+		r.fail(exitIncomplete, driver.JoinReasons(overQuota, filledDisk))
 	case noInput != "":
 		r.fail(exitIncomplete, noInput)
 	case result.Incomplete:
@@ -215,8 +219,8 @@ func (r *record) setResult(result driver.Result, timeout time.Duration, killReas
 	case result.Cause == driver.TimedOut:
 		r.Outcome = TimedOut
 		reason = fmt.Sprintf("timed out after %s", timeout)
-	case result.Cause == driver.Killed && (killReason == reasonFilled || killReason == reasonNoCaller):
-		// The host is not at fault, so the task fails rather than being placed again. The guard or the input gives the reason.
+	case result.Cause == driver.Killed && slices.Contains([]string{reasonFilled, reasonOverQuota, reasonNoCaller}, killReason):
+		// The host is not at fault, so the task fails rather than being placed again. Whoever killed it gives the reason.
 		r.Outcome = Exited
 	case result.Cause == driver.Killed:
 		r.Outcome = Stopped

@@ -42,6 +42,8 @@ type command struct {
 	OpenLog  string `json:"open_log,omitempty"`
 	Limit    int64  `json:"limit,omitempty"`
 	CloseLog string `json:"close_log,omitempty"`
+	// LimitDisk names the log of a replica whose DiskLimit is now Limit.
+	LimitDisk string `json:"limit_disk,omitempty"`
 	// Watch asks for one Grew event, once an attempt's output or a log passes Seen bytes.
 	Watch  string           `json:"watch,omitempty"`
 	Seen   int64            `json:"seen,omitempty"`

@@ -56,6 +56,8 @@ type server struct {
 	// logs belongs to the goroutine that handles commands.
 	logs     map[string]*output.Log
 	sessions sessions
+	// diskLimits maps the name of a replica's log to its latest DiskLimit.
+	diskLimits sync.Map
 
 	mu       sync.Mutex
 	attempts map[string]*attempt
@@ -194,6 +196,8 @@ func (s *server) handle(c command) {
 		s.openLog(c.OpenLog, c.Limit)
 	case c.CloseLog != "":
 		s.closeLog(c.CloseLog)
+	case c.LimitDisk != "":
+		s.diskLimits.Store(c.LimitDisk, c.Limit)
 	case c.Watch != "":
 		if out := s.findOutput(c.Watch); out != nil {
 			out.Watch(c.Seen)

@@ -23,6 +23,7 @@ func (s *server) openLog(name string, limit int64) {
 }
 
 func (s *server) closeLog(name string) {
+	s.diskLimits.Delete(name)
 	if shared := s.logs[name]; shared != nil {
 		delete(s.logs, name)
 		if err := shared.Close(); err != nil {

@@ -38,6 +38,8 @@ type Spec struct {
 	FollowerWait time.Duration `json:"follower_wait,omitempty"`
 	// Beside is set for a hook or a check, and is the key of its replica's process.
 	Beside string `json:"beside,omitempty"`
+	// DiskLimit, if set, is how many bytes a task, or a replica with its hooks, may keep in its own and its temporary directory.
+	DiskLimit int64 `json:"disk_limit,omitempty"`
 	// TempBase, if set, is the directory beneath which the supervisor makes the attempt's TempDir.
 	// That is also its TMPDIR, unless Env has one.
 	TempBase string `json:"temp_base,omitempty"`

@@ -121,6 +121,7 @@ func (f flags) config() (agent.Config, error) {
 	}
 	cfg.Host.Capacity, err = sizeflag.ParseCapacity(f.capacity)
 	check("capacity", err)
+	cfg.DiskWithoutUnit = sizeflag.DiskWithoutUnit(f.capacity)
 	cfg.Host.Labels, err = agent.ParseLabels(f.labels)
 	check("label", err)
 	cfg.AllowMounts, err = agent.ParseAllowedMounts(f.allowMounts)

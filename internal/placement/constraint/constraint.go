@@ -123,7 +123,7 @@ func (c *Constraint) Check(spec *api.Host, refuse func(code activity.Code, subje
 		}
 	}
 	for _, feature := range c.features {
-		if !slices.Contains(spec.Features, feature) && !refuse(activity.MissingFeature, feature) {
+		if !fleet.HasFeature(spec, feature) && !refuse(activity.MissingFeature, feature) {
 			return false
 		}
 	}

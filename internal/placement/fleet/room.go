@@ -1,9 +1,8 @@
 package fleet
 
 import (
-	"hash/fnv"
-
 	"github.com/billet-sched/billet/internal/placement/rangetree"
+	"github.com/billet-sched/billet/pkg/api"
 )
 
 // The axes of the points by which indexes compare a host's room with a request. A host can fit
@@ -17,15 +16,17 @@ const (
 	MemoryAxis
 	// DedicatedAxis has the cpu that can be had in dedicated cores.
 	DedicatedAxis
-	// Other resources share the remaining axes by a hash of their names. A collision can only
-	// let through a host that the filters then refuse.
-	firstOtherAxis
+	// Nearly every host has disk, and so many bytes of it that they would hide any other resource on their axis.
+	diskAxis
+	// The other resources share an axis. That can only let through a host that the filters then refuse.
+	sharedAxis
 )
 
 func otherAxis(resource string) int {
-	hash := fnv.New32a()
-	hash.Write([]byte(resource))
-	return firstOtherAxis + int(hash.Sum32()%(rangetree.Axes-firstOtherAxis))
+	if resource == api.Disk {
+		return diskAxis
+	}
+	return sharedAxis
 }
 
 // Room returns what the host has free, as a point.

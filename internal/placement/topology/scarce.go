@@ -35,6 +35,15 @@ func (t *Tree) scarceIn(hasTag func(string) bool, amounts fleet.Amounts) (set sc
 	return set
 }
 
+// declaredCapacity leaves out a detected disk, which makes no host special.
+func declaredCapacity(h *fleet.Host) fleet.Amounts {
+	capacity := h.Capacity()
+	if fleet.HasFeature(h.Spec(), fleet.FeatureDetectedDisk) {
+		return capacity.Minus(fleet.AmountsOf(api.Resources{api.Disk: capacity.Of(api.Disk)}))
+	}
+	return capacity
+}
+
 // penalty counts the tags of a set that the task does not ask for.
 func (s *scan) penalty(set scarceSet) int { return bits.OnesCount(uint(set &^ s.asked)) }
 

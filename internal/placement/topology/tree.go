@@ -69,7 +69,7 @@ func (t *Tree) Add(h *fleet.Host, owners *OwnerCounts) *Member {
 		g.members = map[*Member]struct{}{}
 	}
 	hasTag := func(tag string) bool { return slices.Contains(h.Spec().Tags, tag) }
-	m := &Member{host: h, cluster: g, owners: owners, scarce: t.scarceIn(hasTag, h.Capacity())}
+	m := &Member{host: h, cluster: g, owners: owners, scarce: t.scarceIn(hasTag, declaredCapacity(h))}
 	m.node.Item = m
 	g.members[m] = struct{}{}
 	for owner, n := range owners.all() {

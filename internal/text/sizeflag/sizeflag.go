@@ -20,6 +20,16 @@ func Parse(text string) (api.Quantity, error) {
 	return size, err
 }
 
+// DiskWithoutUnit reports whether the values of a host's --capacity give disk as a bare number.
+func DiskWithoutUnit(values []string) bool {
+	for item := range strings.SplitSeq(strings.Join(values, ","), ",") {
+		if name, amount, _ := strings.Cut(item, "="); strings.TrimSpace(name) == api.Disk {
+			return !strings.ContainsAny(amount, "BkKMGTP")
+		}
+	}
+	return false
+}
+
 // ParseCapacity reads the values of a host's --capacity.
 func ParseCapacity(values []string) (api.Resources, error) {
 	capacity, err := api.ParseResources(strings.Join(values, ","))

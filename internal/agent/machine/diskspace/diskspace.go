@@ -67,7 +67,7 @@ func (d Disk) Has(m Margin) bool { return d.Free.Covers(d.Wants(m)) }
 type File struct {
 	Device, Inode uint64
 	// Bytes is the room that it takes, which may be less than its length.
-	Bytes int64
+	Bytes, Length int64
 	// Created is zero if the file system does not keep it.
 	Created time.Time
 	// Linked means that it has a name.
@@ -83,6 +83,7 @@ func describe(s *unix.Stat_t) File {
 		Device:  device,
 		Inode:   s.Ino,
 		Bytes:   s.Blocks * 512,
+		Length:  s.Size,
 		Regular: s.Mode&unix.S_IFMT == unix.S_IFREG,
 		Linked:  s.Nlink > 0,
 	}
@@ -91,9 +92,21 @@ func describe(s *unix.Stat_t) File {
 // Used returns what dir and all beneath it take on its file system, and the part of that
 // which is in files that are known to have been created since a time.
 func Used(dir string, since time.Time) (all, created Amount) {
+	walk(dir, func(file File) {
+		size := Amount{Bytes: file.Bytes, Inodes: 1}
+		all = all.Plus(size)
+		if file.Created.After(since) {
+			created = created.Plus(size)
+		}
+	})
+	return all, created
+}
+
+// walk visits dir, and then all beneath it on its file system. It follows no link.
+func walk(dir string, visit func(File)) {
 	top, ok := stat(dir, unix.AT_SYMLINK_NOFOLLOW)
 	if !ok {
-		return all, created
+		return
 	}
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		file, ok := stat(path, unix.AT_SYMLINK_NOFOLLOW)
@@ -103,14 +116,9 @@ func Used(dir string, since time.Time) (all, created Amount) {
 		if file.Device != top.Device && entry.IsDir() {
 			return fs.SkipDir
 		}
-		size := Amount{Bytes: file.Bytes, Inodes: 1}
-		all = all.Plus(size)
-		if file.Created.After(since) {
-			created = created.Plus(size)
-		}
+		visit(file)
 		return nil
 	})
-	return all, created
 }
 
 // IsFull reports whether err comes from a file system or a quota that has no room.

@@ -29,6 +29,7 @@ func stat(path string, flags int) (_ File, ok bool) {
 		Device:  unix.Mkdev(s.Dev_major, s.Dev_minor),
 		Inode:   s.Ino,
 		Bytes:   int64(s.Blocks) * 512,
+		Length:  int64(s.Size),
 		Regular: s.Mode&unix.S_IFMT == unix.S_IFREG,
 		Linked:  s.Nlink > 0,
 	}

@@ -292,6 +292,19 @@ func runsThere(spec *api.Service, h *api.Host) solver.Refusal {
 		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host's agent cannot fetch inputs: upgrade the agent"}
 	case spec.Image != "" && !slices.Contains(h.Features, protocol.FeatureImages):
 		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host cannot run images: " + fleet.Remedy(protocol.FeatureImages)}
+	case !fleet.HasFeature(h, fleet.FeatureDeclaredDisk) && countsDisk(spec):
+		return solver.Refusal{Code: activity.MissingFeature, Detail: "the host's disk is in bytes: " + fleet.Remedy(fleet.FeatureDeclaredDisk)}
 	}
 	return solver.Refusal{}
+}
+
+// countsDisk reports whether all the disk that a service asks for is in a unit of the pool's own.
+func countsDisk(spec *api.Service) bool {
+	largest := spec.Resources
+	for _, own := range spec.PartitionResources {
+		if own[api.Disk] > largest[api.Disk] {
+			largest = own
+		}
+	}
+	return fleet.CountsDisk(largest)
 }

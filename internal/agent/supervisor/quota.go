@@ -1,0 +1,67 @@
+package supervisor
+
+import (
+	"fmt"
+
+	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/workdir"
+	"github.com/billet-sched/billet/pkg/api"
+)
+
+// reasonOverQuota stands for the reason of a kill until the attempt has ended.
+const reasonOverQuota = "killed for going over its disk request"
+
+// LimitDisk replaces the DiskLimit of the replica that has a log of this name.
+func (c *Client) LimitDisk(log string, bytes int64) { c.send(command{LimitDisk: log, Limit: bytes}) }
+
+// quotaOf returns nil for an attempt that needs none. It may take long, and must come before the launch.
+func (s *server) quotaOf(spec Spec) *workdir.Quota {
+	switch {
+	case spec.isTask() && spec.DiskLimit > 0:
+		return s.dir.TaskQuota(spec.Key, spec.DiskLimit)
+	case spec.isTask() || spec.Beside != "":
+		return nil
+	}
+	return workdir.ReplicaQuota(spec.Dir, func() int64 {
+		if changed, ok := s.diskLimits.Load(spec.Log); ok {
+			return changed.(int64)
+		}
+		return spec.DiskLimit
+	})
+}
+
+// enforce kills an attempt that exceeds its quota, which may be nil. Call finish once nothing of the attempt
+// runs. That returns the reason for which it fails, or "".
+func (a *attempt) enforce(quota *workdir.Quota, instance driver.Instance, task bool) (finish func() string) {
+	if quota == nil {
+		return func() string { return "" }
+	}
+	temp := a.temp.Load().Path()
+	done := make(chan struct{})
+	found := make(chan workdir.Excess, 1)
+	go func() {
+		excess := quota.Watch(done, temp, instance.Writes)
+		found <- excess
+		if excess.Used > 0 {
+			a.kill(reasonOverQuota)
+		}
+	}()
+	return func() string {
+		close(done)
+		var excess workdir.Excess
+		select {
+		case excess = <-found:
+		default:
+			// The end of a replica must not wait for a measurement.
+		}
+		if excess.Used == 0 && task {
+			excess = quota.Check(temp, instance.Writes)
+		}
+		if excess.Used == 0 {
+			return ""
+		}
+		const mebibyte = 1 << 20
+		used := api.Quantity((excess.Used + mebibyte - 1) / mebibyte * mebibyte)
+		return fmt.Sprintf("it went over its disk request of %s, with %s of files", api.Quantity(excess.Limit).Text(api.Disk), used.Text(api.Disk))
+	}
+}
