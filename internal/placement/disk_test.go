@@ -2,7 +2,6 @@ package placement
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -18,7 +17,7 @@ func diskPool(hosts int, detected bool) *Index {
 	index.Configure(api.Settings{Topology: api.Topology{ScarceTags: &[]string{"GPU", api.Disk}}})
 	for i := range hosts {
 		h := synth.ClusteredHost(r, i, synth.GPUClusters(i))
-		h.Capacity = maps.Clone(h.Capacity)
+		delete(h.Capacity, api.Disk)
 		if i%7 == 0 {
 			h.Tags = append(h.Tags, api.Disk)
 		}

@@ -35,7 +35,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	if spec.isTask() {
 		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
-	finishQuota := a.enforce(quota, instance, spec.isTask())
+	finishQuota := s.enforce(quota, a, spec, instance)
 	if a.input != nil {
 		go a.input.Watch(s.sessions.expired, instance.Observe, spec.KillGrace, func() { a.kill(reasonNoCaller) })
 	}

@@ -32,11 +32,15 @@ func (s *server) quotaOf(spec Spec) *workdir.Quota {
 
 // enforce kills an attempt that exceeds its quota, which may be nil. Call finish once nothing of the attempt
 // runs. That returns the reason for which it fails, or "".
-func (a *attempt) enforce(quota *workdir.Quota, instance driver.Instance, task bool) (finish func() string) {
+func (s *server) enforce(quota *workdir.Quota, a *attempt, spec Spec, instance driver.Instance) (finish func() string) {
 	if quota == nil {
 		return func() string { return "" }
 	}
 	temp := a.temp.Load().Path()
+	if spec.Root != nil {
+		// A container's /tmp is part of its root, and all that it writes there counts.
+		temp = s.dir.Container(spec.Key)
+	}
 	done := make(chan struct{})
 	found := make(chan workdir.Excess, 1)
 	go func() {
@@ -54,7 +58,7 @@ func (a *attempt) enforce(quota *workdir.Quota, instance driver.Instance, task b
 		default:
 			// The end of a replica must not wait for a measurement.
 		}
-		if excess.Used == 0 && task {
+		if excess.Used == 0 && spec.isTask() {
 			excess = quota.Check(temp, instance.Writes)
 		}
 		if excess.Used == 0 {
