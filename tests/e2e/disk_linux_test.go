@@ -14,6 +14,7 @@ import (
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/registry"
 )
 
 // addSmallHost starts a host whose data directory is a tmpfs of 64 MiB and 4,000 inodes.
@@ -185,4 +186,18 @@ func workFiles(c *harness.Cluster, name string) []string {
 	paths, err := filepath.Glob(c.Path("h*/tasks/*/work/" + name))
 	expect.NoError(c.T, err)
 	return paths
+}
+
+func TestAContainersRootCountsTowardsItsDiskRequest(t *testing.T) {
+	t.Parallel()
+	c, _ := containerPool(t)
+	image := registry.Start(t).Push("app:1", appImage(t)).Name
+	run := func(script string) harness.Result {
+		return c.Billet("run", "--image", image, "--disk", "2Mi", "--", script)
+	}
+	const write = "head -c 1500000 /dev/urandom >"
+	checkWhole(t, run(write+"own; echo fits"), "fits\n")
+	if got := run(write + "own; " + write + "/tmp/more"); got.Code == 0 || !strings.Contains(got.Stderr, "went over its disk request") {
+		t.Errorf("got %+v", got)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/registry"
 )
 
 // submitterPool returns a secured pool whose hosts run work as its submitter. Only h2 has an account for ann.
@@ -24,11 +25,13 @@ func submitterPool(t *testing.T) (c harness.Secured, home string) {
 	c.Agents["h1"].Stop()
 	for _, id := range []string{"h1", "h2"} {
 		directory := accounts.New(t)
+		args := append(c.AgentArgs(id, id), "--server", c.URL, "--run-as-submitter")
 		if id == "h2" {
 			home = directory.Add("ann", 52001)
+			args = append(args, "--allow-mount", home)
 		}
 		c.Env = []string{"PATH=" + directory.Path()}
-		c.Agents[id] = c.Launch(id+"-submitter", "runtime-agent", append(c.AgentArgs(id, id), "--server", c.URL, "--run-as-submitter"))
+		c.Agents[id] = c.Launch(id+"-submitter", "runtime-agent", args)
 		expect.Eventually(t, func() error {
 			return expect.That(len(c.Agents[id].LogLines("joined the pool")) > 0, "%s has not joined", id)
 		})
@@ -71,6 +74,15 @@ func TestRunAsSubmitter(t *testing.T) {
 			t.Errorf("its input was user %q's", got)
 		}
 		c.AwaitHost("h2", api.HostUp)
+	})
+
+	t.Run("in a container", func(t *testing.T) {
+		need.Tool(t, "runc")
+		c := pool.For(t)
+		image := registry.Start(t).Push("app:1", appImage(t)).Name
+		got := billet(c, "ann", "run", "--zone", "h2", "--image", image, "--mount", home+":/mnt", "--", "echo $HOME; touch /mnt/contained")
+		checkWhole(t, got, "/home/app\n")
+		checkWhole(t, c.Run("/usr/bin/stat", "-c", "%u", filepath.Join(home, "contained")), "52001\n")
 	})
 
 	t.Run("on the hosts that have the account", func(t *testing.T) {
