@@ -63,7 +63,7 @@ func startPool(ts *testscript.TestScript, _ bool, _ []string) {
 	a := &app{pool: api.DefaultPool, stdout: output.New(io.Discard), stderr: output.New(io.Discard)}
 	pool := localPool{listen: freePort, dataDir: ts.MkAbs("pool"), host: api.Host{
 		ID: "h1", Zone: "z1", Pod: "p1", Cluster: "c1", Tags: []string{"ssd"}, Labels: map[string]string{"rack": "r7"},
-		Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0, "licence": 2}, MemoryThreshold: 100,
+		Capacity: api.Resources{api.CPU: 2 * api.Core, api.Memory: 4 << 30, api.GPU: 0, api.Disk: 20 << 30, "licence": 2}, MemoryThreshold: 100,
 	}}
 	ctx, cancel := context.WithCancel(context.Background())
 	up, ended := make(chan string), make(chan error, 1)
