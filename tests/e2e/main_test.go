@@ -5,9 +5,13 @@ package e2e
 import (
 	"testing"
 
+	"github.com/billet-sched/billet/tests/crossing"
 	"github.com/billet-sched/billet/tests/harness"
 )
 
 const pool = harness.Pool
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	crossing.Main()
+	harness.Main(m)
+}
