@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,11 +63,12 @@ type Comparison struct {
 }
 
 func compareTimes(billet, baseline []time.Duration) Comparison {
-	median := func(times []time.Duration) float64 {
-		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
-	}
-	return Comparison{median(billet), median(baseline), median(billet) / median(baseline)}
+	seconds := median(billet).Seconds()
+	baselineSeconds := median(baseline).Seconds()
+	return Comparison{seconds, baselineSeconds, seconds / baselineSeconds}
 }
+
+func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // filesRun is a Files run in progress.
 type filesRun struct {

@@ -48,6 +48,9 @@ type Options struct {
 	LogLevel string
 	// Progress is told how the run is going.
 	Progress func(format string, args ...any)
+
+	// trustedUsers turns a real agent's sandboxes off.
+	trustedUsers bool
 }
 
 // Remote reports whether the run uses the user's servers. The environment alone never

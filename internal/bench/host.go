@@ -52,6 +52,7 @@ func (r *harness) runAgent(events *subscriber, cores int) (cgroups bool, err err
 	}
 	cfg := realagent.Config{
 		Conn: nc, Pool: string(r.pool), DataDir: filepath.Join(r.dir, "agent"), Log: r.opts.Log, StopTasks: true,
+		TrustedUsers: r.opts.trustedUsers,
 		// A desktop's memory is often nearly full, and there is no other host to turn to.
 		Host: api.Host{ID: realHost, Capacity: api.Resources{api.CPU: api.Quantity(cores) * api.Core}, MemoryThreshold: 100},
 	}

@@ -22,6 +22,8 @@ type Tasks struct {
 	Command string `json:"command"`
 	// Cgroups says whether the agent had the rights to enforce requests.
 	Cgroups bool `json:"cgroups"`
+	// Sandboxes says whether the tasks ran in one.
+	Sandboxes bool `json:"sandboxes"`
 	// Cost has the agent in Load, and neither its supervisor nor the tasks.
 	Cost Cost `json:"cost"`
 }
@@ -48,6 +50,10 @@ func RunTasks(ctx context.Context, tasks, atOnce int, opts Options) (Tasks, erro
 	// A worker that has just started holds its first placements back.
 	check := newEventChecker(atOnce)
 	if err := r.warmUp(r.events, check, result.Command); err != nil {
+		return result, r.rootCause(err)
+	}
+	result.Sandboxes, err = r.hasSandboxes(check)
+	if err != nil {
 		return result, r.rootCause(err)
 	}
 

@@ -23,7 +23,8 @@ func newBench(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchOutput(a),
-		newBenchFiles(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a))
+		newBenchFiles(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a),
+		newBenchSeparation(a))
 	return cmd
 }
 

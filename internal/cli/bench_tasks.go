@@ -44,9 +44,13 @@ subscriber. The command fails unless every task starts once and succeeds.`,
 			return nil
 		},
 	}
-	cmd.Flags().IntVar(&tasks, "tasks", 3000, "`number` of tasks")
-	cmd.Flags().IntVar(&atOnce, "at-once", 64, "`number` of tasks that the host has room for")
+	addTaskCountFlags(cmd, &tasks, &atOnce)
 	return a.workload(cmd, &opts)
+}
+
+func addTaskCountFlags(cmd *cobra.Command, tasks, atOnce *int) {
+	cmd.Flags().IntVar(tasks, "tasks", 3000, "`number` of tasks")
+	cmd.Flags().IntVar(atOnce, "at-once", 64, "`number` of tasks that the host has room for")
 }
 
 func newBenchRun(a *app) *cobra.Command {
