@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -25,12 +24,14 @@ type Runs struct {
 	Cgroups bool `json:"cgroups"`
 }
 
+var errOwnServer = errors.New("this benchmark starts its own server: to measure another, time billet run against it")
+
 // TimeRuns starts the program billet so many times, one after another, against a real
 // agent. It returns an error unless each exits with 0 and its task succeeded once.
 func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs, error) {
 	result := Runs{Runs: runs}
 	if opts.Remote() {
-		return result, errors.New("this benchmark starts its own server: to measure another, time billet run against it")
+		return result, errOwnServer
 	}
 	r, err := newHostHarness(ctx, opts, 1)
 	if err != nil {
@@ -47,11 +48,9 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 	var wall, cpu []time.Duration
 	for i := range runs {
 		cmd := r.billetRun(billet, "true")
-		began := time.Now()
-		if message, err := cmd.CombinedOutput(); err != nil {
-			return result, r.rootCause(fmt.Errorf("billet run -- true: %w: %s", err, message))
+		if err := timeCommand(&wall, cmd); err != nil {
+			return result, r.rootCause(err)
 		}
-		wall = append(wall, time.Since(began))
 		cpu = append(cpu, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
 		r.throttledProgressf("%d of %d runs have ended", i+1, runs)
 	}
@@ -73,7 +72,12 @@ func TimeRuns(ctx context.Context, billet string, runs int, opts Options) (Runs,
 
 // billetRun returns the process of `billet run` for a command in the harness's pool.
 func (r *harness) billetRun(billet string, command ...string) *exec.Cmd {
-	cmd := exec.CommandContext(r.ctx, billet, append([]string{"run", "--server", r.access.Server, "--"}, command...)...)
+	return r.billetRunWith(billet, append([]string{"--"}, command...)...)
+}
+
+// billetRunWith is billetRun for arguments that begin with flags.
+func (r *harness) billetRunWith(billet string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(r.ctx, billet, append([]string{"run", "--server", r.access.Server}, args...)...)
 	// The user's credentials and selected context are for another server.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NATS_") })
 	cmd.Env = append(env, "XDG_CONFIG_HOME="+r.dir)

@@ -24,7 +24,7 @@ func newBench(a *app) *cobra.Command {
 	}
 	cmd.AddCommand(newBenchPlacement(a), newBenchLatency(a), newBenchTasks(a), newBenchRun(a), newBenchOutput(a),
 		newBenchFiles(a), newBenchSelection(a), newBenchRebalance(a), newBenchScale(a), newBenchSoak(a),
-		newBenchSeparation(a))
+		newBenchSeparation(a), newBenchImage(a))
 	return cmd
 }
 
