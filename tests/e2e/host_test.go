@@ -47,7 +47,7 @@ func TestLostHost(t *testing.T) {
 				t.Fatal("the first attempts have ended without their agent")
 			}
 
-			c.Submit(harness.OnHost("h1", c.ScriptTask("newcomer", stale[0].Ended()+" && "+stale[1].Ended())))
+			c.Submit(harness.OnHost("h1", c.ScriptTask("newcomer", harness.HasEnded(stale[0])+" && "+harness.HasEnded(stale[1]))))
 			outage.end(c.Agents["h1"])
 			c.AwaitState("newcomer", api.Succeeded)
 			c.Finish("twice")

@@ -41,13 +41,18 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 	c := harness.StartSecured(t, false)
 	c.Agents["h1"].Stop()
 
-	credentials := c.WriteFile("h2.creds", harness.ReadFile(t, c.Creds("hosts/h2")))
-	expect.NoError(t, errors.Join(os.Chmod(filepath.Dir(c.Dir), 0o755), os.Mkdir(c.Path("h2"), 0o700)))
+	// An owner gets a new sandbox when the directory of the credentials changes, so they have one of their own.
+	expect.NoError(t, errors.Join(os.Chmod(filepath.Dir(c.Dir), 0o755), os.Mkdir(c.Path("h2"), 0o700), os.Mkdir(c.Path("etc"), 0o755)))
+	credentials := c.WriteFile("etc/h2.creds", harness.ReadFile(t, c.Creds("hosts/h2")))
 	command := []string{"runtime-agent", "--creds", credentials, "--data-dir", c.Path("h2"), "--memory-threshold", "100"}
 	if int(user) != os.Geteuid() {
 		expect.NoError(t, errors.Join(os.Chown(credentials, int(user), int(user)), os.Chown(c.Path("h2"), int(user), int(user))))
 		id := fmt.Sprint(user)
 		command = append([]string{need.Tool(t, "setpriv"), "--reuid", id, "--regid", id, "--clear-groups", "--pdeathsig", "keep"}, command...)
+	}
+	if os.Geteuid() == 0 {
+		// Other tests' mounts have the same effect, unless all mounts are shared, as under systemd.
+		command = append([]string{need.Tool(t, "unshare"), "--mount", "--propagation", "shared"}, command...)
 	}
 	const enter = `for group in $0; do echo $$ >$group/cgroup.procs; done; exec "$@"`
 	agent := c.Launch("h2", "/bin/sh", slices.Concat([]string{"-ec", enter, strings.Join(cgroups, " ")}, command, flags))
@@ -66,6 +71,28 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 			expect.Eventually(t, func() error { return expect.That(len(agent.LogLines("agent started")) > 0, "the agent has not started") })
 		},
 	})
+}
+
+func TestAHostWithNoMeansOfSeparationNeedsTrustedUsers(t *testing.T) {
+	t.Parallel()
+	// A process whose user has no id in its user namespace can make no namespaces, as in a confined container.
+	unshare := need.Tool(t, "unshare")
+	c := harness.StartSecured(t, false)
+	args := []string{"--user", "runtime-agent", "--creds", c.Creds("hosts/h2"), "--data-dir", c.Path("h2"), "--zone", "h2", "--memory-threshold", "100"}
+	if r := c.Run(unshare, args...); r.Code != 78 || !strings.Contains(r.Stderr, "--trusted-users") {
+		t.Fatalf("without the flag, the agent gave %+v", r)
+	}
+
+	c.Agents["h2"] = c.Launch("h2", unshare, append(args, "--trusted-users"))
+	if status := c.AwaitHost("h2", api.HostUp); slices.Contains(status.Enforces, "separation") {
+		t.Errorf("the host claims to enforce %q", status.Enforces)
+	}
+	anns := c.StartTask(harness.OnHost("h2", c.HeldTask("anns")))
+	got := c.Run("billet", "run", "--creds", c.Creds("clients/bob"), "--zone", "h2", "--", "cat", fmt.Sprintf("/proc/%d/environ", anns.HostPID()))
+	if !strings.Contains(got.Stdout, "BILLET_TASK=anns") {
+		t.Errorf("a trusted user's task did not see another's: %+v", got)
+	}
+	c.Finish("anns")
 }
 
 // newStorage returns a directory that every user can reach. For root it is a shared mount.

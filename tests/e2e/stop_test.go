@@ -25,7 +25,7 @@ func TestCancelKillsTaskThatIgnoresTERM(t *testing.T) {
 	task := harness.OnHost("h1", withExclusivity(api.Exclusive, "", c.StubbornTask("stubborn")))
 	task.Retries = 3
 	process := c.StartTask(task)
-	c.Submit(harness.OnHost("h1", c.ScriptTask("next", process.Ended())))
+	c.Submit(harness.OnHost("h1", c.ScriptTask("next", harness.HasEnded(process))))
 
 	c.Cancel("stubborn")
 

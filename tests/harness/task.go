@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"fmt"
+
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -42,7 +44,14 @@ func (c *Cluster) HeldTask(id string) api.Task { return c.ScriptTask(id, "mark s
 
 // StubbornTask returns a held task that answers SIGTERM with the mark "term" and carries on.
 func (c *Cluster) StubbornTask(id string) api.Task {
-	return c.ScriptTask(id, "trap 'mark term' TERM; mark start; hold; mark end")
+	const lock = `exec 9>"$dir/lock-$BILLET_TASK-$BILLET_ATTEMPT"; flock 9; `
+	return c.ScriptTask(id, lock+"trap 'mark term' TERM; mark start; hold; mark end")
+}
+
+// HasEnded returns a command for a ScriptTask, which may be in another sandbox than the StubbornTask
+// that left the mark. It succeeds if no process of that attempt is left.
+func HasEnded(stubborn Mark) string {
+	return fmt.Sprintf(`flock -n 9 9<"$dir/lock-%s-%d"`, stubborn.Task, stubborn.Attempt)
 }
 
 // OnHost pins a task to a host, through the zone of the same name.

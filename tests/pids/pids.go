@@ -113,10 +113,3 @@ func (p Process) Parent() (int, error) {
 	}
 	return int(parent), err
 }
-
-// Ended returns a shell command for a later task of the same owner on the same host.
-// It succeeds if the process no longer exists.
-func (p Process) Ended() string {
-	pid := strconv.Itoa(p.PID)
-	return fmt.Sprintf(`{ ! kill -0 %s 2>/dev/null || [ %s != %[1]s,%[3]s,%[4]s ]; }`, pid, Of(pid), p.started, p.namespace)
-}
