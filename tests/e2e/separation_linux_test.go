@@ -60,6 +60,10 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 	if status := c.AwaitHost("h2", api.HostUp); !slices.Contains(status.Enforces, "separation") {
 		t.Errorf("the host enforces only %q", status.Enforces)
 	}
+	// The supervisor's mounts follow those of the first agent, for as long as its namespace lasts.
+	mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", agent.Cmd.Process.Pid))
+	expect.NoError(t, err)
+	defer mounts.Close()
 
 	crossing.Check(t, crossing.Host{
 		Ann: c.Client, Bob: c.ClientOf("bob"),
