@@ -172,6 +172,10 @@ func (t *Tree) configure() error {
 		if err := enable(t.dirs[0], t.given); err != nil {
 			return err
 		}
+		// A move between two groups needs the right to write to this file, which an unprivileged agent's attempts would have.
+		if err := os.Chmod(filepath.Join(t.dirs[0], "cgroup.procs"), 0o444); err != nil {
+			return err
+		}
 	}
 	for _, c := range controllers {
 		if !t.has(c.name) || c.configure == nil {

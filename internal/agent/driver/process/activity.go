@@ -45,8 +45,8 @@ type activity struct {
 	stalled bool
 }
 
-// sampleActivity samples some processes of a task that started in dir. earlier is the sample before, if any.
-func sampleActivity(pids []int, log *output.Log, dir string, earlier activity) activity {
+// sampleActivity samples some processes of a task. earlier is the sample before, if any.
+func sampleActivity(pids []int, log *output.Log, classify classifier, earlier activity) activity {
 	a := activity{
 		at:        time.Now(),
 		processes: map[int]proc.Activity{},
@@ -70,7 +70,7 @@ func sampleActivity(pids []int, log *output.Log, dir string, earlier activity) a
 			a.children[p.Parent] = append(a.children[p.Parent], pid)
 		}
 	}
-	a.findSidecars(earlier, dir)
+	a.findSidecars(earlier, classify)
 	for pid, p := range a.processes {
 		p.Timer = a.timerOf(p)
 		a.processes[pid] = p

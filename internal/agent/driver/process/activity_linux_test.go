@@ -24,7 +24,7 @@ func TestComputingCountsAsWork(t *testing.T) {
 	pids, out := []int{spin.Process.Pid}, output.NewLog(t.TempDir(), 0, nil)
 	// The earlier sample is always a second old, however long the process has had to wait for a core.
 	heavy := func() bool {
-		now := sampleActivity(pids, out, "", activity{})
+		now := sampleActivity(pids, out, new(instance).classify, activity{})
 		before := map[int]proc.Activity{spin.Process.Pid: {Read: math.MaxInt64}}
 		return now.heavySince(activity{at: now.at.Add(-time.Second), processes: before})
 	}

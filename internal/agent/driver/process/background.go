@@ -161,7 +161,7 @@ func (w *backgroundWait) latest() activity {
 // sample takes a sample, and reports whether it counts. One that finds a process starved of CPU
 // says nothing of what that would have done.
 func (w *backgroundWait) sample(pids []int) bool {
-	now := sampleActivity(pids, w.instance.Output, w.instance.Dir, w.latest())
+	now := sampleActivity(pids, w.instance.Output, w.instance.classify, w.latest())
 	if now.starvedSince(w.latest()) {
 		w.quiet = 0
 		return false

@@ -167,9 +167,9 @@ func (p *instance) Writes() workdir.Writes {
 }
 
 func (p *instance) Observe() (worked func() bool) {
-	before := sampleActivity(p.liveProcesses(), p.Output, p.Dir, activity{})
+	before := sampleActivity(p.liveProcesses(), p.Output, p.classify, activity{})
 	return func() bool {
-		now := sampleActivity(p.liveProcesses(), p.Output, p.Dir, before)
+		now := sampleActivity(p.liveProcesses(), p.Output, p.classify, before)
 		return now.wroteSince(before) || now.heavySince(before)
 	}
 }

@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,6 +37,9 @@ func (p *instance) joinSandbox() (err error) {
 		return nil
 	}
 	request := sandbox.Request{Owner: p.Owner, Home: p.Home, TempDir: p.TempDir, User: p.User}
+	if p.cgroup != nil {
+		request.CgroupTree = filepath.Dir(p.cgroup.Dirs()[0])
+	}
 	if main, ok := p.Beside.(*instance); ok {
 		request.Beside = main.sandbox
 		p.translatePID(main.innerPID)

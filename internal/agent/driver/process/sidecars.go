@@ -1,14 +1,34 @@
 package process
 
 import (
+	"os"
 	"strings"
 
 	"github.com/billet-sched/billet/internal/agent/driver/process/command"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
 
-// findSidecars fills in a sample's servers, monitors, sidecars and roles. taskDir is where the task started.
-func (a activity) findSidecars(earlier activity, taskDir string) {
+// classifier returns the role of a process, whose Dirs it fills in. workingDir leads to the process's own.
+type classifier func(workingDir string, process command.Process) command.Role
+
+// classify is the attempt's classifier. It reads no script that the attempt's sandbox hides.
+func (p *instance) classify(workingDir string, process command.Process) command.Role {
+	process.Dirs = []string{workingDir, p.Dir}
+	if p.sandbox == nil {
+		return process.Role()
+	}
+	target, _ := os.Readlink(workingDir)
+	process.Dirs[0] = p.sandbox.HostPath(target)
+	role := command.Work
+	_ = p.look(func() error {
+		role = process.Role()
+		return nil
+	})
+	return role
+}
+
+// findSidecars fills in a sample's servers, monitors, sidecars and roles.
+func (a activity) findSidecars(earlier activity, classify classifier) {
 	for pid, p := range a.processes {
 		if p.Sockets.Listening {
 			a.markTree(pid, a.servers)
@@ -20,7 +40,7 @@ func (a activity) findSidecars(earlier activity, taskDir string) {
 			a.roles[pid] = earlier.roles[pid]
 		}
 		if a.roles[pid] == command.Work {
-			a.roles[pid] = a.roleOf(p, taskDir)
+			a.roles[pid] = a.roleOf(p, classify)
 		}
 		if a.roles[pid] != command.Work {
 			a.markTree(pid, a.endless)
@@ -33,7 +53,7 @@ func (a activity) findSidecars(earlier activity, taskDir string) {
 	}
 }
 
-func (a activity) roleOf(p proc.Activity, taskDir string) command.Role {
+func (a activity) roleOf(p proc.Activity, classify classifier) command.Role {
 	parent, hasParent := a.processes[p.Parent]
 	// A subshell is part of its parent's job, and a loop under the timeout command does end.
 	if hasParent && (p.Forked || parent.Name == "timeout") {
@@ -41,13 +61,12 @@ func (a activity) roleOf(p proc.Activity, taskDir string) command.Role {
 	}
 	args, dir := proc.CommandLine(p.PID)
 	env, _ := proc.Environment(p.PID)
-	return command.Process{
+	return classify(dir, command.Process{
 		Args:   args,
 		Env:    strings.Split(string(env), "\x00"),
-		Dirs:   []string{dir, taskDir},
 		Forked: p.Forked,
 		Sleep:  a.sleepUnder(p.PID),
-	}.Role()
+	})
 }
 
 // sleepUnder returns the argument of a sleep command that a process or one of its subshells has started, or "".

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,34 +17,11 @@ const trashName = ".ended"
 // homes is a sandbox's data directory: an empty file system, on which its attempts' own directories are
 // mounted. They are named by their paths in it. The methods that mount are for a thread that is in the sandbox.
 type homes struct {
-	// top is the mount that attempts see, which is read-only. writable is a second mount, which is attached nowhere.
-	top, writable int
+	*scaffold
 
 	mu sync.Mutex
 	// users counts the attempts in each mounted directory. One with none waits for sweep.
 	users map[string]int
-}
-
-func mountHomes(dataDir string, v *view) (h *homes, err error) {
-	h = &homes{users: map[string]int{}}
-	h.top, err = v.cover(dataDir)
-	if err != nil {
-		return nil, err
-	}
-	h.writable, err = cloneTree(h.top, ".")
-	if err == nil {
-		err = makeReadOnly(dataDir)
-	}
-	if err != nil {
-		h.close()
-		return nil, err
-	}
-	return h, nil
-}
-
-func (h *homes) close() {
-	_ = unix.Close(h.top)
-	_ = unix.Close(h.writable)
 }
 
 // add mounts a clone of an attempt's directory, unless another attempt has it in use.
@@ -74,18 +50,6 @@ func (h *homes) add(name string, tree int) error {
 		return err
 	}
 	h.users[name] = 1
-	return nil
-}
-
-func (h *homes) makeDirs(name string) error {
-	for end := 1; end <= len(name); end++ {
-		if end < len(name) && name[end] != '/' {
-			continue
-		}
-		if err := unix.Mkdirat(h.writable, name[:end], 0o711); err != nil && !errors.Is(err, unix.EEXIST) {
-			return pathError("mkdir", name[:end], err)
-		}
-	}
 	return nil
 }
 

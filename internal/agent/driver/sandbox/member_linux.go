@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -21,6 +22,10 @@ type Member struct {
 	request Request
 	// home is the name of its directory in the sandbox's homes, once that is mounted.
 	home string
+
+	// mu is held for reading during Run, and guards left.
+	mu   sync.RWMutex
+	left bool
 }
 
 // Run calls look and then start, inside the sandbox and in dir. look has the attempt's rights to files. The children
@@ -28,6 +33,11 @@ type Member struct {
 //
 // The first call shows the attempt's own directory as it is then, and must return before any other begins.
 func (m *Member) Run(dir string, look, start func() error) error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.left {
+		return errors.New("it has left its sandbox")
+	}
 	home, inData := beneath(m.sandbox.dataDir, m.request.Home)
 	tree := noFile
 	if m.home == "" && inData {
@@ -90,6 +100,9 @@ func (m *Member) Alive() bool { return m.sandbox.init.alive() }
 
 // Leave ends the membership. The attempt's directory is unmounted a little later, or with atOnce before Leave returns.
 func (m *Member) Leave(atOnce bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.left = true
 	s := m.sandbox
 	if m.home != "" {
 		s.homes.release(m.home)

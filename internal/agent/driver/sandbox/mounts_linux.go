@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,7 @@ func openDir(path string) (int, error) {
 
 // cloneTree returns a bind mount, not yet attached, of a path and all that is mounted beneath it.
 func cloneTree(dir int, path string) (int, error) {
-	fd, err := unix.OpenTree(dir, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	fd, err := unix.OpenTree(dir, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_NO_AUTOMOUNT)
 	return fd, pathError("open_tree", path, err)
 }
 
@@ -54,4 +55,63 @@ func makeReadOnly(path string) error {
 	// These have the same values as the flags of mount.
 	flags := uintptr(stat.Flags) & (unix.ST_NOSUID | unix.ST_NODEV | unix.ST_NOEXEC)
 	return mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|flags, "")
+}
+
+const plainFlags = unix.MS_NOSUID | unix.MS_NODEV
+
+// mountEmpty mounts an empty file system on a directory, and returns its top.
+func mountEmpty(path, options string) (top int, err error) {
+	if err := mount("billet", path, "tmpfs", plainFlags, options); err != nil {
+		return noFile, err
+	}
+	return openDir(path)
+}
+
+// scaffold is an empty file system in which the supervisor makes mount points.
+type scaffold struct {
+	// top is the mount that attempts see, which is read-only. writable is a second mount, which is attached nowhere.
+	top, writable int
+}
+
+func mountScaffold(path, options string) (s *scaffold, err error) {
+	s = new(scaffold)
+	s.top, err = mountEmpty(path, options)
+	if err != nil {
+		return nil, err
+	}
+	s.writable, err = cloneTree(s.top, ".")
+	if err == nil {
+		err = makeReadOnly(path)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *scaffold) close() {
+	_ = unix.Close(s.top)
+	_ = unix.Close(s.writable)
+}
+
+// makeDirs makes a directory and those above it.
+func (s *scaffold) makeDirs(name string) error {
+	for end := 1; end <= len(name); end++ {
+		if end < len(name) && name[end] != '/' {
+			continue
+		}
+		if err := unix.Mkdirat(s.writable, name[:end], 0o711); err != nil && !errors.Is(err, unix.EEXIST) {
+			return pathError("mkdir", name[:end], err)
+		}
+	}
+	return nil
+}
+
+// unlessGone passes over a path that attempts cannot reach either.
+func unlessGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	return err
 }

@@ -44,8 +44,9 @@ type Pool struct {
 	// planning guards the fields below, and is taken before mu.
 	planning sync.Mutex
 	policy   Policy
-	// plan is nil if it has to be made again. tempRoot is the last root of temporary directories that it has met.
-	plan     *plan
+	// plan is nil if it has to be made again. It may be read without planning.
+	plan atomic.Pointer[plan]
+	// tempRoot is the last root of temporary directories that the plan has met.
 	tempRoot string
 
 	mu sync.Mutex
@@ -57,7 +58,6 @@ type Pool struct {
 // sandbox is one set of namespaces.
 type sandbox struct {
 	owner string
-	plan  *plan
 	// dataDir is the policy's, which may have links. tempPart is the owner's part of the temporary directories, or "".
 	dataDir, tempPart string
 
@@ -70,6 +70,8 @@ type sandbox struct {
 	// changing guards view, and is held for a sweep. view is nil until the sandbox is open.
 	changing sync.Mutex
 	view     *view
+	// caughtUp is the last plan that an attempt has started under.
+	caughtUp atomic.Pointer[plan]
 	// ended counts the attempts that have left since the last sweep.
 	ended atomic.Int32
 
@@ -116,19 +118,20 @@ func (p *Pool) SetPolicy(policy Policy) {
 		p.mu.Unlock()
 	}
 	p.planning.Unlock()
-	logFailure(p.protectAll())
+	logFailure(p.followAll())
 }
 
 // Join admits an attempt to its owner's sandbox, which it makes if need be.
 func (p *Pool) Join(r Request) (*Member, error) {
 	// A second try is for an init that has died since the last attempt.
 	for range 2 {
-		s, err := p.choose(r)
+		s, latest, err := p.choose(r)
 		if err != nil {
 			return nil, fmt.Errorf("make its sandbox: %w", err)
 		}
 		err = s.open()
 		if err == nil && s.init.alive() {
+			p.catchUp(s, latest)
 			return &Member{pool: p, sandbox: s, request: r}, nil
 		}
 		p.retire(s)
@@ -141,27 +144,18 @@ func (p *Pool) Join(r Request) (*Member, error) {
 	return nil, errors.New("make its sandbox: its init has died")
 }
 
-// choose returns a sandbox that the caller must release.
-func (p *Pool) choose(r Request) (*sandbox, error) {
-	var tempPart, tempRoot string
+// choose returns a sandbox that the caller must release, and the latest plan.
+func (p *Pool) choose(r Request) (*sandbox, *plan, error) {
+	var tempPart string
 	if r.TempDir != "" {
 		tempPart = tempdir.PartOf(r.TempDir)
-		tempRoot = tempdir.RootOf(r.TempDir)
 	}
 	p.planning.Lock()
 	defer p.planning.Unlock()
-	if tempRoot != "" && tempRoot != p.tempRoot {
-		// Nothing may be put in a new root that another owner's sandbox shows.
-		if err := p.replanAndProtect(); err != nil {
-			return nil, err
-		}
-		p.tempRoot = tempRoot
+	if err := p.updatePlan(r.TempDir); err != nil {
+		return nil, nil, err
 	}
-	if hasEvent(p.mountChanges, unix.POLLPRI) || p.plan == nil || p.plan.mirrorChanged() {
-		if err := p.replan(); err != nil {
-			return nil, err
-		}
-	}
+	latest := p.plan.Load()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -169,29 +163,71 @@ func (p *Pool) choose(r Request) (*sandbox, error) {
 	switch {
 	case r.Beside != nil && p.all[r.Beside.sandbox] && r.Beside.sandbox.tempPart == tempPart:
 		s = r.Beside.sandbox
-	case s == nil || s.tempPart != tempPart || !s.plan.sameAs(p.plan):
-		s = &sandbox{owner: r.Owner, plan: p.plan, dataDir: string(p.policy.DataDir), tempPart: tempPart}
-		s.open = sync.OnceValue(func() error { return p.open(s) })
+	case s == nil || s.tempPart != tempPart:
+		s = &sandbox{owner: r.Owner, dataDir: string(p.policy.DataDir), tempPart: tempPart}
+		s.open = sync.OnceValue(func() error { return p.open(s, latest, r.CgroupTree) })
 		p.current[r.Owner] = s
 		p.all[s] = true
 		wakeup.Poke(p.wake)
 	}
 	s.users++
 	s.lastUsed = time.Now()
-	return s, nil
+	return s, latest, nil
 }
 
-// replan is for a caller that holds planning.
-func (p *Pool) replan() (err error) {
-	p.plan = nil
+// updatePlan makes the plan again if the host has changed. The caller holds planning.
+func (p *Pool) updatePlan(tempDir string) error {
+	if root := tempdir.RootOf(tempDir); tempDir != "" && root != p.tempRoot {
+		if err := p.replan(); err != nil {
+			return err
+		}
+		// Nothing may be put in a new root that another owner's sandbox shows.
+		if err := p.eachOpen(func(s *sandbox) error { return p.follow(s, p.plan.Load(), false) }); err != nil {
+			return err
+		}
+		p.tempRoot = root
+	}
+	last := p.plan.Load()
+	if hasEvent(p.mountChanges, unix.POLLPRI) || last == nil || slices.ContainsFunc(last.listings, listing.outdated) {
+		return p.replan()
+	}
+	return nil
+}
+
+// replan keeps the plan if the new one is the same. The caller holds planning.
+func (p *Pool) replan() error {
 	if p.policy.DataDir == "" {
 		return errors.New("the agent has not said what to hide")
 	}
-	p.plan, err = makePlan(p.policy)
+	made, err := makePlan(p.policy)
+	if !reflect.DeepEqual(made, p.plan.Load()) {
+		p.plan.Store(made)
+	}
 	return err
 }
 
-func (p *Pool) open(s *sandbox) (err error) {
+// catchUp shows an attempt that is about to start what has appeared on the host.
+func (p *Pool) catchUp(s *sandbox, latest *plan) {
+	if s.caughtUp.Load() == latest {
+		return
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.caughtUp.Load() != latest {
+		latest = cmp.Or(p.plan.Load(), latest)
+		logFailure(p.follow(s, latest, true))
+		s.caughtUp.Store(latest)
+	}
+}
+
+// follow is for a caller that holds the sandbox's changing.
+func (p *Pool) follow(s *sandbox, latest *plan, withListings bool) error {
+	changes := findImports(s.view.plan, latest)
+	defer changes.close()
+	return p.threads.run(s.ns, func() error { return s.view.follow(latest, changes, withListings) })
+}
+
+func (p *Pool) open(s *sandbox, first *plan, cgroupTree string) (err error) {
 	tempTree := noFile
 	if s.tempPart != "" {
 		tempTree, err = cloneTree(unix.AT_FDCWD, s.tempPart)
@@ -210,13 +246,13 @@ func (p *Pool) open(s *sandbox) (err error) {
 	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	v := newView()
+	v := newView(first)
 	err = p.threads.run(s.ns, func() (err error) {
 		if unprivileged() {
-			s.ns.root, err = changeRoot(s.plan.pinned)
+			s.ns.root, err = changeRoot(first.pinned)
 		}
 		if err == nil {
-			s.homes, err = v.build(s.plan, s.tempPart, tempTree)
+			s.homes, err = v.build(s.tempPart, tempTree, cgroupTree)
 		}
 		return err
 	})
@@ -225,6 +261,7 @@ func (p *Pool) open(s *sandbox) (err error) {
 		return err
 	}
 	s.view = v
+	s.caughtUp.Store(first)
 	return nil
 }
 
@@ -262,20 +299,15 @@ func (p *Pool) eachOpen(do func(*sandbox) error) (err error) {
 	return err
 }
 
-// protectAll hides in every sandbox what has appeared on the host, or been replaced, since it was made.
-func (p *Pool) protectAll() error {
+// followAll hides in every sandbox what has appeared on the host, or been replaced, since it was made.
+func (p *Pool) followAll() error {
 	p.planning.Lock()
-	defer p.planning.Unlock()
-	return p.replanAndProtect()
-}
-
-func (p *Pool) replanAndProtect() error {
-	if err := p.replan(); err != nil {
+	err := p.replan()
+	p.planning.Unlock()
+	if err != nil {
 		return err
 	}
-	return p.eachOpen(func(s *sandbox) error {
-		return p.threads.run(s.ns, func() error { return cmp.Or(s.view.protect(p.plan), s.view.seal()) })
-	})
+	return p.eachOpen(func(s *sandbox) error { return p.follow(s, cmp.Or(p.plan.Load(), s.view.plan), false) })
 }
 
 // sweep is for a caller that holds the sandbox's changing.
@@ -304,7 +336,7 @@ func (p *Pool) tend() {
 			logFailure(p.sweepAll(sweepBatch))
 		case <-ticker.C:
 			if p.count() > 0 {
-				logFailure(cmp.Or(p.sweepAll(1), p.protectAll()))
+				logFailure(cmp.Or(p.sweepAll(1), p.followAll()))
 			}
 		}
 		p.closeIdle(time.Now())

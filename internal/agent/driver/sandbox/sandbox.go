@@ -57,6 +57,8 @@ type Request struct {
 	Owner string
 	// Home is its own directory, and TempDir its temporary one or "".
 	Home, TempDir string
+	// CgroupTree is the directory that holds its cgroup, or "".
+	CgroupTree string
 	// User is nil for the supervisor's own.
 	User *taskuser.User
 	// Beside, unless nil, is a member whose sandbox it shares, if that still has one.

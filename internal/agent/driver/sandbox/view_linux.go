@@ -8,26 +8,28 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-const plainFlags = unix.MS_NOSUID | unix.MS_NODEV
-
 // view makes the mounts of a sandbox. Its methods are for a thread that is in that sandbox.
 type view struct {
+	// plan is the last that it has followed.
+	plan *plan
 	// covers has the devices of the file systems that hide directories.
 	covers map[uint64]bool
 	// unsealed are the covers that can still be written to.
 	unsealed []int
 	// blank is a directory with a file, called blankName, that nobody may read.
-	blank int
+	blank   int
+	mirrors map[string]*mirror
 }
 
 const blankName = ".hidden"
 
-func newView() *view { return &view{covers: map[uint64]bool{}, blank: noFile} }
+func newView(p *plan) *view {
+	return &view{plan: p, covers: map[uint64]bool{}, blank: noFile, mirrors: map[string]*mirror{}}
+}
 
 // Confine hides from the calling process what a policy hides from sandboxes.
 // The process must have been started with the attributes of Isolate.
@@ -38,23 +40,20 @@ func Confine(policy Policy) error {
 	if err != nil {
 		return err
 	}
-	v := newView()
+	v := newView(p)
 	defer v.close()
-	return inOrder(mountProc, func() error { return v.mountCommon(p) }, v.seal)
+	return inOrder(mountProc, v.mountCommon, v.seal)
 }
 
 // mountCommon makes the mounts that are the same for every owner. The caller must then call seal.
-func (v *view) mountCommon(p *plan) error {
-	return inOrder(
-		func() error { return v.makeBlank(p.dataDir) },
-		mountDevices,
-		func() error { return v.mirror(p.mirrors) },
-		func() error { return v.protect(p) },
-	)
+func (v *view) mountCommon() error {
+	// The entries of a read-only directory stay so in its mirror.
+	return inOrder(v.makeBlank, mountDevices, v.bindReadOnly, v.mountMirrors, v.hideAll)
 }
 
 // makeBlank keeps the file in the cover of a directory that has to be hidden anyway.
-func (v *view) makeBlank(dir string) error {
+func (v *view) makeBlank() error {
+	dir := v.plan.dataDir
 	top, err := v.cover(dir)
 	if err != nil {
 		return err
@@ -79,27 +78,40 @@ func inOrder(steps ...func() error) error {
 }
 
 // build makes all the mounts of a new sandbox but its /proc. It shows tempTree, if tempPart is set, at that path.
-func (v *view) build(p *plan, tempPart string, tempTree int) (h *homes, err error) {
-	err = inOrder(
-		func() error { return v.mountCommon(p) },
-		func() error { return protectCgroups(p) },
+func (v *view) build(tempPart string, tempTree int, cgroupTree string) (*homes, error) {
+	err := inOrder(
+		v.mountCommon,
+		func() error { return protectCgroups(v.plan, cgroupTree) },
 		// A cover or the sandbox's own /dev/shm may have taken the way to these two directories.
-		func() error { return os.MkdirAll(p.dataDir, 0o755) },
-		func() error {
-			if tempPart == "" {
-				return nil
-			}
-			return v.showTemp(tempPart, tempTree)
-		},
+		func() error { return os.MkdirAll(v.plan.dataDir, 0o755) },
+		func() error { return v.showTemp(tempPart, tempTree) },
 		v.seal,
 	)
 	if err != nil {
 		return nil, err
 	}
-	return mountHomes(p.dataDir, v)
+	data, err := mountScaffold(v.plan.dataDir, "mode=711")
+	if err != nil {
+		return nil, err
+	}
+	v.noteCover(data.top)
+	return &homes{scaffold: data, users: map[string]int{}}, nil
+}
+
+// follow takes a sandbox from one plan to the next. It also hides again what the host has replaced.
+func (v *view) follow(p *plan, changes imports, withListings bool) (err error) {
+	v.plan = p
+	if withListings {
+		err = v.showListings()
+	}
+	// No failure may keep anything from being hidden.
+	return cmp.Or(err, changes.apply(), v.bindReadOnly(), v.hideAll(), v.seal())
 }
 
 func (v *view) showTemp(part string, tree int) error {
+	if part == "" {
+		return nil
+	}
 	root := filepath.Dir(part)
 	return inOrder(
 		func() error { return os.MkdirAll(root, 0o755) },
@@ -129,22 +141,18 @@ func mountDevices() error {
 	return nil
 }
 
-// protect hides the plan's paths and makes others read-only, unless they are so already. The caller must then call seal.
-func (v *view) protect(p *plan) error {
-	var err error
-	for _, path := range p.readOnly {
+// bindReadOnly passes over the paths that are so already.
+func (v *view) bindReadOnly() (err error) {
+	for _, path := range v.plan.readOnly {
 		err = cmp.Or(err, unlessGone(bindReadOnly(path)))
-	}
-	for _, path := range p.hidden {
-		err = cmp.Or(err, unlessGone(v.hide(path)))
 	}
 	return err
 }
 
-// unlessGone passes over a path that attempts cannot reach either.
-func unlessGone(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return nil
+// hideAll passes over the paths that are hidden already. The caller must then call seal.
+func (v *view) hideAll() (err error) {
+	for _, path := range v.plan.hidden {
+		err = cmp.Or(err, unlessGone(v.hide(path)))
 	}
 	return err
 }
@@ -190,20 +198,16 @@ func (v *view) hide(path string) error {
 // cover mounts an empty file system on a directory, and returns its top.
 func (v *view) cover(path string) (int, error) {
 	top, err := mountEmpty(path, "mode=711")
-	if err != nil {
-		return -1, err
+	if err == nil {
+		v.noteCover(top)
 	}
+	return top, err
+}
+
+func (v *view) noteCover(top int) {
 	var stat unix.Stat_t
 	_ = unix.Fstat(top, &stat)
 	v.covers[stat.Dev] = true
-	return top, nil
-}
-
-func mountEmpty(path, options string) (top int, err error) {
-	if err := mount("billet", path, "tmpfs", plainFlags, options); err != nil {
-		return -1, err
-	}
-	return openDir(path)
 }
 
 // seal makes the new covers read-only.
@@ -220,93 +224,31 @@ func (v *view) close() {
 	for _, top := range append(v.unsealed, v.blank) {
 		_ = unix.Close(top)
 	}
+	for _, m := range v.mirrors {
+		m.close()
+	}
 }
 
-func (v *view) mirror(mirrors []mirror) error {
-	for _, m := range mirrors {
-		if err := unlessGone(v.mirrorOne(m)); err != nil {
+// mountMirrors fills each mirror before it mounts the next, which may lie in it.
+func (v *view) mountMirrors() error {
+	for _, l := range v.plan.listings {
+		m, err := mountMirror(l.dir)
+		if err == nil {
+			v.mirrors[l.dir] = m
+			err = m.show(l)
+		}
+		if unlessGone(err) != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *view) mirrorOne(m mirror) error {
-	original, err := openDir(m.dir)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(original)
-	top, err := mountEmpty(m.dir, "mode=755")
-	if err != nil {
-		return err
-	}
-	v.unsealed = append(v.unsealed, top)
-	for _, name := range m.entries {
-		if err := unlessGone(mirrorEntry(original, name, filepath.Join(m.dir, name))); err != nil {
-			return err
+func (v *view) showListings() (err error) {
+	for _, l := range v.plan.listings {
+		if m := v.mirrors[l.dir]; m != nil {
+			err = cmp.Or(err, m.show(l))
 		}
 	}
-	return nil
-}
-
-func mirrorEntry(dir int, name, at string) error {
-	var target [unix.PathMax]byte
-	if n, err := unix.Readlinkat(dir, name, target[:]); err == nil {
-		return os.Symlink(string(target[:n]), at)
-	}
-	tree, err := cloneTree(dir, name)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(tree)
-	var stat unix.Stat_t
-	if unix.Fstat(tree, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		err = unix.Mkdir(at, 0o755)
-	} else {
-		err = unix.Mknod(at, unix.S_IFREG, 0)
-	}
-	if err != nil {
-		return pathError("create", at, err)
-	}
-	return attach(tree, at)
-}
-
-// protectCgroups keeps attempts in their cgroups, and their limits as they are, though the files belong to their user.
-func protectCgroups(p *plan) error {
-	for _, m := range p.cgroups {
-		var stat unix.Statfs_t
-		_ = unix.Statfs(m.Mountpoint, &stat)
-		var err error
-		switch stat.Type {
-		case unix.CGROUP_SUPER_MAGIC:
-			err = makeReadOnly(m.Mountpoint)
-		case unix.CGROUP2_SUPER_MAGIC:
-			err = disguiseCgroups(m.Mountpoint)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// disguiseCgroups shows a v2 hierarchy through an overlay, so that programs can still read their limits. A read-only
-// mount would not do, since CLONE_INTO_CGROUP ignores that. Before Linux 5.11 the hierarchy is hidden.
-func disguiseCgroups(point string) error {
-	hierarchy, err := openDir(point)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(hierarchy)
-	if err := mount("billet", point, "tmpfs", plainFlags|unix.MS_RDONLY, "mode=755"); err != nil {
-		return err
-	}
-	if err := unix.Fchdir(hierarchy); err != nil {
-		return err
-	}
-	// An overlay with no upper layer needs two lower ones.
-	escaped := strings.NewReplacer(`\`, `\\`, ",", `\,`, ":", `\:`).Replace(point)
-	_ = unix.Mount("billet", point, "overlay", plainFlags|unix.MS_RDONLY, "lowerdir=.:"+escaped)
-	return nil
+	return err
 }
