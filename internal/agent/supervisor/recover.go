@@ -15,6 +15,10 @@ func (s *server) recoverAttempts() error {
 		return err
 	}
 	retired := retiredID(s.dir)
+	if retired == s.id {
+		// The records that this supervisor does not know are its successor's.
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var abandoning sync.WaitGroup
