@@ -3,9 +3,11 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
@@ -14,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
+	"github.com/billet-sched/billet/tests/registry"
 )
 
 // needCores returns this machine's CPUs, and those that the first task with one dedicated core gets.
@@ -46,9 +49,7 @@ func checkCPUs(t *testing.T, want cpus.Set, marks ...harness.Mark) {
 	t.Helper()
 	for _, m := range marks {
 		status := harness.ReadFile(t, fmt.Sprintf("/proc/%d/status", m.HostPID()))
-		_, rest, _ := strings.Cut(status, "Cpus_allowed_list:")
-		list, _, _ := strings.Cut(rest, "\n")
-		if got := cpus.ParseSet(list); !slices.Equal(got, want) {
+		if got := cpus.AllowedIn(status); !slices.Equal(got, want) {
 			t.Errorf("%s may use the CPUs [%s], want [%s]", m.Task, got, want)
 		}
 	}
@@ -122,6 +123,49 @@ func TestManyTasksWithDedicatedCoresTakeTurns(t *testing.T) {
 	if retried := c.Events(ids...).OfKind(api.EventRetrying); len(retried) > 0 {
 		t.Errorf("the host did not take all that it was ordered to: %+v", retried)
 	}
+}
+
+func TestDedicatedCoresHoldForContainersAndSandboxes(t *testing.T) {
+	t.Parallel()
+	all, own := needCores(t)
+	need.Tool(t, "taskset")
+	c, _ := containerPool(t)
+	image := registry.Start(t).Push("plain:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}}).Name
+	const widen = "taskset -p ffffffff $$ >/dev/null; grep Cpus_allowed_list /proc/self/status"
+	check := func(want cpus.Set, got harness.Result) {
+		t.Helper()
+		if !slices.Equal(cpus.AllowedIn(got.Stdout), want) {
+			t.Errorf("got %+v, want the CPUs [%s]", got, want)
+		}
+	}
+	for i, image := range []string{"", image} {
+		id := fmt.Sprint("bench", i)
+		c.Submit(dedicated(api.Task{ID: id, Image: image, Command: []string{"sleep", "600"}}))
+		c.AwaitState(id, api.Running)
+		check(own, c.Billet("exec", id, "--", "sh", "-c", widen))
+		check(all.Minus(own), c.Billet("run", "--cpu", "0", "--image", image, "--", "sh", "-c", widen))
+		c.Cancel(id)
+		c.AwaitState(id, api.Cancelled)
+		check(own, c.Billet("run", "--dedicated-cores", "--image", image, "--", "sh", "-c", widen))
+	}
+}
+
+func TestADeadSupervisorLeavesNoDedicatedCores(t *testing.T) {
+	t.Parallel()
+	all, own := needCores(t)
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	doomed := dedicated(c.HeldTask("doomed"))
+	supervisor, err := c.StartTask(doomed).Parent()
+	expect.NoError(t, err)
+	expect.NoError(t, syscall.Kill(supervisor, syscall.SIGKILL))
+	c.AwaitState("doomed", api.Lost)
+	expect.Eventually(t, func() error {
+		left, _ := filepath.Glob(fmt.Sprintf("%s/billet.*.%d", cgroup.Own().V1["cpuset"], supervisor))
+		return expect.That(len(left) == 0, "%q are left", left)
+	})
+	checkCPUs(t, all, c.StartTask(withoutCPU(c.HeldTask("shared"))))
+	checkCPUs(t, own, c.StartTask(dedicated(c.HeldTask("next"))))
+	c.Finish("shared", "next")
 }
 
 func TestTheReleasedSupervisorsWorkIsMovedOffDedicatedCores(t *testing.T) {

@@ -45,9 +45,7 @@ func openWithCpusets(t *testing.T, home Home) *Tree {
 }
 
 func hasCPUs(pid string, want cores.Set) error {
-	_, rest, _ := strings.Cut(read("/proc/"+pid, "status"), "Cpus_allowed_list:")
-	list, _, _ := strings.Cut(rest, "\n")
-	got := cores.ParseSet(list)
+	got := cores.AllowedIn(read("/proc/"+pid, "status"))
 	return expect.That(slices.Equal(got, want), "process %s may use the CPUs [%s], want [%s]", pid, got, want)
 }
 

@@ -85,7 +85,8 @@ func (t *cpusetTree) held() (cpus cores.Set) {
 // prepare puts the tree's attempts in cpusets, unless they are.
 func (t *cpusetTree) prepare() error {
 	if t.gathered {
-		return nil
+		// On v1, a CPU that has been offline returns only to the root.
+		return write(t.dir, cpusFile, t.available().String())
 	}
 	if err := t.create(); err != nil || t.v2 {
 		return err

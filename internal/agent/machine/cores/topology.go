@@ -62,8 +62,11 @@ func Detect(root fs.FS) Topology {
 }
 
 // Affinity returns the CPUs that the calling process may run on, which a cpuset narrows too.
-func Affinity(root fs.FS) Set {
-	_, rest, _ := strings.Cut(read(root, "proc/self", "status"), "Cpus_allowed_list:")
+func Affinity(root fs.FS) Set { return AllowedIn(read(root, "proc/self", "status")) }
+
+// AllowedIn reads the affinity from a process's status file in /proc.
+func AllowedIn(status string) Set {
+	_, rest, _ := strings.Cut(status, "Cpus_allowed_list:")
 	list, _, _ := strings.Cut(rest, "\n")
 	return ParseSet(list)
 }
