@@ -158,3 +158,21 @@ func TestProbesThatQueuedUpDoNotEndTheResync(t *testing.T) {
 		t.Errorf("resyncing: %t, after the orders %+v", w.writer.resyncing(), w.orders)
 	}
 }
+
+func TestAnAdoptedAttemptKeepsItsDedicatedCores(t *testing.T) {
+	w := newWorld(t.Fatalf)
+	h := oneCore("h")
+	h.Features = []string{protocol.FeatureDedicatedCores}
+	w.join(h)
+	kept := len(w.ledger)
+	w.submit("ann", api.Task{ID: "bench", Command: []string{"work"}, DedicatedCores: true})
+	held := w.held("bench", protocol.Report{Started: true})
+	held.DedicatedCores = true
+
+	w.rollBack(kept)
+	w.testify("h", held)
+	w.submit("ann", api.Task{ID: "idle", Command: []string{"work"}, Resources: api.Resources{api.CPU: 0}})
+	if bench, idle := w.writer.TaskState("bench"), w.writer.TaskState("idle"); bench != api.Running || idle != api.Pending {
+		t.Errorf("the task with the host's only core is %q, and another is %q", bench, idle)
+	}
+}
