@@ -11,10 +11,12 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/process"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 	"github.com/billet-sched/billet/internal/files"
 	"github.com/billet-sched/billet/internal/protocol"
@@ -83,6 +85,9 @@ func installedRuntimes() (paths []string) {
 
 // probeRuntime returns the whole path of a runtime, once that has made a container.
 func (a *agent) probeRuntime(ctx context.Context, name string) (path string, err error) {
+	if os.Geteuid() != 0 && a.policy.Mode == sandbox.Off {
+		return "", errors.New("an agent that is not root can do so only while it keeps owners apart")
+	}
 	path, err = exec.LookPath(name)
 	if err != nil {
 		return "", err
@@ -95,6 +100,9 @@ func (a *agent) probeRuntime(ctx context.Context, name string) (path string, err
 	probe := exec.CommandContext(ctx, binary)
 	probe.Args = []string{process.ContainerProbeName, path, a.dir.Containers()}
 	probe.Env = []string{"GORACE=atexit_sleep_ms=0"}
+	probe.SysProcAttr = &syscall.SysProcAttr{}
+	sandbox.GrantRights(probe.SysProcAttr)
+	container.GrantRights(probe.SysProcAttr)
 	var fault strings.Builder
 	probe.Stderr = &fault
 	if err := probe.Run(); err != nil {
@@ -105,9 +113,9 @@ func (a *agent) probeRuntime(ctx context.Context, name string) (path string, err
 
 func (a *agent) configureContainers(runtime string) driver.ContainerConfig {
 	config := driver.ContainerConfig{Runtime: runtime, AllowMounts: slices.Clone(a.AllowMounts), CDIDirs: a.CDIDirs}
-	for _, secret := range append([]string{a.DataDir}, a.SecretFiles...) {
-		path, _ := filepath.Abs(secret)
-		config.Hidden = append(config.Hidden, path)
+	config.Policy = a.policy
+	if a.policy.Mode == sandbox.Off {
+		config.Policy = a.ownFiles()
 	}
 	for i, allowed := range config.AllowMounts {
 		// A link that appears later is not followed, since a task may have made it.

@@ -42,13 +42,8 @@ func (a *agent) setUpSeparation() error {
 		a.Log.Warn().Msgf("%v: %v; --trusted-users silences this warning", ErrSeparation, err)
 		return nil
 	}
-	a.policy = sandbox.Policy{
-		Mode:    sandbox.AnyAccount,
-		DataDir: workdir.Layout(absolute(a.DataDir)[0]),
-		Secrets: absolute(slices.Concat(a.SecretFiles, []string{a.ConfigFile})...),
-		Hidden:  absolute(a.PrivateDirs...),
-	}
-	a.policy.Hidden = append(a.policy.Hidden, setUpDirs(a.policy.Secrets)...)
+	a.policy = a.ownFiles()
+	a.policy.Mode = sandbox.AnyAccount
 	root := os.Geteuid() == 0
 	if root && a.userFor("") == nil {
 		// Root can undo a sandbox.
@@ -64,6 +59,17 @@ func (a *agent) setUpSeparation() error {
 		a.protectOwnUser()
 	}
 	return nil
+}
+
+// ownFiles returns a policy that hides the agent's own files, and has no mode.
+func (a *agent) ownFiles() sandbox.Policy {
+	policy := sandbox.Policy{
+		DataDir: workdir.Layout(absolute(a.DataDir)[0]),
+		Secrets: absolute(slices.Concat(a.SecretFiles, []string{a.ConfigFile})...),
+		Hidden:  absolute(a.PrivateDirs...),
+	}
+	policy.Hidden = append(policy.Hidden, setUpDirs(policy.Secrets)...)
+	return policy
 }
 
 func (a *agent) warnOfUnseparated() {

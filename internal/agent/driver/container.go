@@ -1,12 +1,14 @@
 package driver
 
+import "github.com/billet-sched/billet/internal/agent/driver/sandbox"
+
 // ContainerConfig is what the host contributes to an attempt's container.
 type ContainerConfig struct {
 	// Runtime is the path of the OCI runtime.
 	Runtime     string         `json:"runtime"`
 	AllowMounts []AllowedMount `json:"allow_mounts,omitempty"`
-	// Hidden are the host's paths that no mount may show.
-	Hidden []string `json:"hidden,omitempty"`
+	// Policy holds for mounts as it does for sandboxes, whatever its mode.
+	Policy sandbox.Policy `json:"policy"`
 	// Devices has the CDI names by which each of the attempt's GPUs may be known, best first.
 	// A path stands for the name of the device that has that file.
 	Devices [][]string `json:"devices,omitempty"`

@@ -1,5 +1,5 @@
 // Package overlay mounts Linux's overlay file system, which shows read-only layers as one
-// writable directory without copying them. Only root can use it.
+// writable directory without copying them. It takes root, or a user namespace.
 package overlay
 
 import (
@@ -7,7 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
+
+	"github.com/moby/sys/userns"
 )
+
+// IsMachineRoot reports whether this process is root outside any user namespace. The overlays of
+// any other keep their marks in the extended attributes of class user, and cannot rename a lower directory.
+var IsMachineRoot = sync.OnceValue(func() bool { return os.Geteuid() == 0 && !userns.RunningInUserNS() })
 
 // Layers are the directories that an overlay is made of.
 type Layers struct {

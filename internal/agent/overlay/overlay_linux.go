@@ -35,8 +35,7 @@ func configure(layers Layers) (c configuration, _ error) {
 	// These let the upper layer serve as a lower one later.
 	c.options = []string{"index=off", "metacopy=off"}
 	switch {
-	case os.Geteuid() != 0:
-		// In a user namespace the kernel can keep its marks only in a user's attributes, and trusts no redirect there.
+	case !IsMachineRoot():
 		c.options = append(c.options, "userxattr")
 	case layers.NoRedirect:
 		c.options = append(c.options, "redirect_dir=off")

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/driver/container"
 	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 	"github.com/billet-sched/billet/internal/agent/reexec"
@@ -132,6 +133,7 @@ func spawnSupervisor(dir workdir.Layout, mode sandbox.Mode, lock *os.File) (reap
 	if mode != sandbox.Off {
 		cmd.Args = append(cmd.Args, string(mode))
 		sandbox.GrantRights(cmd.SysProcAttr)
+		container.GrantRights(cmd.SysProcAttr)
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/tests/need"
 	"github.com/billet-sched/billet/tests/registry"
@@ -77,7 +78,7 @@ func (h containerHost) spec(key, text string, more ...registry.Entry) Spec {
 	ids := []driver.IDRange{{Inside: 0, Host: containerUser.UID, Size: 1}, {Inside: 1, Host: otherIDs + 1, Size: 65535}}
 	spec.Image = "test"
 	spec.Root = &driver.Image{Layers: []string{unpack(h.t.(*testing.T), more...), h.base}, UIDs: ids, GIDs: ids}
-	spec.Container = &driver.ContainerConfig{Runtime: h.runtime, Hidden: []string{string(h.dir)}}
+	spec.Container = &driver.ContainerConfig{Runtime: h.runtime, Policy: sandbox.Policy{DataDir: h.dir}}
 	spec.User = containerUser
 	spec.KillGrace = testTimeout
 	if cgroupsMissing() == nil {
@@ -329,7 +330,7 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 		spec.Container.AllowMounts = []driver.AllowedMount{
 			{Path: data, Resolved: data}, {Path: data + "/ref", Resolved: data + "/ref", ReadOnly: true},
 		}
-		spec.Container.Hidden = []string{data + "/agent", data + "/secret"}
+		spec.Container.Policy.Hidden = []string{data + "/agent", data + "/secret"}
 		return spec
 	}
 
@@ -356,7 +357,7 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 	spec.Mounts = []string{"/:/host:ro"}
 	spec.TempBase = top
 	spec.Container.AllowMounts = []driver.AllowedMount{{Path: "/", Resolved: "/"}}
-	spec.Container.Hidden = []string{data + "/agent"}
+	spec.Container.Policy.Hidden = []string{data + "/agent"}
 	h.wantOutput(spec, "other\n")
 	if _, stderr, _ := h.output("root"); stderr != "" {
 		t.Errorf("a hidden directory is not empty, but closed: %s", stderr)

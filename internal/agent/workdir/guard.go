@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -89,7 +90,10 @@ func (p *samplePace) next(took time.Duration) time.Duration {
 func (g *Guard) Watch(key string, started time.Time, writes func() Writes, kill func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.tasks[key] = &watchedTask{work: g.dir.Work(key), upper: g.dir.upper(key), started: started, writes: writes, kill: kill}
+	g.tasks[key] = &watchedTask{
+		work: g.dir.Work(key), upper: g.dir.upper(key), container: g.dir.Container(key),
+		started: started, writes: writes, kill: kill,
+	}
 }
 
 func (g *Guard) measure() diskspace.Disk {
@@ -197,7 +201,7 @@ func (g *Guard) Finish(key string) (reason string) {
 	}
 	g.offender = ""
 	work := g.dir.Work(key)
-	if !g.inWork || g.dir.WorkHoldsMount(key) || RemoveAll(work) != nil {
+	if !g.inWork || g.dir.WorkHoldsMount(key) || errors.Join(RemoveAll(work), RemoveAll(g.dir.Container(key))) != nil {
 		return g.reason
 	}
 	return g.reason + ", which were removed"

@@ -21,6 +21,8 @@ type OpenFile struct {
 	// Link leads to the file even if it has no name any more. Path is the name that the kernel gives.
 	Link, Path string
 	Append     bool
+	// InContainer means that it is, or was, among the files of a container, and not in a mount of the host's.
+	InContainer bool
 }
 
 // watchedTask measures what one running task takes on the disk: its working directory, and the
@@ -28,9 +30,11 @@ type OpenFile struct {
 type watchedTask struct {
 	// upper exists while work is an overlay, and has what the task wrote there.
 	work, upper string
-	started     time.Time
-	writes      func() Writes
-	kill        func()
+	// container exists if it has one, and has what it wrote outside its directory.
+	container string
+	started   time.Time
+	writes    func() Writes
+	kill      func()
 
 	// mu guards outside, which is by inode.
 	mu      sync.Mutex
@@ -83,7 +87,8 @@ func (task *watchedTask) onDisk() string {
 func (task *watchedTask) measure(since time.Time) usage {
 	outside := task.outsideFiles()
 	work, created := diskspace.Used(task.onDisk(), since)
-	return usage{work: work, created: created, outside: outside}
+	root, createdInRoot := diskspace.Used(task.container, since)
+	return usage{work: work.Plus(root), created: created.Plus(createdInRoot), outside: outside}
 }
 
 // outsideFiles includes files that have been closed, since a writer exits when the disk is full.
@@ -108,8 +113,9 @@ func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
 	work, _ := filepath.EvalSymlinks(task.work)
 	for _, open := range writes.Files {
 		file, ok := diskspace.Stat(open.Link)
-		inside := file.Linked && strings.HasPrefix(open.Path, work+"/")
-		if !ok || inside || !file.Regular || file.Device != dir.Device && file.Device != view.Device {
+		inside := file.Linked && (open.InContainer || strings.HasPrefix(open.Path, work+"/"))
+		onDisk := open.InContainer || file.Device == dir.Device || file.Device == view.Device
+		if !ok || inside || !file.Regular || !onDisk {
 			continue
 		}
 		known, ok := task.outside[file.Inode]

@@ -87,6 +87,8 @@ func (c *Container) mountRoot() error {
 	if err := overlay.Mount(layers, rootDir); err != nil {
 		return err
 	}
+	top, _ := diskspace.Stat(rootDir)
+	c.rootDevice = top.Device
 	// The data directory's own mount may forbid programs, but an image is there to be run.
 	return unix.MountSetattr(unix.AT_FDCWD, rootDir, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Attr_clr: unix.MOUNT_ATTR_NOEXEC})
 }
@@ -134,8 +136,9 @@ func (c *Container) chooseDirectories() error {
 	if err := c.makeDirs(c.own, 0o755); err != nil {
 		return imageFault("the working directory "+c.own, err)
 	}
-	if resolved, _ := filepath.EvalSymlinks(c.own); resolved == "/" || inKernelDir(resolved) {
-		return refusal("the working directory %s of its image leads to %s, where it cannot be", c.own, resolved)
+	c.ownDir, _ = filepath.EvalSymlinks(c.own)
+	if c.ownDir == "/" || inKernelDir(c.ownDir) {
+		return refusal("the working directory %s of its image leads to %s, where it cannot be", c.own, c.ownDir)
 	}
 	switch {
 	case a.Workdir != "":

@@ -22,6 +22,8 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
+	"github.com/billet-sched/billet/internal/agent/machine/diskspace"
 )
 
 // InitName is the argv[0] of a container's init.
@@ -34,6 +36,8 @@ type Fork func(path string, args []string, attr *syscall.ProcAttr) (int, <-chan 
 type Host struct {
 	// Fork starts a process outside any attempt's cgroup.
 	Fork Fork
+	// spawner is nil for root.
+	spawner *spawner
 	// cleaning counts the containers that are being removed.
 	cleaning sync.WaitGroup
 }
@@ -50,9 +54,13 @@ type Container struct {
 	// own is where the attempt's own directory appears inside. overImage means that the image has files there.
 	own       string
 	overImage bool
-	// hidden has the paths that its mounts must not show.
-	hidden []string
-	init   *initProcess
+	// ownDir is own without links, and rootDevice the device of the files in its root.
+	ownDir     string
+	rootDevice uint64
+	// policy is resolved if it has mounts. secretDirs are hidden in those too, but what is beneath them can be mounted.
+	policy     sandbox.Policy
+	secretDirs []string
+	init       *initProcess
 	// scratch is open, and locked, for as long as the container exists.
 	scratch *os.File
 
@@ -88,7 +96,7 @@ func (h *Host) Create(attempt driver.Attempt) (_ *Container, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c.init, err = startInit(h.Fork, c.spec.Linux)
+	c.init, err = h.startInit(c.spec.Linux)
 	if err != nil {
 		return nil, fmt.Errorf("make a container's namespaces: %w", err)
 	}
@@ -107,6 +115,15 @@ func (c *Container) Dir() string { return c.spec.Process.Cwd }
 
 // Processes lists the container's live processes, other than its init, by their ids on the host.
 func (c *Container) Processes() []int { return c.init.others() }
+
+// Alive reports whether nothing has killed the container's init, and with it all its processes. It is for before End.
+func (c *Container) Alive() bool { return c.init.alive() }
+
+// Holds reports whether an open file is in the container's root or its own directory. path is its name inside.
+func (c *Container) Holds(link, path string) bool {
+	file, _ := diskspace.Stat(link)
+	return file.Device == c.rootDevice || within(path, c.ownDir)
+}
 
 // End kills what still runs in the container, and leaves the attempt's own directory ready for its outputs to be read.
 func (c *Container) End() error {

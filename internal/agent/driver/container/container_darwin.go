@@ -3,6 +3,7 @@ package container
 import (
 	"errors"
 	"os"
+	"syscall"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -11,17 +12,25 @@ import (
 
 type initProcess struct{}
 
-func startInit(Fork, *oci.Linux) (*initProcess, error) { return nil, errors.ErrUnsupported }
-func (*initProcess) end()                              {}
-func (*initProcess) others() []int                     { return nil }
-func idInside(int) int                                 { return 0 }
-func seccompProfile() *oci.LinuxSeccomp                { return nil }
+type spawner struct{}
+
+func (*Host) startInit(*oci.Linux) (*initProcess, error) { return nil, errors.ErrUnsupported }
+func (*initProcess) end()                                {}
+func (*initProcess) others() []int                       { return nil }
+func (*initProcess) alive() bool                         { return false }
+func seccompProfile() *oci.LinuxSeccomp                  { return nil }
 
 func (*Container) makeBundle() error           { return errors.ErrUnsupported }
 func (*Container) inBundle(func() error) error { return errors.ErrUnsupported }
 func (*Container) reclaimOwnDirectory() error  { return errors.ErrUnsupported }
 
 func receiveTerminal(string, func() error) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// GrantRights does nothing.
+func GrantRights(*syscall.SysProcAttr) {}
+
+// ReserveUserNamespace does nothing.
+func (*Host) ReserveUserNamespace() error { return nil }
 
 // Look is not supported.
 func (*Container) Look(func() error) error { return errors.ErrUnsupported }

@@ -1,11 +1,10 @@
 package container
 
 import (
+	"errors"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/reexec"
 )
 
@@ -26,35 +26,28 @@ type initProcess struct {
 	pid int
 	// pidNamespace is what the link to that of each of the container's processes reads.
 	pidNamespace string
+	// lifeline is a pipe to which nothing is written. The init exits when it ends, as it does with the supervisor.
+	lifeline *os.File
 	// stop returns once it has exited, and so has every process of the container.
 	stop func()
 }
 
 // startInit starts an init with a spec's mappings of ids, and has the spec join its namespaces.
-func startInit(fork Fork, spec *oci.Linux) (*initProcess, error) {
-	binary, err := reexec.Binary()
-	if err != nil {
-		return nil, err
-	}
-	// Nothing is written to this pipe. It ends when the supervisor does.
+func (h *Host) startInit(spec *oci.Linux) (_ *initProcess, err error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer r.Close()
-	pid, exited, err := fork(binary, []string{InitName}, &syscall.ProcAttr{
-		Dir:   "/",
-		Env:   []string{"GOMAXPROCS=1"},
-		Files: []uintptr{r.Fd(), uintptr(syscall.Stdout), uintptr(syscall.Stderr)},
-		Sys: &syscall.SysProcAttr{
-			Setsid:                     true,
-			Cloneflags:                 unix.CLONE_NEWUSER | unix.CLONE_NEWPID,
-			UidMappings:                forKernel(spec.UIDMappings),
-			GidMappings:                forKernel(spec.GIDMappings),
-			GidMappingsEnableSetgroups: maySetGroups(),
-			AmbientCaps:                []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT},
-		},
-	})
+	var pid, pidfd int
+	if h.spawner != nil {
+		pid, err = h.spawner.spawn(r)
+	} else {
+		pid, err = forkInit(h.Fork, r.Fd(), inUserNamespace(spec.UIDMappings, spec.GIDMappings, unix.CLONE_NEWPID))
+	}
+	if err == nil {
+		pidfd, err = unix.PidfdOpen(pid, 0)
+	}
 	if err != nil {
 		_ = w.Close()
 		return nil, err
@@ -67,20 +60,50 @@ func startInit(fork Fork, spec *oci.Linux) (*initProcess, error) {
 		{Type: oci.CgroupNamespace},
 	}
 	stop := sync.OnceFunc(func() {
-		// Once it has been reaped, its id may be another process's.
-		if len(exited) == 0 {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
-		<-exited
+		_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0)
+		poll(pidfd, -1)
+		_ = unix.Close(pidfd)
 		_ = w.Close()
 	})
-	return &initProcess{pid: pid, pidNamespace: pidNamespaceOf(pid), stop: stop}, nil
+	return &initProcess{pid: pid, pidNamespace: pidNamespaceOf(pid), lifeline: w, stop: stop}, nil
 }
 
-// maySetGroups is false in the user namespace of an agent that is not root, and so in those beneath it.
-func maySetGroups() bool {
-	setting, _ := os.ReadFile("/proc/self/setgroups")
-	return strings.TrimSpace(string(setting)) == "allow"
+// poll reports whether a descriptor can be read or has an error, within so many milliseconds. -1 is for ever.
+func poll(fd, timeout int) bool {
+	for {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeout)
+		if !errors.Is(err, unix.EINTR) {
+			return n > 0
+		}
+	}
+}
+
+func forkInit(fork Fork, stdin uintptr, sys *syscall.SysProcAttr, args ...string) (int, error) {
+	binary, err := reexec.Binary()
+	if err != nil {
+		return 0, err
+	}
+	sys.Setsid = true
+	pid, _, err := fork(binary, append([]string{InitName}, args...), &syscall.ProcAttr{
+		Dir:   "/",
+		Env:   []string{"GOMAXPROCS=1", "GOGC=off", "GORACE=atexit_sleep_ms=0"},
+		Files: []uintptr{stdin},
+		Sys:   sys,
+	})
+	return pid, err
+}
+
+// inUserNamespace returns the attributes of a process in a new user namespace, and in any others.
+func inUserNamespace(uids, gids []oci.LinuxIDMapping, others uintptr) *syscall.SysProcAttr {
+	// Groups are fixed in the namespace of an agent that is not root, and so in those beneath it.
+	setgroups, _ := os.ReadFile("/proc/self/setgroups")
+	return &syscall.SysProcAttr{
+		Cloneflags:                 unix.CLONE_NEWUSER | others,
+		UidMappings:                forKernel(uids),
+		GidMappings:                forKernel(gids),
+		GidMappingsEnableSetgroups: strings.TrimSpace(string(setgroups)) == "allow",
+		AmbientCaps:                []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT},
+	}
 }
 
 func forKernel(mappings []oci.LinuxIDMapping) (ranges []syscall.SysProcIDMap) {
@@ -97,6 +120,9 @@ func (p *initProcess) end() {
 	}
 }
 
+// alive is false from before the kernel kills the container's other processes, since an init's files close first.
+func (p *initProcess) alive() bool { return !poll(int(p.lifeline.Fd()), 0) }
+
 func pidNamespaceOf(pid int) string {
 	link, _ := os.Readlink(proc.Dir(pid) + "/ns/pid")
 	return link
@@ -112,19 +138,14 @@ func (p *initProcess) others() []int {
 	})
 }
 
-// idInside returns the id that a process has in its container, or zero if it has ended.
-func idInside(pid int) int {
-	status, _ := os.ReadFile(proc.Dir(pid) + "/status")
-	_, line, _ := strings.Cut(string(status), "\nNSpid:")
-	line, _, _ = strings.Cut(line, "\n")
-	id, _ := strconv.Atoi(line[strings.LastIndex(line, "\t")+1:])
-	return id
-}
-
-// RunInit is the main function of a container's init. It returns once its standard input ends.
-func RunInit([]string) error {
-	// With SIGCHLD ignored, the kernel reaps the orphans.
-	signal.Ignore()
+// RunInit is the main function of a container's init, and of the spawner. It returns once its standard input ends.
+func RunInit(args []string) error {
+	if slices.Contains(args, spawnerArgument) {
+		return runSpawner()
+	}
+	if err := sandbox.IgnoreSignals(); err != nil {
+		return err
+	}
 	// In a directory with nothing mounted beneath it, /proc/1/mounts does not list the host's mounts.
 	_ = unix.Chroot("/proc/self/fdinfo")
 	_, err := io.Copy(io.Discard, os.Stdin)

@@ -14,7 +14,6 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/overlay"
 	"github.com/billet-sched/billet/internal/agent/tempdir"
 	"github.com/billet-sched/billet/internal/text/imagespec"
@@ -70,9 +69,11 @@ func (c *Container) openBinds() (binds []bind, err error) {
 	if len(asked) == 0 {
 		return binds, nil
 	}
-	c.hidden = hiddenFrom(c.attempt)
+	if err := c.resolvePolicy(); err != nil {
+		return binds, err
+	}
 	// A directory on the way that is closed to the task's user stays so.
-	err = asUser(c.attempt.User, func() error {
+	err = c.attempt.User.OnThread(func() error {
 		for _, m := range asked {
 			b, err := c.openAllowed(m)
 			if err != nil {
@@ -99,7 +100,9 @@ func (c *Container) openAllowed(m imagespec.Mount) (bind, error) {
 		return bind{}, fmt.Errorf("mount %s: %w", m.Source, err)
 	}
 	err = CheckAllowed(m, b.Source, config.AllowMounts)
-	if slices.ContainsFunc(c.hidden, func(hidden string) bool { return within(b.Source, hidden) }) {
+	holdsSource := func(dir string) bool { return within(b.Source, dir) }
+	b.ReadOnly = b.ReadOnly || slices.ContainsFunc(c.policy.ReadOnly, holdsSource)
+	if slices.ContainsFunc(c.policy.Hidden, holdsSource) || slices.Contains(c.secretDirs, b.Source) {
 		err = refusal("%s cannot be mounted, whatever --allow-mount says, since it holds the agent's files or other work's", m.Source)
 	}
 	if err != nil {
@@ -112,17 +115,21 @@ func isPathFault(errno unix.Errno) bool {
 	return slices.Contains([]unix.Errno{unix.EACCES, unix.EINVAL, unix.ELOOP, unix.ENAMETOOLONG, unix.ENOENT, unix.ENOTDIR}, errno)
 }
 
-// hiddenFrom returns the paths that none of an attempt's mounts may show, without links.
-func hiddenFrom(attempt driver.Attempt) (hidden []string) {
-	paths := slices.Concat(alwaysHidden, attempt.Container.Hidden)
-	if attempt.TempDir != "" {
-		paths = append(paths, tempdir.RootOf(attempt.TempDir))
+// resolvePolicy works out what the attempt's mounts must not show, or let it change.
+func (c *Container) resolvePolicy() (err error) {
+	policy := c.attempt.Container.Policy
+	policy.Hidden = slices.Concat(policy.Hidden, alwaysHidden)
+	if c.attempt.TempDir != "" {
+		policy.Hidden = append(policy.Hidden, tempdir.RootOf(c.attempt.TempDir))
 	}
-	for _, name := range paths {
-		resolved, _ := filepath.EvalSymlinks(name)
-		hidden = append(hidden, cmp.Or(resolved, name))
+	c.policy, err = policy.Resolve()
+	// A mount on a file goes when the file is replaced. Only the agent's own user could read the new one.
+	if c.attempt.User == nil {
+		for _, secret := range c.policy.Secrets {
+			c.secretDirs = append(c.secretDirs, path.Dir(secret))
+		}
 	}
-	return hidden
+	return err
 }
 
 func openBind(m imagespec.Mount) (bind, error) {
@@ -221,16 +228,24 @@ func (c *Container) stage(b bind, point string) error {
 	if err := errors.Join(c.makePoint(b.tree, point), attach(b.tree, point)); err != nil {
 		return err
 	}
+	readOnly := slices.Clone(c.policy.ReadOnly)
 	for _, allowed := range c.attempt.Container.AllowMounts {
-		if allowed.ReadOnly && !b.ReadOnly {
-			if err := coverBeneath(b, allowed.Resolved, readOnlyCopy); err != nil {
-				return err
-			}
+		if allowed.ReadOnly {
+			readOnly = append(readOnly, allowed.Resolved)
 		}
 	}
-	for _, hidden := range c.hidden {
-		if err := coverBeneath(b, hidden, emptyCover); err != nil {
-			return err
+	for _, rule := range []struct {
+		paths []string
+		cover func(point *os.File) error
+	}{
+		{c.policy.Pinned, pin},
+		{readOnly, readOnlyCopy},
+		{slices.Concat(c.secretDirs, c.policy.Hidden), emptyCover},
+	} {
+		for _, name := range rule.paths {
+			if err := coverBeneath(b, name, rule.cover); err != nil {
+				return &fs.PathError{Op: "cover", Path: name, Err: err}
+			}
 		}
 	}
 	if b.ReadOnly {
@@ -239,38 +254,43 @@ func (c *Container) stage(b bind, point string) error {
 	return nil
 }
 
-// coverBeneath calls cover with a path that leads to one of the host's, if that lies beneath an attached bind.
-func coverBeneath(b bind, name string, cover func(point string) error) error {
+// coverBeneath calls cover for one of the host's files, if that lies beneath an attached bind.
+func coverBeneath(b bind, name string, cover func(point *os.File) error) error {
 	if name == b.Source || !within(name, b.Source) {
 		return nil
 	}
 	relative, _ := filepath.Rel(b.Source, name)
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
 	fd, err := unix.Openat2(int(b.tree.Fd()), relative, how)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
-		return &fs.PathError{Op: "cover", Path: name, Err: err}
+		return err
 	}
 	point := os.NewFile(uintptr(fd), name)
 	defer point.Close()
-	return cover(overlay.PathOf(point))
+	return cover(point)
 }
 
-func emptyCover(point string) error {
-	err := unix.Mount("hidden", point, "tmpfs", unix.MS_RDONLY, "mode=555")
+func emptyCover(point *os.File) error {
+	err := unix.Mount("hidden", overlay.PathOf(point), "tmpfs", unix.MS_RDONLY, "mode=555")
 	if errors.Is(err, unix.ENOTDIR) {
-		err = unix.Mount(os.DevNull, point, "", unix.MS_BIND, "")
+		err = unix.Mount(os.DevNull, overlay.PathOf(point), "", unix.MS_BIND, "")
 	}
 	return os.NewSyscallError("mount", err)
 }
 
-func readOnlyCopy(point string) error {
-	tree, err := cloneTree(unix.AT_FDCWD, point)
+// pin mounts a file on itself, after which it cannot be renamed or removed.
+func pin(point *os.File) error {
+	return os.NewSyscallError("mount", unix.Mount(overlay.PathOf(point), overlay.PathOf(point), "", unix.MS_BIND|unix.MS_REC, ""))
+}
+
+func readOnlyCopy(point *os.File) error {
+	tree, err := cloneTree(int(point.Fd()), "")
 	if err != nil {
 		return err
 	}
 	defer tree.Close()
-	return errors.Join(attach(tree, point), makeReadOnly(overlay.PathOf(tree)))
+	return errors.Join(attach(tree, overlay.PathOf(point)), makeReadOnly(overlay.PathOf(tree)))
 }

@@ -39,6 +39,13 @@ func (c *Container) mountOwnDirectory() error {
 		return os.NewSyscallError("mount its directory", unix.Mount(layers.Upper, point, "", unix.MS_BIND|unix.MS_REC, ""))
 	}
 	layers.Durable = !c.attempt.Task
+	if !c.attempt.Task && mountOf(layers.Upper) != mountOf(c.attempt.Scratch) {
+		// The kernel's directory must be on the same mount as the upper layer.
+		layers.Work = filepath.Join(filepath.Dir(layers.Upper), ".container-"+filepath.Base(c.attempt.Scratch))
+		if err := os.Symlink(layers.Work, filepath.Join(c.attempt.Scratch, annexLink)); err != nil {
+			return err
+		}
+	}
 	if err := os.MkdirAll(layers.Work, 0o700); err != nil {
 		return err
 	}
@@ -46,6 +53,12 @@ func (c *Container) mountOwnDirectory() error {
 		return fmt.Errorf("mount its directory: %w", err)
 	}
 	return nil
+}
+
+func mountOf(dir string) uint64 {
+	var stat unix.Statx_t
+	_ = unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_MNT_ID, &stat)
+	return stat.Mnt_id
 }
 
 // takeMode opens the attempt's directory to the container's other users, as far as the image's is.

@@ -37,7 +37,7 @@ func (h *Host) Probe(config driver.ContainerConfig, parent string) error {
 		UIDs:   []driver.IDRange{{Host: os.Geteuid(), Size: 1}},
 		GIDs:   []driver.IDRange{{Host: os.Getegid(), Size: 1}},
 	}
-	own := &Host{Fork: h.Fork}
+	own := &Host{Fork: h.Fork, spawner: h.spawner}
 	defer own.Close()
 	c, err := own.Create(driver.Attempt{
 		Spec:    driver.Spec{ExecSpec: protocol.ExecSpec{Command: []string{"/program"}}, Root: image, Container: &config},

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 )
 
 const (
@@ -65,7 +66,7 @@ func (c *Container) Environment(env []string, main int) []string {
 		variables["BILLET_TASK_DIR"] = c.own
 	}
 	if main != 0 {
-		variables["BILLET_PID"] = strconv.Itoa(idInside(main))
+		variables["BILLET_PID"] = strconv.Itoa(sandbox.InnerPID(main))
 	}
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(variables)) {

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"errors"
 	"log"
 	"os"
 	"path/filepath"
@@ -11,6 +12,9 @@ import (
 
 // A scratch directory is locked while its container exists. That tells the directories which
 // a crash has left from those of an earlier release's supervisor that still runs.
+
+// annexLink, in a scratch directory, leads to a part of it that has to be on another disk.
+const annexLink = "annex"
 
 func makeScratch(path string) (*os.File, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
@@ -37,7 +41,11 @@ func removeScratch(dir *os.File) {
 		return
 	}
 	defer dir.Close()
-	if err := workdir.RemoveAll(dir.Name()); err != nil {
+	var err error
+	if annex, _ := os.Readlink(filepath.Join(dir.Name(), annexLink)); annex != "" {
+		err = workdir.RemoveAll(annex)
+	}
+	if err := errors.Join(err, workdir.RemoveAll(dir.Name())); err != nil {
 		log.Printf("remove a container's files: %v", err)
 	}
 }

@@ -52,6 +52,12 @@ func specOf(attempt driver.Attempt) (*oci.Spec, error) {
 		spec.Process.Capabilities.Effective = capabilities
 		spec.Process.Capabilities.Permitted = capabilities
 	}
+	if len(image.UIDs) == 1 {
+		// The runtime needs a root in the user namespace, so the only user there has to be that.
+		spec.Process.User = oci.User{}
+		spec.Linux.UIDMappings[0].ContainerID = 0
+		spec.Linux.GIDMappings[0].ContainerID = 0
+	}
 	if err := addDevices(spec, attempt.Container); err != nil {
 		return nil, err
 	}

@@ -28,15 +28,26 @@ func receiveTerminal(socket string, call func() error) (*os.File, error) {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(deadline)
+	master, err := receiveDescriptor(conn)
+	if err != nil {
+		return nil, fmt.Errorf("receive a terminal: %w", err)
+	}
+	// Closing it must interrupt a read.
+	_ = unix.SetNonblock(master, true)
+	return os.NewFile(uintptr(master), "terminal"), nil
+}
+
+func receiveDescriptor(conn *net.UnixConn) (int, error) {
 	control := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, unix.PathMax), control)
+	if err != nil {
+		return 0, err
+	}
 	messages, _ := unix.ParseSocketControlMessage(control[:n])
 	for _, message := range messages {
 		if fds, _ := unix.ParseUnixRights(&message); len(fds) > 0 {
-			// Closing it must interrupt a read.
-			_ = unix.SetNonblock(fds[0], true)
-			return os.NewFile(uintptr(fds[0]), "terminal"), nil
+			return fds[0], nil
 		}
 	}
-	return nil, errors.Join(errors.New("the runtime sent no terminal"), err)
+	return 0, errors.New("the message has no descriptor")
 }

@@ -6,8 +6,6 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
 // onOwnThread calls do on a thread that ends afterwards, and may so change its mount namespace, root and identity.
@@ -72,17 +70,4 @@ func inRoot(do func() error) error {
 		return err
 	}
 	return failure
-}
-
-// asUser is for a thread of its own. While do runs, the thread has a user's access to files, or its own for a nil user.
-func asUser(user *taskuser.User, do func() error) error {
-	if user == nil {
-		return do()
-	}
-	// Unlike those of package syscall, these calls change one thread alone.
-	err := errors.Join(unix.Setgroups(user.Groups), unix.Setfsgid(user.GID), unix.Setfsuid(user.UID))
-	if err == nil {
-		err = do()
-	}
-	return errors.Join(err, unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(nil))
 }

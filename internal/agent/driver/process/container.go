@@ -120,6 +120,14 @@ func (p *instance) containerError(name string, err error, isMain bool) error {
 	return command.NotExecutable(name, failure.Message)
 }
 
+// checkContainer fails an attempt whose container has died, since its main process may have exited before the others were killed.
+func (p *instance) checkContainer() {
+	if p.ownsContainer() && !p.container.Alive() {
+		p.result.Incomplete = true
+		p.result.Background = driver.JoinReasons(p.result.Background, "its container's init was killed, and with it every process inside")
+	}
+}
+
 // stopSignal returns the signal with which the attempt asks to be stopped.
 func (p *instance) stopSignal() syscall.Signal {
 	if p.ownsContainer() {
@@ -139,5 +147,8 @@ func RunContainerProbe(args []string) error {
 		return err
 	}
 	host := container.Host{Fork: startReaper().start}
+	if err := host.ReserveUserNamespace(); err != nil {
+		return err
+	}
 	return host.Probe(driver.ContainerConfig{Runtime: args[0]}, args[1])
 }

@@ -154,7 +154,12 @@ func (p *instance) Writes() workdir.Writes {
 	var writes workdir.Writes
 	for _, pid := range p.liveProcesses() {
 		for link, path := range proc.OpenForWriting(pid) {
-			writes.Files = append(writes.Files, workdir.OpenFile{Link: link, Path: p.sandbox.HostPath(path), Append: proc.Appends(link)})
+			writes.Files = append(writes.Files, workdir.OpenFile{
+				Link:        link,
+				Path:        p.sandbox.HostPath(path),
+				Append:      proc.Appends(link),
+				InContainer: p.container != nil && p.container.Holds(link, path),
+			})
 		}
 		_, written := proc.Transferred(pid)
 		writes.Bytes += written

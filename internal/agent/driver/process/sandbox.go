@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"log"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,6 +21,9 @@ const noteSandboxDied = "its sandbox's init was killed, and with it every proces
 // Separate has every attempt run in its owner's sandbox. It must come before the first, as must SetPolicy.
 // launches is how many attempts are started at once.
 func (d *Driver) Separate(mode sandbox.Mode, launches int) (err error) {
+	if err := d.containers.ReserveUserNamespace(); err != nil {
+		log.Printf("no container can be made: %v", err)
+	}
 	d.sandboxes, err = sandbox.NewPool(mode, launches, d.reaper.start)
 	return err
 }

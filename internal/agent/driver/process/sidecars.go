@@ -11,10 +11,10 @@ import (
 // classifier returns the role of a process, whose Dirs it fills in. workingDir leads to the process's own.
 type classifier func(workingDir string, process command.Process) command.Role
 
-// classify is the attempt's classifier. It reads no script that the attempt's sandbox hides.
+// classify is the attempt's classifier. It reads scripts as the attempt's sandbox or container shows them.
 func (p *instance) classify(workingDir string, process command.Process) command.Role {
 	process.Dirs = []string{workingDir, p.Dir}
-	if p.sandbox == nil {
+	if p.sandbox == nil && p.container == nil {
 		return process.Role()
 	}
 	target, _ := os.Readlink(workingDir)

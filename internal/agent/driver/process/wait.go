@@ -27,6 +27,7 @@ func (p *instance) Wait() driver.Result {
 	p.result.ExitCode, p.result.Reason = exit.Describe()
 	if cause == driver.Exited {
 		p.checkSandbox()
+		p.checkContainer()
 		p.checkLateScripts()
 	}
 	p.result.OutOfMemory = cmp.Or(oom.Reason(p.cgroup), hostOOM)

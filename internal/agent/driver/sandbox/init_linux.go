@@ -33,7 +33,7 @@ func RunInit(args []string) error {
 	if os.Getpid() != 1 {
 		return errors.New("only a supervisor can start a sandbox")
 	}
-	err := cmp.Or(mountProc(), ignoreSignals(), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+	err := cmp.Or(mountProc(), IgnoreSignals(), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 	if err == nil && slices.Contains(args, probeArgument) {
 		err = probe()
 	}
@@ -56,9 +56,9 @@ func mountProc() error {
 	return mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 }
 
-// ignoreSignals leaves a sandbox's processes no way to end their init, since the kernel drops their SIGKILL and
+// IgnoreSignals leaves a sandbox's processes no way to end their init, since the kernel drops their SIGKILL and
 // SIGSTOP. With SIGCHLD ignored, the kernel also reaps the orphans. Package signal would keep the handlers of faults.
-func ignoreSignals() error {
+func IgnoreSignals() error {
 	const (
 		sigIgn     = 1
 		lastSignal = 64

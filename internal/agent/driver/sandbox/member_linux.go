@@ -57,7 +57,7 @@ func (m *Member) Run(dir string, look, start func() error) error {
 			m.home = home
 		}
 		enterAndLook := func() error { return inOrder(func() error { return enterDir(dir) }, look) }
-		if err := asUser(m.request.User, enterAndLook); err != nil {
+		if err := m.request.User.OnThread(enterAndLook); err != nil {
 			return err
 		}
 		return start()

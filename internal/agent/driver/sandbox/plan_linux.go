@@ -50,6 +50,17 @@ func makePlan(policy Policy) (*plan, error) {
 	return p, nil
 }
 
+// Resolve returns the policy with every path, free of links, that now leads to what it hides or makes read-only.
+// Hidden then includes the data directory and the secrets.
+func (p Policy) Resolve() (Policy, error) {
+	mounts, err := mountinfo.GetMounts(nil)
+	host := mountTable(mounts)
+	p.Hidden = host.allPaths(p.hiddenPaths())
+	p.Secrets = host.allPaths(p.Secrets)
+	p.ReadOnly = host.allPaths(p.ReadOnly)
+	return p, err
+}
+
 func (p Policy) hiddenPaths() []string {
 	// The parts of the data directory may be links to other disks, or mounted from there.
 	paths := slices.Concat([]string{string(p.DataDir)}, p.DataDir.Parts(), p.Secrets, p.Hidden)

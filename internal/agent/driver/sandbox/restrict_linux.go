@@ -46,6 +46,8 @@ func withholdCapabilities() error {
 	// The ambient set is emptied with the inheritable one.
 	sets[0].Inheritable = 0
 	sets[1].Inheritable = 0
+	// The supervisor has this one for containers. The thread must reach no more files than an attempt would.
+	sets[0].Effective &^= 1 << unix.CAP_DAC_OVERRIDE
 	err := unix.Capset(&header, &sets[0])
 	for capability := uintptr(0); err == nil; capability++ {
 		err = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -11,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
-	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
 // namespaceFiles are open namespaces.
@@ -110,28 +108,4 @@ func (t *threads) run(ns *namespaceFiles, do func() error) error {
 		done <- err
 	}
 	return <-done
-}
-
-// asUser calls do with a user's rights to files, on the calling thread alone. A nil user changes nothing.
-func asUser(user *taskuser.User, do func() error) error {
-	if user == nil {
-		return do()
-	}
-	groups, err := unix.Getgroups()
-	if err == nil {
-		err = unix.Setgroups(user.Groups)
-	}
-	if err != nil {
-		return os.NewSyscallError("setgroups", err)
-	}
-	// These two calls report no failure. One would also keep the process from starting as the user.
-	gid, _ := unix.SetfsgidRetGid(user.GID)
-	uid, _ := unix.SetfsuidRetUid(user.UID)
-	err = do()
-	_ = unix.Setfsuid(uid)
-	_ = unix.Setfsgid(gid)
-	if stuck := unix.Setgroups(groups); stuck != nil {
-		return errors.Join(err, os.NewSyscallError("setgroups", stuck))
-	}
-	return err
 }

@@ -4,12 +4,11 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"sync"
 
 	"github.com/moby/sys/user"
-	"github.com/moby/sys/userns"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
+	"github.com/billet-sched/billet/internal/agent/overlay"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
@@ -20,8 +19,6 @@ const (
 	// fixedStart lies above the ranges of useradd, SSSD and systemd's containers, and below FreeIPA's.
 	fixedStart = 2_100_000_000
 )
-
-var isMachineRoot = sync.OnceValue(func() bool { return os.Geteuid() == 0 && !userns.RunningInUserNS() })
 
 // Mapping is a container's user namespace, as driver.Image describes it. The first range of each is the image's user.
 type Mapping struct{ UIDs, GIDs []driver.IDRange }
@@ -39,7 +36,7 @@ func AccountOf(u *taskuser.User) Account {
 		u = &taskuser.User{UID: os.Geteuid(), GID: os.Getegid()}
 	}
 	account := Account{UID: u.UID, GID: u.GID}
-	if !isMachineRoot() {
+	if !overlay.IsMachineRoot() {
 		return account
 	}
 	// What cannot be read counts as empty.

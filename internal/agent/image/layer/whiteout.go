@@ -18,7 +18,7 @@ import (
 // opaqueAttribute marks a directory that hides those of its name in the layers below.
 // Only the machine's root can use the trusted one. For anyone else, an overlay has the option userxattr.
 func opaqueAttribute() string {
-	if isMachineRoot() {
+	if overlay.IsMachineRoot() {
 		return "trusted.overlay.opaque"
 	}
 	return "user.overlay.opaque"
