@@ -33,6 +33,7 @@ type devFlags struct {
 	listen, dataDir        string
 	capacity, labels, tags []string
 	insecure, trustedUsers bool
+	allowMounts            []string
 	http                   httpd.Config
 }
 
@@ -60,6 +61,7 @@ Only you and root can use the pool and its dashboard.`,
 	set.BoolVar(&f.insecure, "insecure", false,
 		"let in every local user, and allow a --listen address beyond loopback; anyone who connects can run commands as you")
 	set.BoolVar(&f.trustedUsers, "trusted-users", false, "do not keep the tasks and replicas of different owners apart")
+	set.StringArrayVar(&f.allowMounts, "allow-mount", nil, "a path that containers may mount, as `PATH[:ro]`; repeat for more")
 	set.StringVar(&f.dataDir, "data-dir", "", "`directory` to keep the pool in (default a temporary one, removed on exit)")
 	set.StringArrayVar(&f.capacity, "capacity", nil, "`resources` to offer, such as cpu=4,memory=8Gi,gpu=2 (default detected)")
 	set.StringArrayVar(&f.labels, "label", nil, "a label for the host, as `NAME=VALUE`; repeat for more")
@@ -124,6 +126,10 @@ func (a *app) dev(ctx context.Context, f devFlags, args []string) error {
 	pool := localPool{listen: cmp.Or(f.listen, freePort), dataDir: f.dataDir, host: host, insecure: f.insecure}
 	pool.trustedUsers = f.trustedUsers
 	pool.diskWithoutUnit = sizeflag.DiskWithoutUnit(f.capacity)
+	pool.allowMounts, err = agent.ParseAllowedMounts(f.allowMounts)
+	if err != nil {
+		return usage(fmt.Errorf("--allow-mount: %w", err))
+	}
 	if staysUp {
 		pool.listen = cmp.Or(f.listen, embedded.DefaultListen)
 	}

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-sched/billet/internal/agent"
+	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/daemon/httpd"
 	"github.com/billet-sched/billet/internal/dashboard"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
@@ -35,6 +36,7 @@ type localPool struct {
 	host                   api.Host
 	insecure, trustedUsers bool
 	diskWithoutUnit        bool
+	allowMounts            []driver.AllowedMount
 	// site is where to serve the dashboard and metrics, or nil. The caller closes it.
 	site *httpd.Server
 }
@@ -79,7 +81,7 @@ func (p localPool) run(ctx context.Context, a *app, use func(context.Context, *c
 		Pool: a.pool, Host: p.host, DataDir: filepath.Join(p.dataDir, "agent"),
 		Log: a.log, Health: new(agent.Health), StopTasks: true, User: ownUser(), Temporary: temporary,
 		TrustedUsers: p.trustedUsers, PrivateDirs: []string{filepath.Join(p.dataDir, "nats")},
-		DiskWithoutUnit: p.diskWithoutUnit,
+		DiskWithoutUnit: p.diskWithoutUnit, AllowMounts: p.allowMounts,
 	}
 	closePages, err := p.serveHTTP(server, &workerCfg, agentCfg.Health)
 	if err != nil {

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"cmp"
+	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -118,6 +121,20 @@ func TestContainers(t *testing.T) {
 		checkWhole(t, c.Billet("logs", "held"), "done\n")
 	})
 
+	t.Run("a container and a process of another owner's cannot see each other", func(t *testing.T) {
+		c := pool.For(t)
+		c.Submit(api.Task{ID: "boxed", Image: plain, Command: []string{"sh", "-c", "touch /work/own; exec sleep 601"}})
+		c.Submit(api.Task{ID: "bare", Command: []string{"sleep", "602"}})
+		c.AwaitState("boxed", api.Running)
+		c.AwaitState("bare", api.Running)
+		const search = `grep -la 'sleep.60[12]' /proc/[0-9]*/cmdline; ls -d "$0"/tasks/*/work/own 2>/dev/null; true`
+		for _, flags := range [][]string{nil, {"--image", plain}} {
+			args := slices.Concat([]string{"--client", "other"}, flags, []string{"--", "sh", "-c", search, c.Path("h1")})
+			checkWhole(t, c.Billet("run", args...), "")
+		}
+		c.Cancel("boxed", "bare")
+	})
+
 	t.Run("a replica keeps its directory, and is checked inside", func(t *testing.T) {
 		c := pool.For(t)
 		service := api.Service{
@@ -146,6 +163,53 @@ func TestContainers(t *testing.T) {
 		})
 		checkWhole(t, harness.Result{Stdout: harness.SupervisorLog(t, pool.Path("h1"))}, "")
 	})
+}
+
+// The pool is billet dev's, whose tasks have its own user's rights to files.
+func TestContainersOfTheAgentsOwnUser(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "runc")
+	image := appImage(t)
+	image.Layers = append(image.Layers, registry.Layer{registry.File("app/.wh.old", ""), registry.Dir("root"), registry.File("root/.wh..wh..opq", "")})
+	app := registry.Start(t).Push("app:1", image).Name
+	for name, user := range map[string]localUser{"root": rootUser, "rootless": poolUser} {
+		t.Run(name, func(t *testing.T) {
+			home := user.home(t)
+			c := harness.New(t, harness.Config{})
+			address, site := harness.ReserveAddress(t), harness.ReserveAddress(t)
+			user.launch(c, "billet", "dev", "--listen", address, "--http", site, "--data-dir", home+"/state/pool", "--allow-mount", "/")
+			awaitReady(t, site)
+			billet := func(command string, args ...string) *exec.Cmd {
+				cmd := user.command(c, "billet", append([]string{command, "--server", address, "--client", "me"}, args...)...)
+				cmd.Dir = home
+				return cmd
+			}
+			check := func(want string, cmd *exec.Cmd) {
+				t.Helper()
+				if got, err := cmd.Output(); err != nil || string(got) != want {
+					failure, _ := errors.AsType[*exec.ExitError](err)
+					t.Errorf("%s printed %q and not %q: %s", cmd, got, want, cmp.Or(failure, new(exec.ExitError)).Stderr)
+				}
+			}
+
+			check("start\n", billet("run", "--image", app, "--out", "result", "--", "ls; rm start; echo made > result"))
+			checkWhole(t, harness.Result{Stdout: harness.ReadFile(t, home+"/result")}, "made\n")
+			check("made\n", billet("run", "--image", app, "--mount", "/:/host", "--", `cd /host`+home+`; cat result
+				find state/pool/agent state/pool/nats /host/proc -mindepth 1
+				awk '$3 ~ /^cgroup/ && $4 !~ /^ro/' /proc/mounts
+				for try in 'ls /proc/1/root/' 'cat /proc/1/environ' 'unshare -U true'; do
+					if $try >/dev/null 2>&1; then echo "it could $try"; fi
+				done`))
+			expect.NoError(t, billet("run", "--detach", "--id", "held", "--image", app, "--", "exec sleep 600").Run())
+			expect.Eventually(t, func() error { return billet("exec", "held", "--", "test", "-e", "start").Run() })
+			startOnTerminal(t, withTerm(billet("exec", "--tty", "held", "--", "env", "PS1=remote> ", "sh"))).useShell()
+			expect.NoError(t, billet("cancel", "held").Run())
+			expect.Eventually(t, func() error {
+				left, err := os.ReadDir(home + "/state/pool/agent/supervisor/containers")
+				return expect.That(err == nil && len(left) == 0, "%v, %v", left, err)
+			})
+		})
+	}
 }
 
 func TestOnlyAWorkingRuntimeOffersImages(t *testing.T) {

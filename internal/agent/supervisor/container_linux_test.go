@@ -13,6 +13,8 @@ import (
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
+	"github.com/billet-sched/billet/internal/agent/driver/container"
+	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/tests/need"
@@ -310,6 +312,50 @@ func TestDeadSupervisorLeavesNoContainer(t *testing.T) {
 	awaitGone(t, h.dir.Container("a"))
 }
 
+func TestKilledInitFailsTheTask(t *testing.T) {
+	h := newContainerHost(t)
+	h.start(h.spec("a", "(while kill -0 $$; do usleep 1000; done; touch /work/alone; while :; do usleep 1000; done) 2>/dev/null &"))
+	h.awaitFile("a", "alone")
+	for _, pid := range proc.All() {
+		info, _ := proc.Inspect(pid)
+		if args, _ := proc.CommandLine(pid); info.Parent == h.SupervisorPID() && args[0] == container.InitName {
+			must(t, syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
+	h.wantEnd("a", Exited, exitIncomplete, "init was killed")
+}
+
+func TestContainerThatFillsTheDiskFails(t *testing.T) {
+	h := newContainerHost(t)
+	h.fixture = open(t, filepath.Join(need.SmallDisk(t, 64<<20), "agent"))
+	h.start(h.spec("a", "while head -c 2000000 /dev/zero; do sleep 0.05; done >/big; sleep 600"))
+	if s := h.ended("a"); !strings.Contains(s.Reason, "filled the host's disk") {
+		t.Errorf("it ended as %+v", s)
+	}
+}
+
+func TestContainersRootCountsTowardsItsDiskRequest(t *testing.T) {
+	h := newContainerHost(t)
+	for key, open := range map[string]string{"named": "exec 3>/big", "unnamed": "exec 3>/tmp/big; rm /tmp/big"} {
+		spec := h.spec(key, open+"; head -c 3000000 /dev/zero >&3; exec sleep 600")
+		spec.DiskLimit = 1 << 20
+		h.wantFailure(spec, exitKilled, "over its disk request")
+	}
+}
+
+func TestReplicaOnAnotherDiskGetsItsImagesFiles(t *testing.T) {
+	h := newContainerHost(t)
+	spec := h.spec("a", "cat old > new", registry.Dir("work"), registry.File("work/old", "text"))
+	disk := need.SmallDisk(t, 1<<20)
+	spec.Dir = filepath.Join(disk, "0")
+	h.start(spec)
+	h.wantEnd("a", Exited, 0, "")
+	eventually(t, "only its directory is left", func() bool {
+		left, _ := os.ReadDir(disk)
+		return len(left) == 1 && exists(spec.Dir+"/new")
+	})
+}
+
 func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 	h := newContainerHost(t)
 	top, err := os.MkdirTemp("", "mounts")
@@ -341,6 +387,11 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 	spec := mounting("workdir", "pwd; cat file")
 	spec.Workdir = data
 	h.wantOutput(spec, data+"\ndata\n")
+
+	must(t, os.Symlink("file", data+"/alias"))
+	spec = mounting("pinned", "cd /d; for f in alias closed; do mv $f x || echo kept; done; cat alias", data+":/d")
+	spec.Container.Policy.Pinned = []string{data + "/alias", data + "/closed"}
+	h.wantOutput(spec, "kept\nkept\ndata\n")
 
 	for i, c := range [][2]string{
 		{top + "/other", top + "/other cannot be mounted, since its host's agent does not list it with --allow-mount"},

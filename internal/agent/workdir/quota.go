@@ -80,7 +80,8 @@ func (w Writes) unnamedBeside(dirs ...string) (files []diskspace.File) {
 		}
 	}
 	for _, open := range w.Files {
-		if file, ok := diskspace.Stat(open.Link); ok && file.Regular && !file.Linked && slices.Contains(devices, file.Device) {
+		file, ok := diskspace.Stat(open.Link)
+		if ok && file.Regular && !file.Linked && (open.InContainer || slices.Contains(devices, file.Device)) {
 			files = append(files, file)
 		}
 	}

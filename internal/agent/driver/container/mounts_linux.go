@@ -26,8 +26,8 @@ func inKernelDir(name string) bool {
 	return slices.ContainsFunc(kernelDirs, func(dir string) bool { return within(name, dir) })
 }
 
-// alwaysHidden show other owners' processes, terminals and shared memory.
-var alwaysHidden = []string{"/proc", "/dev/pts", "/dev/shm", "/dev/mqueue"}
+// alwaysHidden show other owners' processes, terminals, shared memory and cgroups.
+var alwaysHidden = []string{"/proc", "/dev/pts", "/dev/shm", "/dev/mqueue", "/sys/fs/cgroup"}
 
 // bind is a path of the host that is to appear in a container.
 type bind struct {
