@@ -1,9 +1,9 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"time"
 
@@ -160,7 +160,11 @@ func (a *agent) startRun(ctx context.Context, start replica.Action) error {
 			return a.startMain(spec, of)
 		})
 	}
-	spec.User = cmp.Or(a.replicaUsers[start.Main], a.sharedUser)
+	user, running := a.replicaUsers[start.Main]
+	if !running {
+		return errors.New("its replica is not running")
+	}
+	spec.User = user
 	spec.Env = a.replicaEnvironment(start, spec.User, spec.Dir, traceparent)
 	return a.startProcess(spec, of.Resources)
 }
@@ -190,17 +194,20 @@ func (a *agent) observeRun(s supervisor.Status) {
 		return
 	}
 	delete(a.replicaUsers, s.Key)
-	end := replica.End{
+	a.endRun(s.Key, replica.End{
 		OK:        s.Outcome == supervisor.Exited && s.Reason == "",
 		Stopped:   s.Outcome == supervisor.Stopped,
 		HostFault: s.Outcome == supervisor.HostFault,
 		Reason:    s.Reason,
-	}
-	a.reconciler.Replicas.Ended(uptime.Now(), s.Key, end)
+	})
+}
+
+func (a *agent) endRun(id string, end replica.End) {
+	a.reconciler.Replicas.Ended(uptime.Now(), id, end)
 	if end.Stopped {
 		end.Reason = ""
 	}
-	a.endSpan(s.Key, end.Reason)
+	a.endSpan(id, end.Reason)
 }
 
 // endSpan ends a run's span, if that is still open. A start lasts until the replica is ready.

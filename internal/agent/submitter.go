@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/billet-sched/billet/internal/agent/link"
+	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
 	"github.com/billet-sched/billet/internal/agent/supervisor"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -118,20 +119,18 @@ func (a *agent) beginMain(spec supervisor.Spec, of protocol.Replica, start func(
 	t.finish = func(err error) {
 		delete(a.installing, spec.Key)
 		a.reconciler.Replicas.Fetching(of.Key, "")
-		// This is no fault of the host's, which would be paused for it, and so lost to other owners.
-		end := supervisor.Status{Key: spec.Key, Outcome: supervisor.Exited}
-		switch {
-		case t.cancelled:
-			end.Outcome = supervisor.Stopped
-			err = errors.New(neverStarted)
-		case err == nil:
+		if t.cancelled {
+			a.observeRun(supervisor.Status{Key: spec.Key, Outcome: supervisor.Stopped, Reason: neverStarted})
+			return
+		}
+		if err == nil {
 			spec.User = user
 			err = start(spec)
 			a.started.Fire()
 		}
 		if err != nil {
-			end.Reason = link.BoundedReason(err.Error())
-			a.observeRun(end)
+			// This is no HostFault, for which the host would be paused, and so lost to other owners.
+			a.endRun(spec.Key, replica.End{Unsuitable: user == nil, Reason: link.BoundedReason(err.Error())})
 		}
 	}
 	a.transfers.start(spec.Key, t)

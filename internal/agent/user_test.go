@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/need"
 )
 
@@ -194,4 +196,33 @@ func TestTempDirsAreNotMadeWhereAnyUserCouldReplaceThem(t *testing.T) {
 			t.Errorf("with a TMPDIR of mode %s, the task made %s", mode, got)
 		}
 	}
+}
+
+func TestTasksGoOnAndStayApartAfterACleanerHasEmptiedTheTempDir(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux keeps owners apart")
+	}
+	r, secret := asNobody(t)
+	base := filepath.Join(filepath.Dir(secret), "tmp")
+	r.must(os.Mkdir(base, 0o755))
+	t.Setenv("TMPDIR", base)
+	r.startAgent()
+	r.resync(protocol.Order{Start: []protocol.Attempt{scriptOf("ann", "before", untilReleased+`! cat "$(cat path)"`)}})
+	r.started("before")
+	roots, _ := filepath.Glob(base + "/*")
+	if len(roots) != 1 {
+		t.Fatalf("the roots are %v", roots)
+	}
+	r.must(os.RemoveAll(roots[0]))
+
+	r.start(scriptOf("bob", "after", `echo own >"$TMPDIR/file" && echo "$TMPDIR/file" >path; `+untilReleased), scriptOf("ann", "again", `touch "$TMPDIR/file"`))
+	r.wantEnd("again", protocol.Exited, 0)
+	var path []byte
+	expect.Eventually(t, func() error {
+		path, _ = os.ReadFile(filepath.Join(r.workDir("after"), "path"))
+		return expect.That(len(path) > 0, "bob's task has not named its file")
+	})
+	r.must(os.WriteFile(filepath.Join(r.workDir("before"), "path"), path, 0o644))
+	r.release("before")
+	r.wantEnd("before", protocol.Exited, 0)
 }

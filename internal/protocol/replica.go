@@ -85,6 +85,8 @@ type ReplicaReport struct {
 	// ImageDigest is what the tag of version ImageVersion stands for, from a replica that waits for Replica.ImageDigest.
 	ImageDigest  string `json:"image_digest,omitempty"`
 	ImageVersion int    `json:"image_version,omitempty"`
+	// Unsuitable comes with the state failing, and is as in Report.
+	Unsuitable bool `json:"unsuitable,omitempty"`
 	// Restarts counts the times that it ended unasked.
 	Restarts int `json:"restarts,omitempty"`
 	// Reason is published. It must not quote the service's environment.

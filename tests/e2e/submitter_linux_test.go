@@ -96,6 +96,12 @@ func TestRunAsSubmitter(t *testing.T) {
 		if got := billet(c, "bob", "run", "--", "true"); got.Code != 125 || !strings.Contains(got.Stderr, `"bob": the host has no account`) {
 			t.Errorf("an owner without an account got %+v", got)
 		}
+		c.Deploy(api.Service{Name: "web", Partitions: 4, Command: []string{"sleep", "600"}})
+		c.AwaitReplicas("web", "four that are ready on h2", func(all harness.Replicas) bool {
+			amiss := func(r api.ReplicaStatus) bool { return r.Host != "h2" || r.State != api.ReplicaReady }
+			return len(all) == 4 && !slices.ContainsFunc(all, amiss)
+		})
+		c.DeleteService("web")
 		c.Deploy(api.Service{Name: "db", Command: []string{"sleep", "600"}, Barred: map[int][]string{0: {"h2"}}})
 		c.AwaitReplicas("db", "a replica that says why it fails", func(all harness.Replicas) bool {
 			return len(all) == 1 && strings.Contains(all[0].Reason, "no account")

@@ -36,6 +36,8 @@ type command struct {
 	stale, staleCheck bool
 	// lowered means that it has been ordered into a lower role since a check last passed.
 	lowered bool
+	// unsuitable is that of the last process's End, until another has started.
+	unsuitable bool
 }
 
 // expireReadiness has a replica checked again before it is next reported ready. The
@@ -99,6 +101,7 @@ func (rc *Reconciler) Started(now Time, id string, pid int) {
 		r.since = now
 		r.nextCheck = now
 		r.fresh = false
+		r.unsuitable = false
 	}
 }
 
@@ -288,7 +291,7 @@ func (rc *Reconciler) mainEnded(r *replica, end End) {
 		rc.backOff(r)
 	}
 	r.main = nil
-	r.command = command{}
+	r.command = command{unsuitable: end.Unsuitable}
 }
 
 // decline gives up a replica that was admitted and has never run.

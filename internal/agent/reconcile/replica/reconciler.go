@@ -304,6 +304,7 @@ func (rc *Reconciler) report(r *replica) {
 	case r.Failure != "":
 		report.State = api.ReplicaFailing
 		report.Reason = r.Failure
+		report.Unsuitable = r.unsuitable
 	case r.main == nil || !r.main.Up || r.main.Stopping:
 	case !rc.cfg.Calls && r.main.Version != r.spec.Version:
 	case !rc.awaitsCheck(r):

@@ -126,7 +126,9 @@ type End struct {
 	Stopped bool
 	// HostFault means that the host could not start it, through no fault of the command.
 	HostFault bool
-	Reason    string
+	// Unsuitable is as in protocol.Report.
+	Unsuitable bool
+	Reason     string
 }
 
 // Effects is the work that a Reconciler asks for, in the order in which to do it.

@@ -19,6 +19,8 @@ func (c *Controller) Report(h *host.Host, report protocol.ReplicaReport) {
 	if report.State == api.ReplicaReady && !c.noteReadiness(r, report.AsOf) {
 		return
 	}
+	unsuitable := report.Unsuitable
+	report.Unsuitable = false
 	report.Key = ""
 	report.AsOf = 0
 	report.ImageDigest = ""
@@ -39,6 +41,9 @@ func (c *Controller) Report(h *host.Host, report protocol.ReplicaReport) {
 		c.Rebalance("host "+h.ID()+" declined "+p.Name(), c.traceOf(p))
 	case report.State == api.ReplicaStarting || report.State == api.ReplicaReady || report.State == api.ReplicaFailing:
 		c.storeReport(r, report)
+		if unsuitable {
+			c.leaveUnsuitable(r)
+		}
 	}
 }
 

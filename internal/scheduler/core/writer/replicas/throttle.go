@@ -104,6 +104,15 @@ type failedMove struct {
 	host      string
 }
 
+// giveUp stops a replica, and has its partition placed again without that host.
+func (c *Controller) giveUp(r *service.Replica, reason, cause string) {
+	p := r.Partition()
+	c.failedMoves[failedMove{p, r.Host().ID()}] = c.Now()
+	c.clearTargets(p)
+	c.stop(r, reason)
+	c.Rebalance(cause, c.traceOf(p))
+}
+
 // giveUpStalled undoes the moves, and forgets the handovers, that have taken too long.
 func (c *Controller) giveUpStalled() {
 	limit := c.moveTimeout()
@@ -115,10 +124,8 @@ func (c *Controller) giveUpStalled() {
 		c.plan.mayAdvance = true // A replacement that takes so long no longer counts against the limits.
 		stalled := (!r.Ready() || !r.InSync()) && (!r.Proven() || overdue(r.Since()))
 		if p := r.Partition(); stalled && r.Replacing() && !r.Predecessor().Stopping() && !c.indispensable(r) {
-			c.failedMoves[failedMove{p, r.Host().ID()}] = c.Now()
-			c.clearTargets(p)
-			c.stop(r, fmt.Sprintf("it was not ready within %s, so the move is off", api.Duration(limit)))
-			c.Rebalance("the move of "+p.Name()+" to "+r.Host().ID()+" was given up", c.traceOf(p))
+			reason := fmt.Sprintf("it was not ready within %s, so the move is off", api.Duration(limit))
+			c.giveUp(r, reason, "the move of "+p.Name()+" to "+r.Host().ID()+" was given up")
 		}
 	}
 	for _, p := range c.targeted {
