@@ -163,14 +163,22 @@ func TestContainerCommandFaults(t *testing.T) {
 		{nil, registry.Dir("x"), 125, "no command"},
 		{[]string{"true"}, registry.File("work", ""), 125, "the working directory /work cannot be made in its image"},
 		{[]string{"true"}, registry.Symlink("work", "/proc"), 125, "leads to /proc"},
-		{[]string{"true"}, registry.Symlink("proc", "/tmp"), 125, "its image cannot be run"},
+		{[]string{"true"}, registry.Symlink("dev", "/"), 125, "/dev cannot be made in its image"},
+		{[]string{"true"}, registry.Symlink("etc/passwd", "/dev/ptmx"), 125, "/etc/passwd in its container is not a file"},
+		// The runtime itself refuses this.
+		{[]string{"true"}, registry.File("etc/passwd", strings.Repeat("x", 1<<20)), 125, "its image cannot be run"},
 	} {
-		spec := h.spec(strconv.Itoa(i), "", c.file)
+		spec := h.spec(strconv.Itoa(i), "", registry.Dir("etc"), c.file)
 		spec.Command = c.command
 		h.wantFailure(spec, c.code, c.reason)
 	}
 
-	spec := h.spec("host", "true")
+	spec := h.spec("user", "", registry.File("x", "#!/bin/sh\n").With(7, 7, 0o700))
+	spec.Command = []string{"/x"}
+	spec.Root.User.UID = 1000
+	h.wantFailure(spec, 126, "permission denied")
+
+	spec = h.spec("host", "true")
 	spec.Container.Runtime = need.Tool(t, "false")
 	h.start(spec)
 	h.wantEnd("host", HostFault, -1, "false exited with code 1")

@@ -89,8 +89,12 @@ func (c *Container) mountRoot() error {
 	}
 	top, _ := diskspace.Stat(rootDir)
 	c.rootDevice = top.Device
-	// The data directory's own mount may forbid programs, but an image is there to be run.
-	return unix.MountSetattr(unix.AT_FDCWD, rootDir, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Attr_clr: unix.MOUNT_ATTR_NOEXEC})
+	return adjustImageMount(rootDir)
+}
+
+// adjustImageMount lets an image's programs run, whatever the data directory's mount says, and none of its device files open.
+func adjustImageMount(point string) error {
+	return unix.MountSetattr(unix.AT_FDCWD, point, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Attr_clr: unix.MOUNT_ATTR_NOEXEC})
 }
 
 // completeRoot adds to the image what every container has, and chooses its working directory.
@@ -100,16 +104,13 @@ func (c *Container) completeRoot() error {
 		contents[name], _ = os.ReadFile(name)
 	}
 	return inRoot(func() error {
-		// The runtime reads these, and would wait for ever on a pipe.
-		for _, name := range []string{"/etc/passwd", "/etc/group"} {
-			if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
-				return refusal("%s in its image is not a file", name)
-			}
-		}
-		for _, dir := range append([]string{"/etc"}, kernelDirs...) {
-			if err := c.makeDirs(dir, 0o755); err != nil {
+		for _, dir := range kernelDirs {
+			if err := c.reserveKernelDir(dir); err != nil {
 				return imageFault(dir, err)
 			}
+		}
+		if err := c.makeDirs("/etc", 0o755); err != nil {
+			return imageFault("/etc", err)
 		}
 		if err := c.makeDirs(tempDir, fs.ModeSticky|0o777); err != nil {
 			return imageFault(tempDir, err)
@@ -123,6 +124,29 @@ func (c *Container) completeRoot() error {
 		}
 		return c.chooseDirectories()
 	})
+}
+
+// reserveKernelDir empties a directory that the runtime will mount on. Otherwise a path through it could pass
+// a check by the image's files there, and then lead elsewhere in the container.
+func (c *Container) reserveKernelDir(dir string) error {
+	if info, err := os.Lstat(dir); err == nil && !info.IsDir() {
+		return unix.ENOTDIR
+	}
+	if err := c.makeDirs(dir, 0o755); err != nil {
+		return err
+	}
+	return unix.Mount("empty", dir, "tmpfs", unix.MS_RDONLY, "mode=555")
+}
+
+// checkUserFiles is for a thread in the root. The runtime reads these files, and would wait for ever on a pipe or a device.
+func checkUserFiles() error {
+	for _, name := range []string{"/etc/passwd", "/etc/group"} {
+		_, missing := os.Lstat(name)
+		if info, err := os.Stat(name); missing == nil && (err != nil || !info.Mode().IsRegular()) {
+			return refusal("%s in its container is not a file", name)
+		}
+	}
+	return nil
 }
 
 // chooseDirectories is for a thread in the root. It sets where the attempt's own directory appears, and where processes start.
@@ -182,8 +206,9 @@ func (c *Container) giveToRoot(name string, mode fs.FileMode) error {
 // imageFault classifies a failure to make something in the root.
 func imageFault(what string, err error) error {
 	errno, _ := errors.AsType[unix.Errno](err)
-	byShape := []unix.Errno{unix.EEXIST, unix.EINVAL, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.ENOENT, unix.ENOTDIR}
-	if diskspace.IsFull(err) || !slices.Contains(byShape, errno) {
+	// Only the directories that are reserved for the kernel are read-only.
+	byShape := []unix.Errno{unix.EEXIST, unix.EINVAL, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.ENOENT, unix.ENOTDIR, unix.EROFS}
+	if !slices.Contains(byShape, errno) {
 		return fmt.Errorf("make %s in its container: %w", what, err)
 	}
 	return refusal("%s cannot be made in its image: %v", what, errno)

@@ -52,7 +52,7 @@ func (c *Container) mountOwnDirectory() error {
 	if err := overlay.Mount(layers, point); err != nil {
 		return fmt.Errorf("mount its directory: %w", err)
 	}
-	return nil
+	return inRoot(func() error { return adjustImageMount(c.ownDir) })
 }
 
 func mountOf(dir string) uint64 {
@@ -77,12 +77,12 @@ func (c *Container) takeMode(dir string, inImage *os.File) error {
 	return os.Chmod(dir, info.Mode()&(fs.ModePerm|fs.ModeSticky)|0o700)
 }
 
-// reclaimOwnDirectory is for a task with outputs whose processes are gone. It gives the task's user the files
-// that the container made under its other ids, and removes the marks for files that it deleted from the image.
+// reclaimOwnDirectory is for a container whose processes are gone. It makes the directory private again. If there are outputs,
+// it gives the task's user the files that were made under other ids, and removes the marks for files deleted from the image.
 func (c *Container) reclaimOwnDirectory() error {
 	a := c.attempt
-	if len(a.Outputs) == 0 || a.Workdir != "" {
-		return nil
+	if err := os.Chmod(a.Layers.Upper, 0o700); err != nil || len(a.Outputs) == 0 || a.Workdir != "" {
+		return err
 	}
 	root, err := os.OpenRoot(a.Layers.Upper)
 	if err != nil {

@@ -99,6 +99,9 @@ func (c *Container) start(p Process, describe describe) (started Started, err er
 		p.Files = []uintptr{uintptr(syscall.Stdin), uintptr(syscall.Stdin), uintptr(syscall.Stdin)}
 	}
 	err = c.inBundle(func() error {
+		if err := checkRoot(); err != nil {
+			return err
+		}
 		dir := filepath.Join(bundleDir, rand.Text())
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return err

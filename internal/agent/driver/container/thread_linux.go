@@ -55,6 +55,9 @@ func (c *Container) Look(do func() error) error {
 	return c.inBundle(func() error { return inRoot(do) })
 }
 
+// checkRoot is for a thread in a bundle's namespace, before each call of the runtime.
+func checkRoot() error { return inRoot(checkUserFiles) }
+
 // inRoot is for a thread in a bundle's namespace. While do runs, no path or link leads out of the container's root.
 func inRoot(do func() error) error {
 	outside, err := os.Open("/")
