@@ -60,6 +60,8 @@ type Config struct {
 	// ConfigFile, if set, and PrivateDirs are hidden from sandboxes, as SecretFiles are.
 	ConfigFile  string
 	PrivateDirs []string
+	// TrustedFiles, such as a CA's certificate, are no secret, but must not be changed from a sandbox.
+	TrustedFiles []string
 	// TrustedUsers runs every owner's work in the host's own namespaces, where each can reach the others'.
 	TrustedUsers bool
 	// OCIRuntime is the name or path of the program that runs containers, or NoRuntime. By default it is runc, or else crun.

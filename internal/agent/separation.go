@@ -92,10 +92,12 @@ func absolute(paths ...string) (all []string) {
 // setUpDirs returns the parts of a set-up that hold secrets, if one of the files is still where billet setup wrote it.
 func setUpDirs(secrets []string) (dirs []string) {
 	for _, secret := range secrets {
-		if hosts := filepath.Dir(secret); filepath.Base(hosts) == "hosts" {
-			for _, name := range []string{"authority", "servers", "workers", "hosts", "clients"} {
-				dirs = append(dirs, filepath.Join(filepath.Dir(hosts), name))
-			}
+		setUp := filepath.Dir(filepath.Dir(secret))
+		if _, err := os.Stat(filepath.Join(setUp, "ca.pem")); err != nil || filepath.Dir(secret) != filepath.Join(setUp, "hosts") {
+			continue
+		}
+		for _, name := range []string{"authority", "servers", "workers", "hosts", "clients"} {
+			dirs = append(dirs, filepath.Join(setUp, name))
 		}
 	}
 	return dirs
@@ -111,18 +113,29 @@ func (a *agent) protectOwnUser() {
 		p.Hidden = append(p.Hidden, absolute(filepath.Join(state, "billet", "agents"))...)
 	}
 	binary, _ := os.Executable()
-	p.ReadOnly = absolute(binary)
+	p.ReadOnly = absolute(append([]string{binary}, a.TrustedFiles...)...)
+	// Without credentials, only the agent's own user and root can submit, and less is taken from them.
+	secured := a.hasCredentials()
+	if secured {
+		p.ReadOnly = append(p.ReadOnly, writableProgramDirs()...)
+	}
 	for _, home := range slices.Compact(absolute(a.self.Home, os.Getenv("HOME"))) {
 		for _, name := range slices.Concat(startupFiles, startupDirs) {
 			path := filepath.Join(home, name)
-			// Without credentials, only the agent's own user and root can submit.
-			if slices.Contains(startupDirs, name) && a.hasCredentials() && unix.Access(home, unix.W_OK) == nil {
+			if secured && slices.Contains(startupDirs, name) && unix.Access(home, unix.W_OK) == nil {
 				_ = os.MkdirAll(path, 0o700)
 			}
 			p.ReadOnly = append(p.ReadOnly, path)
 		}
 	}
 	p.Pinned = replaceable(slices.Concat([]string{string(p.DataDir), a.tempBase}, p.Secrets, p.Hidden, p.ReadOnly))
+}
+
+// writableProgramDirs lists the places in which a task could put a program, such as nvidia-smi, for the agent to run.
+func writableProgramDirs() []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
+		return !filepath.IsAbs(dir) || unix.Access(dir, unix.W_OK) != nil
+	})
 }
 
 // replaceable lists the directories and links on the way to some paths that the agent's user could rename.

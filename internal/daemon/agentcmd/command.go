@@ -74,6 +74,7 @@ func (o *options) check(poolNamed bool, secretFile string) error {
 	secrets := slices.Concat(o.login.Secrets, []string{secretFile, o.http.TokenFile})
 	secrets = append(secrets, o.cfg.RegistryAuth)
 	o.cfg.SecretFiles = slices.DeleteFunc(secrets, func(path string) bool { return path == "" })
+	o.cfg.TrustedFiles = []string{o.access.CA, o.access.Cert}
 	return errors.Join(loginErr, err, grant.Check(bus.AsHost(o.cfg.Host.ID), o.cfg.Pool), o.http.Check())
 }
 

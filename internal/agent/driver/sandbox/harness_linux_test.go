@@ -58,6 +58,10 @@ func try(what string, args []string) error {
 	case "keyring":
 		_, err := unix.KeyctlGetKeyringID(unix.KEY_SPEC_USER_KEYRING, true)
 		return err
+	case "session-keyring":
+		id, err := unix.KeyctlGetKeyringID(unix.KEY_SPEC_SESSION_KEYRING, false)
+		fmt.Println(id)
+		return err
 	case "queue-signals":
 		// Go takes a queued SIGSEGV for a real fault.
 		for sig := range 65 {

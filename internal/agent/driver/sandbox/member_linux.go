@@ -60,6 +60,11 @@ func (m *Member) Run(dir string, look, start func() error) error {
 		if err := m.request.User.OnThread(enterAndLook); err != nil {
 			return err
 		}
+		if m.pool.mode == AnyAccount && m.request.User != nil {
+			if err := newSessionKeyring(); err != nil {
+				return err
+			}
+		}
 		return start()
 	})
 }

@@ -32,6 +32,7 @@ const (
 
 // Pool has a supervisor's sandboxes. It is safe for concurrent use.
 type Pool struct {
+	mode    Mode
 	start   Starter
 	threads *threads
 	files   fileLimit
@@ -96,6 +97,7 @@ func NewPool(mode Mode, launches int, start Starter) (*Pool, error) {
 		return nil, pathError("open", "/proc/self/mounts", err)
 	}
 	p := &Pool{
+		mode:         mode,
 		start:        start,
 		threads:      threads,
 		mountChanges: mountChanges,

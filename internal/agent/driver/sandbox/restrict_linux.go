@@ -58,6 +58,15 @@ func withholdCapabilities() error {
 	return err
 }
 
+// newSessionKeyring keeps the thread's next child from sharing keys with the agent, or with any other account's attempt.
+func newSessionKeyring() error {
+	_, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		return nil // Nor can the child use keyrings.
+	}
+	return os.NewSyscallError("keyctl", err)
+}
+
 // addKeyCalls has the number of add_key for each instruction set that a supported machine can run.
 // request_key and keyctl follow it.
 var addKeyCalls = map[uint32]uint32{

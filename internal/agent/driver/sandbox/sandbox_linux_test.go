@@ -273,6 +273,16 @@ func TestKeyringsAreOnlyForOwnersWithAccountsOfTheirOwn(t *testing.T) {
 		want = err.Error() + "\n"
 	}
 	h.open().want("ann", script, want)
+	if want != "" || os.Geteuid() != 0 {
+		return
+	}
+	seen := map[string]bool{}
+	for range 12 {
+		seen[h.run("ann", h.path("sandbox.test")+" try session-keyring")] = true
+	}
+	if len(seen) != 12 {
+		t.Errorf("twelve attempts had the session keyrings %v", seen)
+	}
 }
 
 func TestNewPolicyReachesRunningTasks(t *testing.T) {
