@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -160,6 +161,33 @@ func TestPullForServices(t *testing.T) {
 		left, _ := filepath.Glob(filepath.Join(dataDir, "supervisor/images/*/*"))
 		return expect.That(len(left) == 0, "the cache still has %q", left)
 	})
+}
+
+// An agent that is not root marks deletions in another way, and cannot write where a layer's modes forbid it.
+func TestPullUnderAnOrdinaryUsersAgent(t *testing.T) {
+	t.Parallel()
+	image := imageSaying(t, "readable")
+	image.Config.User = "app"
+	image.Layers = append(image.Layers,
+		registry.Layer{registry.File("a/deleted", ""), registry.File("a/kept", ""), registry.File("b/covered", "")},
+		registry.Layer{
+			registry.File("a/.wh.deleted", ""),
+			registry.Dir("b").With(0, 0, 0o555), registry.File("b/.wh..wh..opq", ""), registry.File("b/new", "").With(7, 7, 0),
+		})
+	name := registry.Start(t).Push("app", image).Name
+
+	c := harness.StartSecured(t, false)
+	credentials := c.WriteFile("h2.creds", harness.ReadFile(t, c.Creds("hosts/h2")))
+	expect.NoError(t, errors.Join(os.Chmod(filepath.Dir(c.Dir), 0o755), os.Mkdir(c.Path("h2"), 0o700)))
+	expect.NoError(t, errors.Join(os.Chown(credentials, int(poolUser), int(poolUser)), os.Chown(c.Path("h2"), int(poolUser), int(poolUser))))
+	id := fmt.Sprint(poolUser)
+	c.Agents["h2"] = c.Launch("h2", need.Tool(t, "setpriv"), []string{
+		"--reuid", id, "--regid", id, "--clear-groups", "--pdeathsig", "keep",
+		"runtime-agent", "--creds", credentials, "--data-dir", c.Path("h2"), "--zone", "h2", "--memory-threshold", "100", "--oci-runtime", "runc",
+	})
+	c.AwaitHost("h2", api.HostUp)
+	got := c.Run("billet", "run", "--creds", c.Creds("clients/ann"), "--zone", "h2", "--image", name, "--", "sh", "-c", "cat /b/new /word; echo /a/* /b/*")
+	checkWhole(t, got, "readable\n/a/kept /b/new\n")
 }
 
 // checkNowhere checks that no file of an agent's holds a secret.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -246,6 +247,22 @@ func TestSpendStopsAnArchive(t *testing.T) {
 		if used, _ := diskspace.Used(dir, time.Time{}); !errors.Is(err, enough) || used.Bytes > 2<<20 {
 			t.Errorf("%s: got %v after %+v", name, err, used)
 		}
+	}
+}
+
+func TestTooManyEntries(t *testing.T) {
+	archive, sink := io.Pipe()
+	defer archive.Close()
+	go func() {
+		w := tar.NewWriter(sink)
+		long := strings.Repeat("x", 4000)
+		for i := 0; w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: fmt.Sprint(long, i)}) == nil; i++ {
+			continue
+		}
+	}()
+	err := filterArchive(archive, io.Discard, Options{IDs: AccountOf(nil).Map(0, 0), Spend: func(diskspace.Amount) error { return nil }})
+	if err == nil || !strings.Contains(err.Error(), "too many entries") {
+		t.Errorf("an endless archive gave %v", err)
 	}
 }
 
