@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
 	"github.com/billet-sched/billet/internal/agent/image"
@@ -51,7 +52,11 @@ func withoutRegistryAuth(image string, env map[string]string) map[string]string 
 }
 
 func taskImage(of protocol.Attempt) image.Request {
-	return image.Request{Key: of.Key, Owner: of.Owner, Image: of.Image, Digest: of.ImageDigest, Auth: of.Env[imagespec.LoginVariable]}
+	r := image.Request{Key: of.Key, Owner: of.Owner, Image: of.Image, Digest: of.ImageDigest, Auth: of.Env[imagespec.LoginVariable]}
+	if index, inArray := of.Env["BILLET_INDEX"]; inArray && of.Number == 1 {
+		r.Array = strings.TrimSuffix(of.Task, "."+index)
+	}
+	return r
 }
 
 // replicaImage holds the image under a key, which is the replica's or one of its runs'.

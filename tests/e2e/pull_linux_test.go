@@ -28,13 +28,6 @@ func imageSaying(t *testing.T, word string) registry.Image {
 	}
 }
 
-func checkPullFails(t *testing.T, got harness.Result, reason string) {
-	t.Helper()
-	if got.Code != 125 || !strings.Contains(got.Stderr, reason) {
-		t.Errorf("got %+v, want exit code 125 and %q", got, reason)
-	}
-}
-
 // awaitPrinted waits until a billet command prints some text.
 func awaitPrinted(c *harness.Cluster, text, command string, args ...string) {
 	c.T.Helper()
@@ -56,14 +49,20 @@ func TestPullForTasks(t *testing.T) {
 		foreign.Platform = "linux/s390x"
 		escaping := registry.Image{Layers: []registry.Layer{{registry.File("../../../escaped", "")}}}
 		r.Allow("locked", "robot", "sesame")
+		failed := 0
 		for image, reason := range map[string]string{
 			r.Host + "/absent":                   "NAME_UNKNOWN",
 			r.Push("locked", first).Name:         "UNAUTHORIZED",
 			r.PushIndex("foreign", foreign).Name: `only for "linux/s390x"`,
 			r.Push("escaping", escaping).Name:    "outside the image",
 		} {
-			for range 2 {
-				checkPullFails(t, c.Billet("run", "--image", image, "--", "true"), reason)
+			for range 3 {
+				failed++
+				id := fmt.Sprint("bad-", failed)
+				c.Submit(api.Task{ID: id, Image: image})
+				if got := c.AwaitState(id, api.Failed); got.ExitCode == nil || *got.ExitCode != 125 || !strings.Contains(got.Reason, reason) {
+					t.Errorf("got %+v, want exit code 125 and %q", got, reason)
+				}
 			}
 		}
 		checkWhole(t, c.Billet("run", "--image", r.Push("good", first).Name), "first\n")
@@ -228,7 +227,9 @@ func TestPrivateImages(t *testing.T) {
 
 	const script = `echo $(cat /word) $(id -un) $(stat -c %U /home/app /word) $(head -1 /proc/self/uid_map) $DOCKER_AUTH_CONFIG`
 	checkWhole(t, run("ann", "--env", annsLogin, "--image", anns.Name, "--", "sh", "-c", script), "private app app root 1000 52001 1\n")
-	checkPullFails(t, run("bob", "--image", anns.Name+"@"+anns.Digest), "UNAUTHORIZED")
+	if got := run("bob", "--image", anns.Name+"@"+anns.Digest); got.Code != 125 || !strings.Contains(got.Stderr, "UNAUTHORIZED") {
+		t.Errorf("bob ran ann's image: %+v", got)
+	}
 	for _, client := range []string{"ann", "bob"} {
 		checkWhole(t, run(client, "--image", hosts.Name), "the host's\n")
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -91,6 +92,7 @@ func TestStalledRegistryHoldsUpNoOther(t *testing.T) {
 	image := withFile("common")
 	image.Edit = func(m *v1.Manifest, _ *v1.ConfigFile) { layer = m.Layers[0].Digest }
 	slow := stalling.Push("base:1", image)
+	image.Edit = nil
 	stalling.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if strings.HasSuffix(r.URL.Path, layer.String()) {
 			<-r.Context().Done()
@@ -104,6 +106,29 @@ func TestStalledRegistryHoldsUpNoOther(t *testing.T) {
 	stalled.cancel()
 	wantError(t, <-stalled.ended, "canceled")
 	h.awaitDirectories(3)
+}
+
+func TestArraySharesAFailure(t *testing.T) {
+	h := setup(t)
+	image := h.registry.Push("private:1", withFile("x"))
+	h.registry.Allow("private", "ann", "sesame")
+	r := h.as("ann", h.registry.Login("ann", "new"), image)
+	r.Array = "sweep"
+	h.fails(r, "UNAUTHORIZED")
+	_, err := h.Resolve(t.Context(), r)
+	wantError(t, err, "UNAUTHORIZED")
+	for key, f := range h.failures {
+		h.failures[key] = failure{f.err, f.until.Add(time.Hour)}
+	}
+
+	h.registry.Allow("private", "ann", "new")
+	before := h.registry.Requests("")
+	h.fails(r, "UNAUTHORIZED")
+	_, err = h.Resolve(t.Context(), r)
+	wantError(t, err, "UNAUTHORIZED")
+	equal(t, h.registry.Requests(""), before)
+	r.Array = "second-sweep"
+	h.pull(r)
 }
 
 func TestResolveNeverAnswersFromBeforeItWasAsked(t *testing.T) {

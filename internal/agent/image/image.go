@@ -50,6 +50,8 @@ type Request struct {
 	Auth string
 	// User is nil if it runs as the agent does.
 	User *taskuser.User
+	// Array is set for the first attempt of a task in an array, and is that array's id.
+	Array string
 	// Watch, if set, is given a function that returns the request's progress.
 	Watch func(func() Progress)
 }
@@ -70,6 +72,7 @@ type Store struct {
 	held map[string]*cache.Hold
 	// jobs has the work in progress by what it is for.
 	jobs     map[string]*job
+	failures map[failureKey]failure
 	accounts map[int]layer.Account
 }
 
@@ -85,6 +88,7 @@ func New(cfg Config, known []string) *Store {
 		unpacking:  make(chan struct{}, maxUnpacking),
 		held:       map[string]*cache.Hold{},
 		jobs:       map[string]*job{},
+		failures:   map[failureKey]failure{},
 		accounts:   map[int]layer.Account{},
 	}
 	s.cache.Remove = removeItem
@@ -135,6 +139,7 @@ func (s *Store) Resolve(ctx context.Context, r Request) (string, error) {
 		s.leave(j)
 		// The answer to an earlier question may be from before the tag was pushed.
 		if !j.asked.Before(arrived) {
+			s.remember(r, j)
 			return j.digest, j.err
 		}
 	}
@@ -162,6 +167,7 @@ func (s *Store) Pull(ctx context.Context, r Request) (*driver.Image, error) {
 	}
 	defer s.leave(j)
 	if j.err != nil {
+		s.remember(r, j)
 		return nil, j.err
 	}
 	return j.image, s.keep(r.Key, j.items)

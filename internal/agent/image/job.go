@@ -62,6 +62,9 @@ func (j *job) progress() Progress {
 
 // await returns a job once it has ended, and starts it unless it is in progress. The caller must then leave it.
 func (s *Store) await(ctx context.Context, r Request, name string, work func(context.Context, *job) error) (*job, error) {
+	if err := s.recall(r, name); err != nil {
+		return nil, err
+	}
 	s.mu.Lock()
 	j := s.jobs[name]
 	if j == nil {

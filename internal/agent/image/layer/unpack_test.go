@@ -251,18 +251,17 @@ func TestSpendStopsAnArchive(t *testing.T) {
 }
 
 func TestTooManyEntries(t *testing.T) {
-	archive, sink := io.Pipe()
-	defer archive.Close()
-	go func() {
-		w := tar.NewWriter(sink)
-		long := strings.Repeat("x", 4000)
-		for i := 0; w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: fmt.Sprint(long, i)}) == nil; i++ {
-			continue
+	for name, layer := range map[string]Layer{"files": slices.Repeat(Layer{File("f", "")}, 20), "directories": {File("a/b/c/d/f", "")}} {
+		f := filter{out: tar.NewWriter(io.Discard), buffer: make([]byte, 1), parents: map[string]bool{".": true}, remembered: maxRemembered - 1000}
+		f.IDs = AccountOf(nil).Map(0, 0)
+		f.Spend = func(diskspace.Amount) error { return nil }
+		var err error
+		for _, entry := range layer {
+			err = f.copyEntry(&entry.Header, strings.NewReader(""))
 		}
-	}()
-	err := filterArchive(archive, io.Discard, Options{IDs: AccountOf(nil).Map(0, 0), Spend: func(diskspace.Amount) error { return nil }})
-	if err == nil || !strings.Contains(err.Error(), "too many entries") {
-		t.Errorf("an endless archive gave %v", err)
+		if err == nil || !strings.Contains(err.Error(), "too many entries") {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
 
