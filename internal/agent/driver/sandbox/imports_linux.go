@@ -22,13 +22,13 @@ type hostMount struct {
 }
 
 // unshared lists such mounts in the order in which they were made. It leaves out those that would cover, or lie in, what is hidden.
-func (t mountTable) unshared(hidden []string) (mounts []hostMount) {
+func (s *survey) unshared(hidden []string) (mounts []hostMount) {
 	shares := map[int]bool{}
-	for _, m := range t {
+	for _, m := range s.mounts {
 		shares[m.ID] = strings.Contains(m.Optional, "shared:") || strings.Contains(m.Optional, "master:")
 	}
 	hidden = slices.Concat(hidden, ownMounts)
-	for _, m := range t {
+	for _, m := range s.mounts {
 		overlaps := func(path string) bool { return contains(path, m.Mountpoint) || contains(m.Mountpoint, path) }
 		if !shares[m.Parent] && !slices.ContainsFunc(hidden, overlaps) {
 			mounts = append(mounts, hostMount{m.ID, unix.Mkdev(uint32(m.Major), uint32(m.Minor)), m.Root, m.Mountpoint})

@@ -26,17 +26,20 @@ type listing struct {
 }
 
 // listings leaves out a directory that is large or, like /tmp, for everyone's use.
-func (t mountTable) listings(secrets []string) (listings []listing) {
+func (s *survey) listings(secrets []string) (listings []listing) {
 	names := map[string][]string{}
 	var dirs []string
 	for _, secret := range secrets {
-		resolved, err := filepath.EvalSymlinks(secret)
-		if info, _ := os.Stat(resolved); err != nil || info == nil || !info.Mode().IsRegular() {
-			continue
+		if filepath.Dir(secret) == "/dev" || contains("/dev/fd", secret) || contains("/proc", secret) {
+			continue // It names one of the agent's open files.
 		}
-		// Either a link or its target may be replaced.
-		for _, path := range []string{secret, resolved} {
-			for _, dir := range t.allPaths([]string{filepath.Dir(path)}) {
+		// Either a link or its target may be replaced, and a secret may be missing while it is.
+		paths := []string{secret}
+		if resolved, err := filepath.EvalSymlinks(secret); s.found(err) {
+			paths = append(paths, resolved)
+		}
+		for _, path := range paths {
+			for _, dir := range s.allPaths([]string{filepath.Dir(path)}) {
 				names[dir] = append(names[dir], filepath.Base(path))
 				dirs = append(dirs, dir)
 			}
@@ -44,16 +47,16 @@ func (t mountTable) listings(secrets []string) (listings []listing) {
 	}
 	slices.Sort(dirs)
 	for _, dir := range slices.Compact(dirs) {
-		if l, ok := list(dir, names[dir]); ok {
+		if l, ok := s.list(dir, names[dir]); ok {
 			listings = append(listings, l)
 		}
 	}
 	return listings
 }
 
-func list(dir string, secrets []string) (_ listing, ok bool) {
+func (s *survey) list(dir string, secrets []string) (_ listing, ok bool) {
 	var stat unix.Stat_t
-	if unix.Stat(dir, &stat) != nil || stat.Mode&unix.S_ISVTX != 0 || dir == "/" {
+	if !s.found(pathError("stat", dir, unix.Stat(dir, &stat))) || stat.Mode&unix.S_ISVTX != 0 || dir == "/" {
 		return listing{}, false
 	}
 	entries, err := os.ReadDir(dir)

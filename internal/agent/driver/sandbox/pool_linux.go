@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,17 +17,8 @@ import (
 	"github.com/billet-sched/billet/internal/platform/wakeup"
 )
 
-const (
-	// tendEvery is how often sandboxes are swept, and protected against changes on the host.
-	tendEvery = 2 * time.Second
-	// sweepBatch is how many ended attempts have their sandbox swept sooner.
-	sweepBatch = 32
-	// A sandbox with no processes is closed after idleTime, or once maxIdle others have been used since.
-	idleTime = 5 * time.Minute
-	maxIdle  = 16
-	// closeTimeout bounds the wait for the inits, which cannot exit while a process hangs in the kernel.
-	closeTimeout = 5 * time.Second
-)
+// closeTimeout bounds the wait for the inits, which cannot exit while a process hangs in the kernel.
+const closeTimeout = 5 * time.Second
 
 // Pool has a supervisor's sandboxes. It is safe for concurrent use.
 type Pool struct {
@@ -110,30 +100,17 @@ func NewPool(mode Mode, launches int, start Starter) (*Pool, error) {
 	return p, nil
 }
 
-// SetPolicy gives later attempts new sandboxes if the policy has changed. The old ones hide what it hides too.
-func (p *Pool) SetPolicy(policy Policy) {
-	p.planning.Lock()
-	if !reflect.DeepEqual(policy, p.policy) {
-		p.policy = policy
-		p.mu.Lock()
-		clear(p.current)
-		p.mu.Unlock()
-	}
-	p.planning.Unlock()
-	logFailure(p.followAll())
-}
-
 // Join admits an attempt to its owner's sandbox, which it makes if need be.
 func (p *Pool) Join(r Request) (*Member, error) {
 	// A second try is for an init that has died since the last attempt.
 	for range 2 {
-		s, latest, err := p.choose(r)
+		s, err := p.choose(r)
 		if err != nil {
 			return nil, fmt.Errorf("make its sandbox: %w", err)
 		}
 		err = s.open()
 		if err == nil && s.init.alive() {
-			p.catchUp(s, latest)
+			p.catchUp(s)
 			return &Member{pool: p, sandbox: s, request: r}, nil
 		}
 		p.retire(s)
@@ -146,8 +123,8 @@ func (p *Pool) Join(r Request) (*Member, error) {
 	return nil, errors.New("make its sandbox: its init has died")
 }
 
-// choose returns a sandbox that the caller must release, and the latest plan.
-func (p *Pool) choose(r Request) (*sandbox, *plan, error) {
+// choose returns a sandbox that the caller must release.
+func (p *Pool) choose(r Request) (*sandbox, error) {
 	var tempPart string
 	if r.TempDir != "" {
 		tempPart = tempdir.PartOf(r.TempDir)
@@ -155,7 +132,7 @@ func (p *Pool) choose(r Request) (*sandbox, *plan, error) {
 	p.planning.Lock()
 	defer p.planning.Unlock()
 	if err := p.updatePlan(r.TempDir); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	latest := p.plan.Load()
 
@@ -174,59 +151,7 @@ func (p *Pool) choose(r Request) (*sandbox, *plan, error) {
 	}
 	s.users++
 	s.lastUsed = time.Now()
-	return s, latest, nil
-}
-
-// updatePlan makes the plan again if the host has changed. The caller holds planning.
-func (p *Pool) updatePlan(tempDir string) error {
-	if root := tempdir.RootOf(tempDir); tempDir != "" && root != p.tempRoot {
-		if err := p.replan(); err != nil {
-			return err
-		}
-		// Nothing may be put in a new root that another owner's sandbox shows.
-		if err := p.eachOpen(func(s *sandbox) error { return p.follow(s, p.plan.Load(), false) }); err != nil {
-			return err
-		}
-		p.tempRoot = root
-	}
-	last := p.plan.Load()
-	if hasEvent(p.mountChanges, unix.POLLPRI) || last == nil || slices.ContainsFunc(last.listings, listing.outdated) {
-		return p.replan()
-	}
-	return nil
-}
-
-// replan keeps the plan if the new one is the same. The caller holds planning.
-func (p *Pool) replan() error {
-	if p.policy.DataDir == "" {
-		return errors.New("the agent has not said what to hide")
-	}
-	made, err := makePlan(p.policy)
-	if !reflect.DeepEqual(made, p.plan.Load()) {
-		p.plan.Store(made)
-	}
-	return err
-}
-
-// catchUp shows an attempt that is about to start what has appeared on the host.
-func (p *Pool) catchUp(s *sandbox, latest *plan) {
-	if s.caughtUp.Load() == latest {
-		return
-	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	if s.caughtUp.Load() != latest {
-		latest = cmp.Or(p.plan.Load(), latest)
-		logFailure(p.follow(s, latest, true))
-		s.caughtUp.Store(latest)
-	}
-}
-
-// follow is for a caller that holds the sandbox's changing.
-func (p *Pool) follow(s *sandbox, latest *plan, withListings bool) error {
-	changes := findImports(s.view.plan, latest)
-	defer changes.close()
-	return p.threads.run(s.ns, func() error { return s.view.follow(latest, changes, withListings) })
+	return s, nil
 }
 
 func (p *Pool) open(s *sandbox, first *plan, cgroupTree string) (err error) {
@@ -299,80 +224,6 @@ func (p *Pool) eachOpen(do func(*sandbox) error) (err error) {
 		p.release(s)
 	}
 	return err
-}
-
-// followAll hides in every sandbox what has appeared on the host, or been replaced, since it was made.
-func (p *Pool) followAll() error {
-	p.planning.Lock()
-	err := p.replan()
-	p.planning.Unlock()
-	if err != nil {
-		return err
-	}
-	return p.eachOpen(func(s *sandbox) error { return p.follow(s, cmp.Or(p.plan.Load(), s.view.plan), false) })
-}
-
-// sweep is for a caller that holds the sandbox's changing.
-func (p *Pool) sweep(s *sandbox) error {
-	s.ended.Store(0)
-	return p.threads.run(s.ns, s.homes.sweep)
-}
-
-func (p *Pool) sweepAll(atLeast int32) error {
-	return p.eachOpen(func(s *sandbox) error {
-		if s.ended.Load() < atLeast {
-			return nil
-		}
-		return p.sweep(s)
-	})
-}
-
-func (p *Pool) tend() {
-	ticker := time.NewTicker(tendEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-p.closing:
-			return
-		case <-p.wake:
-			logFailure(p.sweepAll(sweepBatch))
-		case <-ticker.C:
-			if p.count() > 0 {
-				logFailure(cmp.Or(p.sweepAll(1), p.followAll()))
-			}
-		}
-		p.closeIdle(time.Now())
-	}
-}
-
-func (p *Pool) count() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.all)
-}
-
-// closeIdle spares a sandbox in which an attempt without a cgroup has left a daemon.
-func (p *Pool) closeIdle(now time.Time) {
-	p.mu.Lock()
-	idle := slices.DeleteFunc(slices.Collect(maps.Keys(p.all)), func(s *sandbox) bool { return s.users > 0 })
-	slices.SortFunc(idle, func(a, b *sandbox) int { return b.lastUsed.Compare(a.lastUsed) })
-	var closing []*sandbox
-	for newer, s := range idle {
-		current := p.current[s.owner] == s
-		wanted := current && newer < maxIdle && now.Sub(s.lastUsed) < idleTime && s.init.alive()
-		if wanted || s.init != nil && s.init.alive() && !s.init.alone() {
-			continue
-		}
-		if current {
-			delete(p.current, s.owner)
-		}
-		delete(p.all, s)
-		closing = append(closing, s)
-	}
-	p.mu.Unlock()
-	for _, s := range closing {
-		s.close()
-	}
 }
 
 // close frees as much as open has made.

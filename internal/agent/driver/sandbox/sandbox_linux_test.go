@@ -222,6 +222,19 @@ func TestReplacedSecretStaysHidden(t *testing.T) {
 	h.want("ann", `cd "$D/etc"; echo made >dir/made; cat other dir/made; touch creds 2>/dev/null || echo refused`, "new\nmade\nrefused\n")
 }
 
+func TestClosingADirectoryDoesNotKeepItsSecretsFromBeingHidden(t *testing.T) {
+	needOrdinaryUser(t)
+	h := newHost(t)
+	h.policy.Secrets = []string{h.write("home/etc/creds", "secret")}
+	h.open().want("ann", `chmod 0 "$D/home"`, "")
+	s, stdout := h.finish(h.start(h.task("bob", `chmod 700 "$D/home"; cat "$D/home/etc/creds"`)).Key)
+	expect.NoError(t, os.Chmod(h.path("home"), 0o700))
+	if s.Outcome != supervisor.HostFault || stdout != "" {
+		t.Errorf("it ended %+v, and printed %q", s, stdout)
+	}
+	h.want("bob", `ls "$D/home/etc"`, "")
+}
+
 func TestOwnFilesCannotBeReplaced(t *testing.T) {
 	needOrdinaryUser(t)
 	h := newHost(t)
