@@ -87,11 +87,7 @@ func TestOutputUnderDefaults(t *testing.T) {
 
 	t.Run("the streams come in the order written", func(t *testing.T) {
 		c := c.For(t)
-		// Each line is written once the one before it is stored.
-		c.Submit(c.ScriptTask("turns", `for n in 1 2 3; do
-			echo out $n; until grep -qs $n ../stdout.0; do sleep 0.01; done
-			echo err $n >&2; until grep -qs $n ../stderr.0; do sleep 0.01; done
-		done`))
+		printInTurns(c, "turns", "out 1", "err 1", "out 2", "err 2", "out 3", "err 3")
 		c.AwaitState("turns", api.Succeeded)
 		both, err := c.BilletCommand("logs", "turns").CombinedOutput()
 		if err != nil || string(both) != "out 1\nerr 1\nout 2\nerr 2\nout 3\nerr 3\n" {
@@ -215,5 +211,23 @@ func TestRunSucceedsWithARetryThatReplacesALostHost(t *testing.T) {
 	checkWhole(t, r, "try 1\ntry 2\n")
 	if !strings.Contains(r.Stderr, "earlier attempt may be missing") {
 		t.Errorf("run said %q", r.Stderr)
+	}
+}
+
+// printInTurns runs a task that prints lines to stdout and stderr in turn, each once the one before it is stored.
+func printInTurns(c *harness.Cluster, id string, lines ...string) {
+	c.T.Helper()
+	var script string
+	for i, line := range lines {
+		script += fmt.Sprintf(`echo %s >&%d; until [ -e "$dir/stored-%s-%d" ]; do sleep 0.01; done; `, line, i%2+1, id, i)
+	}
+	c.Submit(c.ScriptTask(id, script))
+	for i := range lines {
+		expect.Eventually(c.T, func() error {
+			var both strings.Builder
+			_, err := c.Client.Output(c.Context(), id, &both, &both, client.OutputOptions{})
+			return expect.That(strings.Count(both.String(), "\n") > i, "%s has printed %q: %v", id, &both, err)
+		})
+		c.WriteFile(fmt.Sprint("stored-", id, "-", i), "")
 	}
 }

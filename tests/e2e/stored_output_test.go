@@ -37,9 +37,8 @@ func TestOutputOutlivesItsHost(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1, WorkerFlags: []string{"--host-timeout", "4s"}})
 	const lines, tooMany = 400_000, 5_500_000
+	printInTurns(c, "turns", "out", "err", "out")
 	c.Submit(
-		c.ScriptTask("turns", `echo out; until test -s ../stdout.0; do sleep 0.01; done
-			echo err >&2; until test -s ../stderr.0; do sleep 0.01; done; echo out`),
 		api.Task{ID: "silent", Command: []string{"true"}},
 		api.Task{ID: "long", Command: []string{"seq", fmt.Sprint(lines)}},
 		c.ScriptTask("flood", fmt.Sprintf("seq %d; echo why >&2; seq %[1]d", tooMany/2)),
