@@ -25,10 +25,19 @@ const (
 
 // kernelArguments leave out what only makes the guest slower. With norandmaps, QEMU can
 // use its translation of a program again.
-const kernelArguments = "console=ttyS0 loglevel=4 panic=-1 mitigations=off cryptomgr.notests norandmaps maxcpus=1 rdinit=/lib/systemd/systemd " +
+const kernelArguments = "console=ttyS0 loglevel=4 panic=-1 mitigations=off cryptomgr.notests norandmaps maxcpus=1 " +
 	"systemd.unit=test.service systemd.show_status=error systemd.mask=modprobe@.service " +
 	"systemd.mask=systemd-modules-load.service systemd.mask=systemd-sysusers.service systemd.mask=systemd-random-seed.service " +
 	"systemd.mask=systemd-journal-flush.service systemd.mask=systemd-update-utmp.service"
+
+// initScript makes the root an ordinary mount, since a container's runtime cannot leave an initramfs by pivot_root.
+const initScript = `#!/bin/sh -e
+mkdir /new
+busybox mount --bind / /new
+cd /new
+busybox mount --move . /
+exec busybox chroot . /lib/systemd/systemd
+`
 
 // testUnit runs the checks, which print to the second serial port, and then stops the machine.
 const testUnit = `[Unit]
@@ -120,6 +129,7 @@ func writeInitramfs(t *testing.T, path, base string) {
 	for from, to := range installed {
 		put(to, readFile(t, filepath.Join(checkout, from)), 0o644)
 	}
+	put("init", []byte(initScript), 0o755)
 	put("usr/bin/vm.test", readFile(t, "/proc/self/exe"), 0o755)
 	build := exec.Command("go", "build", "-ldflags=-s", "-o", filepath.Join(root, "usr/bin"), "./cmd/...")
 	build.Dir = checkout

@@ -14,7 +14,7 @@ import (
 func checkGuest(t *testing.T) {
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(output(t, exec.Command("journalctl", "--no-pager", "--lines=150")))
+			t.Log(output(t, exec.Command("journalctl", "--no-pager", "--lines=150", "--quiet", "_TRANSPORT=stdout", "_TRANSPORT=journal")))
 		}
 	})
 	version := sh(t, "systemctl --version")

@@ -52,6 +52,9 @@ func checkGPUs(t *testing.T, probe string) {
 		t.Errorf("beside the first task it printed %q", got)
 	}
 
+	if !strings.Contains(billet(t, "hosts", "-o", "json"), `"images"`) {
+		t.Fatal("the host runs no containers")
+	}
 	image := registry.Start(t).Push("busybox:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}})
 	const limits = `; cd /sys/fs/cgroup; cat memory.max cpu.weight; { echo max > memory.max; } 2>/dev/null || echo fixed`
 	wantPrinted(t, fakegpu.SecondInContainer+"\n67108864\n10\nfixed", fakegpu.InContainer+limits,

@@ -60,3 +60,10 @@ func TestRemovedCgroupsAreMadeAgain(t *testing.T) {
 	f.start(confined("limited", "dd if=/dev/zero iflag=fullblock of=/dev/null bs=64M count=1", cgroup.Limits{Memory: 16 << 20}))
 	f.wantEnd("limited", Exited, 137, "its own limit")
 }
+
+func TestAttemptIsDeclinedWithoutAControllerThatItsHostHasListed(t *testing.T) {
+	t.Parallel()
+	f := open(t, t.TempDir())
+	f.start(confined("a", "true", cgroup.Limits{Required: []string{"absent"}}))
+	f.wantEnd("a", HostFault, -1, "cgroup")
+}
