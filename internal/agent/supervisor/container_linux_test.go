@@ -165,8 +165,6 @@ func TestContainerCommandFaults(t *testing.T) {
 		{[]string{"true"}, registry.Symlink("work", "/proc"), 125, "leads to /proc"},
 		{[]string{"true"}, registry.Symlink("dev", "/"), 125, "/dev cannot be made in its image"},
 		{[]string{"true"}, registry.Symlink("etc/passwd", "/dev/ptmx"), 125, "/etc/passwd in its container is not a file"},
-		// The runtime itself refuses this.
-		{[]string{"true"}, registry.File("etc/passwd", strings.Repeat("x", 1<<20)), 125, "its image cannot be run"},
 	} {
 		spec := h.spec(strconv.Itoa(i), "", registry.Dir("etc"), c.file)
 		spec.Command = c.command
@@ -406,6 +404,8 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 		{data + "/out", "a link leads from it"},
 		{data + "/ref", "only with :ro"},
 		{data + "/agent/file", "the agent's files"},
+		// The runtime itself refuses this.
+		{data + ":/proc/data", "its container cannot be started"},
 		{data + "/missing", "no such file"},
 		{data + "/closed/open", "permission denied"},
 	} {

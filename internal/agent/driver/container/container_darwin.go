@@ -34,6 +34,9 @@ func GrantRights(*syscall.SysProcAttr) {}
 // ReserveUserNamespace does nothing.
 func (*Host) ReserveUserNamespace() error { return nil }
 
+// MayExecute reports false.
+func (*Container) MayExecute(string) bool { return false }
+
 // Look is not supported.
 func (*Container) Look(func() error) error { return errors.ErrUnsupported }
 

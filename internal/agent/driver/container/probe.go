@@ -59,7 +59,7 @@ func (c *Container) Blame(failure *RuntimeError) error {
 	if failure.IsShortage() || c.host.Probe(*c.attempt.Container, filepath.Dir(c.attempt.Scratch)) != nil {
 		return failure
 	}
-	return refusal("its image cannot be run: %s", failure.Message)
+	return refusal("its container cannot be started: %s", failure.Message)
 }
 
 // IsShortage reports whether the host lacked something, which it may have again by now.

@@ -6,6 +6,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
 
 // onOwnThread calls do on a thread that ends afterwards, and may so change its mount namespace, root and identity.
@@ -53,6 +55,20 @@ func (c *Container) inBundle(do func() error) error {
 // Look calls do on a thread to which paths mean what they do in the container, except that /proc, /sys and /dev are empty.
 func (c *Container) Look(do func() error) error {
 	return c.inBundle(func() error { return inRoot(do) })
+}
+
+// MayExecute is for a function that Look calls. It reports false if the container's user lacks the permission to execute a file.
+func (c *Container) MayExecute(path string) bool {
+	inside, linux := c.spec.Process.User, c.spec.Linux
+	if inside.UID == 0 {
+		return true
+	}
+	user := taskuser.User{UID: hostID(linux.UIDMappings, inside.UID), GID: hostID(linux.GIDMappings, inside.GID)}
+	for _, group := range inside.AdditionalGids {
+		user.Groups = append(user.Groups, hostID(linux.GIDMappings, group))
+	}
+	err := user.OnThread(func() error { return unix.Faccessat2(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS) })
+	return !errors.Is(err, unix.EACCES)
 }
 
 // checkRoot is for a thread in a bundle's namespace, before each call of the runtime.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"strings"
+	"slices"
 	"syscall"
 
 	"github.com/billet-sched/billet/internal/agent/driver"
@@ -59,7 +59,11 @@ func (p *instance) look(do func() error) error {
 func (p *instance) forkInContainer(l launch) (int, <-chan proc.Exit, error) {
 	// The runtime has exited by the time that the kernel could refuse the program.
 	err := p.look(func() error {
-		return command.CheckLoadable(l.paths[0], command.Line{Args: l.args, Env: l.env, Dir: p.Dir})
+		first := slices.IndexFunc(l.paths, p.container.MayExecute)
+		if first < 0 {
+			return command.NotExecutable(l.args[0], "permission denied")
+		}
+		return command.CheckLoadable(l.paths[first], command.Line{Args: l.args, Env: l.env, Dir: p.Dir})
 	})
 	if err != nil {
 		return 0, nil, l.giveUpScreen(err)
@@ -109,11 +113,7 @@ func (p *instance) containerError(name string, err error, isMain bool) error {
 	case isMain && oom.Reason(p.cgroup) != "":
 		return &driver.CommandError{Code: 128 + int(syscall.SIGKILL), Reason: oom.Reason(p.cgroup) + " while its container was made"}
 	case isMain:
-		err = p.container.Blame(failure)
-		if _, own := errors.AsType[*driver.CommandError](err); own && strings.Contains(failure.Message, name+": permission denied") {
-			return command.NotExecutable(name, "permission denied")
-		}
-		return err
+		return p.container.Blame(failure)
 	case failure.IsShortage():
 		return err
 	}
