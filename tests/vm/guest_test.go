@@ -36,7 +36,7 @@ func checkGuest(t *testing.T) {
 
 	t.Run("restart and kill", checkRestarts)
 	t.Run("what it enforces", checkEnforces)
-	t.Run("GPUs and a container", func(t *testing.T) { checkGPUs(t, gpuProbe) })
+	t.Run("GPUs", func(t *testing.T) { checkGPUs(t, gpuProbe) })
 	t.Run("full host", checkFullHost)
 	t.Run("no process slots", checkNoSlots)
 	t.Run("dead supervisor", checkDeadSupervisor)

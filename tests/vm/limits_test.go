@@ -51,7 +51,15 @@ func checkGPUs(t *testing.T, probe string) {
 	if got := billet(t, "exec", "first-card", "--", "sh", "-c", probe); got != "told 0 for GPU-a, opens GPU-a zero" {
 		t.Errorf("beside the first task it printed %q", got)
 	}
+	t.Run("in a container", checkContainer)
+	first.finish(t)
+}
 
+// checkContainer expects the first card to be in use.
+func checkContainer(t *testing.T) {
+	if strings.HasPrefix(sh(t, "uname -r"), "5.10.") {
+		t.Skip("containers need Linux 5.12")
+	}
 	if !strings.Contains(billet(t, "hosts", "-o", "json"), `"images"`) {
 		t.Fatal("the host runs no containers")
 	}
@@ -59,5 +67,4 @@ func checkGPUs(t *testing.T, probe string) {
 	const limits = `; cd /sys/fs/cgroup; cat memory.max cpu.weight; { echo max > memory.max; } 2>/dev/null || echo fixed`
 	wantPrinted(t, fakegpu.SecondInContainer+"\n67108864\n10\nfixed", fakegpu.InContainer+limits,
 		"--image", image.Name, "--gpu", "1", "--memory", "64Mi")
-	first.finish(t)
 }

@@ -76,6 +76,8 @@ func kernelMounts() []oci.Mount {
 		{Destination: "/dev/mqueue", Type: "mqueue", Source: "mqueue", Options: plain},
 		// Only a container with a network of its own could mount a sysfs. The bundle's namespace has the host's read-only.
 		{Destination: "/sys", Type: "bind", Source: "/sys", Options: []string{"rbind"}},
+		// The kernel refuses to mount cgroups v2 directly over the host's mount of it, and runc would then leave the directory empty.
+		{Destination: "/sys/fs/cgroup", Type: "tmpfs", Source: "tmpfs", Options: append(plain, "ro")},
 		// Java, Go and others find their limits here.
 		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: append(plain, "ro")},
 	}
