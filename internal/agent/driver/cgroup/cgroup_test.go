@@ -166,6 +166,7 @@ func TestV2Files(t *testing.T) {
 	must(t, write(home.Unified, "cgroup.subtree_control", "cpu memory pids\n"))
 	tree := newTree()
 	must(t, tree.addV2(home.Unified, "tree"))
+	must(t, write(tree.dirs[0], "cgroup.procs", ""))
 	must(t, tree.configure())
 	g := acquire(t, tree, Limits{MilliCPU: 2500, Memory: 1 << 30})
 	defer g.closeEntryFiles()
