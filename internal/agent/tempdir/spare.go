@@ -1,10 +1,10 @@
 package tempdir
 
 import (
-	"io/fs"
 	"os"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 )
@@ -15,24 +15,26 @@ import (
 // maxSpares is how many directories an owner's part keeps.
 const maxSpares = 16
 
-// markUnused gives a new directory a time that any change of its entries will replace.
+// markUnused gives a new directory a time that any change of its entries will replace, even within one tick of the clock.
 func (d *Dir) markUnused() (err error) {
 	if err := d.part.Chtimes(d.name, time.Time{}, time.Now().Add(-time.Minute)); err != nil {
 		return err
 	}
-	d.unused, err = d.part.Lstat(d.name)
+	d.unused, err = d.describe()
 	return err
 }
 
-func (d *Dir) isUnused() bool {
-	now, err := d.part.Lstat(d.name)
-	return err == nil && os.SameFile(now, d.unused) && now.ModTime().Equal(d.unused.ModTime()) &&
-		now.Mode() == d.unused.Mode() && idsOf(now) == idsOf(d.unused)
+// describe leaves out the time of access. The time of change shows what the rest does not,
+// such as a new ACL, or a time of modification that `cp -a` has put back.
+func (d *Dir) describe() (stat unix.Stat_t, err error) {
+	err = unix.Fstatat(int(d.part.file.Fd()), d.name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	stat.Atim = unix.Timespec{}
+	return stat, err
 }
 
-func idsOf(info fs.FileInfo) [2]int {
-	stat := info.Sys().(*syscall.Stat_t)
-	return [2]int{int(stat.Uid), int(stat.Gid)}
+func (d *Dir) isUnused() bool {
+	now, err := d.describe()
+	return err == nil && now == d.unused
 }
 
 // keepSpare reports whether it has taken a directory that is no longer in use.
@@ -41,6 +43,9 @@ func (d *Dir) keepSpare() bool {
 	if !d.isUnused() || d.part.Rename(d.name, spare.name) != nil {
 		return false
 	}
+	// Renaming it has changed its time of change, and must have changed nothing else.
+	renamed, _ := spare.describe()
+	spare.unused.Ctim = renamed.Ctim
 	select {
 	case d.part.spares <- spare:
 	default:
@@ -53,8 +58,8 @@ func (d *Dir) keepSpare() bool {
 func (part *directory) takeSpare(user *taskuser.User) *Dir {
 	select {
 	case d := <-part.spares:
-		ids := idsOf(d.unused)
-		suits := user == nil && ids[0] == os.Geteuid() || user != nil && ids == [2]int{user.UID, user.GID}
+		uid, gid := int(d.unused.Uid), int(d.unused.Gid)
+		suits := user == nil && uid == os.Geteuid() || user != nil && uid == user.UID && gid == user.GID
 		if suits && d.isUnused() {
 			return d
 		}

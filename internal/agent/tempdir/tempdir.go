@@ -22,6 +22,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
 )
@@ -60,8 +62,8 @@ type Dir struct {
 	part  *directory
 	name  string
 	users atomic.Int32
-	// unused describes it as it was made.
-	unused fs.FileInfo
+	// unused describes it as it was before its present use.
+	unused unix.Stat_t
 }
 
 // Make returns a new directory that only user, or the caller's own user for nil, can enter.

@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/taskuser"
 	"github.com/billet-sched/billet/internal/agent/workdir"
@@ -58,6 +61,12 @@ func exists(path string) bool {
 	return err == nil
 }
 
+func changeTime(t *testing.T, path string) unix.Timespec {
+	var stat unix.Stat_t
+	expect.NoError(t, unix.Lstat(path, &stat))
+	return stat.Ctim
+}
+
 func TestOwnersHavePartsOfTheirOwnAndPathsAreShort(t *testing.T) {
 	f := newFixture(t)
 	first, second, other := f.make("ann").Path(), f.make("ann").Path(), f.make("a/very/long/name/with/../in/it").Path()
@@ -80,17 +89,30 @@ func TestOnlyAnUntouchedDirectoryIsUsedAgainAndUnderANewName(t *testing.T) {
 		"untouched": func(string) error { return nil },
 		"filled":    func(dir string) error { return os.WriteFile(filepath.Join(dir, "file"), nil, 0o600) },
 		"opened":    func(dir string) error { return os.Chmod(dir, 0o777) },
+		"filled, with its time put back": func(dir string) error {
+			before, err := os.Stat(dir)
+			expect.NoError(t, err)
+			expect.NoError(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o600))
+			// The kernel's clock is coarse, and a real task takes longer than one of its ticks.
+			made := changeTime(t, dir)
+			expect.Eventually(t, func() error {
+				expect.NoError(t, os.Chtimes(dir, time.Time{}, before.ModTime()))
+				return expect.That(changeTime(t, dir) != made, "the clock has not ticked")
+			})
+			return nil
+		},
 	} {
 		first := f.make(name)
 		expect.NoError(t, touch(first.Path()))
 		first.Release()
 		f.removals.Wait()
+		kept := len(first.part.spares) > 0
 		second := f.make(name)
 		entries, err := os.ReadDir(second.Path())
 		expect.NoError(t, err)
 		info, err := os.Stat(second.Path())
 		expect.NoError(t, err)
-		reused := second.unused == first.unused
+		reused := kept && len(second.part.spares) == 0
 		if exists(first.Path()) || len(entries) > 0 || info.Mode().Perm() != 0o700 || reused != (name == "untouched") {
 			t.Errorf("after one that was %s came %s, with %v and mode %s", name, second.Path(), entries, info.Mode())
 		}
