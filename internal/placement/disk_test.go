@@ -8,6 +8,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/bench/synth"
 	"github.com/billet-sched/billet/internal/placement/fleet"
+	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -88,6 +89,18 @@ func BenchmarkDetectedDisk(b *testing.B) {
 					}
 				}
 			})
+		}
+	}
+}
+
+func TestPlentifulResourcesDoNotHideScarceOnesFromTheIndex(t *testing.T) {
+	h := fleet.NewHost(api.Host{ID: "plain", Capacity: api.Resources{api.Disk: 1 << 40, "slots": 100}})
+	for _, scarce := range []string{"fpga", "dongle"} {
+		room, need := h.Room(), fleet.AmountsOf(api.Resources{scarce: 1}).Point()
+		var tree rangetree.Tree[*fleet.Host]
+		tree.Insert(&rangetree.Node[*fleet.Host]{Item: h, Point: room})
+		if tree.Best(&need, rangetree.AnyClass, func(*fleet.Host) bool { return true }, nil) != nil {
+			t.Errorf("a search for %s would try every host", scarce)
 		}
 	}
 }

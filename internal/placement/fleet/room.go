@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"hash/fnv"
+
 	"github.com/billet-sched/billet/internal/placement/rangetree"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -18,15 +20,18 @@ const (
 	DedicatedAxis
 	// Nearly every host has disk, and so many bytes of it that they would hide any other resource on their axis.
 	diskAxis
-	// The other resources share an axis. That can only let through a host that the filters then refuse.
-	sharedAxis
+	// Other resources share the remaining axes by a hash of their names. A collision can only
+	// let through a host that the filters then refuse.
+	firstOtherAxis
 )
 
 func otherAxis(resource string) int {
 	if resource == api.Disk {
 		return diskAxis
 	}
-	return sharedAxis
+	hash := fnv.New32a()
+	hash.Write([]byte(resource))
+	return firstOtherAxis + int(hash.Sum32()%(rangetree.Axes-firstOtherAxis))
 }
 
 // Room returns what the host has free, as a point.

@@ -47,6 +47,6 @@ func (s *search[T]) take(n *Node[T], accept func(T) bool) bool {
 }
 
 func covers(p, least *Point) bool {
-	return p[0] >= least[0] && p[1] >= least[1] && p[2] >= least[2] && p[3] >= least[3] &&
-		p[4] >= least[4] && p[5] >= least[5] && p[6] >= least[6] && p[7] >= least[7]
+	return p[0] >= least[0] && p[1] >= least[1] && p[2] >= least[2] && p[3] >= least[3] && p[4] >= least[4] &&
+		p[5] >= least[5] && p[6] >= least[6] && p[7] >= least[7] && p[8] >= least[8] && p[9] >= least[9]
 }

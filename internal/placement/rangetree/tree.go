@@ -15,7 +15,10 @@ import (
 )
 
 // Axes is the number of coordinates in a Point.
-const Axes = 8
+const Axes = 10
+
+// keyBits is how many bits of a node's key each axis has.
+const keyBits = 64 / Axes
 
 // Point is an item's size, or the least that a search accepts.
 type Point [Axes]int64
@@ -112,7 +115,7 @@ func (t *Tree[T]) Insert(n *Node[T]) {
 		if t.ceiling != nil {
 			m = min(m, t.ceiling[axis])
 		}
-		key = key<<8 | uint64(m)
+		key = key<<keyBits | uint64(min(m, 1<<keyBits-1))
 	}
 	t.inserts++
 	n.key = key
