@@ -274,6 +274,15 @@ func (t *Task) FailedOn() []string {
 	return t.retry.failedOn
 }
 
+// FollowsRefusal reports whether the attempt before the latest ended without a start or an exit code.
+func (t *Task) FollowsRefusal() bool {
+	if len(t.attempts) < 2 {
+		return false
+	}
+	end := t.attempts[len(t.attempts)-2].end
+	return end != nil && end.started.IsZero() && end.exitCode == nil
+}
+
 // StopReason is why the latest attempt was ordered to stop, or empty.
 func (t *Task) StopReason() string {
 	if t.retry == nil {
