@@ -3,9 +3,11 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/billet-sched/billet/pkg/api"
@@ -83,6 +85,24 @@ func TestRunAsSubmitter(t *testing.T) {
 		got := billet(c, "ann", "run", "--zone", "h2", "--image", image, "--mount", home+":/mnt", "--", "echo $HOME; touch /mnt/contained")
 		checkWhole(t, got, "/home/app\n")
 		checkWhole(t, c.Run("/usr/bin/stat", "-c", "%u", filepath.Join(home, "contained")), "52001\n")
+
+		// The image's WORKDIR is open to all, and so is the directory that lies over it.
+		c.MustRun("billet", "run", "--creds", c.Creds("clients/ann"), "--detach", "--id", "boxed", "--zone", "h2",
+			"--image", image, "--", "exec sleep 600")
+		c.AwaitState("boxed", api.Running)
+		dirs, _ := filepath.Glob(c.Path("h2/tasks/*/work"))
+		entered := func(uid uint32) bool {
+			return slices.ContainsFunc(dirs, func(dir string) bool {
+				enter := exec.Command("/bin/sh", "-c", `cd "$0"`, dir)
+				enter.Dir = "/"
+				enter.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: 52001}}
+				return enter.Run() == nil
+			})
+		}
+		if !entered(52001) || entered(52002) {
+			t.Errorf("ann, and no other member of her group, must be able to enter %v", dirs)
+		}
+		c.Cancel("boxed")
 	})
 
 	t.Run("on the hosts that have the account", func(t *testing.T) {

@@ -130,7 +130,8 @@ func (l Layout) Claim(key string) error {
 // above it stay root's and can only be passed through, so no task can list them, or put a link
 // where the supervisor will write.
 func (l Layout) MakeWorkDir(dir string, user *taskuser.User) error {
-	if strings.HasPrefix(dir, l.path("services")+"/") {
+	partition := strings.HasPrefix(dir, l.path("services")+"/")
+	if partition {
 		if err := l.MakePersistent(dir); err != nil {
 			return err
 		}
@@ -144,7 +145,15 @@ func (l Layout) MakeWorkDir(dir string, user *taskuser.User) error {
 		return err
 	}
 	for above := filepath.Dir(dir); strings.HasPrefix(above, string(l)+"/"); above = filepath.Dir(above) {
-		if err := os.Chmod(above, 0o711); err != nil {
+		err := errors.ErrUnsupported
+		if partition && above == filepath.Dir(dir) {
+			// A container may have opened the directory of another partition, which this one must go on guarding.
+			err = AdmitOnly(above, user)
+		}
+		if errors.Is(err, errors.ErrUnsupported) {
+			err = os.Chmod(above, 0o711)
+		}
+		if err != nil {
 			return err
 		}
 	}

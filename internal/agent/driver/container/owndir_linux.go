@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/billet-sched/billet/internal/agent/overlay"
+	"github.com/billet-sched/billet/internal/agent/workdir"
 )
 
 // mountOwnDirectory lays the attempt's own directory over what the image has at c.own.
@@ -62,15 +63,18 @@ func mountOf(dir string) uint64 {
 }
 
 // takeMode opens the attempt's directory to the container's other users, as far as the image's is.
-// The directory above it then keeps the host's other users out.
+// The directory above it then keeps the host's other users out. Where it cannot, the directory stays private.
 func (c *Container) takeMode(dir string, inImage *os.File) error {
 	info, err := inImage.Stat()
 	if err != nil {
 		return err
 	}
 	if user := c.attempt.User; user != nil {
-		above := filepath.Dir(c.attempt.Home)
-		if err := errors.Join(os.Chown(above, -1, user.GID), os.Chmod(above, 0o710)); err != nil {
+		err := workdir.AdmitOnly(filepath.Dir(c.attempt.Home), user)
+		if errors.Is(err, errors.ErrUnsupported) {
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 	}
