@@ -25,7 +25,10 @@ const (
 // execute takes an attempt through its life, and returns its last record.
 func (s *server) execute(a *attempt, spec Spec) record {
 	defer a.input.Close()
-	quota := s.quotaOf(spec)
+	quota, err := s.quotaOf(spec)
+	if err != nil {
+		return s.newRecord(spec).unstarted(err)
+	}
 	s.launching <- struct{}{}
 	instance, r := s.launch(a, spec)
 	<-s.launching
@@ -33,7 +36,7 @@ func (s *server) execute(a *attempt, spec Spec) record {
 		return r
 	}
 	if spec.isTask() {
-		s.disk.Watch(spec.Key, r.Started, instance.Writes, func() { a.kill(reasonFilled) })
+		s.disk.Watch(spec.Key, a.temp.Load().Path(), r.Started, instance.Writes, func() { a.kill(reasonFilled) })
 	}
 	finishQuota := s.enforce(quota, a, spec, instance)
 	if a.input != nil {
@@ -80,12 +83,17 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	return r
 }
 
-// launch prepares and starts an attempt. If it returns no instance, the record says why.
-func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
+func (s *server) newRecord(spec Spec) record {
 	r := record{Status: Status{Key: spec.Key, Note: spec.Tag.Note}, Boot: s.boot, Revision: revision, Supervisor: s.id}
 	if spec.User != nil && spec.User.Personal {
 		r.Submitter = spec.User
 	}
+	return r
+}
+
+// launch prepares and starts an attempt. If it returns no instance, the record says why.
+func (s *server) launch(a *attempt, spec Spec) (driver.Instance, record) {
+	r := s.newRecord(spec)
 	request := driver.Attempt{Spec: spec.Spec, Input: a.input, Output: a.output, Task: spec.isTask()}
 	if spec.isTask() {
 		err := s.claim(spec)

@@ -14,20 +14,27 @@ const reasonOverQuota = "killed for going over its disk request"
 // LimitDisk replaces the DiskLimit of the replica that has a log of this name.
 func (c *Client) LimitDisk(log string, bytes int64) { c.send(command{LimitDisk: log, Limit: bytes}) }
 
-// quotaOf returns nil for an attempt that needs none. It may take long, and must come before the launch.
-func (s *server) quotaOf(spec Spec) *workdir.Quota {
+// diskLimitOf returns the limit of the replica that has a log of this name. One that is new has so many bytes.
+func (s *server) diskLimitOf(log string, bytes int64) *workdir.DiskLimit {
+	limit, _ := s.diskLimits.LoadOrStore(log, workdir.NewDiskLimit(bytes))
+	return limit.(*workdir.DiskLimit)
+}
+
+// quotaOf returns nil for an attempt that needs none, and an error for one that must not start.
+// It may take long, and must come before the launch.
+func (s *server) quotaOf(spec Spec) (*workdir.Quota, error) {
 	switch {
 	case spec.isTask() && spec.DiskLimit > 0:
-		return s.dir.TaskQuota(spec.Key, spec.DiskLimit)
+		return s.dir.TaskQuota(spec.Key, spec.DiskLimit), nil
 	case spec.isTask() || spec.Beside != "":
-		return nil
+		return nil, nil
 	}
-	return workdir.ReplicaQuota(spec.Dir, func() int64 {
-		if changed, ok := s.diskLimits.Load(spec.Log); ok {
-			return changed.(int64)
-		}
-		return spec.DiskLimit
-	})
+	quota, excess := workdir.ReplicaQuota(spec.Dir, s.diskLimitOf(spec.Log, spec.DiskLimit))
+	if excess.Used > 0 {
+		reason := describeExcess(excess) + ", and kept growing; raise its disk request, or remove files from its directory"
+		return nil, &driver.CommandError{Code: exitIncomplete, Reason: reason}
+	}
+	return quota, nil
 }
 
 // enforce kills an attempt that exceeds its quota, which may be nil. Call finish once nothing of the attempt
@@ -64,8 +71,12 @@ func (s *server) enforce(quota *workdir.Quota, a *attempt, spec Spec, instance d
 		if excess.Used == 0 {
 			return ""
 		}
-		const mebibyte = 1 << 20
-		used := api.Quantity((excess.Used + mebibyte - 1) / mebibyte * mebibyte)
-		return fmt.Sprintf("it went over its disk request of %s, with %s of files", api.Quantity(excess.Limit).Text(api.Disk), used.Text(api.Disk))
+		return describeExcess(excess)
 	}
+}
+
+func describeExcess(excess workdir.Excess) string {
+	const mebibyte = 1 << 20
+	used := api.Quantity((excess.Used + mebibyte - 1) / mebibyte * mebibyte)
+	return fmt.Sprintf("it went over its disk request of %s, with %s of files", api.Quantity(excess.Limit).Text(api.Disk), used.Text(api.Disk))
 }

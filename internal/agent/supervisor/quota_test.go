@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/billet-sched/billet/internal/agent/workdir"
 	"github.com/billet-sched/billet/pkg/api"
 )
 
@@ -87,17 +86,21 @@ func TestAReplicaOverItsDiskRequestMayStartButNotGrow(t *testing.T) {
 	}
 	start("first", "write 3 data; exec sleep 600")
 	f.wantEnd("first", Exited, exitKilled, overTwo)
-	data, err := os.Stat(filepath.Join(f.dir.Partition("s", 0), "data"))
-	must(t, err)
+	start("second", "test -s data && exit 7")
+	f.wantEnd("second", Exited, 7, "")
+	start("third", "write 1 data; exec sleep 600")
+	f.wantEnd("third", Exited, exitKilled, overTwo)
+	start("refused", "write 1 data; exec sleep 600")
+	f.wantEnd("refused", Exited, exitIncomplete, "kept growing; raise its disk request")
 
-	quota := workdir.ReplicaQuota(f.dir.Partition("s", 0), func() int64 { return 2 << 20 })
-	if excess := quota.Check("", func() workdir.Writes { return workdir.Writes{} }); excess.Used > 0 || data.Size() <= 2<<20 {
-		t.Errorf("it could not start again with its %d bytes: %+v", data.Size(), excess)
-	}
-	start("second", "write 3 data; exec sleep 600")
-	f.wantEnd("second", Exited, exitKilled, overTwo)
+	// Once it has been within its request, it may start over it again.
+	must(t, os.Remove(filepath.Join(f.dir.Partition("s", 0), "data")))
+	start("emptied", "write 6 data; exec sleep 600")
+	f.wantEnd("emptied", Exited, exitKilled, overTwo)
+	start("forgiven", "exit 7")
+	f.wantEnd("forgiven", Exited, 7, "")
 
 	f.LimitDisk("s", 8<<20)
-	start("third", "write 8 data; exec sleep 600")
-	f.wantEnd("third", Exited, exitKilled, "went over its disk request of 8Mi")
+	start("raised", "write 8 data; exec sleep 600")
+	f.wantEnd("raised", Exited, exitKilled, "went over its disk request of 8Mi")
 }

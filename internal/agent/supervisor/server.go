@@ -56,7 +56,7 @@ type server struct {
 	// logs belongs to the goroutine that handles commands.
 	logs     map[string]*output.Log
 	sessions sessions
-	// diskLimits maps the name of a replica's log to its latest DiskLimit.
+	// diskLimits maps the name of a replica's log to its *workdir.DiskLimit.
 	diskLimits sync.Map
 
 	mu       sync.Mutex
@@ -197,7 +197,7 @@ func (s *server) handle(c command) {
 	case c.CloseLog != "":
 		s.closeLog(c.CloseLog)
 	case c.LimitDisk != "":
-		s.diskLimits.Store(c.LimitDisk, c.Limit)
+		s.diskLimitOf(c.LimitDisk, c.Limit).Set(c.Limit)
 	case c.Watch != "":
 		if out := s.findOutput(c.Watch); out != nil {
 			out.Watch(c.Seen)

@@ -86,12 +86,13 @@ func (p *samplePace) next(took time.Duration) time.Duration {
 	return 50 * cost
 }
 
-// Watch adds a running task until Finish. writes says what it is writing to, and kill must not block.
-func (g *Guard) Watch(key string, started time.Time, writes func() Writes, kill func()) {
+// Watch adds a running task until Finish. temp is its temporary directory, or "".
+// writes says what it is writing to, and kill must not block.
+func (g *Guard) Watch(key, temp string, started time.Time, writes func() Writes, kill func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.tasks[key] = &watchedTask{
-		work: g.dir.Work(key), upper: g.dir.upper(key), container: g.dir.Container(key),
+		work: g.dir.Work(key), upper: g.dir.upper(key), container: g.dir.Container(key), temp: temp,
 		started: started, writes: writes, kill: kill,
 	}
 }
@@ -158,7 +159,7 @@ func (g *Guard) blame() {
 	var most, sum int64
 	for key, task := range tasks {
 		added := task.growth(base)
-		grown := scarce(added.inside.Plus(added.outside))
+		grown := scarce(added.inside.Plus(added.temp).Plus(added.outside))
 		sum += grown
 		if grown > most {
 			top = key
@@ -173,11 +174,13 @@ func (g *Guard) blame() {
 		return
 	}
 	g.offender = top
-	g.inWork = scarce(topGrowth.inside) >= scarce(topGrowth.outside)
+	g.inWork = scarce(topGrowth.inside) >= scarce(topGrowth.temp.Plus(topGrowth.outside))
 	g.reason = fmt.Sprintf("it filled the host's disk with %d MiB of files", topGrowth.total.Bytes>>20)
 	switch {
 	case ofInodes:
 		g.reason = fmt.Sprintf("it used up the inodes of the host's disk with %d files", topGrowth.total.Inodes)
+	case !g.inWork && topGrowth.temp.Bytes >= topGrowth.outside.Bytes:
+		g.reason += " in its TMPDIR"
 	case !g.inWork:
 		g.reason += ", such as " + topGrowth.largest.path
 	}

@@ -3,6 +3,7 @@ package workdir
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ func TestGuardBlamesGrowthAndNotSize(t *testing.T) {
 			g := NewGuard(dir)
 			for _, key := range []string{"a", "b"} {
 				must(t, os.MkdirAll(dir.Work(key), 0o700))
-				g.Watch(key, time.Now(), func() Writes { return Writes{} }, func() {})
+				g.Watch(key, "", time.Now(), func() Writes { return Writes{} }, func() {})
 			}
 			db, err := os.Create(filepath.Join(dir.Work("a"), "db"))
 			must(t, err)
@@ -39,5 +40,28 @@ func TestGuardBlamesGrowthAndNotSize(t *testing.T) {
 				t.Errorf("the other task's reason is %q", reason)
 			}
 		})
+	}
+}
+
+func TestGuardCountsClosedFilesInATemporaryDirectoryOnItsDisk(t *testing.T) {
+	t.Parallel()
+	dir := Layout(need.SmallDisk(t, 64<<20))
+	must(t, dir.Create())
+	g := NewGuard(dir)
+	temps := map[string]string{"elsewhere": t.TempDir(), "here": dir.path("temp")}
+	for _, key := range []string{"elsewhere", "here"} {
+		temp := temps[key]
+		must(t, os.MkdirAll(dir.Work(key), 0o700))
+		must(t, os.MkdirAll(temp, 0o700))
+		g.Watch(key, temp, time.Now(), func() Writes { return Writes{} }, func() {})
+		if err := os.WriteFile(filepath.Join(temp, "big"), make([]byte, 65<<20), 0o600); (err != nil) != (key == "here") {
+			t.Fatalf("writing %s gave %v", key, err)
+		}
+	}
+	if reason := g.Finish("elsewhere"); reason != "" {
+		t.Errorf("files on another disk were blamed: %s", reason)
+	}
+	if reason := g.Finish("here"); !strings.HasSuffix(reason, "in its TMPDIR") || !exists(dir.Work("here")) {
+		t.Errorf("the reason is %q, and its working directory must stay", reason)
 	}
 }

@@ -25,23 +25,25 @@ type OpenFile struct {
 	InContainer bool
 }
 
-// watchedTask measures what one running task takes on the disk: its working directory, and the
+// watchedTask measures what one running task takes on the disk: its working and temporary directories, and the
 // files elsewhere, or with no name, that it has been seen to hold open for writing.
 type watchedTask struct {
 	// upper exists while work is an overlay, and has what the task wrote there.
 	work, upper string
 	// container exists if it has one, and has what it wrote outside its directory.
 	container string
-	started   time.Time
-	writes    func() Writes
-	kill      func()
+	// temp is its temporary directory, which may be on another disk, or "".
+	temp    string
+	started time.Time
+	writes  func() Writes
+	kill    func()
 
 	// mu guards outside, which is by inode.
 	mu      sync.Mutex
 	outside map[uint64]outsideFile
 }
 
-// outsideFile is a file that a task writes to, and that is not in its working directory.
+// outsideFile is a file that a task writes to, and that is in neither of its directories.
 type outsideFile struct {
 	diskspace.File
 	path string
@@ -71,10 +73,12 @@ func (f outsideFile) grownSince(from fileProgress) int64 {
 
 // usage is what a task took at one moment.
 type usage struct {
-	// work is its directory, and created the part of that in files that are newer than the baseline.
-	work, created diskspace.Amount
-	outside       map[uint64]outsideFile
+	work, temp dirUsage
+	outside    map[uint64]outsideFile
 }
+
+// dirUsage is all that a directory takes, and the part of that in files that are newer than the baseline.
+type dirUsage struct{ all, created diskspace.Amount }
 
 // onDisk returns the directory in which the task's own files take room.
 func (task *watchedTask) onDisk() string {
@@ -88,7 +92,12 @@ func (task *watchedTask) measure(since time.Time) usage {
 	outside := task.outsideFiles()
 	work, created := diskspace.Used(task.onDisk(), since)
 	root, createdInRoot := diskspace.Used(task.container, since)
-	return usage{work: work.Plus(root), created: created.Plus(createdInRoot), outside: outside}
+	u := usage{work: dirUsage{work.Plus(root), created.Plus(createdInRoot)}, outside: outside}
+	dir, _ := diskspace.Stat(task.onDisk())
+	if temp, ok := diskspace.Stat(task.temp); ok && temp.Device == dir.Device {
+		u.temp.all, u.temp.created = diskspace.Used(task.temp, since)
+	}
+	return u
 }
 
 // outsideFiles includes files that have been closed, since a writer exits when the disk is full.
@@ -113,7 +122,8 @@ func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
 	work, _ := filepath.EvalSymlinks(task.work)
 	for _, open := range writes.Files {
 		file, ok := diskspace.Stat(open.Link)
-		inside := file.Linked && (open.InContainer || strings.HasPrefix(open.Path, work+"/"))
+		inTemp := task.temp != "" && strings.HasPrefix(open.Path, task.temp+"/")
+		inside := file.Linked && (open.InContainer || inTemp || strings.HasPrefix(open.Path, work+"/"))
 		onDisk := open.InContainer || file.Device == dir.Device || file.Device == view.Device
 		if !ok || inside || !file.Regular || !onDisk {
 			continue
@@ -133,7 +143,7 @@ func (task *watchedTask) outsideFiles() map[uint64]outsideFile {
 
 // growth is what a task has taken since a baseline.
 type growth struct {
-	inside, outside diskspace.Amount
+	inside, temp, outside diskspace.Amount
 	// total is all that it takes.
 	total diskspace.Amount
 	// largest is the outside file that grew most.
@@ -145,9 +155,10 @@ type growth struct {
 func (task *watchedTask) growth(base baseline) growth {
 	now := task.measure(base.at)
 	before, measured := base.uses[task]
-	g := growth{inside: now.created, total: now.work}
+	g := growth{inside: now.work.created, temp: now.temp.created, total: now.work.all.Plus(now.temp.all)}
 	if measured || task.started.After(base.at) {
-		g.inside = now.work.Minus(before.work)
+		g.inside = now.work.all.Minus(before.work.all)
+		g.temp = now.temp.all.Minus(before.temp.all)
 	}
 	var most int64
 	for inode, file := range now.outside {
