@@ -17,6 +17,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 	"github.com/billet-sched/billet/internal/agent/driver/sandbox"
 	"github.com/billet-sched/billet/internal/agent/taskuser"
+	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/tests/need"
 	"github.com/billet-sched/billet/tests/registry"
 )
@@ -302,6 +303,62 @@ func TestHookRunsInItsReplicasContainer(t *testing.T) {
 	}
 }
 
+// A container can hold up the runtime, as by stopping the process that this has put into it.
+func TestHeldUpRuntimeDelaysNothingElse(t *testing.T) {
+	h := newContainerHost(t)
+	dir := t.TempDir()
+	writeProgram(t, dir+"/runtime", `#!/bin/sh
+		case "$*" in *" exec "*) touch `+dir+`/held.$$; exec sleep 600; esac
+		exec `+h.runtime+` "$@"`)
+	awaitHeld := func(count int) {
+		eventually(t, "the runtime is held up", func() bool {
+			held, _ := filepath.Glob(dir + "/held.*")
+			return len(held) == count
+		})
+	}
+	ofOwner := func(owner, key, text string) Spec {
+		spec := h.spec(key, text)
+		spec.Owner = owner
+		return spec
+	}
+	execIn := func(key string) protocol.SessionState {
+		state, _ := h.Session(t.Context(), protocol.SessionRequest{Key: key, Caller: "c", Exec: true, Command: []string{"true"}})
+		return state
+	}
+
+	main := ofOwner("ann", "main", "exec sleep 600")
+	main.Container.Runtime = dir + "/runtime"
+	h.start(main)
+	h.started("main")
+	for i := range maxLaunches {
+		hook := ofOwner("ann", strconv.Itoa(i), "true")
+		hook.Root = nil
+		hook.Beside = "main"
+		h.start(hook)
+	}
+	heldExec := make(chan protocol.SessionState, 1)
+	go func() { heldExec <- execIn("main") }()
+	awaitHeld(maxLaunches + 1)
+
+	h.wantOutput(ofOwner("bob", "boxed", "echo ran"), "ran\n")
+	h.start(script("bare", "exec sleep 600"))
+	h.started("bare")
+	if state := execIn("bare"); state.Refusal != "" {
+		t.Errorf("a command beside another task gave %+v", state)
+	}
+	h.Kill("bare")
+
+	for i := range maxLaunches {
+		h.Kill(strconv.Itoa(i))
+		h.wantEnd(strconv.Itoa(i), Stopped, -1, "before it started")
+	}
+	h.Stop("main")
+	h.wantEnd("main", Stopped, 143, "")
+	if state := <-heldExec; !strings.Contains(state.Reason, "stopped before it started") {
+		t.Errorf("the command that was held up gave %+v", state)
+	}
+}
+
 func TestDeadSupervisorLeavesNoContainer(t *testing.T) {
 	h := newContainerHost(t)
 	spec := h.spec("a", "echo x > /junk; touch /work/up; exec sleep 600")
@@ -393,6 +450,10 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 	spec := mounting("workdir", "pwd; cat file")
 	spec.Workdir = data
 	h.wantOutput(spec, data+"\ndata\n")
+
+	spec = mounting("over", "touch result", data+":/work")
+	spec.Outputs = []string{"result"}
+	h.wantFailure(spec, 125, "would hide /work, where its inputs and outputs are")
 
 	must(t, os.Symlink("file", data+"/alias"))
 	spec = mounting("pinned", "cd /d; for f in alias closed; do mv $f x || echo kept; done; cat alias", data+":/d")

@@ -29,9 +29,9 @@ func (s *server) execute(a *attempt, spec Spec) record {
 	if err != nil {
 		return s.newRecord(spec).unstarted(err)
 	}
-	s.launching <- struct{}{}
+	launched := s.launches.begin(spec)
 	instance, r := s.launch(a, spec)
-	<-s.launching
+	launched()
 	if instance == nil {
 		return r
 	}
@@ -183,13 +183,13 @@ func (s *server) startPrepared(a *attempt, spec Spec, instance driver.Instance, 
 		return r.unstarted(err)
 	}
 	if !a.bind(instance) {
-		r.Outcome = Stopped
-		r.Ended = time.Now()
-		r.Reason = "stopped before it started"
-		return r
+		return r.stoppedEarly()
 	}
 	r.Started = time.Now()
 	r.PID, err = instance.Start()
+	if err != nil && a.killReason() != "" {
+		return r.stoppedEarly()
+	}
 	if err != nil {
 		return r.unstarted(err)
 	}
@@ -203,6 +203,14 @@ func (s *server) earlierResult(key string) record {
 	if !r.Over() {
 		return r.lost("the attempt was started before, and its result was not kept")
 	}
+	return r
+}
+
+func (r record) stoppedEarly() record {
+	r.Started = time.Time{}
+	r.Ended = time.Now()
+	r.Outcome = Stopped
+	r.Reason = "stopped before it started"
 	return r
 }
 

@@ -31,9 +31,6 @@ const firstAgentTimeout = 10 * time.Second
 // event. A short task then costs the pool one stored report and one commit, in place of two.
 const startReportDelay = 10 * time.Millisecond
 
-// maxLaunches is how many attempts are launched at once.
-const maxLaunches = 8
-
 // server is the state of the supervisor process. It keeps the table of attempts, and serves one agent at a time.
 type server struct {
 	dir  workdir.Layout
@@ -48,8 +45,7 @@ type server struct {
 	// mode is that of the driver's sandboxes, and setPolicy tells it what they hide.
 	mode      sandbox.Mode
 	setPolicy func(sandbox.Policy)
-	// launching bounds concurrent launches, each of which occupies a thread.
-	launching chan struct{}
+	launches  launches
 	ended     chan struct{}
 	// deadlinesChanged wakes the goroutine that enforces deadlines.
 	deadlinesChanged chan struct{}
@@ -77,7 +73,7 @@ func newServer(dir workdir.Layout, d driver.Driver) *server {
 		driver:           d,
 		disk:             workdir.NewGuard(dir),
 		temp:             tempdir.NewTree(dir),
-		launching:        make(chan struct{}, maxLaunches),
+		launches:         launches{groups: map[launchGroup]*launchSlots{}},
 		ended:            make(chan struct{}, 1),
 		deadlinesChanged: make(chan struct{}, 1),
 		attempts:         map[string]*attempt{},

@@ -29,10 +29,10 @@ const (
 type sessions struct {
 	// excusedUntil is the time before which no caller counts as gone, since none could be heard.
 	excusedUntil atomic.Pointer[time.Time]
-	// open counts the commands that run, or whose callers have yet to take their output.
+	// open counts the commands that start or run, or whose callers have yet to take their output.
 	open atomic.Int32
-	// mu is held while a command starts, so that a repeated request finds it.
-	mu    sync.Mutex
+	mu   sync.Mutex
+	// execs has a command from before its start, so that a repeated request finds it.
 	execs map[execKey]*execSession
 }
 
@@ -40,9 +40,12 @@ type execKey struct{ key, caller string }
 
 // execSession is a command that runs beside an attempt.
 type execSession struct {
-	input   *stdio.Input
-	output  stdio.Output
+	input  *stdio.Input
+	output stdio.Output
+	// process, or else failure, is set before started closes.
 	process driver.Process
+	failure error
+	started chan struct{}
 	// result is set before ended closes.
 	result driver.ExecResult
 	ended  chan struct{}
@@ -97,6 +100,10 @@ func (s *server) serveInput(ctx context.Context, request protocol.SessionRequest
 
 func (s *server) serveExec(ctx context.Context, request protocol.SessionRequest) protocol.SessionState {
 	e, err := s.findExec(request)
+	if err == nil {
+		<-e.started
+		err = e.failure
+	}
 	if bad, ok := errors.AsType[*driver.CommandError](err); ok {
 		return protocol.SessionState{Ended: true, ExitCode: bad.Code, Reason: bad.Reason}
 	}
@@ -124,7 +131,7 @@ func (s *server) serveExec(ctx context.Context, request protocol.SessionRequest)
 	return state
 }
 
-// findExec returns a request's command, and starts it if that is asked for and has not been done.
+// findExec returns a request's command, and begins its start if that is asked for and has not been done.
 func (s *server) findExec(request protocol.SessionRequest) (*execSession, error) {
 	x := &s.sessions
 	key := execKey{request.Key, request.Caller}
@@ -143,17 +150,31 @@ func (s *server) findExec(request protocol.SessionRequest) (*execSession, error)
 	if x.open.Load() >= MaxExecs {
 		return nil, fmt.Errorf("the host already runs %d such commands, which is the limit", MaxExecs)
 	}
-	e := &execSession{input: stdio.NewInput(request.Terminal), ended: make(chan struct{})}
-	var err error
-	e.process, err = instance.Exec(driver.Exec{Name: request.Caller, Command: request.Command, Input: e.input, Output: &e.output})
-	if err != nil {
-		e.input.Close()
-		return nil, err
-	}
+	e := &execSession{input: stdio.NewInput(request.Terminal), started: make(chan struct{}), ended: make(chan struct{})}
 	x.execs[key] = e
 	x.open.Add(1)
-	go x.run(key, e)
+	// A container can hold up the start, for which no other command must wait.
+	go x.start(key, e, instance, request.Command)
 	return e, nil
+}
+
+func (x *sessions) start(key execKey, e *execSession, instance driver.Instance, command []string) {
+	e.process, e.failure = instance.Exec(driver.Exec{Name: key.caller, Command: command, Input: e.input, Output: &e.output})
+	if e.failure == nil {
+		close(e.started)
+		x.run(key, e)
+		return
+	}
+	e.input.Close()
+	x.open.Add(-1)
+	x.forget(key)
+	close(e.started)
+}
+
+func (x *sessions) forget(key execKey) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	delete(x.execs, key)
 }
 
 // runningInstance returns that of a task's attempt, or of the process of the replica with that log.
@@ -198,9 +219,5 @@ func (x *sessions) run(key execKey, e *execSession) {
 	}
 	x.open.Add(-1)
 	// Until then, a request to start it may still be on its way.
-	time.AfterFunc(protocol.CallerTimeout, func() {
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		delete(x.execs, key)
-	})
+	time.AfterFunc(protocol.CallerTimeout, func() { x.forget(key) })
 }

@@ -197,12 +197,25 @@ func (c *Container) mountBinds(binds []bind) error {
 			}
 		}
 		for _, b := range inside {
+			if err := c.checkTarget(b.Target); err != nil {
+				return err
+			}
 			if err := attach(b.tree, b.Target); err != nil {
 				return imageFault("the mount on "+b.Target, err)
 			}
 		}
 		return nil
 	})
+}
+
+// checkTarget is for a thread in the root. It refuses a mount that would hide a task's inputs, or take its outputs.
+func (c *Container) checkTarget(target string) error {
+	a := c.attempt
+	leadsTo, _ := filepath.EvalSymlinks(target)
+	if a.Task && a.Workdir == "" && len(a.Inputs)+len(a.Outputs) > 0 && within(c.ownDir, leadsTo) {
+		return refusal("its mount on %s would hide %s, where its inputs and outputs are; mount it elsewhere", target, c.own)
+	}
+	return nil
 }
 
 // makePoint makes a directory or a file to mount a tree on, as the tree needs.

@@ -38,6 +38,8 @@ type Process struct {
 	Terminal *api.Terminal
 	// Fork starts the runtime in the cgroup that the process is to have.
 	Fork Fork
+	// Abort ends the runtime when it closes, since the container's processes can keep that from finishing.
+	Abort <-chan struct{}
 }
 
 // Started is a process that leads a session of its own. The runtime has exited, and left it to the nearest subreaper.
@@ -144,10 +146,15 @@ func (c *Container) call(p Process, dir string, command []string) (int, error) {
 	var exit proc.Exit
 	select {
 	case exit = <-exited:
+	case <-p.Abort:
+		err = refusal("it was stopped before it started")
 	case <-time.After(runtimeTimeout):
+		err = &RuntimeError{fmt.Sprintf("%s did not finish within %s", filepath.Base(runtime), runtimeTimeout)}
+	}
+	if err != nil {
 		_ = syscall.Kill(-pid, syscall.SIGKILL)
 		<-exited
-		return 0, &RuntimeError{fmt.Sprintf("%s did not finish within %s", filepath.Base(runtime), runtimeTimeout)}
+		return 0, err
 	}
 	if code, reason := exit.Describe(); code != 0 {
 		return 0, &RuntimeError{cmp.Or(lastError(logFile), filepath.Base(runtime)+" "+reason)}

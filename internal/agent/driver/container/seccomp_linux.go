@@ -13,8 +13,9 @@ var architectures = map[string][]oci.Arch{
 	"arm64": {oci.ArchAARCH64, oci.ArchARM},
 }
 
-// seccompProfile refuses the calls that Docker's default profile does, and that the kernel would otherwise allow a
-// container. It lists those rather than all that are allowed, since the runtime compiles it anew at each start.
+// seccompProfile refuses the calls that need no capability, and that reach beyond a container or have often had flaws.
+// Docker's default profile refuses them too. It lists those rather than all that are allowed, since the runtime compiles
+// it anew at each start, and an owner can make any other call from a task without an image.
 func seccompProfile() *oci.LinuxSeccomp {
 	refuse := func(errno unix.Errno, args []oci.LinuxSeccompArg, names ...string) oci.LinuxSyscall {
 		return oci.LinuxSyscall{Names: names, Action: oci.ActErrno, ErrnoRet: new(uint(errno)), Args: args}
@@ -25,7 +26,7 @@ func seccompProfile() *oci.LinuxSeccomp {
 		Syscalls: []oci.LinuxSyscall{
 			refuse(unix.EPERM, nil,
 				"add_key", "keyctl", "request_key", "bpf", "perf_event_open", "userfaultfd", "syslog", "setns",
-				"io_uring_setup", "io_uring_enter", "io_uring_register", "fanotify_init", "open_by_handle_at", "quotactl", "uselib"),
+				"io_uring_setup", "io_uring_enter", "io_uring_register", "fanotify_init", "open_by_handle_at", "quotactl", "quotactl_fd", "uselib"),
 			// Every other kind of namespace needs a capability.
 			refuse(unix.EPERM,
 				[]oci.LinuxSeccompArg{{Value: unix.CLONE_NEWUSER, ValueTwo: unix.CLONE_NEWUSER, Op: oci.OpMaskedEqual}}, "clone", "unshare"),

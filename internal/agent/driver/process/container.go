@@ -75,7 +75,14 @@ func (p *instance) forkInContainer(l launch) (int, <-chan proc.Exit, error) {
 	}
 	orphans := p.driver.reaper.watchOrphans()
 	defer orphans.stop()
-	started, err := start(container.Process{Args: l.args, Env: l.env, Files: l.files, Terminal: l.input.Terminal(), Fork: p.forkRuntime})
+	started, err := start(container.Process{
+		Args:     l.args,
+		Env:      l.env,
+		Files:    l.files,
+		Terminal: l.input.Terminal(),
+		Fork:     p.forkRuntime,
+		Abort:    p.aborted,
+	})
 	if err != nil {
 		return 0, nil, l.giveUpScreen(p.containerError(l.args[0], err, isMain))
 	}
@@ -84,6 +91,9 @@ func (p *instance) forkInContainer(l launch) (int, <-chan proc.Exit, error) {
 	}
 	return started.PID, orphans.await(started.PID), nil
 }
+
+// abortStarts fails the starts in the attempt's container that are under way, and all later ones.
+func (p *instance) abortStarts() { p.abortOnce.Do(func() { close(p.aborted) }) }
 
 // giveUpScreen is for a launch that has failed before its terminal was made. It returns err.
 func (l launch) giveUpScreen(err error) error {

@@ -59,6 +59,7 @@ func (d *Driver) Prepare(attempt driver.Attempt) (driver.Instance, error) {
 		identity: identityOf(attempt.Env),
 		stop:     make(chan struct{}, 1),
 		kill:     make(chan struct{}),
+		aborted:  make(chan struct{}),
 	}
 	if err := errors.Join(p.prepareContainer(), p.joinSandbox()); err != nil {
 		p.Close()

@@ -24,6 +24,9 @@ import (
 
 const execVariable = "BILLET_EXEC"
 
+// startGrace is how long an attempt that is ending waits for a command to finish starting.
+const startGrace = time.Second
+
 // execs are the commands beside one attempt.
 type execs struct {
 	// mu also guards the attempt's cgroup, until closed is set.
@@ -141,8 +144,11 @@ func (p *instance) membersOf(e *execProcess) []int {
 	})
 }
 
-// end kills the commands, refuses any more, and returns once they are gone.
-func (x *execs) end() {
+// endExecs kills the commands, refuses any more, and returns once they are gone.
+func (p *instance) endExecs() {
+	timer := time.AfterFunc(startGrace, p.abortStarts)
+	defer timer.Stop()
+	x := &p.execs
 	x.mu.Lock()
 	x.closed = true
 	running := slices.Clone(x.running)

@@ -38,6 +38,9 @@ type instance struct {
 	// stop receives for each driver.Stop, and kill closes at the first driver.Kill.
 	stop, kill chan struct{}
 	killOnce   sync.Once
+	// aborted closes once a container's runtime that is starting a process is no longer to be waited for.
+	aborted   chan struct{}
+	abortOnce sync.Once
 
 	// Start sets these. pid is the id of the main process and of its group.
 	pid int

@@ -15,6 +15,7 @@ import (
 func (p *instance) Signal(s driver.Signal) {
 	if s == driver.Kill {
 		p.killOnce.Do(func() { close(p.kill) })
+		p.abortStarts()
 	} else {
 		wakeup.Poke(p.stop)
 	}
@@ -64,21 +65,21 @@ func (p *instance) await() (driver.Cause, proc.Exit) {
 	var cause driver.Cause
 	select {
 	case exit := <-p.exited:
-		p.execs.end()
+		p.endExecs()
 		defer killGroup(p.pid)
 		if !p.Task {
 			return driver.Exited, exit
 		}
 		return p.finishBackground(timeout), exit
 	case <-p.kill:
-		defer p.execs.end()
+		defer p.endExecs()
 		return driver.Killed, p.killAll()
 	case <-p.stop:
 		cause = driver.Stopped
 	case <-timeout:
 		cause = driver.TimedOut
 	}
-	p.execs.end()
+	p.endExecs()
 	if len(p.exited) > 0 && p.Task {
 		// The main process had exited first, so the rules for background processes apply.
 		defer killGroup(p.pid)
