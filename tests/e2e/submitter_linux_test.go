@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -103,6 +104,20 @@ func TestRunAsSubmitter(t *testing.T) {
 			t.Errorf("ann, and no other member of her group, must be able to enter %v", dirs)
 		}
 		c.Cancel("boxed")
+	})
+
+	// Accounts without subordinate ids have the same ones for their images' other users.
+	t.Run("in a container whose user is root", func(t *testing.T) {
+		need.Tool(t, "runc")
+		c := pool.For(t)
+		image := registry.Start(t).Push("plain:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}}).Name
+		const appOnHost = 2_100_001_000
+		others := filepath.Join(home, "others")
+		expect.NoError(t, errors.Join(os.WriteFile(others, []byte("secret"), 0o600), os.Chown(others, appOnHost, appOnHost)))
+		const script = `cat /mnt/others; su app -c 'cat /mnt/others'; chmod 644 /mnt/others; cat /mnt/others; touch /mnt/own /own && id -u`
+		got := billet(c, "ann", "run", "--zone", "h2", "--image", image, "--mount", home+":/mnt", "--", "sh", "-c", "exec 2>/dev/null;"+script)
+		checkWhole(t, got, "0\n")
+		checkWhole(t, billet(c, "ann", "run", "--zone", "h2", "--image", image, "--", "su", "app", "-c", "id -u"), "1000\n")
 	})
 
 	t.Run("on the hosts that have the account", func(t *testing.T) {

@@ -18,6 +18,8 @@ type Image struct {
 	// Under an agent that is not root they map User alone, who owns every file.
 	UIDs []IDRange `json:"uids"`
 	GIDs []IDRange `json:"gids"`
+	// SharedIDs means that User is an account of one owner's, while other accounts' containers have the same other ids.
+	SharedIDs bool `json:"shared_ids,omitempty"`
 }
 
 // ImageUser is who a container's processes are inside it. Name and Home are empty if the image does not say.

@@ -100,6 +100,7 @@ func (p *pull) assemble(ctx context.Context) (*driver.Image, error) {
 		User:       user,
 		UIDs:       ids.UIDs,
 		GIDs:       ids.GIDs,
+		SharedIDs:  p.account.SharedSpares,
 	}, nil
 }
 

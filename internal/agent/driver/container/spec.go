@@ -52,6 +52,9 @@ func specOf(attempt driver.Attempt) (*oci.Spec, error) {
 		spec.Process.Capabilities.Effective = capabilities
 		spec.Process.Capabilities.Permitted = capabilities
 	}
+	if keepsToItsUser(attempt) {
+		spec.Process.Capabilities = &oci.LinuxCapabilities{}
+	}
 	if len(image.UIDs) == 1 {
 		// The runtime needs a root in the user namespace, so the only user there has to be that.
 		spec.Process.User = oci.User{}
@@ -64,6 +67,12 @@ func specOf(attempt driver.Attempt) (*oci.Spec, error) {
 	setGroups(spec, attempt)
 	return spec, nil
 }
+
+func hasMounts(attempt driver.Attempt) bool { return attempt.Workdir != "" || len(attempt.Mounts) > 0 }
+
+// keepsToItsUser reports whether a container must not act as its image's other users and groups. Under
+// those ids it could reach the files that other accounts' containers have left in the host's directories.
+func keepsToItsUser(attempt driver.Attempt) bool { return attempt.Root.SharedIDs && hasMounts(attempt) }
 
 func kernelMounts() []oci.Mount {
 	plain := []string{"nosuid", "noexec", "nodev"}
@@ -111,11 +120,11 @@ func setGroups(spec *oci.Spec, attempt driver.Attempt) {
 	linux := spec.Linux
 	var groups []uint32
 	for _, group := range attempt.Root.User.Groups {
-		if uint32(group) != spec.Process.User.GID && hostID(linux.GIDMappings, uint32(group)) >= 0 {
+		if uint32(group) != spec.Process.User.GID && hostID(linux.GIDMappings, uint32(group)) >= 0 && !keepsToItsUser(attempt) {
 			groups = append(groups, uint32(group))
 		}
 	}
-	usesHost := attempt.Workdir != "" || len(attempt.Mounts)+len(attempt.Container.Devices) > 0
+	usesHost := hasMounts(attempt) || len(attempt.Container.Devices) > 0
 	if usesHost && attempt.User != nil {
 		var next uint32
 		for _, m := range linux.GIDMappings {

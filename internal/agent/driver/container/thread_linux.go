@@ -60,7 +60,7 @@ func (c *Container) Look(do func() error) error {
 // MayExecute is for a function that Look calls. It reports false if the container's user lacks the permission to execute a file.
 func (c *Container) MayExecute(path string) bool {
 	inside, linux := c.spec.Process.User, c.spec.Linux
-	if inside.UID == 0 {
+	if inside.UID == 0 && !keepsToItsUser(c.attempt) {
 		return true
 	}
 	user := taskuser.User{UID: hostID(linux.UIDMappings, inside.UID), GID: hostID(linux.GIDMappings, inside.GID)}

@@ -28,6 +28,8 @@ type Account struct {
 	UID, GID int
 	// SpareUIDs and SpareGIDs each begin a range that is nobody's. They are zero if this process cannot give such ids away.
 	SpareUIDs, SpareGIDs int
+	// SharedSpares means that the account is one owner's, and has no ranges of its own.
+	SharedSpares bool
 }
 
 // AccountOf takes the user that tasks run as, or nil for the agent's own.
@@ -53,6 +55,7 @@ func AccountOf(u *taskuser.User) Account {
 	subGIDs, _ := user.ParseSubIDFile("/etc/subgid")
 	account.SpareUIDs = spareRange(u, subUIDs, uids)
 	account.SpareGIDs = spareRange(u, subGIDs, gids)
+	account.SharedSpares = u.Personal && (account.SpareUIDs == fixedStart || account.SpareGIDs == fixedStart)
 	return account
 }
 
