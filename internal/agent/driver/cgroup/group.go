@@ -130,7 +130,8 @@ func (g *Group) Processes() []int { return processes(g.dirs[0]) }
 
 // Release kills what is left in the group, and returns once that is gone.
 func (g *Group) Release() error {
-	if !g.noReuse && g.empty() && g.tree.keep(g) {
+	// The count of refused forks cannot be reset, and would be held against the next attempt.
+	if !g.noReuse && g.empty() && !g.hasRefusals() && g.tree.keep(g) {
 		return nil
 	}
 	return g.destroy()

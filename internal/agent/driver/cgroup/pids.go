@@ -43,7 +43,7 @@ func (t *Tree) limitProcesses(dir string) error {
 const leastDefault, mostDefault = 1 << 10, 1 << 15
 
 // processLimit returns an attempt's limit in a tree with so many slots. By default three quarters of
-// those are shared out as the host's CPU is, so that attempts which fork without end leave slots for their neighbours.
+// those are shared out as the host's CPU is, so that an attempt which forks without end leaves slots for its neighbours.
 func (l Limits) processLimit(slots int64) int64 {
 	if l.Processes > 0 {
 		return min(l.Processes, slots)
@@ -66,20 +66,24 @@ func (g *Group) limitProcesses(dir string, _, to Limits) error {
 	return write(dir, "pids.max", strconv.FormatInt(limit, 10))
 }
 
-// RefusedForks says why the kernel has refused the group a new process or thread, or "" if it
-// has not. Whoever has run a process in the group must ask before Release.
+// RefusedForks says why the kernel has refused the group a new process or thread, or "" if it has not.
 func (g *Group) RefusedForks() string {
-	if g == nil || !g.tree.has(pids) || !refusedIn(g.dirOf(pids)) {
+	if g == nil || !g.hasRefusals() {
 		return ""
 	}
-	g.noReuse = true
 	// Most kernels count a refusal where the fork was, whichever limit caused it. The peak is known since Linux 6.1.
 	peak, err := strconv.ParseInt(strings.TrimSpace(read(g.dirOf(pids), "pids.peak")), 10, 64)
-	if err == nil && peak < g.processLimit {
+	ownLimit := fmt.Sprintf("it reached its limit of %d processes and threads", g.processLimit)
+	switch {
+	case err != nil:
+		return ownLimit + ", or the host had no slot left"
+	case peak < g.processLimit:
 		return "it could not start a process or thread, since the host had no slot left"
 	}
-	return fmt.Sprintf("it reached its limit of %d processes and threads", g.processLimit)
+	return ownLimit
 }
+
+func (g *Group) hasRefusals() bool { return g.tree.has(pids) && refusedIn(g.dirOf(pids)) }
 
 func refusedIn(dir string) bool {
 	return count(read(dir, "pids.events"), "max") > 0 || slices.ContainsFunc(children(dir), refusedIn)

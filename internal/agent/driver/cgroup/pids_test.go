@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -34,7 +35,11 @@ func TestRefusedForksAreChargedToTheirOwnAttempt(t *testing.T) {
 		const forker = `while :; do sleep 600 & done`
 		g := acquire(t, tree, Limits{Processes: 8})
 		run(t, g, "exec >/dev/null; "+forker)
-		if got := g.RefusedForks(); got != "it reached its limit of 8 processes and threads" {
+		want := "it reached its limit of 8 processes and threads"
+		if read(g.dirOf(pids), "pids.peak") == "" {
+			want += ", or the host had no slot left"
+		}
+		if got := g.RefusedForks(); got != want {
 			t.Errorf("the reason is %q", got)
 		}
 		must(t, g.Release())
@@ -50,6 +55,26 @@ func TestRefusedForksAreChargedToTheirOwnAttempt(t *testing.T) {
 			t.Errorf("on a full host the reason is %q", got)
 		}
 		must(t, g.Release())
+	})
+}
+
+func TestRefusedStartIsNotChargedToTheNextAttempt(t *testing.T) {
+	onKernel(t, func(t *testing.T, tree *Tree) {
+		if !tree.has(pids) {
+			t.Skip("this hierarchy lacks the pids controller")
+		}
+		g := acquire(t, tree, Limits{})
+		must(t, write(g.dirOf(pids), "pids.max", "0"))
+		attr := &syscall.ProcAttr{Sys: &syscall.SysProcAttr{}}
+		var refusal error
+		must(t, g.Enter(attr.Sys, func() { refusal = TryFork(attr) }))
+		if !IsShortage(refusal) {
+			t.Fatalf("the start gives %v", refusal)
+		}
+		must(t, g.Release())
+		if got := acquire(t, tree, Limits{}).RefusedForks(); got != "" {
+			t.Errorf("the next attempt has the reason %q", got)
+		}
 	})
 }
 

@@ -34,8 +34,8 @@ func (p *instance) Wait() driver.Result {
 	p.result.OutOfMemory = cmp.Or(oom.Reason(p.cgroup), hostOOM)
 	p.result.Warning = warning
 	// A program may well recover from a fork that fails.
-	if refusal := p.cgroup.RefusedForks(); p.result.ExitCode != 0 || cause == driver.TimedOut {
-		p.result.Warning = driver.JoinReasons(warning, refusal)
+	if p.result.ExitCode != 0 || cause == driver.TimedOut {
+		p.result.Warning = driver.JoinReasons(warning, p.cgroup.RefusedForks())
 	}
 	p.release()
 	return p.result
