@@ -154,6 +154,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer a.journal.Close()
 	a.journal.OnFull = a.awaitRoom
+	a.checkGPUAccess()
 	a.prepareCgroups()
 	var known []supervisor.Status
 	a.supervisor, known, err = supervisor.Open(cfg.DataDir, a.policy)

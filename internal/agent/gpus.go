@@ -33,6 +33,19 @@ func (a *agent) keepDevices(stored reconcile.State, known []supervisor.Status) {
 	}
 }
 
+// checkGPUAccess warns if the --task-user cannot open the GPUs on offer. Programs then tend to use the CPU without a word.
+func (a *agent) checkGPUAccess() {
+	file := a.machine.SharedGPUFile()
+	if file == "" || a.sharedUser == nil || a.RunAsSubmitter {
+		return
+	}
+	rights, err := a.sharedUser.Rights(file)
+	if err == nil && !rights[file].Write {
+		a.Log.Warn().Msgf("tasks will find no GPU, since %s cannot open %s; add that user to the file's group, and restart the agent",
+			a.sharedUser.Name, file)
+	}
+}
+
 func devicesInUse(stored reconcile.State, known []supervisor.Status) (devices []int) {
 	replicasRun := false
 	for _, status := range known {

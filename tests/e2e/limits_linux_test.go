@@ -10,6 +10,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/cgroup"
 	"github.com/billet-sched/billet/internal/agent/machine"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/expect"
 	"github.com/billet-sched/billet/tests/fakegpu"
 	"github.com/billet-sched/billet/tests/harness"
 	"github.com/billet-sched/billet/tests/need"
@@ -58,7 +59,7 @@ func TestTaskThatFailsAtItsLimitOnProcessesIsToldSo(t *testing.T) {
 }
 
 // addGPUHost starts an agent that sees the cards of package fakegpu, and returns that package's probe.
-func addGPUHost(t *testing.T, c *harness.Cluster, id string) (probe string) {
+func addGPUHost(t *testing.T, c *harness.Cluster, id string, flags ...string) (probe string) {
 	if err := cgroup.Own().TryHiding([]machine.Device{{Major: 195}}); err != nil {
 		t.Skip(err)
 	}
@@ -68,11 +69,11 @@ func addGPUHost(t *testing.T, c *harness.Cluster, id string) (probe string) {
 		t.Skip(err)
 	}
 	const launcher = fakegpu.Mount + ` && PATH="$0/bin:$PATH" exec runtime-agent "$@"`
-	c.Agents[id] = c.Launch(id, need.Tool(t, "unshare"), []string{
+	c.Agents[id] = c.Launch(id, need.Tool(t, "unshare"), append([]string{
 		"--mount", "sh", "-c", launcher, dir,
 		"--server", c.URL, "--id", id, "--zone", id, "--data-dir", c.Path(id), "--capacity", "cpu=4", "--memory-threshold", "100",
 		"--cdi-dir", filepath.Join(dir, "cdi"),
-	})
+	}, flags...))
 	c.AwaitHost(id, api.HostUp)
 	return probe
 }
@@ -110,6 +111,21 @@ func TestWorkOpensOnlyItsOwnGPUs(t *testing.T) {
 	})
 	c.AwaitSettled("serve")
 	c.Finish("first")
+}
+
+func TestAgentWarnsOfGPUsThatItsTasksCannotOpen(t *testing.T) {
+	t.Parallel()
+	needLimits(t)
+	if _, err := os.Stat("/dev/nvidiactl"); err == nil {
+		t.Skip("this host has a real driver")
+	}
+	c := harness.Start(t, harness.Config{Embedded: true, Hosts: 1})
+	// Every t.TempDir of a test has the same parent.
+	expect.NoError(t, os.Chmod(filepath.Dir(t.TempDir()), 0o711))
+	addGPUHost(t, c, "gpu", "--task-user", "nobody")
+	if log := c.Agents["gpu"].Log(); !strings.Contains(log, "nobody cannot open /dev/nvidiactl") {
+		t.Errorf("the agent's log is:\n%s", log)
+	}
 }
 
 func TestContainerGetsItsOwnGPUWhateverTheSpecCallsIt(t *testing.T) {

@@ -23,7 +23,7 @@ const SecondInContainer = "told 0 for GPU-b\ncat: can't open '/dev/nvidia200': N
 // a /proc of its own only while some other is wholly in view, so it also mounts one where only root can look.
 const Mount = `mkdir -m 700 "$0/root" && mkdir "$0/root/proc" && mount -t proc proc "$0/root/proc" && mount --bind "$0/driver" /proc/driver`
 
-// Make fills dir with bin/nvidia-smi, a CDI spec in cdi, the device files GPU-a and GPU-b, and what Mount needs.
+// Make fills dir with the programs in bin, a CDI spec in cdi, the device files GPU-a and GPU-b, and what Mount needs.
 // It returns a script that prints the cards that it is told to use, and those that it may open.
 func Make(t testing.TB, dir string) (probe string) {
 	t.Helper()
@@ -46,6 +46,8 @@ func Make(t testing.TB, dir string) (probe string) {
 		cdi += fmt.Sprintf("- {name: '%d', containerEdits: {deviceNodes: [{path: /dev/nvidia%d, hostPath: %q}]}}\n", 1-index, minor, file)
 	}
 	put("bin/nvidia-smi", smi)
+	// It keeps a test from loading a real driver's modules.
+	put("bin/nvidia-modprobe", "#!/bin/sh\n")
 	put("cdi/nvidia.yaml", cdi)
 	return `echo "told $CUDA_VISIBLE_DEVICES for $BILLET_GPU_IDS, opens" $(cd '` + dir + `' &&
 		for card in GPU-a GPU-b; do cat $card 2>&1 | grep -q 'not permitted' || echo $card; done) $(head -c 0 /dev/zero && echo zero)`

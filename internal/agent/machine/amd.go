@@ -104,7 +104,7 @@ func (m *Machine) detectAMD(all []card, wanted int) {
 	if !discrete && len(cards) == 0 {
 		return
 	}
-	m.gpus = gpus{amd: true, cards: cards, restricted: restricted, partial: true}
+	m.gpus = gpus{amd: true, cards: cards, restricted: restricted, partial: true, sharedFile: "/dev/kfd"}
 	for _, c := range all {
 		m.gpus.addDevices(c.devices)
 	}

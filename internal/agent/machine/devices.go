@@ -59,7 +59,7 @@ func (g gpus) held(devices []int) (cards []card) {
 		case device >= 0 && device < len(g.cards):
 			cards = append(cards, g.cards[device])
 		case !g.restricted && !g.partial:
-			cards = append(cards, card{id: strconv.Itoa(device)})
+			cards = append(cards, card{id: strconv.Itoa(device), index: device})
 		}
 	}
 	return cards
@@ -77,6 +77,14 @@ func (m *Machine) CheckGPUDevices() error {
 		}
 	}
 	return nil
+}
+
+// SharedGPUFile returns the path of a device file that a process opens to use any card on offer, or "".
+func (m *Machine) SharedGPUFile() string {
+	if m.Host.Capacity[api.GPU] == 0 {
+		return ""
+	}
+	return m.gpus.sharedFile
 }
 
 // OtherGPUDevices returns the device files of all the host's GPUs, on offer or not, but for those
@@ -104,10 +112,14 @@ func (m *Machine) CDINames(devices []int) (names [][]string) {
 }
 
 // GPUEnvironment returns the variables that tell the holder of the devices which cards to use.
-// alone says that it can open no other card, and then the drivers number its own from 0.
+// alone says that it can open no other card, and then the drivers number its own from 0, in the host's order.
 func (m *Machine) GPUEnvironment(devices []int, alone bool) map[string]string {
+	cards := m.gpus.held(devices)
+	if alone {
+		slices.SortStableFunc(cards, func(a, b card) int { return cmp.Compare(a.index, b.index) })
+	}
 	var visible, ordinals, identities []string
-	for i, c := range m.gpus.held(devices) {
+	for i, c := range cards {
 		ordinal := strconv.Itoa(i)
 		ordinals = append(ordinals, ordinal)
 		identities = append(identities, c.identity())
@@ -125,9 +137,13 @@ func (m *Machine) GPUEnvironment(devices []int, alone bool) map[string]string {
 		env["BILLET_GPU_IDS"] = strings.Join(identities, ",")
 	}
 	if m.gpus.amd {
-		// HIP reads CUDA_VISIBLE_DEVICES too, and counts in it only the cards that the other variable has left.
-		env[rocrVariable] = strings.Join(visible, ",")
+		// HIP reads this variable too, and counts in it only the cards that ROCm's runtime shows.
 		env[cudaVariable] = strings.Join(ordinals, ",")
+	}
+	if m.gpus.amd && !alone {
+		// Ray, and so vLLM, refuses to start with ROCm's variable unless HIP's is set as well.
+		env[rocrVariable] = strings.Join(visible, ",")
+		env["HIP_VISIBLE_DEVICES"] = env[cudaVariable]
 	}
 	return env
 }

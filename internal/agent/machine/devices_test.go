@@ -2,6 +2,8 @@ package machine
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -9,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/expect"
 )
 
 // host is a file system with what GPU drivers put in /proc, /sys and /dev.
@@ -127,7 +130,7 @@ func TestCardsAndTheirDeviceFiles(t *testing.T) {
 			"0", "hides [195:1 226:2 226:130 195:0]",
 		}},
 		"MIG": {host: twoNVIDIA(), smi: firstSplit, env: "CUDA_VISIBLE_DEVICES=MIG-x,MIG-y", want: []string{
-			"2 nvidia  20", "hides [226:2 226:130 195:0 237:147 237:148]", "cuda=MIG-y rocr= ids=MIG-y", "cuda=MIG-y rocr= ids=MIG-y", "[[nvidia.com/gpu=MIG-y /dev/nvidia-caps/nvidia-cap157]]",
+			"2 nvidia  20", "hides [237:147 237:148 226:2 226:130 195:0]", "cuda=MIG-y rocr= ids=MIG-y", "cuda=MIG-y rocr= ids=MIG-y", "[[nvidia.com/gpu=MIG-y /dev/nvidia-caps/nvidia-cap157]]",
 		}},
 		"an unknown MIG instance": {host: twoNVIDIA(), smi: firstSplit, env: "CUDA_VISIBLE_DEVICES=MIG-z", want: []string{
 			"1 nvidia", "the driver does not say which device files GPU MIG-z has",
@@ -136,26 +139,26 @@ func TestCardsAndTheirDeviceFiles(t *testing.T) {
 			"2", "the GPUs in --capacity were not detected",
 		}},
 		"AMD": {host: withAMD(host{}, instinct(0xa), instinct(0xb)), want: []string{
-			"2 amd MI210 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=GPU-000000000000000b", "cuda=0 rocr=0 ids=GPU-000000000000000b", "[[amd.com/gpu=GPU-000000000000000b /dev/dri/renderD129]]",
+			"2 amd MI210 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=GPU-000000000000000b", "cuda=0 rocr= ids=GPU-000000000000000b", "[[amd.com/gpu=GPU-000000000000000b /dev/dri/renderD129]]",
 		}},
 		"AMD by UUID": {host: withAMD(host{}, instinct(0xa), instinct(0xb)), env: "ROCR_VISIBLE_DEVICES=GPU-000000000000000a", want: []string{
-			"1 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "[[amd.com/gpu=GPU-000000000000000a /dev/dri/renderD128]]",
+			"1 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=GPU-000000000000000a ids=GPU-000000000000000a", "cuda=0 rocr= ids=GPU-000000000000000a", "[[amd.com/gpu=GPU-000000000000000a /dev/dri/renderD128]]",
 		}},
 		"partitions with one UUID": {host: withAMD(host{}, instinct(7), instinct(7)), env: "CUDA_VISIBLE_DEVICES=1,0", want: []string{
-			"2 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD128]]",
+			"2 amd MI210 64", "hides [226:1 226:129]", "cuda=0 rocr=0 ids=0", "cuda=0 rocr= ids=0", "[[/dev/dri/renderD128]]",
 		}},
 		"a card beside a processor's": {host: withAMD(host{}, laptop, amdCard{}), want: []string{
-			"1 amd gfx90a 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=1", "cuda=0 rocr=0 ids=1", "[[/dev/dri/renderD129]]",
+			"1 amd gfx90a 64", "hides [226:0 226:128]", "cuda=0 rocr=1 ids=1", "cuda=0 rocr= ids=1", "[[/dev/dri/renderD129]]",
 		}},
 		"a card that the agent is denied": {host: withAMD(host{}, amdCard{denied: true}, amdCard{}), want: []string{
-			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD129]]",
+			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr= ids=0", "[[/dev/dri/renderD129]]",
 		}},
 		"a laptop": {host: withAMD(host{}, laptop), env: "CUDA_VISIBLE_DEVICES=0", want: []string{"0", "hides []"}},
 		"a laptop that plays a larger host": {host: withAMD(host{}, laptop), capacity: api.Resources{api.GPU: 4000}, want: []string{
 			"4", "the GPUs in --capacity were not detected",
 		}},
 		"a laptop that offers its GPU": {host: withAMD(host{}, laptop), env: "ROCR_VISIBLE_DEVICES=0", want: []string{
-			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr=0 ids=0", "[[/dev/dri/renderD128]]",
+			"1 amd gfx90a 64", "hides []", "cuda=0 rocr=0 ids=0", "cuda=0 rocr= ids=0", "[[/dev/dri/renderD128]]",
 		}},
 		"both vendors": {host: withAMD(twoNVIDIA(), amdCard{}), smi: twoWhole, capacity: api.Resources{api.GPU: 1000}, want: []string{
 			"1 nvidia T4 15", "hides [195:0]", "cuda=0 rocr= ids=GPU-aa", "cuda=0 rocr= ids=GPU-aa", "[[nvidia.com/gpu=GPU-aa /dev/nvidia1]]",
@@ -177,7 +180,73 @@ func TestCardsAndTheirDeviceFiles(t *testing.T) {
 func TestTaskWithoutGPUsIsToldOfNoAMDCard(t *testing.T) {
 	fakeSMI(t, "")
 	env := detect(t.Context(), api.Host{}, fstest.MapFS(withAMD(host{}, amdCard{}))).GPUEnvironment(nil, false)
-	if visible, set := env[rocrVariable]; !set || visible != "" {
-		t.Errorf("its environment is %v", env)
+	for _, variable := range []string{rocrVariable, "HIP_VISIBLE_DEVICES", cudaVariable} {
+		if visible, set := env[variable]; !set || visible != "" {
+			t.Errorf("its environment is %v", env)
+		}
+	}
+}
+
+func TestTaskThatIsAloneWithItsCardsHasThemInTheHostsOrder(t *testing.T) {
+	for name, c := range map[string]struct {
+		host      host
+		smi, list string
+		cuda, ids string
+	}{
+		"NVIDIA": {twoNVIDIA(), twoWhole, "GPU-bb,0", "0,GPU-bb", "GPU-aa,GPU-bb"},
+		"AMD":    {withAMD(host{}, amdCard{}, amdCard{}), "", "1,0", "0,1", "0,1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fakeSMI(t, c.smi)
+			t.Setenv(cudaVariable, c.list)
+			got := detect(t.Context(), api.Host{}, fstest.MapFS(c.host)).GPUEnvironment([]int{0, 1}, true)
+			want := map[string]string{cudaVariable: c.cuda, "BILLET_GPU_IDS": c.ids, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+			if diff := cmp.Diff(want, got); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+// fakeModprobe adds an nvidia-modprobe to the PATH that fakeSMI has set.
+func fakeModprobe(t *testing.T, script string) {
+	expect.NoError(t, os.WriteFile(filepath.Join(os.Getenv("PATH"), "nvidia-modprobe"), []byte("#!/bin/sh\n"+script), 0o755))
+}
+
+func TestDeviceFilesAreMadeForTheMIGInstancesOnOffer(t *testing.T) {
+	fakeSMI(t, firstSplit)
+	fakeModprobe(t, `[ "$1" = -f ] && echo "$2" >> "$PATH/made"`)
+	t.Setenv(cudaVariable, "MIG-y")
+	detect(t.Context(), api.Host{}, fstest.MapFS(twoNVIDIA()))
+	made, _ := os.ReadFile(filepath.Join(os.Getenv("PATH"), "made"))
+	const dir = "/proc/driver/nvidia/capabilities/gpu1/mig/gi2"
+	if want := dir + "/access\n" + dir + "/ci0/access\n"; string(made) != want {
+		t.Errorf("nvidia-modprobe was given %q, want %q", made, want)
+	}
+}
+
+// On a server without a display, the driver's modules are loaded only when a program first needs them.
+func TestDriverIsReadyForTasksAfterABoot(t *testing.T) {
+	for name, c := range map[string]struct{ modprobe, warning string }{
+		"no module for graphics": {modprobe: `[ "$*" = "-u -c=0 -m" ] && : > "$HOST/dev/nvidia-uvm"; exit 1`},
+		"no module for CUDA":     {modprobe: "exit 1", warning: "/dev/nvidia-uvm is missing"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			root := t.TempDir()
+			t.Setenv("HOST", root)
+			expect.NoError(t, os.CopyFS(filepath.Join(root, "unloaded"), fstest.MapFS(twoNVIDIA())))
+			expect.NoError(t, os.Mkdir(filepath.Join(root, "dev"), 0o755))
+			fakeSMI(t, `/bin/ln -sfn unloaded/proc "$HOST/proc"; `+twoWhole)
+			fakeModprobe(t, c.modprobe)
+
+			m := detect(t.Context(), api.Host{}, os.DirFS(root))
+			expect.NoError(t, m.CheckGPUDevices())
+			if got := fmt.Sprint(m.OtherGPUDevices([]int{0})); got != "[195:0]" {
+				t.Errorf("the holder of the first card is kept from %s", got)
+			}
+			if got := strings.Join(m.Warnings, "\n"); !strings.Contains(got, c.warning) || c.warning == "" && got != "" {
+				t.Errorf("warnings %q, want %q", got, c.warning)
+			}
+		})
 	}
 }

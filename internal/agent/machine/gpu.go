@@ -37,6 +37,8 @@ type card struct {
 	memory  int64
 	// devices are the files that a process needs for this card and for no other, if they are known.
 	devices []Device
+	// capabilities are the paths in /proc that describe a MIG instance's device files.
+	capabilities []string
 	// integrated cards are part of the host's processor.
 	integrated bool
 	// mig cards are split into instances, and cannot be used whole.
@@ -57,6 +59,8 @@ type gpus struct {
 	amd bool
 	// devices are the files of all that vendor's cards, on offer or not.
 	devices []Device
+	// sharedFile is the path of a device file that every user of a card on offer opens, if that is known.
+	sharedFile string
 }
 
 func (g gpus) vendor() string {
@@ -68,26 +72,29 @@ func (g gpus) vendor() string {
 
 // detectGPUs looks for AMD's cards only if there are none of NVIDIA's.
 func (m *Machine) detectGPUs(ctx context.Context, root fs.FS) {
-	byAddress := nvidiaCards(root)
-	for _, address := range slices.Sorted(maps.Keys(byAddress)) {
-		m.gpus.addDevices(byAddress[address])
-	}
 	offered, set := m.Host.Capacity[api.GPU]
 	wanted := int((offered + api.Device - 1) / api.Device)
 	answered := false
 	if !set || wanted > 0 {
-		answered = m.detectNVIDIA(ctx, root, byAddress)
+		answered = m.detectNVIDIA(ctx, root)
 	}
-	if !answered && len(byAddress) == 0 {
+	byAddress := nvidiaCards(root)
+	for _, address := range slices.Sorted(maps.Keys(byAddress)) {
+		m.gpus.addDevices(byAddress[address])
+	}
+	switch {
+	case !answered && len(byAddress) == 0:
 		m.detectAMD(amdCards(root), wanted)
+	case len(byAddress) > 0 && (len(m.gpus.cards) > 0 || wanted > 0):
+		m.prepareNVIDIA(ctx, root)
 	}
 	if set {
 		m.offerGPUs(wanted)
 	}
 }
 
-// detectNVIDIA reports whether nvidia-smi has listed a card. byAddress is the result of nvidiaCards.
-func (m *Machine) detectNVIDIA(ctx context.Context, root fs.FS, byAddress map[string][]Device) (answered bool) {
+// detectNVIDIA reports whether nvidia-smi has listed a card.
+func (m *Machine) detectNVIDIA(ctx context.Context, root fs.FS) (answered bool) {
 	visible, restricted := os.LookupEnv(cudaVariable)
 	m.gpus.restricted = restricted
 	if restricted && strings.TrimSpace(visible) == "" {
@@ -106,6 +113,8 @@ func (m *Machine) detectNVIDIA(ctx context.Context, root fs.FS, byAddress map[st
 	for _, problem := range found.problems {
 		m.warn("nvidia-smi reports a problem, so only the GPUs that answer are offered: %s", problem)
 	}
+	// After a boot, it may be nvidia-smi that has loaded the driver.
+	byAddress := nvidiaCards(root)
 	for i, c := range found.cards {
 		if devices, ok := byAddress[c.address]; ok {
 			found.cards[i].devices = devices

@@ -16,7 +16,7 @@ import (
 const nvidiaMajor = 195
 
 // nvidiaCards returns the device files of each card that NVIDIA's driver has, by PCI address, with /dev/nvidiaN first.
-// Unlike nvidia-smi it lists the cards that do not answer, and wakes none.
+// Unlike nvidia-smi it lists the cards that do not answer.
 func nvidiaCards(root fs.FS) map[string][]Device {
 	cards := map[string][]Device{}
 	files, _ := fs.Glob(root, "proc/driver/nvidia/gpus/*/information")
@@ -28,6 +28,25 @@ func nvidiaCards(root fs.FS) map[string][]Device {
 		}
 	}
 	return cards
+}
+
+// prepareNVIDIA loads the modules, and makes the device files, that CUDA, graphics and MIG need beyond nvidia-smi's.
+// NVIDIA's libraries would do that at their first use, through a setuid program, which gains nothing in a sandbox.
+func (m *Machine) prepareNVIDIA(ctx context.Context, root fs.FS) {
+	m.gpus.sharedFile = "/dev/nvidiactl"
+	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
+	defer cancel()
+	for _, c := range m.gpus.cards {
+		for _, capability := range c.capabilities {
+			_, _ = runTool(ctx, "nvidia-modprobe", "-f", capability)
+		}
+	}
+	// Only the result counts: some distributions leave this to udev, and some drivers have no module for graphics.
+	_, _ = runTool(ctx, "nvidia-modprobe", "-u", "-c=0", "-m")
+	if _, err := fs.Stat(root, "dev/nvidia-uvm"); err != nil {
+		m.warn("CUDA will find no GPU while /dev/nvidia-uvm is missing; install nvidia-modprobe, " +
+			"or have this host load the module nvidia_uvm and make that file when it boots")
+	}
 }
 
 // numberAfter reads the line of text that has a name, white space and a number.
@@ -96,12 +115,15 @@ func migInstances(ctx context.Context, root fs.FS, cards []card) (instances []ca
 				continue
 			}
 			uuid := uuids[parent.uuid][instance.Index]
+			dir := fmt.Sprintf("/proc/driver/nvidia/capabilities/gpu%d/mig/gi%d", parent.devices[0].Minor, instance.GPU)
 			instances = append(instances, card{
-				id:      uuid,
-				uuid:    uuid,
-				file:    fmt.Sprintf("/dev/nvidia-caps/nvidia-cap%d", compute),
-				memory:  parseMiB(instance.Memory),
-				devices: []Device{parent.devices[0], {major, uint32(gpu)}, {major, uint32(compute)}},
+				id:           uuid,
+				uuid:         uuid,
+				index:        parent.index,
+				file:         fmt.Sprintf("/dev/nvidia-caps/nvidia-cap%d", compute),
+				memory:       parseMiB(instance.Memory),
+				devices:      []Device{parent.devices[0], {major, uint32(gpu)}, {major, uint32(compute)}},
+				capabilities: []string{dir + "/access", fmt.Sprintf("%s/ci%d/access", dir, instance.Compute)},
 			})
 		}
 	}

@@ -96,9 +96,13 @@ func (inv *inventory) dropAwaitingReset(ctx context.Context) {
 	})
 }
 
-// runSMI returns both streams, since nvidia-smi prints most of its errors on standard output.
 func runSMI(ctx context.Context, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "nvidia-smi", args...)
+	return runTool(ctx, "nvidia-smi", args...)
+}
+
+// runTool runs one of the driver's programs. It returns both streams, since nvidia-smi prints most of its errors on standard output.
+func runTool(ctx context.Context, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
 	var stdout, stderr strings.Builder
 	cmd.Stdout = &stdout
 	cmd.Stderr = &stderr
