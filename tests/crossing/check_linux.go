@@ -27,7 +27,7 @@ type Host struct {
 	// Limits says that tasks must have cgroups.
 	Limits   bool
 	AgentPID func() int
-	// Restart starts another agent on the same directory.
+	// Restart, unless nil, starts another agent on the same directory.
 	Restart func()
 }
 
@@ -61,6 +61,9 @@ func Check(t *testing.T, host Host) {
 	})
 	t.Run("paths in a task", func(t *testing.T) { s.in(t).checkPaths() })
 
+	if host.Restart == nil {
+		return
+	}
 	host.Restart()
 	s.findAgent()
 	try("Ann's task after a restart", sameOwner, asTask(s.Ann, api.Task{}))

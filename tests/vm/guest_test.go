@@ -24,7 +24,7 @@ func checkGuest(t *testing.T) {
 	t.Log(sh(t, "systemctl --version | head -n 1; uname -r; insmod /usr/lib/overlay.ko*"))
 	gpuProbe := addGPUs(t)
 	// These are the steps of docs/install.md.
-	sh(t, `billet setup secure --servers 127.0.0.1 --hosts h1 --submitters ann
+	sh(t, `billet setup secure --servers 127.0.0.1 --hosts h1,h2 --submitters ann,bob
 		mkdir -p /etc/billet/server
 		cp secure/servers/n1/* /etc/billet/server
 		cp secure/hosts/h1.creds /etc/billet/host.creds
@@ -37,11 +37,13 @@ func checkGuest(t *testing.T) {
 	t.Run("restart and kill", checkRestarts)
 	t.Run("what it enforces", checkEnforces)
 	t.Run("GPUs", func(t *testing.T) { checkGPUs(t, gpuProbe) })
+	t.Run("separation", checkSeparation)
 	t.Run("full host", checkFullHost)
 	t.Run("no process slots", checkNoSlots)
 	t.Run("dead supervisor", checkDeadSupervisor)
 	t.Run("limits of the unit", func(t *testing.T) { checkUnitLimits(t, gpuProbe) })
 	t.Run("unit that kills its tasks", checkKillingUnit)
+	t.Run("separation without root", checkUnprivilegedSeparation)
 	t.Run("limit on processes", checkProcessLimit)
 	t.Run("dedicated cores", checkDedicatedCores)
 }
