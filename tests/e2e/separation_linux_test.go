@@ -41,18 +41,13 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 	c := harness.StartSecured(t, false)
 	c.Agents["h1"].Stop()
 
-	// An owner gets a new sandbox when the directory of the credentials changes, so they have one of their own.
-	expect.NoError(t, errors.Join(os.Chmod(filepath.Dir(c.Dir), 0o755), os.Mkdir(c.Path("h2"), 0o700), os.Mkdir(c.Path("etc"), 0o755)))
-	credentials := c.WriteFile("etc/h2.creds", harness.ReadFile(t, c.Creds("hosts/h2")))
+	expect.NoError(t, errors.Join(os.Chmod(filepath.Dir(c.Dir), 0o755), os.Mkdir(c.Path("h2"), 0o700)))
+	credentials := c.WriteFile("h2.creds", harness.ReadFile(t, c.Creds("hosts/h2")))
 	command := []string{"runtime-agent", "--creds", credentials, "--data-dir", c.Path("h2"), "--memory-threshold", "100"}
 	if int(user) != os.Geteuid() {
 		expect.NoError(t, errors.Join(os.Chown(credentials, int(user), int(user)), os.Chown(c.Path("h2"), int(user), int(user))))
 		id := fmt.Sprint(user)
 		command = append([]string{need.Tool(t, "setpriv"), "--reuid", id, "--regid", id, "--clear-groups", "--pdeathsig", "keep"}, command...)
-	}
-	if os.Geteuid() == 0 {
-		// Other tests' mounts have the same effect, unless all mounts are shared, as under systemd.
-		command = append([]string{need.Tool(t, "unshare"), "--mount", "--propagation", "shared"}, command...)
 	}
 	const enter = `for group in $0; do echo $$ >$group/cgroup.procs; done; exec "$@"`
 	agent := c.Launch("h2", "/bin/sh", slices.Concat([]string{"-ec", enter, strings.Join(cgroups, " ")}, command, flags))
@@ -60,10 +55,6 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 	if status := c.AwaitHost("h2", api.HostUp); !slices.Contains(status.Enforces, "separation") {
 		t.Errorf("the host enforces only %q", status.Enforces)
 	}
-	// The supervisor's mounts follow those of the first agent, for as long as its namespace lasts.
-	mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", agent.Cmd.Process.Pid))
-	expect.NoError(t, err)
-	defer mounts.Close()
 
 	crossing.Check(t, crossing.Host{
 		Ann: c.Client, Bob: c.ClientOf("bob"),
@@ -72,7 +63,9 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 		Restart: func() {
 			agent.Kill()
 			agent.Start()
-			expect.Eventually(t, func() error { return expect.That(len(agent.LogLines("agent started")) > 0, "the agent has not started") })
+			expect.Eventually(t, func() error {
+				return expect.That(len(agent.LogLines("agent started")) > 0, "the agent has not started")
+			})
 		},
 	})
 }
