@@ -155,10 +155,10 @@ func (s scene) awaitJSON(path string, value any) {
 	expect.Eventually(s.t, func() error { return readJSON(path, value) })
 }
 
-// inputs returns so many bytes, which the host has not cached yet.
+// inputs returns so many bytes, which the host has not cached yet. Most are zeros, which are quick to send.
 func (s scene) inputs(size int) []api.Input {
 	data := make([]byte, size)
-	_, _ = rand.Read(data) // It never fails.
+	_, _ = rand.Read(data[:16]) // It never fails.
 	path := filepath.Join(s.t.TempDir(), "input")
 	expect.NoError(s.t, os.WriteFile(path, data, 0o644))
 	return []api.Input{{Path: path, To: "input"}}
