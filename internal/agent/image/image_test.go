@@ -1,6 +1,7 @@
 package image
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -266,6 +267,18 @@ func TestUserOwnsItsFilesOnTheHost(t *testing.T) {
 	}
 }
 
+// Images whose equal files were merged have such tables.
+func TestUserInTablesThatAreHardLinks(t *testing.T) {
+	h := setup(t)
+	link := registry.Symlink("etc/passwd", "objects/1")
+	link.Typeflag = tar.TypeLink
+	layers := []registry.Layer{{registry.File("objects/1", "app:x:70:80:::\n"), link}}
+	for _, spec := range []string{"app", "70"} {
+		got := h.pull(h.request(h.registry.Push("merged:1", registry.Image{Layers: layers, Config: registry.Config{User: spec}})))
+		equal(t, [4]int{got.User.UID, got.User.GID, got.UIDs[0].Inside, got.GIDs[0].Inside}, [4]int{70, 80, 70, 80})
+	}
+}
+
 func TestBadImages(t *testing.T) {
 	h := setup(t)
 	edited := func(edit func(*v1.Manifest, *v1.ConfigFile)) registry.Pushed {
@@ -280,7 +293,7 @@ func TestBadImages(t *testing.T) {
 		return h.registry.Push("bad:1", registry.Image{Layers: []registry.Layer{entries}})
 	}
 	linkToDir := registry.Symlink("link", "dir")
-	linkToDir.Typeflag = '1'
+	linkToDir.Typeflag = tar.TypeLink
 	for want, image := range map[string]registry.Pushed{
 		`only for "linux/s390x"`:             h.registry.Push("bad:1", foreign),
 		`is only for "linux/s390x"`:          h.registry.PushIndex("bad:1", foreign),

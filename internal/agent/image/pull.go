@@ -73,11 +73,9 @@ func (p *pull) assemble(ctx context.Context) (*driver.Image, error) {
 		if err != nil {
 			return nil, err
 		}
-		user, err := layer.LookUpUser(tables, settings.User)
-		if err != nil {
-			return nil, err
-		}
-		uid, gid = user.UID, user.GID
+		// This is a guess, since it misses a table that is a hard link.
+		guess, _ := layer.LookUpUser(tables, settings.User)
+		uid, gid = guess.UID, guess.GID
 	}
 	ids := p.account.Map(uid, gid)
 	layers, err := p.layers(ctx, manifest, layer.Options{IDs: ids})
@@ -87,6 +85,14 @@ func (p *pull) assemble(ctx context.Context) (*driver.Image, error) {
 	user, err := layer.LookUpUser(layers, settings.User)
 	if err != nil {
 		return nil, err
+	}
+	if !stated && (user.UID != uid || user.GID != gid) {
+		uid, gid = user.UID, user.GID
+		ids = p.account.Map(uid, gid)
+		layers, err = p.layers(ctx, manifest, layer.Options{IDs: ids})
+		if err != nil {
+			return nil, err
+		}
 	}
 	user.UID, user.GID = uid, gid
 	user.Groups = slices.DeleteFunc(user.Groups, func(group int) bool { return !ids.HasGroup(group) })

@@ -41,7 +41,7 @@ type Options struct {
 	// DiffID is the digest that the archive must have once it is decompressed.
 	DiffID string
 	IDs    Mapping
-	// UsersOnly leaves out all that cannot matter to LookUpUser.
+	// UsersOnly leaves out all that is unlikely to matter to LookUpUser.
 	UsersOnly bool
 	// Spend is told of all that is written or skipped, a little at a time. An error ends the unpacking.
 	Spend func(diskspace.Amount) error
@@ -198,6 +198,8 @@ func (f *filter) writeHeader(h *tar.Header) error {
 			h.Mode |= 0o700
 		}
 	}
+	// Otherwise the time would be rounded, and a Python module would no longer match its compiled form.
+	h.Format = tar.FormatPAX
 	return f.out.WriteHeader(h)
 }
 

@@ -146,7 +146,8 @@ func TestKeepsFilesButNoDevicesOrAttributes(t *testing.T) {
 	disk := special(tar.TypeBlock, "disk", "")
 	disk.Devmajor = 240
 	program := File("./usr/bin/program", "code").With(0, 0, 0o4711)
-	program.ModTime = time.Unix(1e9, 0)
+	program.ModTime = time.Unix(1e9, 7e8)
+	program.Format = tar.FormatPAX
 	second := program
 	second.Typeflag, second.Name, second.Linkname, second.Body = tar.TypeLink, "/usr/bin/second", "/usr/bin/program", ""
 	dir := stack(t, false, Layer{
