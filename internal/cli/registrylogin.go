@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
+	"github.com/billet-sched/billet/internal/agent/image/remote"
 	"github.com/billet-sched/billet/internal/text/imagespec"
 	"github.com/billet-sched/billet/pkg/api"
 )
@@ -79,15 +82,39 @@ func (l *registryLogins) find(ctx context.Context, image string) (string, error)
 		return login, nil
 	}
 	l.found[repository.Name()] = ""
-	authenticator, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
-	if err != nil || authenticator == authn.Anonymous {
-		return "", err
-	}
-	login, err := authn.Authorization(ctx, authenticator)
-	if err != nil {
+	login, err := usersLogin(ctx, repository)
+	if err != nil || login == nil {
 		return "", err
 	}
 	text, err := json.Marshal(map[string]map[string]*authn.AuthConfig{"auths": {repository.RegistryStr(): login}})
 	l.found[repository.Name()] = string(text)
 	return string(text), err
+}
+
+// usersLogin returns the first login that Docker or Podman keeps for a repository, or nil.
+func usersLogin(ctx context.Context, repository name.Repository) (*authn.AuthConfig, error) {
+	login, err := remote.LoginInVariable(os.Getenv(imagespec.LoginVariable), repository)
+	home, _ := os.UserHomeDir()
+	for _, path := range []string{
+		os.Getenv("REGISTRY_AUTH_FILE"),
+		cmp.Or(os.Getenv("DOCKER_CONFIG"), home+"/.docker") + "/config.json",
+		podmanLoginFile(),
+		cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/containers/auth.json",
+	} {
+		if login != nil || err != nil {
+			break
+		}
+		if info, statErr := os.Stat(path); statErr == nil && info.Size() > 0 {
+			login, err = remote.LoginInFile(ctx, path, repository, os.Stderr)
+		}
+	}
+	return login, err
+}
+
+// podmanLoginFile is where "podman login" writes on Linux.
+func podmanLoginFile() string {
+	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
+		return dir + "/containers/auth.json"
+	}
+	return fmt.Sprintf("/run/containers/%d/auth.json", os.Getuid())
 }

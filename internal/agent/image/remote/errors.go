@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -66,16 +67,25 @@ func (r *Repository) loginHint(status int) string {
 		return ""
 	case r.ownLogin != nil:
 		return " (to the login in " + imagespec.LoginVariable + ")"
+	case r.usesHostLogin.Load():
+		return " (to the host's login; to use your own, send it with --with-registry-auth)"
 	}
 	return " (if the image is private, send your login with --with-registry-auth)"
 }
 
 // answerText quotes only a registry's own form of error. Any other body may come from a server that is no registry.
 func answerText(answer *transport.Error) string {
-	if len(answer.Errors) == 0 {
-		return statusText(answer.StatusCode)
+	if len(answer.Errors) > 0 {
+		return fmt.Sprintf("%s: %s", answer.Errors[0].Code, answer.Errors[0].Message)
 	}
-	return fmt.Sprintf("%s: %s", answer.Errors[0].Code, answer.Errors[0].Message)
+	status := statusText(answer.StatusCode)
+	// Docker Hub has a form of its own for a refused login. The library shows the body only in its message.
+	_, body, _ := strings.Cut(answer.Error(), status+": ")
+	var hub struct{ Details string }
+	if answer.StatusCode == http.StatusUnauthorized && json.Unmarshal([]byte(body), &hub) == nil && hub.Details != "" {
+		return status + ": " + hub.Details
+	}
+	return status
 }
 
 func statusText(status int) string { return fmt.Sprintf("%d %s", status, http.StatusText(status)) }

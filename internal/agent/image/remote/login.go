@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -37,8 +38,9 @@ func parseConfig(text []byte, source string) (config dockerConfig, err error) {
 	return config, nil
 }
 
-// ownLogin returns nil if an owner's config file has none for the repository. It never runs a helper.
-func ownLogin(text string, repository name.Repository) (*authn.AuthConfig, error) {
+// LoginInVariable takes the text of imagespec.LoginVariable, and returns nil if that has no login for the repository.
+// It never runs a helper.
+func LoginInVariable(text string, repository name.Repository) (*authn.AuthConfig, error) {
 	if text == "" {
 		return nil, nil
 	}
@@ -55,16 +57,14 @@ func CheckAuthFile(path string) error {
 func readConfig(path string) (dockerConfig, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return dockerConfig{}, fmt.Errorf("read the host's registry logins: %w", err)
+		return dockerConfig{}, err
 	}
 	return parseConfig(text, path)
 }
 
-// hostLogin returns nil if the host has none for the repository.
-func hostLogin(ctx context.Context, path string, repository name.Repository) (*authn.AuthConfig, error) {
-	if path == "" {
-		return nil, nil
-	}
+// LoginInFile returns nil if a Docker config file has no login for the repository.
+// It runs the helper that the file names, whose messages go to stderr unless that is nil.
+func LoginInFile(ctx context.Context, path string, repository name.Repository, stderr io.Writer) (*authn.AuthConfig, error) {
 	config, err := readConfig(path)
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func hostLogin(ctx context.Context, path string, repository name.Repository) (*a
 	if helper == "" {
 		return config.stored(repository), nil
 	}
-	login, err := askHelper(ctx, "docker-credential-"+helper, repository.RegistryStr())
+	login, err := askHelper(ctx, "docker-credential-"+helper, repository.RegistryStr(), stderr)
 	return cmp.Or(login, config.stored(repository)), err
 }
 
@@ -107,7 +107,7 @@ func closest[T any](entries map[string]T, repository name.Repository) (value T) 
 }
 
 // askHelper follows the protocol of Docker's credential helpers. It returns nil if the helper has no login.
-func askHelper(ctx context.Context, program, registry string) (*authn.AuthConfig, error) {
+func askHelper(ctx context.Context, program, registry string, stderr io.Writer) (*authn.AuthConfig, error) {
 	if registry == name.DefaultRegistry {
 		registry = authn.DefaultAuthKey
 	}
@@ -115,6 +115,7 @@ func askHelper(ctx context.Context, program, registry string) (*authn.AuthConfig
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, "get")
 	cmd.Stdin = strings.NewReader(registry)
+	cmd.Stderr = stderr
 	cmd.WaitDelay = time.Second
 	output, err := cmd.Output()
 	var answer struct{ Username, Secret string }
@@ -122,11 +123,11 @@ func askHelper(ctx context.Context, program, registry string) (*authn.AuthConfig
 	case err != nil && strings.Contains(string(output), "credentials not found"):
 		return nil, nil
 	case err != nil && ctx.Err() != nil:
-		return nil, &Away{Reason: fmt.Sprintf("the host's %s has not answered in %s", program, helperTimeout)}
+		return nil, &Away{Reason: fmt.Sprintf("%s has not answered in %s", program, helperTimeout)}
 	case err != nil:
-		return nil, fmt.Errorf("the host's %s has failed: %w", program, err)
+		return nil, fmt.Errorf("%s has failed: %w", program, err)
 	case json.Unmarshal(output, &answer) != nil:
-		return nil, fmt.Errorf("the host's %s has not answered in JSON", program)
+		return nil, fmt.Errorf("%s has not answered in JSON", program)
 	case answer.Secret == "":
 		return nil, nil
 	case answer.Username == "<token>":

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -62,6 +63,8 @@ type Repository struct {
 	// ownLogin is nil unless the owner has given one for this repository.
 	ownLogin *authn.AuthConfig
 	guard    *guard
+	// usesHostLogin means that the last greeting was with the host's login.
+	usesHostLogin atomic.Bool
 
 	mu sync.Mutex
 	// session is nil until the registry has been greeted.
@@ -87,7 +90,7 @@ func (c *Client) Open(image, ownAuth string) (*Repository, error) {
 		registry, _ = name.NewRegistry(ref.Registry, name.Insecure)
 	}
 	r := &Repository{name: registry.Repo(ref.Repository), tag: cmp.Or(ref.Tag, "latest"), authFile: c.AuthFile, guard: g}
-	r.ownLogin, err = ownLogin(ownAuth, r.name)
+	r.ownLogin, err = LoginInVariable(ownAuth, r.name)
 	return r, err
 }
 
@@ -111,11 +114,12 @@ func (r *Repository) connect(ctx context.Context) (_ *http.Client, err error) {
 		return r.session, nil
 	}
 	login := r.ownLogin
-	if login == nil {
-		login, err = hostLogin(ctx, r.authFile, r.name)
+	if login == nil && r.authFile != "" {
+		login, err = LoginInFile(ctx, r.authFile, r.name, nil)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("look up the host's login: %w", err)
 		}
+		r.usesHostLogin.Store(login != nil)
 	}
 	auth := authn.Anonymous
 	if login != nil {
@@ -184,6 +188,10 @@ func Mismatch(digest string) error {
 
 // Resolve returns the digest that the image's tag stands for now.
 func (r *Repository) Resolve(ctx context.Context) (string, error) {
+	// A token server that has refused the login is not asked again below, since it may lock the account.
+	if _, err := r.connect(ctx); err != nil {
+		return "", r.explain(ctx, err)
+	}
 	// Registries do not count a HEAD against their limits on pulls.
 	resp, err := r.request(ctx, http.MethodHead, "manifests/"+r.tag, acceptManifests())
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -192,14 +193,14 @@ func TestLogins(t *testing.T) {
 	for _, test := range []struct{ host, owner, want string }{
 		{host: "{}", want: "UNAUTHORIZED"},
 		{host: good},
-		{host: bad, want: "UNAUTHORIZED"},
+		{host: bad, want: "UNAUTHORIZED: authentication required (to the host's login;"},
 		{host: bad, owner: good},
 		{host: good, owner: bad, want: "UNAUTHORIZED"},
 		{host: good, owner: `{"auths":{"other.example":{"username":"a","password":"b"}}}`},
 		{host: forRegistry},
 		{host: `{"credsStore":"good"}`},
 		{host: `{"credsStore":"empty"}`, want: "UNAUTHORIZED"},
-		{host: `{"credsStore":"broken"}`, want: "the host's docker-credential-broken has failed: exit status 3"},
+		{host: `{"credsStore":"broken"}`, want: "the host's login: docker-credential-broken has failed: exit status 3"},
 		{host: `{"credsStore":"absent"}`, want: "executable file not found"},
 		{host: "{}", owner: forRegistry, want: "UNAUTHORIZED"},
 		{host: "{}", owner: "sesame", want: "DOCKER_AUTH_CONFIG is not a Docker config file"},
@@ -236,6 +237,57 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 		if strings.Contains(err.Error(), "sesame") {
 			t.Error(err)
 		}
+	}
+}
+
+// At Docker Hub, another host gives out tokens, which expire, and a third has the blobs.
+func TestDockerHubsProtocol(t *testing.T) {
+	r := registry.Start(t)
+	pushed := r.Push("app", tiny)
+	var issued, refused atomic.Int32
+	r.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		_, password, _ := req.BasicAuth()
+		authorization := req.Header.Get("Authorization")
+		switch {
+		case req.Host == "auth.example.com" && password != "sesame":
+			refused.Add(1)
+			http.Error(w, `{"details":"incorrect username or password"}`, http.StatusUnauthorized)
+		case req.Host == "auth.example.com":
+			_, _ = fmt.Fprintf(w, `{"token":"token-%d"}`, issued.Add(1))
+		case req.Host == "blobs.example.com" && authorization != "":
+			t.Errorf("the blobs' host was sent %q", authorization)
+		case req.Host == "example.com" && authorization != fmt.Sprint("Bearer token-", issued.Load()):
+			w.Header().Set("WWW-Authenticate", `Bearer realm="https://auth.example.com/token",service="hub"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		case req.Host == "example.com" && strings.Contains(req.URL.Path, "/blobs/"):
+			http.Redirect(w, req, "https://blobs.example.com"+req.URL.Path, http.StatusTemporaryRedirect)
+		default:
+			next.ServeHTTP(w, req)
+		}
+	})
+	server := httptest.NewTLSServer(r)
+	defer server.Close()
+	c := dialing(Config{}, to(server.Listener.Addr().String()))
+	defer c.Close()
+	c.verified.TLSClientConfig.RootCAs = x509.NewCertPool()
+	c.verified.TLSClientConfig.RootCAs.AddCert(server.Certificate())
+	const login = `{"auths":{"example.com":{"username":"ann","password":%q}}}`
+
+	wantFailure(t, resolve(t, c, "example.com/app", fmt.Sprintf(login, "wrong")), false, "401 Unauthorized: incorrect username or password")
+	if n := refused.Load(); n != 1 {
+		t.Errorf("a refused login was tried %d times", n)
+	}
+
+	repository, err := c.Open("example.com/app", fmt.Sprintf(login, "sesame"))
+	expect.NoError(t, err)
+	image, err := repository.Image(t.Context(), pushed.Digest)
+	expect.NoError(t, err)
+	issued.Add(1) // The token has expired.
+	body, _, err := repository.Blob(t.Context(), image.Layers[0].Digest, 0)
+	expect.NoError(t, err)
+	defer body.Close()
+	if blob, err := io.ReadAll(body); digestOf(blob) != image.Layers[0].Digest {
+		t.Errorf("got %q and %v", blob, err)
 	}
 }
 
