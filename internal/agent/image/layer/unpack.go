@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"os"
 	"path"
@@ -102,15 +103,29 @@ type filter struct {
 	out    *tar.Writer
 	buffer []byte
 	// parents has the directories and symbolic links so far.
-	parents    map[string]bool
+	parents map[string]bool
+	// leaves says which entries so far are not directories. Its keys are hashes of their paths, to save memory.
+	leaves     map[uint64]bool
+	seed       maphash.Seed
 	remembered int
+}
+
+func newFilter(sink io.Writer, o Options) *filter {
+	return &filter{
+		Options: o,
+		out:     tar.NewWriter(sink),
+		buffer:  make([]byte, 64<<10),
+		parents: map[string]bool{".": true},
+		leaves:  map[uint64]bool{},
+		seed:    maphash.MakeSeed(),
+	}
 }
 
 func filterArchive(plain io.Reader, sink io.Writer, o Options) error {
 	hash := sha256.New()
 	plain = io.TeeReader(plain, hash)
 	buffered := bufio.NewWriterSize(sink, 64<<10)
-	f := filter{Options: o, out: tar.NewWriter(buffered), buffer: make([]byte, 64<<10), parents: map[string]bool{".": true}}
+	f := newFilter(buffered, o)
 	entries := tar.NewReader(plain)
 	for {
 		header, err := entries.Next()
@@ -143,7 +158,7 @@ func (f *filter) copyEntry(in *tar.Header, content io.Reader) error {
 		return fmt.Errorf("its entry %.200q lies outside the image", in.Name)
 	}
 	out := &tar.Header{Typeflag: in.Typeflag, Name: name, Mode: in.Mode & 0o7777, ModTime: in.ModTime, Uid: in.Uid, Gid: in.Gid}
-	keep := name != "." && (!f.UsersOnly || mattersToUsers(out))
+	keep := name != "." && !f.deletesNothing(name) && (!f.UsersOnly || mattersToUsers(out))
 	switch in.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
 		out.Typeflag = tar.TypeReg
@@ -166,6 +181,20 @@ func (f *filter) copyEntry(in *tar.Header, content io.Reader) error {
 	return f.copyContent(f.out, content)
 }
 
+// deletesNothing reports whether an entry is a whiteout in a directory that this layer has replaced with a file or a link.
+// To unpack it would turn the file into a directory, or delete something where the link leads.
+func (f *filter) deletesNothing(name string) bool {
+	if !strings.HasPrefix(path.Base(name), archive.WhiteoutPrefix) {
+		return false
+	}
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if f.leaves[maphash.String(f.seed, dir)] {
+			return true
+		}
+	}
+	return false
+}
+
 // addParent writes the directories that an archive only implies. They belong to the image's root.
 func (f *filter) addParent(name string, child *tar.Header) error {
 	if f.parents[name] {
@@ -178,6 +207,7 @@ func (f *filter) addParent(name string, child *tar.Header) error {
 }
 
 func (f *filter) writeHeader(h *tar.Header) error {
+	f.leaves[maphash.String(f.seed, h.Name)] = h.Typeflag != tar.TypeDir
 	if h.Typeflag == tar.TypeDir || h.Typeflag == tar.TypeSymlink {
 		f.parents[h.Name] = true
 		f.remembered += len(h.Name) + perParent

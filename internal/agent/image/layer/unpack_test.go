@@ -195,6 +195,20 @@ func TestKernelSeesTheDeletions(t *testing.T) {
 	}
 }
 
+// Where a link or a file has replaced a directory, umoci also lists what that directory held as deleted.
+func TestDeletionsInAReplacedDirectory(t *testing.T) {
+	dir := stack(t, false, Layer{
+		File("file", "kept"), File("file.conf", ""), File("file/.wh.old", ""),
+		Symlink("link", "target"), File("link/.wh.old", ""), File("link/sub/.wh.old", ""), Dir("target"),
+	})[0]
+	if diff := cmp.Diff([]string{"file", "file.conf", "link", "target"}, list(t, dir)); diff != "" {
+		t.Error(diff)
+	}
+	if text, err := os.ReadFile(filepath.Join(dir, "file")); string(text) != "kept" {
+		t.Errorf("got %q and %v", text, err)
+	}
+}
+
 func TestLookUpUser(t *testing.T) {
 	table := func(name string, uid int) Entry { return File(name, fmt.Sprintf("app:x:%d:1:::\n", uid)) }
 	base := Layer{table("etc/passwd", 1)}
@@ -253,9 +267,8 @@ func TestSpendStopsAnArchive(t *testing.T) {
 
 func TestTooManyEntries(t *testing.T) {
 	for name, layer := range map[string]Layer{"files": slices.Repeat(Layer{File("f", "")}, 20), "directories": {File("a/b/c/d/f", "")}} {
-		f := filter{out: tar.NewWriter(io.Discard), buffer: make([]byte, 1), parents: map[string]bool{".": true}, remembered: maxRemembered - 1000}
-		f.IDs = AccountOf(nil).Map(0, 0)
-		f.Spend = func(diskspace.Amount) error { return nil }
+		f := newFilter(io.Discard, Options{IDs: AccountOf(nil).Map(0, 0), Spend: func(diskspace.Amount) error { return nil }})
+		f.remembered = maxRemembered - 1000
 		var err error
 		for _, entry := range layer {
 			err = f.copyEntry(&entry.Header, strings.NewReader(""))
