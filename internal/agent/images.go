@@ -113,7 +113,7 @@ const pullingImage = "pulling its image"
 func describePull(p image.Progress) string {
 	switch {
 	case p.Away != "":
-		return "waiting for its image's registry: " + p.Away
+		return imagespec.WaitingForRegistry + p.Away
 	case p.Done < p.Total:
 		return fmt.Sprintf("%s: %s of %s", pullingImage, sizeText(p.Done), sizeText(p.Total))
 	case p.Unpacking:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/billet-sched/billet/internal/cli/output"
 	"github.com/billet-sched/billet/internal/platform/wakeup"
+	"github.com/billet-sched/billet/internal/text/imagespec"
 	"github.com/billet-sched/billet/internal/text/phrase"
 	"github.com/billet-sched/billet/pkg/activity"
 	"github.com/billet-sched/billet/pkg/api"
@@ -21,15 +22,18 @@ const (
 	pollInterval = 2 * time.Second
 )
 
-func isWaiting(e activity.Explanation) bool { return e.State == api.Pending || isUnreachable(e) }
+func isWaiting(e activity.Explanation) bool { return e.State == api.Pending || isHeldUp(e) }
 
-func isUnreachable(e activity.Explanation) bool {
-	return slices.ContainsFunc(e.Reasons, func(r activity.Reason) bool { return r.Code == activity.Unreachable })
+// isHeldUp reports whether a task that has a host waits for that host, or for its image's registry.
+func isHeldUp(e activity.Explanation) bool {
+	return slices.ContainsFunc(e.Reasons, func(r activity.Reason) bool {
+		return r.Code == activity.Unreachable || r.Code == activity.Transfer && strings.HasPrefix(r.Detail, imagespec.WaitingForRegistry)
+	})
 }
 
 func canNeverStart(e activity.Explanation) bool { return e.WaitingHelps != nil && !*e.WaitingHelps }
 
-func needsAttention(e activity.Explanation) bool { return canNeverStart(e) || isUnreachable(e) }
+func needsAttention(e activity.Explanation) bool { return canNeverStart(e) || isHeldUp(e) }
 
 // explainWaits polls the first of ids that has not ended. If worthReporting says so, it
 // prints why that task waits to standard error, and again whenever the reasons change.
@@ -156,7 +160,7 @@ func reasonsKey(e activity.Explanation) string {
 
 // reasonsBeyondSummary leaves out what the summary gives in full.
 func reasonsBeyondSummary(e activity.Explanation) []activity.Reason {
-	if isUnreachable(e) {
+	if isHeldUp(e) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(e.Reasons), func(r activity.Reason) bool {

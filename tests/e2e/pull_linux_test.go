@@ -77,6 +77,13 @@ func TestPullForTasks(t *testing.T) {
 		const waiting = "waiting for its image's registry: UNAVAILABLE: down for maintenance"
 		awaitPrinted(c, waiting, "why", "by-tag")
 		awaitPrinted(c, waiting, "status", "by-digest")
+		for _, args := range [][]string{{"run", "--id", "attached", "--image", late.Name}, {"wait", "by-tag"}} {
+			waiter := pool.Launch(args[0], "billet", append(args, "--server", c.URL))
+			waiter.ExitExpected = true
+			expect.Eventually(t, func() error {
+				return expect.That(strings.Contains(waiter.Log(), waiting), "billet %s printed %q, want %q", args[0], waiter.Log(), waiting)
+			})
+		}
 		c.Cancel("cancelled")
 		c.AwaitState("cancelled", api.Cancelled)
 		c.Agents["h1"].Kill()
@@ -84,6 +91,7 @@ func TestPullForTasks(t *testing.T) {
 		c.Agents["h1"].Start()
 		c.AwaitState("by-tag", api.Succeeded)
 		c.AwaitState("by-digest", api.Succeeded)
+		c.AwaitState("attached", api.Succeeded)
 
 		r.Intercept(registry.Away)
 		defer r.Intercept(nil)

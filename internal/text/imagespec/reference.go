@@ -12,6 +12,9 @@ import (
 // registry, in the format of Docker's config.json. The container does not get it.
 const LoginVariable = "DOCKER_AUTH_CONFIG"
 
+// WaitingForRegistry begins a host's description of work whose registry is away. The cause follows.
+const WaitingForRegistry = "waiting for its image's registry: "
+
 // maxName and maxTag are the limits of the OCI distribution specification.
 const (
 	maxName = 255
