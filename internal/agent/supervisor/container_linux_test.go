@@ -454,6 +454,7 @@ func TestMountsOnlyWhatIsAllowed(t *testing.T) {
 	spec = mounting("over", "touch result", data+":/work")
 	spec.Outputs = []string{"result"}
 	h.wantFailure(spec, 125, "would hide /work, where its inputs and outputs are")
+	h.wantFailure(mounting("nested", "true", data+":/d", data+"/ref:/d/missing:ro"), 125, "inside another of its mounts")
 
 	must(t, os.Symlink("file", data+"/alias"))
 	spec = mounting("pinned", "cd /d; for f in alias closed; do mv $f x || echo kept; done; cat alias", data+":/d")

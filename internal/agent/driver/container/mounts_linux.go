@@ -208,10 +208,14 @@ func (c *Container) mountBinds(binds []bind) error {
 	})
 }
 
-// checkTarget is for a thread in the root. It refuses a mount that would hide a task's inputs, or take its outputs.
+// checkTarget is for a thread in the root. It refuses a mount whose point an outer mount has hidden,
+// and one that would hide a task's inputs or take its outputs.
 func (c *Container) checkTarget(target string) error {
 	a := c.attempt
-	leadsTo, _ := filepath.EvalSymlinks(target)
+	leadsTo, err := filepath.EvalSymlinks(target)
+	if errors.Is(err, fs.ErrNotExist) {
+		return refusal("its mount on %s lies inside another of its mounts, which has no such path; make that on the host first", target)
+	}
 	if a.Task && a.Workdir == "" && len(a.Inputs)+len(a.Outputs) > 0 && within(c.ownDir, leadsTo) {
 		return refusal("its mount on %s would hide %s, where its inputs and outputs are; mount it elsewhere", target, c.own)
 	}
