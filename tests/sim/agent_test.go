@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/billet-sched/billet/internal/agent/machine/cores"
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/agent/reconcile/replica"
 	"github.com/billet-sched/billet/internal/protocol"
@@ -39,10 +40,12 @@ type agent struct {
 type process struct {
 	protocol.Attempt
 	report protocol.Report
+	cores  cores.Set
 }
 
 func (w *world) join(host api.Host) {
 	host.Features = append(protocol.AgentFeatures(), protocol.FeatureImages)
+	offerCores(&host)
 	a := &agent{world: w, node: node{name: host.ID, down: true}, host: host, instance: "first", processes: map[string]*process{}}
 	w.agents = append(w.agents, a)
 	w.after(w.upTo(pick(w, time.Second, time.Second, 20*time.Second)), a.boot)
@@ -137,6 +140,7 @@ func (a *agent) act() {
 		for _, key := range effects.Store.Drop {
 			a.checkDropped(key)
 		}
+		a.checkDeclines(effects.Store.Put)
 	}
 	if len(effects.Start) > 0 && a.troubled(0.1) {
 		a.logf("%s crashes between its journal and a start", a.name)
@@ -174,9 +178,10 @@ func (a *agent) start(attempt protocol.Attempt) {
 		a.resolve(attempt)
 		return
 	}
-	p := &process{attempt, protocol.Report{Key: attempt.Key, Started: true}}
+	p := &process{Attempt: attempt, report: protocol.Report{Key: attempt.Key, Started: true}}
 	a.logf("%s starts %s attempt %d", a.name, attempt.Task, attempt.Number)
 	a.checkStart(a, attempt)
+	a.takeCores(p)
 	a.processes[p.Key] = p
 	code := 0
 	if a.chance(0.15) {

@@ -50,6 +50,7 @@ func (w *world) drawTask() api.Task {
 	if len(w.jobs)%5 == 2 && t.Count < largeArray {
 		t.Image = "tools"
 	}
+	w.drawCores(&t)
 	w.drawFiles(&t)
 	return t
 }

@@ -24,6 +24,9 @@ func (w *world) addService() {
 		spec.Command, spec.Tags = []string{serviceName}, []string{serviceName}
 		w.checks = w.chance(0.6)
 	}
+	if w.commands && len(w.agents)%2 == 0 {
+		spec.Image = "tools"
+	}
 	if w.checks {
 		spec.Ready = []string{"ping"}
 	}
@@ -51,7 +54,9 @@ func (a *agent) call(action replica.Action) {
 		a.after(a.upTo(within), a.own(&a.node, func() { a.endRun(run, end) }))
 	}
 	switch action.Op {
-	case replica.Update, replica.Release, replica.Claim, replica.Fetch:
+	case replica.Update, replica.Release, replica.Claim:
+	case replica.Fetch:
+		a.fetch(action.Replica)
 	case replica.Revoke:
 		delete(a.leads, run.Key)
 	case replica.Stop, replica.Kill:
@@ -64,6 +69,7 @@ func (a *agent) call(action replica.Action) {
 			a.check(action)
 			return
 		}
+		a.checkReplicaImage(action.Replica)
 		if run.Role.Top() {
 			a.checkLead(a, action)
 			a.leads[run.Key] = action

@@ -72,7 +72,7 @@ func TestPromisesHold(t *testing.T) {
 	for _, what := range []string{
 		"fenced", "landed unacknowledged", "stale order", "gap order", "adopted", "restored", "host-lost", "pool-rewound", "role-taken", "preempting",
 		"wait ended", "success from a lost host", "reclaimed", "partition-waiting", "partition-resumed", "missed writes", "loss accepted",
-		"caught up", "outputs expired", "source kept for a dependent",
+		"caught up", "outputs expired", "source kept for a dependent", "starts in an image", "replica starts in an image", "starts on dedicated cores",
 	} {
 		if total[what] == 0 && *seeds >= 100 && !t.Failed() {
 			t.Errorf("no seed came to %q", what)
