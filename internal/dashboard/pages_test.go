@@ -158,3 +158,12 @@ func TestEachPoolHasItsOwnPages(t *testing.T) {
 	s.expect("pools/lab/services", 200, "billet --pool lab submit")
 	s.expect("pools/lab/static/base.css", 200, "color-scheme")
 }
+
+func TestWorkWithoutACommandShowsItsImage(t *testing.T) {
+	s := newSite(t)
+	digest := "sha256:" + strings.Repeat("ab", 32)
+	s.Submit(api.Task{ID: "boxed", Image: "registry.example/tools@" + digest})
+	s.Await("boxed", api.Pending)
+	s.expect("tasks", 200, "registry.example/tools")
+	s.expect("task?id=boxed", 200, "registry.example/tools", "Digest")
+}
