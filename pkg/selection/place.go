@@ -65,8 +65,8 @@ func (p *Pool) Place(task api.Task, owner string) (Placement, error) {
 func (p *Pool) check(task *api.Task) (err error) {
 	// Only what bears on the choice of a host is held to a document's rules.
 	asked := api.Task{
-		Exclusivity: task.Exclusivity, Resources: task.Resources, Require: task.Require, Tags: task.Tags,
-		Zone: task.Zone, Pod: task.Pod, Cluster: task.Cluster, Avoid: task.Avoid, Planner: task.Planner,
+		Exclusivity: task.Exclusivity, Resources: task.Resources, DedicatedCores: task.DedicatedCores, Require: task.Require,
+		Tags: task.Tags, Zone: task.Zone, Pod: task.Pod, Cluster: task.Cluster, Avoid: task.Avoid, Planner: task.Planner,
 	}
 	switch h := p.placed[task.ID]; {
 	case task.ID == "":

@@ -39,6 +39,7 @@ func TestBadInputIsNamedAndChangesNothing(t *testing.T) {
 		"is an array":       place(api.Task{ID: "x", Count: 2}),
 		"resources.gpu":     place(api.Task{ID: "x", Resources: api.Resources{api.GPU: 1500}}),
 		"resources.cpu":     place(api.Task{ID: "x", Resources: api.Resources{api.CPU: -1}}),
+		"number of cores":   place(api.Task{ID: "x", DedicatedCores: true, Resources: api.Resources{api.CPU: 0}}),
 		`task "m" twice`:    twice,
 		"on no host":        pool.Release("x"),
 		"hosts[1].id":       twins,
