@@ -35,10 +35,6 @@ func (a *agent) prepareDedicatedCores(home cgroup.Home) {
 func (a *agent) taskLimits(attempt protocol.Attempt) *cgroup.Limits {
 	limits := a.limits(attempt.Resources, attempt.GPUs)
 	if attempt.DedicatedCores {
-		if limits == nil {
-			// It was placed before the agent restarted without cgroups. The supervisor finds no cores, and declines it.
-			limits = &cgroup.Limits{MilliCPU: int64(attempt.Resources[api.CPU])}
-		}
 		limits.Cores = &a.enforced.cores
 	}
 	return limits

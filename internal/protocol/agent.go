@@ -97,7 +97,7 @@ type Order struct {
 	Capacity api.Resources `json:"capacity,omitempty"`
 	// Start lists attempts to begin, in order, unless the agent knows them already.
 	Start []Attempt `json:"start,omitempty"`
-	// Resume lists attempts that wait for their ImageDigest. The agent starts none that it does not know.
+	// Resume lists attempts that may wait for their ImageDigest. The agent starts none that it does not know.
 	Resume []Attempt `json:"resume,omitempty"`
 	// Keep lists attempts that may have started. One that the agent does not know
 	// is reported as Lost, and never started.

@@ -16,7 +16,7 @@ func TestDedicatedCoresAreCheckedAfterARestart(t *testing.T) {
 		a.Resources = nil
 		return protocol.Order{Start: []protocol.Attempt{a}}
 	}
-	s := begin(t, testHost)
+	s := begin(t, hostWith(protocol.FeatureDedicatedCores))
 	s.next(protocol.Order{Start: []protocol.Attempt{all}})
 	s.expect("start all")
 	s.restart()

@@ -1,6 +1,10 @@
 package reconcile
 
-import "github.com/billet-sched/billet/internal/protocol"
+import (
+	"strings"
+
+	"github.com/billet-sched/billet/internal/protocol"
+)
 
 // Files is what an agent must remember of an attempt's files, to finish their transfers after a restart.
 type Files struct {
@@ -36,11 +40,16 @@ func (rc *Reconciler) Transferring(key, description string) {
 
 // resume has an attempt started, if an order has brought what it waited for: its command, or its image's digest.
 func (rc *Reconciler) resume(e *entry, a protocol.Attempt) {
-	if e.interrupted || e.resolved != "" && a.ImageDigest != "" {
-		e.interrupted = false
-		e.resolved = ""
-		rc.effects.Start = append(rc.effects.Start, a)
+	if !e.interrupted && (e.resolved == "" || a.ImageDigest == "") {
+		return
 	}
+	if refusals := rc.missingFeatures(a); len(refusals) > 0 {
+		rc.end(e, protocol.Report{Outcome: protocol.Declined, Reason: strings.Join(refusals, "; ")})
+		return
+	}
+	e.interrupted = false
+	e.resolved = ""
+	rc.effects.Start = append(rc.effects.Start, a)
 }
 
 // declineInterrupted gives back the interrupted attempts that a full order has kept without their commands.

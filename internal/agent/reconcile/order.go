@@ -160,7 +160,7 @@ func (rc *Reconciler) compareWithFull(o protocol.Order) {
 	for _, key := range slices.Concat(o.Keep, o.Stop) {
 		listed[key] = false
 	}
-	for _, a := range o.Start {
+	for _, a := range slices.Concat(o.Start, o.Resume) {
 		listed[a.Key] = true
 	}
 	for _, e := range rc.sorted() {
@@ -174,9 +174,9 @@ func (rc *Reconciler) compareWithFull(o protocol.Order) {
 			e.Orphan = false
 			rc.changed[e.Key] = true
 		}
-		if !awaited && e.resolved != "" {
-			// The pool will not order it again.
-			e.interrupted = true
+		if !awaited && e.resolved != "" && !slices.Contains(o.Stop, e.Key) {
+			rc.end(e, protocol.Report{Outcome: protocol.Declined, Reason: "the pool gave no digest for its image"})
+			continue
 		}
 		if e.Ended() || awaited && e.Started || e.transfer != "" || e.resolved != "" {
 			rc.report(e)
@@ -205,12 +205,23 @@ func (rc *Reconciler) admit(a protocol.Attempt) {
 		GPUs:           a.GPUs,
 		DedicatedCores: a.DedicatedCores,
 	}, Files: filesOf(a)}
-	if refusals := rc.check(e.claim()); len(refusals) > 0 {
+	if refusals := slices.Concat(rc.missingFeatures(a), rc.check(e.claim())); len(refusals) > 0 {
 		rc.endUnstarted(a.Key, protocol.Declined, strings.Join(refusals, "; "))
 		return
 	}
 	rc.capacity.Take(rc.add(e).claim())
 	rc.effects.Start = append(rc.effects.Start, a)
+}
+
+// missingFeatures refuses an attempt that was placed before the agent restarted without the means to run it.
+func (rc *Reconciler) missingFeatures(a protocol.Attempt) (refusals []string) {
+	if a.Image != "" && !fleet.HasFeature(&rc.host, fleet.FeatureImages) {
+		refusals = append(refusals, "the host can no longer run images")
+	}
+	if a.DedicatedCores && !fleet.HasFeature(&rc.host, fleet.FeatureDedicatedCores) {
+		refusals = append(refusals, "the host can no longer dedicate cores")
+	}
+	return refusals
 }
 
 // check repeats the worker's check against what really runs here.

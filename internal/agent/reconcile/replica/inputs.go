@@ -1,11 +1,13 @@
 package replica
 
+import "github.com/billet-sched/billet/internal/protocol"
+
 // fetch is the state of the latest Fetch of a replica's inputs and image.
 type fetch struct {
 	version          int
 	pending, fetched bool
 	progress         string
-	// resolved is what the image's tag stands for, while the replica waits for the pool's digest.
+	// resolved is what the image's tag stands for. It is reported until the pool gives a digest.
 	resolved string
 }
 
@@ -17,14 +19,25 @@ func (rc *Reconciler) hasInputs(r *replica) bool {
 	if len(r.spec.Inputs) == 0 && r.spec.Image == "" || r.fetch.fetched {
 		return true
 	}
-	if r.spec.ImageDigest != "" {
-		r.fetch.resolved = ""
-	}
-	if !r.fetch.pending && r.fetch.resolved == "" && rc.due(r.retry) {
+	awaitsDigest := r.fetch.resolved != "" && r.spec.ImageDigest == ""
+	if !r.fetch.pending && !awaitsDigest && rc.due(r.retry) {
 		r.fetch.pending = true
 		rc.effects.Actions = append(rc.effects.Actions, Action{Op: Fetch, Replica: *r.spec})
 	}
 	return false
+}
+
+// followRollback forgets a Fetch whose image the pool no longer gives that version, since its store has gone
+// back in time. If only the digest is lost, the host offers it again, so that all replicas keep one image.
+func (r *replica) followRollback(next protocol.Replica) {
+	switch last := r.spec; {
+	case last == nil:
+	case last.Image != next.Image:
+		r.fetch = fetch{}
+	case last.Version != next.Version || last.ImageDigest == "" || last.ImageDigest == next.ImageDigest:
+	default:
+		r.fetch = fetch{version: next.Version, resolved: last.ImageDigest}
+	}
 }
 
 // awaitsInputs reports whether a process of an earlier version is to run on, since the inputs of the next are not here yet.

@@ -77,3 +77,32 @@ func TestReplicaStartsOnlyWithThePoolsDigest(t *testing.T) {
 		t.Error("the old process runs on, though the image is here")
 	}
 }
+
+func TestReplicaOffersTheDigestThatARollbackHasLost(t *testing.T) {
+	w := holding(t, false, plain)
+	spec := plain
+	spec.Version++
+	spec.Image = "tools"
+	order := func(digest string) {
+		spec.ImageDigest = digest
+		w.order(protocol.Order{Replicas: []protocol.Replica{spec}})
+		w.step()
+	}
+	order("first")
+	w.Fetched(w.time, "a", spec.Version, End{OK: true})
+	w.step()
+	old := w.live("a", Main)[0]
+
+	order("")
+	w.Ended(w.time, old.ID, End{Stopped: true})
+	w.pass(maxBackoff)
+	w.step()
+	if r := w.byKey["a"]; r.reported.ImageDigest != "first" || r.main != nil {
+		t.Fatalf("without a digest it reported %+v, and runs %+v", r.reported, r.main)
+	}
+
+	order("second")
+	if w.fetches != 2 {
+		t.Errorf("there were %d fetches of two images", w.fetches)
+	}
+}

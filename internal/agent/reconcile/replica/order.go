@@ -148,6 +148,7 @@ func (rc *Reconciler) update(r *replica, spec protocol.Replica, term string) {
 	if r.main != nil && spec.Owner != "" && (r.spec == nil || r.spec.Owner == "") {
 		rc.effects.Actions = append(rc.effects.Actions, Action{Op: Claim, Run: *r.main, Replica: spec})
 	}
+	r.followRollback(spec)
 	r.spec = &spec
 	r.term = term
 	r.dropping = false

@@ -294,7 +294,7 @@ func (rc *Reconciler) report(r *replica) {
 		Restarts: r.Restarts,
 		Reason:   cmp.Or(r.fetch.progress, r.note),
 	}
-	if r.fetch.resolved != "" {
+	if r.fetch.resolved != "" && r.spec.ImageDigest == "" {
 		report.ImageDigest = r.fetch.resolved
 		report.ImageVersion = r.fetch.version
 	}

@@ -73,6 +73,9 @@ func (h *Host) IsProgram() bool { return len(h.Spec().Serves) > 0 }
 // Has reports whether the host's agent lists a feature.
 func (h *Host) Has(feature string) bool { return slices.Contains(h.Spec().Features, feature) }
 
+// FirstRelease reports whether the host's agent is of the first release, which lists no features and ignores what it does not know.
+func (h *Host) FirstRelease() bool { return len(h.Spec().Features) == 0 }
+
 // OwnersSince is the commit since which the agent has noted the owners of partitions' directories.
 func (h *Host) OwnersSince() uint64 { return h.ownersSince }
 

@@ -180,13 +180,16 @@ func (g *Gate) startsAfresh(v *task.Verdict) bool {
 
 // fingerprint tells a task from another that gets its id after the store has gone back in time.
 // An id that the pool made up names one submission only. Fingerprints are stored, so what goes
-// into them must not change, and a new field of a task stays out.
+// into them must not change for a task that an earlier release could accept.
 func fingerprint(spec *api.Task, owner string, stored time.Time) uint64 {
 	text := make([]byte, 0, 256)
 	if spec.ID == "" {
 		text = strconv.AppendInt(text, stored.UnixNano(), 10)
 	}
 	text = append(text, owner...)
+	if spec.Image != "" {
+		text = fmt.Appendf(text, "\x01%s%q", spec.Image, spec.Entrypoint)
+	}
 	for _, word := range spec.Command {
 		text = append(text, 0)
 		text = append(text, word...)

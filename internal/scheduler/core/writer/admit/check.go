@@ -77,7 +77,8 @@ func (g *Gate) checkTasks(d *document, f *faults) {
 // resubmits reports whether a spec is that of a task which its owner has submitted before.
 func resubmits(spec *api.Task, known *task.Task) bool {
 	// Of a task that was adopted after the store had lost its submission, only the fingerprint is known.
-	if known.Adopted() && len(known.Command()) == 0 && known.Fingerprint() == fingerprint(spec, known.Owner(), time.Time{}) {
+	specLost := known.Adopted() && len(known.Command()) == 0 && known.Spec().Image == ""
+	if specLost && known.Fingerprint() == fingerprint(spec, known.Owner(), time.Time{}) {
 		return true
 	}
 	return known.Submitted().Equal(*spec)

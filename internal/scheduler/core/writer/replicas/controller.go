@@ -227,6 +227,13 @@ func (c *Controller) Describe(r *service.Replica) protocol.Replica {
 		// A service that came after the agent began to note owners has no directory from before that.
 		Inherit: r.Proven() || v.Created() <= r.Host().OwnersSince(),
 	}
+	if spec.Image != "" && r.Host().FirstRelease() {
+		// Its agent has been downgraded, and would run these on the host itself.
+		described.Command = nil
+		described.Ready = nil
+		described.OnRoleChange = nil
+		described.Env = nil
+	}
 	if r.Top() {
 		described.Fallback = v.Fallback()
 	}

@@ -170,6 +170,12 @@ func (s *Step) fullOrder(h *host.Host) protocol.Order {
 			order.Stop = append(order.Stop, t.Key())
 		case t.State() == api.Running:
 			order.Keep = append(order.Keep, t.Key())
+			if t.Adopted() && t.Spec().Image != "" {
+				order.Resume = append(order.Resume, s.attemptOf(t))
+			}
+		case h.FirstRelease() && len(protocol.NeededFeatures(t.Spec())) > 0:
+			// Its agent has been downgraded, and would run the command without what the task needs.
+			order.Keep = append(order.Keep, t.Key())
 		default:
 			order.Start = append(order.Start, s.attemptOf(t))
 		}
