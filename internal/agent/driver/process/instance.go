@@ -130,7 +130,7 @@ func (p *instance) fork(l launch) (pid int, exited <-chan proc.Exit, err error) 
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: l.env, Files: l.files, Sys: l.sys}
 	attr.Sys.Credential = p.User.Credential()
 	if p.sandbox != nil {
-		p.sandbox.Restrict(attr)
+		p.sandbox.Restrict(attr, l.paths)
 	}
 	tryEach := func() {
 		for _, path := range l.paths {

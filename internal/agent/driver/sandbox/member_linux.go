@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,16 +81,25 @@ func enterDir(dir string) error {
 	return nil
 }
 
-// Restrict fits the attributes of a process to a start from within Run.
-func (m *Member) Restrict(attr *syscall.ProcAttr) {
+// Restrict fits the attributes of a process to a start from within Run. programs are the files that it may execute.
+func (m *Member) Restrict(attr *syscall.ProcAttr, programs []string) {
+	// The child cannot see its parent, which Go would take for that one's death. The init does this signal's job.
+	attr.Sys.Pdeathsig = 0
 	// In the child, a path could lead through /proc/self/fd to the supervisor's open directories. So the child
 	// inherits its working directory, and closes the supervisor's files before the kernel looks for its program.
 	attr.Dir = ""
-	const closed = ^uintptr(0)
 	limit := m.pool.files.above(int(slices.Max(attr.Files)))
-	attr.Files = slices.Concat(attr.Files, slices.Repeat([]uintptr{closed}, max(0, limit-len(attr.Files))))
-	// The child cannot see its parent, which Go would take for that one's death. The init does this signal's job.
-	attr.Sys.Pdeathsig = 0
+	if slices.ContainsFunc(programs, isOwnersChoice) {
+		const closed = ^uintptr(0)
+		attr.Files = slices.Concat(attr.Files, slices.Repeat([]uintptr{closed}, max(0, limit-len(attr.Files))))
+	}
+}
+
+// isOwnersChoice reports whether an owner may decide where a program's path, or that of its interpreter, leads.
+func isOwnersChoice(program string) bool {
+	// Dir would clean the path, and so overlook a link that ".." follows.
+	dir, _ := filepath.Split(program)
+	return dir != "/bin/" && dir != "/usr/bin/"
 }
 
 // HostPath returns the path of a file that /proc names as one of the sandbox's processes'. m may be nil.

@@ -38,7 +38,7 @@ func (*Pool) SetPolicy(Policy)                               {}
 func (*Pool) Join(Request) (*Member, error)                  { return nil, errUnsupported }
 func (*Pool) Close()                                         {}
 func (*Member) Run(string, func() error, func() error) error { return errUnsupported }
-func (*Member) Restrict(*syscall.ProcAttr)                   {}
+func (*Member) Restrict(*syscall.ProcAttr, []string)         {}
 func (*Member) HostPath(path string) string                  { return path }
 func (*Member) Alive() bool                                  { return false }
 func (*Member) Leave(bool)                                   {}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -54,8 +55,18 @@ func (ns *namespaceFiles) enter() error {
 // made at the start, since Go dies if it needs a thread while the host has no process slot free.
 type threads struct {
 	own *namespaceFiles
-	// idle has the channel of each thread that waits for a job.
-	idle chan chan func()
+	// busy has an entry for each job.
+	busy chan struct{}
+
+	mu sync.Mutex
+	// idle is a stack, since the thread that ran last is the cheapest to wake.
+	idle []*thread
+}
+
+type thread struct {
+	jobs chan func()
+	// forksInto is the last sandbox whose PID namespace it has chosen for its children.
+	forksInto *namespaceFiles
 }
 
 func startThreads(count int, mode Mode) (*threads, error) {
@@ -63,7 +74,7 @@ func startThreads(count int, mode Mode) (*threads, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &threads{own: own, idle: make(chan chan func(), count)}
+	t := &threads{own: own, busy: make(chan struct{}, count)}
 	started := make(chan error)
 	for range count {
 		go t.serve(mode, started)
@@ -84,23 +95,47 @@ func (t *threads) serve(mode Mode, started chan<- error) {
 	}
 	// Only a thread with a root and a working directory of its own can change its mount namespace.
 	err := cmp.Or(os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_FS)), restrictThread(mode))
-	started <- err
 	if err != nil {
+		started <- err
 		return
 	}
-	jobs := make(chan func())
-	for {
-		t.idle <- jobs
-		(<-jobs)()
+	self := &thread{jobs: make(chan func(), 1)}
+	t.put(self)
+	started <- nil
+	for job := range self.jobs {
+		job()
 	}
+}
+
+func (t *threads) put(idle *thread) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.idle = append(t.idle, idle)
+}
+
+// take is for a caller with an entry in busy.
+func (t *threads) take() *thread {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	last := t.idle[len(t.idle)-1]
+	t.idle = t.idle[:len(t.idle)-1]
+	return last
 }
 
 // run calls do on a thread that is in a sandbox's namespaces, and at its root.
 func (t *threads) run(ns *namespaceFiles, do func() error) error {
+	t.busy <- struct{}{}
+	defer func() { <-t.busy }()
+	chosen := t.take()
+	defer t.put(chosen)
 	done := make(chan error, 1)
-	<-t.idle <- func() {
-		err := cmp.Or(ns.enter(), os.NewSyscallError("setns", unix.Setns(ns.pid, unix.CLONE_NEWPID)))
+	chosen.jobs <- func() {
+		err := ns.enter()
+		if err == nil && chosen.forksInto != ns {
+			err = os.NewSyscallError("setns", unix.Setns(ns.pid, unix.CLONE_NEWPID))
+		}
 		if err == nil {
+			chosen.forksInto = ns
 			err = do()
 		}
 		// A thread that fails to leave only keeps the sandbox's mounts in being until its next job.
