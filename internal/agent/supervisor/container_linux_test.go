@@ -521,3 +521,12 @@ containerEdits:
 	h.wantOutput(using("known", "example.com/gpu=GPU-b", "example.com/gpu=1"), "present\ncard1\n2\n")
 	h.wantFailure(using("unknown", "example.com/gpu=2"), 125, "no CDI spec in "+specs+" on its host describes example.com/gpu=2")
 }
+
+// The runtime here sets the mode that /dev/null has anyway. crun 1.8 sets its owner.
+func TestARuntimeCannotChangeTheHostsNullDevice(t *testing.T) {
+	h := newContainerHost(t)
+	wrapper := filepath.Join(t.TempDir(), "runtime")
+	writeProgram(t, wrapper, "#!/bin/sh\nchmod 666 /proc/self/fd/0 2>&- && echo changed\nexec "+h.runtime+` "$@"`)
+	h.runtime = wrapper
+	h.wantOutput(h.spec("null", "test -c /dev/stdin && wc -c"), "0\n")
+}

@@ -24,7 +24,8 @@ func (*Container) makeBundle() error           { return errors.ErrUnsupported }
 func (*Container) inBundle(func() error) error { return errors.ErrUnsupported }
 func (*Container) reclaimOwnDirectory() error  { return errors.ErrUnsupported }
 
-func checkRoot() error { return errors.ErrUnsupported }
+func checkRoot() error            { return errors.ErrUnsupported }
+func openNull() (*os.File, error) { return nil, errors.ErrUnsupported }
 
 func receiveTerminal(string, func() error) (*os.File, error) { return nil, errors.ErrUnsupported }
 

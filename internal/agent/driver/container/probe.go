@@ -49,8 +49,7 @@ func (h *Host) Probe(config driver.ContainerConfig, parent string) error {
 		return err
 	}
 	defer c.Close()
-	null := uintptr(syscall.Stdin)
-	_, err = c.start(Process{Args: c.Command(), Files: []uintptr{null, null, null}, Fork: h.Fork}, c.withSpec("create"))
+	_, err = c.start(Process{Args: c.Command(), Files: make([]uintptr, 3), Fork: h.Fork}, c.withSpec("create"))
 	return err
 }
 

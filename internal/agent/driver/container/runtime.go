@@ -33,7 +33,7 @@ const runtimeTimeout = time.Minute
 // Process is a process to start in a container.
 type Process struct {
 	Args, Env []string
-	// Files are its standard streams, unless it has a Terminal.
+	// Files are its standard streams, unless it has a Terminal. Descriptor 0 stands for /dev/null.
 	Files    []uintptr
 	Terminal *api.Terminal
 	// Fork starts the runtime in the cgroup that the process is to have.
@@ -98,7 +98,7 @@ func (c *Container) start(p Process, describe describe) (started Started, err er
 	if p.Terminal != nil {
 		process.Terminal = true
 		process.ConsoleSize = &oci.Box{Height: uint(p.Terminal.Rows), Width: uint(p.Terminal.Columns)}
-		p.Files = []uintptr{uintptr(syscall.Stdin), uintptr(syscall.Stdin), uintptr(syscall.Stdin)}
+		p.Files = make([]uintptr, 3)
 	}
 	err = c.inBundle(func() error {
 		if err := checkRoot(); err != nil {
@@ -134,10 +134,19 @@ func (c *Container) call(p Process, dir string, command []string) (int, error) {
 	pidFile := filepath.Join(dir, "pid")
 	args := []string{runtime, "--root", stateDir, "--log", logFile, "--log-format", "json", withoutCgroups(runtime)}
 	args = append(append(args, command...), "--pid-file", pidFile, "billet")
+	null, err := openNull()
+	if err != nil {
+		return 0, err
+	}
+	defer null.Close()
+	files := make([]uintptr, len(p.Files))
+	for i, fd := range p.Files {
+		files[i] = cmp.Or(fd, null.Fd())
+	}
 	pid, exited, err := p.Fork(runtime, args, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   []string{"PATH=" + defaultPath},
-		Files: p.Files,
+		Files: files,
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
