@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"runtime"
 	"slices"
@@ -34,15 +34,24 @@ func RunInit(args []string) error {
 		return errors.New("only a supervisor can start a sandbox")
 	}
 	err := cmp.Or(mountProc(), IgnoreSignals(), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
-	if err == nil && slices.Contains(args, probeArgument) {
+	probing := slices.Contains(args, probeArgument)
+	if err == nil && probing {
 		err = probe()
+	}
+	// The supervisor may mount something else on /proc.
+	var processes *os.Root
+	if err == nil {
+		processes, err = os.OpenRoot("/proc")
 	}
 	if err != nil {
 		_, err = fmt.Print(err)
 		return err
 	}
 	fmt.Print(ready)
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	if probing {
+		return nil
+	}
+	watchForks(processes)
 	// The kernel would do this only after the init's exit. Until then it lets nobody write to the agent's binary.
 	_ = syscall.Kill(-1, syscall.SIGKILL)
 	return nil
@@ -93,6 +102,7 @@ type initProcess struct {
 	exited <-chan proc.Exit
 	// lifeline is a socket to it. Each side ends when the other does.
 	lifeline int
+	timer    forkTimer
 }
 
 // startInit returns once the init is ready.
@@ -101,15 +111,20 @@ func startInit(start Starter) (*initProcess, error) {
 	if err != nil {
 		return nil, err
 	}
+	timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
+		return nil, os.NewSyscallError("timerfd_create", err)
+	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
+		_ = unix.Close(timer)
 		return nil, os.NewSyscallError("socketpair", err)
 	}
-	p := &initProcess{lifeline: ends[0]}
+	p := &initProcess{lifeline: ends[0], timer: forkTimer{fd: timer}}
 	p.pid, p.exited, err = start(binary, []string{InitName}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   initEnv,
-		Files: slices.Repeat([]uintptr{uintptr(ends[1])}, 3),
+		Files: append(slices.Repeat([]uintptr{uintptr(ends[1])}, forkTimerFD), uintptr(timer)),
 		Sys:   &syscall.SysProcAttr{Cloneflags: namespaces, Setsid: true},
 	})
 	_ = unix.Close(ends[1])
@@ -142,15 +157,25 @@ func (p *initProcess) awaitReady() error {
 // alive is false from before the kernel kills the sandbox's other processes, since an init's files close first.
 func (p *initProcess) alive() bool { return !hasEvent(p.lifeline, unix.POLLRDHUP) }
 
-func (p *initProcess) end() { _ = unix.Close(p.lifeline) }
+func (p *initProcess) end() {
+	_ = unix.Close(p.lifeline)
+	_ = unix.Close(p.timer.fd)
+}
 
 // alone reports whether the sandbox has no other process.
 func (p *initProcess) alone() bool {
-	entries, _ := os.ReadDir(proc.Dir(p.pid) + "/root" + rootPrefix() + "/proc")
-	return !slices.ContainsFunc(entries, func(e os.DirEntry) bool {
-		pid, _ := strconv.Atoi(e.Name())
-		return pid > 1
-	})
+	return len(processesIn(os.DirFS(proc.Dir(p.pid)+"/root"+rootPrefix()+"/proc"))) == 0
+}
+
+// processesIn lists the processes in a sandbox's /proc, except its init.
+func processesIn(procfs fs.FS) (pids []int) {
+	entries, _ := fs.ReadDir(procfs, ".")
+	for _, entry := range entries {
+		if pid, _ := strconv.Atoi(entry.Name()); pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // hasEvent polls a descriptor without waiting.

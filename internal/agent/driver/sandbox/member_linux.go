@@ -66,7 +66,7 @@ func (m *Member) Run(dir string, look, start func() error) error {
 				return err
 			}
 		}
-		return start()
+		return m.sandbox.init.timer.during(start)
 	})
 }
 

@@ -335,3 +335,20 @@ func TestChangeOfModeRetiresTheSupervisor(t *testing.T) {
 		}
 	}
 }
+
+func TestStoppingNewProcessesHoldsUpNobody(t *testing.T) {
+	h := newHost(t).open()
+	// The signal reaches only the sandbox's processes, and spares the sender.
+	stopper := h.start(h.task("ann", `[ $PPID = 0 ] || exit 1; until [ -e "$D/go" ]; do kill -STOP -1; done; kill -CONT -1; true`))
+	// It has a long way to its program, since it closes the supervisor's files.
+	program := h.write("job", "#!/bin/sh\n")
+	for range 10 {
+		spec := h.task("ann", "")
+		spec.Command = []string{program}
+		h.start(spec)
+	}
+	h.want("bob", `echo ran; echo >"$D/go"`, "ran\n")
+	if s, _ := h.finish(stopper.Key); *s.ExitCode != 0 {
+		t.Errorf("the task that stops the others ended with %q", s.Reason)
+	}
+}

@@ -24,16 +24,17 @@ func Inspect(pid int) (Info, bool) {
 		return Info{}, false
 	}
 	defer unix.Close(fd)
-	// The fields that parseStat reads come well within this.
+	// The fields that ParseStat reads come well within this.
 	var stat [1024]byte
 	n, err := unix.Read(fd, stat[:])
 	if err != nil {
 		return Info{}, false
 	}
-	return parseStat(pid, stat[:n])
+	return ParseStat(pid, stat[:n])
 }
 
-func parseStat(pid int, stat []byte) (Info, bool) {
+// ParseStat reads the contents of a process's stat file.
+func ParseStat(pid int, stat []byte) (Info, bool) {
 	// These are the numbers of fields in proc_pid_stat(5).
 	const (
 		state   = 3
@@ -70,6 +71,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 		Zombie:      fields[0] == "Z",
 		Forked:      field(flags)&forkNoExec != 0,
 		Runnable:    fields[0] == "R",
+		Stopped:     fields[0] == "T",
 		InDiskWait:  fields[0] == "D",
 		CPU:         time.Duration(field(utime)+field(stime)+field(cutime)+field(cstime)) * tick,
 		ChildFaults: field(cminflt),

@@ -25,6 +25,8 @@ type Info struct {
 	// Runnable means that it runs or waits for a core, and InDiskWait that it waits
 	// where no signal can interrupt it. Both are false on macOS.
 	Runnable, InDiskWait bool
+	// Stopped means that a signal has stopped it. It is false on macOS.
+	Stopped bool
 	// CPU includes the children that it has waited for, and ChildFaults counts their page faults.
 	// Resident is its size in memory. All three are zero on macOS.
 	CPU         time.Duration
