@@ -169,6 +169,21 @@ func TestIdleSandboxesAreClosedUnlessTheyHoldADaemon(t *testing.T) {
 	h.want("0", until("lived"), "")
 }
 
+func TestNoThreadKeepsTheMountsOfAClosedSandbox(t *testing.T) {
+	h := newHost(t).open()
+	h.run("ann", "true")
+	expect.NoError(t, unix.Kill(h.inits()[0], unix.SIGKILL))
+	expect.Eventually(t, func() error {
+		tables, err := filepath.Glob(proc.Dir(h.SupervisorPID()) + "/task/*/mountinfo")
+		for _, table := range tables {
+			if mounts, _ := os.ReadFile(table); strings.Contains(string(mounts), h.path("data")) {
+				return fmt.Errorf("%s has the sandbox's mounts", table)
+			}
+		}
+		return err
+	})
+}
+
 func TestMountsMadeLaterReachARunningSandbox(t *testing.T) {
 	needRoot(t)
 	h := newHost(t)

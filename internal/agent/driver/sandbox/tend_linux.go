@@ -77,6 +77,9 @@ func (p *Pool) closeIdle(now time.Time) {
 	}
 	p.mu.Unlock()
 	for _, s := range closing {
+		if s.ns != nil {
+			p.threads.leave(s.ns)
+		}
 		s.close()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -65,8 +66,28 @@ type threads struct {
 
 type thread struct {
 	jobs chan func()
-	// forksInto is the last sandbox whose PID namespace it has chosen for its children.
-	forksInto *namespaceFiles
+	// in is the sandbox of its last job, or nil. It stays there, since the next job is likely to be for the same one.
+	in *namespaceFiles
+}
+
+// do returns once the thread has run a job.
+func (t *thread) do(job func() error) error {
+	done := make(chan error, 1)
+	t.jobs <- func() { done <- job() }
+	return <-done
+}
+
+// moveTo is for the thread itself. Its later children are born in the sandbox.
+func (t *thread) moveTo(ns *namespaceFiles) error {
+	if t.in == ns {
+		return nil
+	}
+	t.in = nil
+	err := cmp.Or(ns.enter(), os.NewSyscallError("setns", unix.Setns(ns.pid, unix.CLONE_NEWPID)))
+	if err == nil {
+		t.in = ns
+	}
+	return err
 }
 
 func startThreads(count int, mode Mode) (*threads, error) {
@@ -113,34 +134,45 @@ func (t *threads) put(idle *thread) {
 	t.idle = append(t.idle, idle)
 }
 
-// take is for a caller with an entry in busy.
-func (t *threads) take() *thread {
+// take returns the idle thread that ran last of those that suit, or nil. It is for a caller with an entry in busy.
+func (t *threads) take(suits func(*thread) bool) *thread {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	last := t.idle[len(t.idle)-1]
-	t.idle = t.idle[:len(t.idle)-1]
-	return last
+	for i, idle := range slices.Backward(t.idle) {
+		if suits(idle) {
+			t.idle = slices.Delete(t.idle, i, i+1)
+			return idle
+		}
+	}
+	return nil
 }
 
 // run calls do on a thread that is in a sandbox's namespaces, and at its root.
 func (t *threads) run(ns *namespaceFiles, do func() error) error {
 	t.busy <- struct{}{}
 	defer func() { <-t.busy }()
-	chosen := t.take()
+	chosen := t.take(func(*thread) bool { return true })
 	defer t.put(chosen)
-	done := make(chan error, 1)
-	chosen.jobs <- func() {
-		err := ns.enter()
-		if err == nil && chosen.forksInto != ns {
-			err = os.NewSyscallError("setns", unix.Setns(ns.pid, unix.CLONE_NEWPID))
+	return chosen.do(func() error {
+		if err := chosen.moveTo(ns); err != nil {
+			_ = t.own.enter()
+			return err
 		}
-		if err == nil {
-			chosen.forksInto = ns
-			err = do()
-		}
-		// A thread that fails to leave only keeps the sandbox's mounts in being until its next job.
-		_ = t.own.enter()
-		done <- err
+		// An idle thread must keep no attempt's directory in use.
+		defer func() { _ = unix.Chdir("/") }()
+		return do()
+	})
+}
+
+// leave takes the threads out of a sandbox that gets no more jobs, since they would keep its mounts in being.
+func (t *threads) leave(ns *namespaceFiles) {
+	t.busy <- struct{}{}
+	defer func() { <-t.busy }()
+	isInside := func(idle *thread) bool { return idle.in == ns }
+	for inside := t.take(isInside); inside != nil; inside = t.take(isInside) {
+		// If this fails, the thread leaves with its next job.
+		_ = inside.do(t.own.enter)
+		inside.in = nil
+		t.put(inside)
 	}
-	return <-done
 }
