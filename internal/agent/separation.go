@@ -31,6 +31,9 @@ var startupFiles = []string{
 // startupDirs are as startupFiles, but are safe to create. Only what exists can be made read-only.
 var startupDirs = []string{".ssh", ".config/systemd", ".config/environment.d", ".config/autostart", ".local/share/systemd"}
 
+// crashDirs are where hosts store the memory of crashed programs, for the user that they ran as.
+var crashDirs = []string{"/var/crash", "/var/lib/apport/coredump", "/var/lib/systemd/coredump"}
+
 // setUpSeparation decides on the sandboxes' policy. It follows the choice of the tasks' user and of tempBase.
 func (a *agent) setUpSeparation() error {
 	if a.TrustedUsers {
@@ -52,6 +55,7 @@ func (a *agent) setUpSeparation() error {
 	a.Host.Enforces = append(a.Host.Enforces, protocol.EnforcesSeparation)
 	if !a.RunAsSubmitter {
 		a.policy.Mode = sandbox.SharedAccount
+		a.policy.Hidden = append(a.policy.Hidden, crashDirs...)
 	}
 	// Through the sockets here, a user's systemd and D-Bus would start processes outside the sandbox.
 	a.policy.Hidden = append(a.policy.Hidden, "/run/user")
@@ -112,17 +116,18 @@ func (a *agent) protectOwnUser() {
 		// The user's other agents keep their directories here.
 		p.Hidden = append(p.Hidden, absolute(filepath.Join(state, "billet", "agents"))...)
 	}
+	// Without credentials anyone can claim any owner's name, so it would protect nobody to take more from tasks.
+	if !a.hasCredentials() {
+		p.UserNamespaces = true
+		return
+	}
 	binary, _ := os.Executable()
 	p.ReadOnly = absolute(append([]string{binary}, a.TrustedFiles...)...)
-	// Without credentials, only the agent's own user and root can submit, and less is taken from them.
-	secured := a.hasCredentials()
-	if secured {
-		p.ReadOnly = append(p.ReadOnly, writableProgramDirs()...)
-	}
+	p.ReadOnly = append(p.ReadOnly, writableProgramDirs()...)
 	for _, home := range slices.Compact(absolute(a.self.Home, os.Getenv("HOME"))) {
 		for _, name := range slices.Concat(startupFiles, startupDirs) {
 			path := filepath.Join(home, name)
-			if secured && slices.Contains(startupDirs, name) && unix.Access(home, unix.W_OK) == nil {
+			if slices.Contains(startupDirs, name) && unix.Access(home, unix.W_OK) == nil {
 				_ = os.MkdirAll(path, 0o700)
 			}
 			p.ReadOnly = append(p.ReadOnly, path)

@@ -50,3 +50,21 @@ func TestTasksOfAnOrdinaryUsersAgentCannotTakeOverItsHome(t *testing.T) {
 		do $try >/dev/null 2>&1 && echo "$try"; done`)
 	checkWhole(t, got, "touch result\nmv result .config/result\n")
 }
+
+func TestTasksOfAnOrdinaryUsersOpenPoolMayMakeNamespacesAndChangeItsHome(t *testing.T) {
+	t.Parallel()
+	home := poolUser.home(t)
+	c := harness.New(t, harness.Config{})
+	profile := filepath.Join(home, ".profile")
+	expect.NoError(t, os.WriteFile(profile, nil, 0o600))
+	expect.NoError(t, os.Chown(profile, int(poolUser), int(poolUser)))
+	job := filepath.Join(home, "job.yaml")
+	const document = `tasks: [{command: [sh, -c, 'test $PPID = 0 && %s -rm true && echo changed >%s']}]`
+	expect.NoError(t, os.WriteFile(job, fmt.Appendf(nil, document, need.Tool(t, "unshare"), profile), 0o644))
+
+	dev := poolUser.command(c, "billet", "dev", job, "--client", "me")
+	dev.Env = append(dev.Env, "HOME="+home)
+	if out, err := dev.CombinedOutput(); err != nil || harness.ReadFile(t, profile) != "changed\n" {
+		t.Errorf("%v: %s", err, out)
+	}
+}

@@ -162,9 +162,9 @@ func (p *initProcess) end() {
 	_ = unix.Close(p.timer.fd)
 }
 
-// alone reports whether the sandbox has no other process.
-func (p *initProcess) alone() bool {
-	return len(processesIn(os.DirFS(proc.Dir(p.pid)+"/root"+rootPrefix()+"/proc"))) == 0
+// alone reports whether the sandbox, whose root is given, has no other process.
+func (p *initProcess) alone(root string) bool {
+	return len(processesIn(os.DirFS(proc.Dir(p.pid)+"/root"+root+"/proc"))) == 0
 }
 
 // processesIn lists the processes in a sandbox's /proc, except its init.

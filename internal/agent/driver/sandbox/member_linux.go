@@ -107,7 +107,7 @@ func (m *Member) HostPath(path string) string {
 	if m == nil {
 		return path
 	}
-	return strings.TrimPrefix(path, rootPrefix())
+	return strings.TrimPrefix(path, m.sandbox.root)
 }
 
 // Alive reports false once the sandbox's init has died, which kills all its processes.

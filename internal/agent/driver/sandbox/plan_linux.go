@@ -15,6 +15,8 @@ type plan struct {
 	unshared         []hostMount
 
 	// The rest is for an unprivileged agent, whose own files are its attempts' too.
+	// root is changedRoot, or "" for the namespace's own.
+	root     string
 	pinned   []string
 	listings []listing
 	// cgroups are the mount points of hierarchies.
@@ -32,6 +34,9 @@ func makePlan(policy Policy) (*plan, error) {
 	}
 	p.unshared = host.unshared(p.hidden)
 	if unprivileged() {
+		if !policy.UserNamespaces {
+			p.root = changedRoot
+		}
 		p.listings = host.listings(policy.Secrets)
 		p.mayChangeCgroup = mayChangeCgroup()
 		for _, m := range host.mounts {

@@ -51,6 +51,8 @@ type sandbox struct {
 	owner string
 	// dataDir is the policy's, which may have links. tempPart is the owner's part of the temporary directories, or "".
 	dataDir, tempPart string
+	// root is that of its first plan.
+	root string
 
 	// open makes the fields below, once.
 	open  func() error
@@ -143,7 +145,7 @@ func (p *Pool) choose(r Request) (*sandbox, error) {
 	case r.Beside != nil && p.all[r.Beside.sandbox] && r.Beside.sandbox.tempPart == tempPart:
 		s = r.Beside.sandbox
 	case s == nil || s.tempPart != tempPart:
-		s = &sandbox{owner: r.Owner, dataDir: string(p.policy.DataDir), tempPart: tempPart}
+		s = &sandbox{owner: r.Owner, dataDir: string(p.policy.DataDir), tempPart: tempPart, root: latest.root}
 		s.open = sync.OnceValue(func() error { return p.open(s, latest, r.CgroupTree) })
 		p.current[r.Owner] = s
 		p.all[s] = true
@@ -175,7 +177,7 @@ func (p *Pool) open(s *sandbox, first *plan, cgroupTree string) (err error) {
 	defer s.changing.Unlock()
 	v := newView(first)
 	err = p.threads.run(s.ns, func() (err error) {
-		if unprivileged() {
+		if s.root != "" {
 			s.ns.root, err = changeRoot(first.pinned)
 		}
 		if err == nil {

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The sandboxes of an unprivileged agent have a copy of the host's mounts for their root, for two reasons.
+// Unless its policy allows user namespaces, an unprivileged agent's sandbox has a copy of the host's mounts for
+// its root, for two reasons.
 //
 // A process whose root has been changed cannot make a user namespace. In one, an attempt could mount its cgroup
 // afresh, or leave its mounts behind and then replace the files beneath them.
@@ -15,13 +16,8 @@ import (
 // The kernel also refuses to rename or remove what is a mount point anywhere in the caller's namespace. A mount
 // outside the root therefore pins a directory, and files can still be moved into that as before.
 
-// rootPrefix returns where a sandbox's root is in its mount namespace.
-func rootPrefix() string {
-	if unprivileged() {
-		return "/proc"
-	}
-	return ""
-}
+// changedRoot is where such a root is in its mount namespace.
+const changedRoot = "/proc"
 
 // changeRoot gives the calling thread, in a new sandbox, its root. It returns that directory. pinned must be sorted.
 func changeRoot(pinned []string) (root int, err error) {
@@ -35,7 +31,7 @@ func changeRoot(pinned []string) (root int, err error) {
 			return root, err
 		}
 	}
-	if err := attach(root, rootPrefix()); err != nil {
+	if err := attach(root, changedRoot); err != nil {
 		return root, err
 	}
 	return root, enterRoot(root)

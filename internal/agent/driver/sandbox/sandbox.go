@@ -47,6 +47,9 @@ type Policy struct {
 	// Pinned are the directories and links that cannot be renamed or removed.
 	ReadOnly []string `json:"read_only,omitempty"`
 	Pinned   []string `json:"pinned,omitempty"`
+	// UserNamespaces lets such attempts make user namespaces, as a root agent's always can. Nothing is then pinned,
+	// and an attempt that tries can change its cgroup or replace what is read-only.
+	UserNamespaces bool `json:"user_namespaces,omitempty"`
 }
 
 // Starter starts a child of the supervisor, and waits for it.

@@ -367,3 +367,12 @@ func TestStoppingNewProcessesHoldsUpNobody(t *testing.T) {
 		t.Errorf("the task that stops the others ended with %q", s.Reason)
 	}
 }
+
+func TestUserNamespacesUncoverNothing(t *testing.T) {
+	h := newHost(t)
+	h.policy.UserNamespaces = true
+	h.policy.Secrets = []string{h.write("etc/creds", "secret")}
+	h.write("data/notes/file", "secret")
+	h.open().want("ann", need.Tool(t, "unshare")+` -rmpf --mount-proc sh -c 'id -u
+		umount -l "$D/etc/creds" "$D/etc" "$D/data" "$D/data"; cat "$D/etc/creds" "$D/data/notes/file"' 2>/dev/null`, "0\n")
+}

@@ -66,7 +66,7 @@ func (p *Pool) closeIdle(now time.Time) {
 	for newer, s := range idle {
 		current := p.current[s.owner] == s
 		wanted := current && newer < maxIdle && now.Sub(s.lastUsed) < idleTime && s.init.alive()
-		if wanted || s.init != nil && s.init.alive() && !s.init.alone() {
+		if wanted || s.init != nil && s.init.alive() && !s.init.alone(s.root) {
 			continue
 		}
 		if current {
