@@ -12,8 +12,8 @@ import (
 // Most short tasks never touch their directory. Such a one is renamed and kept for the owner's next
 // attempt, which on ext4 costs a fraction of removing it and making another.
 
-// maxSpares is how many directories an owner's part keeps.
-const maxSpares = 16
+// maxSpares is how many directories an owner's part keeps. Short tasks end in bursts, of up to one for each core.
+const maxSpares = 256
 
 // markUnused gives a new directory a time that any change of its entries will replace, even within one tick of the clock.
 func (d *Dir) markUnused() (err error) {
