@@ -16,8 +16,8 @@ import (
 	"github.com/billet-sched/billet/internal/agent/driver/process/proc"
 )
 
-// The supervisor of an agent that is not root forbids new user namespaces beneath its own, which would let attempts
-// leave their sandboxes. So it first makes one for all its containers, which each have only the agent's ids anyway.
+// Once the supervisor of an agent that is not root has sandboxes, it is not dumpable, and so cannot write the id maps
+// of a new user namespace. So it first makes one for all its containers, which each have only the agent's ids anyway.
 // A process with threads cannot enter a user namespace, so a spawner stays in there to start the containers' inits.
 
 const spawnerArgument = "spawner"

@@ -357,7 +357,7 @@ func TestStoppingNewProcessesHoldsUpNobody(t *testing.T) {
 	stopper := h.start(h.task("ann", `[ $PPID = 0 ] || exit 1; until [ -e "$D/go" ]; do kill -STOP -1; done; kill -CONT -1; true`))
 	// It has a long way to its program, since it closes the supervisor's files.
 	program := h.write("job", "#!/bin/sh\n")
-	for range 10 {
+	for range 40 {
 		spec := h.task("ann", "")
 		spec.Command = []string{program}
 		h.start(spec)
