@@ -51,6 +51,8 @@ type Options struct {
 
 	// trustedUsers turns a real agent's sandboxes off.
 	trustedUsers bool
+	// taskUser is who a root agent runs tasks as, if not root.
+	taskUser string
 }
 
 // Remote reports whether the run uses the user's servers. The environment alone never

@@ -57,7 +57,11 @@ func (r *harness) runAgent(events *subscriber, cores int) (cgroups bool, err err
 		Host: api.Host{ID: realHost, Capacity: api.Resources{api.CPU: api.Quantity(cores) * api.Core}, MemoryThreshold: 100},
 	}
 	if os.Geteuid() == 0 {
-		cfg.User = "root"
+		cfg.User = cmp.Or(r.opts.taskUser, "root")
+		// That user must pass through to the tasks' directories.
+		if err := os.Chmod(r.dir, 0o711); err != nil {
+			return false, err
+		}
 	}
 	_, unenforced := cgroup.Own().Prepare()
 	cgroups = unenforced == nil

@@ -27,6 +27,8 @@ type Separation struct {
 func RunSeparation(ctx context.Context, tasks, atOnce, rounds int, opts Options) (Separation, error) {
 	var result Separation
 	var ratios []float64
+	// Sandboxes do less for tasks that run as root, which they cannot hold.
+	opts.taskUser = "nobody"
 	for round := range rounds {
 		// Each goes first in every other round, so a machine that is slowing down favours neither.
 		for _, trusted := range []bool{round%2 == 0, round%2 != 0} {
