@@ -25,6 +25,8 @@ type envInputs struct {
 	gpus             []int
 	// contained means that the process runs in an image.
 	contained bool
+	// seesAllGPUs means that none is hidden from it, whatever the host enforces.
+	seesAllGPUs bool
 	// userEnv is the document's env. billetEnv has the BILLET_ variables that only tasks, or only replicas, get.
 	userEnv, billetEnv map[string]string
 	// defaults are further variables that userEnv may replace.
@@ -68,7 +70,7 @@ func (a *agent) replicaEnvironment(start replica.Action, user *taskuser.User, di
 	if start.PID != 0 {
 		billetEnv["BILLET_PID"] = strconv.Itoa(start.PID)
 	}
-	return a.environment(envInputs{
+	inputs := envInputs{
 		user:        user,
 		dir:         dir,
 		traceparent: traceparent,
@@ -77,7 +79,13 @@ func (a *agent) replicaEnvironment(start replica.Action, user *taskuser.User, di
 		contained:   spec.Image != "",
 		userEnv:     spec.Env,
 		billetEnv:   billetEnv,
-	})
+	}
+	if a.supervisor.UnderFirstRelease(start.Main) {
+		// A hook must find what its replica was given before the upgrade.
+		inputs.defaults = map[string]string{"TMPDIR": cmp.Or(a.tempBase, "/tmp")}
+		inputs.seesAllGPUs = true
+	}
+	return a.environment(inputs)
 }
 
 // loginEnvironment has the variables that a login would set, any of which a document's env may replace.
@@ -119,7 +127,7 @@ func (a *agent) environment(p envInputs) []string {
 		"BILLET_MEMORY": strconv.FormatInt(int64(p.resources[api.Memory]), 10),
 		"BILLET_GPU":    decimal(p.resources[api.GPU], api.Device),
 	})
-	maps.Copy(env, a.machine.GPUEnvironment(p.gpus, a.enforced.hidesGPUs || p.contained))
+	maps.Copy(env, a.machine.GPUEnvironment(p.gpus, a.enforced.hidesGPUs && !p.seesAllGPUs || p.contained))
 
 	list := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {

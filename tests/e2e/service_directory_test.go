@@ -118,6 +118,26 @@ func TestDirectoryOfAReplicaThatRanThroughAnUpgradeIsItsOwners(t *testing.T) {
 	startAppender(c, "db", "ann", "b", "ab")
 }
 
+func TestACheckKeepsItsReplicasTMPDIRThroughAnUpgrade(t *testing.T) {
+	t.Parallel()
+	c := startReleasedPair(t)
+	c.Deploy(api.Service{
+		Name:    "db",
+		Command: []string{"sh", "-c", `echo "$TMPDIR" > "$0"; exec sleep 3600`, c.Path("main")},
+		// Only the upgraded agent sets LOGNAME.
+		Ready: []string{"sh", "-c", `test -s "$0" && if [ "$LOGNAME" ]; then echo "$TMPDIR" > "$1"; fi`, c.Path("main"), c.Path("check")},
+	})
+	c.AwaitSettled("db")
+	before := harness.ReadFile(t, c.Path("main"))
+	c.Workers[0].Upgrade()
+	c.Agents["h1"].Upgrade()
+	expect.Eventually(t, func() error {
+		got, _ := os.ReadFile(c.Path("check"))
+		return expect.That(string(got) == before, "the check has the TMPDIR %q, and its replica %q", got, before)
+	})
+	c.DeleteService("db")
+}
+
 func awaitUpgraded(c *harness.Cluster, host string) {
 	c.T.Helper()
 	expect.Eventually(c.T, func() error {

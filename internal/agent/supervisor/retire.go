@@ -147,6 +147,14 @@ func (c *Client) AdoptLog(key, log string) {
 	}
 }
 
+// UnderFirstRelease reports whether an attempt runs under the first release's supervisor, as its hooks and checks
+// then do. That supervisor gives them no TMPDIR and hides no GPUs.
+func (c *Client) UnderFirstRelease(key string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.retired != nil && c.retired.revision == 0 && c.retired.running[key]
+}
+
 // put queues a command. A start goes to one supervisor. Both get the rest, and ignore keys that they do not
 // know. The caller holds mu.
 func (c *Client) put(cmd command) {
