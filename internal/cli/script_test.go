@@ -26,6 +26,7 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/bus/embedded"
 	"github.com/billet-sched/billet/pkg/client"
+	"github.com/billet-sched/billet/tests/need"
 	"github.com/billet-sched/billet/tests/nettest"
 	"github.com/billet-sched/billet/tests/pids"
 )
@@ -52,10 +53,13 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
-			if name != "root" {
-				return false, errors.New("unknown condition")
+			switch name {
+			case "root":
+				return os.Geteuid() == 0, nil
+			case "sandboxes":
+				return need.HasSandboxes(), nil
 			}
-			return os.Geteuid() == 0, nil
+			return false, errors.New("unknown condition")
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"pool": startPool, "host": startHost, "server": startServer, "exits": exits, "eventually": eventually, "json": checkJSON,

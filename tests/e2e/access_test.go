@@ -145,7 +145,7 @@ authorization {users: [{user: u, password: p, permissions: {publish: "nothing"}}
 		return err
 	})
 	c.CheckRefuses("Permissions Violation", "scheduler", "--server", url)
-	c.CheckRefuses("Permissions Violation", "runtime-agent", append(harness.RootConsent(), "--server", url, "--data-dir", c.Path("h1"))...)
+	c.CheckRefuses("Permissions Violation", "runtime-agent", append(harness.Consent(), "--server", url, "--data-dir", c.Path("h1"))...)
 	c.CheckRefuses("Permissions Violation", "billet", "tasks", "--server", address, "--user", "u", "--password", "p")
 	harness.StopSupervisor(t, c.Path("h1"))
 }

@@ -131,7 +131,7 @@ func TestDedicatedCoresHoldForContainersAndSandboxes(t *testing.T) {
 	need.Tool(t, "taskset")
 	c, _ := containerPool(t)
 	image := registry.Start(t).Push("plain:1", registry.Image{Layers: []registry.Layer{registry.Busybox(t)}}).Name
-	const widen = "taskset -p ffffffff $$ >/dev/null; grep Cpus_allowed_list /proc/self/status"
+	const widen = "taskset -pc 0-1023 $$ >/dev/null; grep Cpus_allowed_list /proc/self/status"
 	check := func(want cpus.Set, got harness.Result) {
 		t.Helper()
 		if !slices.Equal(cpus.AllowedIn(got.Stdout), want) {

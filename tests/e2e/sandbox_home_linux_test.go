@@ -16,6 +16,7 @@ import (
 func TestTasksOfAnOrdinaryUsersAgentCannotTakeOverItsHome(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
+	need.Sandboxes(t)
 	c := harness.StartSecured(t, false)
 	c.Agents["h1"].Stop()
 	home := c.Path("home")
@@ -53,6 +54,7 @@ func TestTasksOfAnOrdinaryUsersAgentCannotTakeOverItsHome(t *testing.T) {
 
 func TestTasksOfAnOrdinaryUsersOpenPoolMayMakeNamespacesAndChangeItsHome(t *testing.T) {
 	t.Parallel()
+	need.Sandboxes(t)
 	home := poolUser.home(t)
 	c := harness.New(t, harness.Config{})
 	profile := filepath.Join(home, ".profile")

@@ -36,6 +36,7 @@ func TestOwnersCannotCrossUnderAnOrdinaryUsersAgent(t *testing.T) {
 
 // checkCrossing starts an agent as a user, which is the test's own unless that is root.
 func checkCrossing(t *testing.T, user localUser, flags ...string) {
+	need.Sandboxes(t)
 	storage := newStorage(t)
 	cgroups := delegateCgroups(t, user)
 	c := harness.StartSecured(t, false)
@@ -73,6 +74,7 @@ func checkCrossing(t *testing.T, user localUser, flags ...string) {
 func TestAHostWithNoMeansOfSeparationNeedsTrustedUsers(t *testing.T) {
 	t.Parallel()
 	// A process whose user has no id in its user namespace can make no namespaces, as in a confined container.
+	need.Sandboxes(t)
 	unshare := need.Tool(t, "unshare")
 	c := harness.StartSecured(t, false)
 	args := []string{"--user", "runtime-agent", "--creds", c.Creds("hosts/h2"), "--data-dir", c.Path("h2"), "--zone", "h2", "--memory-threshold", "100"}

@@ -14,6 +14,7 @@ import (
 	"github.com/billet-sched/billet/pkg/bus"
 	"github.com/billet-sched/billet/pkg/client"
 	"github.com/billet-sched/billet/tests/expect"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 // Secured is a cluster with the TLS and credentials that billet setup has made in the
@@ -124,15 +125,18 @@ func (c Secured) AddHost(id string) {
 // AgentArgs returns the flags of a host's agent. The agent takes its id from its credentials.
 func (c Secured) AgentArgs(id, dataDir string) []string {
 	flags := []string{"--creds", c.Creds("hosts/" + id), "--data-dir", c.Path(dataDir), "--zone", id}
-	return slices.Concat(flags, RootConsent(), fixedCapacity())
+	return slices.Concat(flags, Consent(), fixedCapacity())
 }
 
-// RootConsent returns the flags that an agent with credentials needs if the test runs as root.
-func RootConsent() []string {
+// Consent returns the flags that an agent with credentials needs if the test runs as root, or where there can be no sandboxes.
+func Consent() (flags []string) {
 	if os.Getuid() == 0 {
-		return []string{"--task-user", "root"}
+		flags = append(flags, "--task-user", "root")
 	}
-	return nil
+	if !need.HasSandboxes() {
+		flags = append(flags, "--trusted-users")
+	}
+	return flags
 }
 
 // ClientOf returns a client that is given nothing but the credentials of the named client.

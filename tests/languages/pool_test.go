@@ -47,7 +47,7 @@ func startPool(t *testing.T, secured bool) *pool {
 	embedded := []string{"--embedded", "--data-dir", c.Path("store"), "--pool", poolName}
 	c.Workers = append(c.Workers, c.Launch("worker", "scheduler", slices.Concat(embedded, serverFlags)))
 	c.Writer()
-	c.AddAgent(append(harness.RootConsent(), "--creds", host, "--pool", poolName, "--no-cgroups")...)
+	c.AddAgent(append(harness.Consent(), "--creds", host, "--pool", poolName, "--no-cgroups")...)
 
 	var err error
 	c.Client, err = client.Connect(t.Context(), client.Config{
