@@ -130,7 +130,7 @@ func printHosts(out *output.Stream, hosts []api.HostStatus) {
 			row = append(row, usageCell(h, name))
 		}
 		row = append(row, orDash(hold(h)), orDash(place(h.Host)), orDash(strings.Join(h.Tags, ",")), orDash(pairs(h.Labels)))
-		list.Row(append(row, orDash(strings.Join(h.Enforces, ",")))...)
+		list.Row(append(row, orDash(strings.Join(slices.Sorted(slices.Values(h.Enforces)), ",")))...)
 	}
 	list.Print(out)
 	for _, h := range hosts {
