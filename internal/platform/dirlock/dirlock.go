@@ -18,12 +18,19 @@ func Acquire(dir string) (io.Closer, error) {
 	}
 	err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
-		return f, nil
+		return lock{f}, nil
 	}
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		err = errors.New("another process is using it; stop that one or choose another --data-dir")
 	}
 	return nil, errors.Join(fmt.Errorf("data directory %s: %w", dir, err), f.Close())
+}
+
+type lock struct{ dir *os.File }
+
+// Close unlocks first, since a child that has yet to load its program shares the open file, and with it the lock.
+func (l lock) Close() error {
+	return errors.Join(syscall.Flock(int(l.dir.Fd()), syscall.LOCK_UN), l.dir.Close())
 }
 
 // Create is Acquire for a directory that may not exist yet, which it makes private. Parents
