@@ -11,6 +11,7 @@ import (
 	"github.com/billet-sched/billet/internal/agent/reconcile"
 	"github.com/billet-sched/billet/internal/protocol"
 	"github.com/billet-sched/billet/pkg/api"
+	"github.com/billet-sched/billet/tests/need"
 )
 
 func inWorkdir(a protocol.Attempt, dir string) protocol.Attempt {
@@ -162,7 +163,11 @@ func TestWorkdir(t *testing.T) {
 	r.wantReason(r.wantEnd("missing", protocol.Exited, 125).Reason, missing+" does not exist on host "+hostID)
 	r.wantReason(r.wantEnd("file", protocol.Exited, 125).Reason, "not a directory")
 	r.wantReason(r.wantEnd("inside", protocol.Exited, 125).Reason, "the agent's data directory")
-	r.wantReason(r.wantEnd("above", protocol.Exited, 125).Reason, "a link to something that does not exist")
+	hidden := "a link to something that does not exist"
+	if !need.HasSandboxes() {
+		hidden = "is in the agent's data directory"
+	}
+	r.wantReason(r.wantEnd("above", protocol.Exited, 125).Reason, hidden)
 	if _, err := os.Stat(missing); err == nil {
 		t.Error("the missing workdir was created")
 	}

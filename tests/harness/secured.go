@@ -66,7 +66,11 @@ func StartReleased(t testing.TB) Secured {
 	c.launchEmbeddedServers(Released + "scheduler")
 	c.AwaitWorkers()
 	for _, id := range []string{"h1", "h2"} {
-		c.Agents[id] = c.Launch(id, Released+"runtime-agent", c.AgentArgs(id, id))
+		args := c.AgentArgs(id, id)
+		known := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "--trusted-users" })
+		c.Agents[id] = c.Launch(id, Released+"runtime-agent", known)
+		// Its next run is of this release.
+		c.Agents[id].args = args
 	}
 	c.connect()
 	return c
