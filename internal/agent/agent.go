@@ -228,7 +228,7 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	goroutines.Go(func() { a.cleaner.Run(background) })
 	goroutines.Go(func() { a.shipOutput(background) })
 
-	err = a.loop(ctx, a.Conn.IsClosed)
+	err = a.loop(ctx, a.link.Closed)
 	journalOK := err == nil
 	if journalOK && ctx.Err() == nil {
 		err = a.link.Err()

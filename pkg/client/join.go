@@ -131,7 +131,7 @@ func Join(ctx context.Context, cfg JoinConfig, handler Handler) error {
 	defer m.link.Close()
 	defer func() { m.term.end() }()
 
-	err = m.loop(ctx, conn.IsClosed)
+	err = m.loop(ctx, m.link.Closed)
 	if ctx.Err() == nil {
 		err = cmp.Or(bus.Explain(conn.LastError()), m.link.Err())
 	}

@@ -88,19 +88,16 @@ func (l *Link) Beat() {
 	beat.Leaving = l.leaving
 	// Each heartbeat counts as unanswered until it is acknowledged. So the host changes
 	// servers at the fourth in a row without that, which is one before it would be lost.
-	if l.failover.Unanswered(l.Conn, max(minFailoverTimeout, 5*beat.Interval/2)) {
+	if !l.status.connected() {
+		// The next server gets the whole timeout.
+		l.failover.Answered()
+	} else if l.failover.Unanswered(l.Conn, max(minFailoverTimeout, 5*beat.Interval/2)) {
 		l.Log.Info("no heartbeat is acknowledged; trying another server")
 	}
 	ticket := l.Reconciler.Replicas.Sending(uptime.Now(), beat.Interval)
 	l.Enforce(l.Reconciler.Replicas.Lease())
-	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
-	data := codec.MustMarshal(beat)
-	err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, data)
-	if err == nil && l.viaLeaf.Load() {
-		err = l.Conn.PublishRequest(l.Pool.Chunk(l.Host, naming.LeafHeartbeat), reply+leafSuffix, data)
-	}
-	if err != nil && l.Conn.IsConnected() {
-		l.warnOnce("cannot send heartbeats: " + err.Error())
+	if l.status.connected() {
+		l.publishBeat(beat, ticket)
 	}
 
 	if !beat.Resync {
@@ -109,6 +106,18 @@ func (l *Link) Beat() {
 		l.resyncSince = time.Now()
 	}
 	l.timer.Reset(l.untilNextBeat(beat.Interval, beat.Resync))
+}
+
+func (l *Link) publishBeat(beat protocol.Heartbeat, ticket replica.HeartbeatID) {
+	reply := l.inbox + "." + fmt.Sprintf(ticketFormat, ticket.Series, ticket.Sent)
+	data := codec.MustMarshal(beat)
+	err := l.Conn.PublishRequest(l.Pool.Heartbeat(l.Host), reply, data)
+	if err == nil && l.viaLeaf.Load() {
+		err = l.Conn.PublishRequest(l.Pool.Chunk(l.Host, naming.LeafHeartbeat), reply+leafSuffix, data)
+	}
+	if err != nil && l.status.connected() {
+		l.warnOnce("cannot send heartbeats: " + err.Error())
+	}
 }
 
 func (l *Link) untilNextBeat(interval time.Duration, resync bool) time.Duration {
@@ -133,10 +142,10 @@ func (l *Link) onTimer() {
 	}
 
 	switch {
-	case !l.Conn.IsConnected():
+	case !l.status.connected():
 		l.warnOnce(fmt.Sprintf("no NATS server answers at %s; waiting for it. "+
 			"Check the address, or start one with: scheduler --embedded",
-			strings.Join(l.Conn.Servers(), ",")))
+			l.servers))
 	case beat.Resync && !l.refused.Load() && time.Since(l.resyncSince) >= fastResyncPeriod:
 		l.warnOnce(fmt.Sprintf("no worker answers for pool %[1]s; waiting for one. "+
 			"Start it with: scheduler --server %[2]s --pool %[1]s",
@@ -146,9 +155,10 @@ func (l *Link) onTimer() {
 
 // connectionChanged treats a break as a gap, since orders sent during it are gone.
 func (l *Link) connectionChanged() {
+	l.status.changed = false
 	l.resyncSince = time.Time{}
 	l.Reconciler.Resync()
-	if l.Conn.IsConnected() {
+	if l.status.connected() {
 		l.reporter.retryNow()
 	}
 }

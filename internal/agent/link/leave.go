@@ -30,7 +30,7 @@ func (l *Link) HandOver(loop Loop) error {
 	replicas := l.Reconciler.Replicas
 	return loop(ctx, func() bool {
 		handedOver := !replicas.OrderedToLead() && !replicas.Leading()
-		return handedOver || !l.Conn.IsConnected()
+		return handedOver || !l.status.connected()
 	})
 }
 
@@ -45,7 +45,7 @@ func (l *Link) Resign(grace time.Duration, loop Loop) error {
 
 // Flush delivers the reports if it can do so soon, and then a last heartbeat.
 func (l *Link) Flush() {
-	if l.Conn.IsConnected() {
+	if l.status.connected() {
 		l.reporter.drain()
 		l.Beat()
 		_ = l.Conn.FlushTimeout(flushTimeout)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,9 +51,11 @@ type Config struct {
 // over Decide, Send and Wait. Only Refused may be called from another.
 type Link struct {
 	Config
-	orders       chan *nats.Msg
-	acks         chan ack
-	connection   chan nats.Status
+	orders chan *nats.Msg
+	acks   chan ack
+	status *connectionStatus
+	// servers names the servers that the connection knew of at first.
+	servers      string
 	subs         []*nats.Subscription
 	parts        transport.Assembler
 	reporter     *reporter
@@ -87,7 +90,8 @@ func Open(cfg Config) (*Link, error) {
 		return nil, errors.Join(fmt.Errorf("subscribe to acknowledgements: %w", err), orders.Unsubscribe())
 	}
 	l.subs = []*nats.Subscription{orders, acks}
-	l.connection = l.Conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED)
+	l.status = followStatus(l.Conn)
+	l.servers = strings.Join(l.Conn.Servers(), ",")
 	var ctx context.Context
 	ctx, l.stopReporter = context.WithCancel(context.Background())
 	l.reporting.Go(func() { l.reporter.run(ctx) })
@@ -98,7 +102,7 @@ func Open(cfg Config) (*Link, error) {
 func (l *Link) Close() {
 	l.stopReporter()
 	l.reporting.Wait()
-	l.Conn.RemoveStatusListener(l.connection)
+	l.Conn.RemoveStatusListener(l.status.events)
 	for _, sub := range l.subs {
 		_ = sub.Unsubscribe()
 	}
@@ -108,7 +112,10 @@ func (l *Link) Close() {
 func (l *Link) Refused() bool { return l.refused.Load() }
 
 // Joined reports whether the host is connected, and has had its full orders since it last lost touch.
-func (l *Link) Joined() bool { return l.joined && l.resyncSince.IsZero() && l.Conn.IsConnected() }
+func (l *Link) Joined() bool { return l.joined && l.resyncSince.IsZero() && l.status.connected() }
+
+// Closed reports whether the connection is closed for good.
+func (l *Link) Closed() bool { return l.status.is(nats.CLOSED) }
 
 // Err returns an error once the connection is closed for good.
 func (l *Link) Err() error {
@@ -145,6 +152,10 @@ func (l *Link) Send(effects reconcile.Effects) {
 // Wait returns once there is something to decide, or ctx has ended. It also returns on
 // receiving from news or failed, which are for the caller's own sources of work.
 func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
+	if l.status.changed {
+		l.connectionChanged()
+		return
+	}
 	var wake <-chan time.Time
 	if l.wake != 0 {
 		wake = time.After(uptime.Wait(l.wake))
@@ -157,7 +168,8 @@ func (l *Link) Wait(ctx context.Context, news, failed <-chan struct{}) {
 	case <-wake:
 	case <-l.settle:
 		l.Reconciler.Flush()
-	case <-l.connection:
+	case event := <-l.status.events:
+		l.status.note(event)
 		l.connectionChanged()
 	case <-l.timer.C:
 		l.onTimer()
