@@ -11,13 +11,12 @@ import (
 // openNull opens /dev/null through a read-only mount, so that its owner and mode cannot be changed.
 // A runtime gives a process's standard streams to the container's user, and crun 1.8 does so even to a device.
 func openNull() (*os.File, error) {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, os.DevNull, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	mount, err := cloneTree(unix.AT_FDCWD, os.DevNull)
 	if err != nil {
-		return nil, os.NewSyscallError("open_tree", err)
+		return nil, err
 	}
-	mount := os.NewFile(uintptr(fd), os.DevNull)
 	defer mount.Close()
-	err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	err = unix.MountSetattr(int(mount.Fd()), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	if err != nil {
 		return nil, os.NewSyscallError("mount_setattr", err)
 	}
